@@ -1,0 +1,1 @@
+"""Isotach: a compiler for weather and climate models written in Python."""
