@@ -1,1 +1,44 @@
 """Isotach: a compiler for weather and climate models written in Python."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from isotach.errors import CacheMissError, CompileError, IsotachWarning
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that a process pays only for the front end that it needs.
+_HOMES = {
+    "stencil": "frontend.gtscript",
+    "program": "frontend.python",
+    "callback": "frontend.python",
+    "from_json": "runtime.lowered",
+    "Lowered": "runtime.lowered",
+    "Quantity": "model",
+    "QuantityFactory": "model",
+    "Local": "model",
+    "State": "model",
+    "cutouts": "tools.cutout",
+    "load_cutout": "tools.cutout",
+    "profile": "tools.profile",
+    "tune": "tools.tune",
+}
+_MODULES = ("distributed", "gtscript", "lazy", "mesh", "storage")
+
+__all__ = ["CacheMissError", "CompileError", "IsotachWarning"]
+__all__ += [*_HOMES, *_MODULES]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _MODULES:
+            return import_module(f"isotach.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'isotach' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"isotach.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted(__all__)

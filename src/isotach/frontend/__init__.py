@@ -1,1 +1,1 @@
-"""Front ends: each turns one kind of source into IR, with errors that point at the user's line."""
+"""Source to IR."""

@@ -1,0 +1,171 @@
+"""Walking and rewriting statements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from isotach.ir.expr import Expr, Rewriter, walk
+from isotach.ir.nodes import (
+    Allocate,
+    Assign,
+    Axis,
+    Block,
+    BufferRef,
+    Fetch,
+    For,
+    HostCall,
+    If,
+    Kernel,
+    Operand,
+    Parallel,
+    Rebind,
+    Require,
+    Return,
+    Stmt,
+    Store,
+    While,
+)
+
+
+def blocks(stmt: Stmt) -> tuple[Block, ...]:
+    """The blocks directly inside a statement."""
+    if isinstance(stmt, If):
+        return stmt.then, stmt.orelse
+    return (stmt.body,) if isinstance(stmt, Parallel | For | While | Kernel) else ()
+
+
+def map_blocks(stmt: Stmt, change: Callable[[Block], Iterable[Stmt]]) -> Stmt:
+    if isinstance(stmt, If):
+        return replace(stmt, then=tuple(change(stmt.then)), orelse=tuple(change(stmt.orelse)))
+    if isinstance(stmt, Parallel | For | While | Kernel):
+        return replace(stmt, body=tuple(change(stmt.body)))
+    return stmt
+
+
+def statements(block: Iterable[Stmt]) -> Iterator[Stmt]:
+    """Every statement at any depth, in source order, parents first."""
+    pending = list(block)[::-1]
+    while pending:
+        stmt = pending.pop()
+        yield stmt
+        for inner in reversed(blocks(stmt)):
+            pending += reversed(inner)
+
+
+def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
+    """The expressions that a statement evaluates itself, without those of its blocks."""
+    match stmt:
+        case Store():
+            return (*stmt.indices, stmt.value)
+        case Assign():
+            return (stmt.value,)
+        case If() | While() | Require():
+            return (stmt.condition,)
+        case Parallel():
+            return tuple(bound for axis in stmt.axes for bound in (axis.start, axis.stop))
+        case For():
+            return stmt.axis.start, stmt.axis.stop
+        case Allocate():
+            return stmt.shape
+        case HostCall():
+            return tuple(arg for arg in stmt.args if isinstance(arg, Expr))
+        case Return(value=Expr() as value):
+            return (value,)
+    return ()
+
+
+def nodes(block: Iterable[Stmt]) -> list[Expr]:
+    """Every expression node in a block, once."""
+    return walk(expr for stmt in statements(block) for expr in own_exprs(stmt))
+
+
+def loads(roots: Iterable[Expr]) -> list[Expr]:
+    return [node for node in walk(roots, lambda node: not node.reads_memory) if node.op == "load"]
+
+
+def buffers_read(block: Iterable[Stmt]) -> tuple[str, ...]:
+    """The buffers that expressions load from, in order of first use."""
+    roots = (expr for stmt in statements(block) for expr in own_exprs(stmt))
+    return tuple(dict.fromkeys(node.value for node in loads(roots)))
+
+
+def buffers_written(block: Iterable[Stmt]) -> tuple[str, ...]:
+    """The buffers that stores, library calls and messages change, in order of first use."""
+    names: list[str] = []
+    for stmt in statements(block):
+        if isinstance(stmt, Store):
+            names.append(stmt.buffer)
+        elif isinstance(stmt, HostCall):
+            names += stmt.writes
+    return tuple(dict.fromkeys(names))
+
+
+def map_exprs(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
+    """Apply `change` to every expression of a statement, at any depth."""
+
+    def block(body: Block) -> Block:
+        return tuple([map_exprs(inner, change) for inner in body])
+
+    return map_blocks(map_own_exprs(stmt, change), block)
+
+
+def map_own_exprs(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
+    def bounds(axis: Axis) -> Axis:
+        return Axis(axis.name, change(axis.start), change(axis.stop))
+
+    match stmt:
+        case Store():
+            return Store(stmt.buffer, tuple(map(change, stmt.indices)), change(stmt.value), loc=stmt.loc)
+        case Assign():
+            return Assign(stmt.name, change(stmt.value), loc=stmt.loc)
+        case If() | While() | Require():
+            return replace(stmt, condition=change(stmt.condition))
+        case Parallel():
+            return Parallel(tuple(map(bounds, stmt.axes)), stmt.body, loc=stmt.loc)
+        case For():
+            return replace(stmt, axis=bounds(stmt.axis))
+        case Allocate():
+            return replace(stmt, shape=tuple(map(change, stmt.shape)))
+        case HostCall():
+            return replace(stmt, args=tuple(change(a) if isinstance(a, Expr) else a for a in stmt.args))
+        case Return(value=Expr() as value):
+            return replace(stmt, value=change(value))
+    return stmt
+
+
+def rename_buffers(block: Block, names: Mapping[str, str]) -> Block:
+    """Rename buffers wherever they are named. Two names may become one."""
+
+    def new(name: str) -> str:
+        return names.get(name, name)
+
+    def rule(node: Expr) -> Expr:
+        if node.op in ("load", "checked") and node.value in names:
+            return Expr(node.op, node.dtype, node.args, names[node.value])
+        if node.op == "size":
+            return Expr("size", node.dtype, (), (new(node.value[0]), node.value[1]))
+        return node
+
+    def operand(value: Operand) -> Operand:
+        return BufferRef(new(value.buffer)) if isinstance(value, BufferRef) else value
+
+    def rename(stmt: Stmt) -> Stmt:
+        stmt = map_blocks(map_own_exprs(stmt, rewrite), lambda body: map(rename, body))
+        match stmt:
+            case Store() | Allocate() if stmt.buffer in names:
+                return replace(stmt, buffer=names[stmt.buffer])
+            case Rebind():
+                return replace(
+                    stmt, targets=tuple(map(new, stmt.targets)), sources=tuple(map(new, stmt.sources))
+                )
+            case HostCall():
+                return replace(stmt, args=tuple(map(operand, stmt.args)), writes=tuple(map(new, stmt.writes)))
+            case Fetch():
+                return replace(stmt, buffers=tuple(map(new, stmt.buffers)))
+            case Return(value=BufferRef() as value):
+                return replace(stmt, value=operand(value))
+        return stmt
+
+    rewrite = Rewriter(rule)
+    return tuple(map(rename, block))
