@@ -1,0 +1,161 @@
+"""Running the C compiler. Imported only when the cache misses."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Sequence
+from typing import Any
+
+from isotach.backends.cpu import target, toolchain
+from isotach.backends.cpu.toolchain import NoCompilerError, Request, Toolchain
+from isotach.cache import scratch
+from isotach.cache.keys import checksum
+from isotach.errors import BuildError
+
+OPENMP_TRIAL = """
+int threads(void) {
+  int count = 0;
+#pragma omp parallel reduction(+ : count)
+  count += 1;
+  return count;
+}
+"""
+_FAST_MATH_MACROS = (
+    "__FAST_MATH__",
+    "__FINITE_MATH_ONLY__",
+    "__ASSOCIATIVE_MATH__",
+    "__RECIPROCAL_MATH__",
+    "__NO_SIGNED_ZEROS__",
+)
+_OUTPUT_SHOWN = 4000
+
+
+def compile_source(tools: Toolchain, kind: str, flags: Sequence[str], source: str, name: str) -> bytes:
+    """The shared object that `source` compiles to."""
+    folder = os.path.join(scratch.folder(), scratch.unique_name())
+    source_path, output_path = os.path.join(folder, f"{kind}.c"), os.path.join(folder, f"{kind}.so")
+    command = tools.command(kind, flags, source_path, output_path)
+    try:
+        os.mkdir(folder)
+        with open(source_path, "w", encoding="utf-8") as file:
+            file.write(source)
+        result = _run(command)
+        if result.returncode != 0:
+            raise BuildError(_report(f"The C compiler failed on {kind} {name!r}", result))
+        if not os.path.isfile(output_path) or not os.path.getsize(output_path):
+            raise BuildError(_report(f"The C compiler wrote no output for {kind} {name!r}", result))
+        with open(output_path, "rb") as binary:
+            return binary.read()
+    except OSError as error:
+        raise BuildError(f"Cannot compile {kind} {name!r} in {folder}: {error}") from error
+    finally:
+        scratch.remove(folder)
+
+
+def openmp_works(tools: Toolchain) -> bool:
+    """Try a small parallel program. Raises BuildError if it fails without OpenMP too."""
+
+    def attempt(openmp: bool) -> None:
+        flags = toolchain.flags("kernel")
+        compile_source(tools._replace(openmp=openmp), "kernel", flags, OPENMP_TRIAL, "OpenMP trial")
+
+    try:
+        attempt(openmp=True)
+    except BuildError:
+        attempt(openmp=False)
+        return False
+    return True
+
+
+def examine(asked: Request) -> dict[str, Any]:
+    """Learn from one run of the preprocessor what the compiler is, and what its target resolves to."""
+    cpu_flags = target.flags_for(asked.target)
+    result = _preprocess(asked, cpu_flags)
+    if result.returncode != 0 and asked.target == "native" and re.search("error.*native", result.stderr):
+        cpu_flags = ()
+        result = _preprocess(asked, cpu_flags)
+    if result.returncode != 0:
+        raise _unusable(asked, result)
+    macros = dict(re.findall(r"^#define (\w+) (.*)$", result.stdout, re.MULTILINE))
+    _refuse_fast_math(asked, macros)
+    # With -v a driver shows the command of the compiler proper, even through a wrapper.
+    inner = re.search(r'^ +"?(/[^"\n]*?)"? (?:-E|-cc1) .*$', result.stderr, re.MULTILINE)
+    behind = [inner[1]] if inner else []
+    cpus = re.findall(r"(?:-march=|-mcpu=|-target-cpu )([\w.-]+)", inner[0] if inner else "")
+    version = _version(macros)
+    builds = checksum(b"".join(map(_fingerprint, toolchain.programs_in(asked.command) + behind)))
+    options = [word for word in asked.command[1:] if not toolchain.programs_in([word])]
+    options += os.environ.get("CCC_OVERRIDE_OPTIONS", "").split()
+    native = asked.target == "native" and not toolchain.chooses_cpu(asked)
+    return {
+        "version": version,
+        "identity": " ".join([version, *options, f"(build {builds[:16]})"]),
+        "behind": {path: toolchain.stamp(path) for path in behind},
+        "cpu": cpus[-1] if cpus else asked.target,
+        "cpu_flags": list(cpu_flags),
+        "needs": list(target.needs_of(macros, native)),
+    }
+
+
+def _preprocess(asked: Request, cpu_flags: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    flags = [*cpu_flags, *toolchain.flags("kernel")]
+    try:
+        return _run([*asked.command, *flags, "-v", "-E", "-dM", "-x", "c", os.devnull])
+    except OSError as error:
+        raise NoCompilerError(
+            f"The C compiler {asked.command[0]} cannot be run: {error.strerror}. {toolchain.INSTALL_COMPILER}"
+        ) from None
+
+
+def _unusable(asked: Request, result: subprocess.CompletedProcess[str]) -> Exception:
+    """Tell a stand-in for a compiler (`false`, an empty wrapper, Apple's stub) from one that fails."""
+    program = asked.command[0]
+    if os.path.basename(program) == "false" or result.returncode == 127 or "xcode-select" in result.stderr:
+        return NoCompilerError(f"No C compiler was found: {program} is not one. {toolchain.INSTALL_COMPILER}")
+    if complaints := re.findall(r"^.*(?:error|note):.*$", result.stderr, re.MULTILINE):
+        result.stderr = "\n".join(complaints)  # Without the chatter of -v.
+    report = _report("The C compiler failed on an empty file", result)
+    return BuildError(f"{report}\nHint: check CC, ISOTACH_CFLAGS and ISOTACH_TARGET.")
+
+
+def _refuse_fast_math(asked: Request, macros: dict[str, str]) -> None:
+    active = [name for name in _FAST_MATH_MACROS if macros.get(name, "0") != "0"]
+    if macros.get("__FLT_EVAL_METHOD__") in ("1", "2"):
+        active.append("__FLT_EVAL_METHOD__")
+    if active:
+        raise BuildError(
+            f"The C compiler {shlex.join(asked.command)} insists on fast-math or excess precision (it sets "
+            f"{', '.join(active)}), which would change results. Take that flag out of its wrapper."
+        )
+
+
+def _version(macros: dict[str, str]) -> str:
+    if "__clang_version__" in macros:
+        return "clang " + macros["__clang_version__"].strip('" ')
+    return ("gcc " if "__GNUC__" in macros else "") + macros.get("__VERSION__", "unknown").strip('" ')
+
+
+def _fingerprint(path: str) -> bytes:
+    """Tells builds of a program apart, wherever they lie. The head of a binary holds its build id."""
+    try:
+        with open(path, "rb") as file:
+            return f"{os.path.getsize(path)}:".encode() + file.read(1 << 20)
+    except OSError:
+        return os.fsencode(toolchain.stamp(path))
+
+
+def _run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    environment = dict(os.environ, TMPDIR=scratch.folder(), LC_ALL="C")
+    if "san." in environment.get("LD_PRELOAD", ""):
+        del environment["LD_PRELOAD"]  # A sanitizer is meant for the kernels, not for the compiler.
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", env=environment
+    )
+
+
+def _report(headline: str, result: subprocess.CompletedProcess[str]) -> str:
+    output = (result.stderr.strip() or result.stdout.strip())[:_OUTPUT_SHOWN]
+    return f"{headline} (exit status {result.returncode}):\n  {shlex.join(result.args)}\n{output}".rstrip()

@@ -1,0 +1,223 @@
+"""The C compiler: finding it, its flags, and remembering what it is so that a warm start never runs it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from isotach import cache, log
+from isotach.backends.cpu import target
+from isotach.cache.store import PROBE_KIND
+
+KERNEL_FLAGS = ("-O2", "-ftree-vectorize")
+RUNTIME_FLAGS = ("-O1",)
+# The meaning of generated code rests on these, so they follow the user's flags and overrule them.
+SEMANTIC_FLAGS = (
+    "-fno-fast-math",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fwrapv",
+    "-fno-strict-aliasing",
+)
+
+_UNSAFE_FLAGS = (
+    "-Ofast",
+    "-ffast-math",
+    "-funsafe-math-optimizations",
+    "-fassociative-math",
+    "-freciprocal-math",
+    "-ffinite-math-only",
+    "-fno-signed-zeros",
+    "-fno-honor-",
+    "-fapprox-func",
+    "-fcx-limited-range",
+    "-fsingle-precision-constant",
+    "-ffp-contract=fast",
+    "-ffp-contract=on",
+    "-ffp-model=fast",
+    "-ffp-model=aggressive",
+    "-fdenormal-fp-math=p",
+    "-mdaz-ftz",
+    "-mfpmath=387",
+)
+# Variables that change which compiler a driver or a wrapper runs, or what that can link.
+_STEERING = (
+    "PATH",
+    "COMPILER_PATH",
+    "GCC_EXEC_PREFIX",
+    "LIBRARY_PATH",
+    "CCC_OVERRIDE_OPTIONS",
+    "DEVELOPER_DIR",
+    "SDKROOT",
+    "OMPI_CC",
+    "MPICH_CC",
+    "I_MPI_CC",
+    "PE_ENV",
+    "CRAY_CPU_TARGET",
+    "LOADEDMODULES",
+)
+
+INSTALL_COMPILER = (
+    "Install gcc or clang (apt install gcc, dnf install gcc, xcode-select --install), or set CC to one."
+)
+INSTALL_OPENMP = (
+    "Use gcc (CC=gcc), or install clang's OpenMP library (apt install libomp-dev; on macOS, "
+    "brew install gcc and set CC to it), then run `isotach doctor`."
+)
+
+
+class NoCompilerError(RuntimeError):
+    """There is no C compiler. The message says so, and how to mend that."""
+
+
+class Request(NamedTuple):
+    """The compiler, flags and target that the environment asks for."""
+
+    command: tuple[str, ...]
+    extra_flags: tuple[str, ...]
+    target: str
+
+    def key(self, question: str) -> cache.Key:
+        """The key under which an answer about this compiler, as it is now, is remembered."""
+        parts = {name: os.environ[name] for name in _STEERING if name in os.environ}
+        parts |= {
+            "question": question,
+            "command": shlex.join(self.command),
+            "files": "\n".join(map(stamp, programs_in(self.command))),
+            "flags": shlex.join([*self.extra_flags, *target.flags_for(self.target)]),
+            "processor": target.host().signature,
+            "isotach": cache.source_digest(),
+        }
+        return cache.Key(PROBE_KIND, parts)
+
+
+class Toolchain(NamedTuple):
+    request: Request
+    version: str
+    identity: str
+    cpu: str
+    cpu_flags: tuple[str, ...]
+    needs: tuple[str, ...]
+    openmp: bool
+
+    def needs_for(self, kind: str) -> tuple[str, ...]:
+        """What a machine must have to load a unit of this kind."""
+        if kind == "kernel" or chooses_cpu(self.request):
+            return self.needs
+        return (target.platform(),)
+
+    def parts(self, kind: str) -> dict[str, str]:
+        """The toolchain's share in the key of a unit of this kind."""
+        parts = {"compiler": self.identity, "target": " ".join(self.needs_for(kind))}
+        if kind == "kernel":
+            parts["target"] = f"{self.cpu}: {parts['target']}"
+            parts["OpenMP"] = "yes" if self.openmp else "no"
+        return parts
+
+    def command(self, kind: str, flags: Sequence[str], source: str, output: str) -> list[str]:
+        if kind == "kernel":
+            own = [*self.cpu_flags, *["-fopenmp"] * self.openmp]
+        else:
+            own = ["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")
+        return [*self.request.command, *own, *flags, "-pipe", "-shared", "-fPIC", source, "-o", output, "-lm"]
+
+
+def flags(kind: str, fma: bool = False) -> list[str]:
+    """The flags for a unit that are the same for every compiler and processor."""
+    level = KERNEL_FLAGS if kind == "kernel" else RUNTIME_FLAGS
+    return [*level, *_words("ISOTACH_CFLAGS"), *SEMANTIC_FLAGS, f"-ffp-contract={'fast' if fma else 'off'}"]
+
+
+def request() -> Request:
+    """Read the environment. Raises NoCompilerError; runs nothing."""
+    named = _words("CC")
+    for program, *arguments in [named] if named else [["cc"], ["gcc"], ["clang"]]:
+        if path := _which(program):
+            chosen = os.environ.get("ISOTACH_TARGET", "").strip() or "native"
+            return Request((path, *arguments), tuple(_words("ISOTACH_CFLAGS")), chosen)
+    reason = f"CC names {named[0]!r}, which is no program" if named else "PATH has no cc, gcc or clang"
+    raise NoCompilerError(f"No C compiler was found: {reason}. {INSTALL_COMPILER}")
+
+
+def current() -> Toolchain:
+    """The toolchain in force. Raises NoCompilerError, or BuildError for a compiler that does not work."""
+    asked = request()
+    key = asked.key("identity")
+
+    def examine() -> cache.Contents:
+        from isotach.backends.cpu import compiler
+
+        return cache.Contents({}, compiler.examine(asked))
+
+    label = os.path.basename(asked.command[0])
+    facts = cache.obtain(key, examine, label).facts
+    if any(stamp(path) != seen for path, seen in facts["behind"].items()):
+        # The wrapper is as it was, but the compiler behind it has changed.
+        stamps = "\n".join(map(stamp, facts["behind"]))
+        facts = cache.obtain(asked.key(f"identity after {stamps}"), examine, label).facts
+        cache.put(key, cache.Contents({}, facts), label)
+    openmp = cache.get(openmp_key(asked, facts["identity"]))
+    return Toolchain(
+        asked,
+        facts["version"],
+        facts["identity"],
+        facts["cpu"],
+        tuple(facts["cpu_flags"]),
+        tuple(facts["needs"]),
+        openmp is None or openmp.facts["works"],
+    )
+
+
+def openmp_key(asked: Request, identity: str) -> cache.Key:
+    """OpenMP is taken to work until a trial, kept under this key, shows that it does not."""
+    # Installing a library rewrites the loader's index, and so brings a new trial.
+    return asked.key(f"OpenMP with {identity}, {stamp('/etc/ld.so.cache')}")
+
+
+def chooses_cpu(asked: Request) -> bool:
+    """Whether the user's own flags may widen the instruction set."""
+    return any(word.startswith("-m") for word in (*asked.command[1:], *asked.extra_flags))
+
+
+def programs_in(command: Sequence[str]) -> list[str]:
+    """The files that a command such as `ccache gcc` or `sh wrapper.sh` is made of."""
+    words = [word for word in command if not word.startswith("-")]
+    scripts = [word for word in words if word.endswith((".sh", ".py")) and os.path.isfile(word)]
+    return [path for word in words if (path := word if word in scripts else _which(word))]
+
+
+def stamp(path: str) -> str:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return f"{path} is absent"
+    return f"{os.path.realpath(path)} {status.st_size} {status.st_mtime_ns}"
+
+
+def _which(program: str) -> str | None:
+    for folder in [""] if os.sep in program else os.get_exec_path():
+        path = os.path.join(folder, program)
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            return os.path.abspath(path)
+    return None
+
+
+def _words(variable: str) -> list[str]:
+    """The words of a variable, without flags that would change results."""
+    text = os.environ.get(variable, "")
+    if variable == "CC" and os.sep in text and os.path.isfile(text):
+        return [text]  # A path may hold spaces.
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise ValueError(f"{variable}={text!r} cannot be split into words: {error}") from None
+    if unsafe := [word for word in words if word.startswith(_UNSAFE_FLAGS)]:
+        log.warn_once(
+            f"{variable} {unsafe}",
+            f"Isotach ignores {' '.join(unsafe)} in {variable}, because fast-math flags change results. "
+            "Pass fma=True to allow fused multiply-add.",
+        )
+    return [word for word in words if word not in unsafe]

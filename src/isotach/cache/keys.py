@@ -1,0 +1,111 @@
+"""Keys made of labelled parts, and the digest of Isotach's own source."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+
+FORMAT = 1
+_FAMILY_DIGITS = 32
+_VARIANT_DIGITS = 16
+
+
+def checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _digest(value: object) -> str:
+    return checksum(json.dumps(value, sort_keys=True).encode())
+
+
+class Key:
+    """All that an entry depends on, as text under labels, so that a miss can be shown as a diff.
+
+    `parts` say what is built; `toolchain` says with what and for which processor. The id is
+    `kind-family-variant`: entries that differ only in toolchain share a family.
+    """
+
+    __slots__ = ("id", "kind", "parts", "toolchain")
+
+    def __init__(
+        self, kind: str, parts: Mapping[str, str], toolchain: Mapping[str, str] | None = None
+    ) -> None:
+        if not _is_kind(kind):
+            raise ValueError(f"a kind of cache entry is one lower-case word, not {kind!r}")
+        self.kind = kind
+        self.parts = dict(parts)
+        self.toolchain = dict(toolchain or {})
+        for label, text in [*self.parts.items(), *self.toolchain.items()]:
+            if not isinstance(text, str):
+                raise TypeError(f"the key part {label!r} must be text, not {type(text).__name__}")
+        family = _digest([FORMAT, kind, self.parts])[:_FAMILY_DIGITS]
+        self.id = variant_id(f"{kind}-{family}", self.toolchain)
+
+    @property
+    def labelled(self) -> dict[str, str]:
+        return self.parts | self.toolchain
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Key) and self.id == other.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"<Key {self.id}>"
+
+
+def kind_of(entry_id: str) -> str:
+    return entry_id.partition("-")[0]
+
+
+def family_of(entry_id: str) -> str:
+    return entry_id.rpartition("-")[0]
+
+
+def variant_id(family: str, toolchain: Mapping[str, str]) -> str:
+    """The id of the member of `family` that `toolchain` builds."""
+    return f"{family}-{_digest(dict(toolchain))[:_VARIANT_DIGITS]}"
+
+
+def is_id(text: str) -> bool:
+    """Whether `text` is spelt like an id, and so is safe as the name of a folder."""
+    kind, *digests = text.split("-")
+    return (
+        _is_kind(kind)
+        and [len(digest) for digest in digests] == [_FAMILY_DIGITS, _VARIANT_DIGITS]
+        and not "".join(digests).strip("0123456789abcdef")
+    )
+
+
+def _is_kind(text: str) -> bool:
+    return text.isascii() and text.isalnum() and text.islower()
+
+
+@functools.cache
+def source_digest() -> str:
+    """A digest of the installed package, so that editing a pass needs no version bump."""
+    return tree_digest(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
+
+def tree_digest(folder: str) -> str:
+    """A digest of the names and contents of the source files below `folder`."""
+    total = hashlib.sha256()
+    for name in _source_files(folder, ""):
+        with open(os.path.join(folder, name), "rb", buffering=0) as file:
+            data = file.read()
+        total.update(os.fsencode(f"{name}\0{len(data)}\0") + data)
+    return total.hexdigest()[:_FAMILY_DIGITS]
+
+
+def _source_files(folder: str, prefix: str) -> Iterator[str]:
+    for item in sorted(os.scandir(os.path.join(folder, prefix)), key=lambda item: item.name):
+        if item.name.startswith((".", "__pycache__")):
+            continue
+        if item.is_dir():
+            yield from _source_files(folder, f"{prefix}{item.name}/")
+        elif item.name.endswith((".py", ".c", ".h")):
+            yield prefix + item.name
