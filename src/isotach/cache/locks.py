@@ -71,3 +71,13 @@ class KeyLock:
         if descriptor is not None:
             with contextlib.suppress(OSError):
                 os.close(descriptor)
+
+
+def locks_work(path: str) -> bool:
+    """Whether the file system that holds this file, which nobody else uses, grants locks."""
+    with open(path, "r+b") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+    return True

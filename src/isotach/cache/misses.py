@@ -71,7 +71,7 @@ def _difference(stored: str, wanted: str) -> list[str]:
         if tag == "equal":
             continue
         removed, added = old[old_start:old_end], new[new_start:new_end]
-        column = len(os.path.commonprefix([removed[0], added[0]])) if removed and added else 0
+        column = _first_difference(removed[0], added[0]) if removed and added else 0
         for sign, group in (("-", removed), ("+", added)):
             lines += [f"{sign} {_around(line, column)}" for line in group[: _LINES_SHOWN // 2]]
             lines += [f"{sign} ..."] * (len(group) > _LINES_SHOWN // 2)
@@ -82,3 +82,8 @@ def _around(line: str, column: int) -> str:
     """A long line cut down to the place where it starts to differ."""
     start = max(0, min(column - _WIDTH // 2, len(line) - _WIDTH))
     return "..." * (start > 0) + line[start : start + _WIDTH].strip() + "..." * (start + _WIDTH < len(line))
+
+
+def _first_difference(first: str, second: str) -> int:
+    unequal = (column for column, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(unequal, min(len(first), len(second)))

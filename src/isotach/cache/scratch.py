@@ -6,13 +6,13 @@ import atexit
 import contextlib
 import fcntl
 import os
-import threading
 import time
 
 from isotach.cache.keys import checksum
 
 _ROOM = 8 << 20
 _folders: dict[int, str] = {}  # By process id: a forked child makes its own.
+_copies: dict[tuple[str, str, str], str] = {}
 
 
 def folder() -> str:
@@ -28,14 +28,14 @@ def unique_name() -> str:
 
 def private_copy(name: str, data: bytes) -> str:
     """The path of a file that holds `data`, and that nothing done to the cache can change."""
-    # Named by content, because the dynamic loader takes equal paths for equal libraries.
-    path = os.path.join(folder(), f"{checksum(data)[:32]}-{name}")
-    if not os.path.exists(path):
-        partial = f"{path}.{threading.get_ident()}"
-        with open(partial, "wb") as file:
+    # Equal contents share a path and so are loaded once; no path is ever given to other contents.
+    identity = (folder(), checksum(data), name)
+    if not os.path.exists(_copies.get(identity, "")):
+        path = os.path.join(folder(), f"{unique_name()}-{name}")
+        with open(path, "wb") as file:
             file.write(data)
-        os.replace(partial, path)
-    return path
+        _copies[identity] = path
+    return _copies[identity]
 
 
 def remove(path: str) -> None:

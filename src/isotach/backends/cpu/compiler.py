@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import struct
 import subprocess
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from isotach.backends.cpu import target, toolchain
@@ -15,7 +17,7 @@ from isotach.cache import scratch
 from isotach.cache.keys import checksum
 from isotach.errors import BuildError
 
-OPENMP_TRIAL = """
+_OPENMP_TRIAL = """
 int threads(void) {
   int count = 0;
 #pragma omp parallel reduction(+ : count)
@@ -40,32 +42,39 @@ def compile_source(tools: Toolchain, kind: str, flags: Sequence[str], source: st
     command = tools.command(kind, flags, source_path, output_path)
     try:
         os.mkdir(folder)
-        with open(source_path, "w", encoding="utf-8") as file:
-            file.write(source)
+        Path(source_path).write_bytes(source.encode())
         result = _run(command)
         if result.returncode != 0:
             raise BuildError(_report(f"The C compiler failed on {kind} {name!r}", result))
-        if not os.path.isfile(output_path) or not os.path.getsize(output_path):
-            raise BuildError(_report(f"The C compiler wrote no output for {kind} {name!r}", result))
-        with open(output_path, "rb") as binary:
-            return binary.read()
+        binary = Path(output_path).read_bytes() if os.path.isfile(output_path) else b""
+        if not _is_whole(binary):
+            raise BuildError(_report(f"The C compiler wrote no whole library for {kind} {name!r}", result))
+        return binary
     except OSError as error:
         raise BuildError(f"Cannot compile {kind} {name!r} in {folder}: {error}") from error
     finally:
         scratch.remove(folder)
 
 
+def _is_whole(binary: bytes) -> bool:
+    """A checksum would vouch for ever for a file that was already cut short, and loading one crashes."""
+    if len(binary) >= 64 and binary.startswith(b"\x7fELF\x02\x01"):
+        sections_at, section_size, sections = struct.unpack_from("<Q10xHH", binary, 0x28)
+        return bool(sections_at + section_size * sections <= len(binary))
+    return len(binary) >= 64
+
+
+def compile_openmp_trial(tools: Toolchain) -> bytes:
+    """A library whose `threads()` counts the threads of a parallel region."""
+    return compile_source(tools, "kernel", toolchain.flags("kernel"), _OPENMP_TRIAL, "OpenMP trial")
+
+
 def openmp_works(tools: Toolchain) -> bool:
     """Try a small parallel program. Raises BuildError if it fails without OpenMP too."""
-
-    def attempt(openmp: bool) -> None:
-        flags = toolchain.flags("kernel")
-        compile_source(tools._replace(openmp=openmp), "kernel", flags, OPENMP_TRIAL, "OpenMP trial")
-
     try:
-        attempt(openmp=True)
+        compile_openmp_trial(tools._replace(openmp=True))
     except BuildError:
-        attempt(openmp=False)
+        compile_openmp_trial(tools._replace(openmp=False))
         return False
     return True
 

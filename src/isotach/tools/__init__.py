@@ -1,0 +1,1 @@
+"""What users do with programs and their builds: cut out, profile, tune, compare, diagnose."""
