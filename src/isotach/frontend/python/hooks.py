@@ -1,0 +1,83 @@
+"""How other parts of Isotach say what a call means inside a program.
+
+A *handler* `handler(scope, *args, **kwargs)` stands in for a call while a program is traced. Give one to a
+function or method with `@inlined_as(handler)`, or to a callable class as the static method
+`__isotach_inline__`. Either way `self` is its first argument after `scope`.
+
+A handler receives and returns *traced values*:
+
+| Python's value | Traced value |
+|---|---|
+| `None`, strings, literals, dtypes | itself |
+| tuple | a tuple of traced values |
+| number that may change between calls | `frontend.array.Scalar` |
+| `ndarray` | `frontend.array.Array` |
+| anything else | a handle, to be looked into only through the `Scope` |
+
+Whatever the scope reads is found and checked again on every call. A handler has no effect on real objects.
+If it raises, all that it emitted is dropped and the real function runs as a Python callback.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from isotach.frontend.array import Array, Builder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+HANDLER = "__isotach_inline__"
+MARK = "__isotach_callback__"
+
+
+class Scope(Protocol):
+    """The program being traced, as a handler sees it."""
+
+    @property
+    def builder(self) -> Builder:
+        """Emits IR, allocates temporaries and records conditions. Its `location` is the user's call."""
+
+    def get(self, value: Any, name: str) -> Any:
+        """`value.name`."""
+
+    def item(self, value: Any, key: Any) -> Any:
+        """`value[key]`."""
+
+    def items(self, value: Any) -> tuple[Any, ...]:
+        """`tuple(value)`."""
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Trace a call of a traced value, or of a real function or class."""
+
+    def type_of(self, value: Any) -> type:
+        """`type(value)`."""
+
+    def constant(self, value: Any) -> Any:
+        """The real value, which later calls must repeat: numbers and containers by content, others by identity."""
+
+    def array(self, value: Any) -> Array:
+        """The array behind an array or an array-like."""
+
+    def host(
+        self,
+        kind: Literal["library", "message"],
+        function: Callable[..., Any],
+        *args: Any,
+        writes: Sequence[Array] = (),
+        returns: type | None = None,
+    ) -> Any:
+        """Call `function(*args)` at run time. It may touch only its arguments, and of the arrays only `writes`.
+
+        `returns` is None, a number type, or `object` for a result that is only passed on, such as a request.
+        """
+
+
+def inlined_as(handler: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Inside programs, let `handler` stand in for the decorated function."""
+
+    def attach(function: Function) -> Function:
+        setattr(function, HANDLER, (function, handler))
+        return function
+
+    return attach
