@@ -23,7 +23,7 @@ def returned(function):
 
 
 def test_a_method_with_tabs_crlf_and_a_dedented_string(tmp_path):
-    text = 'class A:\r\n\t@staticmethod\r\n\tdef f(x):\r\n'
+    text = "class A:\r\n\t@staticmethod\r\n\tdef f(x):\r\n"
     text += '\t\t"""\r\ntext\r\n"""\r\n# note\r\n\t\treturn x + 1\r\n'
     function = load(tmp_path / "m.py", text).A.f
     assert returned(function) == "x + 1"

@@ -1,0 +1,40 @@
+"""The GTScript front end.
+
+`analysis.check` lists its stages. To put a stencil call into other IR, start from `stencil.checked`:
+
+    origins = choose_origins(checked, origin, attached)      # a frozen stencil has .origin and .domain
+    domain = default_domain(checked, shapes, origins)        # if the call gives none
+    for holds, message, field in requirements(checked, shapes, origins, domain): ...
+    statements, temporaries = inline(checked, fields, scalars, origins, domain, names)
+
+Only `used_fields` and `used_scalars` need entries. A direct call takes this same path, in `calls.Call`.
+"""
+
+from isotach.frontend.gtscript.factory import stencil
+from isotach.frontend.gtscript.lowering import Inlined, inline
+from isotach.frontend.gtscript.placement import (
+    FieldView,
+    Requirement,
+    choose_origins,
+    default_domain,
+    requirements,
+    used_fields,
+    used_scalars,
+)
+from isotach.frontend.gtscript.stencils import FrozenStencil, LazyStencil, Stencil
+
+__all__ = [
+    "FieldView",
+    "FrozenStencil",
+    "Inlined",
+    "LazyStencil",
+    "Requirement",
+    "Stencil",
+    "choose_origins",
+    "default_domain",
+    "inline",
+    "requirements",
+    "stencil",
+    "used_fields",
+    "used_scalars",
+]

@@ -1,0 +1,172 @@
+"""From a definition to a checked stencil: the stages of the front end, in order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from isotach.errors import CompileError
+from isotach.frontend.gtscript import boxes
+from isotach.frontend.gtscript.annotations import read_parameters
+from isotach.frontend.gtscript.boxes import DOMAIN, Box, Least, Span
+from isotach.frontend.gtscript.computations import read_blocks
+from isotach.frontend.gtscript.definitions import Definition
+from isotach.frontend.gtscript.extents import infer_extents
+from isotach.frontend.gtscript.info import AccessKind, Boundary, FieldInfo, ParameterInfo
+from isotach.frontend.gtscript.legality import check_blocks
+from isotach.frontend.gtscript.nodes import NO_EXTENT, NO_MASK, Access, Extent, IntervalBlock, Variable
+from isotach.frontend.gtscript.scope import Build, Frame
+from isotach.frontend.gtscript.zeros import place_zeros
+
+# For each of I, J and K: the points at which an access runs and its offset, with one such access.
+Footprint = tuple[dict[tuple[Span, int], Access], ...]
+
+
+@dataclass(frozen=True)
+class Checked:
+    """All that is known about a stencil before it is called."""
+
+    definition: Definition
+    parameters: dict[str, Variable]
+    blocks: list[IntervalBlock]
+    zeroed_at_start: list[tuple[Variable, Box]]
+    # Of the field parameters that are accessed.
+    footprints: dict[Variable, Footprint]
+    # For each temporary and each of I, J and K: the points to allocate before and after the domain.
+    paddings: dict[Variable, list[tuple[int, int]]]
+    field_info: dict[str, FieldInfo]
+    parameter_info: dict[str, ParameterInfo]
+    min_levels: int
+
+    @property
+    def least(self) -> Least:
+        return _least(self.min_levels)
+
+
+def check(definition: Definition, build: Build) -> Checked:
+    frame = Frame(definition, build)
+    try:
+        parameters = read_parameters(frame)
+        blocks = read_blocks(frame)
+        check_blocks(blocks)
+        extents = infer_extents(blocks)
+        min_levels = _min_levels(blocks)
+        zeroed_at_start = place_zeros(blocks, _least(min_levels), build)
+    except RecursionError:
+        message, hint = "the stencil is nested too deeply", "flatten its calls, branches and expressions"
+        raise CompileError(message, frame.locate(definition.source.node), hint) from None
+    kinds, levels = _access_kinds(blocks), _level_boundaries(blocks)
+    field_info, parameter_info = {}, {}
+    for variable in parameters:
+        kind, dtype = kinds.get(variable, AccessKind.NONE), np.dtype(variable.dtype)
+        if variable.kind == "scalar":
+            parameter_info[variable.name] = ParameterInfo(kind, dtype)
+            continue
+        extent = extents[variable] if kind else NO_EXTENT
+        boundary = _boundary(extent, levels.get(variable, (0, 0)) if kind else (0, 0))
+        field_info[variable.name] = FieldInfo(kind, boundary, tuple(variable.axes), variable.data_dims, dtype)
+    footprints = _footprints(blocks, _least(min_levels))
+    zeroed = zeroed_at_start + [each for block in blocks for step in block.steps for each in step.zeroed]
+    return Checked(
+        definition,
+        {variable.name: variable for variable in parameters},
+        blocks,
+        zeroed_at_start,
+        {variable: footprint for variable, footprint in footprints.items() if variable.is_parameter},
+        _paddings(footprints, zeroed, _least(min_levels)),
+        field_info,
+        parameter_info,
+        min_levels,
+    )
+
+
+def _least(min_levels: int) -> Least:
+    return 0, 0, min_levels
+
+
+def _boundary(extent: Extent, levels: tuple[int, int]) -> Boundary:
+    west, east, south, north = extent
+    return Boundary(((-west, east), (-south, north), levels))
+
+
+def _min_levels(blocks: list[IntervalBlock]) -> int:
+    """The fewest levels that leave no interval empty, and keep those at the two ends apart."""
+    at_start = at_end = between = 0
+    for block in blocks:
+        if block.implicit or block.levels == DOMAIN:
+            continue
+        if not block.stop.from_end:
+            at_start = max(at_start, block.stop.offset)
+        elif block.start.from_end:
+            at_end = max(at_end, -block.start.offset)
+        else:
+            between = max(between, block.start.offset - block.stop.offset + 1)
+    return max(at_start + at_end, between)
+
+
+def _access_kinds(blocks: list[IntervalBlock]) -> dict[Variable, AccessKind]:
+    kinds: dict[Variable, AccessKind] = {}
+    read, write, both = AccessKind.READ, AccessKind.WRITE, AccessKind.READ_WRITE
+    for block in blocks:
+        for step in block.steps:
+            for access, is_write, _, _ in step.uses:
+                first = kinds.setdefault(access.variable, write if is_write else read)
+                if is_write and first is read:
+                    kinds[access.variable] = both
+    return kinds
+
+
+def _level_boundaries(blocks: list[IntervalBlock]) -> dict[Variable, tuple[int, int]]:
+    lower: dict[Variable, int] = {}
+    upper: dict[Variable, int] = {}
+    for block in blocks:
+        accesses = (use.access for step in block.steps for use in step.uses)
+        offsets = {(each.variable, each.offset[2]): None for each in accesses if each.level is None}
+        for variable, offset in offsets:
+            if not block.start.from_end:
+                reach = -block.start.offset - offset
+                lower[variable] = max(lower.get(variable, reach), reach)
+            if block.stop.from_end:
+                reach = block.stop.offset + offset
+                upper[variable] = max(upper.get(variable, reach), reach)
+    return {variable: (lower.get(variable, 0), upper.get(variable, 0)) for variable in lower | upper}
+
+
+def _footprints(blocks: list[IntervalBlock], least: Least) -> dict[Variable, Footprint]:
+    footprints: dict[Variable, Footprint] = {}
+    seen = set()
+    for block in blocks:
+        levels = block.levels
+        for step in block.steps:
+            for access, _, mask, _ in step.uses:
+                variable = access.variable
+                key = (variable, access.offset, access.level is None, step.extent, mask, block)
+                if key in seen or variable.kind == "scalar":
+                    continue
+                seen.add(key)
+                box = step.box(levels)
+                if mask is not NO_MASK:
+                    box = boxes.meet(box, (*mask, levels))
+                    if boxes.is_empty(box, least):
+                        continue
+                footprint = footprints.setdefault(variable, ({}, {}, {}))
+                for axis, name in enumerate("IJK"):
+                    if name in variable.axes and (name != "K" or access.level is None):
+                        footprint[axis].setdefault((box[axis], access.offset[axis]), access)
+    return footprints
+
+
+def _paddings(
+    footprints: dict[Variable, Footprint], zeroed: list[tuple[Variable, Box]], least: Least
+) -> dict[Variable, list[tuple[int, int]]]:
+    paddings = {variable: [(0, 0)] * 3 for variable in footprints if not variable.is_parameter}
+    spans = [(variable, axis, box[axis]) for variable, box in zeroed for axis in range(len(variable.axes))]
+    for variable in paddings:
+        for axis, accesses in enumerate(footprints[variable]):
+            spans += [(variable, axis, span.shifted(offset)) for span, offset in accesses]
+    for variable, axis, span in spans:
+        before, after = paddings[variable][axis]
+        before = max(before, int(-span.lowest(least[axis])))
+        paddings[variable][axis] = before, max(after, int(span.overhang(least[axis])))
+    return paddings

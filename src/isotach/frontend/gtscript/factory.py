@@ -1,0 +1,132 @@
+"""`stencil`: from a definition and its options to a Stencil."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from time import perf_counter
+from typing import Any, overload
+
+import numpy as np
+
+from isotach import backends
+from isotach.errors import CompileError, IsotachWarning
+from isotach.frontend.gtscript.analysis import check
+from isotach.frontend.gtscript.definitions import Definition
+from isotach.frontend.gtscript.scope import Build
+from isotach.frontend.gtscript.stencils import Stencil
+
+_BUILD_TIMES = ("parse_time", "module_time", "codegen_time", "build_time", "load_time")
+
+
+@overload
+def stencil(definition: None = None, backend: str = ..., **options: Any) -> Callable[[Any], Stencil]: ...
+@overload
+def stencil(definition: Callable[..., Any], backend: str = ..., **options: Any) -> Stencil: ...
+def stencil(
+    definition: Any = None,
+    backend: str = "cpu",
+    *,
+    externals: Mapping[str, Any] | None = None,
+    dtypes: Mapping[Any, Any] | None = None,
+    name: str | None = None,
+    fma: bool = False,
+    literal_int_precision: int | None = None,
+    literal_float_precision: int | None = None,
+    build_info: dict[str, Any] | None = None,
+    **backend_opts: Any,
+) -> Stencil | Callable[[Any], Stencil]:
+    """Make a stencil from a GTScript definition; without one, return a decorator.
+
+    `externals` gives the names imported from `__externals__`, and `dtypes` the placeholders in annotations.
+    Options that only GT4Py's own backends understand are accepted and have no effect.
+    """
+    if isinstance(definition, str):
+        hint = "or use isotach.gtscript.stencil, which takes the backend first"
+        raise TypeError(f"the first argument is the definition: write backend={definition!r}, {hint}")
+    backends.canonical(backend)
+    _expect("externals", externals, Mapping)
+    _expect("dtypes", dtypes, Mapping)
+    _expect("name", name, str)
+    _expect("build_info", build_info, dict)
+    _expect("fma", fma, bool)
+    _refuse_misspelt(backend_opts)
+    int_bits = literal_precision("int", literal_int_precision)
+    float_bits = literal_precision("float", literal_float_precision)
+
+    def decorate(definition: Any) -> Stencil:
+        start = perf_counter()
+        function = _function_of(definition)
+        build = Build(
+            dict(externals or {}), _literal_types(dtypes or {}), f"int{int_bits}", f"float{float_bits}"
+        )
+        checked = check(Definition(function, frozen=False), build)
+        for warning in build.warnings.values():
+            _warn(warning)
+        module, _, short_name = (name or "").rpartition(".")
+        options = {
+            "name": short_name or checked.definition.function.__name__,
+            "module": module or checked.definition.function.__module__,
+            "fma": fma,
+            "literal_int_precision": int_bits,
+            "literal_float_precision": float_bits,
+            "backend_opts": backend_opts,
+        }
+        if build_info is not None:
+            build_info.update(dict.fromkeys(_BUILD_TIMES, 0.0), parse_time=perf_counter() - start)
+        return Stencil(checked, backend, options, build.constants)
+
+    return decorate if definition is None else decorate(definition)
+
+
+def literal_precision(kind: str, given: int | None) -> int:
+    variable = f"GT4PY_LITERAL_{kind.upper()}_PRECISION"
+    bits = os.environ.get(variable, "64") if given is None else str(given)
+    if bits not in ("32", "64"):
+        raise ValueError(
+            f"{variable if given is None else f'literal_{kind}_precision'} must be 32 or 64, not {bits}"
+        )
+    return int(bits)
+
+
+def _expect(option: str, value: object, kind: type) -> None:
+    if value is not None and not isinstance(value, kind):
+        raise ValueError(f"{option} must be a {kind.__name__.replace('Mapping', 'dict')}, not {value!r}")
+
+
+def _refuse_misspelt(options: Mapping[str, Any]) -> None:
+    ours = ("backend", "externals", "dtypes", "literal_int_precision", "literal_float_precision")
+    for option in options:
+        if close := difflib.get_close_matches(option, ours, n=1, cutoff=0.85):
+            raise TypeError(f"stencil() has no option {option!r}; did you mean {close[0]!r}?")
+
+
+def _literal_types(dtypes: Mapping[Any, Any]) -> dict[Any, Any]:
+    for key, value in dtypes.items():
+        if isinstance(key, type):
+            try:
+                np.dtype(value)
+            except TypeError:
+                raise ValueError(f"dtypes maps {key.__name__} to {value!r}, which is not a dtype") from None
+    return dict(dtypes)
+
+
+def _function_of(definition: Any) -> Any:
+    """The function behind a built stencil, ours or GT4Py's, a static method or a callable object."""
+    if isinstance(definition, staticmethod):
+        return definition.__func__
+    if hasattr(definition, "__code__"):
+        return definition
+    if hasattr(definition, "definition_func"):
+        return definition.definition_func
+    if callable(definition) and hasattr(definition.__call__, "__code__"):
+        return definition.__call__
+    raise TypeError(f"a stencil is made from a Python function, not {type(definition).__name__}")
+
+
+def _warn(warning: CompileError) -> None:
+    assert warning.location is not None
+    text = f"{warning.location}: {warning.message}. Hint: {warning.hint}"
+    warnings.warn_explicit(text, IsotachWarning, warning.location.file, warning.location.line)

@@ -1,0 +1,391 @@
+"""The statements inside a computation, with functions inlined and short loops unrolled."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from isotach.frontend.gtscript import arithmetic, headers, indexing, limits, tensors
+from isotach.frontend.gtscript.annotations import read_local_type
+from isotach.frontend.gtscript.expressions import ExpressionReader, Result
+from isotach.frontend.gtscript.inlining import Inliner, Target
+from isotach.frontend.gtscript.nodes import (
+    Access,
+    Assignment,
+    Branch,
+    CountedLoop,
+    Counter,
+    Number,
+    Order,
+    Region,
+    Statement,
+    Tensor,
+    Value,
+    Variable,
+    WhileLoop,
+)
+from isotach.frontend.gtscript.scope import Build, Constant, Frame, is_integer
+from isotach.ir.types import FLOATS
+
+_UNSUPPORTED: dict[type, tuple[str, str]] = {
+    ast.Break: ("'break'", "put the test in the condition of a 'while' loop"),
+    ast.Continue: ("'continue'", "put the rest of the body under an 'if'"),
+    ast.Assert: ("'assert'", "use compile_assert(...) for constants"),
+    ast.Raise: ("'raise'", "use compile_assert(False) to refuse a configuration"),
+    ast.FunctionDef: ("a nested 'def'", "define the function outside"),
+}
+
+
+class StatementReader(ExpressionReader):
+    def __init__(self, build: Build) -> None:
+        super().__init__(build)
+        self.order: Order = "PARALLEL"
+        self.inliner = Inliner(self)
+        # Each temporary that the text names, with the frame that it belongs to.
+        self.temporaries: list[tuple[Variable, Frame]] = []
+        self._count = 0
+        self._nesting = 0
+        self._copies = 1
+        self._in_region = False
+        self._written_outside_regions: dict[Variable, Access] = {}
+        self._handlers: dict[type, Callable[[Any, Frame], None]] = {
+            ast.Assign: self._assign,
+            ast.AugAssign: self._update,
+            ast.AnnAssign: self._typed_assign,
+            ast.If: self._branch,
+            ast.While: self._while,
+            ast.For: self._for,
+            ast.With: self._region,
+            ast.Return: self.inliner.read_return,
+        }
+
+    def inline_for_value(self, function: Any, node: ast.Call, frame: Frame) -> Result:
+        return self.inliner.for_value(function, node, frame)
+
+    def statements(self, body: list[ast.stmt], frame: Frame) -> None:
+        self._nesting += 1
+        if self._nesting > limits.NESTING:
+            message = f"blocks and calls are nested more than {limits.NESTING} deep"
+            raise frame.error(message, body[0], "flatten the branches, or split the stencil")
+        for node in resolve_inlined(body, frame):
+            self.count_statement(node, frame)
+            if type(node) not in self._handlers:
+                default = ("this statement", "use assignments, 'if', 'while', 'for' and horizontal regions")
+                what, hint = _UNSUPPORTED.get(type(node), default)
+                if isinstance(node, ast.Expr):
+                    raise frame.error("the value of this expression is not used", node, "assign it to a name")
+                raise frame.error(f"{what} is not part of GTScript", node, hint)
+            self._handlers[type(node)](node, frame)
+        self._nesting -= 1
+
+    def count_statement(self, node: ast.AST, frame: Frame) -> None:
+        self._count += 1
+        if self._count > limits.STATEMENTS:
+            message = f"the stencil is too large: over {limits.STATEMENTS:,} statements after inlining"
+            raise frame.error(message, node, "split it into several stencils")
+
+    def repeat(self, body: list[Statement], node: ast.AST, frame: Frame) -> list[Statement]:
+        """Account for using statements a second time."""
+        pending = list(body)
+        while pending:
+            statement = pending.pop()
+            self.count_statement(node, frame)
+            self.spend(len(statement.reads), node, frame)
+            pending += [inner for part in statement.bodies for inner in part]
+        return body
+
+    def _block(self, body: list[ast.stmt], frame: Frame, *, guarded: bool = True) -> list[Statement]:
+        with self.nested_body(guarded=guarded) as statements:
+            if body:
+                self.statements(body, frame)
+        return statements
+
+    def _assign(self, node: ast.Assign, frame: Frame) -> None:
+        if len(node.targets) > 1:
+            raise frame.error("a value cannot be assigned to several targets", node, "use a line for each")
+        self.assign(Target(node.targets[0], frame), node.value, node, frame)
+
+    def assign(self, target: Target, value: ast.expr, node: ast.stmt, frame: Frame) -> None:
+        """`value` is read in `frame`; the target may belong to a caller."""
+        if isinstance(value, ast.Call) and self.inliner.into_target(value, frame, target):
+            return
+        if not isinstance(target.node, ast.Tuple | ast.List):
+            self.store(self._place(target, result := self.expression(value, frame)), result, node, frame)
+            return
+        parts = target.node.elts
+        count = len(value.elts) if isinstance(value, ast.Tuple) else 1
+        if not isinstance(value, ast.Tuple) or count != len(parts):
+            message = f"{count} value(s) cannot be assigned to {len(parts)} target(s)"
+            raise frame.error(message, value, "give as many targets as values")
+        results = [self.expression(element, frame) for element in value.elts]
+        first = len(self.body)
+        for part, result in zip(parts, results, strict=True):
+            self.store(self._place(Target(part, target.frame), result), result, node, frame)
+        self._warn_of_lost_swap(self.body[first:])
+
+    def _update(self, node: ast.AugAssign, frame: Frame) -> None:
+        old = self.expression(node.target, frame)
+        result = self.operate(node.op, old, self.expression(node.value, frame), node, frame)
+        self.store(self._place(Target(node.target, frame), result), result, node, frame)
+
+    def _typed_assign(self, node: ast.AnnAssign, frame: Frame) -> None:
+        self.declare(node, frame)
+        if node.value is not None:
+            self.assign(Target(node.target, frame), node.value, node, frame)
+
+    def declare(self, node: ast.AnnAssign, frame: Frame) -> Variable | None:
+        """The temporary that an annotation makes; None if the name has a type already, which it keeps."""
+        if not isinstance(node.target, ast.Name):
+            raise frame.error(
+                "only a bare name can be annotated", node.target, "declare it on an earlier line"
+            )
+        declared = read_local_type(frame, node.annotation)
+        if node.target.id in frame.names:
+            return None
+        variable = self._new_temporary(node.target, frame, str(declared.dtype))
+        variable.axes = "".join(axis.name for axis in declared.axes)
+        variable.data_dims, variable.inferred = declared.data_dims, False
+        return variable
+
+    def _new_temporary(self, node: ast.Name, frame: Frame, dtype: str) -> Variable:
+        if node.id in frame.definition.outline.externals:
+            raise frame.error(f"the external '{node.id}' cannot be assigned", node, "use another name")
+        variable = Variable(node.id, dtype, "IJK", (), "temporary", frame.locate(node), inferred=True)
+        frame.names[node.id] = variable
+        self.temporaries.append((variable, frame))
+        return variable
+
+    def _place(self, target: Target, result: Result) -> Access:
+        """The access that a target stands for. A new name becomes a temporary of the result's type."""
+        node, frame = target
+        root = node
+        while isinstance(root, ast.Subscript):
+            root = root.value
+        if not isinstance(root, ast.Name):
+            is_table = isinstance(root, ast.Attribute) and root.attr == "A"
+            hint = "write field[0, 0, 0][index]; tables are read-only" if is_table else "assign to a name"
+            raise frame.error("this cannot be assigned to", node, hint)
+        if root.id not in frame.names:
+            if isinstance(result, Tensor) or isinstance(getattr(node, "value", None), ast.Subscript):
+                hint = f"declare it before the computations: {root.id}: Field[IJK, (np.float64, (3,))] = 0"
+                raise frame.error("a temporary with data dimensions must be declared", node, hint)
+            self._new_temporary(root, frame, arithmetic.type_of(result))
+        variable = frame.variable(root)
+        if variable is None or variable.kind == "scalar":
+            what = (
+                "scalar parameter"
+                if variable
+                else "loop variable"
+                if root.id in frame.counters
+                else "constant"
+            )
+            raise frame.error(f"the {what} '{root.id}' cannot be assigned", node, "copy it to a new name")
+        if not isinstance(node, ast.Subscript):
+            return Access(variable, variable.dtype, node, frame, self.guarded)
+        if (access := indexing.read_subscript(self, node, frame)) is None:
+            raise frame.error("this cannot be assigned to", node, "write field[0, 0, 0][i, j]")
+        return access
+
+    def store(self, place: Access, result: Result, node: ast.AST, frame: Frame) -> None:
+        variable = place.variable
+        self._check_writable(place)
+        shape = () if place.index else variable.data_dims
+        if isinstance(result, Tensor) and result.shape != shape:
+            message = f"data dimensions {result.shape} cannot be assigned to '{variable.name}', which takes "
+            raise frame.error(message + str(shape or "one number"), node, "choose a component, as in v.A[0]")
+        places = tensors.split(place)
+        values = result.items if isinstance(result, Tensor) else [result] * len(places)
+        loc, first = frame.locate(node), len(self.body)
+        for component, value in zip(places, values, strict=True):
+            if value.dtype != variable.dtype and variable.inferred:
+                self._warn_of_truncation(place, value)
+            self.body.append(Assignment(loc, component, arithmetic.convert(value, variable.dtype)))
+        if shape:
+            self.repeat(self.body[first + 1 :], node, frame)
+            self._warn_of_lost_swap(self.body[first:])
+        if not self._in_region:
+            self._written_outside_regions.setdefault(variable, place)
+
+    def _check_writable(self, place: Access) -> None:
+        name, axes, parallel = place.variable.name, place.variable.axes, self.order == "PARALLEL"
+        sequential = "use computation(FORWARD) or computation(BACKWARD)"
+        if not axes.startswith("IJ"):
+            message, hint = (
+                f"'{name}' lacks a horizontal axis, so it is read-only",
+                "give it the axes I and J",
+            )
+        elif place.is_sideways:
+            message, hint = f"'{name}' cannot be written at a horizontal offset", "shift the reads instead"
+        elif parallel and axes == "IJ":
+            message, hint = f"'{name}' has no K axis, so it cannot be written under PARALLEL", sequential
+        elif parallel and (place.offset[2] or place.level is not None):
+            message, hint = f"'{name}' cannot be written at a K offset under PARALLEL", sequential
+        else:
+            return
+        raise place.frame.error(message, place.node, hint)
+
+    def _warn_of_truncation(self, place: Access, value: Value) -> None:
+        variable = place.variable
+        is_whole = isinstance(value, Number) and float(value.value).is_integer()
+        if value.dtype in FLOATS and variable.dtype not in FLOATS and not is_whole:
+            self.build.warn(
+                f"a float is truncated: '{variable.name}' has been {variable.dtype} since its first "
+                f"assignment, at {variable.loc}",
+                place.loc,
+                "assign a float there, such as 0.0, or convert here with int()",
+            )
+
+    def _warn_of_lost_swap(self, statements: list[Statement]) -> None:
+        written: set[tuple[Any, ...]] = set()
+        for statement in statements:
+            if not isinstance(statement, Assignment):
+                continue
+            for read in statement.reads:
+                if (read.variable, read.offset, read.index) in written:
+                    self.build.warn(
+                        f"'{read.variable.name}' is read here after this same statement has overwritten it",
+                        read.loc,
+                        "elements are assigned one after another; keep the old value in a temporary",
+                    )
+            written.add((statement.target.variable, statement.target.offset, statement.target.index))
+
+    def _branch(self, node: ast.If, frame: Frame) -> None:
+        condition = self.condition(node.test, frame)
+        then, orelse = self._block(node.body, frame), self._block(node.orelse, frame)
+        self.body.append(Branch(frame.locate(node), condition, then, orelse))
+
+    def _while(self, node: ast.While, frame: Frame) -> None:
+        _refuse_else(node, frame)
+        with self.nested_body(guarded=False) as calls:
+            condition = self.condition(node.test, frame)
+        if isinstance(condition, Number) and condition.value:
+            raise frame.error("this loop never ends", node.test, "give it a condition that can become false")
+        body = self._block(node.body, frame) + self.repeat(calls, node, frame)
+        self.body += [*calls, WhileLoop(frame.locate(node), condition, body)]
+
+    def _for(self, node: ast.For, frame: Frame) -> None:
+        _refuse_else(node, frame)
+        name, (start, stop, step) = _counter_name(node, frame), _range_arguments(node.iter, frame)
+        stride = frame.constant(step)
+        if not is_integer(stride) or not 0 < abs(stride) <= limits.POSITION:
+            raise frame.error("the step must be a constant integer other than 0", step, "use a 'while' loop")
+        limits_now = frame.constant(start), frame.constant(stop)
+        passes = range(0)
+        if all(is_integer(limit) and abs(limit) <= limits.POSITION for limit in limits_now):
+            passes = range(limits_now[0], limits_now[1], stride)
+        is_short = len(passes) <= min(limits.UNROLLED_PASSES, limits.UNROLLED_COPIES // self._copies)
+        frame.counters.append(name)
+        if passes and (is_short or _needs_constant(node, name, frame)):
+            self._unroll(node, name, passes, frame)
+        else:
+            bound = functools.partial(self.integer, frame=frame, what="a bound of range()")
+            first, last = bound(start), bound(stop)
+            frame.names[name] = counter = Counter(name, self.build.int_type)
+            body = self._block(node.body, frame)
+            self.body.append(CountedLoop(frame.locate(node), counter, first, last, int(stride), body))
+        del frame.names[frame.counters.pop()]
+
+    def _unroll(self, node: ast.For, name: str, passes: range, frame: Frame) -> None:
+        self._copies *= len(passes)
+        for value in passes:
+            self.count_statement(node, frame)
+            frame.names[name] = Constant(value)
+            self.statements(node.body, frame)
+        self._copies //= len(passes)
+
+    def _region(self, node: ast.With, frame: Frame) -> None:
+        items = headers.read_items(node, frame)
+        if misplaced := items.get("computation") or items.get("interval"):
+            hint = "a computation holds either only 'with interval(...)' blocks, or only statements"
+            raise frame.error(f"{headers.last_name(misplaced.func)}() cannot be nested here", misplaced, hint)
+        for inner in node.body:
+            if isinstance(inner, ast.With):
+                message = f"a 'with' cannot stand directly inside the region at {frame.locate(node)}"
+                raise frame.error(message, inner, "list the regions in one horizontal(...)")
+        outer, self._in_region = self._in_region, True
+        body = self._block(node.body, frame, guarded=False)
+        self._in_region = outer
+        self._check_region_reads(body)
+        self.add_regions(items["horizontal"], body, frame)
+
+    def add_regions(self, call: ast.Call, body: list[Statement], frame: Frame) -> None:
+        for at, mask in enumerate(headers.read_masks(call, frame)):
+            self.body.append(Region(frame.locate(call), mask, self.repeat(body, call, frame) if at else body))
+
+    def _check_region_reads(self, body: list[Statement]) -> None:
+        for statement in body:
+            for read in statement.reads:
+                if read.is_sideways and (write := self._written_outside_regions.get(read.variable)):
+                    message = f"'{read.variable.name}' is read at a horizontal offset inside a region, "
+                    message += f"but was written outside one at {write.loc}"
+                    hint = "read it at that offset into a temporary before the region"
+                    raise read.frame.error(message, read.node, hint)
+            for inner in statement.bodies:
+                self._check_region_reads(inner)
+
+
+def resolve_inlined(body: list[ast.stmt], frame: Frame) -> Iterator[ast.stmt]:
+    """The statements that `__INLINED` keeps, having dealt with those that do nothing at run time."""
+    pending = body[::-1]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.If) and headers.is_call_of(node.test, "__INLINED"):
+            taken = frame.truth(headers.only_argument(node.test, frame), "__INLINED")
+            pending += (node.body if taken else node.orelse)[::-1]
+        elif isinstance(node, ast.Expr) and headers.is_call_of(node.value, "compile_assert"):
+            claim = headers.only_argument(node.value, frame)
+            if not frame.truth(claim, "compile_assert"):
+                message = f"compile_assert({ast.unparse(claim)}) failed"
+                raise frame.error(message, node, "check the externals and constants of this build")
+        elif not _does_nothing(node):
+            yield node
+
+
+def _does_nothing(node: ast.stmt) -> bool:
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+        return isinstance(node.value.value, str) or node.value.value is ...
+    return isinstance(node, ast.Pass | ast.ImportFrom)
+
+
+def _refuse_else(node: ast.While | ast.For, frame: Frame) -> None:
+    if node.orelse:
+        raise frame.error("a loop cannot have an 'else'", node.orelse[0], "put its statements after the loop")
+
+
+def _counter_name(node: ast.For, frame: Frame) -> str:
+    if not isinstance(node.target, ast.Name):
+        raise frame.error("a loop has one variable", node.target, "write 'for n in range(...)'")
+    if node.target.id in frame.names or node.target.id in frame.definition.outline.externals:
+        raise frame.error(f"'{node.target.id}' is already in use", node.target, "give the loop a new name")
+    return node.target.id
+
+
+def _range_arguments(node: ast.expr, frame: Frame) -> tuple[ast.expr, ast.expr, ast.expr]:
+    if not (isinstance(node, ast.Call) and headers.is_call_of(node, "range")) or node.keywords:
+        raise frame.error("a 'for' loop must run over range(...)", node, "write 'for n in range(3)'")
+    zero, one = (ast.copy_location(ast.Constant(value), node) for value in (0, 1))
+    match node.args:
+        case [stop]:
+            return zero, stop, one
+        case [start, stop]:
+            return start, stop, one
+        case [start, stop, step]:
+            return start, stop, step
+    raise frame.error("range() takes one, two or three arguments", node, "write 'for n in range(3)'")
+
+
+def _needs_constant(loop: ast.For, name: str, frame: Frame) -> bool:
+    """Whether the body uses the loop's variable where only a constant will do."""
+    places: list[ast.expr] = []
+    for node in ast.walk(loop):
+        if isinstance(node, ast.Call) and headers.is_call_of(node, "__INLINED"):
+            places += node.args
+        elif isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
+            entries = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+            variable = frame.variable(node.value)
+            has_levels = "K" in variable.axes if variable else len(entries) == 3
+            is_axis_style = any(getattr(part, "id", "") in ("I", "J", "K") for part in ast.walk(node.slice))
+            places += entries[:-1] if has_levels and not is_axis_style else entries
+    return any(getattr(part, "id", None) == name for place in places for part in ast.walk(place))

@@ -1,0 +1,152 @@
+"""Arrays laid out for speed. Any array is a valid field; these are merely the fastest.
+
+I is contiguous, then come J and K, and data dimensions are outermost. Every row starts a cache line at
+`aligned_index`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from isotach import backends
+
+__all__ = ["empty", "from_array", "full", "ones", "zeros"]
+
+_LINE = 64
+_PAGE = 4096
+# Addresses a multiple of this apart compete for a few sets of the cache.
+_CONFLICT = 1024
+# Successive arrays start seven lines further into a page, so that a load from one seldom waits for a store to
+# another at the same offset in its page. This changes speed only.
+_page_offsets = itertools.cycle([7 * _LINE * n % _PAGE for n in range(_PAGE // _LINE)])
+
+
+def empty(
+    shape: Sequence[int],
+    dtype: DTypeLike = np.float64,
+    *,
+    backend: str = "cpu",
+    aligned_index: Sequence[int] | None = None,
+    dimensions: Iterable[Any] | None = None,
+) -> NDArray[Any]:
+    """An array of undefined contents.
+
+    `aligned_index` is the point to align, normally the origin. `dimensions` names each dimension "I", "J",
+    "K" or, for data dimensions, "0", "1" and so on, in that order by default. A dtype `(t, (3,))` appends
+    data dimensions.
+    """
+    backends.canonical(backend)
+    sizes = _integers(shape, "shape")
+    aligned = (0,) * len(sizes) if aligned_index is None else _integers(aligned_index, "aligned_index")
+    if len(aligned) != len(sizes):
+        raise ValueError(
+            f"aligned_index {aligned} must have an entry for each dimension of the shape {sizes}"
+        )
+    order = _fastest_first(dimensions, len(sizes))
+    element = np.dtype(dtype)
+    if element.hasobject or not element.base.itemsize:
+        raise TypeError(f"a field cannot have the dtype {element}")
+    order += reversed(range(len(sizes), len(sizes) + element.ndim))
+    return _allocate(sizes + element.shape, element.base, order, aligned[order[0]] if sizes else 0)
+
+
+def full(
+    shape: Sequence[int],
+    fill_value: ArrayLike,
+    dtype: DTypeLike = np.float64,
+    *,
+    backend: str = "cpu",
+    aligned_index: Sequence[int] | None = None,
+    dimensions: Iterable[Any] | None = None,
+) -> NDArray[Any]:
+    """Like `empty`, filled with `fill_value`."""
+    array = empty(shape, dtype, backend=backend, aligned_index=aligned_index, dimensions=dimensions)
+    array[...] = fill_value
+    return array
+
+
+def zeros(
+    shape: Sequence[int],
+    dtype: DTypeLike = np.float64,
+    *,
+    backend: str = "cpu",
+    aligned_index: Sequence[int] | None = None,
+    dimensions: Iterable[Any] | None = None,
+) -> NDArray[Any]:
+    """Like `empty`, filled with zeros."""
+    return full(shape, 0, dtype, backend=backend, aligned_index=aligned_index, dimensions=dimensions)
+
+
+def ones(
+    shape: Sequence[int],
+    dtype: DTypeLike = np.float64,
+    *,
+    backend: str = "cpu",
+    aligned_index: Sequence[int] | None = None,
+    dimensions: Iterable[Any] | None = None,
+) -> NDArray[Any]:
+    """Like `empty`, filled with ones."""
+    return full(shape, 1, dtype, backend=backend, aligned_index=aligned_index, dimensions=dimensions)
+
+
+def from_array(
+    data: ArrayLike,
+    dtype: DTypeLike | None = np.float64,
+    *,
+    backend: str = "cpu",
+    aligned_index: Sequence[int] | None = None,
+    dimensions: Iterable[Any] | None = None,
+) -> NDArray[Any]:
+    """Like `empty`, holding a copy of `data`. With `dtype=None` it keeps the dtype of `data`."""
+    source = np.asarray(data)
+    element = source.dtype if dtype is None else np.dtype(dtype)
+    spatial = source.ndim - element.ndim
+    if spatial < 0 or source.shape[spatial:] != element.shape:
+        raise ValueError(f"the shape {source.shape} does not end in the data dimensions {element.shape}")
+    shape = source.shape[:spatial]
+    return full(shape, source, element, backend=backend, aligned_index=aligned_index, dimensions=dimensions)
+
+
+def _integers(values: Any, what: str) -> tuple[int, ...]:
+    try:
+        numbers = tuple(map(operator.index, [values] if isinstance(values, int) else values))
+    except TypeError:
+        raise TypeError(f"{what} must be a sequence of integers, not {values!r}") from None
+    if any(number < 0 for number in numbers):
+        raise ValueError(f"{what} cannot have a negative entry: {numbers}")
+    return numbers
+
+
+def _fastest_first(dimensions: Iterable[Any] | None, rank: int) -> list[int]:
+    if dimensions is None:
+        dimensions = [*"IJK", *range(rank - 3)][:rank]
+    names = [str(getattr(name, "__gt_axis_name__", name)) for name in dimensions]
+    if len(names) != rank:
+        raise ValueError(f"dimensions {tuple(names)} must name each of the {rank} dimensions of the shape")
+    if len(set(names)) != rank or not all(name in ("I", "J", "K") or name.isdecimal() for name in names):
+        raise ValueError(
+            f"dimensions must be distinct, and each 'I', 'J', 'K' or a number, not {tuple(names)}"
+        )
+    keys = [(1, -int(name)) if name.isdecimal() else (0, ord(name)) for name in names]
+    return sorted(range(rank), key=keys.__getitem__)
+
+
+def _allocate(shape: tuple[int, ...], dtype: np.dtype[Any], order: list[int], aligned: int) -> NDArray[Any]:
+    strides = [0] * len(shape)
+    step = dtype.itemsize
+    for dim in order:
+        strides[dim] = step
+        step *= max(shape[dim], 1)
+        if dim != order[-1]:
+            step += -step % _LINE
+            step += 0 if step % _CONFLICT else _LINE
+    # Zeroed, so that the padding holds nothing that a vector load could be slow on.
+    memory = np.zeros(step + _PAGE, np.uint8)
+    start = (next(_page_offsets) - memory.ctypes.data - aligned * dtype.itemsize) % _PAGE
+    return np.ndarray(shape, dtype, memory, start, tuple(strides))
