@@ -73,7 +73,7 @@ def load(buffer: str, dtype: DType, indices: Iterable[Expr | int]) -> Expr:
 
 
 def checked(position: Expr, length: Expr, buffer: str) -> Expr:
-    """`position` if it lies in `[0, length)`; otherwise the call ends in an IndexError that names `buffer`."""
+    """`position` if it lies in `[0, length)`; else the call ends in an IndexError naming `buffer`."""
     position = index(position)
     if position.op == length.op == "const" and 0 <= position.value < length.value:
         return position

@@ -101,6 +101,22 @@ def buffers_written(block: Iterable[Stmt]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
+def buffers_named(stmt: Stmt) -> tuple[str, ...]:
+    """The buffers that a statement names outside its expressions and blocks."""
+    match stmt:
+        case Store() | Allocate():
+            return (stmt.buffer,)
+        case Rebind():
+            return stmt.targets
+        case Fetch():
+            return stmt.buffers
+        case HostCall():
+            return tuple(arg.buffer for arg in stmt.args if isinstance(arg, BufferRef))
+        case Return(value=BufferRef() as value):
+            return (value.buffer,)
+    return ()
+
+
 def map_exprs(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
     """Apply `change` to every expression of a statement, at any depth."""
 

@@ -5,9 +5,31 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from isotach.ir import Program
+from isotach.passes.absorb import absorb_loops
+from isotach.passes.inline import inline_temporaries
+from isotach.passes.layouts import choose_layouts
+from isotach.passes.legalise import legalise
+from isotach.passes.merge import merge_kernels
 from isotach.passes.outline import Failure, Outlined, outline
+from isotach.passes.partition import partition
+from isotach.passes.reductions import interchange_reductions, unroll_reductions
+from isotach.passes.temporaries import remove_dead_stores, split_temporaries
 
-PASSES: tuple[Callable[[Program], Program], ...] = ()
+PASSES: tuple[Callable[[Program], Program], ...] = (
+    unroll_reductions,
+    # From here on, the points of each Parallel are independent.
+    legalise,
+    merge_kernels,
+    split_temporaries,
+    # Dead readers would count against inlining.
+    remove_dead_stores,
+    inline_temporaries,
+    # After inlining, since a loop with scratch of unbounded size cannot be absorbed.
+    absorb_loops,
+    interchange_reductions,
+    choose_layouts,
+    partition,
+)
 
 
 def optimise(program: Program, observe: Callable[[str, Program], None] | None = None) -> Program:

@@ -1,0 +1,153 @@
+"""One kernel as a C file with OpenMP. It includes no header, so that it compiles quickly."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from isotach.backends.c import C, Printer
+from isotach.backends.c.statements import StatementWriter
+from isotach.backends.c.values import Memory
+from isotach.ir import Expr, Program, build
+from isotach.ir.types import FLOATS
+from isotach.schedule.choices import Choices
+from isotach.schedule.cpu import Schedule, schedule
+from isotach.schedule.scratch import Dimension, strides
+from isotach.schedule.tiles import PHASE, THREAD, THREADS
+
+# Below this much work, waking the other threads takes longer than it saves.
+_WORTH_THREADS = 1e5
+
+_HEAD = """\
+typedef union { long i; double f; void *p; } argument;
+typedef void *(*allocator)(long);
+"""
+_SHARE = (
+    "static long share(const argument *arguments, allocator scratch, long thread, long threads, long phase)"
+)
+_ENTRY = "long isotach_kernel(const argument *arguments, allocator scratch)"
+_OPENMP = """\
+#ifdef _OPENMP
+int omp_get_max_threads(void), omp_get_num_threads(void), omp_get_thread_num(void);
+#endif
+"""
+_TEAM = """\
+#ifdef _OPENMP
+  if ({worthwhile} && omp_get_max_threads() > 1) {{
+    long failure = 0;
+    #pragma omp parallel
+    for (long phase = 0; phase < {phases}; phase++) {{
+      if (phase) {{
+        #pragma omp barrier
+      }}
+      long mine = share(arguments, scratch, omp_get_thread_num(), omp_get_num_threads(), phase);
+      if (mine) {{
+        #pragma omp critical(isotach_failure)
+        if (!failure || mine < failure) failure = mine;
+      }}
+    }}
+    return failure;
+  }}
+#endif"""
+
+
+def generate(program: Program, choices: Choices) -> str:
+    """The source of an outlined kernel. docs/architecture.md gives its calling convention."""
+    plan = schedule(program, choices)
+    printer = Printer(C)
+    share, entry = _share(program, plan, printer, choices), _entry(program, plan, printer, choices)
+    return "\n".join((_HEAD + _OPENMP, printer.prelude(), *share, "", *entry, ""))
+
+
+class _Writer(StatementWriter):
+    def __init__(self, program: Program, plan: Schedule, printer: Printer, choices: Choices) -> None:
+        super().__init__(
+            printer, {}, {var.value: var.value[1:] for var in (THREAD, THREADS, PHASE)}, plan.overlaps
+        )
+        self._choices = choices
+        self._program = program
+
+    def unpack(self, buffers: bool) -> None:
+        slot = 0
+        for buffer in self._program.buffers:
+            if buffer.kind != "argument":
+                continue
+            steps = [build.var(f"{buffer.name}_{dim}") for dim in range(buffer.rank)]
+            if buffer.dense and buffer.order:
+                steps[buffer.order[-1]] = build.ONE
+            if buffers:
+                self.line(f"{self.printer.storage_type(buffer.dtype)} *{buffer.name} = arguments[{slot}].p;")
+                self.memory[buffer.name] = Memory(buffer.name, buffer.dtype, steps)
+                for dim, step in enumerate(steps):
+                    self._scalar(step, slot + 1 + dim)
+            slot += 1 + buffer.rank
+        for number, scalar in enumerate(self._program.scalars):
+            self._scalar(scalar, slot + number)
+
+    def _scalar(self, var: Expr, slot: int) -> None:
+        if var.op == "var":
+            self.variables[var.value] = var.value
+            field = "f" if var.dtype in FLOATS else "i"
+            self.line(f"{self.printer.type(var.dtype)} {var.value} = arguments[{slot}].{field};")
+
+    def take_scratch(self, plan: Schedule) -> None:
+        if not plan.scratch:
+            return
+        laid_out = [strides(scratch) for scratch in plan.scratch]
+        starts = [build.ZERO]
+        for _, size in laid_out:
+            starts.append(starts[-1] + size)
+        self.line(f"char *arena = scratch({self.value(starts[-1])});")
+        self.line("if (!arena) return -1;")
+        for (buffer, dimensions), (steps, _), start in zip(plan.scratch, laid_out, starts, strict=False):
+            kind = self.printer.storage_type(buffer.dtype)
+            self.line(f"{kind} *{buffer.name} = ({kind} *)(arena + {self.value(start)});")
+            self.memory[buffer.name] = Memory(
+                buffer.name, buffer.dtype, steps, partial(_localise, dimensions)
+            )
+
+    def vector_loop(self) -> list[str]:
+        bits = self._choices.vector_bits
+        return ["#pragma omp simd" + (f" simdlen({bits // 64})" if bits else "")]
+
+    def signed_arithmetic_wraps(self, node: Expr) -> bool:
+        return True  # -fwrapv
+
+    def function(self, header: str) -> list[str]:
+        return [
+            f"{header} {{",
+            *(line if line.startswith("#") else f"  {line}" for line in self.scopes[0].lines),
+            "}",
+        ]
+
+
+def _localise(dimensions: Sequence[Dimension], indices: Sequence[Expr]) -> list[Expr]:
+    def local(dimension: Dimension, index: Expr) -> Expr:
+        if not dimension.ring:
+            return index - dimension.origin
+        return build.ZERO if dimension.length is build.ONE else build.op("and", index, dimension.length - 1)
+
+    return list(map(local, dimensions, indices))
+
+
+def _share(program: Program, plan: Schedule, printer: Printer, choices: Choices) -> list[str]:
+    """One thread's part of one phase."""
+    writer = _Writer(program, plan, printer, choices)
+    writer.unpack(buffers=True)
+    writer.declare(plan.before + plan.body)
+    writer.block(plan.before)
+    writer.take_scratch(plan)
+    writer.block(plan.body)
+    writer.line("return 0;")
+    return writer.function(f"__attribute__((noinline)) {_SHARE}")
+
+
+def _entry(program: Program, plan: Schedule, printer: Printer, choices: Choices) -> list[str]:
+    writer = _Writer(program, plan, printer, choices)
+    if plan.work is not None and choices.threaded is not False:
+        writer.unpack(buffers=False)
+        least = build.const(0.0 if choices.threaded else _WORTH_THREADS, "float64")
+        worthwhile = writer.value(build.op("ge", plan.work, least))
+        writer.line(_TEAM.format(worthwhile=worthwhile, phases=plan.phases))
+    writer.line("return share(arguments, scratch, 0, 1, 0);")
+    return writer.function(_ENTRY)

@@ -1,0 +1,335 @@
+"""Turn outer loops over elements, rows or levels into single kernels."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from isotach.errors import Location
+from isotach.ir import (
+    Allocate,
+    Assign,
+    Axis,
+    Block,
+    Break,
+    Buffer,
+    Continue,
+    Expr,
+    For,
+    If,
+    Kernel,
+    Names,
+    Parallel,
+    Program,
+    Require,
+    Rewriter,
+    Stmt,
+    Store,
+    While,
+    build,
+    substitution,
+    visit,
+    walk,
+)
+from isotach.passes.dependence import halos, hazards
+from isotach.passes.footprints import span
+from isotach.passes.regions import outer_statements
+from isotach.passes.stages import Stage, find_overlaps, is_regular, to_stages
+
+_ABSORBABLE = (Kernel, Parallel, Store, Assign, Require, Allocate, If, While, For, Break, Continue)
+
+
+def absorb_loops(program: Program) -> Program:
+    """A time loop stays in the plan, where it can be interrupted and each of its kernels is threaded."""
+    if not any(isinstance(stmt, For) for stmt in outer_statements(program.body)):
+        return program
+    absorber = _Absorber(program)
+    body = tuple(absorber.block(program.body))
+    # A kernel takes these on entry, also where the loop would have been the first to assign them.
+    unset = [var for var in absorber.exchanged if var not in program.scalars]
+    zeroes = tuple(Assign(var.value, build.const(0, var.dtype), loc=absorber.exchanged[var]) for var in unset)
+    return replace(program, buffers=tuple(absorber.table.values()), body=zeroes + body)
+
+
+def _mentions(block: Block) -> Counter[str]:
+    """How many statements read each variable, and name each buffer."""
+    counts: Counter[str] = Counter()
+    for stmt in visit.statements(block):
+        names = set(visit.buffers_named(stmt))
+        for node in walk(visit.own_exprs(stmt)):
+            if node.op in ("var", "load", "size"):
+                names.add(node.value[0] if node.op == "size" else node.value)
+        counts.update(names)
+    return counts
+
+
+class _Absorber:
+    def __init__(self, program: Program) -> None:
+        self.table = program.buffer_table()
+        self._mentions = _mentions(program.body)
+        self._names = Names("loop.")
+        self._name = program.name
+        self.exchanged: dict[Expr, Location | None] = {}
+
+    def block(self, block: Block) -> Iterator[Stmt]:
+        for stmt in block:
+            absorbed = self._absorbed(stmt) if isinstance(stmt, For) else None
+            if absorbed is not None:
+                yield from absorbed
+            else:
+                yield stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, self.block)
+
+    def _absorbed(self, loop: For) -> list[Stmt] | None:
+        inside = list(visit.statements((loop,)))
+        if not all(isinstance(stmt, _ABSORBABLE) for stmt in inside) or not _walks_arrays(loop, inside):
+            return None
+        own = _mentions((loop,))
+        allocations = [stmt for stmt in inside if isinstance(stmt, Allocate)]
+        if any(
+            own[a.buffer] != self._mentions[a.buffer] or self.table[a.buffer].kind != "temporary"
+            for a in allocations
+        ):
+            return None
+        allocated = {allocate.buffer for allocate in allocations}
+        if len(allocated) < len(allocations) or any(
+            node.op == "size" and node.value[0] in allocated for node in visit.nodes((loop,))
+        ):
+            return None
+        shared = {s.name: s.value.dtype for s in inside if isinstance(s, Assign)}
+        needs = _read_before_assigned((loop,), set())
+        shared = {
+            name: dtype
+            for name, dtype in shared.items()
+            if own[name] != self._mentions[name] or name in needs
+        }
+        (nest,) = _propagated(tuple(_unwrapped((loop,))), set(shared))
+        before, nest = self._with_bounded_allocations(nest)
+        if before is None:
+            return None
+        kernel = Kernel(
+            self._name, self._parallelised((nest,), _mentions((nest,)) + Counter(list(shared))), loc=loop.loc
+        )
+        if any(isinstance(s, Parallel) and len(s.axes) > 1 for s in inside) and not self._is_tileable(kernel):
+            return None
+        return [*before, *self._exchanging(kernel, shared)]
+
+    def _with_bounded_allocations(self, nest: Stmt) -> tuple[list[Stmt] | None, Stmt]:
+        """Allocate once, ahead of the loop, as much as any pass needs. Single numbers become variables."""
+        inside = list(visit.statements((nest,)))
+        varying = {s.name for s in inside if isinstance(s, Assign)} | {
+            s.axis.name for s in inside if isinstance(s, For)
+        }
+        hoisted: list[Stmt] = []
+        numbers: dict[str, Expr] = {}
+        unbounded = False
+
+        def without(block: Block, axes: dict[str, Axis]) -> Iterator[Stmt]:
+            nonlocal unbounded
+            for stmt in block:
+                if not isinstance(stmt, Allocate):
+                    inner = {**axes, stmt.axis.name: stmt.axis} if isinstance(stmt, For) else axes
+                    yield visit.map_blocks(stmt, lambda body, inner=inner: without(body, inner))  # type: ignore[misc]
+                elif not stmt.shape and not self.table[stmt.buffer].dtype.startswith("complex"):
+                    numbers[stmt.buffer] = build.var(
+                        self._names.fresh("number"), self.table[stmt.buffer].dtype
+                    )
+                    yield Assign(
+                        numbers[stmt.buffer].value, build.const(0, numbers[stmt.buffer].dtype), loc=stmt.loc
+                    )
+                else:
+                    spans = [span(length, axes, varying) for length in stmt.shape]
+                    unbounded = unbounded or None in spans or any(length.can_fail for length in stmt.shape)
+                    hoisted.append(replace(stmt, shape=tuple(found.last for found in spans if found)))
+
+        (result,) = without((nest,), {})
+        (result,) = _as_variables((result,), numbers)
+        return (None if unbounded else hoisted), result
+
+    def _parallelised(self, block: Block, reads: Counter[str]) -> Block:
+        """Loops whose passes are independent become parallel axes, from the innermost out."""
+        out: list[Stmt] = []
+        for stmt in block:
+            if not isinstance(stmt, Parallel):
+                stmt = visit.map_blocks(stmt, lambda body: self._parallelised(body, reads))
+            nest = self._as_parallel(stmt, reads) if isinstance(stmt, For) else None
+            out.append(nest or stmt)
+        return tuple(out)
+
+    def _as_parallel(self, loop: For, reads: Counter[str]) -> Parallel | None:
+        axes, body = (loop.axis,), loop.body
+        if len(body) == 1 and isinstance(inner := body[0], Parallel):
+            return self._if_independent(loop, (*axes, *inner.axes), inner.body, reads)
+        if is_regular(loop) and any(isinstance(stmt, Parallel) and stmt.axes for stmt in body):
+            return None  # As a sweep over rows it keeps its vector loops.
+        return self._if_independent(loop, axes, tuple(_as_points(body)), reads)
+
+    def _if_independent(
+        self, loop: For, axes: tuple[Axis, ...], body: Block, reads: Counter[str]
+    ) -> Parallel | None:
+        stage = Stage(axes, body, (), loop.loc, find_overlaps(body, self.table))
+        if _leaves_early(body) or any(
+            b.reads_memory or b.can_fail or b.free & stage.local_names for b in stage.bounds
+        ):
+            return None
+        assigned = {stmt.name for stmt in stage.statements if isinstance(stmt, Assign)}
+        inside = _mentions(body)
+        if assigned & _read_before_assigned(body, set()) or any(
+            inside[name] < reads[name] for name in assigned
+        ):
+            return None
+        # A failure must leave the caller's arrays as the passes before it made them.
+        if stage.can_fail and any(self.table[write.buffer].kind == "argument" for write in stage.writes):
+            return None
+        return None if not stage.stores or hazards(stage) else Parallel(axes, body, loc=loop.loc)
+
+    def _is_tileable(self, kernel: Kernel) -> bool:
+        if not all(map(is_regular, kernel.body)):
+            return False
+        stages = to_stages(kernel.body, find_overlaps(kernel.body, self.table))
+        return any(halos(stages, axis.name, ()) for axis in stages[0].axes)
+
+    def _exchanging(self, kernel: Kernel, shared: dict[str, str]) -> list[Stmt]:
+        """Variables that the plan uses too go in and come out through buffers of rank 0."""
+        loc = kernel.loc
+        before: list[Stmt] = []
+        after: list[Stmt] = []
+        enter: list[Stmt] = []
+        leave: list[Stmt] = []
+        inner = {name: build.var(self._names.fresh("carried"), dtype) for name, dtype in shared.items()}
+        for name, dtype in shared.items():
+            self.exchanged[build.var(name, dtype)] = loc
+            cell = self._names.fresh("cell")
+            self.table[cell] = Buffer(cell, dtype, 0, "temporary", (), True)
+            before.append(Allocate(cell, (), loc=loc))
+            enter.append(Assign(inner[name].value, build.var(name, dtype), loc=loc))
+            leave.append(Parallel((), (Store(cell, (), inner[name], loc=loc),), loc=loc))
+            after.append(Assign(name, build.load(cell, dtype, ()), loc=loc))
+
+        def renamed(block: Block) -> Iterator[Stmt]:
+            for stmt in block:
+                if isinstance(stmt, Assign) and stmt.name in inner:
+                    stmt = replace(stmt, name=inner[stmt.name].value)
+                yield visit.map_blocks(stmt, renamed)
+
+        read = substitution(inner)
+        body = [visit.map_exprs(stmt, read) for stmt in renamed(kernel.body)]
+        return [*before, replace(kernel, body=(*enter, *body, *leave)), *after]
+
+
+def _walks_arrays(loop: For, inside: list[Stmt]) -> bool:
+    """Whether the loop picks elements, and holds no whole-array work that is the same on every pass."""
+    moving = {loop.axis.name}
+    for stmt in inside:
+        if isinstance(stmt, Assign) and stmt.value.free & moving:
+            moving.add(stmt.name)
+        elif isinstance(stmt, For) and (stmt.axis.start.free | stmt.axis.stop.free) & moving:
+            moving.add(stmt.axis.name)
+
+    def picks(block: Block) -> bool:
+        indices = [index for node in visit.nodes(block) if node.op == "load" for index in node.args]
+        for stmt in visit.statements(block):
+            if isinstance(stmt, Store | Parallel):
+                indices += stmt.indices if isinstance(stmt, Store) else visit.own_exprs(stmt)
+        return any(index.free & moving for index in indices)
+
+    nests = [stmt for stmt in inside if isinstance(stmt, Parallel) and stmt.axes]
+    scratch = {stmt.buffer for stmt in inside if isinstance(stmt, Allocate)}
+    steady = [nest for nest in nests if not picks((nest,)) and not scratch.intersection(_touched(nest))]
+    return picks(loop.body) and not steady
+
+
+def _touched(stmt: Stmt) -> tuple[str, ...]:
+    return visit.buffers_read((stmt,)) + visit.buffers_written((stmt,))
+
+
+def _unwrapped(block: Block) -> Iterator[Stmt]:
+    for stmt in block:
+        if isinstance(stmt, Kernel):
+            yield from stmt.body
+        else:
+            yield visit.map_blocks(stmt, _unwrapped)
+
+
+def _as_points(block: Block) -> Iterator[Stmt]:
+    """The same work as plain loops, for one point of an enclosing axis to run."""
+    for stmt in block:
+        if isinstance(stmt, Parallel):
+            body = stmt.body
+            for axis in reversed(stmt.axes):
+                body = (For(axis, body, loc=stmt.loc),)
+            yield from body
+        else:
+            yield visit.map_blocks(stmt, _as_points)
+
+
+def _leaves_early(block: Block) -> bool:
+    return any(
+        isinstance(stmt, Break | Continue)
+        or (isinstance(stmt, If) and _leaves_early(stmt.then + stmt.orelse))
+        for stmt in block
+    )
+
+
+def _read_before_assigned(block: Block, assigned: set[str]) -> set[str]:
+    """The variables whose value on entry may be read. Adds those certainly assigned to `assigned`."""
+    needed: set[str] = set()
+    for stmt in block:
+        for expr in visit.own_exprs(stmt):
+            needed |= expr.free - assigned
+        outcomes = [set(assigned) for _ in visit.blocks(stmt)]
+        for inner, outcome in zip(visit.blocks(stmt), outcomes, strict=True):
+            needed |= _read_before_assigned(inner, outcome)
+        if isinstance(stmt, Assign):
+            assigned.add(stmt.name)
+        elif isinstance(stmt, If):
+            assigned |= outcomes[0] & outcomes[1]
+    return needed
+
+
+def _propagated(block: Block, shared: set[str]) -> Block:
+    """Replace variables that only name arithmetic on loop counters, so that indices show their form."""
+    assignments = Counter(stmt.name for stmt in visit.statements(block) if isinstance(stmt, Assign))
+    values: dict[str, Expr] = {}
+
+    def uses(statements: Block, name: str) -> int:
+        return _mentions(statements)[name]
+
+    def rest(statements: Block) -> Iterator[Stmt]:
+        for place, stmt in enumerate(statements):
+            stmt = visit.map_own_exprs(stmt, substitution(values))
+            if (
+                isinstance(stmt, Assign)
+                and assignments[stmt.name] == 1
+                and stmt.name not in shared
+                and not (stmt.value.reads_memory or stmt.value.can_fail)
+                and stmt.value.free.isdisjoint(assignments)
+                and uses(statements[place + 1 :], stmt.name) == total[stmt.name]
+            ):
+                values[stmt.name] = stmt.value
+            else:
+                yield visit.map_blocks(stmt, rest)
+
+    total = _mentions(block)
+    return tuple(rest(block))
+
+
+def _as_variables(block: Block, numbers: dict[str, Expr]) -> Block:
+    if not numbers:
+        return block
+    read = Rewriter(lambda node: numbers.get(node.value, node) if node.op == "load" else node)
+
+    def assigned(statements: Block) -> Iterator[Stmt]:
+        for stmt in statements:
+            if isinstance(stmt, Store) and stmt.buffer in numbers:
+                yield Assign(numbers[stmt.buffer].value, stmt.value, loc=stmt.loc)
+            elif (
+                isinstance(stmt, Parallel)
+                and not stmt.axes
+                and numbers.keys() & set(visit.buffers_written(stmt.body))
+            ):
+                yield from assigned(stmt.body)
+            else:
+                yield visit.map_blocks(stmt, assigned)
+
+    return tuple(visit.map_exprs(stmt, read) for stmt in assigned(block))

@@ -1,0 +1,114 @@
+"""The boxes of elements that accesses reach, and what can be proved about two of them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from isotach.ir import Axis, Expr, build
+from isotach.ir.affine import Affine, affine, at_most
+from isotach.passes.stages import Access, Stage, shared_sweeps
+
+
+class Span(NamedTuple):
+    """The least and the greatest value, both included."""
+
+    first: Expr
+    last: Expr
+
+
+def span(index: Expr, axes: Mapping[str, Axis], varying: Collection[str]) -> Span | None:
+    """Bounds on an index as `axes` run; None if it depends on memory or on other `varying` variables."""
+    if index.reads_memory:
+        return None
+    if index.free.isdisjoint(varying):
+        return Span(index, index)
+    form = affine(index)
+    first = last = Affine({}, form.constant)
+    for term, factor in form.terms.items():
+        ends = _term_span(term, axes, varying)
+        if ends is None:
+            return None
+        low, high = ends if factor > 0 else ends[::-1]
+        first, last = first.plus(affine(low), factor), last.plus(affine(high), factor)
+    return Span(build.from_affine(first), build.from_affine(last))
+
+
+def _term_span(term: Expr, axes: Mapping[str, Axis], varying: Collection[str]) -> Span | None:
+    if term.free.isdisjoint(varying):
+        return Span(term, term)
+    if term.op == "var" and term.value in axes:
+        axis = axes[term.value]
+        start, stop = span(axis.start, axes, varying), span(axis.stop, axes, varying)
+        return Span(start.first, stop.last - 1) if start and stop else None
+    if term.op in ("min", "max"):
+        a, b = (span(arg, axes, varying) for arg in term.args)
+        pick = build.minimum if term.op == "min" else build.maximum
+        return Span(pick(a.first, b.first), pick(a.last, b.last)) if a and b else None
+    return None
+
+
+def footprint(stage: Stage, access: Access, fixed_sweeps: int = 0) -> list[Span | None]:
+    """A span per dimension, while the outermost `fixed_sweeps` sweeps stand still."""
+    assert access.indices is not None
+    running = stage.all_axes[fixed_sweeps:] + stage.inner_axes
+    axes = {axis.name: axis for axis in running}
+    # Two loops of one point may use the same variable with other bounds.
+    axes = {name: axis for name, axis in axes.items() if all(a == axis for a in running if a.name == name)}
+    varying = stage.local_names.union(axis.name for axis in running)
+    return [span(index, axes, varying) for index in access.indices]
+
+
+def fills_its_box(stage: Stage, fixed_sweeps: int = 0) -> bool:
+    """Whether a stage is one store that reaches every element of its footprint, each from one point."""
+    if stage.store is None:
+        return False
+    running = stage.all_axes[fixed_sweeps:]
+    names = frozenset(axis.name for axis in running)
+    if any(not bound.free.isdisjoint(names) for axis in running for bound in (axis.start, axis.stop)):
+        return False
+    used: list[str] = []
+    for index in stage.store.indices:
+        if index.reads_memory:
+            return False
+        moving = [(term, factor) for term, factor in affine(index).terms.items() if term.free & names]
+        if moving:
+            term, factor = moving[0]
+            if len(moving) > 1 or term.op != "var" or factor != 1:
+                return False
+            used.append(term.value)
+    return sorted(used) == sorted(names)
+
+
+def contains(outer: Sequence[Span | None], inner: Sequence[Span | None]) -> bool:
+    return all(
+        big is not None
+        and small is not None
+        and at_most(big.first, small.first)
+        and at_most(small.last, big.last)
+        for big, small in zip(outer, inner, strict=True)
+    )
+
+
+def whole(shape: Sequence[Expr]) -> list[Span | None]:
+    return [Span(build.ZERO, length - 1) for length in shape]
+
+
+def covers(writer: Stage, other: Stage, access: Access) -> bool:
+    """Whether `writer` stores all that `access` of `other` reaches, in the same pass of shared sweeps."""
+    if writer.store is None or access.indices is None:
+        return False
+    if (writer.store.indices, writer.axes, writer.sweeps) == (access.indices, other.axes, other.sweeps):
+        return not any(index.reads_memory for index in (*access.indices, *writer.bounds))
+    fixed = shared_sweeps(writer, other)
+    return fills_its_box(writer, fixed) and contains(
+        footprint(writer, writer.stores[0], fixed), footprint(other, access, fixed)
+    )
+
+
+def disjoint(stage: Stage, access: Access, other: Stage, theirs: Access, fixed_sweeps: int = 0) -> bool:
+    """Whether two accesses to one buffer certainly meet in no element."""
+    if access.indices is None or theirs.indices is None:
+        return False
+    pairs = zip(footprint(stage, access, fixed_sweeps), footprint(other, theirs, fixed_sweeps), strict=True)
+    return any(a and b and (at_most(a.last + 1, b.first) or at_most(b.last + 1, a.first)) for a, b in pairs)

@@ -1,0 +1,143 @@
+"""Recompute a temporary where it is read, when that is cheaper than storing it."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+
+from isotach.ir import Expr, Program, Rewriter, build, substitute, visit
+from isotach.ir.affine import affine
+from isotach.passes.cost import cost, value_cost
+from isotach.passes.dependence import hazards
+from isotach.passes.footprints import contains, covers, fills_its_box, footprint, whole
+from isotach.passes.regions import Region, map_regions
+from isotach.passes.stages import Access, Stage
+
+# Extra work per point that is worth doing to save a row buffer, and to save a whole array.
+RECOMPUTE_BUDGET = 8.0
+_GATHER_BUDGET = 24.0
+# Larger values stay stages of their own: that keeps this pass linear and lets the schedule split long bodies.
+_LARGEST = 48.0
+
+
+def inline_temporaries(program: Program) -> Program:
+    return map_regions(program, lambda region: inline(region, RECOMPUTE_BUDGET))
+
+
+def inline(region: Region, budget: float) -> None:
+    _Inliner(region, budget).run()
+
+
+class _Inliner:
+    def __init__(self, region: Region, budget: float) -> None:
+        self._region, self._budget = region, budget
+        self._stages = region.stages
+        self._writers: dict[str, list[int]] = {}
+        self._readers: dict[str, list[tuple[int, Access]]] = {}
+        for number, stage in enumerate(self._stages):
+            for write in stage.writes:
+                self._writers.setdefault(write.buffer, []).append(number)
+            for read in stage.reads:
+                self._readers.setdefault(read.buffer, []).append((number, read))
+        self._sweep_ends = {
+            stage.sweeps[0]: number for number, stage in enumerate(self._stages) if stage.sweeps
+        }
+        self._inlined: dict[str, Stage] = {}
+
+    def run(self) -> None:
+        kept = []
+        for number, stage in enumerate(self._stages):
+            stage = _expanded(stage, self._inlined)
+            if stage.store and self._is_worthwhile(number, stage) and self._is_safe(number, stage):
+                self._inlined[stage.store.buffer] = stage
+                del self._region.allocations[stage.store.buffer]
+            else:
+                kept.append(stage)
+        self._region.stages = kept
+
+    def _is_worthwhile(self, number: int, stage: Stage) -> bool:
+        assert stage.store is not None
+        name = stage.store.buffer
+        if name not in self._region.private or self._writers[name] != [number] or stage.has_loops:
+            return False
+        uses = [(self._stages[reader], read) for reader, read in self._readers.get(name, ())]
+        if not uses:
+            return False
+        work = value_cost(stage.store.value, (axis.name for axis in stage.all_axes))
+        in_loops = [_inner_variables(reader, read) for reader, read in uses]
+        if stage.can_fail:
+            # The error would name the reader's line, so move it only to save an array of unknown size.
+            return len(uses) == 1 and in_loops[0] and uses[0][0].store is not None
+        if not stage.axes and work == 0:
+            work = cost(stage.nodes)
+        if any(_is_repeated(reader, read) for reader, read in uses):
+            return work <= 1
+        if work > _LARGEST and not all(in_loops):
+            return False
+        gathered = any(index.reads_memory for _, read in uses for index in read.indices or ())
+        return work * (len(uses) - 1) <= (_GATHER_BUDGET if gathered else self._budget)
+
+    def _is_safe(self, number: int, stage: Stage) -> bool:
+        assert stage.store is not None
+        name = stage.store.buffer
+        if not fills_its_box(stage, len(stage.sweeps)) or any(read.buffer == name for read in stage.reads):
+            return False
+        shape = self._region.allocations[name].shape
+        everywhere = not stage.sweeps and contains(footprint(stage, stage.stores[0]), whole(shape))
+        changes = [self._next_write(read.buffer, number) for read in stage.reads]
+        first_change = min(changes, default=len(self._stages))
+        for later, read in self._readers[name]:
+            reader = self._stages[later]
+            if later <= number or reader.sweeps[: len(stage.sweeps)] != stage.sweeps:
+                return False
+            if any(bound.reads_memory for bound in reader.bounds) or not (
+                everywhere or covers(stage, reader, read)
+            ):
+                return False
+            repeats = len(reader.sweeps) > len(stage.sweeps) or reader.store is None
+            last = self._sweep_ends[reader.sweeps[0]] if len(reader.sweeps) > len(stage.sweeps) else later
+            if first_change < last or (first_change == last and repeats):
+                return False
+            if first_change == last and hazards(_expanded(reader, {name: stage})):
+                return False
+        return True
+
+    def _next_write(self, buffer: str, after: int) -> int:
+        writers = self._writers.get(buffer, [])
+        place = bisect_right(writers, after)
+        return writers[place] if place < len(writers) else len(self._stages)
+
+
+def _inner_variables(reader: Stage, read: Access) -> bool:
+    return any(axis.name in index.free for axis in reader.inner_axes for index in read.indices or ())
+
+
+def _is_repeated(reader: Stage, read: Access) -> bool:
+    """Whether a stage reads each element many times over, as a broadcast does."""
+    used = frozenset().union(*(index.free for index in read.indices or ()))
+    if any(axis.name not in used for axis in reader.axes) or (reader.has_loops and reader.store is None):
+        return True
+    return _inner_variables(reader, read) and any(index.reads_memory for index in read.indices or ())
+
+
+def _expanded(stage: Stage, inlined: dict[str, Stage]) -> Stage:
+    if not any(read.buffer in inlined for read in stage.reads):
+        return stage
+
+    def rule(node: Expr) -> Expr:
+        return (
+            _value_at(inlined[node.value], node.args) if node.op == "load" and node.value in inlined else node
+        )
+
+    rewrite = Rewriter(rule, keep=lambda node: not node.reads_memory)
+    return stage.with_body(visit.map_exprs(stmt, rewrite) for stmt in stage.body)
+
+
+def _value_at(producer: Stage, indices: tuple[Expr, ...]) -> Expr:
+    assert producer.store is not None
+    point = {}
+    for stored, wanted in zip(producer.store.indices, indices, strict=True):
+        if stored is not wanted:
+            for axis in producer.axes:
+                if axis.var in affine(stored).terms:
+                    point[axis.name] = build.index(wanted - (stored - axis.var))
+    return substitute(producer.store.value, point) if point else producer.store.value

@@ -1,0 +1,106 @@
+"""The order of axes that suits the memory, and layouts for new buffers that suit that order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from isotach.ir import Buffer, BufferRef, Expr, HostCall, Program, Rebind, visit
+from isotach.ir.affine import affine
+from isotach.passes.regions import find_regions
+from isotach.passes.stages import Stage
+
+
+def _depths(stages: Sequence[Stage], table: Mapping[str, Buffer]) -> dict[str, float]:
+    """For each axis, how far from the contiguous dimension the buffers that know their layout put it."""
+    totals: dict[str, list[float]] = {}
+    seen = set()
+    for stage in stages:
+        names = [axis.name for axis in stage.all_axes]
+        for access in stage.accesses:
+            order = table[access.buffer].order
+            if order is None or access.indices is None or access in seen:
+                continue
+            seen.add(access)
+            placed = [
+                (name, depth + 0.5 * _is_indirect(access.indices[dim], name))
+                for depth, dim in enumerate(reversed(order))
+                for name in names
+                if name in access.indices[dim].free
+            ]
+            # A field of fewer axes is smaller, and says less about the order.
+            weight = 8.0 ** len({name for name, _ in placed}) * (1.5 if access in stage.stores else 1.0)
+            for name, depth in placed:
+                total = totals.setdefault(name, [0.0, 0.0])
+                total[0] += weight * depth
+                total[1] += weight
+    return {name: depth / weight for name, (depth, weight) in totals.items()}
+
+
+def _is_indirect(index: Expr, name: str) -> bool:
+    return not any(term.op == "var" and term.value == name for term in affine(index).terms)
+
+
+def axis_order(stages: Sequence[Stage], table: Mapping[str, Buffer]) -> list[str]:
+    """The names of all axes and sweeps, from the longest stride to the shortest."""
+    depths = _depths(stages, table)
+    names = dict.fromkeys(axis.name for stage in stages for axis in stage.all_axes)
+    widest = max((stage.all_axes for stage in stages), key=len, default=())
+    default = {axis.name: len(widest) - 1.0 - place for place, axis in enumerate(widest)}
+    return sorted(names, key=lambda name: -depths.get(name, default.get(name, 0.0) + 8 * bool(depths)))
+
+
+def vector_axis(stages: Sequence[Stage], order: Sequence[str]) -> str | None:
+    """The innermost axis that is nowhere a sweep."""
+    swept = {sweep.axis.name for stage in stages for sweep in stage.sweeps}
+    return next((name for name in reversed(order) if name not in swept), None)
+
+
+def choose_layouts(program: Program) -> Program:
+    """Lay each temporary out like the buffers that it is computed from or into."""
+    table = program.buffer_table()
+
+    def settle(name: str, order: tuple[int, ...] | None = None) -> None:
+        buffer = table[name]
+        if buffer.order is None:
+            order = tuple(range(buffer.rank)) if order is None else order
+            table[name] = replace(buffer, order=order, dense=buffer.kind != "argument")
+
+    swapped: list[list[str]] = []
+    for stmt in visit.statements(program.body):
+        if isinstance(stmt, Rebind):
+            for pair in zip(stmt.targets, stmt.sources, strict=True):
+                linked = [group for group in swapped if not set(pair).isdisjoint(group)]
+                swapped = [group for group in swapped if group not in linked]
+                swapped.append(list(dict.fromkeys((*(name for group in linked for name in group), *pair))))
+    for group in swapped:
+        leader = min(group, key=lambda name: (table[name].kind != "argument", table[name].order is None))
+        settle(leader)
+        dense = all(table[name].dense for name in group if table[name].kind == "argument")
+        for name in group:
+            table[name] = replace(table[name], order=table[leader].order, dense=dense)
+    for buffer in program.buffers:
+        if buffer.kind != "temporary":
+            settle(buffer.name)
+    for stmt in visit.statements(program.body):
+        if isinstance(stmt, HostCall):
+            for operand in stmt.args:
+                if isinstance(operand, BufferRef):
+                    settle(operand.buffer)
+    regions = find_regions(program)[0]
+    for region in regions:
+        prevailing = _depths(region.stages, table)
+        for stage in region.stages:
+            unsettled = [a for a in stage.accesses if a.indices is not None and table[a.buffer].order is None]
+            own = _depths([stage], table) if unsettled else {}
+            depths = own if len(own) == len(stage.all_axes) else prevailing
+            for access in unsettled:
+                found = [[depths[n] for n in depths if n in index.free] for index in access.indices or ()]
+                if sum(map(bool, found)) > 1:
+                    keys = [min(values, default=99.0) for values in found]
+                    settle(access.buffer, tuple(sorted(range(len(keys)), key=lambda dim: -keys[dim])))
+    for name in table:
+        settle(name)
+        if table[name].kind != "argument" and not any(name in group for group in swapped):
+            table[name] = replace(table[name], dense=True)
+    return replace(program, buffers=tuple(table.values()))

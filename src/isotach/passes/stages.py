@@ -1,0 +1,189 @@
+"""A kernel seen as a flat list of stages, which is how passes and schedules reason about it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import groupby
+from typing import NamedTuple
+
+from isotach.errors import Location
+from isotach.ir import (
+    Assign,
+    Axis,
+    Block,
+    Buffer,
+    Expr,
+    For,
+    Parallel,
+    Require,
+    Stmt,
+    Store,
+    While,
+    visit,
+    walk,
+)
+
+
+class Access(NamedTuple):
+    buffer: str
+    # None stands for anywhere: the mark that a write leaves on buffers that may overlap its own.
+    indices: tuple[Expr, ...] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """A sequential loop around stages. Stages share a loop when they hold the same object."""
+
+    axis: Axis
+    backward: bool
+    loc: Location | None
+
+
+Overlaps = Mapping[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Code for each point of a box, within zero or more sweeps."""
+
+    axes: tuple[Axis, ...]
+    body: Block
+    sweeps: tuple[Sweep, ...]
+    loc: Location | None
+    overlaps: Overlaps
+
+    @cached_property
+    def store(self) -> Store | None:
+        """The stage's statement, if all it does is one unconditional store."""
+        return self.body[0] if len(self.body) == 1 and isinstance(self.body[0], Store) else None
+
+    @cached_property
+    def statements(self) -> tuple[Stmt, ...]:
+        return self.body if self.store else tuple(visit.statements(self.body))
+
+    @cached_property
+    def nodes(self) -> tuple[Expr, ...]:
+        return _nodes(tuple(expr for stmt in self.statements for expr in visit.own_exprs(stmt)))
+
+    @cached_property
+    def bounds(self) -> tuple[Expr, ...]:
+        return tuple(bound for axis in self.all_axes for bound in (axis.start, axis.stop))
+
+    @cached_property
+    def reads(self) -> tuple[Access, ...]:
+        in_bounds = visit.loads(self.bounds) if any(bound.reads_memory for bound in self.bounds) else []
+        return tuple(Access(node.value, node.args) for node in (*self.nodes, *in_bounds) if node.op == "load")
+
+    @cached_property
+    def stores(self) -> tuple[Access, ...]:
+        found = (Access(stmt.buffer, stmt.indices) for stmt in self.statements if isinstance(stmt, Store))
+        return tuple(dict.fromkeys(found))
+
+    @cached_property
+    def writes(self) -> tuple[Access, ...]:
+        """The stores, and their marks on overlapping buffers."""
+        others = (other for store in self.stores for other in self.overlaps.get(store.buffer, ()))
+        return self.stores + tuple(Access(other, None) for other in dict.fromkeys(others))
+
+    @cached_property
+    def accesses(self) -> tuple[Access, ...]:
+        return self.writes + self.reads
+
+    @cached_property
+    def all_axes(self) -> tuple[Axis, ...]:
+        return (*(sweep.axis for sweep in self.sweeps), *self.axes)
+
+    @cached_property
+    def inner_axes(self) -> tuple[Axis, ...]:
+        """The loops and reductions that each point runs."""
+        loops = [stmt.axis for stmt in self.statements if isinstance(stmt, For)]
+        sums = [Axis(node.value.var, *node.args[:2]) for node in self.nodes if node.op == "reduce"]
+        return (*loops, *sums)
+
+    @cached_property
+    def local_names(self) -> frozenset[str]:
+        """The variables that differ from point to point, or within one."""
+        assigned = (stmt.name for stmt in self.statements if isinstance(stmt, Assign))
+        return frozenset((*(axis.name for axis in self.axes + self.inner_axes), *assigned))
+
+    @cached_property
+    def can_fail(self) -> bool:
+        return any(isinstance(stmt, Require) for stmt in self.statements) or any(
+            node.can_fail for node in (*self.nodes, *self.bounds)
+        )
+
+    @cached_property
+    def has_loops(self) -> bool:
+        return bool(self.inner_axes) or any(isinstance(stmt, While) for stmt in self.statements)
+
+    def axis(self, name: str) -> Axis | None:
+        """The parallel axis of that name."""
+        return next((axis for axis in self.axes if axis.name == name), None)
+
+    def within(self, axes: tuple[Axis, ...], sweeps: tuple[Sweep, ...]) -> Stage:
+        """The same code in other loops, keeping what is already known of the code."""
+        moved = Stage(axes, self.body, sweeps, self.loc, self.overlaps)
+        of_the_code = ("store", "statements", "nodes", "stores", "writes", "inner_axes", "has_loops")
+        vars(moved).update({name: vars(self)[name] for name in of_the_code if name in vars(self)})
+        return moved
+
+    def with_body(self, body: Iterable[Stmt]) -> Stage:
+        return replace(self, body=tuple(body))
+
+
+@lru_cache(maxsize=1 << 14)
+def _nodes(roots: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    return tuple(walk(roots))
+
+
+def find_overlaps(block: Block, table: Mapping[str, Buffer]) -> Overlaps:
+    """For each buffer that a block writes, the others in it that may share its memory."""
+    written = visit.buffers_written(block)
+    visible = [table[name] for name in dict.fromkeys(written + visit.buffers_read(block))]
+    visible = [buffer for buffer in visible if buffer.kind != "temporary"]
+    if not any(buffer.epoch or buffer.overlap for buffer in visible):
+        return {}
+    return {
+        name: tuple(other.name for other in visible if table[name].may_overlap(other)) for name in written
+    }
+
+
+def is_regular(stmt: Stmt) -> bool:
+    """Whether a statement of a kernel consists of stages and sweeps alone."""
+    return isinstance(stmt, Parallel) or (isinstance(stmt, For) and all(map(is_regular, stmt.body)))
+
+
+def to_stages(block: Iterable[Stmt], overlaps: Overlaps, sweeps: tuple[Sweep, ...] = ()) -> list[Stage]:
+    stages: list[Stage] = []
+    for stmt in block:
+        if isinstance(stmt, For):
+            stages += to_stages(stmt.body, overlaps, (*sweeps, Sweep(stmt.axis, stmt.backward, stmt.loc)))
+        else:
+            assert isinstance(stmt, Parallel)
+            stages.append(Stage(stmt.axes, stmt.body, sweeps, stmt.loc, overlaps))
+    return stages
+
+
+def units(stages: Sequence[Stage], depth: int = 0) -> list[list[Stage]]:
+    """Split into what cannot be parted: single stages, and all the stages of one sweep."""
+    grouped = groupby(stages, lambda stage: stage.sweeps[depth] if len(stage.sweeps) > depth else stage)
+    return [list(members) for _, members in grouped]
+
+
+def to_block(stages: Sequence[Stage], depth: int = 0) -> Block:
+    block: list[Stmt] = []
+    for unit in units(stages, depth):
+        first = unit[0]
+        if len(first.sweeps) > depth:
+            sweep = first.sweeps[depth]
+            block.append(For(sweep.axis, to_block(unit, depth + 1), sweep.backward, loc=sweep.loc))
+        else:
+            block.append(Parallel(first.axes, first.body, loc=first.loc))
+    return tuple(block)
+
+
+def shared_sweeps(a: Stage, b: Stage) -> int:
+    """How many sweeps hold both stages."""
+    return sum(mine is theirs for mine, theirs in zip(a.sweeps, b.sweeps, strict=False))

@@ -1,0 +1,1 @@
+"""From kernels to loop nests: order, tiles, row buffers, threads and the vector axis."""

@@ -1,0 +1,253 @@
+"""Fuse stages into loops, one axis at a time from the outside in.
+
+Stages share a loop when all that ties them is a constant distance along its axis. A stage that needs
+values from ahead runs that many passes late, and a temporary then needs only the rows in between.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from isotach.ir import Axis, Expr, For, If, Stmt, build, substitution, visit
+from isotach.ir.affine import at_most
+from isotach.passes.dependence import Track, position, varying_names
+from isotach.passes.stages import Stage, Sweep, units
+from isotach.schedule.rows import Guarded, RowMaker
+
+_MOST_SKEW = 64
+
+
+class _Use(NamedTuple):
+    """How some stages touch a buffer along one axis. Without a track, the offsets mean nothing."""
+
+    track: Track | None
+    low: int
+    high: int
+    writes: bool
+
+    def union(self, other: _Use) -> _Use:
+        track = self.track if self.track == other.track else None
+        return _Use(track, min(self.low, other.low), max(self.high, other.high), self.writes or other.writes)
+
+
+class _Unit(NamedTuple):
+    """Stages that enter a loop together."""
+
+    members: list[Guarded]
+    uses: dict[str, _Use]
+    # Whether the loop is their own sweep, and which way it runs.
+    backward: bool | None
+
+
+class LoopMaker:
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        order: Sequence[str],
+        vector: str | None,
+        private: Collection[str],
+        row_work: float,
+    ) -> None:
+        self._order, self._vector = order, vector
+        self._varying = varying_names(stages)
+        self._users = Counter(
+            name
+            for stage in stages
+            for name in {access.buffer for access in stage.accesses}
+            if name in private
+        )
+        # Temporaries whose values do not outlive one pass of the loops made so far.
+        self._short_lived = set(self._users)
+        self.rows = RowMaker(self._users, self._short_lived, row_work)
+        # For each temporary and dimension, how many neighbouring indices are alive at once.
+        self.windows: dict[str, dict[int, int]] = {}
+
+    def nest(self, items: list[Guarded]) -> list[Stmt]:
+        out: list[Stmt] = []
+        pending = self._units(items)
+        start = 0
+        while start < len(pending):
+            stop = start
+            while stop < len(pending) and self._is_row(pending[stop], self._vector):
+                stop += 1
+            if stop > start:
+                out += self.rows.make([item for unit in pending[start:stop] for item in unit])
+                start = stop
+                continue
+            axis, run = self._longest_run(pending, start)
+            start += len(run)
+            members = [item for unit in run for item in unit.members]
+            out += self.rows.make(members) if self._is_row(members, axis) else self._loop(axis, run)
+        return out
+
+    @staticmethod
+    def _units(items: list[Guarded]) -> list[list[Guarded]]:
+        rest = iter(items)
+        return [[next(rest) for _ in unit] for unit in units([item.stage for item in items])]
+
+    @staticmethod
+    def _is_row(items: list[Guarded], axis: str | None) -> bool:
+        return not any(
+            item.stage.sweeps or any(own.name != axis for own in item.stage.axes) for item in items
+        )
+
+    def _longest_run(self, pending: list[list[Guarded]], start: int) -> tuple[str, list[_Unit]]:
+        axis, first = next(
+            (name, unit)
+            for name in self._order
+            if name != self._vector and (unit := self._along(pending[start], name)) is not None
+        )
+        run, seen, backward = [first], dict(first.uses), first.backward
+        for number in range(start + 1, len(pending) if self._has_plain_bounds(first, axis) else 0):
+            unit = self._along(pending[number], axis)
+            if (
+                unit is None
+                or not self._has_plain_bounds(unit, axis)
+                or {backward, unit.backward} == {True, False}
+            ):
+                break
+            joint = {name: use.union(seen[name]) for name, use in unit.uses.items() if name in seen}
+            if any(
+                use.writes and (use.track is None or use.high - use.low > _MOST_SKEW)
+                for use in joint.values()
+            ):
+                break
+            seen |= unit.uses | joint
+            backward = unit.backward if backward is None else backward
+            run.append(unit)
+        return axis, run
+
+    def _along(self, members: list[Guarded], axis: str) -> _Unit | None:
+        """The stages as a unit of a loop along `axis`, if that loop may be their outermost."""
+        sweeps = members[0].stage.sweeps
+        own_sweep = bool(sweeps) and sweeps[0].axis.name == axis
+        if not own_sweep and not all(item.stage.axis(axis) for item in members):
+            return None
+        uses: dict[str, _Use] = {}
+        for item in members:
+            for number, access in enumerate(item.stage.accesses):
+                at = position(access, axis, self._varying)
+                writes = number < len(item.stage.writes)
+                use = _Use(at.track, at.offset, at.offset, writes) if at else _Use(None, 0, 0, writes)
+                uses[access.buffer] = use.union(uses.get(access.buffer, use))
+        unit = _Unit(members, uses, sweeps[0].backward if own_sweep else None)
+        if sweeps and not own_sweep:
+            columns_apart = all(use.track and use.low == use.high for use in uses.values() if use.writes)
+            return unit if columns_apart and self._has_plain_bounds(unit, axis) else None
+        return unit
+
+    @staticmethod
+    def _has_plain_bounds(unit: _Unit, axis: str) -> bool:
+        for item in unit.members:
+            own = _range(item.stage, axis)
+            unbound = [other.name for other in item.stage.all_axes]
+            if any(
+                b.reads_memory or b.can_fail or not b.free.isdisjoint(unbound) for b in (own.start, own.stop)
+            ):
+                return False
+        return True
+
+    def _loop(self, axis: str, run: list[_Unit]) -> list[Stmt]:
+        backward = any(unit.backward for unit in run)
+        delays = self._delays(run, -1 if backward else 1)
+        self._fold(run, delays)
+        placed = [(item, delay) for unit, delay in zip(run, delays, strict=True) for item in unit.members]
+        ranges = [_range(item.stage, axis) for item, _ in placed]
+        starts = [own.start + delay for own, (_, delay) in zip(ranges, placed, strict=True)]
+        stops = [own.stop + delay for own, (_, delay) in zip(ranges, placed, strict=True)]
+        loop = hull(axis, starts, stops)
+        common = [guard for guard in placed[0][0].guards if all(guard in item.guards for item, _ in placed)]
+        inner: list[Guarded] = []
+        sweeps: dict[tuple[int, int], Sweep] = {}
+        for (item, delay), start, stop in zip(placed, starts, stops, strict=True):
+            guards = [guard for guard in item.guards if guard not in common]
+            if not at_most(start, loop.start):
+                guards.append(build.op("ge", loop.var, start))
+            if not at_most(loop.stop, stop):
+                guards.append(build.op("lt", loop.var, stop))
+            inner.append(Guarded(_inside(item.stage, axis, delay, sweeps), tuple(guards)))
+        nest: Stmt = For(loop, tuple(self.nest(inner)), backward, loc=placed[0][0].stage.loc)
+        return [If(build.all_of(common), (nest,)) if common else nest]
+
+    @staticmethod
+    def _delays(run: list[_Unit], sign: int) -> list[int]:
+        """What to add to each unit's coordinate to get the loop's: producers run as late as they may."""
+        # Per buffer, how soon after the loop passes an element later units touch it, and write it.
+        first_touch: dict[str, int] = {}
+        first_write: dict[str, int] = {}
+        delays = []
+        for unit in reversed(run):
+            spans = {name: sorted((sign * use.low, sign * use.high)) for name, use in unit.uses.items()}
+            limits = [
+                later[name] + spans[name][0]
+                for name, use in unit.uses.items()
+                if name in (later := first_touch if use.writes else first_write)
+            ]
+            delay = min(limits, default=0)
+            delays.append(sign * delay)
+            for name, use in unit.uses.items():
+                for later in (first_touch, first_write) if use.writes else (first_touch,):
+                    later[name] = min(later.get(name, delay - spans[name][1]), delay - spans[name][1])
+        return delays[::-1]
+
+    def _fold(self, run: list[_Unit], delays: list[int]) -> None:
+        present = Counter(
+            name for unit in run for item in unit.members for name in {a.buffer for a in item.stage.accesses}
+        )
+        lives: dict[str, _Use] = {}
+        for unit, delay in zip(run, delays, strict=True):
+            for name, use in unit.uses.items():
+                if name in self._short_lived:
+                    moved = use._replace(low=use.low - delay, high=use.high - delay)
+                    lives[name] = moved.union(lives.get(name, moved))
+        for name, life in lives.items():
+            foldable = present[name] == self._users[name] and life.track is not None and life.track.scale == 1
+            if foldable and life.track is not None and life.high - life.low <= 2 * _MOST_SKEW:
+                self.windows.setdefault(name, {})[life.track.dim] = life.high - life.low + 1
+            if not foldable or life.high > life.low:
+                self._short_lived.discard(name)
+
+
+def hull(name: str, starts: Sequence[Expr], stops: Sequence[Expr]) -> Axis:
+    """The shortest range that holds all the given ones."""
+    return Axis(name, _extreme(starts, "min"), _extreme(stops, "max"))
+
+
+def _extreme(values: Sequence[Expr], which: str) -> Expr:
+    def beats(a: Expr, b: Expr) -> bool:
+        return at_most(a, b) if which == "min" else at_most(b, a)
+
+    kept: list[Expr] = []
+    for value in dict.fromkeys(values):
+        if not any(beats(other, value) for other in kept[:8]):
+            kept = [other for other in kept[:8] if not beats(value, other)] + kept[8:] + [value]
+    result = kept[0]
+    for value in kept[1:]:
+        result = build.op(which, result, value)
+    return result
+
+
+def _range(stage: Stage, axis: str) -> Axis:
+    return next(own for own in stage.all_axes if own.name == axis)
+
+
+def _inside(stage: Stage, axis: str, delay: int, moved_sweeps: dict[tuple[int, int], Sweep]) -> Stage:
+    """A stage as one pass of the loop along `axis` sees it."""
+    axes = tuple(own for own in stage.axes if own.name != axis)
+    sweeps = stage.sweeps if len(axes) < len(stage.axes) else stage.sweeps[1:]
+    if not delay:
+        return stage.within(axes, sweeps)
+    move = substitution({axis: build.var(axis) - delay})
+
+    def moved(own: Axis) -> Axis:
+        return Axis(own.name, move(own.start), move(own.stop))
+
+    return replace(
+        stage,
+        axes=tuple(map(moved, axes)),
+        sweeps=tuple(moved_sweeps.setdefault((id(s), delay), replace(s, axis=moved(s.axis))) for s in sweeps),
+        body=tuple(visit.map_exprs(stmt, move) for stmt in stage.body),
+    )

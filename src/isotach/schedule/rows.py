@@ -1,0 +1,173 @@
+"""The innermost loops: which stages share one, and which temporaries then live in registers."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
+
+from isotach.ir import Assign, Axis, Block, Expr, If, Names, Parallel, Rewriter, Stmt, Store, build, visit
+from isotach.ir.affine import difference
+from isotach.ir.ops import LIBM
+from isotach.passes.cost import cost
+from isotach.passes.dependence import same_point
+from isotach.passes.stages import Access, Stage
+
+# How many earlier loops a stage tries before it starts its own; the limit keeps scheduling linear.
+_MOST_TRIES = 4
+
+
+class Guarded(NamedTuple):
+    """A stage, and the conditions on outer loops under which it runs."""
+
+    stage: Stage
+    guards: tuple[Expr, ...] = ()
+
+
+def vectorises(stage: Stage) -> bool:
+    return not (stage.has_loops or stage.can_fail or any(node.op in LIBM for node in stage.nodes))
+
+
+@dataclass
+class _Row:
+    guards: tuple[Expr, ...]
+    axes: tuple[Axis, ...]
+    # In reverse order.
+    stages: list[Stage] = field(default_factory=list)
+    writes: dict[str, dict[Access, None]] = field(default_factory=dict)
+    accesses: dict[str, dict[Access, None]] = field(default_factory=dict)
+    local_names: set[str] = field(default_factory=set)
+    work: float = 0.0
+
+    def add(self, stage: Stage, work: float) -> None:
+        self.stages.append(stage)
+        self.work += work
+        self.local_names |= stage.local_names
+        for known, more in ((self.writes, stage.writes), (self.accesses, stage.accesses)):
+            for access in more:
+                known.setdefault(access.buffer, {})[access] = None
+
+    def admits(self, stage: Stage) -> bool:
+        """Whether each point can do `stage` and then the rest, with no regard for other points."""
+        if any(bound.reads_memory or bound.can_fail for bound in stage.bounds):
+            return False
+        names = self.local_names | stage.local_names
+        return all(
+            (same_point(stage, mine, theirs) and _is_steady(theirs, names - stage.local_names))
+            or _apart(mine, theirs, names)
+            for own, known in ((stage.writes, self.accesses), (stage.reads, self.writes))
+            for mine in own
+            for theirs in known.get(mine.buffer, ())
+        )
+
+
+def _is_steady(access: Access, names: set[str]) -> bool:
+    """Whether no index mixes an axis with a variable of another stage's own loops."""
+    return all(len(index.free) < 2 or index.free.isdisjoint(names) for index in access.indices or ())
+
+
+def _apart(a: Access, b: Access, local_names: set[str]) -> bool:
+    return any(
+        not x.reads_memory and x.free.isdisjoint(local_names) and difference(x, y)
+        for x, y in zip(a.indices or (), b.indices or (), strict=False)
+    )
+
+
+class RowMaker:
+    def __init__(self, users: Counter[str], short_lived: set[str], most_work: float) -> None:
+        self._users, self._short_lived, self._most_work = users, short_lived, most_work
+        self._names = Names("register.")
+        self.in_registers: set[str] = set()
+
+    def make(self, items: Sequence[Guarded]) -> list[Stmt]:
+        out: list[Stmt] = []
+        for guards, rows in groupby(self._merge(items), lambda row: row.guards):
+            loops = tuple(Parallel(row.axes, self._body(row), loc=row.stages[0].loc) for row in rows)
+            out += [If(build.all_of(guards), loops)] if guards else loops
+        return out
+
+    def _merge(self, items: Sequence[Guarded]) -> list[_Row]:
+        """From the last stage back, so that a value is made in the loop that first needs it."""
+        rows: list[_Row] = []
+        alike: dict[tuple[object, ...], list[int]] = {}
+        touched_by: dict[str, int] = {}
+        written_by: dict[str, int] = {}
+        for stage, guards in reversed(items):
+            bound = max(
+                *(touched_by.get(write.buffer, -1) for write in stage.writes),
+                *(written_by.get(read.buffer, -1) for read in stage.reads),
+                len(rows) - 1 if stage.can_fail else -1,
+                -1,
+            )
+            kin = alike.setdefault((guards, stage.axes, vectorises(stage) or not stage.axes), [])
+            work = cost(stage.nodes)
+            tries = kin[bisect_left(kin, bound) :][:_MOST_TRIES] if bound >= 0 else kin[-1:]
+            fitting = (n for n in tries if rows[n].work + work <= self._most_work or not stage.axes)
+            number = next((n for n in fitting if rows[n].admits(stage)), len(rows))
+            if number == len(rows):
+                rows.append(_Row(guards, stage.axes))
+                kin.append(number)
+            rows[number].add(stage, work)
+            for latest, accesses in ((touched_by, stage.accesses), (written_by, stage.writes)):
+                for access in accesses:
+                    latest[access.buffer] = max(latest.get(access.buffer, -1), number)
+        return rows[::-1]
+
+    def _body(self, row: _Row) -> Block:
+        stages = row.stages[::-1]
+        present = Counter(name for stage in stages for name in {access.buffer for access in stage.accesses})
+        own_axes = {axis.name for axis in row.axes}
+        names = [
+            name
+            for name in row.writes
+            if present[name] == self._users.get(name)
+            and _is_one_point(row.accesses[name], row.local_names - own_axes)
+            and (name in self._short_lived or _is_stored_first(name, stages))
+        ]
+        self.in_registers.update(names)
+        registers = {access: self._names.fresh("value") for name in names for access in row.accesses[name]}
+        body = tuple(stmt for stage in stages for stmt in stage.body)
+        return with_registers(body, registers) if registers else body
+
+
+def _is_one_point(accesses: Iterable[Access], inner_names: set[str]) -> bool:
+    """Whether the accesses name a fixed few elements of each point, told apart by constant indices."""
+    shapes = set()
+    for access in accesses:
+        if access.indices is None or any(
+            i.reads_memory or i.can_fail or i.free & inner_names for i in access.indices
+        ):
+            return False
+        shapes.add(tuple(None if index.op == "const" else index for index in access.indices))
+    return len(shapes) == 1
+
+
+def _is_stored_first(name: str, stages: Sequence[Stage]) -> bool:
+    stored: set[Access] = set()
+    for stage in stages:
+        if any(read.buffer == name and read not in stored for read in stage.reads):
+            return False
+        if stage.store:
+            stored.add(stage.stores[0])
+    return True
+
+
+def with_registers(body: Block, registers: dict[Access, str]) -> Block:
+    """Replace the loads and stores of those elements by variables."""
+
+    def rule(node: Expr) -> Expr:
+        name = registers.get(Access(node.value, node.args)) if node.op == "load" else None
+        return node if name is None else build.var(name, node.dtype)
+
+    def assigned(block: Block) -> Iterator[Stmt]:
+        for stmt in block:
+            if isinstance(stmt, Store) and (name := registers.get(Access(stmt.buffer, stmt.indices))):
+                yield Assign(name, read(stmt.value), loc=stmt.loc)
+            else:
+                yield visit.map_blocks(visit.map_own_exprs(stmt, read), assigned)
+
+    read = Rewriter(rule, keep=lambda node: not node.reads_memory)
+    return tuple(assigned(body))

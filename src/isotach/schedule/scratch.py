@@ -1,0 +1,108 @@
+"""How much of each temporary one thread holds at a time, and where an element then lives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from isotach.ir import Buffer, Expr, build
+from isotach.ir.types import ITEMSIZE
+from isotach.passes.dependence import Reach, position, varying_names
+from isotach.passes.stages import Access, Stage
+
+CACHE_LINE = 64
+
+
+class Dimension(NamedTuple):
+    """Index `n` lives at `n - origin`, or in a ring at `n % length`, where the length is a power of two."""
+
+    length: Expr
+    origin: Expr = build.ZERO
+    ring: bool = False
+    # The tile axis that the length follows, if any.
+    tile: str | None = None
+
+
+class Scratch(NamedTuple):
+    buffer: Buffer
+    dimensions: tuple[Dimension, ...]
+
+
+class TileSpan(NamedTuple):
+    """Where the current tile starts, how long it can be, and how far past it each stage runs."""
+
+    start: Expr
+    length: Expr
+    halos: Sequence[Reach]
+
+
+def lay_out(
+    stages: Sequence[Stage],
+    buffers: Mapping[str, tuple[Buffer, tuple[Expr, ...]]],
+    tiles: Mapping[str, TileSpan],
+    windows: Mapping[str, Mapping[int, int]],
+    order: Sequence[str],
+) -> list[Scratch]:
+    """`buffers` gives each temporary's full shape; `order` lists the axes from the outermost loop in."""
+    uses: dict[str, list[tuple[int, Access]]] = {name: [] for name in buffers}
+    for number, stage in enumerate(stages):
+        for access in stage.accesses:
+            if access.buffer in uses:
+                uses[access.buffer].append((number, access))
+    varying = varying_names(stages)
+    found = []
+    for name, (buffer, shape) in buffers.items():
+        dimensions = [Dimension(build.maximum(length, 0)) for length in shape]
+        for axis, tile in tiles.items():
+            if cut := _cut(
+                uses[name], axis, tile, varying, CACHE_LINE // ITEMSIZE[buffer.dtype] * (axis == order[-1])
+            ):
+                dimensions[cut[0]] = cut[1]
+        for dim, window in windows.get(name, {}).items():
+            dimensions[dim] = Dimension(build.const(1 << (window - 1).bit_length()), ring=True)
+        indices = next((access.indices for _, access in uses[name] if access.indices), ())
+        depth = [max((order.index(a) for a in order if a in index.free), default=-1) for index in indices]
+        own_order = (
+            tuple(sorted(range(buffer.rank), key=depth.__getitem__)) if depth else tuple(range(buffer.rank))
+        )
+        found.append(
+            Scratch(Buffer(name, buffer.dtype, buffer.rank, "temporary", own_order, True), tuple(dimensions))
+        )
+    return found
+
+
+def _cut(
+    uses: Sequence[tuple[int, Access]], axis: str, tile: TileSpan, varying: frozenset[str], alignment: int
+) -> tuple[int, Dimension] | None:
+    """The dimension that follows a tile axis, cut down to the tile and its halo."""
+    places = [(tile.halos[number], at) for number, access in uses if (at := position(access, axis, varying))]
+    if not places or len(places) < len(uses):
+        return None
+    home = places[0][1]
+    if home.track.scale != 1 or any(at.track != home.track for _, at in places):
+        return None
+    before = max(home.offset - at.offset - halo.low for halo, at in places)
+    after = max(at.offset + halo.high - home.offset for halo, at in places)
+    if alignment:
+        before += -before % alignment
+    indices = uses[0][1].indices
+    assert indices is not None
+    origin = indices[home.track.dim] - build.var(axis) + tile.start - before
+    return home.track.dim, Dimension(tile.length + before + after, origin, tile=axis)
+
+
+def strides(scratch: Scratch) -> tuple[list[Expr], Expr]:
+    """The stride of each dimension in elements, and the bytes in all."""
+    itemsize = ITEMSIZE[scratch.buffer.dtype]
+    per_line = max(CACHE_LINE // itemsize, 1)
+    found = [build.ONE] * scratch.buffer.rank
+    total: Expr | None = None
+    for dim in reversed(scratch.buffer.order or ()):
+        length = scratch.dimensions[dim].length
+        if total is None:
+            # An odd number of cache lines keeps rows aligned, and spreads them over the cache's sets.
+            lines = build.op("floordiv", length + (per_line - 1), build.const(per_line))
+            total = build.op("or", lines, build.ONE) * per_line
+        else:
+            found[dim], total = total, total * length
+    return found, (total or build.const(per_line)) * itemsize
