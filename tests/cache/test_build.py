@@ -13,7 +13,7 @@ import pytest
 from isotach import cache
 from isotach.backends.cpu import build as build_module
 from isotach.backends.cpu import target, toolchain
-from isotach.backends.cpu.build import NoCompilerError, Unit, build, fetch, toolchain_parts
+from isotach.backends.cpu.build import NoCompilerError, Unit, build, fetch, is_built, toolchain_parts
 from isotach.cache import manage
 from isotach.errors import BuildError, CacheMissError, IsotachWarning
 
@@ -107,6 +107,7 @@ def test_fetch_finds_only_what_the_present_toolchain_built(cc):
     build([unit(1)])
     assert fetch(keys) is None
     assert fetch(keys[:1])[0].key not in keys
+    assert is_built([unit(1)]) and not is_built([unit(1), unit(2)])
     assert fetch(["../nonsense"]) is None
 
 

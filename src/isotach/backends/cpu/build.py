@@ -16,7 +16,7 @@ from isotach.cache import scratch
 from isotach.cache.keys import family_of, is_id, kind_of, variant_id
 from isotach.errors import BuildError
 
-__all__ = ["Built", "NoCompilerError", "Unit", "build", "fetch", "toolchain_parts"]
+__all__ = ["Built", "NoCompilerError", "Unit", "build", "fetch", "is_built", "toolchain_parts"]
 
 
 class Unit(NamedTuple):
@@ -99,6 +99,11 @@ def fetch(keys: Sequence[str]) -> list[Built] | None:
         entries = [cache.get(variant_id(family_of(key), tools.parts(kind_of(key)))) for key in keys]
     found = [Built(entry) for entry in entries if entry is not None]
     return found if len(found) == len(keys) else None
+
+
+def is_built(units: Sequence[Unit]) -> bool:
+    """Whether `build` would compile nothing."""
+    return fetch([_key(unit, {}).id for unit in units]) is not None
 
 
 def _flags(unit: Unit) -> list[str]:

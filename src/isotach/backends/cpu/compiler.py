@@ -144,7 +144,10 @@ def _refuse_fast_math(asked: Request, macros: dict[str, str]) -> None:
 def _version(macros: dict[str, str]) -> str:
     if "__clang_version__" in macros:
         return "clang " + macros["__clang_version__"].strip('" ')
-    return ("gcc " if "__GNUC__" in macros else "") + macros.get("__VERSION__", "unknown").strip('" ')
+    imitates_gcc = "__INTEL_COMPILER" in macros or "__NVCOMPILER" in macros
+    return ("gcc " if "__GNUC__" in macros and not imitates_gcc else "") + macros.get(
+        "__VERSION__", "unknown"
+    ).strip('" ')
 
 
 def _fingerprint(path: str) -> bytes:

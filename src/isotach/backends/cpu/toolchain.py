@@ -13,6 +13,8 @@ from isotach.backends.cpu import target
 from isotach.cache.store import PROBE_KIND
 
 KERNEL_FLAGS = ("-O2", "-ftree-vectorize")
+# These passes of gcc turn chains of selects back into branches, which then vectorise badly or not at all.
+GCC_FLAGS = ("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre")
 RUNTIME_FLAGS = ("-O1",)
 # The meaning of generated code rests on these, so they follow the user's flags and overrule them.
 SEMANTIC_FLAGS = (
@@ -103,6 +105,11 @@ class Toolchain(NamedTuple):
     needs: tuple[str, ...]
     openmp: bool
 
+    @property
+    def own_flags(self) -> tuple[str, ...]:
+        """The kernel flags that only this family of compilers takes."""
+        return GCC_FLAGS if self.version.startswith("gcc ") else ()
+
     def needs_for(self, kind: str) -> tuple[str, ...]:
         """What a machine must have to load a unit of this kind."""
         if kind == "kernel" or chooses_cpu(self.request):
@@ -113,13 +120,14 @@ class Toolchain(NamedTuple):
         """The toolchain's share in the key of a unit of this kind."""
         parts = {"compiler": self.identity, "target": " ".join(self.needs_for(kind))}
         if kind == "kernel":
+            parts["compiler"] = " ".join([self.identity, *self.own_flags])
             parts["target"] = f"{self.cpu}: {parts['target']}"
             parts["OpenMP"] = "yes" if self.openmp else "no"
         return parts
 
     def command(self, kind: str, flags: Sequence[str], source: str, output: str) -> list[str]:
         if kind == "kernel":
-            own = [*self.cpu_flags, *["-fopenmp"] * self.openmp]
+            own = [*self.cpu_flags, *self.own_flags, *["-fopenmp"] * self.openmp]
         else:
             own = ["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")
         return [*self.request.command, *own, *flags, "-pipe", "-shared", "-fPIC", source, "-o", output, "-lm"]
