@@ -1,0 +1,346 @@
+"""Functions that put a new array together from pieces of others, with one store for each piece."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from isotach.frontend.array import dtypes, views
+from isotach.frontend.array.builder import Builder, Point
+from isotach.frontend.array.indexing import assign, window
+from isotach.frontend.array.operands import (
+    as_array,
+    as_axis,
+    as_dims,
+    as_dtype,
+    as_index,
+    as_items,
+    as_operand,
+    fixed,
+    promoted,
+    require_shape,
+)
+from isotach.frontend.array.reductions import deliver
+from isotach.frontend.array.registry import Unsupported, handles
+from isotach.frontend.array.values import Array, Scalar, as_scalar, call
+from isotach.ir import Expr, build
+from isotach.ir.build import op
+
+
+def _arrays(builder: Builder, items: Any) -> list[Array]:
+    if not isinstance(items, list | tuple | Array):
+        raise Unsupported("arrays are joined from something other than a list or a tuple")
+    arrays = [as_array(builder, item) for item in items]
+    if not arrays:
+        raise ValueError("need at least one array to concatenate")
+    return arrays
+
+
+def _along(axis: int, item: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * axis, item)
+
+
+@handles(np.concatenate)
+def concatenate(
+    builder: Builder, arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None
+) -> Any:
+    pieces = _arrays(builder, arrays)
+    if axis is None:
+        pieces, axis = [piece.ravel() for piece in pieces], 0
+    if not pieces[0].dims:
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
+    axis, dims = as_axis(builder, axis, pieces[0].ndim), list(pieces[0].dims)
+    wanted = as_dtype(dtype, promoted(*pieces))
+    for piece in pieces:
+        if piece.ndim != len(dims):
+            raise ValueError("all the input arrays must have same number of dimensions")
+        if not np.can_cast(piece.dtype, wanted, "same_kind"):
+            raise TypeError(f"Cannot cast array data from {piece.dtype} to {wanted}")
+        dims[axis] = piece.dims[axis]
+        require_shape(builder, dims, piece.dims, "the arrays' dimensions must match except along the axis")
+    dims[axis] = sum((piece.dims[axis] for piece in pieces), build.ZERO)
+    result, start = builder.allocate(dims, wanted), build.ZERO
+    for piece in pieces:
+        builder.store(window(result, axis, start, piece.dims[axis]), piece.at)
+        start += piece.dims[axis]
+    return deliver(builder, result, out)
+
+
+@handles(np.stack)
+def _stack(builder: Builder, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    pieces = [views.expand_dims(builder, piece, axis) for piece in _arrays(builder, arrays)]
+    return concatenate(builder, pieces, axis, out, dtype=dtype)
+
+
+def _stack_along(rank: int, axis: int, builder: Builder, tup: Any, *, dtype: Any = None) -> Any:
+    pieces = [views.at_least(rank, builder, piece) for piece in _arrays(builder, tup)]
+    return concatenate(builder, pieces, min(axis, pieces[0].ndim - 1), dtype=dtype)
+
+
+handles(np.vstack)(partial(_stack_along, 2, 0))
+handles(np.hstack)(partial(_stack_along, 1, 1))
+handles(np.dstack)(partial(_stack_along, 3, 2))
+
+
+@handles(np.column_stack)
+def _column_stack(builder: Builder, tup: Any) -> Any:
+    pieces = [
+        piece if piece.ndim > 1 else views.at_least(2, builder, piece).T for piece in _arrays(builder, tup)
+    ]
+    return concatenate(builder, pieces, 1)
+
+
+@handles(np.append)
+def _append(builder: Builder, arr: Any, values: Any, axis: Any = None) -> Any:
+    return concatenate(builder, (arr, values), axis)
+
+
+@handles(np.roll)
+def _roll(builder: Builder, a: Any, shift: Any, axis: Any = None) -> Array:
+    array = as_array(builder, a)
+    if axis is None:
+        return views.reshaped(_roll(builder, array.ravel(), shift, 0), array.dims)
+    shifts, axes = as_items(shift), as_items(axis)
+    count = max(len(shifts), len(axes))
+    totals: dict[int, Expr] = {}
+    for amount, dim in zip(shifts * (count // len(shifts)), axes * (count // len(axes)), strict=True):
+        dim = as_axis(builder, dim, array.ndim)
+        totals[dim] = totals.get(dim, build.ZERO) + as_index(builder, amount)
+    result = builder.allocate(array.dims, array.dtype)
+    pieces = [(result, array)]
+    for dim, amount in totals.items():
+        moved = _turn(builder, amount, array.dims[dim])
+        kept = array.dims[dim] - moved
+        pieces = [
+            (window(target, dim, to, size), window(source, dim, start, size))
+            for target, source in pieces
+            for to, start, size in ((build.ZERO, kept, moved), (moved, build.ZERO, kept))
+        ]
+    for target, source in pieces:
+        builder.store(target, source.at)
+    return result
+
+
+def _turn(builder: Builder, shift: Expr, size: Expr) -> Expr:
+    """How many elements go round the end."""
+    for moved in (shift, shift + size):
+        if builder.decide(op("and", build.compare("ge", moved, 0), build.compare("le", moved, size))):
+            return moved
+    return op("mod", shift, size)
+
+
+def _pairs(value: Any, rank: int) -> list[tuple[Any, Any]]:
+    """A value for before and after each axis, from any of the forms that `np.pad` takes."""
+    if isinstance(value, Array | np.ndarray | dict):
+        raise Unsupported("pad takes numbers, or lists or tuples of them")
+    items = as_items(value)
+    rows = [as_items(item) for item in items] if isinstance(items[0], list | tuple) else [items]
+    if len(rows) not in (1, rank) or any(len(row) not in (1, 2) for row in rows):
+        raise ValueError("the widths or values for pad do not fit the array")
+    return [(row[0], row[-1]) for row in rows * (rank // len(rows))]
+
+
+@handles(np.pad)
+def _pad(
+    builder: Builder, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0
+) -> Array:
+    source = as_array(builder, array)
+    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
+        raise Unsupported(f"pad with mode {mode!r} has no compiled form")
+    widths = [as_dims(builder, pair) for pair in _pairs(pad_width, source.ndim)]
+    values = _pairs(constant_values, source.ndim)
+    result = builder.allocate(
+        [size + a + b for size, (a, b) in zip(source.dims, widths, strict=True)], source.dtype
+    )
+    # Each axis is padded over the whole of those before it, which fills the corners as NumPy does.
+    regions = [result]
+    for axis in reversed(range(source.ndim)):
+        regions.insert(0, window(regions[0], axis, widths[axis][0], source.dims[axis]))
+    builder.store(regions[0], source.at)
+    for axis, (before, after) in enumerate(widths):
+        size = source.dims[axis]
+        for side, (start, width) in enumerate(((build.ZERO, before), (before + size, after))):
+            if width is build.ZERO:
+                continue
+            margin = window(regions[axis + 1], axis, start, width)
+            if mode == "constant":
+                builder.store(margin, as_scalar(builder, values[axis][side]).at)
+            else:
+                _extend(margin, regions[axis], axis, mode, is_after=bool(side))
+    return result
+
+
+def _extend(margin: Array, inner: Array, axis: int, mode: str, is_after: bool) -> None:
+    builder, size, width = margin.builder, inner.dims[axis], margin.dims[axis]
+    reach = build.minimum(width, 1) if mode == "edge" else width + (mode == "reflect")
+    if not builder.facts.prove(build.compare("le", reach, size)):
+        raise Unsupported("the padding may be wider than the array")
+
+    def value(point: Point) -> Expr:
+        outward = point[axis] if is_after else width - 1 - point[axis]
+        inward = {"edge": build.ZERO, "reflect": outward + 1}.get(mode, outward)
+        position = size - 1 - inward if is_after != (mode == "wrap") else inward
+        return inner.at((*point[:axis], position, *point[axis + 1 :]))
+
+    builder.store(margin, value)
+
+
+@handles(np.tile)
+def _tile(builder: Builder, A: Any, reps: Any) -> Array:
+    array, counts = as_array(builder, A), as_dims(builder, reps)
+    array = views.expand_dims(builder, array, tuple(range(len(counts) - array.ndim)))
+    counts = (*[build.ONE] * (array.ndim - len(counts)), *counts)
+
+    def value(point: Point) -> Expr:
+        places = zip(point, array.dims, counts, strict=True)
+        return array.at(tuple(at if n is build.ONE else _remainder(at, size) for at, size, n in places))
+
+    return builder.compute(list(map(operator.mul, array.dims, counts)), array.dtype, value)
+
+
+def _remainder(position: Expr, size: Expr) -> Expr:
+    return build.ZERO if size is build.ONE else op("mod", position, size)
+
+
+@handles(np.repeat)
+def _repeat(builder: Builder, a: Any, repeats: Any, axis: Any = None) -> Array:
+    array = as_array(builder, a)
+    array, axis = (array.ravel(), 0) if axis is None else (array, as_axis(builder, axis, array.ndim))
+    (count,) = as_dims(builder, as_scalar(builder, repeats))
+    size = array.dims[axis]
+
+    def value(point: Point) -> Expr:
+        position = build.ZERO if size is build.ONE else op("floordiv", point[axis], count)
+        return array.at((*point[:axis], position, *point[axis + 1 :]))
+
+    return builder.compute((*array.dims[:axis], size * count, *array.dims[axis + 1 :]), array.dtype, value)
+
+
+@handles(np.diff)
+def _diff(
+    builder: Builder, a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None
+) -> Any:
+    array, n = as_array(builder, a), fixed(builder, n)
+    if n < 0 or not array.dims:
+        raise ValueError("diff needs an order that is not negative and at least one dimension")
+    axis = as_axis(builder, axis, array.ndim)
+    if n and (prepend is not None or append is not None):
+        slab = (*array.dims[:axis], build.ONE, *array.dims[axis + 1 :])
+        pieces = [as_array(builder, piece) for piece in (prepend, array, append) if piece is not None]
+        array = concatenate(builder, [p if p.dims else views.broadcast_view(p, slab) for p in pieces], axis)
+    for _ in range(n):
+        sides = array[_along(axis, slice(1, None))], array[_along(axis, slice(None, -1))]
+        array = call(builder, np.not_equal if array.dtype.kind == "b" else np.subtract, sides)
+    return array
+
+
+@handles(np.gradient)
+def _gradient(builder: Builder, f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+    array = as_array(builder, f)
+    array = array if array.dtype.kind in "fc" else array.astype(float)
+    axes = [
+        as_axis(builder, dim, array.ndim) for dim in (range(array.ndim) if axis is None else as_items(axis))
+    ]
+    if len(spacings) not in (0, 1, len(axes)) or fixed(builder, edge_order) != 1:
+        raise Unsupported("gradient compiles for even spacings and edges of first order")
+    steps = [as_scalar(builder, spacing) for spacing in spacings or (1.0,)]
+    slopes = tuple(map(partial(_slope, array), axes, steps * len(axes)))
+    return slopes[0] if len(slopes) == 1 else slopes
+
+
+def _slope(array: Array, axis: int, step: Scalar) -> Array:
+    builder = array.builder
+    builder.require(
+        build.compare("ge", array.dims[axis], 2), ValueError, "the array is too small for a gradient"
+    )
+    result = builder.allocate(array.dims, array.dtype)
+    inside = slice(1, -1), slice(2, None), slice(None, -2), 2.0 * step
+    for place, high, low, distance in (inside, (0, 1, 0, step), (-1, -1, -2, step)):
+        rise = call(builder, np.subtract, (array[_along(axis, high)], array[_along(axis, low)]))
+        result[_along(axis, place)] = call(builder, np.divide, (rise, distance))
+    return result
+
+
+@handles(np.trapezoid)
+def _trapezoid(builder: Builder, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    array = as_array(builder, y)
+    dim = as_axis(builder, axis, array.ndim)
+    if x is not None:
+        points = as_array(builder, x)
+        others = tuple(other for other in range(array.ndim) if other != dim)
+        dx = _diff(
+            builder, views.expand_dims(builder, points, others) if points.ndim == 1 else points, 1, axis
+        )
+    heights = array[_along(dim, slice(1, None))] + array[_along(dim, slice(None, -1))]
+    return (call(builder, np.multiply, (dx, heights)) / 2.0).sum(dim)
+
+
+def _triangle(comparison: str, builder: Builder, m: Any, k: Any = 0) -> Array:
+    array, shift = as_array(builder, m), as_index(builder, k)
+    if array.ndim < 2:
+        raise Unsupported("a triangle is taken of fewer than two dimensions")
+    zero = dtypes.constant(0, array.dtype)
+
+    def value(point: Point) -> Expr:
+        return dtypes.choose(op(comparison, point[-1], point[-2] + shift), array.at(point), zero)
+
+    return builder.compute(array.dims, array.dtype, value)
+
+
+handles(np.triu)(partial(_triangle, "ge"))
+handles(np.tril)(partial(_triangle, "le"))
+
+
+def _set_diagonal(matrix: Array, offset: Expr, values: Array | Scalar) -> None:
+    diagonal = views.diagonal(matrix.builder, matrix, Scalar(matrix.builder, offset, int))
+    assign(matrix.builder, replace(diagonal, writable=matrix.writable), values)
+
+
+@handles(np.diag)
+def _diag(builder: Builder, v: Any, k: Any = 0) -> Array:
+    array = as_array(builder, v)
+    if array.ndim == 2:
+        return views.diagonal(builder, array, k)
+    if array.ndim != 1:
+        raise ValueError("Input must be 1- or 2-d.")
+    offset = as_index(builder, k)
+    side = array.dims[0] + builder.at_least(offset, -offset)
+    result = builder.compute((side, side), array.dtype, lambda _: build.ZERO)
+    _set_diagonal(result, offset, array)
+    return result
+
+
+@handles(np.fill_diagonal)
+def _fill_diagonal(builder: Builder, a: Any, val: Any) -> None:
+    matrix, values = as_array(builder, a), as_operand(builder, val)
+    if (
+        matrix.ndim != 2
+        or values.ndim > 1
+        or (values.dims and not builder.unify(values.dims[0], builder.at_most(*matrix.dims)))
+    ):
+        raise Unsupported("fill_diagonal compiles for a matrix, and a number or a vector that fits")
+    _set_diagonal(matrix, build.ZERO, values)
+
+
+@handles(np.cross, np.linalg.cross)
+def _cross(builder: Builder, a: Any, b: Any, *, axis: Any = -1) -> Any:
+    u, v = (views.moveaxis(builder, vectors, axis, 0) for vectors in (a, b))
+    if not all(builder.unify(vectors.dims[0], build.const(3)) for vectors in (u, v)):
+        raise Unsupported("cross compiles for vectors of length three")
+    parts = [u[i, ...] * v[j, ...] - u[j, ...] * v[i, ...] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return _stack(builder, parts, axis)
+
+
+@handles(np.kron)
+def _kron(builder: Builder, a: Any, b: Any) -> Any:
+    factors: Sequence[Array] = as_array(builder, a), as_array(builder, b)
+    rank = max(factor.ndim for factor in factors)
+    left, right = (views.expand_dims(builder, f, tuple(range(rank - f.ndim))) for f in factors)
+    spread = views.expand_dims(builder, left, tuple(range(1, 2 * rank, 2)))
+    blocks = spread * views.expand_dims(builder, right, tuple(range(0, 2 * rank, 2)))
+    return views.reshaped(blocks, list(map(operator.mul, left.dims, right.dims))) if rank else blocks

@@ -1,0 +1,348 @@
+"""The state of one trace: statements so far, buffers, and what is known about sizes and scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from isotach.errors import Location
+from isotach.frontend.array import dtypes, tidy
+from isotach.frontend.array.facts import Facts, margins
+from isotach.frontend.array.layout import Layout
+from isotach.frontend.array.registry import Unsupported
+from isotach.frontend.array.values import Array, Scalar, as_scalar
+from isotach.ir import (
+    Allocate,
+    Assign,
+    Axis,
+    Block,
+    Buffer,
+    Expr,
+    HostCall,
+    Kernel,
+    Names,
+    Parallel,
+    Require,
+    Stmt,
+    Store,
+    axis_name,
+    build,
+    visit,
+)
+from isotach.ir.nodes import BufferKind
+from isotach.ir.types import BOOL, INTEGERS
+
+Point: TypeAlias = tuple[Expr, ...]
+
+
+class Builder:
+    def __init__(self, kernel_name: str) -> None:
+        self.kernel_name = kernel_name
+        self.location: Location | None = None
+        self.names = Names()
+        self.facts = Facts()
+        self.buffers: dict[str, Buffer] = {}
+        self.functions: list[Callable[..., Any]] = []
+        # Real arrays that turned up among operands. They are bound at entry, never baked in.
+        self.constants: dict[str, np.ndarray[Any, Any]] = {}
+        # What must stay true of an argument's strides, by buffer.
+        self.layout_guards: dict[str, Callable[[Any], bool]] = {}
+        self.layouts: dict[str, Layout] = {}
+        # Variables and buffers whose values follow a loop's variable.
+        self._varying: set[str] = set()
+        self.body: list[Stmt] = []
+        self._constant_arrays: dict[int, Array] = {}
+        # Variables that keep their value for as long as they are in scope.
+        self._steady: set[str] = set()
+        # Values that need not be computed again, each with the buffers that it was computed from.
+        self._available: dict[Hashable, tuple[Any, tuple[str, ...]]] = {}
+
+    # Inputs
+
+    def argument(self, name: str, example: np.ndarray[Any, Any], epoch: int = 0) -> Array:
+        if type(example) not in (np.ndarray, np.memmap):
+            raise Unsupported(f"{type(example).__name__} is not a plain NumPy array")
+        dtype = dtypes.supported(example.dtype)
+        self.buffers[name] = Buffer(name, dtype.name, example.ndim, epoch=epoch)
+        self.layouts[name] = Layout.of(example)
+        dims = tuple(build.size(name, dim) for dim in range(example.ndim))
+        for size, length in zip(dims, example.shape, strict=True):
+            self.facts.declare(size, length, epoch)
+        return Array.whole(self, name, dims, dtype)
+
+    def fetched(
+        self, name: str, dtype: Any, rank: int, epoch: int, dims: Sequence[Expr] | None = None
+    ) -> Array:
+        """An argument of a later binding, of which there is no example. Its sizes may be given."""
+        dtype = dtypes.supported(np.dtype(dtype))
+        self.buffers[name] = Buffer(name, dtype.name, rank, epoch=epoch)
+        own = (build.size(name, dim) for dim in range(rank))
+        return Array.whole(self, name, tuple(own if dims is None else dims), dtype)
+
+    def constant(self, array: np.ndarray[Any, Any]) -> Array:
+        if id(array) not in self._constant_arrays:
+            name = self.names.fresh("constant")
+            self._constant_arrays[id(array)] = self.argument(name, array)
+            self.constants[name] = array
+        return self._constant_arrays[id(array)]
+
+    def scalar(self, name: str, example: Any, epoch: int = 0, known: bool = True) -> Scalar:
+        """A bound number. The parts of a complex one are the variables `name.real` and `name.imag`."""
+        value = as_scalar(self, example)
+        scalar = self._named(name, value.type)
+        for part, number in zip(scalar.parts, value.parts, strict=True):
+            self._steady.add(part.value)
+            if known:
+                self.facts.declare(part, number.value, epoch)
+        return scalar
+
+    # Variables
+
+    def variable(self, kind: type, stem: str = "v") -> Scalar:
+        return self._named(self.names.fresh(stem), kind)
+
+    def _named(self, name: str, kind: type) -> Scalar:
+        dtype = dtypes.of_type(kind)
+        if dtype.kind != "c":
+            return Scalar(self, build.var(name, dtype.name), kind)
+        part = dtypes.real_part(dtype).name
+        return Scalar(
+            self, build.complex_(build.var(f"{name}.real", part), build.var(f"{name}.imag", part)), kind
+        )
+
+    def assign(self, variable: Scalar, value: Any) -> None:
+        parts = dtypes.parts(dtypes.convert(as_scalar(self, value).expr, variable.dtype))
+        if len(parts) == 2 and variable.parts[0].value in parts[1].free:
+            parts = (parts[0], self.let(parts[1]))
+        for target, part in zip(variable.parts, parts, strict=True):
+            self.emit(Assign(target.value, part))
+
+    def snapshot(self, scalar: Scalar) -> Scalar:
+        return Scalar(self, self.steady(scalar.expr), scalar.type)
+
+    def steady(self, value: Expr) -> Expr:
+        """`value` as it is now, whatever is assigned or stored later."""
+        return value if not value.reads_memory and value.free <= self._steady else self.let(value)
+
+    def let(self, value: Expr) -> Expr:
+        """Evaluate `value` here, into variables that are assigned once."""
+        if value.dtype.startswith("complex"):
+            return build.complex_(self.let(build.real(value)), self.let(build.imag(value)))
+        if value.op == "const":
+            return value
+        variable: Expr | None = self.recall(value)
+        if variable is None:
+            variable = build.var(self.names.fresh("s"), value.dtype)
+            self.body.append(Assign(variable.value, value, loc=self.location))
+            self._steady.add(variable.value)
+            if value.dtype in INTEGERS and self.varies_in_loop(value):
+                self._varying.add(variable.value)
+            if value.free <= self._steady:
+                self.remember(value, variable, (load.value for load in visit.loads([value])))
+        return variable
+
+    def axis(self, start: Expr, stop: Expr) -> Axis:
+        axis = Axis(self.names.fresh("n"), self.steady(start), self.steady(stop))
+        self.facts.confine(axis.var, axis.start, axis.stop - 1)
+        self._steady.add(axis.name)
+        self._varying.add(axis.name)
+        return axis
+
+    def varies_in_loop(self, *values: Expr) -> bool:
+        """Whether any of `values` follows a loop's variable: the mark of a loop over rows or elements."""
+        if not self._varying:
+            return False
+        loaded = (load.value for load in visit.loads(values))
+        return any(
+            not self._varying.isdisjoint(value.free) for value in values
+        ) or not self._varying.isdisjoint(loaded)
+
+    # Statements
+
+    def emit(self, stmt: Stmt) -> None:
+        if isinstance(stmt, Assign):
+            self._steady.discard(stmt.name)
+        elif isinstance(stmt, HostCall) and stmt.kind == "library":
+            for buffer in stmt.writes:
+                self._overwritten(buffer)
+        elif not isinstance(stmt, Require):
+            self._available = {}
+        self.body.append(replace(stmt, loc=self.location) if stmt.loc is None and self.location else stmt)
+
+    @contextmanager
+    def block(self, assume: Expr | None = None, axis: Axis | None = None) -> Iterator[list[Stmt]]:
+        """Collect statements without emitting them: a branch where `assume` holds, or a loop's body."""
+        outer, depth = self.body, len(self.facts.assumed)
+        pending = [assume] if assume is not None else []
+        if axis is not None:
+            pending.append(build.compare("lt", axis.start, axis.stop))
+        while pending:
+            fact = pending.pop()
+            if fact.op == "and" and fact.dtype == BOOL:
+                pending += fact.args
+            elif not fact.reads_memory and fact.free <= self._steady:
+                self.facts.assumed += margins(fact)
+        self.body, self._available = [], {}
+        try:
+            yield self.body
+        finally:
+            self.body, self._available = outer, {}
+            del self.facts.assumed[depth:]
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Take back what was emitted inside if it ends in an exception."""
+        body, length = self.body, len(self.body)
+        try:
+            yield
+        except BaseException:
+            del body[length:]
+            self._available = {}
+            raise
+
+    def function(self, function: Callable[..., Any]) -> int:
+        self.functions.append(function)
+        return len(self.functions) - 1
+
+    def finish(self, body: Iterable[Stmt] | None = None) -> tuple[Block, tuple[Buffer, ...]]:
+        """The finished block, and the buffers of its program."""
+        unified = (
+            visit.map_exprs(stmt, self.facts.canonical) for stmt in (self.body if body is None else body)
+        )
+        return tidy.tidy(tuple(unified), self.buffers)
+
+    # Conditions
+
+    def conditions(self, epoch: int = 0) -> tuple[Expr, ...]:
+        return self.facts.conditions(epoch)
+
+    def example(self, value: Expr) -> Any:
+        """The number that `value` has in this call, or None if only the run will tell. It records nothing."""
+        return self.facts.example(value)
+
+    def decide(self, condition: Expr) -> bool | None:
+        return self.facts.decide(condition)
+
+    def unify(self, a: Expr, b: Expr) -> bool | None:
+        return self.facts.unify(a, b)
+
+    def require(self, condition: Expr, error: type[Exception], message: str) -> None:
+        condition = self.facts.canonical(condition)
+        if condition is build.FALSE:
+            raise error(message)
+        if self.facts.epoch(condition) == 0:
+            # Also when it fails: a variant that stops here should not serve the calls that do not.
+            if self.decide(condition):
+                return
+        elif self.facts.prove(condition):
+            return
+        if not self.recall(("required", condition)):
+            self.body.append(Require(condition, error.__name__, message, loc=self.location))
+            if not condition.reads_memory and condition.free <= self._steady:
+                self.remember(("required", condition), True, ())
+
+    def at_least(self, value: Expr, least: Expr) -> Expr:
+        """The greater of two indices, settled at entry where that is possible."""
+        if self.decide(build.compare("ge", value, least)):
+            return value
+        return least if self.facts.prove(build.compare("le", value, least)) else build.maximum(value, least)
+
+    def at_most(self, value: Expr, most: Expr) -> Expr:
+        if self.decide(build.compare("le", value, most)):
+            return value
+        return most if self.facts.prove(build.compare("ge", value, most)) else build.minimum(value, most)
+
+    # Arrays
+
+    def allocate(self, dims: Sequence[Expr], dtype: Any, kind: BufferKind = "temporary") -> Array:
+        name, dtype = self.names.fresh("t"), dtypes.supported(np.dtype(dtype))
+        self.buffers[name] = Buffer(name, dtype.name, len(dims), kind)
+        self.body.append(Allocate(name, tuple(dims), loc=self.location))
+        return Array.whole(self, name, tuple(dims), dtype)
+
+    def escape(self, array: Array) -> None:
+        """Let Python see the memory behind `array`."""
+        if self.buffers[array.buffer].kind == "temporary":
+            self.buffers[array.buffer] = replace(self.buffers[array.buffer], kind="result")
+
+    def compute(self, dims: Sequence[Expr], dtype: Any, element: Callable[[Point], Expr]) -> Array:
+        """A new array with `element(point)` at each point."""
+        axes = box(dims)
+        point = tuple(axis.var for axis in axes)
+        value = element(point)
+        result = self.allocate(dims, dtype)
+        self.kernel(
+            parallel(
+                axes, Store(result.buffer, point, dtypes.convert(value, result.dtype), loc=self.location)
+            )
+        )
+        if any(self.varies_in_loop(load) for load in visit.loads([value])):
+            self._varying.add(result.buffer)
+        if value.dtype == BOOL and not value.can_fail and value.free - {a.name for a in axes} <= self._steady:
+            reads = (result.buffer, *(load.value for load in visit.loads([value])))
+            self.remember(("definition", result.buffer), value, reads)
+        return result
+
+    def value(self, dims: Sequence[Expr], dtype: Any, element: Callable[[Point], Expr]) -> Array | Scalar:
+        """Like `compute`, but without dimensions it is a NumPy scalar."""
+        if dims:
+            return self.compute(dims, dtype, element)
+        dtype = dtypes.supported(np.dtype(dtype))
+        value = dtypes.convert(element(()), dtype)
+        if value.can_fail or (value.reads_memory and tidy.has_reduction(value)):
+            value = self.compute((), dtype, lambda _: value).at(())
+        return Scalar(self, self.let(value) if value.reads_memory else value, dtype.type)
+
+    def store(self, target: Array, element: Callable[[Point], Expr]) -> None:
+        """Set each element of `target`, reading all that is needed first."""
+        axes, point = target.traversal()
+        self.write(target, axes, point, element(point))
+
+    def write(self, target: Array, axes: Sequence[Axis], point: Point, value: Expr) -> None:
+        self.kernel(parallel(axes, target.set(point, value)), writes=(target.buffer,))
+
+    def require_each(
+        self, dims: Sequence[Expr], holds: Callable[[Point], Expr], error: type[Exception], message: str
+    ) -> None:
+        axes = box(dims)
+        condition = holds(tuple(axis.var for axis in axes))
+        if axes and condition is not build.TRUE:
+            self.kernel(parallel(axes, Require(condition, error.__name__, message, loc=self.location)))
+        else:
+            self.require(condition, error, message)
+
+    def kernel(self, *body: Stmt, writes: Iterable[str] = ()) -> None:
+        """Emit a kernel. `writes` lists the buffers that it changes, new ones aside."""
+        for buffer in writes:
+            self._overwritten(buffer)
+        self.body.append(Kernel(self.kernel_name, body, loc=self.location))
+
+    # Values that are still valid
+
+    def remember(self, key: Hashable, value: Any, buffers: Iterable[str]) -> None:
+        self._available[key] = (value, tuple(buffers))
+
+    def recall(self, key: Hashable) -> Any:
+        return self._available.get(key, (None,))[0]
+
+    def _overwritten(self, written: str) -> None:
+        shared = self.buffers[written].kind != "temporary"
+
+        def is_hit(buffer: str) -> bool:
+            return buffer == written or (shared and self.buffers[buffer].kind != "temporary")
+
+        self._available = {
+            key: entry for key, entry in self._available.items() if not any(map(is_hit, entry[1]))
+        }
+
+
+def box(dims: Sequence[Expr]) -> tuple[Axis, ...]:
+    return tuple(Axis(axis_name(dim), build.ZERO, size) for dim, size in enumerate(dims))
+
+
+def parallel(axes: Sequence[Axis], stmt: Stmt) -> Stmt:
+    return Parallel(tuple(axes), (stmt,), loc=stmt.loc) if axes else stmt

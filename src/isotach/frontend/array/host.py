@@ -1,0 +1,86 @@
+"""Handing symbolic values to Python functions, as the real objects that they stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from isotach.frontend.array.values import Array, Scalar
+from isotach.ir import BufferRef, Expr, HostCall, Operand
+
+if TYPE_CHECKING:
+    from isotach.frontend.array.builder import Builder
+
+Rebuild: TypeAlias = Callable[[Sequence[Any]], Any]
+
+
+def to_host(builder: Builder, value: Any, escape: bool = True) -> tuple[tuple[Operand, ...], Rebuild]:
+    """The operands of a host call, and a function from their values at run time to `value` made real.
+
+    Without `escape` the buffers stay temporaries, which suits library calls and messages.
+    """
+    packer = _Packer(builder, escape)
+    rebuild = packer.pack(value)
+    return tuple(packer.operands), rebuild
+
+
+def library_call(
+    builder: Builder, name: str, function: Callable[..., Any], args: Sequence[Any], writes: Sequence[Array]
+) -> None:
+    """Call `function(*args)`, which changes nothing but the arrays `writes`."""
+    operands, rebuild = to_host(builder, tuple(args), escape=False)
+    number = builder.function(lambda *values: function(*rebuild(values)))
+    written = tuple(dict.fromkeys(array.buffer for array in writes))
+    builder.emit(HostCall("library", number, name, operands, writes=written))
+
+
+class _Packer:
+    """Its functions hold no symbolic value, so that a finished trace can be freed."""
+
+    def __init__(self, builder: Builder, escape: bool) -> None:
+        self._builder, self._escape = builder, escape
+        self.operands: dict[Operand, int] = {}
+
+    def _operand(self, operand: Operand) -> Rebuild:
+        return itemgetter(self.operands.setdefault(operand, len(self.operands)))
+
+    def pack(self, value: Any) -> Rebuild:
+        kind = type(value)
+        if isinstance(value, Array):
+            return self._array(value)
+        if isinstance(value, Scalar):
+            return self._scalar(value)
+        if isinstance(value, Expr):
+            return self.pack(value.value) if value.op == "const" else self._operand(value)
+        if kind is slice:
+            bounds = self.pack((value.start, value.stop, value.step))
+            return lambda values: slice(*bounds(values))
+        if kind is dict:
+            keys, members = tuple(value), self.pack(tuple(value.values()))
+            return lambda values: dict(zip(keys, members(values), strict=True))
+        if kind in (tuple, list) or (isinstance(value, tuple) and hasattr(kind, "_make")):
+            make, items = getattr(kind, "_make", kind), [self.pack(item) for item in value]
+            return lambda values: make([item(values) for item in items])
+        return lambda values: value
+
+    def _scalar(self, scalar: Scalar) -> Rebuild:
+        kind = scalar.type
+        real, *imag = map(self.pack, scalar.parts)
+        if imag:
+            return lambda values: kind(complex(real(values), imag[0](values)))
+        return lambda values: kind(real(values))
+
+    def _array(self, array: Array) -> Rebuild:
+        if self._escape:
+            self._builder.escape(array)
+        base = self._operand(BufferRef(array.buffer))
+        steps = [(step.function, self.pack(step.args)) for step in array.steps]
+
+        def rebuild(values: Sequence[Any]) -> Any:
+            view = base(values)
+            for function, args in steps:
+                view = function(view, *args(values))
+            return view
+
+        return rebuild if steps else base

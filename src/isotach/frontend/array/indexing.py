@@ -1,0 +1,432 @@
+"""`a[key]` and `a[key] = value`: slices, elements, gathers, scatters and masks."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from isotach.frontend.array import dtypes, masks, scalars
+from isotach.frontend.array.builder import Builder, Point, box
+from isotach.frontend.array.operands import (
+    as_array,
+    as_axis,
+    as_index,
+    as_operand,
+    as_target,
+    broadcast,
+    check_fits,
+    element,
+    fit_into,
+    stretched,
+)
+from isotach.frontend.array.registry import Unsupported, handles, handles_ufunc_method
+from isotach.frontend.array.ufuncs import as_where, formula_of, loop_types, store_where
+from isotach.frontend.array.values import Array, Scalar, Step, as_scalar, call, view_point
+from isotach.ir import Axis, Expr, For, Stmt, build
+from isotach.ir.build import op
+
+_MOST_ITEMS = 64
+
+
+class Range(NamedTuple):
+    """A slice that has been fitted to its axis."""
+
+    start: Any
+    length: Any
+    step: Any
+
+
+def _subscript(array: np.ndarray[Any, Any], *items: Any) -> Any:
+    def as_slice(start: int, length: int, step: int) -> slice:
+        stop = start + length * step
+        return slice(start, stop if stop >= 0 else None, step) if length else slice(0, 0)
+
+    return array[(*(as_slice(*item) if isinstance(item, Range) else item for item in items), ...)]
+
+
+def fit_slice(builder: Builder, item: slice, size: Expr) -> Range:
+    step = build.ONE if item.step is None else as_index(builder, item.step)
+    builder.require(build.compare("ne", step, 0), ValueError, "slice step cannot be zero")
+    forward = builder.decide(build.compare("gt", step, 0))
+    if forward is None:
+        raise Unsupported("the sign of a slice's step is known only when the program runs")
+    least, most = (build.ZERO, size) if forward else (build.const(-1), size - 1)
+
+    def bound(value: Any, default: Expr) -> Expr:
+        if value is None:
+            return default
+        position = as_index(builder, value)
+        from_end = builder.decide(build.compare("lt", position, 0))
+        if from_end is None:
+            below = build.maximum(position + size, least)
+            return build.blend(build.compare("lt", position, 0), below, builder.at_most(position, most))
+        return builder.at_least(position + size, least) if from_end else builder.at_most(position, most)
+
+    start, stop = bound(item.start, least if forward else most), bound(item.stop, most if forward else least)
+    span, stride = (stop - start, step) if forward else (start - stop, -step)
+    return Range(start, op("floordiv", builder.at_least(span, build.ZERO) + stride - 1, stride), step)
+
+
+def fit_position(builder: Builder, position: Expr, size: Expr, what: str) -> Expr:
+    from_end = builder.decide(build.compare("lt", position, 0))
+    if from_end is not False:
+        builder.require(
+            build.compare("ge", position, -size), IndexError, f"index is out of bounds for {what}"
+        )
+    if from_end is not True:
+        builder.require(build.compare("lt", position, size), IndexError, f"index is out of bounds for {what}")
+    return _wrapped(position, size) if from_end is None else position + size if from_end else position
+
+
+def _wrapped(position: Expr, size: Expr) -> Expr:
+    return build.blend(op("lt", position, build.ZERO), position + size, position)
+
+
+def sliced(array: Array, items: Sequence[Range | Expr | None]) -> Array:
+    """The view for one fitted item on each axis, with None for a new axis."""
+    dims = [build.ONE if item is None else item.length for item in items if not isinstance(item, Expr)]
+    variables = iter(view_point(len(dims)))
+    point = []
+    for item in items:
+        if isinstance(item, Expr):
+            point.append(item)
+        elif item is None:
+            next(variables)
+        else:
+            point.append(item.start + next(variables) * item.step)
+    return array.view(dims, point, Step(_subscript, tuple(items)))
+
+
+def window(array: Array, axis: int, start: Expr, length: Expr) -> Array:
+    """The part of `array` from `start` along one axis. It must be in bounds."""
+    items = [Range(build.ZERO, size, build.ONE) for size in array.dims]
+    items[axis] = Range(start, length, build.ONE)
+    return sliced(array, items)
+
+
+def _read_item(builder: Builder, item: Any) -> Any:
+    if item is None or item is ... or isinstance(item, slice):
+        return item
+    if isinstance(item, list | tuple) and not item:
+        return builder.allocate((build.ZERO,), np.intp)
+    operand = as_operand(builder, item)
+    if operand.dtype.kind == "b" and not operand.dims:
+        raise Unsupported("a single boolean is used as an index")
+    if operand.dtype.kind not in "biu":
+        raise IndexError(
+            "only integers, slices, ellipsis, newaxis and integer or boolean arrays are valid indices"
+        )
+    return operand
+
+
+def _read_key(builder: Builder, array: Array, key: Any) -> list[Any]:
+    """The items of a key, with slices for all axes that it leaves out. An ellipsis stays, as a separator."""
+    items = [_read_item(builder, item) for item in (key if isinstance(key, tuple) else (key,))]
+    used = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
+    gaps = [place for place, item in enumerate(items) if item is ...]
+    if len(gaps) > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    if used > array.ndim:
+        raise IndexError(
+            f"too many indices for array: array is {array.ndim}-dimensional, but {used} were indexed"
+        )
+    place = gaps[0] if gaps else len(items)
+    items[place:place] = [slice(None)] * (array.ndim - used)
+    return items
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Array) and item.dtype.kind == "b"
+
+
+def _check_mask(builder: Builder, mask: Array, dims: Sequence[Expr]) -> None:
+    message = "boolean index did not match indexed array"
+    for size, wanted in zip(mask.dims, dims, strict=False):
+        equal = builder.unify(size, wanted)
+        if not equal:
+            builder.require(
+                build.compare("eq", size, wanted) if equal is None else build.FALSE, IndexError, message
+            )
+
+
+def _whole_mask(builder: Builder, array: Array, items: list[Any]) -> Array | None:
+    """The mask, if the key is one mask of the array's own shape."""
+    if len(items) != 1 or not _is_mask(items[0]):
+        return None
+    mask: Array = items[0]
+    _check_mask(builder, mask, array.dims)
+    return mask
+
+
+def _basic(builder: Builder, array: Array, items: list[Any]) -> Array:
+    fitted: list[Range | Expr | None] = []
+    axis = 0
+    for item in items:
+        if item is None:
+            fitted.append(None)
+        elif item is not ...:
+            size = array.dims[axis]
+            if isinstance(item, slice):
+                fitted.append(fit_slice(builder, item, size))
+            else:
+                fitted.append(fit_position(builder, as_index(builder, item), size, _axis_of(array, axis)))
+            axis += 1
+    return sliced(array, fitted)
+
+
+def _axis_of(array: Array, axis: int) -> str:
+    return f"axis {axis}" if array.buffer.startswith("%") else f"axis {axis} of '{array.buffer}'"
+
+
+class _Gather:
+    """A key with index arrays: the shape that it selects, and where each of its points lies."""
+
+    def __init__(self, builder: Builder, array: Array, items: list[Any]) -> None:
+        self._builder = builder
+        # By axis of `source`: the indices, and whether they are known to be in bounds.
+        self._indices: dict[int, tuple[Array | Scalar, bool]] = {}
+        slices: list[Any] = []
+        places = [place for place, item in enumerate(items) if isinstance(item, Array | Scalar)]
+        axis = 0
+        for item in items:
+            if item is None or isinstance(item, slice):
+                slices.append(item)
+                axis += item is not None
+            elif item is not ...:
+                for indices in self._expand(array, axis, item):
+                    self._indices[len(slices)] = indices
+                    slices.append(slice(None))
+                    axis += 1
+        self.source = _basic(builder, array, slices)
+        try:
+            self._shape = broadcast(builder, *(indices.dims for indices, _ in self._indices.values()))
+        except ValueError as error:
+            raise IndexError("shape mismatch: indexing arrays could not be broadcast together") from error
+        self._first = min(self._indices) if places[-1] - places[0] < len(places) else 0
+        kept = [size for axis, size in enumerate(self.source.dims) if axis not in self._indices]
+        self.dims = (*kept[: self._first], *self._shape, *kept[self._first :])
+
+    def _expand(self, array: Array, axis: int, item: Array | Scalar) -> list[tuple[Array | Scalar, bool]]:
+        builder = self._builder
+        if isinstance(item, Scalar):
+            position = fit_position(builder, as_index(builder, item), array.dims[axis], _axis_of(array, axis))
+            return [(Scalar(builder, position, int), True)]
+        if not _is_mask(item):
+            return [(item, False)]
+        _check_mask(builder, item, array.dims[axis:])
+        return [(positions, True) for positions in masks.mask_of(builder, item).positions]
+
+    def check_all(self) -> None:
+        """Check every index before anything is written."""
+        for axis, (indices, is_safe) in self._indices.items():
+            if not is_safe:
+                message = f"index is out of bounds for {_axis_of(self.source, axis)}"
+                holds = partial(self._in_bounds, indices, self.source.dims[axis])
+                self._builder.require_each(self._shape, holds, IndexError, message)
+
+    def _in_bounds(self, indices: Array | Scalar, size: Expr, point: Point) -> Expr:
+        position = build.index(element(indices, self._shape, point))
+        return op("and", op("ge", position, -size), op("lt", position, size))
+
+    def locate(self, point: Point, check: bool) -> Point:
+        first, last = self._first, self._first + len(self._shape)
+        others = iter((*point[:first], *point[last:]))
+        located = []
+        for axis, size in enumerate(self.source.dims):
+            if axis not in self._indices:
+                located.append(next(others))
+                continue
+            indices, is_safe = self._indices[axis]
+            position = build.index(element(indices, self._shape, point[first:last]))
+            if not is_safe and indices.dtype.kind == "i":
+                position = _wrapped(position, size)
+            located.append(
+                build.checked(position, size, self.source.buffer) if check and not is_safe else position
+            )
+        return tuple(located)
+
+
+@handles(operator.getitem)
+def getitem(builder: Builder, container: Any, key: Any, /) -> Array | Scalar:
+    if isinstance(container, list | tuple):
+        return _item_of_sequence(builder, container, key)
+    if isinstance(container, Scalar) and container.is_python:
+        raise TypeError(f"'{container.type.__name__}' object is not subscriptable")
+    if not isinstance(container, Array | Scalar | np.ndarray):
+        raise Unsupported(
+            f"a {type(container).__name__} is indexed by a value that is known only at run time"
+        )
+    array = as_array(builder, container)
+    items = _read_key(builder, array, key)
+    mask = _whole_mask(builder, array, items)
+    if mask is not None:
+        return masks.select(builder, masks.mask_of(builder, mask), array)
+    if any(isinstance(item, Array) for item in items):
+        gather = _Gather(builder, array, items)
+        return builder.value(
+            gather.dims, array.dtype, lambda point: gather.source.at(gather.locate(point, check=True))
+        )
+    view = _basic(builder, array, items)
+    return view if view.dims or any(item is ... for item in items) else as_scalar(builder, view)
+
+
+def _item_of_sequence(builder: Builder, items: Sequence[Any], key: Any) -> Scalar:
+    if (
+        isinstance(key, slice)
+        or not 0 < len(items) <= _MOST_ITEMS
+        or any(isinstance(item, Array | np.ndarray) for item in items)
+    ):
+        raise Unsupported("a sequence is indexed by a value that is known only at run time")
+    numbers = [as_scalar(builder, item) for item in items]
+    if any(number.type is not numbers[0].type for number in numbers):
+        raise Unsupported("numbers of several types are indexed by a value that is known only at run time")
+    position = fit_position(builder, as_index(builder, key), build.const(len(items)), "the sequence")
+    chosen = numbers[-1].expr
+    for place in reversed(range(len(items) - 1)):
+        chosen = dtypes.choose(build.compare("eq", position, place), numbers[place].expr, chosen)
+    return Scalar(builder, chosen, numbers[0].type)
+
+
+def assignable(builder: Builder, value: Any, dtype: dtypes.DType) -> Array | Scalar:
+    """`value` as the right-hand side of an assignment to elements of `dtype`."""
+    if isinstance(value, list | tuple):
+        value = call(builder, np.array, (value, dtype))
+    operand = as_operand(builder, value)
+    if isinstance(operand, Scalar):
+        if operand.type is complex and dtype.kind not in "cb":
+            raise TypeError(f"cannot convert complex to {dtype}")
+        if operand.type is float and dtype.kind in "iu":
+            operand = scalars.to_integer(builder, operand.expr)
+        check_fits(builder, operand, dtype)
+    return operand
+
+
+def assign(builder: Builder, target: Array, value: Any, where: Array | Scalar | None = None) -> None:
+    """`target[...] = value`."""
+    source = assignable(builder, value, target.dtype)
+    if isinstance(source, Array) and target.writable and source.same_view(target):
+        return
+    fit_into(builder, source.dims, target.dims)
+    store_where(builder, target, lambda point: element(source, target.dims, point), where)
+
+
+@handles(operator.setitem)
+def setitem(builder: Builder, container: Any, key: Any, value: Any, /) -> None:
+    if not isinstance(container, Array | np.ndarray):
+        raise Unsupported(f"an item of a {type(container).__name__} is assigned")
+    array = as_array(builder, container)
+    items = _read_key(builder, array, key)
+    source = assignable(builder, value, array.dtype)
+    if not any(isinstance(item, Array) for item in items):
+        target = _basic(builder, array, items)
+        if source.dims and not target.dims and not any(item is ... for item in items):
+            raise Unsupported("an array is assigned to one element")
+        return assign(builder, target, source)
+    mask = _whole_mask(builder, array, items)
+    if mask is not None and source.ndim > 1:
+        raise TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input")
+    selection = masks.selection_of(builder, source)
+    if mask is not None and selection and selection.mask is masks.mask_of(builder, mask):
+        return assign(builder, array, selection.values, where=mask)
+    if not source.dims and _is_mask(items[0]) and all(map(_takes_all, items[1:])):
+        _check_mask(builder, items[0], array.dims)
+        return assign(builder, array, source, where=items[0][(..., *[None] * (array.ndim - items[0].ndim))])
+    gather = _Gather(builder, array, items)
+    fit_into(builder, source.dims, gather.dims)
+    gather.check_all()
+    axes = box(gather.dims)
+    point = tuple(axis.var for axis in axes)
+    builder.write(gather.source, axes, gather.locate(point, check=False), element(source, gather.dims, point))
+
+
+def _takes_all(item: Any) -> bool:
+    return item is ... or (isinstance(item, slice) and item.start is item.stop is item.step is None)
+
+
+@handles_ufunc_method("at")
+def _at(ufunc: np.ufunc, builder: Builder, a: Any, indices: Any, b: Any, /) -> None:
+    array = as_target(builder, a)
+    # Copies, as the operands must not change while `a` does.
+    items = [
+        item.copy() if isinstance(item, Array) and not _is_mask(item) else item
+        for item in _read_key(builder, array, indices)
+    ]
+    if ufunc.nin != 2 or ufunc is np.power or not any(isinstance(item, Array) for item in items):
+        raise Unsupported(f"{ufunc.__name__}.at has no compiled form with these arguments")
+    values = as_array(builder, b).copy()
+    names = (array.dtype.name, values.dtype.name, None)
+    left, right, _ = loop_types(ufunc, names, None, "unsafe")
+    gather = _Gather(builder, array, items)
+    fit_into(builder, values.dims, gather.dims)
+    gather.check_all()
+    axes = [Axis(builder.names.fresh("n"), build.ZERO, size) for size in gather.dims]
+    point = tuple(axis.var for axis in axes)
+    place = gather.locate(point, check=False)
+    old = dtypes.convert(gather.source.at(place), left)
+    update: Stmt = gather.source.set(
+        place, formula_of(ufunc, left)(old, element(values, gather.dims, point, right))
+    )
+    for axis in reversed(axes):
+        update = For(axis, (update,), loc=builder.location)
+    builder.kernel(update, writes=(array.buffer,))
+
+
+@handles(np.take)
+def _take(builder: Builder, a: Any, indices: Any, axis: Any = None) -> Any:
+    array, positions = as_array(builder, a), _read_item(builder, indices)
+    if not isinstance(positions, Array | Scalar) or _is_mask(positions):
+        raise Unsupported("take needs integer indices")
+    array, axis = (array.ravel(), 0) if axis is None else (array, as_axis(builder, axis, array.ndim))
+    taken = getitem(builder, array, (*[slice(None)] * axis, positions))
+    return taken.copy() if isinstance(positions, Scalar) and taken.dims else taken
+
+
+@handles(np.take_along_axis)
+def _take_along_axis(builder: Builder, arr: Any, indices: Any, axis: Any = -1) -> Any:
+    array, positions = as_array(builder, arr), as_array(builder, indices)
+    array, axis = (array.ravel(), 0) if axis is None else (array, as_axis(builder, axis, array.ndim))
+    if positions.ndim != array.ndim or positions.dtype.kind not in "iu":
+        raise Unsupported("take_along_axis needs integer indices with the array's dimensions")
+    dims = broadcast(builder, positions.dims, (*array.dims[:axis], build.ONE, *array.dims[axis + 1 :]))
+    size = array.dims[axis]
+
+    def taken(point: Point) -> Expr:
+        place = list(stretched(array, (*dims[:axis], size, *dims[axis + 1 :]), point))
+        place[axis] = build.checked(
+            _wrapped(build.index(element(positions, dims, point)), size), size, array.buffer
+        )
+        return array.at(tuple(place))
+
+    return builder.compute(dims, array.dtype, taken)
+
+
+@handles(np.nonzero)
+def _nonzero(builder: Builder, a: Any) -> Any:
+    array = as_array(builder, a)
+    if not array.dims:
+        raise ValueError("Calling nonzero on 0d arrays is not allowed")
+    return masks.nonzero(builder, array.astype(bool, copy=False))
+
+
+@handles(np.flatnonzero)
+def _flatnonzero(builder: Builder, a: Any) -> Any:
+    return _nonzero(builder, as_array(builder, a).ravel())[0]
+
+
+@handles(np.copyto)
+def _copyto(builder: Builder, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    target, source, mask = as_target(builder, dst), as_operand(builder, src), as_where(builder, where)
+    sample = source.type() if isinstance(source, Scalar) and source.is_python else np.zeros(1, source.dtype)
+    np.copyto(np.empty(1, target.dtype), sample, casting)
+    if mask is not None:
+        fit_into(builder, mask.dims, target.dims)
+    assign(builder, target, source, mask)
+
+
+@handles(np.ndarray.fill)
+def _fill(builder: Builder, array: Any, value: Any, /) -> None:
+    assign(builder, as_target(builder, array), as_scalar(builder, value))

@@ -1,0 +1,200 @@
+"""NumPy routines that are best left to their libraries: LAPACK, FFTs, sorting and searching.
+
+Their results' shapes follow from their operands', so they run between kernels without being callbacks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from isotach.frontend.array.builder import Builder
+from isotach.frontend.array.host import library_call
+from isotach.frontend.array.operands import as_array, as_axes, as_axis, as_index, as_items, broadcast, fixed
+from isotach.frontend.array.registry import Unsupported, handles
+from isotach.frontend.array.values import Array, Scalar, as_scalar, product
+from isotach.ir import Expr, build
+from isotach.ir.build import op
+
+Dims: TypeAlias = Sequence[Expr]
+
+
+def _fill(function: Callable[..., Any], args: Any, options: Any, outputs: Any) -> None:
+    results = function(*args, **options)
+    for output, result in zip(outputs, results if isinstance(results, tuple) else (results,), strict=True):
+        output[...] = result
+
+
+def _run(
+    builder: Builder, function: Any, args: Sequence[Any], options: Any, sample: Any, *shapes: Dims
+) -> Any:
+    """Call `function` for results of these shapes. `sample` is its result for small operands of the same types."""
+    samples = sample if isinstance(sample, tuple) else (sample,)
+    outputs = [builder.allocate(dims, item.dtype) for dims, item in zip(shapes, samples, strict=True)]
+    library_call(
+        builder, function.__name__, partial(_fill, function), (tuple(args), options, outputs), outputs
+    )
+    results = [output if output.dims else as_scalar(builder, output) for output in outputs]
+    return getattr(type(sample), "_make", tuple)(results) if isinstance(sample, tuple) else results[0]
+
+
+def _small(array: Array, length: int = 1) -> Any:
+    return np.ones((length,) * array.ndim, array.dtype)
+
+
+def _matrices(builder: Builder, a: Any) -> Array:
+    array = as_array(builder, a)
+    if array.ndim < 2:
+        raise np.linalg.LinAlgError("Array must be at least two-dimensional")
+    return array
+
+
+def _on_square(
+    function: Any, dropped: tuple[int, ...], builder: Builder, a: Any, /, *args: Any, **options: Any
+) -> Any:
+    """A function of square matrices. Each of its results lacks `dropped` of their two axes."""
+    array = _matrices(builder, a)
+    if builder.unify(*array.dims[-2:]) is False:
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    args, options = fixed(builder, args), {name: fixed(builder, value) for name, value in options.items()}
+    shapes = [array.dims[: array.ndim - count] for count in dropped]
+    return _run(
+        builder, function, (array, *args), options, function(_small(array), *args, **options), *shapes
+    )
+
+
+_SQUARE = {"inv": (0,), "cholesky": (0,), "det": (2,), "slogdet": (2, 2), "eigvalsh": (1,), "eigh": (1, 0)}
+for _name, _dropped in _SQUARE.items():
+    handles(getattr(np.linalg, _name))(partial(_on_square, getattr(np.linalg, _name), _dropped))
+
+
+@handles(np.linalg.solve)
+def _solve(builder: Builder, a: Any, b: Any) -> Any:
+    matrix, right = _matrices(builder, a), as_array(builder, b)
+    sample = np.linalg.solve(_small(matrix), _small(right))
+    dims = (*broadcast(builder, matrix.dims[:-2], right.dims[:-2]), *right.dims[-2:])
+    return _run(builder, np.linalg.solve, (matrix, right), {}, sample, dims)
+
+
+@handles(np.linalg.pinv)
+def _pinv(builder: Builder, a: Any) -> Any:
+    matrix = _matrices(builder, a)
+    return _run(builder, np.linalg.pinv, (matrix,), {}, np.linalg.pinv(_small(matrix)), matrix.mT.dims)
+
+
+@handles(np.linalg.qr)
+def _qr(builder: Builder, a: Any) -> Any:
+    matrix = _matrices(builder, a)
+    *batch, rows, columns = matrix.dims
+    rank = build.minimum(rows, columns)
+    sample = np.linalg.qr(_small(matrix))
+    return _run(builder, np.linalg.qr, (matrix,), {}, sample, (*batch, rows, rank), (*batch, rank, columns))
+
+
+@handles(np.linalg.svd)
+def _svd(builder: Builder, a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
+    matrix, flags = _matrices(builder, a), fixed(builder, (full_matrices, compute_uv))
+    *batch, rows, columns = matrix.dims
+    rank = build.minimum(rows, columns)
+    left, right = (rows, columns) if flags[0] else (rank, rank)
+    shapes = [(*batch, rows, left), (*batch, rank), (*batch, right, columns)]
+    sample = np.linalg.svd(_small(matrix), *flags)
+    return _run(builder, np.linalg.svd, (matrix, *flags), {}, sample, *(shapes if flags[1] else shapes[1:2]))
+
+
+def _transform(function: Any, builder: Builder, a: Any, lengths: Any, axes: Any, norm: Any) -> Any:
+    array, name = as_array(builder, a), function.__name__
+    if lengths is not None and axes is None:
+        raise Unsupported(f"{name} is given lengths without axes")
+    places, dims = as_axes(builder, axes, array.ndim), list(array.dims)
+    if name.startswith("irfft"):
+        dims[places[-1]] = (dims[places[-1]] - 1) * 2
+    for place, length in zip(places, () if lengths is None else as_items(lengths), strict=False):
+        dims[place] = as_index(builder, length)
+        if not builder.decide(build.compare("gt", dims[place], 0)):
+            raise Unsupported(f"a length that is given to {name} may not be positive")
+    if name.startswith("rfft"):
+        dims[places[-1]] = op("floordiv", dims[places[-1]], build.const(2)) + 1
+    axes = fixed(builder, axes)
+    return _run(
+        builder,
+        function,
+        (array, lengths, axes, norm),
+        {},
+        function(_small(array, 2), None, axes, norm),
+        dims,
+    )
+
+
+def _transform_one(
+    function: Any, builder: Builder, a: Any, n: Any = None, axis: Any = -1, norm: Any = None
+) -> Any:
+    return _transform(function, builder, a, n, axis, norm)
+
+
+def _transform_two(
+    function: Any, builder: Builder, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None
+) -> Any:
+    return _transform(function, builder, a, s, axes, norm)
+
+
+def _transform_all(
+    function: Any, builder: Builder, a: Any, s: Any = None, axes: Any = None, norm: Any = None
+) -> Any:
+    return _transform(function, builder, a, s, axes, norm)
+
+
+for _name in ("fft", "ifft", "rfft", "irfft"):
+    for _suffix, _handler in (("", _transform_one), ("2", _transform_two), ("n", _transform_all)):
+        handles(getattr(np.fft, _name + _suffix))(partial(_handler, getattr(np.fft, _name + _suffix)))
+
+
+def _sorted(
+    function: Any, builder: Builder, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None
+) -> Any:
+    array = as_array(builder, a)
+    options = {
+        "axis": None if axis is None else as_axis(builder, axis, array.ndim),
+        "kind": kind,
+        "stable": stable,
+    }
+    dims = (product(array.dims),) if axis is None else array.dims
+    return _run(builder, function, (array,), options, function(_small(array), **options), dims)
+
+
+handles(np.sort)(partial(_sorted, np.sort))
+handles(np.argsort)(partial(_sorted, np.argsort))
+
+
+@handles(np.searchsorted)
+def _searchsorted(builder: Builder, a: Any, v: Any, side: Any = "left") -> Any:
+    values = v if isinstance(v, Scalar | int | float) else as_array(builder, v)
+    dims = values.dims if isinstance(values, Array) else ()
+    return _run(builder, np.searchsorted, (as_array(builder, a), values, side), {}, np.intp(), dims)
+
+
+@handles(np.interp)
+def _interp(
+    builder: Builder, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
+    arrays = [as_array(builder, value) for value in (x, xp, fp)]
+    sample = np.interp(*map(_small, arrays))
+    return _run(builder, np.interp, (*arrays, left, right, period), {}, sample, arrays[0].dims)
+
+
+def _sliding(function: Any, default: str, builder: Builder, a: Any, v: Any, mode: Any = None) -> Any:
+    first, second, mode = as_array(builder, a), as_array(builder, v), mode or default
+    if first.ndim != 1 or second.ndim != 1 or mode not in ("full", "same", "valid"):
+        raise Unsupported(f"{function.__name__} compiles for two vectors")
+    longer, shorter = builder.at_least(*first.dims, *second.dims), builder.at_most(*second.dims, *first.dims)
+    size = {"full": longer + shorter - 1, "same": longer, "valid": longer - shorter + 1}[mode]
+    return _run(
+        builder, function, (first, second, mode), {}, function(_small(first), _small(second)), (size,)
+    )
+
+
+handles(np.convolve)(partial(_sliding, np.convolve, "full"))
+handles(np.correlate)(partial(_sliding, np.correlate, "valid"))

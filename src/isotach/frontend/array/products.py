@@ -1,0 +1,245 @@
+"""Sums of products: `einsum`, `@`, `dot` and their kin. Large ones go to BLAS, small ones become loops."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Hashable, Sequence
+from functools import partial, reduce
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from isotach.frontend.array import dtypes, views
+from isotach.frontend.array.builder import Builder, Point
+from isotach.frontend.array.folding import fold
+from isotach.frontend.array.host import library_call
+from isotach.frontend.array.operands import (
+    as_array,
+    as_axes,
+    as_dtype,
+    as_items,
+    broadcast,
+    describe,
+    fixed,
+    promoted,
+    require_equal,
+    stretched,
+)
+from isotach.frontend.array.reductions import combiner, deliver
+from isotach.frontend.array.registry import Unsupported, handles
+from isotach.frontend.array.ufuncs import formula_of
+from isotach.frontend.array.values import Array, Scalar, Step, call, view_point
+from isotach.ir import Expr, build
+
+# A product whose summed axis has a constant length up to this is cheaper as a loop than as a library call.
+_SHORT = 4
+
+
+class Factor(NamedTuple):
+    array: Array
+    labels: tuple[Hashable, ...]
+
+
+def contract(
+    builder: Builder, factors: Sequence[Factor], output: Sequence[Hashable], dtype: dtypes.DType
+) -> Array | Scalar:
+    """Sum the product of `factors` over all labels but those of `output`."""
+    sizes = _sizes(builder, factors)
+    labels = [*output, *(label for label in sizes if label not in output)]
+    multiply = formula_of(np.multiply, dtype)
+
+    def term(point: Point) -> Expr:
+        at = dict(zip(labels, point, strict=True))
+
+        def value(factor: Factor) -> Expr:
+            dims, place = [sizes[name] for name in factor.labels], tuple(at[name] for name in factor.labels)
+            return dtypes.convert(factor.array.at(stretched(factor.array, dims, place)), dtype)
+
+        return reduce(multiply, map(value, factors))
+
+    # The order of a sum follows the subscripts alone: lanes suit a label that comes last in every factor.
+    along_rows = all(
+        factor.labels[-1] == labels[-1] for factor in factors if labels and labels[-1] in factor.labels
+    )
+    summed = range(len(output), len(labels))
+    return fold(builder, combiner("add", dtype), [sizes[label] for label in labels], summed, term, along_rows)
+
+
+def _sizes(builder: Builder, factors: Sequence[Factor]) -> dict[Hashable, Expr]:
+    sizes: dict[Hashable, Expr] = {}
+    for array, labels in factors:
+        for label, size in zip(labels, array.dims, strict=True):
+            require_equal(
+                builder, size, array.dims[labels.index(label)], "the axes of a diagonal differ in length"
+            )
+            (sizes[label],) = broadcast(builder, (sizes.get(label, size),), (size,))
+    return sizes
+
+
+def _labels(subscripts: str, rank: int | None, batch: int = 0) -> tuple[Hashable, ...]:
+    """Letters, and negative numbers for the axes that an ellipsis stands for."""
+    before, ellipsis, after = subscripts.partition("...")
+    if not set(before + after) <= set(string.ascii_letters):
+        raise ValueError(f"invalid subscripts {subscripts!r} in einstein sum")
+    hidden = batch if rank is None else rank - len(before + after)
+    if hidden < 0 or (hidden and not ellipsis):
+        raise ValueError(f"the subscripts {subscripts!r} do not fit the dimensions of their operand")
+    return (*before, *range(-hidden, 0), *after)
+
+
+@handles(np.einsum)
+def _einsum(
+    builder: Builder,
+    subscripts: Any,
+    /,
+    *operands: Any,
+    out: Any = None,
+    dtype: Any = None,
+    optimize: Any = False,
+) -> Any:
+    if not isinstance(subscripts, str):
+        raise Unsupported("einsum compiles with its subscripts as a string")
+    inputs, arrow, result = subscripts.replace(" ", "").partition("->")
+    arrays = [as_array(builder, operand) for operand in operands]
+    if inputs.count(",") + 1 != len(arrays):
+        raise ValueError("the number of operands does not match the einstein sum's subscripts")
+    factors = [Factor(a, _labels(text, a.ndim)) for a, text in zip(arrays, inputs.split(","), strict=True)]
+    batch = max(sum(isinstance(label, int) for label in factor.labels) for factor in factors)
+    if not arrow:
+        result = "..." + "".join(sorted(c for c in string.ascii_letters if inputs.count(c) == 1))
+    output = _labels(result, None, batch)
+    if any(output.count(c) > 1 or (isinstance(c, str) and c not in inputs) for c in output):
+        raise ValueError("an output subscript is repeated, or never appears in an input")
+    wanted = as_dtype(dtype, promoted(*arrays))
+    if not all(np.can_cast(array.dtype, wanted) for array in arrays):
+        raise TypeError(f"the operands of einsum cannot be cast safely to {wanted}")
+    if len(factors) == 1 and output and out is None and set(factors[0].labels) == set(output):
+        return _rearranged(builder, factors[0], output, subscripts)
+    while len(factors) > 2 and (pair := _best_pair(factors, output)):
+        rest = [factor for place, factor in enumerate(factors) if place not in pair]
+        joined = [factors[place] for place in pair]
+        kept = _needed(joined, rest, output)
+        factors = [*rest, Factor(as_array(builder, contract(builder, joined, kept, wanted)), kept)]
+    return deliver(builder, contract(builder, factors, output, wanted), out)
+
+
+def _rearranged(builder: Builder, factor: Factor, output: Sequence[Hashable], subscripts: str) -> Array:
+    """Without a sum, `einsum` gives a view."""
+    sizes, variables = _sizes(builder, [factor]), view_point(len(output))
+    point = [variables[output.index(label)] for label in factor.labels]
+    return factor.array.view([sizes[label] for label in output], point, Step(partial(np.einsum, subscripts)))
+
+
+def _needed(
+    joined: Sequence[Factor], rest: Sequence[Factor], output: Sequence[Hashable]
+) -> tuple[Hashable, ...]:
+    own = dict.fromkeys(label for factor in joined for label in factor.labels)
+    later = dict.fromkeys((*output, *(label for factor in rest for label in factor.labels)))
+    return tuple(label for label in later if label in own)
+
+
+def _best_pair(factors: Sequence[Factor], output: Sequence[Hashable]) -> tuple[int, int] | None:
+    """Two factors whose product takes fewer nested loops than the whole and sums over something."""
+    best, fewest = None, len({label for factor in factors for label in factor.labels})
+    for pair in combinations(range(len(factors)), 2):
+        joined = [factors[place] for place in pair]
+        loops = len({label for factor in joined for label in factor.labels})
+        rest = [factor for place, factor in enumerate(factors) if place not in pair]
+        if len(_needed(joined, rest, output)) < loops < fewest:
+            best, fewest = pair, loops
+    return best
+
+
+def _suits_loops(builder: Builder, a: Array, b: Array, dtype: dtypes.DType) -> bool:
+    depth = builder.facts.canonical(a.dims[-1])
+    if dtype.kind not in "fc" or a.ndim == b.ndim == 1 or (depth.op == "const" and depth.value <= _SHORT):
+        return True
+    corners = [array.at((build.ZERO,) * array.ndim) for array in (a, b)]
+    return min(a.ndim, b.ndim) == 1 and builder.varies_in_loop(*a.dims, *b.dims, *corners)
+
+
+def _matmul_into(a: Any, b: Any, out: Any) -> None:
+    np.matmul(a, b, out=out)
+
+
+@handles(np.matmul, np.linalg.matmul)
+def _matmul(builder: Builder, x1: Any, x2: Any, /, out: Any = None) -> Any:
+    a, b = as_array(builder, x1), as_array(builder, x2)
+    if not a.dims or not b.dims:
+        raise ValueError("matmul: an operand does not have enough dimensions")
+    message = f"shapes {describe(builder, a.dims)} and {describe(builder, b.dims)} are not aligned"
+    require_equal(builder, a.dims[-1], b.dims[max(b.ndim - 2, 0)], message)
+    batch, dtype = broadcast(builder, a.dims[:-2], b.dims[:-2]), promoted(a, b)
+    rows, columns = ("i",) * (a.ndim > 1), ("j",) * (b.ndim > 1)
+    if _suits_loops(builder, a, b, dtype):
+        left = Factor(a, (*range(2 - a.ndim, 0), *rows, "k"))
+        right = Factor(b, (*range(2 - b.ndim, 0), "k", *columns))
+        result = contract(builder, (left, right), (*range(-len(batch), 0), *rows, *columns), dtype)
+    else:
+        result = builder.allocate((*batch, *a.dims[-2:-1], *b.dims[1:][-1:]), dtype)
+        library_call(builder, "matmul", _matmul_into, (a, b, result), writes=(result,))
+    return deliver(builder, result, out)
+
+
+@handles(np.dot)
+def _dot(builder: Builder, a: Any, b: Any, out: Any = None) -> Any:
+    left, right = as_array(builder, a), as_array(builder, b)
+    if not left.dims or not right.dims:
+        return deliver(builder, left * right, out)
+    if right.ndim > 2 and left.ndim > 1:
+        return deliver(builder, _tensordot(builder, left, right, (-1, -2)), out)
+    return _matmul(builder, left, right, out)
+
+
+@handles(np.tensordot, np.linalg.tensordot)
+def _tensordot(builder: Builder, a: Any, b: Any, axes: Any = 2) -> Array:
+    left, right, axes = as_array(builder, a), as_array(builder, b), fixed(builder, axes)
+    first, second = axes if isinstance(axes, tuple) else (tuple(range(-axes, 0)), tuple(range(axes)))
+    summed = as_axes(builder, as_items(first), left.ndim), as_axes(builder, as_items(second), right.ndim)
+    pairs = list(zip(*summed, strict=True))
+    for i, j in pairs:
+        require_equal(builder, left.dims[i], right.dims[j], "shape-mismatch for sum")
+    rows = [axis for axis in range(left.ndim) if axis not in summed[0]]
+    columns = [axis for axis in range(right.ndim) if axis not in summed[1]]
+    dims = [*(left.dims[axis] for axis in rows), *(right.dims[axis] for axis in columns)]
+    dtype = promoted(left, right)
+    if dtype.kind in "fc" and rows and columns and pairs:
+        result = builder.allocate(dims, dtype)
+        library_call(builder, "tensordot", _tensordot_into, (left, right, summed, result), writes=(result,))
+        return result
+    labels = tuple(dict(zip(summed[1], summed[0], strict=True)).get(j, ~j) for j in range(right.ndim))
+    factors = Factor(left, tuple(range(left.ndim))), Factor(right, labels)
+    return as_array(builder, contract(builder, factors, [*rows, *(~j for j in columns)], dtype))
+
+
+def _tensordot_into(a: Any, b: Any, axes: Any, out: Any) -> None:
+    out[...] = np.tensordot(a, b, axes)
+
+
+@handles(np.inner)
+def _inner(builder: Builder, a: Any, b: Any, /) -> Any:
+    left, right = as_array(builder, a), as_array(builder, b)
+    return _dot(builder, left, right.mT if right.ndim > 1 and left.dims else right)
+
+
+def _conjugated(array: Array) -> Array:
+    return array.conj() if array.dtype.kind == "c" else array
+
+
+@handles(np.vdot)
+def _vdot(builder: Builder, a: Any, b: Any, /) -> Any:
+    return _matmul(builder, _conjugated(as_array(builder, a)).ravel(), as_array(builder, b).ravel())
+
+
+@handles(np.vecdot, np.linalg.vecdot)
+def _vecdot(builder: Builder, x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+    a, b = (views.moveaxis(builder, x, axis, -1) for x in (x1, x2))
+    require_equal(builder, a.dims[-1], b.dims[-1], "vecdot: the vectors differ in length")
+    return _einsum(builder, "...k,...k->...", _conjugated(a), b)
+
+
+@handles(np.outer, np.linalg.outer)
+def _outer(builder: Builder, a: Any, b: Any, out: Any = None) -> Any:
+    left, right = (x if x.ndim == 1 else x.flatten() for x in (as_array(builder, a), as_array(builder, b)))
+    return call(builder, np.multiply, (left[:, None], right), {"out": out})

@@ -1,0 +1,84 @@
+"""Which Python and NumPy functions compile, and by which handler."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+_handlers: dict[Any, Callable[..., Any]] = {}
+_ufunc_methods: dict[str, Callable[..., Any]] = {}
+
+
+class Unsupported(Exception):
+    """This cannot be compiled, though Python may well run it. Nothing has been emitted for it."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+def handles(*functions: Any) -> Callable[[Handler], Handler]:
+    """Register `handler(builder, *args, **kwargs)`. Arguments that it does not declare are unsupported."""
+
+    def register(handler: Handler) -> Handler:
+        _handlers.update(dict.fromkeys(functions, handler))
+        return handler
+
+    return register
+
+
+def handles_ufunc_method(name: str) -> Callable[[Handler], Handler]:
+    """Register `handler(ufunc, builder, *args, **kwargs)` for that method of every ufunc."""
+
+    def register(handler: Handler) -> Handler:
+        _ufunc_methods[name] = handler
+        return handler
+
+    return register
+
+
+def _find(function: Any) -> Callable[..., Any] | None:
+    if inspect.isbuiltin(function) and isinstance(ufunc := function.__self__, np.ufunc):
+        method = _ufunc_methods.get(function.__name__)
+        return _bound(method, ufunc) if method and ufunc in _handlers else None
+    try:
+        return _handlers.get(function)
+    except TypeError:
+        return None
+
+
+@cache
+def _bound(method: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
+    return partial(method, ufunc)
+
+
+def supports(function: Any) -> bool:
+    return _find(function) is not None
+
+
+def name_of(function: Any) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def handler_for(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[..., Any]:
+    handler = _find(function)
+    if handler is None:
+        raise Unsupported(f"{name_of(function)} has no compiled form")
+    if not _accepts(handler, len(args), tuple(kwargs)):
+        raise Unsupported(f"{name_of(function)} has no compiled form with these arguments")
+    return handler
+
+
+@cache
+def _accepts(handler: Callable[..., Any], count: int, keywords: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(handler).bind(*[None] * (count + 1), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True

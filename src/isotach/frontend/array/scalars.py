@@ -1,0 +1,317 @@
+"""Python's own numbers: arithmetic with its exceptions, the built-in functions, and `math`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from isotach.frontend.array import complex_formulas, dtypes, formulas
+from isotach.frontend.array.builder import Builder
+from isotach.frontend.array.formulas import is_negative, is_zero, like
+from isotach.frontend.array.operands import as_array, as_index, as_operand, check_fits
+from isotach.frontend.array.registry import Unsupported, handles
+from isotach.frontend.array.values import Array, Scalar, as_scalar, call, length, product
+from isotach.ir import Expr, build
+from isotach.ir.affine import affine
+from isotach.ir.build import op
+from isotach.ir.ops import COMPARISONS
+from isotach.ir.types import BOOL, DTYPES, INDEX
+
+_FLOAT = "float64"
+_KINDS: dict[str, type] = {BOOL: bool, INDEX: int, _FLOAT: float, "complex128": complex}
+_BITWISE = {"and": "and", "or": "or", "xor": "xor", "invert": "not", "lshift": "shl", "rshift": "shr"}
+_COMPLEX: dict[str, np.ufunc] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "neg": np.negative,
+    "pos": np.positive,
+    "eq": np.equal,
+    "ne": np.not_equal,
+}
+_TOO_LARGE = "a Python integer needs more than the 64 bits that compiled code gives it"
+
+
+def _number(builder: Builder, value: Expr) -> Scalar:
+    return Scalar(builder, value, _KINDS[value.dtype])
+
+
+def arithmetic(builder: Builder, name: str, *operands: Scalar) -> Scalar:
+    """The operator `name` on Python numbers."""
+    kind = max((operand.type for operand in operands), key=dtypes.PYTHON_NUMBERS.index)
+    if kind is bool and name not in ("and", "or", "xor"):
+        kind = int
+    # Python says whether the operator is defined for these types.
+    getattr(operator, f"__{name}__")(*(1 if item.type is bool else item.type(1) for item in operands))
+    values = [dtypes.convert(operand.expr, np.dtype(kind)) for operand in operands]
+    if kind is complex:
+        return _number(builder, _complex(builder, name, values))
+    if name in ("truediv", "floordiv", "mod"):
+        builder.require(op("ne", values[1], like(0, values[1])), ZeroDivisionError, "division by zero")
+    if name == "truediv":
+        return _number(builder, op("div", *(build.cast(value, _FLOAT) for value in values)))
+    if name == "pow":
+        return _number(builder, _integer_power(builder, *values) if kind is int else power(builder, *values))
+    if name in ("lshift", "rshift"):
+        builder.require(op("ge", values[1], build.ZERO), ValueError, "negative shift count")
+    result = values[0] if name == "pos" else op(_BITWISE.get(name, name), *values)
+    if name in COMPARISONS and kind is int:
+        result = build.compare(name, *values)
+    elif kind is int and result.op != "const":
+        _refuse_overflow(builder, name, values, result)
+    elif kind is int and name not in COMPARISONS and all(value.op == "const" for value in values):
+        return as_scalar(builder, getattr(operator, f"__{name}__")(*(value.value for value in values)))
+    return _number(builder, result)
+
+
+def _refuse_overflow(builder: Builder, name: str, values: list[Expr], result: Expr) -> None:
+    """Python's integers never wrap. Counters and index arithmetic cannot get that far, and go unchecked."""
+    large = [value for value in values if not _is_modest(builder, value)]
+    if name == "lshift":
+        builder.require(op("eq", op("shr", result, values[1]), values[0]), OverflowError, _TOO_LARGE)
+    elif (name == "mul" and large) or (name in ("add", "sub") and len(large) == 2):
+        estimate = op(name, *(build.cast(value, _FLOAT) for value in values))
+        builder.require(_fits(estimate), OverflowError, _TOO_LARGE)
+
+
+def _fits(estimate: Expr) -> Expr:
+    return op("lt", op("abs", estimate), like(2.0**63, estimate))
+
+
+def _is_modest(builder: Builder, value: Expr, degree: int = 2) -> bool:
+    """Whether `value` is made of sizes, loop variables and bound numbers of 31 bits."""
+    form = affine(value)
+    if abs(form.constant) >= 1 << 31 or any(abs(factor) >= 1 << 16 for factor in form.terms.values()):
+        return False
+    for term in form.terms:
+        example = builder.facts.example(term)
+        if term.op == "size" or builder.facts.is_confined(term):
+            continue
+        if example is not None and builder.decide(build.compare("lt", op("abs", term), 1 << 31)):
+            continue
+        divisor = term.args[1:] if term.op == "mod" else term.args[:1] if term.op == "floordiv" else term.args
+        if term.op not in ("mod", "floordiv", "min", "max") or not degree:
+            return False
+        if not all(_is_modest(builder, arg, degree - 1) for arg in divisor):
+            return False
+    return True
+
+
+def _integer_power(builder: Builder, base: Expr, exponent: Expr) -> Expr:
+    whole = builder.decide(op("ge", exponent, build.ZERO))
+    as_float = build.cast(base, _FLOAT)
+    if whole is None:
+        raise Unsupported("the type of int ** int depends on a sign that is known only at run time")
+    if not whole:
+        return power(builder, as_float, build.cast(exponent, _FLOAT))
+    is_square = exponent.op == "const" and exponent.value <= 2 and _is_modest(builder, base)
+    if not is_square and not (base.op == "const" and abs(base.value) <= 1):
+        builder.require(_fits(op("powi", as_float, exponent)), OverflowError, _TOO_LARGE)
+    return op("powi", base, exponent)
+
+
+def power(builder: Builder, base: Expr, exponent: Expr, error: type[Exception] = ZeroDivisionError) -> Expr:
+    defined = op("not", op("and", is_zero(base), is_negative(exponent)))
+    builder.require(defined, error, "zero cannot be raised to a negative power")
+    whole = op("eq", op("floor", exponent), exponent)
+    if exponent.op in ("const", "cast"):
+        whole = build.const(exponent.op == "cast" or exponent.value.is_integer(), BOOL)
+    is_real = op("or", whole, op("not", is_negative(base)))
+    if error is not ValueError and builder.decide(is_real) is False:
+        raise Unsupported("a negative number to a fractional power is complex")
+    builder.require(is_real, ValueError, "a negative number is raised to a fractional power")
+    return formulas.power(base, exponent)
+
+
+def _complex(builder: Builder, name: str, values: list[Expr]) -> Expr:
+    divide = partial(complex_formulas.divide, by_reciprocal=False)
+    if name == "abs":
+        return op("hypot", *dtypes.parts(values[0]))
+    if name == "truediv":
+        builder.require(complex_formulas.nonzero(values[1]), ZeroDivisionError, "complex division by zero")
+        return divide(*values)
+    if name != "pow":
+        return complex_formulas.COMPLEX_FORMULAS[_COMPLEX[name]](*values)
+    real, imag = dtypes.parts(values[1])
+    defined = op(
+        "or", op("and", is_zero(imag), op("not", is_negative(real))), complex_formulas.nonzero(values[0])
+    )
+    builder.require(defined, ZeroDivisionError, "zero to a negative or complex power")
+    return complex_formulas.power(values[0], values[1], divide)
+
+
+def _only_element(builder: Builder, value: Any) -> Scalar:
+    operand = as_operand(builder, value)
+    if isinstance(operand, Scalar):
+        return operand
+    if not builder.decide(build.compare("eq", product(operand.dims), 1)):
+        raise Unsupported("an array that may not have exactly one element is used as a number")
+    return Scalar(builder, builder.let(operand.at((build.ZERO,) * operand.ndim)), operand.dtype.type)
+
+
+def _real(builder: Builder, value: Any) -> Expr:
+    number = as_scalar(builder, value)
+    if number.dtype.kind == "c":
+        raise Unsupported("a complex number is used as a real one")
+    return number.expr
+
+
+@handles(bool, operator.truth)
+def truth(builder: Builder, value: Any, /) -> Scalar:
+    if isinstance(value, list | tuple):
+        return as_scalar(builder, bool(value))
+    number = _only_element(builder, value).expr
+    return _number(
+        builder,
+        op("ne", number, build.ZERO) if number.dtype == INDEX else dtypes.convert(number, np.dtype(bool)),
+    )
+
+
+@handles(operator.not_)
+def _not(builder: Builder, value: Any, /) -> Scalar:
+    return _number(builder, op("not", truth(builder, value).expr))
+
+
+def to_integer(builder: Builder, number: Expr, rounding: str = "trunc") -> Scalar:
+    if number.dtype.startswith("float"):
+        builder.require(op("eq", number, number), ValueError, "cannot convert float NaN to integer")
+        builder.require(_fits(number), OverflowError, "cannot convert this float to an integer of 64 bits")
+        number = number if rounding == "trunc" else op(rounding, number)
+    elif number.dtype == "uint64":
+        builder.require(op("ge", build.index(number), build.ZERO), OverflowError, _TOO_LARGE)
+    return _number(builder, build.index(number))
+
+
+def _rounded(rounding: str, builder: Builder, value: Any, /) -> Scalar:
+    return to_integer(builder, _real(builder, value), rounding)
+
+
+handles(int, math.trunc)(partial(_rounded, "trunc"))
+handles(math.floor)(partial(_rounded, "floor"))
+handles(math.ceil)(partial(_rounded, "ceil"))
+handles(round)(partial(_rounded, "rint"))
+
+
+@handles(operator.index)
+def _index(builder: Builder, value: Any, /) -> Scalar:
+    return _number(builder, as_index(builder, value))
+
+
+@handles(float)
+def _float(builder: Builder, value: Any, /) -> Scalar:
+    return _number(builder, build.cast(_real(builder, value), _FLOAT))
+
+
+@handles(complex)
+def _make_complex(builder: Builder, real: Any = 0.0, imag: Any = None) -> Scalar:
+    if imag is None:
+        return _number(builder, dtypes.convert(as_scalar(builder, real).expr, np.dtype(complex)))
+    return _number(builder, build.complex_(_float(builder, real).expr, _float(builder, imag).expr))
+
+
+@handles(np.ndarray.item)
+def _item(builder: Builder, array: Any, /) -> Scalar:
+    number = _only_element(builder, array)
+    if number.dtype.kind in "iu":
+        return to_integer(builder, number.expr)
+    return _number(builder, dtypes.convert(number.expr, np.dtype(type(number.dtype.type().item()))))
+
+
+def _construct(kind: type, builder: Builder, value: Any = 0, /) -> Any:
+    operand, dtype = as_operand(builder, value), np.dtype(kind)
+    if operand.dims:
+        return call(builder, np.asarray, (operand, dtype))
+    number = as_scalar(builder, operand)
+    if number.type is complex and dtype.kind not in "cb":
+        raise TypeError(f"cannot convert complex to {dtype}")
+    if number.type is float and dtype.kind in "iu":
+        number = to_integer(builder, number.expr)
+    check_fits(builder, number, dtype)
+    return Scalar(builder, dtypes.convert(number.expr, dtype), kind)
+
+
+for _name in DTYPES:
+    handles(np.dtype(_name).type)(partial(_construct, np.dtype(_name).type))
+
+
+@handles(len)
+def _len(builder: Builder, value: Any, /) -> Any:
+    if isinstance(value, list | tuple):
+        return len(value)
+    operand = as_operand(builder, value)
+    if not operand.dims:
+        raise TypeError("len() of unsized object")
+    return length(builder, operand.dims[0])
+
+
+def _extreme(better: Any, builder: Builder, /, *args: Any) -> Any:
+    """Python's `min` and `max`, which keep the first of equals and so pass over a NaN that comes later."""
+    if len(args) == 1 and isinstance(args[0], Array | np.ndarray):
+        return _extreme_element(builder, better, as_array(builder, args[0]))
+    items = args[0] if len(args) == 1 else args
+    if not isinstance(items, list | tuple) or not items:
+        raise Unsupported("min and max compile for numbers and vectors")
+    best, *others = (as_scalar(builder, item) for item in items)
+    for other in others:
+        best = _better_of(builder, better, best, other)
+    return best
+
+
+def _better_of(builder: Builder, better: Any, best: Scalar, other: Scalar) -> Scalar:
+    wins = as_scalar(builder, call(builder, better, (other, best))).expr
+    if best.type is other.type is int:
+        return _number(
+            builder, (build.minimum if better is operator.lt else build.maximum)(best.expr, other.expr)
+        )
+    if best.type is not other.type and (outcome := builder.decide(wins)) is not None:
+        return other if outcome else best
+    # Python would keep the winner's own type; compiled code needs one type for both.
+    kind = best.type if best.type is other.type else type(best.type(1) * other.type(1))
+    return Scalar(
+        builder, dtypes.choose(wins, *(dtypes.convert(n.expr, np.dtype(kind)) for n in (other, best))), kind
+    )
+
+
+def _extreme_element(builder: Builder, better: Any, vector: Array) -> Any:
+    if vector.ndim != 1:
+        raise Unsupported("min and max compile for numbers and vectors")
+    ufunc = np.minimum if better is operator.lt else np.maximum
+    if vector.dtype.kind == "f":
+        builder.require(build.compare("gt", vector.dims[0], 0), ValueError, "the sequence is empty")
+        vector = np.where(np.isnan(vector), vector[0], vector)  # type: ignore[assignment]
+    return call(builder, ufunc.reduce, (vector,))
+
+
+handles(min)(partial(_extreme, operator.lt))
+handles(max)(partial(_extreme, operator.gt))
+
+
+@handles(sum)
+def _sum(builder: Builder, items: Any, /, start: Any = 0) -> Any:
+    if isinstance(items, Array | np.ndarray) and items.ndim:
+        dtype = (0 + np.zeros(1, items.dtype)).dtype
+        items = [call(builder, np.sum, (items, 0, dtype))]
+    if not isinstance(items, list | tuple):
+        raise Unsupported("sum compiles for lists, tuples and arrays")
+    for item in items:
+        start = call(builder, operator.add, (start, item))
+    return start
+
+
+def _all_or_any(combine: Any, function: Any, builder: Builder, items: Any, /) -> Any:
+    if isinstance(items, Array) and items.ndim == 1:
+        return truth(builder, call(builder, function, (items,)))
+    if not isinstance(items, list | tuple):
+        raise Unsupported("all and any compile for lists, tuples and vectors")
+    result = build.const(combine == "and", BOOL)
+    for item in items:
+        result = op(combine, result, truth(builder, item).expr)
+    return _number(builder, result)
+
+
+handles(all)(partial(_all_or_any, "and", np.all))
+handles(any)(partial(_all_or_any, "or", np.any))
