@@ -1,0 +1,122 @@
+"""Traces a call from Python into a program and its binding."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from isotach.frontend.mesh.arguments import Arguments, fit, split_call
+from isotach.frontend.mesh.definition import Definition
+from isotach.frontend.mesh.graph import Array
+from isotach.frontend.mesh.lowering import lower
+from isotach.ir import Buffer, Expr, Names, Program, build
+from isotach.ir.types import INDEX, REALS, DType
+from isotach.runtime.binding import ArrayInput, Binding, Guard, ScalarInput, Source, Test, Traced
+
+
+class Handle(NamedTuple):
+    """A value of this call, and how to find its like in later ones."""
+
+    value: Any
+    source: Source
+
+
+def trace(
+    definition: Definition,
+    static: Collection[str],
+    bound: Mapping[str, Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Traced:
+    """`bound` holds the arguments that were fixed beforehand; positional ones skip their parameters."""
+    free = [name for name in definition.signature.parameters if name not in bound]
+    paths = free + ["*args"] * len(args)
+    positional = tuple(Handle(value, Source("argument", n, paths[n])) for n, value in enumerate(args))
+    named = {name: Handle(value, Source("argument", name, name)) for name, value in kwargs.items()}
+    fixed = {name: Handle(value, Source("constant", value, name)) for name, value in bound.items()}
+    given, keywords = split_call(definition, positional, named, fixed)
+    reader = _Reader()
+    arguments = Arguments(reader, keywords)
+    arguments.trace(definition, given, static)
+    for owner, name, value in arguments.calls.watched.values():
+        source = Source("constant", owner, getattr(owner, "__name__", type(owner).__name__))
+        reader.constant(Handle(value, source.attribute(name)))
+    body, temporaries = lower(arguments.calls.assignments, Names())
+    scalars = tuple(scalar.var for scalar in reader.scalars)
+    program = Program(definition.name, (*reader.buffers, *temporaries), scalars, tuple(body))
+    return Traced(program, (reader.binding(),))
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.buffers: list[Buffer] = []
+        self.scalars: list[ScalarInput] = []
+        self._guards: dict[tuple[Source, Test], Guard] = {}
+        self._arrays: list[ArrayInput] = []
+        self._conditions: list[Expr] = []
+        self._shapes: dict[str, tuple[int, ...]] = {}
+
+    def binding(self) -> Binding:
+        inputs = tuple(self._guards.values()), tuple(self._arrays), tuple(self.scalars)
+        return Binding(*inputs, conditions=tuple(self._conditions))
+
+    def _guard(self, handle: Handle, test: Test, expected: Any) -> None:
+        self._guards.setdefault((handle.source, test), Guard(handle.source, test, expected))
+
+    def type_of(self, handle: Handle) -> type:
+        self._guard(handle, "type", type(handle.value))
+        return type(handle.value)
+
+    def attribute(self, handle: Handle, name: str) -> Handle:
+        return Handle(getattr(handle.value, name), handle.source.attribute(name))
+
+    def items(self, handle: Handle) -> tuple[Handle, ...]:
+        self._guard(handle, "length", len(handle.value))
+        return tuple(Handle(item, handle.source.item(n)) for n, item in enumerate(handle.value))
+
+    def entries(self, handle: Handle) -> dict[Any, Handle]:
+        self._guard(handle, "length", len(handle.value))
+        return {key: Handle(value, handle.source.item(key)) for key, value in handle.value.items()}
+
+    def entry(self, handle: Handle, key: str) -> Handle | None:
+        if key in handle.value:
+            return Handle(handle.value[key], handle.source.item(key))
+        self._guard(handle, "keys", tuple(handle.value))
+        return None
+
+    def constant(self, handle: Handle) -> Any:
+        self._guard(handle, "equal", handle.value)
+        return handle.value
+
+    def scalar(self, handle: Handle, label: str, dtype: DType) -> Expr:
+        fit(handle.value, dtype, label)
+        self.scalars.append(ScalarInput(handle.source, build.var(label, dtype), (type(handle.value),)))
+        return self.scalars[-1].var
+
+    def start(self, handle: Handle, label: str) -> Expr:
+        """Nearly all fields start at 0, and are then indexed without an origin."""
+        if not handle.value:
+            return build.const(self.constant(handle))
+        start = self.scalar(handle, label, INDEX)
+        self._conditions.append(build.compare("ne", start, 0))
+        return start
+
+    def array(self, handle: Handle, label: str) -> Array:
+        data = handle.value
+        if not isinstance(data, np.ndarray):
+            raise TypeError(f"'{label}' must hold a NumPy array, not {type(data).__name__}")
+        if data.dtype.name not in REALS or not data.dtype.isnative:
+            raise TypeError(f"'{label}' has dtype {data.dtype}; fields hold booleans, integers or floats")
+        self.buffers.append(Buffer(label, data.dtype.name, data.ndim))
+        self._arrays.append(ArrayInput(handle.source, label))
+        self._shapes[label] = data.shape
+        return Array(
+            label, label, data.dtype.name, (), (), tuple(build.size(label, n) for n in range(data.ndim))
+        )
+
+    def length(self, array: Array, dim: int) -> int:
+        length = self._shapes[array.buffer][dim]
+        self._conditions.append(build.compare("eq", array.sizes[dim], length))
+        return length
