@@ -1,21 +1,21 @@
-"""Compiles many expressions at once, each into a vector loop and a scalar loop over arrays."""
+"""Compiles many expressions at once, each into a loop over arrays."""
 
 import ctypes
+import platform
+import re
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
 
-from isotach.backends.c import C, Printer
-from isotach.backends.cpu.toolchain import SEMANTIC_FLAGS
+from isotach.backends.c import OPENCL, C, Printer
+from isotach.backends.cpu.toolchain import GCC_FLAGS, SEMANTIC_FLAGS
 from isotach.backends.reference import run_kernel
 from isotach.ir import Axis, Buffer, Kernel, Parallel, Store, walk
 from isotach.ir import build as b
 
 I = b.var("%i")
-# gcc turns chains of choices into tangled branches unless it is told not to.
-GCC_FLAGS = ("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre")
 
 
 def operand(position, dtype):
@@ -77,7 +77,11 @@ def compile_c(source, folder, compiler, flags):
 class Compiled:
     def __init__(self, roots, folder, compiler="gcc", flags=("-O2", "-march=native")):
         self.numbers = {root: n for n, root in enumerate(roots)}
-        self.messages = compile_c(c_source(roots), folder, compiler, flags)
+        source = c_source(roots)
+        messages = compile_c(source, folder, compiler, flags)
+        first = source.count("\n") - len(roots) + 1
+        lines = re.findall(r"source.c:(\d+):\d+: (?:optimized: loop vectorized|remark: vectorized)", messages)
+        self.scalar = [root for n, root in enumerate(roots, first) if str(n) not in lines]
         self.library = ctypes.CDLL(str(folder / "library.so"))
 
     def __call__(self, root, *arrays):
@@ -134,3 +138,61 @@ def edge_cases(root):
     ]
     grids = [grid.ravel() for grid in np.meshgrid(*values)]
     return [np.resize(grid, max(grid.size, 301)) for grid in grids]
+
+
+def vector_flags(compiler, cpu="native"):
+    """The flags of a kernel, and those that make the compiler say which loops it vectorised."""
+    target = (
+        ["-mcpu=native"] if platform.machine() != "x86_64" else [f"-march={cpu}", "-mprefer-vector-width=512"]
+    )
+    if compiler == "gcc":
+        return ["-O2", *target, "-fopt-info-vec", "-fno-ipa-icf", "-fno-tree-loop-distribute-patterns"]
+    return ["-O2", *target, "-Rpass=loop-vectorize", "-fno-unroll-loops"]
+
+
+def has_avx2():
+    return np._core._multiarray_umath.__cpu_features__.get("AVX2", False)
+
+
+class OnDevice:
+    """Like `Compiled`, on an OpenCL device."""
+
+    def __init__(self, roots):
+        self.cl = cl = pytest.importorskip("pyopencl")
+        try:
+            devices = [device for vendor in cl.get_platforms() for device in vendor.get_devices()]
+        except cl.Error:
+            devices = []
+        devices = [device for device in devices if device.double_fp_config]
+        if not devices:
+            pytest.skip("there is no OpenCL device with float64")
+        self.queue = cl.CommandQueue(cl.Context(devices[:1]))
+        self.numbers = {root: n for n, root in enumerate(roots)}
+        # One kernel for all, as a device takes long to prepare each.
+        printer = Printer(OPENCL)
+        cases = "".join(
+            f"case {n}: {{ {self.case(printer, root)} }} break;\n" for n, root in enumerate(roots)
+        )
+        pointers = ", ".join(f"__global char *p{n}" for n in range(4))
+        kernel = (
+            f"__kernel void all_(int n, {pointers}) {{ long i = get_global_id(0); switch (n) {{ {cases} }} }}"
+        )
+        source = f"#pragma OPENCL FP_CONTRACT OFF\n{printer.prelude()}{kernel}"
+        program = cl.Program(self.queue.context, source).build("-w -cl-fp32-correctly-rounded-divide-sqrt")
+        self.kernel = cl.Kernel(program, "all_")
+
+    @staticmethod
+    def case(printer, root):
+        arrays = enumerate(parameters(printer, root, "__global ").split(", "))
+        casts = "".join(f"{array} = (__global void *)p{n}; " for n, array in arrays)
+        return casts + loop_body(printer, root)
+
+    def __call__(self, root, *arrays):
+        cl, out = self.cl, np.empty(len(arrays[0]), root.dtype)
+        memory = [
+            cl.Buffer(self.queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.ascontiguousarray(array))
+            for array in (out, *arrays, out, out)[:4]
+        ]
+        self.kernel(self.queue, out.shape, (1,), np.int32(self.numbers[root]), *memory)
+        cl.enqueue_copy(self.queue, out, memory[0])
+        return out

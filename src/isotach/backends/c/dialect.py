@@ -23,6 +23,8 @@ class Dialect:
     # What stands before the type of a helper function.
     inline: str
     boolean: str
+    # The pattern for a value of a struct, from its type and its braced members.
+    structure: str
     # The 64-bit integer type, and the suffix of its literals.
     long: str
     long_suffix: str
@@ -70,6 +72,7 @@ C = Dialect(
     name="c",
     inline="static inline __attribute__((always_inline))",
     boolean="_Bool",
+    structure="(({}){})",
     long="long",
     long_suffix="L",
     functions=("__builtin_{}f", "__builtin_{}"),
@@ -80,6 +83,7 @@ CUDA = Dialect(
     name="cuda",
     inline="static __device__ __forceinline__",
     boolean="bool",
+    structure="({}{})",
     long="long long",
     long_suffix="LL",
     functions=("{}f", "{}"),
@@ -90,6 +94,7 @@ OPENCL = Dialect(
     name="opencl",
     inline="static inline",
     boolean="bool",
+    structure="(({}){})",
     long="long",
     long_suffix="L",
     functions=("{}", "{}"),

@@ -1,8 +1,8 @@
 """Helper functions, written once for all types and dialects, and printed only when something uses them.
 
-In a helper's text, `$name` is a type (`T`, its unsigned twin `U`, `W` to compute without overflow, `B`), one of
-the helper's constants, a maths function, or another helper for the same type. Decimal literals take the
-type `T` if that is a float.
+In a helper's text, `$name` is one of its constants, a maths function, another helper for the same type, or a
+type: `T` itself, its unsigned twin `U`, `W` to compute without overflow, or the boolean `B`. Decimal literals
+take the type `T` if that is a float.
 """
 
 from __future__ import annotations

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import struct
 from collections.abc import Sequence
 
 from isotach.backends.c import arithmetic, elementary
 from isotach.backends.c.dialect import C, Dialect, short_name
-from isotach.backends.c.library import Helper, Library, wide_unsigned
+from isotach.backends.c.library import Library, wide_unsigned
 from isotach.errors import InternalError
 from isotach.ir import Expr
 from isotach.ir.ops import LIBM
@@ -129,16 +128,17 @@ class Printer:
             case "min" | "max":
                 return self._extreme(node, a, b)
             case "complex":
-                kind = self.type(node.dtype)
-                text = f"$inline {kind} $self($T re, $T im) {{ {kind} z = {{re, im}}; return z; }}"
-                return f"{self._library.use('complex', dtype, lambda _: Helper(text))}({a}, {b})"
+                return self.dialect.structure.format(self.type(node.dtype), f"{{{a}, {b}}}")
             case "pow" if node.args[1].op == "const" and elementary.has_own_routine(node.args[1].value):
-                exponent = node.args[1].value
-                name = f"pow_{struct.pack('>d', exponent).hex()}"
-                return f"{self._library.use(name, dtype, lambda _: elementary.constant_power(exponent, dtype))}({a})"
+                return self._constant_power(a, node.args[1].value, dtype)
             case "exp" | "log" | "pow" | "floordiv" | "mod":
                 return self._call(op, dtype, operands)
         return None
+
+    def _constant_power(self, base: str, exponent: float, dtype: DType) -> str:
+        name = "pow_" + repr(exponent).replace(".", "p").replace("-", "m")
+        name = self._library.use(name, dtype, lambda _: elementary.constant_power(exponent, dtype))
+        return f"{name}({base})"
 
     def _extreme(self, node: Expr, a: str, b: str) -> str:
         """`min` or `max`. Beside a constant that is a number, one comparison also passes on a NaN."""

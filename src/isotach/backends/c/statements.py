@@ -74,15 +74,13 @@ class StatementWriter(ValueWriter):
                 raise InternalError(f"a schedule holds a {type(stmt).__name__}")
 
     def _branch(self, stmt: If) -> None:
-        with self.scope(f"if ({self.value(stmt.condition)})", scope=self._scope(stmt.then)):
+        halves: list[str] = []
+        with self.scope(f"if ({self.value(stmt.condition)})", scope=self._scope(stmt.then), into=halves):
             self.block(stmt.then)
         if stmt.orelse:
-            # Nothing may land between the two halves, so the second takes the first into its header.
-            lines = self.scopes[-1].lines
-            opening = max(n for n, line in enumerate(lines) if line.startswith("if (") and line.endswith("{"))
-            first, lines[opening:] = lines[opening:], []
-            with self.scope(*first, "else", scope=self._scope(stmt.then + stmt.orelse)):
+            with self.scope("else", scope=self._scope(stmt.then + stmt.orelse), into=halves):
                 self.block(stmt.orelse)
+        self.scopes[-1].lines += halves
 
     def _scope(self, body: Block, *axes: str, is_loop: bool = False, certain: bool = False) -> Scope:
         inside = list(visit.statements(body))

@@ -72,8 +72,13 @@ class ValueWriter:
         self.scopes[-1].lines.append(text)
 
     @contextmanager
-    def scope(self, *header: str, scope: Scope | None = None) -> Iterator[None]:
-        """A block in braces. Values that leave it for an outer scope land ahead of its header."""
+    def scope(
+        self, *header: str, scope: Scope | None = None, into: list[str] | None = None
+    ) -> Iterator[None]:
+        """A block in braces. Values that leave it for an outer scope land ahead of its header.
+
+        The halves of an `if` go `into` a list first, so that nothing lands between them.
+        """
         scope = scope or Scope()
         if scope.is_loop:
             self.forget(scope.variables, scope.buffers)
@@ -83,7 +88,8 @@ class ValueWriter:
         for key in scope.known:
             self._values.pop(key, None)
         *above, last = header or ("",)
-        self.scopes[-1].lines += [*above, f"{last} {{".lstrip(), *(f"  {line}" for line in scope.lines), "}"]
+        lines = self.scopes[-1].lines if into is None else into
+        lines += [*above, f"{last} {{".lstrip(), *(f"  {line}" for line in scope.lines), "}"]
 
     def forget(self, variables: Collection[str] = (), buffers: Collection[str] = ()) -> None:
         stale: list[Hashable] = [
@@ -224,9 +230,11 @@ class ValueWriter:
     def _select(self, node: Expr) -> str:
         condition, name = self.value(node.args[0]), self.fresh()
         self.line(f"{self.printer.type(node.dtype)} {name};")
+        halves: list[str] = []
         for header, side in ((f"if ({condition})", node.args[1]), ("else", node.args[2])):
-            with self.scope(header):
+            with self.scope(header, into=halves):
                 self.line(f"{name} = {self._result_of(node, side)};")
+        self.scopes[-1].lines += halves
         return name
 
     def _reduce(self, node: Expr) -> str:
