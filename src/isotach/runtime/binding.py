@@ -104,7 +104,7 @@ class Binding:
 class Traced:
     """A front end's answer for one call. It serves every later call of the same form whose binding holds.
 
-    The form of a call is its number of positional arguments and its keywords.
+    The form of a call is its number of positional arguments and its keywords, in order.
     """
 
     program: Program
@@ -112,9 +112,11 @@ class Traced:
     bindings: tuple[Binding, ...]
     # What `HostCall.function` counts.
     functions: tuple[Callable[..., Any], ...] = ()
-    # The arrays that stand for those of later bindings when the variant is chosen, by buffer name.
-    # The runtime drops them once it has seen their layouts.
+    # The runtime previews the arrays of later bindings at entry. These stand for any that it cannot find
+    # yet, or that will come to share memory, by buffer name. It drops them once it has seen their layouts.
     samples: Mapping[str, Any] | None = None
+    # The buffers of later bindings that will share memory with no other of their binding.
+    fresh: frozenset[str] = frozenset()
 
 
 # Called with a call's arguments when no binding holds. It raises the error that a bad call deserves.

@@ -1,0 +1,105 @@
+"""What a compiling back end supplies. Binding, passes, keys and the cache of plans are the runtime's."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+
+from isotach.ir import Kernel, Program
+
+if TYPE_CHECKING:
+    from isotach.backends.interpreter import Frame, Interpreter
+
+OUT_OF_MEMORY = -1
+
+
+class View(NamedTuple):
+    """Where an array's elements are. Strides count bytes."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    itemsize: int
+    writeable: bool
+
+
+def host_view(value: Any) -> View | None:
+    """The view of a NumPy array; None for anything else."""
+    if not isinstance(value, np.ndarray):
+        return None
+    address, read_only = value.__array_interface__["data"]
+    return View(address, value.shape, value.strides, value.itemsize, not read_only)
+
+
+class Code(NamedTuple):
+    """The generated code of one kernel. `name` is for messages, and no part of any key."""
+
+    name: str
+    text: str
+    # What else `build` is to store for `load`, such as launch sizes. It can be written as JSON.
+    facts: Mapping[str, Any] = {}
+    kind: str = "kernel"
+
+
+class Binary(Protocol):
+    """A built kernel, not yet loaded."""
+
+    @property
+    def key(self) -> str: ...
+
+
+class Launcher(Protocol):
+    """A loaded kernel. It gives 0, or `n + 1` for its failure number n, or OUT_OF_MEMORY."""
+
+    def __call__(self, buffers: Sequence[Any], scalars: Sequence[Any]) -> int: ...
+
+
+class Backend(ABC):
+    name: str
+    # Whether the C runtime can check its arrays and call its kernels. If not, plans run in Python.
+    native = False
+
+    def view(self, value: Any) -> View | None:
+        """Where an argument lies, or None if it is no array that this back end takes."""
+        return host_view(value)
+
+    @abstractmethod
+    def generate(self, name: str, program: Program, choices: Mapping[str, Any]) -> Code:
+        """Code for an `Outlined.program`. `choices` are a tuning record's; none means the heuristics."""
+
+    def schedule(self, program: Program, choices: Mapping[str, Any]) -> str:
+        """The schedule that `generate` follows, as text for traces."""
+        return f"choices: {sorted(choices.items())}"
+
+    @abstractmethod
+    def key_parts(self) -> dict[str, str]:
+        """All else that a stored list of `Binary.key`s depends on."""
+
+    @abstractmethod
+    def build(self, codes: Sequence[Code], fma: bool) -> Sequence[Binary]:
+        """One binary for each code, through the cache."""
+
+    def has(self, codes: Sequence[Code], fma: bool) -> bool:
+        """Whether `build` is known to have nothing to compile."""
+        return False
+
+    @abstractmethod
+    def fetch(self, keys: Sequence[str]) -> Sequence[Binary] | None:
+        """The binaries that `build` gave these keys; None if any is missing."""
+
+    @abstractmethod
+    def load(self, binary: Any) -> Launcher:
+        """Make one of this back end's binaries callable."""
+
+    def interpreter(self, plan: Program, launch: Callable[[Kernel, Frame], None]) -> Interpreter:
+        """What runs the outer statements of a plan in Python. A device overrides where buffers live."""
+        from isotach.backends.interpreter import Interpreter
+
+        class PlanInterpreter(Interpreter):
+            def run_kernel(self, kernel: Kernel, frame: Frame) -> None:
+                launch(kernel, frame)
+
+        return PlanInterpreter(plan)

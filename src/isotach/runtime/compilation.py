@@ -1,0 +1,155 @@
+"""From a specialised program to built kernels, through the cache of plans."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from isotach import cache
+from isotach.backends.base import Backend, Binary, Code
+from isotach.cache.keys import checksum
+from isotach.ir import Expr, HostCall, Kernel, Program, serial
+from isotach.runtime import native, trace, tuning
+from isotach.runtime.contract import outer_statements
+from isotach.runtime.plan import FORMAT, Plan, from_record
+
+if TYPE_CHECKING:
+    from isotach.runtime.lowering import Lowering
+
+Choices = list[dict[str, Any]]
+
+
+class Product(NamedTuple):
+    plan: Plan
+    # One for each of the plan's units. The C runtime follows them if the back end is native.
+    binaries: Sequence[Binary]
+
+
+class Compilation:
+    """One specialised program on its way through a back end. Each stage runs only if it is asked for."""
+
+    def __init__(self, program: Program, backend: Backend, fma: bool, size_class: int = 0) -> None:
+        self.program = program
+        self.backend = backend
+        self.fma = fma
+        self.size_class = size_class
+        self._fingerprint: str | None = None
+        self._lowering: Lowering | None = None
+        self._recording: trace.Recording | None = None
+
+    def lowering(self) -> Lowering:
+        if self._lowering is None:
+            from isotach.runtime.lowering import Lowering
+
+            self._recording = start_trace(self.program)
+            self._lowering = Lowering(self.program, self._observe if self._recording else None)
+        return self._lowering
+
+    def _observe(self, stage: str, program: Program) -> None:
+        from isotach.ir.printer import lines
+
+        if self._recording:
+            self._recording.stage(stage, lines(program))
+
+    def choices(self, units: Sequence[str]) -> Choices:
+        return [tuning.choices_for(self.backend.name, unit, self.size_class) for unit in units]
+
+    def generate(self, choices: Choices, any_strides: bool = False) -> list[Code]:
+        """The code of each unit."""
+        units = [(name, _loosened(unit) if any_strides else unit) for name, unit in self.lowering().units]
+        jobs = list(zip(units, choices, strict=True))
+        recording, self._recording = self._recording, None
+        if recording:
+            schedules = [(self.backend.schedule(unit, chosen), unit) for (_, unit), chosen in jobs]
+            recording.stage("schedule", [(text, unit.body[0].loc) for text, unit in schedules])
+        codes = [self.backend.generate(name, unit, chosen) for (name, unit), chosen in jobs]
+        if recording:
+            places = [unit.body[0].loc for _, unit in units]
+            recording.stage("source", zip([code.text for code in codes], places, strict=True))
+        return codes
+
+    def find(self, any_strides: bool = False) -> Product | None:
+        """What the cache holds, if that is everything. No pass runs."""
+        parts = self._key_parts(any_strides)
+        record = cache.get_json(_key(parts, []))
+        if record is None:
+            return None
+        choices = self.choices(record["units"])
+        keys = cache.get_json(_key(parts, choices)) if any(choices) else record["keys"]
+        binaries = None if keys is None else self.backend.fetch(keys)
+        return None if binaries is None else Product(from_record(record, self.program), binaries)
+
+    def build(self, any_strides: bool = False) -> Product:
+        """The plan and its kernels. With `any_strides`, the kernels assume no buffer to be dense."""
+        # A trace must show the same stages whether the cache is warm or cold.
+        if not trace.enabled() and (found := self.find(any_strides)):
+            return found
+        record = self.lowering().record()
+        choices = self.choices(record["units"])
+        binaries = self.backend.build(self._codes(choices, any_strides), self.fma)
+        keys = [binary.key for binary in binaries]
+        parts, name = self._key_parts(any_strides), self.program.name
+        if any(choices):
+            cache.put_json(_key(parts, choices), keys, name)
+            untuned = cache.get_json(_key(parts, []))
+            keys = untuned and untuned["keys"]
+        cache.put_json(_key(parts, []), {**record, "keys": keys}, name)
+        return Product(from_record(record, self.program), binaries)
+
+    def is_built(self) -> bool:
+        if self.find():
+            return True
+        # The kernels may be there without this plan, as after a stencil has been renamed.
+        return self.backend.has(self._codes(self.choices(self.lowering().fingerprints)), self.fma)
+
+    def _codes(self, choices: Choices, any_strides: bool = False) -> list[Code]:
+        return self.generate(choices, any_strides) + [native.code()] * self.backend.native
+
+    def _key_parts(self, any_strides: bool) -> dict[str, str]:
+        return {
+            "format": f"{FORMAT} {native.FLAVOUR}",
+            "ir": self.fingerprint,
+            "names": checksum(json.dumps(_names_in_plan(self.program)).encode()),
+            "options": f"backend={self.backend.name} fma={self.fma} any_strides={any_strides}",
+            **self.backend.key_parts(),
+        }
+
+    @property
+    def fingerprint(self) -> str:
+        if self._fingerprint is None:
+            self._fingerprint = serial.fingerprint(self.program)
+        return self._fingerprint
+
+
+def start_trace(program: Program) -> trace.Recording | None:
+    """Begin a recording with the front end's stage, if tracing is on."""
+    recording = trace.start(program.name)
+    if recording:
+        from isotach.ir.printer import lines
+
+        recording.stage("front end", lines(program))
+    return recording
+
+
+def _key(parts: dict[str, str], choices: Choices) -> cache.Key:
+    return cache.Key("plan", {**parts, "tuning": json.dumps(choices, sort_keys=True)})
+
+
+def _names_in_plan(program: Program) -> list[str]:
+    """The names that the fingerprint ignores, but that profiles and the conditions of bindings use."""
+    names = []
+    for stmt in outer_statements(program.body):
+        if isinstance(stmt, Kernel):
+            names.append(stmt.name)
+        elif isinstance(stmt, HostCall):
+            names += [result.value for result in stmt.results if isinstance(result, Expr)]
+    return names
+
+
+def _loosened(unit: Program) -> Program:
+    buffers = [
+        replace(buffer, dense=False) if buffer.kind == "argument" else buffer for buffer in unit.buffers
+    ]
+    return replace(unit, buffers=tuple(buffers))

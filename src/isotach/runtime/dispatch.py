@@ -1,0 +1,139 @@
+"""The dispatcher: one for each callable that Isotach makes. docs/architecture.md follows a call through it.
+
+It takes no lock. Its state is in tuples that are replaced whole, so threads, forked children and
+callbacks that call again all see a sound one; a race only repeats work.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from isotach import backends, log
+from isotach.backends.base import host_view
+from isotach.runtime import native, trace
+from isotach.runtime.binder import Mismatch
+from isotach.runtime.binding import Tracer
+from isotach.runtime.call import Call
+from isotach.runtime.contract import Contract, Form
+from isotach.runtime.native import MISSED
+from isotach.runtime.specialise import specialise
+
+if TYPE_CHECKING:
+    from isotach.backends.interpreter import Interpreter
+    from isotach.runtime.lowered import Lowered
+    from isotach.runtime.specialise import Signature
+    from isotach.runtime.variant import Variant
+
+MOST_VARIANTS = 64
+
+
+class Dispatcher:
+    def __init__(self, tracer: Tracer, *, name: str, backend: str = "cpu", fma: bool = False) -> None:
+        self.tracer = tracer
+        self.name = name
+        self.backend = backends.canonical(backend)
+        self.fma = bool(fma)
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop every variant, so that the next call sees new tuning records."""
+        # In each of these, the newest comes first.
+        self._contracts: tuple[Contract, ...] = ()
+        self._variants: tuple[Variant, ...] = ()
+        self._images: tuple[Any, ...] = ()
+        self._interpreters: tuple[tuple[Contract, Interpreter], ...] = ()
+        # What could not be built for want of a compiler.
+        self._unbuilt: tuple[tuple[Contract, Signature], ...] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Variants hold addresses, so a copy starts without them.
+        return {name: () if name.startswith("_") else value for name, value in vars(self).items()}
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if images := self._images:
+            result = native.dispatch(images, args, kwargs)
+            if result is not MISSED:
+                return result
+        return self.run(self.bind(args, kwargs))
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        """Find and check the inputs of a call, tracing it if no known binding holds. Nothing runs."""
+        form = Form(len(args), tuple(kwargs))
+        for contract in self._contracts:
+            if contract.form == form:
+                try:
+                    inputs = contract.bind(args, kwargs)
+                    break
+                except Mismatch:
+                    pass
+        else:
+            view_of = host_view if self.backend == backends.REFERENCE else backends.load(self.backend).view
+            contract = Contract(self.tracer(args, kwargs), form, view_of)
+            try:
+                inputs = contract.bind(args, kwargs)
+            except Mismatch as mismatch:
+                raise mismatch.kind(f"{self.name}: {mismatch}") from mismatch.__cause__
+            self._contracts = (contract, *self._contracts[: MOST_VARIANTS - 1])
+        contract.check_outputs(inputs.views)
+        return Call(contract, args, kwargs, inputs)
+
+    def run(self, call: Call) -> Any:
+        if self.backend != backends.REFERENCE:
+            with call.aligned() as aligned:
+                if variant := self.variant(aligned):
+                    return variant.run(aligned)
+        return self._interpreter(call).run(call.frame())
+
+    def variant(self, call: Call) -> Variant | None:
+        """The variant for an aligned call, built if need be. None where the reference back end must serve."""
+        if self.backend == backends.REFERENCE:
+            return None
+        from isotach.backends.cpu.toolchain import NoCompilerError
+        from isotach.runtime.tuning import size_class
+        from isotach.runtime.variant import Variant
+
+        contract, seen = call.contract, call.observe()
+        for variant in self._variants:
+            if variant.contract is contract and seen.suits(variant.signature):
+                return variant
+        if (contract, seen.signature) in self._unbuilt:
+            return None
+        backend = backends.load(self.backend)
+        try:
+            variant = Variant(contract, seen.signature, backend, self.fma, size_class(seen.elements))
+        except NoCompilerError as error:
+            log.warn_once("compiler", f"{error} Running on the slow NumPy backend.")
+            self._unbuilt = ((contract, seen.signature), *self._unbuilt[: MOST_VARIANTS - 1])
+            return None
+        self._variants = variants = (variant, *self._variants[: MOST_VARIANTS - 1])
+        self._images = tuple(known.image.encoded for known in variants if known.image)
+        return variant
+
+    def _interpreter(self, call: Call) -> Interpreter:
+        from isotach.backends.interpreter import Interpreter
+
+        for contract, interpreter in self._interpreters:
+            if contract is call.contract:
+                return interpreter
+        if trace.enabled() and self.backend == backends.REFERENCE:
+            from isotach.runtime.compilation import start_trace
+
+            start_trace(specialise(call.contract, call.observe().signature))
+        interpreter = Interpreter(call.contract.program)
+        self._interpreters = ((call.contract, interpreter), *self._interpreters[: MOST_VARIANTS - 1])
+        return interpreter
+
+    def lower(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Lowered:
+        """What a call would run. It depends on the arguments alone, never on earlier calls."""
+        from isotach.runtime.lowered import Lowered
+        from isotach.runtime.tuning import size_class
+
+        call = self.bind(args, kwargs)
+        if self.backend != backends.REFERENCE:
+            with call.aligned(write_back=False) as aligned:
+                call = aligned
+        seen = call.observe()
+        program = specialise(call.contract, seen.signature)
+        return Lowered(
+            program, self.backend, self.fma, call.contract.access_paths(), size_class(seen.elements)
+        )

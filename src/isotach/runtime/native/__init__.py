@@ -1,0 +1,53 @@
+"""The C runtime, which checks arguments and runs plans. One small unit, built once through the cache."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from isotach.backends.base import Code
+from isotach.runtime.binder import equal
+
+# What `dispatch` gives when no image's binding holds.
+MISSED = object()
+_HEAD_WORDS = object.__basicsize__ // struct.calcsize("P")
+# All that the unit's source takes from the interpreter at hand.
+FLAVOUR = f"#define HEAD_WORDS {_HEAD_WORDS}"
+_FILES = ("python.c", "memory.c", "binder.c", "machine.c")
+
+# Set by `load`. See the end of machine.c.
+dispatch: Callable[..., Any]
+_library: ctypes.PyDLL | None = None
+
+
+@functools.cache
+def code() -> Code:
+    texts = [FLAVOUR]
+    for name in _FILES:
+        with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
+            texts.append(file.read())
+    return Code("runtime", "\n".join(texts), kind="runtime")
+
+
+@functools.cache
+def enumeration(name: str) -> dict[str, int]:
+    """The members of one of the runtime's enums, so that their numbers stand in one place."""
+    members = code().text.partition(f"enum {name} {{")[2].partition("}")[0]
+    return {member.strip(): number for number, member in enumerate(members.split(","))}
+
+
+def load(built: Any) -> ctypes.PyDLL:
+    """Load the runtime, unless this process has it already."""
+    global dispatch, _library
+    if _library is None:
+        library = ctypes.PyDLL(built.path)
+        start = ctypes.PYFUNCTYPE(*[ctypes.py_object] * 4)(("isotach_start", library))
+        dispatch = start(np.ndarray, equal, MISSED)
+        _library = library
+    return _library

@@ -1,0 +1,311 @@
+/* The register machine that runs plans, as encoded by encode.py. Integers are held widened to 64 bits and
+   floats as doubles. The GIL is dropped for a kernel and taken again only when Python is next needed. */
+
+enum Op { CONST, MOVE, BLEND, GET_AT, SET_AT,
+          ADD, SUB, MUL, DIV, MOD, UDIV, UMOD, POWI, AND, OR, XOR, SHL, SHR, USHR, EQ, NE, LT, LE, ULT, ULE,
+          FADD, FSUB, FMUL, FDIV, FFLOORDIV, FMOD, FPOWI, FEQ, FNE, FLT, FLE, MATH1, MATH2,
+          WRAP, ROUND32, FROM_INTEGER, TO_INTEGER, LOAD,
+          JUMP, JUMP_UNLESS, POLL, MISS_UNLESS, TAKE, GIVE, KERNEL, TICK, TOCK,
+          RAISE_IF, BOX, UNBOX, CALL, ITEM, MOVE_OBJECT, COPY_OBJECT, DROP, ADOPT, FETCH, RETURN };
+
+#define POLL_NANOSECONDS 50000000
+#define POLL_PASSES 1024
+#define SMALL_FRAME 256
+
+/* `d` is what is set, as a rule. Operands that do not fit are in a table that `c` points to. */
+typedef struct { word op, d, a, b, c; } Instruction;
+typedef word (*Kernel)(const Register *, void *(*)(word));
+typedef struct {
+    word register_count, slot_count, positional_count, keyword_count;
+    Object *const *keywords;
+    const Binding *entry, *preview;
+    const Instruction *code;
+    word body; /* where the entry's conditions end */
+    const Kernel *kernels;
+    word pooled_count;
+    const word *pooled;
+} Image;
+
+static Object *missed;
+
+static word now(void) {
+    Time time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.seconds * 1000000000 + time.nanoseconds;
+}
+
+static word integer_power(word base, uword exponent, word may_be_negative) {
+    if (may_be_negative && (word)exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
+    word result = 1;
+    for (; exponent; exponent >>= 1, base *= base)
+        if (exponent & 1) result *= base;
+    return result;
+}
+
+static double rounded(double value, word kind) { return kind == FLOAT32 ? (float)value : value; }
+
+static double float_power(double base, word exponent, word kind) {
+    double result = 1;
+    for (uword bits = magnitude(exponent); bits; bits >>= 1, base = rounded(base * base, kind))
+        if (bits & 1) result = rounded(result * base, kind);
+    return exponent < 0 ? rounded(1 / result, kind) : result;
+}
+
+static double float_divmod(double a, double b, word kind, int want_remainder) {
+    double remainder = fmod(a, b);
+    if (b == 0) return want_remainder ? remainder : rounded(a / b, kind);
+    double quotient = rounded(rounded(a - remainder, kind) / b, kind);
+    if (remainder == 0) remainder = copysign(0, b);
+    else if ((b < 0) != (remainder < 0)) remainder += b, quotient = rounded(quotient - 1, kind);
+    if (want_remainder) return rounded(remainder, kind);
+    if (quotient == 0) return copysign(0, a / b);
+    return rounded(floor(quotient) + (quotient - floor(quotient) > 0.5), kind);
+}
+
+static word saturate(double value, const Number *number) {
+    if (value != value) return 0;
+    if (value <= (double)number->low) return number->low;
+    if (value >= (double)(uword)number->high) return number->high;
+    return number->kind == SIGNED ? (word)value : (word)(uword)value;
+}
+
+/* The table holds kind, item size and rank, then the registers of the indices. Both sides of a choice are
+   evaluated here, so a read out of bounds gives zero. */
+static Register load(const Register *r, const Register *buffer, word byte, const word *table) {
+    Register value = {0};
+    word kind = table[0], itemsize = table[1], rank = table[2];
+    const char *place = buffer[DATA].p;
+    if (!place) return value;
+    for (word dim = 0; dim < rank; dim++) {
+        if (r[table[3 + dim]].u >= buffer[SHAPE + dim].u) return value;
+        place += r[table[3 + dim]].i * buffer[SHAPE + rank + dim].i * itemsize;
+    }
+    place += byte;
+    if (kind == FLOAT32) value.f = *(const float *)place;
+    else if (kind == BOOL) value.i = *place != 0;
+    else value.i = itemsize == 1 ? *(const signed char *)place : itemsize == 2 ? *(const short *)place
+                 : itemsize == 4 ? *(const int *)place : *(const word *)place;
+    return value;
+}
+
+static void give(Register *buffer) {
+    if (buffer[BLOCK].p) give_block(buffer[BLOCK].p);
+    buffer[BLOCK].p = buffer[DATA].p = NULL;
+}
+
+/* Find memory for a buffer whose shape is set. */
+static int take(Register *buffer, word rank, word itemsize, const word *order) {
+    word count = 1, bytes, overflow = 0, empty = 0;
+    give(buffer);
+    for (word n = rank; n--;) {
+        buffer[SHAPE + rank + order[n]].i = count;
+        overflow |= __builtin_mul_overflow(count, buffer[SHAPE + order[n]].i, &count);
+        empty |= !buffer[SHAPE + order[n]].i;
+    }
+    overflow |= __builtin_mul_overflow(count, itemsize, &bytes);
+    Block *block = overflow && !empty ? NULL : take_block(bytes);
+    if (block) buffer[BLOCK].p = block, buffer[DATA].p = block->data;
+    return block != NULL;
+}
+
+static word launch(Kernel kernel, const Register *r, word count, const word *table) {
+    Register arguments[count + 1];
+    for (word n = 0; n < count; n++) arguments[n] = r[table[n]];
+    return kernel(arguments, scratch);
+}
+
+static Object *box(word kind, Register value, Register imaginary) {
+    if (kind == COMPLEX) return PyComplex_FromDoubles(value.f, imaginary.f);
+    if (kind >= FLOAT32) return PyFloat_FromDouble(value.f);
+    return kind == BOOL ? PyBool_FromLong(value.i) : kind == SIGNED ? PyLong_FromLong(value.i)
+                                                                    : PyLong_FromUnsignedLong(value.u);
+}
+
+static Object *call(Object *function, Object **slots, word count, const word *table) {
+    Object *arguments = PyTuple_New(count);
+    if (!arguments) return NULL;
+    for (word n = 0; n < count; n++)
+        PyTuple_SetItem(arguments, n, owned(slots[table[n]] ? slots[table[n]] : &_Py_NoneStruct));
+    Object *result = PyObject_CallObject(function, arguments);
+    Py_DecRef(arguments);
+    return result;
+}
+
+/* Take over what Python's binder found: the inputs, and the address of other kernels if they need those. */
+static int accept(const Binding *binding, Object *answer, Register *r, Object **slots, const Kernel **kernels) {
+    if (!answer) return NO;
+    word others = PyLong_AsLong(PyTuple_GetItem(answer, 1));
+    if (others) *kernels = (const Kernel *)others;
+    int outcome = install(binding, PyTuple_GetItem(answer, 0), r, slots);
+    Py_DecRef(answer);
+    return outcome;
+}
+
+#define D r[at->d]
+#define A r[at->a]
+#define B r[at->b]
+#define TABLE ((const word *)at->c)
+
+static Object *execute(const Image *image, word start, Register *r, Object **slots) {
+    const Kernel *kernels = image->kernels;
+    void *thread = NULL;
+    word passes = POLL_PASSES, next_poll = 0, started = 0;
+    for (const Instruction *next = image->code + start;;) {
+        const Instruction *at = next++;
+        switch (at->op) {
+        case CONST: D.i = at->a; continue;
+        case MOVE: D = A; continue;
+        case BLEND: D = r[at->c].i ? A : B; continue;
+        case GET_AT: D = r[at->a + B.i]; continue;
+        case SET_AT: r[at->d + B.i] = A; continue;
+        case ADD: D.i = A.i + B.i; continue;
+        case SUB: D.i = A.i - B.i; continue;
+        case MUL: D.i = A.i * B.i; continue;
+        case DIV: D.i = B.i == 0 ? 0 : B.i == -1 ? -A.i : A.i / B.i - (A.i % B.i && (A.i ^ B.i) < 0); continue;
+        case MOD: D.i = B.i == 0 || B.i == -1 ? 0 : A.i % B.i + (A.i % B.i && (A.i ^ B.i) < 0 ? B.i : 0); continue;
+        case UDIV: D.u = B.u ? A.u / B.u : 0; continue;
+        case UMOD: D.u = B.u ? A.u % B.u : 0; continue;
+        case POWI: D.i = integer_power(A.i, B.u, at->c); continue;
+        case AND: D.i = A.i & B.i; continue;
+        case OR: D.i = A.i | B.i; continue;
+        case XOR: D.i = A.i ^ B.i; continue;
+        case SHL: D.u = B.u < 64 ? A.u << B.u : 0; continue;
+        case SHR: D.i = A.i >> (B.u < 64 ? B.u : 63); continue;
+        case USHR: D.u = B.u < 64 ? A.u >> B.u : 0; continue;
+        case EQ: D.i = A.i == B.i; continue;
+        case NE: D.i = A.i != B.i; continue;
+        case LT: D.i = A.i < B.i; continue;
+        case LE: D.i = A.i <= B.i; continue;
+        case ULT: D.i = A.u < B.u; continue;
+        case ULE: D.i = A.u <= B.u; continue;
+        case FADD: D.f = A.f + B.f; continue;
+        case FSUB: D.f = A.f - B.f; continue;
+        case FMUL: D.f = A.f * B.f; continue;
+        case FDIV: D.f = A.f / B.f; continue;
+        case FFLOORDIV: case FMOD: D.f = float_divmod(A.f, B.f, at->c, at->op == FMOD); continue;
+        case FPOWI: D.f = float_power(A.f, B.i, at->c); continue;
+        case FEQ: D.i = A.f == B.f; continue;
+        case FNE: D.i = A.f != B.f; continue;
+        case FLT: D.i = A.f < B.f; continue;
+        case FLE: D.i = A.f <= B.f; continue;
+        case MATH1: D.f = ((double (*)(double))at->c)(A.f); continue;
+        case MATH2: D.f = ((double (*)(double, double))at->c)(A.f, B.f); continue;
+        case WRAP: D.i = at->c == SIGNED ? (word)(A.u << at->b) >> at->b : (word)(A.u << at->b >> at->b); continue;
+        case ROUND32: D.f = (float)A.f; continue;
+        case FROM_INTEGER:
+            if (at->c == FLOAT32) D.f = at->b == UNSIGNED ? (float)A.u : (float)A.i;
+            else D.f = at->b == UNSIGNED ? (double)A.u : (double)A.i;
+            continue;
+        case TO_INTEGER: D.i = saturate(A.f, (const Number *)at->c); continue;
+        case LOAD: D = load(r, &A, at->b, TABLE); continue;
+        case JUMP: next = image->code + at->d; continue;
+        case JUMP_UNLESS: if (!A.i) next = image->code + at->d; continue;
+        case MISS_UNLESS: if (A.i) continue; break;
+        case RAISE_IF: if (!A.i) continue; break;
+        case TAKE: if (take(&D, at->a, at->b, TABLE)) continue; break;
+        case GIVE: give(&D); continue;
+        case TICK: started = now(); continue;
+        case TOCK: ((word *)at->c)[0]++, ((word *)at->c)[1] += now() - started; continue;
+        case KERNEL:
+            if (!thread) thread = PyEval_SaveThread();
+            D.i = launch(kernels[at->a], r, at->b, TABLE);
+            passes = 0;
+            continue;
+        case MOVE_OBJECT: slots[at->d] = slots[at->a], slots[at->a] = NULL; continue;
+        case POLL: {
+            if (passes-- > 0) continue;
+            word time = now();
+            passes = POLL_PASSES;
+            if (!next_poll) next_poll = time + POLL_NANOSECONDS;
+            if (time < next_poll) continue;
+            next_poll = 0;
+        }
+        }
+        if (thread) PyEval_RestoreThread(thread), thread = NULL;
+        Object *made = NULL;
+        switch (at->op) {
+        case MISS_UNLESS: return owned(missed);
+        case TAKE: return PyErr_NoMemory();
+        case POLL:
+            if (PyErr_CheckSignals()) return NULL;
+            thread = PyEval_SaveThread();
+            continue;
+        case RAISE_IF:
+            if ((made = PyLong_FromLong(A.i))) Py_DecRef(PyObject_CallFunctionObjArgs((Object *)at->c, made, NULL));
+            Py_DecRef(made);
+            return NULL;
+        case UNBOX: if (!unbox(slots[at->a], (const Number *)at->c, &D)) return NULL; continue;
+        case DROP: put(&slots[at->d], NULL); continue;
+        case ADOPT: describe((const Array *)slots[at->a], at->b, &D); continue;
+        case RETURN: return owned(at->a >= 0 && slots[at->a] ? slots[at->a] : &_Py_NoneStruct);
+        case FETCH: {
+            const Binding *binding = (const Binding *)at->d;
+            int outcome = bind(binding, r, slots);
+            if (outcome == NO) outcome = accept(binding, call((Object *)at->a, slots, at->b, TABLE), r, slots, &kernels);
+            if (outcome != YES) return NULL;
+            continue;
+        }
+        case BOX: made = box(at->c, A, B); break;
+        case CALL: made = call((Object *)at->a, slots, at->b, TABLE); passes = 0; break;
+        case ITEM: made = PySequence_GetItem(slots[at->a], at->b); break;
+        case COPY_OBJECT: made = owned(slots[at->a]); break;
+        }
+        if (!made) return NULL;
+        put(&slots[at->d], made);
+    }
+}
+
+/* The arguments go into the first slots. */
+static int unpack(const Image *image, Object *args, Object *kwargs, Object **slots) {
+    Object *key, *value;
+    for (word n = 0; n < image->positional_count; n++) *slots++ = owned(PyTuple_GetItem(args, n));
+    for (word n = 0, position = 0; n < image->keyword_count; n++) {
+        if (!PyDict_Next(kwargs, &position, &key, &value)) return NO;
+        if (key != image->keywords[n] && PyObject_RichCompareBool(key, image->keywords[n], Py_EQ) != YES)
+            return swallow();
+        *slots++ = owned(value);
+    }
+    return YES;
+}
+
+static Object *run(const Image *image, Object *args, Object *kwargs, Object *given) {
+    word size = image->register_count + image->slot_count;
+    Register small[SMALL_FRAME];
+    Register *r = size <= SMALL_FRAME ? memset(small, 0, size * sizeof *r) : calloc(size, sizeof *r);
+    if (!r) return PyErr_NoMemory();
+    Object **slots = (Object **)(r + image->register_count), *result = NULL;
+    int outcome = unpack(image, args, kwargs, slots);
+    if (outcome == YES) outcome = given ? install(image->entry, given, r, slots) : bind(image->entry, r, slots);
+    if (outcome == YES && image->preview && !given) outcome = bind(image->preview, r, slots);
+    if (outcome == YES) result = execute(image, given ? image->body : 0, r, slots);
+    else if (outcome == NO && !given) result = owned(missed);
+    if (!result && !PyErr_Occurred())
+        PyErr_SetString(PyExc_SystemError, "Isotach's runtime was given inputs that do not fit the program");
+    for (word n = 0; n < image->pooled_count; n++) give(r + image->pooled[n]);
+    for (word slot = 0; slot < image->slot_count; slot++) put(&slots[slot], NULL);
+    if (r != small) free(r);
+    return result;
+}
+
+/* dispatch(images, args, kwargs, given=None) runs the first image whose binding holds, or returns `missed`.
+   Each image is a tuple of its header's bytes and of all that these point to. */
+static Object *dispatch(Object *self, Object *const *arguments, word count) {
+    Object *images = arguments[0], *args = arguments[1], *kwargs = arguments[2];
+    word positional = PyTuple_Size(args), keywords = PyDict_Size(kwargs);
+    if (positional < 0 || keywords < 0) return NULL;
+    for (word n = 0, size = PyTuple_Size(images); n < size; n++) {
+        const Image *image = (const Image *)PyBytes_AsString(PyTuple_GetItem(PyTuple_GetItem(images, n), 0));
+        if (image->positional_count != positional || image->keyword_count != keywords) continue;
+        Object *result = run(image, args, kwargs, count > 3 ? arguments[3] : NULL);
+        if (result != missed) return result;
+        Py_DecRef(result);
+    }
+    return owned(missed);
+}
+
+Object *isotach_start(Object *array_type, Object *equal_function, Object *miss) {
+    static MethodDef method = {"dispatch", dispatch, METH_FASTCALL, NULL};
+    if (!missed && pthread_key_create(&memory_key, free_memory)) return PyErr_NoMemory();
+    ndarray = owned(array_type), python_equal = owned(equal_function), missed = owned(miss);
+    return PyCFunction_NewEx(&method, NULL, NULL);
+}

@@ -1,0 +1,114 @@
+"""Bindings as the tables that binder.c runs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from isotach.ir import Buffer
+from isotach.ir.types import ITEMSIZE
+from isotach.runtime import layout
+from isotach.runtime.binder import unseen_steps
+from isotach.runtime.binding import Binding, Guard, Source
+from isotach.runtime.contract import Form
+from isotach.runtime.native import enumeration
+from isotach.runtime.native.assembler import Assembler, number
+from isotach.runtime.specialise import Expected
+
+
+class ArrayRow(NamedTuple):
+    source: Source
+    buffer: Buffer
+    written: bool
+    expected: Expected
+
+
+def shift(buffer: Buffer) -> int:
+    return ITEMSIZE[buffer.dtype].bit_length() - 1
+
+
+class BindingTable:
+    """Encodes one binding. The values on the way to its inputs use slots that all bindings share."""
+
+    def __init__(self, assembler: Assembler, form: Form, first_slot: int) -> None:
+        self._assembler = assembler
+        self._form = form
+        self._first_slot = self.end_slot = first_slot
+        self._slots: dict[Source, int] = {}
+        self._steps: list[int] = []
+        # The program's objects that the binding starts from.
+        self.objects: list[str] = []
+
+    def encode(self, mode: str, binding: Binding, rows: Sequence[ArrayRow]) -> int:
+        """The address of the table."""
+        assembler = self._assembler
+        for guard in binding.guards:
+            self._guard(guard)
+        arrays = [word for row in rows for word in self._array(row)]
+        scalars = []
+        for source, variable, types in binding.scalars:
+            accepted = assembler.data([*map(assembler.pointer, types), 0])
+            scalars += [
+                self._find(source),
+                assembler.variable(variable.value),
+                accepted,
+                *number(variable.dtype),
+            ]
+        objects = [
+            word for source, name in binding.objects for word in (self._find(source), assembler.object(name))
+        ]
+        counts = len(self._steps) // 4, len(rows), len(binding.scalars), len(binding.objects)
+        tables = map(assembler.data, (self._steps, arrays, scalars, objects))
+        return assembler.data([enumeration("Mode")[mode], self._first_slot, self.end_slot, *counts, *tables])
+
+    def _step(self, name: str, target: int, operand: int, key: object) -> None:
+        self._steps += enumeration("Step")[name], target, operand, self._assembler.pointer(key)
+
+    def _find(self, source: Source) -> int:
+        for step in unseen_steps(source, self._slots):
+            self._slots[step] = self._argument(step.key) if step.step == "argument" else self._take(step)
+        return self._slots[source]
+
+    def _argument(self, key: int | str) -> int:
+        positional, keywords = self._form
+        return positional + keywords.index(key) if isinstance(key, str) else range(positional)[key]
+
+    def _take(self, source: Source) -> int:
+        operand = self._slots[source.parent] if source.parent else 0
+        if source.step == "object":
+            operand = self._assembler.object(source.key)
+            self.objects.append(source.key)
+        key = sys.intern(str(source.key)) if source.step == "attribute" else source.key
+        self._step(f"GET_{source.step.upper()}", self.end_slot, operand, key)
+        self.end_slot += 1
+        return self.end_slot - 1
+
+    def _guard(self, guard: Guard) -> None:
+        source, test, expected = guard
+        value = self._find(source)
+        other = self._find(expected) if test in ("same", "distinct") else expected if test == "length" else 0
+        self._step(f"TEST_{test.upper()}", other, value, expected)
+
+    def _array(self, row: ArrayRow) -> list[int]:
+        assembler, buffer = self._assembler, row.buffer
+        shape, same_as, group = row.expected
+        place = assembler.place(buffer.name)
+        order, dense = shape or layout.c_layout(buffer.rank)
+        return [
+            *(self._find(row.source), place.owner, place.start, assembler.pointer(np.dtype(buffer.dtype))),
+            *(buffer.rank, shift(buffer), layout.alignment(buffer.dtype), row.written, shape is None),
+            *(same_as, group, dense, assembler.data(order)),
+        ]
+
+
+def count_steps(binding: Binding, arrays: Sequence[Source] = ()) -> int:
+    """How many slots a binding can need."""
+    sources = [item.source for item in (*binding.guards, *binding.arrays, *binding.scalars, *binding.objects)]
+    sources += [guard.expected for guard in binding.guards if guard.test in ("same", "distinct")]
+    seen: dict[Source, None] = {}
+    for source in (*sources, *arrays):
+        seen.update(dict.fromkeys(unseen_steps(source, seen)))
+    return len(seen)

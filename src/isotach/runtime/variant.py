@@ -1,0 +1,104 @@
+"""A program built for one signature, and the ways to run it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from isotach.backends.base import Backend, Binary, Launcher
+from isotach.ir import Kernel
+from isotach.runtime import layout, native
+from isotach.runtime.binder import Inputs
+from isotach.runtime.call import Call, misaligned, misaligned_error
+from isotach.runtime.compilation import Compilation
+from isotach.runtime.contract import Contract
+from isotach.runtime.plan import launch_of
+from isotach.runtime.specialise import ANY_GROUP, Signature, expected_later, specialise
+
+if TYPE_CHECKING:
+    from isotach.backends.interpreter import Frame
+    from isotach.runtime.native.image import Image
+
+# Sees a plan's Kernel, the frame, and the function that runs the one on the other, which it must call.
+Around = Callable[[Kernel, "Frame", Callable[[], None]], None]
+
+
+class Variant:
+    def __init__(
+        self, contract: Contract, signature: Signature, backend: Backend, fma: bool, size: int
+    ) -> None:
+        self.contract = contract
+        self.signature = signature
+        self.backend = backend
+        self.fma = fma
+        self.size_class = size
+        self.program = specialise(contract, signature)
+        self.later = expected_later(contract, signature)
+        self.plan, binaries = self.compilation().build()
+        self._kernels = {False: self._load(binaries)}
+        self.image: Image | None = None
+        if backend.native:
+            from isotach.runtime.native.image import Image
+
+            self.image = Image(self, native.load(binaries[-1]))
+
+    def compilation(self) -> Compilation:
+        return Compilation(self.program, self.backend, self.fma, self.size_class)
+
+    def _load(self, binaries: Sequence[Binary]) -> list[Launcher]:
+        return [self.backend.load(binary) for binary in binaries[: len(self.plan.units)]]
+
+    def kernels(self, any_strides: bool = False) -> list[Launcher]:
+        """The kernel of each unit. Those for any strides are built once a callback calls for them."""
+        if any_strides not in self._kernels:
+            self._kernels[any_strides] = self._load(self.compilation().build(any_strides).binaries)
+        return self._kernels[any_strides]
+
+    def needs_any_strides(self, inputs: Inputs) -> bool:
+        """Whether the arrays of a Fetch need the slower kernels. Raises if no kernels can serve."""
+        contract, names = self.contract, list(inputs.views)
+        for name in misaligned(contract, inputs):
+            raise misaligned_error(contract, name)
+        written = [name in contract.written for name in names]
+        for pair in layout.conflicts(list(inputs.views.values()), written):
+            first, second = (names[position] for position in pair)
+            groups = self.later[first].group, self.later[second].group
+            if ANY_GROUP not in groups and not 0 != groups[0] == groups[1]:
+                fact = f"'{contract.paths[first]}' has come to share memory with '{contract.paths[second]}'"
+                raise contract.changed_in_mid_call(ValueError, fact)
+        layouts = ((self.later[name].layout, view) for name, view in inputs.views.items())
+        return any(
+            shape and shape.dense and not layout.is_dense(view, shape.order) for shape, view in layouts
+        )
+
+    def run(self, call: Call) -> Any:
+        return self.image.run(call) if self.image else self.interpret(call)
+
+    def interpret(self, call: Call, around: Around | None = None) -> Any:
+        """Run the plan in Python, with the compiled kernels."""
+        kernels = self.kernels()
+
+        def check(inputs: Inputs) -> None:
+            nonlocal kernels
+            if self.needs_any_strides(inputs):
+                kernels = self.kernels(any_strides=True)
+
+        def launch(kernel: Kernel, frame: Frame) -> None:
+            number, buffers, scalars = launch_of(kernel)
+            values = [
+                frame.buffers[node.value[0]].shape[node.value[1]]
+                if node.op == "size"
+                else frame.variables[node.value]
+                for node in scalars
+            ]
+            chosen = self.plan.launches[number]
+            if status := kernels[chosen.unit]([frame.buffers[name] for name in buffers], values):
+                chosen.fail(status)
+
+        def step(kernel: Kernel, frame: Frame) -> None:
+            if around is None:
+                launch(kernel, frame)
+            else:
+                around(kernel, frame, lambda: launch(kernel, frame))
+
+        return self.backend.interpreter(self.plan.program, step).run(call.frame(check))
