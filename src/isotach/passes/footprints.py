@@ -45,6 +45,9 @@ def _term_span(term: Expr, axes: Mapping[str, Axis], varying: Collection[str]) -
         a, b = (span(arg, axes, varying) for arg in term.args)
         pick = build.minimum if term.op == "min" else build.maximum
         return Span(pick(a.first, b.first), pick(a.last, b.last)) if a and b else None
+    if term.op == "blend":
+        a, b = (span(arg, axes, varying) for arg in term.args[1:])
+        return Span(build.minimum(a.first, b.first), build.maximum(a.last, b.last)) if a and b else None
     return None
 
 
