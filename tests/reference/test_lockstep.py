@@ -217,3 +217,18 @@ def test_fetch_and_require():
     assert interpreter.run(Frame(fetch=lambda _, frame: frame.variables.update(dt=0.1))) == np.float32(0.1)
     with pytest.raises(ValueError, match="bad step"):
         interpreter.run(Frame(fetch=lambda _, frame: frame.variables.update(dt=-1)))
+
+
+def test_rows_are_gathered_and_shared_values_survive_reuse_of_memory():
+    a, table, out = np.arange(12.0).reshape(3, 4), np.array([[2, 0], [1, 1], [0, 2]]), np.zeros((3, 3))
+    twice = real("a", I, J) + real("a", I, J)
+    term = (twice * twice - real("a", whole("table", I, N), 3 - J)) * twice
+    store = ir.Store("out", (I, J), b.reduce("add", "%n", b.ZERO, b.const(2), term) + twice)
+    run(
+        [ir.Kernel("k", (ir.Parallel((axis("%i", 0, 3), axis("%j", 0, 3)), (store,)),))],
+        a=a,
+        table=table,
+        out=out,
+    )
+    x = 2 * a[:, :3]
+    assert np.array_equal(out, sum((x * x - a[table[:, n], :0:-1]) * x for n in range(2)) + x)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import builtins
 import math
 import operator
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -22,12 +23,13 @@ from isotach.backends.reference.memory import Ramp, Reader, dense
 from isotach.errors import InternalError, Location
 from isotach.ir import Expr, build
 from isotach.ir.types import DTYPES
-from isotach.passes.outline import out_of_range
 
 NUMBER = {dtype: np.dtype(dtype).type for dtype in DTYPES}
 # A reduction computes about this many terms at a time.
 _BATCH = 1 << 17
 _NO_FAULT = np.int32(0)
+# These give a fresh array of their operands' type, and can write it over an operand.
+_IN_PLACE = ("add", "sub", "mul", "div", "neg", "abs", "sqrt", "and", "or", "not")
 
 
 def failure(error: str, message: str, location: Location | None) -> BaseException:
@@ -43,6 +45,8 @@ class _Step(NamedTuple):
     operands: tuple[Expr, ...]
     # The operands that nothing later needs.
     finished: list[Expr]
+    # The operands whose memory nothing else can see, so that the result may take it.
+    spare: list[Expr]
 
 
 class _Recipe(NamedTuple):
@@ -69,11 +73,14 @@ def _recipe(roots: tuple[Expr, ...], bound: str | None) -> _Recipe:
             operands = item.args
             if item.op == "reduce":
                 operands = operands[:2] + _recipe(operands[2:], item.value.var).invariants
-            pending += [_Step(item, operands, []), *reversed(operands)]
+            pending += [_Step(item, operands, [], []), *reversed(operands)]
     last_users = {operand: step for step in steps for operand in step.operands}
+    uses = Counter([*invariants, *(operand for step in steps for operand in step.operands)])
     for operand, step in last_users.items():
         if operand not in roots:
             step.finished.append(operand)
+            if uses[operand] == 1 and operand.op in _IN_PLACE and step.node.op in _IN_PLACE:
+                step.spare.append(operand)
     return _Recipe(steps, tuple(invariants))
 
 
@@ -146,6 +153,9 @@ class Box:
             raise out_of_bounds(self._accesses[-np.where(unchecked, fault, 0).min()], location)
         checked = np.asarray(np.where((fault > 0) & active, fault, 0)).ravel()
         if checked.any():
+            # A warm start evaluates its conditions here, and must not load the passes.
+            from isotach.passes.outline import out_of_range
+
             raise failure("IndexError", out_of_range(self._accesses[checked[checked != 0][0]]), location)
 
     def _fault(self, points: Any, buffer: str, sign: int) -> Any:
@@ -154,7 +164,7 @@ class Box:
         return where(points, np.int32(sign * self._accesses.index(buffer)), _NO_FAULT)
 
     def _run(self, recipe: _Recipe, values: dict[Expr, Any], faults: dict[Expr, Any], active: Any) -> None:
-        for node, operands, finished in recipe.steps:
+        for node, operands, finished, spare in recipe.steps:
             op = node.op
             if not operands and op != "load":
                 values[node] = self._leaf(node)
@@ -170,7 +180,7 @@ class Box:
                 points = memory.outside(args[0], dense(args[1]))
                 fault = None if points is None else self._fault(points, node.value, 1)
             else:
-                values[node] = self._compute(node, args)
+                values[node] = self._compute(node, args, values[spare[0]] if spare else None)
             if faults or fault is not None:
                 fault = _first_fault([*self._inherited(node, args, faults), fault])
                 if fault is not None:
@@ -204,12 +214,14 @@ class Box:
         return self.buffers[name]
 
     @staticmethod
-    def _compute(node: Expr, args: list[Any]) -> Any:
+    def _compute(node: Expr, args: list[Any], spare: Any) -> Any:
         if Ramp in map(type, args):
             ramp = _ramp_arithmetic(node.op, args)
             if ramp is not None:
                 return ramp
             args = list(map(dense, args))
+        if type(spare) is np.ndarray and all(arg.shape in (spare.shape, ()) for arg in args):
+            return OPERATIONS[node.op](*args, out=spare)
         return arithmetic.cast(args[0], node.dtype) if node.op == "cast" else OPERATIONS[node.op](*args)
 
     def _load(self, node: Expr, indices: list[Any]) -> tuple[Any, Any]:

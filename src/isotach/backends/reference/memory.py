@@ -102,10 +102,18 @@ def read(array: Any, indices: Sequence[Any], reader: Reader) -> Any:
     """The elements at `indices`, all of which are in bounds. The result may be a view."""
     basic = _slices(indices)
     if basic is None:
-        return reader(array, tuple(map(dense, indices)))
+        return _gather(array, indices, reader)
     subscript, depths = basic
     view = reader(array, subscript)
     return _aligned(view, depths, max(depths) + 1) if depths else view
+
+
+def _gather(array: Any, indices: Sequence[Any], reader: Reader) -> Any:
+    rows, last = [dense(index) for index in indices[:-1]], indices[-1]
+    if type(last) is Ramp and last.depth == 0 and all(row.shape[-1:] in ((), (1,)) for row in rows):
+        # Whole rows, as a neighbour table picks them, are copied much faster than elements.
+        return reader(array, (*(row[..., 0] if row.ndim else row for row in rows), last.as_slice()))
+    return reader(array, (*rows, dense(last)))
 
 
 def write(array: Any, indices: Sequence[Any], value: Any, mask: Any, shape: tuple[int, ...]) -> None:
