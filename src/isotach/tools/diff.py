@@ -109,7 +109,7 @@ def _read(path: Path) -> Compilation:
 
 
 def _stage(stage: str, lines: list[tuple[str, tuple[str, int, str] | None]]) -> Stage:
-    places = [f"{place[0]}:{place[1]}: {place[2]}".rstrip(": ") if place else "" for _, place in lines]
+    places = [f"{place[0]}:{place[1]}: {place[2]}".removesuffix(": ") if place else "" for _, place in lines]
     return Stage(str(stage), [str(text) for text, _ in lines], places)
 
 
