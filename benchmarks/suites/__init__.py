@@ -1,0 +1,1 @@
+"""One module per suite; each has `run(options)`, which yields tables."""

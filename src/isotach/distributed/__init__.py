@@ -1,0 +1,1 @@
+"""Many ranks over MPI."""
