@@ -190,6 +190,8 @@ def apply(op: str, dtype: DType, args: list[Expr]) -> Expr:
     """An operation of the IR, or "cast", or "where", or "unless missing", which is a `where` on `Present`."""
     if op == "cast":
         return build.cast(args[0], dtype)
+    if op == "where" and args[1:] == [build.TRUE, build.FALSE]:
+        return args[0]
     return build.blend(*args) if op in ("where", "unless missing") else build.op(op, *args)
 
 

@@ -40,10 +40,8 @@ class Point(NamedTuple):
     loose: tuple[Dimension, ...] = ()
 
     def only(self, dims: tuple[Dimension, ...]) -> Point:
-        need = Need(self.need.conditions, {dim: self.need.spans[dim] for dim in dims})
-        return Point(
-            need, {dim: self.indices[dim] for dim in dims}, tuple(d for d in dims if d in self.loose)
-        )
+        loose = tuple(dim for dim in dims if dim in self.loose)
+        return Point(self.need.only(dims), {dim: self.indices[dim] for dim in dims}, loose)
 
     def moved(self, dim: Dimension, index: Expr, span: tuple[Expr, Expr], loose: bool) -> Point:
         others = tuple(other for other in self.loose if other != dim)
@@ -92,13 +90,7 @@ class Points:
                 result = self._values[stack.pop()[0]] = done.value
                 continue
             point = point.only(node.dims)
-            key = (
-                node,
-                point.need.conditions,
-                *point.need.spans.values(),
-                *point.indices.values(),
-                point.loose,
-            )
+            key = (node, point.need.key(node.dims), *point.indices.values(), point.loose)
             result = self._values.get(key)
             if result is None:
                 stack.append((key, self._steps(node, point, False)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from isotach.errors import Location
@@ -40,6 +40,12 @@ class Need(NamedTuple):
     conditions: tuple[Expr, ...]
     spans: dict[Dimension, Span]
 
+    def only(self, dims: tuple[Dimension, ...]) -> Need:
+        return Need(self.conditions, {dim: self.spans[dim] for dim in dims})
+
+    def key(self, dims: tuple[Dimension, ...]) -> Hashable:
+        return self.conditions, *(self.spans[dim] for dim in dims)
+
 
 def has_points(span: Span) -> Expr:
     """Written so that shifting the span leaves the expression as it is."""
@@ -68,6 +74,7 @@ class Ranges:
         self._names = names
         self._variables: dict[Expr, Expr] = {}
         self._reaches: dict[_Reach, Span] = {}
+        self._splits: list[tuple[Need, list[Need]]] = []
         self._uses: dict[tuple[Array, Dimension, bool], list[tuple[tuple[Expr, ...], Span]]] = {}
         self._locations: dict[tuple[Array, Dimension, bool], Location | None] = {}
 
@@ -95,25 +102,41 @@ class Ranges:
 
     def split(self, need: Need, box: Box) -> tuple[Need | None, list[Need]]:
         """The part of `need` inside the box, and disjoint parts that make up the rest."""
-        outside: list[Need | None] = []
+        others: list[Need | None] = []
         inside: Need | None = need
         opposite = build.op("not", box.condition)
         if opposite in need.conditions:
             return None, [need]
         if box.condition is not build.TRUE and box.condition not in need.conditions:
-            outside.append(Need(_with(need.conditions, opposite), need.spans))
+            others.append(Need(_with(need.conditions, opposite), need.spans))
             inside = Need(_with(need.conditions, box.condition), need.spans)
         for dim, start, stop in box.limits:
             if inside and start is not None:
-                outside.append(self.narrow(inside, dim, None, start))
+                others.append(self.narrow(inside, dim, None, start))
                 inside = self.narrow(inside, dim, start, None)
             if inside and stop is not None:
-                outside.append(self.narrow(inside, dim, stop, None))
+                others.append(self.narrow(inside, dim, stop, None))
                 inside = self.narrow(inside, dim, None, stop)
-        return inside, [part for part in outside if part]
+        outside = [part for part in others if part]
+        if inside and outside:
+            self._splits.append((need, [inside, *outside]))
+        return inside, outside
+
+    def _rejoined(self, needs: Sequence[Need]) -> list[Need]:
+        """Where all parts of a split are needed, the whole stands for them, as its bounds are plainer."""
+        dims = tuple(needs[0].spans)
+        known = {need.key(dims): need for need in needs}
+        for whole, parts in reversed(self._splits):
+            if all(dim in whole.spans for dim in dims):
+                keys = [part.key(dims) for part in parts]
+                if all(key in known for key in keys):
+                    known = {key: need for key, need in known.items() if key not in keys}
+                    known[whole.key(dims)] = whole.only(dims)
+        return list(known.values())
 
     def hull(self, needs: Sequence[Need]) -> Need:
         """The smallest box around those of `needs` whose conditions hold."""
+        needs = self._rejoined(needs) if len(needs) > 1 else needs
         common = tuple(c for c in needs[0].conditions if all(c in need.conditions for need in needs))
         rests = [tuple(c for c in need.conditions if c not in common) for need in needs]
         spans = {}
@@ -208,19 +231,19 @@ class Ranges:
             array, dim, written = key
             first = array.starts[array.dims.index(dim)]
             last = first + array.sizes[array.dims.index(dim)]
-            tests = []
+            tests: dict[tuple[str, ...], list[Expr]] = {}
             for conditions, (start, stop) in uses:
                 within = build.op("and", _not_above(first, start), _not_above(stop, last))
-                tests.append(build.op("or", build.op("not", build.all_of(conditions)), within))
-            if (test := build.all_of(tests)) is build.TRUE:
-                continue
-            bounds = [substitute(end, values) for _, span in uses for end in span]
-            tables = [
-                reach.table.name
-                for reach, span in self._reaches.items()
-                if any(end.value in bound.free for end in span for bound in bounds)
-            ]
-            yield Require(test, "ValueError", _message(array, dim, written, tables), loc=self._locations[key])
+                test = build.op("or", build.op("not", build.all_of(conditions)), within)
+                tests.setdefault(self._tables_behind(substitute(start, values)), []).append(test)
+            for tables, group in tests.items():
+                if (test := build.all_of(group)) is not build.TRUE:
+                    message = _message(array, dim, written, tables)
+                    yield Require(test, "ValueError", message, loc=self._locations[key])
+
+    def _tables_behind(self, bound: Expr) -> tuple[str, ...]:
+        names = (reach.table.name for reach, span in self._reaches.items() if span[0].value in bound.free)
+        return tuple(dict.fromkeys(names))
 
 
 def _not_above(a: Expr, b: Expr) -> Expr:
@@ -241,11 +264,11 @@ def _extreme_entry(op: str, table: Table, slots: tuple[int, ...], rows: Span, ro
     return build.maximum(build.minimum(extreme, _FAR), -_FAR)
 
 
-def _message(array: Array, dim: Dimension, written: bool, tables: list[str]) -> str:
+def _message(array: Array, dim: Dimension, written: bool, tables: tuple[str, ...]) -> str:
     if written:
         return f"the domain reaches outside '{array.label}' along '{dim}'"
     if tables:
-        names = " or ".join(f"'{name}'" for name in dict.fromkeys(tables))
+        names = " or ".join(f"'{name}'" for name in tables)
         return f"an entry of the table {names} is out of range for '{array.label}' along '{dim}'"
     return (
         f"'{array.label}' is read outside its range along '{dim}'; shrink the domain or pass a larger field"
