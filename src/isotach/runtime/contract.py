@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
@@ -34,6 +35,11 @@ class Preview(NamedTuple):
 
     source: Source
     buffers: list[str]
+
+
+def access_path(name: str) -> str:
+    """What users call a buffer. One that is found again is named `path@epoch`, a namesake `path#2`."""
+    return re.sub(r"([@#]\d+)+$", "", name)
 
 
 def outer_statements(block: Block) -> Iterator[Stmt]:
@@ -156,12 +162,6 @@ class Contract:
                     view if layout.is_aligned(view, layout.alignment(self.table[name].dtype)) else None
                 )
         return views
-
-    def access_paths(self) -> dict[str, str]:
-        """What users call the buffers of later bindings."""
-        at_entry = {source.path: name for source, name in self.entry.arrays}
-        later = (array for binding in self.traced.bindings[1:] for array in binding.arrays)
-        return {name: at_entry.get(source.path, source.path) for source, name in later}
 
 
 def _previews(traced: Traced, table: Mapping[str, Buffer]) -> list[Preview]:

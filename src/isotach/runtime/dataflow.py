@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from html import escape
 from typing import NamedTuple
 
 from isotach.ir import Allocate, Block, BufferRef, For, HostCall, If, Kernel, Program, Rebind, Stmt, visit
+from isotach.runtime.contract import access_path
 
 _MOST_STEPS = 300
 _MOST_NAMES = 10
@@ -33,20 +34,20 @@ class Step(NamedTuple):
     writes: tuple[str, ...] = ()
 
 
-def steps(program: Program, paths: Mapping[str, str]) -> list[Step]:
+def steps(program: Program) -> list[Step]:
     """What the picture shows, in order. Temporaries that never leave their kernel are left out."""
-    return list(_steps(program.body, 0, paths))
+    return list(_steps(program.body, 0))
 
 
-def _steps(block: Block, depth: int, paths: Mapping[str, str]) -> Iterator[Step]:
+def _steps(block: Block, depth: int) -> Iterator[Step]:
     for stmt in block:
         if isinstance(stmt, Kernel | HostCall | Rebind):
             step = _step(stmt, depth)
-            reads, writes = (tuple(dict.fromkeys(paths.get(n, n) for n in names)) for names in step[4:])
+            reads, writes = (tuple(dict.fromkeys(map(access_path, names))) for names in step[4:])
             yield step._replace(reads=reads, writes=writes)
             continue
         titles = ("if", "else") if isinstance(stmt, If) else ("for" if isinstance(stmt, For) else "while",)
-        parts = [list(_steps(inner, depth + 1, paths)) for inner in visit.blocks(stmt)]
+        parts = [list(_steps(inner, depth + 1)) for inner in visit.blocks(stmt)]
         for position, inner in enumerate(parts):
             if any(parts[position:]):
                 yield Step("control", titles[position], _place(stmt), depth)
@@ -154,9 +155,9 @@ class _Canvas:
         self._last_box = middle + _BOX_HEIGHT / 2
 
 
-def picture(program: Program, paths: Mapping[str, str] | None = None) -> str:
+def picture(program: Program) -> str:
     """One self-contained `<svg>` element. Blue names hold what the program has computed."""
-    return draw(program.name, steps(program, paths or {}))
+    return draw(program.name, steps(program))
 
 
 def draw(title: str, all_steps: list[Step]) -> str:

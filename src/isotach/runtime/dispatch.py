@@ -134,6 +134,4 @@ class Dispatcher:
                 call = aligned
         seen = call.observe()
         program = specialise(call.contract, seen.signature)
-        return Lowered(
-            program, self.backend, self.fma, call.contract.access_paths(), size_class(seen.elements)
-        )
+        return Lowered(program, self.backend, self.fma, size_class(seen.elements))

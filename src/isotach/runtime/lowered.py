@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,7 +10,7 @@ from isotach import backends
 from isotach.errors import Location
 from isotach.ir import HostCall, Kernel, Program, printer, serial, visit
 from isotach.runtime.compilation import Compilation
-from isotach.runtime.contract import outer_statements
+from isotach.runtime.contract import access_path, outer_statements
 
 if TYPE_CHECKING:
     from isotach.backends.base import Code
@@ -45,14 +44,11 @@ class Lowered:
         program: Program,
         backend: str = "cpu",
         fma: bool = False,
-        paths: Mapping[str, str] | None = None,
         size_class: int = 0,
     ) -> None:
         self.program = program
         self.backend = backends.canonical(backend)
         self.fma = fma
-        # The access paths of the buffers that are not named by theirs.
-        self.paths = dict(paths or {})
         # None for the reference back end, which runs the program as it is.
         self.compilation: Compilation | None = None
         if self.backend != backends.REFERENCE:
@@ -69,7 +65,7 @@ class Lowered:
 
     def to_json(self) -> str:
         """Canonical text, from which `isotach.from_json` makes an equal Lowered. It holds no locations."""
-        options = {"backend": self.backend, "fma": self.fma, "paths": self.paths}
+        options = {"backend": self.backend, "fma": self.fma}
         data = {"format": FORMAT, "version": VERSION, **options, "program": serial.to_data(self.program)}
         return json.dumps(data, separators=(",", ":"))
 
@@ -93,7 +89,7 @@ class Lowered:
     @cached_property
     def kernels(self) -> list[KernelInfo]:
         program = self.optimised
-        arguments = {b.name: self.paths.get(b.name, b.name) for b in program.buffers if b.kind == "argument"}
+        arguments = {b.name: access_path(b.name) for b in program.buffers if b.kind == "argument"}
 
         def paths(names: tuple[str, ...]) -> tuple[str, ...]:
             return tuple(dict.fromkeys(arguments[name] for name in names if name in arguments))
@@ -142,7 +138,7 @@ class Lowered:
     def _repr_svg_(self) -> str:
         from isotach.runtime import dataflow
 
-        return dataflow.picture(self.optimised, self.paths)
+        return dataflow.picture(self.optimised)
 
 
 def from_json(text: str | bytes) -> Lowered:
@@ -157,8 +153,7 @@ def from_json(text: str | bytes) -> Lowered:
         raise ValueError("this is not a saved Isotach program")
     if type(data.get("version")) is not int or data["version"] != VERSION:
         raise ValueError(f"the saved program has version {data.get('version')!r}; only {VERSION} can be read")
-    backend, fma, paths = data.get("backend"), data.get("fma"), data.get("paths")
-    named = isinstance(paths, dict) and all(isinstance(path, str) for path in paths.values())
-    if not (named and isinstance(backend, str) and backend in backends.NAMES and isinstance(fma, bool)):
+    backend, fma = data.get("backend"), data.get("fma")
+    if not (isinstance(backend, str) and backend in backends.NAMES and isinstance(fma, bool)):
         raise ValueError("the saved program is damaged: its options are not valid")
-    return Lowered(serial.from_data(data.get("program")), backend, fma, paths)
+    return Lowered(serial.from_data(data.get("program")), backend, fma)

@@ -8,7 +8,7 @@ from typing import Any
 
 from isotach import passes
 from isotach.errors import Location
-from isotach.ir import Allocate, BufferRef, HostCall, Kernel, Program, Stmt, serial, visit
+from isotach.ir import Allocate, BufferRef, HostCall, Kernel, Operand, Program, Stmt, serial, visit
 from isotach.ir.verify import verify
 from isotach.runtime.plan import Launch, Plan, to_record, with_locations
 
@@ -50,7 +50,7 @@ class Lowering:
         unit = self._units.setdefault(serial.fingerprint(outlined.program), len(self._units))
         if unit == len(self.units):
             self.units.append((stmt.name, outlined.program))
-        operands = (*map(BufferRef, outlined.buffers), *outlined.scalars)
+        operands: tuple[Operand, ...] = (*map(BufferRef, outlined.buffers), *outlined.scalars)
         writes = tuple(name for name in visit.buffers_written(stmt.body) if name in outlined.buffers)
         call = HostCall("library", len(self._launches), stmt.name, operands, writes=writes, loc=stmt.loc)
         self.kernels.append(stmt)

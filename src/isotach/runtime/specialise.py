@@ -12,7 +12,6 @@ from isotach.runtime import layout
 from isotach.runtime.contract import Contract, connected
 from isotach.runtime.layout import Layout
 
-
 # The group of an array that cannot be previewed, and so may share memory with any.
 ANY_GROUP = -1
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from isotach.backends.base import Backend, Code
-from isotach.backends.cpu.build import Built, Unit, _key, build, fetch, toolchain_parts
+from isotach.backends.cpu.build import Built, Unit, build, fetch, is_built, toolchain_parts
 from isotach.ir import Program
 
 _ALIGNMENT = 64
@@ -83,7 +83,7 @@ class CpuBackend(Backend):
         return build(_units(codes, fma))
 
     def has(self, codes: Sequence[Code], fma: bool) -> bool:
-        return fetch([_key(unit, {}).id for unit in _units(codes, fma)]) is not None
+        return is_built(_units(codes, fma))
 
     def fetch(self, keys: Sequence[str]) -> Sequence[Built] | None:
         return fetch(keys)

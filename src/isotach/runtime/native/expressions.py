@@ -63,7 +63,8 @@ def _fault_of(root: Expr, buffers: list[str]) -> Expr:
             inner[1:] = [build.select(node.args[0], inner[1], inner[2])]
         elif node.op == "reduce":
             term = _first(inner[2], build.select(node.args[2], inner[3], ZERO))
-            inner[2:] = [build.op("max", build.reduce("max", node.value.var, *node.args[:2], term), ZERO)]
+            greatest = build.reduce("max", node.value.var, node.args[0], node.args[1], term)
+            inner[2:] = [build.op("max", greatest, ZERO)]
         elif node.op == "checked":
             buffers.append(node.value)
             position, length = node.args
@@ -142,9 +143,8 @@ class Expressions:
                 return self._cast(args[0], node.args[0].dtype, node.dtype)
         dtype = node.args[0].dtype
         if node.op == "powi" and dtype not in FLOATS:
-            return self._narrow(
-                self.emit("POWI", args[0], args[1], node.args[1].dtype not in UNSIGNED), dtype
-            )
+            kinds = assembler.data(kind(arg.dtype) for arg in node.args)
+            return self._narrow(self.emit("POWI", args[0], args[1], kinds), dtype)
         return self._narrow(self._operate(node.op, dtype, args), node.dtype)
 
     def _constant(self, value: float) -> int:

@@ -34,8 +34,9 @@ static word now(void) {
     return time.seconds * 1000000000 + time.nanoseconds;
 }
 
-static word integer_power(word base, uword exponent, word may_be_negative) {
-    if (may_be_negative && (word)exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
+static word integer_power(word base, uword exponent, const word *kinds) {
+    if (kinds[1] == SIGNED && (word)exponent < 0)
+        return base == 1 || (base == -1 && kinds[0] == SIGNED) ? (exponent & 1 ? base : 1) : 0;
     word result = 1;
     for (; exponent; exponent >>= 1, base *= base)
         if (exponent & 1) result *= base;
@@ -165,7 +166,7 @@ static Object *execute(const Image *image, word start, Register *r, Object **slo
         case MOD: D.i = B.i == 0 || B.i == -1 ? 0 : A.i % B.i + (A.i % B.i && (A.i ^ B.i) < 0 ? B.i : 0); continue;
         case UDIV: D.u = B.u ? A.u / B.u : 0; continue;
         case UMOD: D.u = B.u ? A.u % B.u : 0; continue;
-        case POWI: D.i = integer_power(A.i, B.u, at->c); continue;
+        case POWI: D.i = integer_power(A.i, B.u, TABLE); continue;
         case AND: D.i = A.i & B.i; continue;
         case OR: D.i = A.i | B.i; continue;
         case XOR: D.i = A.i ^ B.i; continue;

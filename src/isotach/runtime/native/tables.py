@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -106,7 +106,8 @@ class BindingTable:
 
 def count_steps(binding: Binding, arrays: Sequence[Source] = ()) -> int:
     """How many slots a binding can need."""
-    sources = [item.source for item in (*binding.guards, *binding.arrays, *binding.scalars, *binding.objects)]
+    items: list[Any] = [*binding.guards, *binding.arrays, *binding.scalars, *binding.objects]
+    sources = [item.source for item in items]
     sources += [guard.expected for guard in binding.guards if guard.test in ("same", "distinct")]
     seen: dict[Source, None] = {}
     for source in (*sources, *arrays):
