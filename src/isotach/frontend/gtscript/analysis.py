@@ -15,7 +15,15 @@ from isotach.frontend.gtscript.definitions import Definition
 from isotach.frontend.gtscript.extents import infer_extents
 from isotach.frontend.gtscript.info import AccessKind, Boundary, FieldInfo, ParameterInfo
 from isotach.frontend.gtscript.legality import check_blocks
-from isotach.frontend.gtscript.nodes import NO_EXTENT, NO_MASK, Access, Extent, IntervalBlock, Variable
+from isotach.frontend.gtscript.nodes import (
+    NO_EXTENT,
+    NO_MASK,
+    Access,
+    Extent,
+    IntervalBlock,
+    Statement,
+    Variable,
+)
 from isotach.frontend.gtscript.scope import Build, Frame
 from isotach.frontend.gtscript.zeros import place_zeros
 
@@ -38,6 +46,8 @@ class Checked:
     field_info: dict[str, FieldInfo]
     parameter_info: dict[str, ParameterInfo]
     min_levels: int
+    # A write and a read in one loop, of fields that might be one array, and how many axes are parallel there.
+    loop_pairs: list[tuple[Access, Access, int]]
 
     @property
     def least(self) -> Least:
@@ -78,6 +88,7 @@ def check(definition: Definition, build: Build) -> Checked:
         field_info,
         parameter_info,
         min_levels,
+        _loop_pairs(blocks),
     )
 
 
@@ -170,3 +181,22 @@ def _paddings(
         before = max(before, int(-span.lowest(least[axis])))
         paddings[variable][axis] = before, max(after, int(span.overhang(least[axis])))
     return paddings
+
+
+def _loop_pairs(blocks: list[IntervalBlock]) -> list[tuple[Access, Access, int]]:
+    pairs = {}
+    for block in blocks:
+        parallel_axes = 3 if block.order == "PARALLEL" and not block.is_one_level else 2
+        writes: dict[Statement, dict[Variable, Access]] = {}
+        reads = {}
+        for access, is_write, _, loop in (use for step in block.steps for use in step.uses):
+            if loop is not None and access.variable.kind == "field":
+                if is_write:
+                    writes.setdefault(loop, {})[access.variable] = access
+                else:
+                    reads[loop, access.variable, access.offset, access.level is None] = access
+        for (loop, source, *place), read in reads.items():
+            for target, write in writes.get(loop, {}).items():
+                if target is not source and (target.dtype, target.axes) == (source.dtype, source.axes):
+                    pairs[target, source, *place, parallel_axes] = write, read, parallel_axes
+    return list(pairs.values())

@@ -151,7 +151,7 @@ def _evaluate(frame: Frame, text: str, node: ast.AST, names: dict[str, Any]) -> 
 
 
 def _enclosing_scopes(function: types.FunctionType) -> list[Mapping[str, Any]]:
-    """The locals of the running functions and class bodies around a definition.
+    """The names of the running functions around a definition, and of its class.
 
     An annotation that Python never evaluates puts nothing in the closure, so this is the only way to them.
     """
@@ -164,4 +164,5 @@ def _enclosing_scopes(function: types.FunctionType) -> list[Mapping[str, Any]]:
         ):
             scopes.append(frame.f_locals)
         frame = frame.f_back
-    return scopes
+    owner = function.__globals__.get(function.__qualname__.partition(".")[0])
+    return [*scopes, vars(owner)] if isinstance(owner, type) else scopes

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -74,6 +75,7 @@ class Call:
         self._domain = self._position(self._given["_domain_" if is_run else "domain"], arguments.as_domain)
         self.origins = {name: tuple(map(_number, entries)) for name, entries in self._origins.items()}
         self.domain = self._validated_domain()
+        self._refuse_aliases_in_loops()
 
     def _flag(self, found: _Found) -> bool:
         self._guard(found.source, "equal", found.value)
@@ -146,15 +148,44 @@ class Call:
             domain = tuple(size.value for size in placement.default_domain(stencil, shapes, self.origins))
         else:
             domain = tuple(map(_number, self._domain))
+        failures = placement.requirements(stencil, shapes, self.origins, domain)
+        if failures and self._domain is None:
+            # Blame the fields that leave no room, not the domain that follows from them.
+            clamped = [max(size, 0) for size in domain]
+            failures = placement.requirements(stencil, shapes, self.origins, clamped) or failures
+        if failures:
+            raise ValueError(self._explain(failures, domain))
         if self._is_strict and not any(domain):
             raise ValueError("the domain is zero along every axis")
-        for _, message, name in placement.requirements(stencil, shapes, self.origins, domain):
-            details = f"domain {domain}" + (" by default" if self._domain is None else "")
-            if name is not None:
-                boundary = tuple(stencil.field_info[name].boundary)
-                details = f"shape {shapes[name]}, origin {self.origins[name]}, {details}, halo {boundary}"
-            raise ValueError(f"{message} ({details})")
         return domain
+
+    def _explain(self, failures: list[placement.Requirement], domain: tuple[int, ...]) -> str:
+        _, message, name = failures[0]
+        details = f"domain {domain}" + (" by default" if self._domain is None else "")
+        if name is None:
+            return f"{message} ({details})"
+        shape, halo = self._arrays[name].value.shape, tuple(self._stencil.field_info[name].boundary)
+        message += f" (shape {shape}, origin {self.origins[name]}, {details}, halo {halo})"
+        others = dict.fromkeys(repr(each.field) for each in failures if each.field not in (name, None))
+        return message + (f"; these fields do not fit either: {', '.join(others)}" if others else "")
+
+    def _refuse_aliases_in_loops(self) -> None:
+        """Points run a loop independently, so there neighbours cannot read what it writes."""
+        for write, read, parallel_axes in self._stencil.loop_pairs:
+            written, other = write.variable.name, read.variable.name
+            if self._given[written].value is not self._given[other].value:
+                self._guard(self._given[written].source, "distinct", self._given[other].source)
+                continue
+            self._guard(self._given[written].source, "same", self._given[other].source)
+            starts = zip(
+                self.origins[written], self.origins[other], read.offset[:parallel_axes], strict=False
+            )
+            is_shifted = any(start != other_start + offset for start, other_start, offset in starts)
+            if is_shifted or (parallel_axes == 3 and read.level is not None):
+                raise ValueError(
+                    f"'{written}' and '{other}' are one array, which a loop writes at {write.loc} and reads "
+                    f"at another point at {read.loc}; pass a copy for '{other}'"
+                )
 
     def trace(self, name: str) -> Traced:
         stencil = self._stencil
@@ -210,6 +241,10 @@ class Call:
                     self._conditions.append(build.compare("eq", self._bind(entry, own), variable))
                 bound.add(key)
                 origins[name].append(variable)
+        # Were these free to become equal, the program for a call would depend on the calls before it.
+        for ((axis, _), low), ((next_axis, _), high) in itertools.pairwise(sorted(shared.items())):
+            if axis == next_axis:
+                self._conditions.append(build.compare("lt", low, high))
         return origins, list(shared.values())
 
 

@@ -113,10 +113,10 @@ def requirements(
             found += _axis_requirements(
                 accesses, name_of_axis, origin[dim], sizes[axis], length, stencil.least[axis]
             )
-    unique: dict[Expr, Requirement] = {}
-    for requirement in found:
-        if requirement.holds is not build.TRUE:
-            unique.setdefault(requirement.holds, requirement)
+    unique: dict[object, Requirement] = {}
+    for each in found:
+        if each.holds is not build.TRUE:
+            unique.setdefault(each if each.holds is build.FALSE else each.holds, each)
     return list(unique.values())
 
 
@@ -137,8 +137,7 @@ def bounds(span: Span, size: Expr, least: int = 0) -> tuple[Expr, Expr]:
 
 def _domain_requirements(stencil: Checked, domain: tuple[Expr, ...]) -> Iterator[Requirement]:
     for axis, size in zip("IJK", domain, strict=True):
-        message = f"the domain is negative along {axis}, or the fields leave no room for one"
-        yield Requirement(build.compare("ge", size, 0), message)
+        yield Requirement(build.compare("ge", size, 0), f"the domain is negative along {axis}")
         yield Requirement(build.compare("le", size, limits.POSITION), f"the domain is too large along {axis}")
     if stencil.min_levels:
         message = f"the domain is too small along K: the intervals need at least {stencil.min_levels} levels"
