@@ -96,9 +96,9 @@ def arguments(operator, flags=True):
     else:
         signature = operator.foast_stage.foast_node.type.definition
         is_scan = "axis" in operator.definition_stage.attributes
-        kinds = list(signature.pos_or_kw_args.items())[is_scan:] + [("out", signature.returns)]
+        kinds = [*signature.pos_or_kw_args.items(), ("out", signature.returns)][is_scan:]
         kwargs = {name: sample(name, kind, rng, is_scan) for name, kind in kinds}
-        inner = {dim: (1, POINTS - 1) for dim in dims.horizontal_dims()} | {
+        inner = dict.fromkeys(dims.horizontal_dims(), (1, POINTS - 1)) | {
             dims.KDim: (MARGIN, LEVELS - MARGIN)
         }
         boxes = [

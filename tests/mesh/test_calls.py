@@ -137,7 +137,7 @@ def test_annotations_kept_as_text():
 
 @field_operator
 def lagged(f: Edges, w: Weights, n: int32) -> Cells:
-    return concat_where(K >= n, neighbor_sum(f(C2E) * w, axis=C2EDim)(K - 1), 0.0)
+    return concat_where(n <= K, neighbor_sum(f(C2E) * w, axis=C2EDim)(K - 1), 0.0)
 
 
 BAD_CALLS = [

@@ -163,9 +163,9 @@ def test_as_offset(backend):
 def test_regions(backend):
     @field_operator(backend=backend)
     def regions(a: Cells, b: Cells, low: int32, high: int32):
-        box = concat_where((low <= K) & (K < high) & (Cell >= 2), a, b)
+        box = concat_where((low <= K) & (high > K) & (Cell >= 2), a, b)
         either = concat_where((K == 0) | (Cell > high), a * 2.0, 1.0)
-        return box + box, either, concat_where(K != low, a, b), concat_where(~(low < K <= high), a, b)
+        return box + box, either, concat_where(low != K, a, b), concat_where(~(low < K <= high), a, b)
 
     m = Mesh()
     a, b, outs = m.field(Cell, K), m.field(Cell, K), tuple(m.field(Cell, K) for _ in range(4))

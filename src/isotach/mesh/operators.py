@@ -69,8 +69,8 @@ class Operator(Compiled):
         return f"<{definition.kind} {definition.name} on {self.backend}>"
 
     def _changed(self, **changes: Any) -> Self:
-        settings = {"backend": self.backend, "static": self.static, "bound": self.bound_args, "fma": self.fma}
-        return type(self)(self.__isotach_definition__, **settings | changes)
+        changes = {"backend": self.backend, "static": self.static, "bound": self.bound_args} | changes
+        return type(self)(self.__isotach_definition__, fma=self.fma, **changes)
 
     def with_backend(self, backend: Any) -> Self:
         return self._changed(backend=backend)
