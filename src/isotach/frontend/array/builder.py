@@ -40,8 +40,10 @@ Point: TypeAlias = tuple[Expr, ...]
 
 
 class Builder:
-    def __init__(self, kernel_name: str) -> None:
+    def __init__(self, kernel_name: str, immutable: bool = False) -> None:
         self.kernel_name = kernel_name
+        # Whether arrays never change once made, so that views and copies cannot be told apart.
+        self.immutable = immutable
         self.location: Location | None = None
         self.names = Names()
         self.facts = Facts()
@@ -83,9 +85,9 @@ class Builder:
         own = (build.size(name, dim) for dim in range(rank))
         return Array.whole(self, name, tuple(own if dims is None else dims), dtype)
 
-    def constant(self, array: np.ndarray[Any, Any]) -> Array:
+    def constant(self, array: np.ndarray[Any, Any], name: str | None = None) -> Array:
         if id(array) not in self._constant_arrays:
-            name = self.names.fresh("constant")
+            name = self.names.fresh("constant") if name is None or name in self.buffers else name
             self._constant_arrays[id(array)] = self.argument(name, array)
             self.constants[name] = array
         return self._constant_arrays[id(array)]

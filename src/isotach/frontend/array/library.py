@@ -31,7 +31,7 @@ def _fill(function: Callable[..., Any], args: Any, options: Any, outputs: Any) -
 def _run(
     builder: Builder, function: Any, args: Sequence[Any], options: Any, sample: Any, *shapes: Dims
 ) -> Any:
-    """Call `function` for results of these shapes. `sample` is its result for small operands of the same types."""
+    """Call `function` for results of these shapes. `sample`, a result for small operands, gives types."""
     samples = sample if isinstance(sample, tuple) else (sample,)
     outputs = [builder.allocate(dims, item.dtype) for dims, item in zip(shapes, samples, strict=True)]
     library_call(

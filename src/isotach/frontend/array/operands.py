@@ -115,12 +115,14 @@ def describe(builder: Builder, dims: Sequence[Expr]) -> str:
     return f"({','.join(sizes)}{',' * (len(sizes) == 1)})"
 
 
-def require_equal(builder: Builder, a: Expr, b: Expr, message: str) -> None:
+def require_equal(builder: Builder, a: Expr, b: Expr, message: str, *shapes: Sequence[Expr]) -> None:
+    """The error lists `shapes` only if it is raised now, as sizes must not enter the IR."""
     equal = builder.unify(a, b)
     if equal is None:
         builder.require(build.compare("eq", a, b), ValueError, message)
     elif not equal:
-        raise ValueError(message)
+        listed = " and ".join(describe(builder, shape) for shape in shapes)
+        raise ValueError(f"{message}: {listed}" if shapes else message)
 
 
 def broadcast(builder: Builder, *shapes: Sequence[Expr]) -> tuple[Expr, ...]:
@@ -206,4 +208,4 @@ def require_shape(builder: Builder, dims: Sequence[Expr], wanted: Sequence[Expr]
     if len(dims) != len(wanted):
         raise ValueError(message)
     for a, b in zip(dims, wanted, strict=True):
-        require_equal(builder, a, b, message)
+        require_equal(builder, a, b, message, dims, wanted)

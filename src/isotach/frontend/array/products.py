@@ -20,7 +20,6 @@ from isotach.frontend.array.operands import (
     as_dtype,
     as_items,
     broadcast,
-    describe,
     fixed,
     promoted,
     require_equal,
@@ -168,8 +167,7 @@ def _matmul(builder: Builder, x1: Any, x2: Any, /, out: Any = None) -> Any:
     a, b = as_array(builder, x1), as_array(builder, x2)
     if not a.dims or not b.dims:
         raise ValueError("matmul: an operand does not have enough dimensions")
-    message = f"shapes {describe(builder, a.dims)} and {describe(builder, b.dims)} are not aligned"
-    require_equal(builder, a.dims[-1], b.dims[max(b.ndim - 2, 0)], message)
+    require_equal(builder, a.dims[-1], b.dims[max(b.ndim - 2, 0)], "shapes are not aligned", a.dims, b.dims)
     batch, dtype = broadcast(builder, a.dims[:-2], b.dims[:-2]), promoted(a, b)
     rows, columns = ("i",) * (a.ndim > 1), ("j",) * (b.ndim > 1)
     if _suits_loops(builder, a, b, dtype):

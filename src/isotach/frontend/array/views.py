@@ -24,7 +24,6 @@ from isotach.frontend.array.operands import (
     as_items,
     as_operand,
     broadcast,
-    describe,
     fit_into,
     fixed,
     require_equal,
@@ -208,7 +207,7 @@ def _strides(array: Array) -> list[Expr]:
 def _merges(array: Array, axes: Sequence[int], dense: bool) -> bool:
     """Whether the elements along `axes` are evenly spaced in memory, or with `dense`, next to each other."""
     builder = array.builder
-    if len(axes) < 2 - dense:
+    if len(axes) < 2 - dense or builder.immutable:
         return True
     strides = _strides(array)
 
@@ -238,7 +237,7 @@ def _new_dims(builder: Builder, array: Array, shape: Any) -> list[Expr]:
         raise Unsupported("a size that is given to reshape may be negative")
     if signs.count(True) > 1:
         raise ValueError("can only specify one unknown dimension")
-    message = f"cannot reshape array of shape {describe(builder, array.dims)} into {describe(builder, dims)}"
+    message = "cannot reshape the array into that shape"
     old, new = list(map(canonical, array.dims)), []
     for size in (size for size, is_unknown in zip(dims, signs, strict=True) if not is_unknown):
         if True in signs:
@@ -252,7 +251,7 @@ def _new_dims(builder: Builder, array: Array, shape: Any) -> list[Expr]:
         dims[signs.index(True)] = new[-1]
     if builder.facts.example(product(array.dims)) == 0:
         old, new = list(array.dims), dims
-    require_equal(builder, product(old), product(new), message)
+    require_equal(builder, product(old), product(new), message, array.dims, dims)
     return dims
 
 

@@ -1,0 +1,114 @@
+"""The messages of one call, over MPI."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from isotach.distributed.comm import mpi
+from isotach.lazy.matching import Declaration, Route
+from isotach.lazy.order import bits
+
+
+@dataclass
+class _Channel:
+    """A private copy of a communicator. MPI allows few of those, so programs share it and divide its tags."""
+
+    comm: Any
+    tags_used: int = 0
+
+
+@cache
+def _channel_key() -> int:
+    return int(mpi().Comm.Create_keyval(delete_fn=lambda comm, key, channel: channel.comm.Free()))
+
+
+class Post:
+    """Where one program's messages go. Making one is collective."""
+
+    def __init__(self, comm: Any, declarations: Sequence[Declaration]) -> None:
+        channel = comm.Get_attr(_channel_key())
+        if channel is None:
+            channel = _Channel(comm.Dup())
+            comm.Set_attr(_channel_key(), channel)
+        self.comm = channel.comm
+        everyones = [
+            end for one in declarations for end in (*one.sends, *one.receives) if _travels(end.route)
+        ]
+        self.has_symbolic_shapes = any(None in end.shape for end in everyones)
+        own = declarations[comm.Get_rank()]
+        self.sends = [end.route for end in own.sends if _travels(end.route)]
+        self.receives = [end.route for end in own.receives if _travels(end.route)]
+        self.tags: dict[Route, int] = {}
+        counts: dict[tuple[int, int], int] = {}
+        limit = mpi().COMM_WORLD.Get_attr(mpi().TAG_UB)
+        for route in (*self.sends, *self.receives):
+            counts[route[:2]] = counts.get(route[:2], 0) + 1
+            self.tags[route] = (channel.tags_used + counts[route[:2]]) % limit
+        channel.tags_used += max(len(one.sends) for one in declarations)
+
+    def check_shapes(self, sent: Sequence[tuple[int, ...]], received: Sequence[tuple[int, ...]]) -> None:
+        """Raise on every rank unless both ends of each message have one shape in this call."""
+        ends = [*zip(self.sends, sent, strict=True), *zip(self.receives, received, strict=True)]
+        # The two ends of a message cancel.
+        digest = np.zeros(1, np.uint64)
+        for end in ends:
+            digest ^= np.frombuffer(hashlib.blake2b(repr(end).encode(), digest_size=8).digest(), np.uint64)
+        self.comm.Allreduce(mpi().IN_PLACE, digest, mpi().BXOR)
+        if not digest[0]:
+            return
+        shapes: dict[Route, tuple[int, ...]] = {}
+        for route, shape in (end for others in self.comm.allgather(ends) for end in others):
+            if shapes.setdefault(route, shape) != shape:
+                raise ValueError(
+                    f"mismatched: {route} has shape {shapes[route]} at one end and {shape} at the other"
+                )
+
+
+def _travels(route: Route) -> bool:
+    return route.source != route.dest
+
+
+class Exchange:
+    """It posts all receives at once, so a send never waits for its reader to get round to it."""
+
+    def __init__(self, post: Post, sent_shapes: Sequence[tuple[int, ...]], inboxes: Sequence[Any]) -> None:
+        if post.has_symbolic_shapes:
+            post.check_shapes(sent_shapes, [inbox.shape for inbox in inboxes])
+        self._post, self._byte = post, mpi().BYTE
+        self._arrivals = [
+            post.comm.Irecv([inbox, self._byte], route.source, post.tags[route])
+            for route, inbox in zip(post.receives, inboxes, strict=True)
+        ]
+        self._arrived = 0
+        self._departures: list[Any] = []
+        self._done: set[int] = set()
+
+    def send(self, positions: Sequence[int], arrays: Sequence[Any]) -> None:
+        post = self._post
+        for position, array in zip(positions, arrays, strict=True):
+            route = post.sends[position]
+            self._departures.append(post.comm.Isend([array, self._byte], route.dest, post.tags[route]))
+
+    def wait(self, receives: int, inboxes: Any) -> None:
+        """Wait for the receives in a bit mask."""
+        mpi().Request.Waitall([self._arrivals[position] for position in bits(receives & ~self._arrived)])
+        self._arrived |= receives
+
+    def next_part(self, parts: Sequence[int], inboxes: Any) -> int:
+        """The position of a part that has all its data and has not yet run. Earlier parts go first."""
+        while True:
+            for position, waits in enumerate(parts):
+                if waits not in self._done and not waits & ~self._arrived:
+                    self._done.add(waits)
+                    return position
+            for position in mpi().Request.Waitsome(self._arrivals):
+                self._arrived |= 1 << position
+
+    def finish(self, outboxes: Any) -> None:
+        mpi().Request.Waitall(self._departures)

@@ -1,0 +1,108 @@
+"""`lazy.compile`, and the program that it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from isotach import backends
+from isotach.distributed.comm import communicator
+from isotach.frontend.array import Builder
+from isotach.ir import Program, walk
+from isotach.lazy.exchange import Post
+from isotach.lazy.graph import LazyArray, Size, leaves
+from isotach.lazy.inputs import Inputs
+from isotach.lazy.matching import Declaration, declare, verify
+from isotach.lazy.order import Graph
+from isotach.lazy.parts import partition
+from isotach.lazy.replay import Replay
+from isotach.lazy.sources import as_lazy
+from isotach.runtime.binding import Traced
+from isotach.runtime.compiled import Compiled
+from isotach.runtime.dispatch import Dispatcher
+
+
+def compile(
+    outputs: Mapping[str, Any],
+    comm: Any = None,
+    *,
+    backend: str = "cpu",
+    fma: bool = False,
+    name: str = "lazy",
+) -> LazyProgram:
+    """A program that takes the placeholders as keywords and returns the named outputs.
+
+    Every rank of `comm` must call this. If their messages do not fit together, all raise ValueError.
+    """
+    comm = communicator(comm)
+    try:
+        backends.canonical(backend)
+        graph = Graph(_checked(outputs))
+        declaration = declare(graph, comm.Get_rank())
+    except Exception as error:
+        comm.allgather(Declaration(error=str(error)))
+        raise
+    declarations = comm.allgather(declaration)
+    verify(declarations)
+    post = Post(comm, declarations) if comm.Get_size() > 1 else None
+    keywords = [keyword for other in declarations for keyword in other.placeholders]
+    tracer = _Tracer(name, graph, comm.Get_rank(), post, tuple(outputs), keywords)
+    return LazyProgram(Dispatcher(tracer, name=name, backend=backend, fma=fma))
+
+
+def _checked(outputs: Any) -> dict[str, LazyArray]:
+    if not isinstance(outputs, Mapping) or not all(isinstance(name, str) for name in outputs):
+        raise TypeError("lazy.compile takes a dictionary from names to arrays, such as {'y': y}")
+    return {name: as_lazy(value) for name, value in outputs.items()}
+
+
+class LazyProgram(Compiled):
+    """One rank's share of a compiled graph. If any rank has messages, all must call theirs alike."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
+
+
+class _Tracer:
+    def __init__(
+        self,
+        name: str,
+        graph: Graph,
+        rank: int,
+        post: Post | None,
+        outputs: tuple[str, ...],
+        keywords: Iterable[str],
+    ) -> None:
+        self._name, self._graph, self._post, self._outputs = name, graph, post, outputs
+        nodes = graph.settle(rank)
+        self._partition = partition(graph, nodes)
+        self._sizes = _size_names(
+            [*nodes, *graph.placeholders.values(), *(node for node, _ in graph.own_messages)]
+        )
+        for size in self._sizes:
+            if size in graph.placeholders:
+                raise ValueError(f"{size!r} names both a size and a placeholder")
+        # What only other ranks use is accepted too, so that all can make the same call.
+        self._keywords = {*keywords, *self._sizes}
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
+        known = ", ".join(self._graph.placeholders)
+        if args:
+            raise TypeError(f"a lazy program takes its placeholders as keywords: {known}")
+        for keyword in kwargs:
+            if keyword not in self._keywords:
+                raise TypeError(f"{keyword!r} is not a placeholder that the outputs use; they use: {known}")
+        builder = Builder(self._name, immutable=True)
+        inputs = Inputs(builder, kwargs, self._graph.placeholders, self._sizes)
+        Replay(builder, self._graph, inputs, self._post).run(self._partition, self._outputs)
+        body, buffers = builder.finish()
+        program = Program(self._name, buffers, tuple(scalar.var for scalar in inputs.scalars), body)
+        return Traced(program, (inputs.binding(),), tuple(builder.functions))
+
+
+def _size_names(nodes: list[LazyArray]) -> list[str]:
+    formulas = [size for node in nodes for size in node.form.dims]
+    formulas += [
+        leaf.expr for node in nodes for leaf in leaves((node.args, node.kwargs)) if isinstance(leaf, Size)
+    ]
+    return sorted(node.value for node in walk(formulas) if node.op == "var")

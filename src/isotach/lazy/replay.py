@@ -1,0 +1,209 @@
+"""Replaying a partitioned graph through the array layer, which gives the IR of one rank's program."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from isotach.frontend.array import Array, Builder, Scalar, Unsupported, call, to_host
+from isotach.frontend.array.operands import as_operand, require_shape
+from isotach.frontend.array.values import as_scalar, length
+from isotach.ir import Expr, For, HostCall, If, ObjectRef, Return, build
+from isotach.ir.nodes import BufferKind
+from isotach.lazy.exchange import Exchange, Post
+from isotach.lazy.graph import Data, Item, LazyArray, Placeholder, Size, map_leaves
+from isotach.lazy.inputs import Inputs
+from isotach.lazy.order import Graph, bits, postorder
+from isotach.lazy.parts import Part, Partition
+
+_EXCHANGE = ObjectRef("%exchange")
+# Their results are stored anyway, so computing them while messages travel costs no fusion.
+_HEAVY = (np.einsum, np.matmul, np.dot, np.tensordot, operator.matmul)
+
+
+class Replay:
+    def __init__(self, builder: Builder, graph: Graph, inputs: Inputs, post: Post | None) -> None:
+        self._builder, self._graph, self._inputs, self._post = builder, graph, inputs, post
+        self._values: dict[int, Any] = {}
+        self._inboxes: list[Array] = []
+        self._outboxes: list[Array] = []
+        self._arrived = 0
+
+    def run(self, partition: Partition, names: Sequence[str]) -> None:
+        """Emit the whole program. It returns the outputs in the order of `names`."""
+        self._open()
+        for stage in partition.stages:
+            if len(stage) > 1:
+                self._as_data_arrives(stage)
+            else:
+                self._while_waiting(stage[0], partition.needs)
+                self._wait(stage[0].waits)
+                self._run_part(stage[0])
+        for received, source in self._graph.own_messages:
+            message = f"mismatched: the message {received.function.tag} of this rank to itself changes shape"
+            require_shape(self._builder, self._operand(source).dims, self._dims(received), message)
+        outputs = {name: self._output(node) for name, node in self._graph.outputs.items()}
+        self._builder.location = None
+        if self._outboxes:
+            self._message(Exchange.finish, self._outboxes)
+        operands, rebuild = to_host(self._builder, outputs)
+
+        def named(*values: Any) -> dict[str, Any]:
+            results = rebuild(values)
+            return {name: results[name] for name in names}
+
+        result = ObjectRef("%outputs")
+        self._builder.emit(HostCall("library", self._builder.function(named), "outputs", operands, (result,)))
+        self._builder.emit(Return(result))
+
+    def _dims(self, node: LazyArray) -> list[Expr]:
+        return list(map(self._inputs.sized, node.form.dims))
+
+    def _allocate(self, node: LazyArray, kind: BufferKind) -> Array:
+        self._builder.location = node.location
+        return self._builder.allocate(self._dims(node), node.dtype, kind)
+
+    def _value(self, leaf: Any) -> Any:
+        if isinstance(leaf, Size):
+            return length(self._builder, self._inputs.sized(leaf.expr))
+        if not isinstance(leaf, LazyArray):
+            return leaf
+        node = self._graph.same(leaf)
+        value = self._values[id(node)]
+        if node.form.kind is not None and isinstance(value, Array):
+            return Scalar(self._builder, as_scalar(self._builder, value).expr, node.form.kind)
+        return value
+
+    def _operand(self, node: LazyArray) -> Array | Scalar:
+        return as_operand(self._builder, self._value(node))
+
+    def _evaluate(self, nodes: Iterable[LazyArray]) -> None:
+        for node in nodes:
+            if id(node) not in self._values:
+                self._builder.location = node.location
+                try:
+                    self._values[id(node)] = self._apply(node)
+                except Unsupported as error:
+                    raise ValueError(f"{node.location}: {error.reason}") from None
+                except (ValueError, IndexError) as error:
+                    error.add_note(f"in the operation recorded at {node.location}")
+                    raise
+
+    def _apply(self, node: LazyArray) -> Any:
+        builder, function = self._builder, node.function
+        if isinstance(function, Placeholder):
+            return self._inputs.values[function.name]
+        if isinstance(function, Data):
+            array = builder.constant(function.array, function.name)
+            require_shape(builder, array.dims, node.form.dims, "wrapped data has changed its shape")
+            return array
+        args, kwargs = map_leaves((node.args, node.kwargs), self._value)
+        return (
+            args[0][function.position]
+            if isinstance(function, Item)
+            else call(builder, function, args, kwargs)
+        )
+
+    def _copy(self, node: LazyArray, target: Array) -> None:
+        source = self._operand(node)
+        require_shape(
+            self._builder, source.dims, target.dims, "these sizes are too small for the graph's shapes"
+        )
+        self._builder.store(target, source.at)
+
+    def _output(self, node: LazyArray) -> Any:
+        """Each output has memory of its own."""
+        builder = self._builder
+        builder.location = self._graph.same(node).location
+        value = self._operand(node)
+        if not value.dims:
+            return Scalar(builder, as_scalar(builder, value).expr, value.dtype.type)
+        assert isinstance(value, Array)
+        if not value.is_whole or builder.buffers[value.buffer].kind != "temporary":
+            value = builder.compute(value.dims, value.dtype, value.at)
+        builder.escape(value)
+        return value
+
+    # Messages
+
+    def _message(
+        self, function: Callable[..., Any], *args: Any, writes: Sequence[Array] = (), result: Any = None
+    ) -> None:
+        """Call a method of the call's Exchange."""
+        operands, rebuild = to_host(self._builder, args)
+        number = self._builder.function(lambda exchange, *values: function(exchange, *rebuild(values)))
+        results, written = () if result is None else (result,), tuple(array.buffer for array in writes)
+        self._builder.emit(
+            HostCall("message", number, function.__name__, (_EXCHANGE, *operands), results, written)
+        )
+
+    def _open(self) -> None:
+        builder, graph, post = self._builder, self._graph, self._post
+        if post is None or not (graph.sends or graph.receives or post.has_symbolic_shapes):
+            return
+        self._inboxes = [self._allocate(node, "result") for node in graph.receives]
+        self._values.update(zip(map(id, graph.receives), self._inboxes, strict=True))
+        self._outboxes = [self._allocate(node.inputs[0], "result") for node in graph.sends]
+        builder.location = None
+        operands, rebuild = to_host(builder, ([outbox.dims for outbox in self._outboxes], self._inboxes))
+        number = builder.function(lambda *values: Exchange(post, *rebuild(values)))
+        builder.emit(HostCall("message", number, "start", operands, (_EXCHANGE,)))
+
+    def _wait(self, receives: int) -> None:
+        inboxes = [self._inboxes[position] for position in bits(receives & ~self._arrived)]
+        self._arrived |= receives
+        if inboxes:
+            self._builder.location = None
+            self._message(Exchange.wait, receives, inboxes, writes=inboxes)
+
+    def _while_waiting(self, part: Part, needs: dict[int, int]) -> None:
+        if part.waits & ~self._arrived:
+            ready = [
+                node
+                for node in part.nodes
+                if node.function in _HEAVY and not needs[id(node)] & ~self._arrived
+            ]
+            self._evaluate(
+                postorder(ready, lambda node: () if id(node) in self._values else self._graph.inputs(node))
+            )
+
+    def _run_part(self, part: Part) -> None:
+        self._evaluate(part.nodes)
+        for position in part.sends:
+            send = self._graph.sends[position]
+            self._builder.location = send.location
+            self._copy(send.inputs[0], self._outboxes[position])
+        if part.sends:
+            self._builder.location = None
+            self._message(Exchange.send, part.sends, [self._outboxes[position] for position in part.sends])
+
+    def _as_data_arrives(self, parts: list[Part]) -> None:
+        builder = self._builder
+        self._evaluate(
+            node for part in parts for node in part.nodes if isinstance(node.function, Placeholder | Data)
+        )
+        exports = [[node for node in part.exports if id(node) not in self._values] for part in parts]
+        stores = {id(node): self._allocate(node, "temporary") for nodes in exports for node in nodes}
+        awaited = reduce(operator.or_, (part.waits for part in parts))
+        inboxes = [self._inboxes[position] for position in bits(awaited & ~self._arrived)]
+        turn, chosen = builder.axis(build.ZERO, build.const(len(parts))), builder.variable(int, "part").expr
+        with builder.block(axis=turn) as body:
+            builder.location = None
+            self._message(
+                Exchange.next_part, [part.waits for part in parts], inboxes, writes=inboxes, result=chosen
+            )
+            for position, part in enumerate(parts):
+                with builder.block() as branch:
+                    self._run_part(part)
+                    for node in exports[position]:
+                        builder.location = node.location
+                        self._copy(node, stores[id(node)])
+                        self._values[id(node)] = stores[id(node)]
+                builder.location = None
+                builder.emit(If(build.compare("eq", chosen, position), tuple(branch)))
+        builder.emit(For(turn, tuple(body)))
+        self._arrived |= awaited
