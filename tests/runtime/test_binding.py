@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 from isotach import backends
 from isotach.backends.base import host_view
-from isotach.ir import Buffer, HostCall, ObjectRef, Program, Return, build
+from isotach.ir import Buffer, BufferRef, HostCall, ObjectRef, Program, Return, build
 from isotach.runtime import dispatch, layout, native
 from isotach.runtime.binding import ArrayInput, Binding, Guard, ScalarInput, Source, Traced
 from isotach.runtime.dispatch import Dispatcher
@@ -150,8 +150,6 @@ def test_views_that_share_an_element_are_never_called_apart():
 
 def test_the_c_binder_agrees_with_python_on_random_views():
     """The program has no kernel, so variants cost no compiling: its library call is what writes."""
-    from isotach.ir import BufferRef
-
     body = (HostCall("library", 0, "touch", (BufferRef("b"),), writes=("b",)),)
     run = Fixed(Program("p", tuple(Buffer(n, F64, 2) for n in "abc"), (), body), functions=[id])
     rng, memory = np.random.default_rng(2), np.zeros(300)

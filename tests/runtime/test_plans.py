@@ -3,6 +3,7 @@ import signal
 import sys
 import threading
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -102,6 +103,24 @@ def test_a_result_takes_over_an_arguments_name(backend):
         assert_array_equal(u, before)
 
 
+@pytest.mark.parametrize("hold", [None, lambda x: x, lambda x: x[1:], weakref.ref])
+def test_a_loop_reuses_a_result_only_if_python_has_let_go_of_it(hold):
+    def look(array):
+        addresses.append(array.ctypes.data)
+        if hold:
+            assert all(earlier() is not array for earlier in held if isinstance(earlier, weakref.ref))
+            held.append(hold(array))
+
+    addresses, held = [], []
+    fill = each_point("fill", "r", 1, lambda i: build.cast(build.var("%step"), F64))
+    body = (
+        repeat(Allocate("r", (build.const(5),)), fill, HostCall("callback", 0, "look", (BufferRef("r"),))),
+    )
+    Fixed(Program("results", vectors("r", kind="result"), (STEPS,), body), functions=[look])(steps=4)
+    assert (len(set(addresses)) == 1) == (hold is None)
+    assert all(array[-1] == step for step, array in enumerate(held) if isinstance(array, np.ndarray))
+
+
 def through_temporary():
     """The callback keeps the temporary in memory between two kernels."""
     step = (
@@ -151,7 +170,7 @@ def test_memory_is_released_after_its_last_use():
     inner = make("local"), use("local"), maybe, use("carried"), use("outer")
     body = (make("early"), use("early"), make("outer"), repeat(*inner), Assign("n", build.size("early", 0)))
     table = {b.name: b for b in vectors("early", "outer", "local", "carried", kind="temporary")}
-    assert releases(body, table) == {
+    assert releases(body, table, table) == {
         id(body[1]): ["early"],
         id(inner[1]): ["local"],
         id(body[3]): ["outer", "carried"],

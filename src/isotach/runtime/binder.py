@@ -5,6 +5,7 @@ from __future__ import annotations
 import reprlib
 import struct
 from collections.abc import Callable, Mapping
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -194,5 +195,10 @@ def broken_condition(binding: Binding, arrays: Mapping[str, Any], scalars: Mappi
     nodes = [node for node in walk(binding.conditions) if node.op == "var" and node.value in scalars]
     with np.errstate(all="ignore"):
         variables = {node.value: np.dtype(node.dtype).type(scalars[node.value]) for node in nodes}
-        outcomes = evaluate(binding.conditions, arrays, variables)
-    return next((test for test, holds in zip(binding.conditions, outcomes, strict=True) if not holds), None)
+        # One that reads memory may rely on those before it.
+        batches = groupby(binding.conditions, lambda test: test if test.reads_memory else None)
+        for tests in (tuple(batch) for _, batch in batches):
+            for test, holds in zip(tests, evaluate(tests, arrays, variables), strict=True):
+                if not holds:
+                    return test
+    return None

@@ -109,10 +109,11 @@ class Contract:
         }
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inputs:
-        """The inputs at entry. Raises Mismatch."""
+        """The inputs at entry. Raises Mismatch, or ValueError for an output that cannot be written."""
         inputs = find_inputs(self.entry, self.table, Finder(args, kwargs, {}), self.view_of)
         if broken := broken_condition(self.entry, inputs.arrays, inputs.scalars):
             raise Mismatch(ValueError, self.unmet(broken))
+        self.check_outputs(inputs.views)
         return inputs
 
     def fetch(self, number: int, find: Finder) -> Inputs:

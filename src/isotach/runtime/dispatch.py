@@ -6,6 +6,7 @@ callbacks that call again all see a sound one; a race only repeats work.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from isotach import backends, log
@@ -61,20 +62,18 @@ class Dispatcher:
         form = Form(len(args), tuple(kwargs))
         for contract in self._contracts:
             if contract.form == form:
-                try:
-                    inputs = contract.bind(args, kwargs)
-                    break
-                except Mismatch:
-                    pass
-        else:
-            view_of = host_view if self.backend == backends.REFERENCE else backends.load(self.backend).view
-            contract = Contract(self.tracer(args, kwargs), form, view_of)
-            try:
-                inputs = contract.bind(args, kwargs)
-            except Mismatch as mismatch:
-                raise mismatch.kind(f"{self.name}: {mismatch}") from mismatch.__cause__
-            self._contracts = (contract, *self._contracts[: MOST_VARIANTS - 1])
-        contract.check_outputs(inputs.views)
+                with suppress(Mismatch):
+                    return Call(contract, args, kwargs, contract.bind(args, kwargs))
+        return self._trace(args, kwargs)
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        view_of = host_view if self.backend == backends.REFERENCE else backends.load(self.backend).view
+        contract = Contract(self.tracer(args, kwargs), Form(len(args), tuple(kwargs)), view_of)
+        try:
+            inputs = contract.bind(args, kwargs)
+        except Mismatch as mismatch:
+            raise mismatch.kind(f"{self.name}: {mismatch}") from mismatch.__cause__
+        self._contracts = (contract, *self._contracts[: MOST_VARIANTS - 1])
         return Call(contract, args, kwargs, inputs)
 
     def run(self, call: Call) -> Any:
@@ -124,11 +123,11 @@ class Dispatcher:
         return interpreter
 
     def lower(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Lowered:
-        """What a call would run. It depends on the arguments alone, never on earlier calls."""
+        """What a call would run. It is traced afresh, so that earlier calls have no say in it."""
         from isotach.runtime.lowered import Lowered
         from isotach.runtime.tuning import size_class
 
-        call = self.bind(args, kwargs)
+        call = self._trace(args, kwargs)
         if self.backend != backends.REFERENCE:
             with call.aligned(write_back=False) as aligned:
                 call = aligned

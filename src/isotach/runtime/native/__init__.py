@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import re
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -39,7 +40,7 @@ def code() -> Code:
 def enumeration(name: str) -> dict[str, int]:
     """The members of one of the runtime's enums, so that their numbers stand in one place."""
     members = code().text.partition(f"enum {name} {{")[2].partition("}")[0]
-    return {member.strip(): number for number, member in enumerate(members.split(","))}
+    return {member: number for number, member in enumerate(re.findall(r"\w+", re.sub(r"/\*.*", "", members)))}
 
 
 def load(built: Any) -> ctypes.PyDLL:

@@ -1,27 +1,45 @@
 /* Runs a binding, as encoded by tables.py. It only ever says yes or no: where it says no, binder.py decides
    and words the error. So it may refuse more than that does, but never less. */
 
-enum Step { GET_CONSTANT, GET_OBJECT, GET_ATTRIBUTE, GET_ITEM, GET_APPLY,
-            TEST_IS, TEST_TYPE, TEST_EQUAL, TEST_LENGTH, TEST_KEYS, TEST_SAME, TEST_DISTINCT, TEST_PREDICATE };
+enum Step {
+    GET_CONSTANT, GET_OBJECT, GET_ATTRIBUTE, GET_ITEM, GET_APPLY,
+    TEST_IS, TEST_TYPE, TEST_EQUAL, TEST_LENGTH, TEST_KEYS, TEST_SAME, TEST_DISTINCT, TEST_PREDICATE
+};
 enum Kind { BOOL, SIGNED, UNSIGNED, FLOAT32, FLOAT64, COMPLEX };
 enum Mode { AT_ENTRY, PREVIEW, MID_CALL };
 enum { ANY_GROUP = -1 };
 enum { RAISED = -1, NO, YES };
 
-typedef union { word i; uword u; double f; void *p; } Register;
+typedef union {
+    word i;
+    uword u;
+    double f;
+    void *p;
+} Register;
 /* A buffer is a run of registers: these, then its shape, then its strides in elements. */
 enum { BLOCK, DATA, SHAPE };
 
-typedef struct { word step, target, operand; Object *key; } Step;
-typedef struct { word kind, low, high; } Number;
+typedef struct {
+    word step, target, operand;
+    Object *key;
+} Step;
+typedef struct {
+    word kind, low, high;
+} Number;
 typedef struct {
     word value, owner, buffer;
     Object *dtype;
     word rank, shift, alignment, written, absent, same_as, group, dense;
     const word *order;
 } ArrayInput;
-typedef struct { word value, target; Object *const *types; Number number; } ScalarInput;
-typedef struct { word value, target; } ObjectInput;
+typedef struct {
+    word value, target;
+    Object *const *types;
+    Number number;
+} ScalarInput;
+typedef struct {
+    word value, target;
+} ObjectInput;
 typedef struct {
     word mode, first_slot, end_slot, step_count, array_count, scalar_count, object_count;
     const Step *steps;
@@ -29,7 +47,11 @@ typedef struct {
     const ScalarInput *scalars;
     const ObjectInput *objects;
 } Binding;
-typedef struct { word low, high, touched; const Array *array; const ArrayInput *input; } Span;
+typedef struct {
+    word low, high, touched;
+    const Array *array;
+    const ArrayInput *input;
+} Span;
 
 static Object *ndarray, *python_equal;
 
@@ -62,10 +84,12 @@ static int truth(Object *result) {
 static int equal(Object *value, Object *expected) {
     Object *type = value->type;
     if (value == expected || type != expected->type) return value == expected;
-    if (type == &PyLong_Type || type == &PyUnicode_Type) return PyObject_RichCompareBool(value, expected, Py_EQ);
+    if (type == &PyLong_Type || type == &PyUnicode_Type)
+        return PyObject_RichCompareBool(value, expected, Py_EQ);
     if (type == &PyFloat_Type)
         return (Register){.f = PyFloat_AsDouble(value)}.i == (Register){.f = PyFloat_AsDouble(expected)}.i;
-    if (type != &PyTuple_Type) return truth(PyObject_CallFunctionObjArgs(python_equal, value, expected, NULL));
+    if (type != &PyTuple_Type)
+        return truth(PyObject_CallFunctionObjArgs(python_equal, value, expected, NULL));
     word size = PyTuple_Size(value);
     int holds = size == PyTuple_Size(expected);
     for (word n = 0; n < size && holds == YES; n++)
@@ -77,7 +101,8 @@ static int run_step(const Step *step, Object **slots) {
     Object *value = step->step == GET_CONSTANT ? step->key : slots[step->operand], *key = step->key, *found;
     if (!value) return NO;
     switch (step->step) {
-    case GET_CONSTANT: case GET_OBJECT: found = owned(value); break;
+    case GET_CONSTANT:
+    case GET_OBJECT: found = owned(value); break;
     case GET_ATTRIBUTE: found = PyObject_GetAttr(value, key); break;
     case GET_ITEM: found = PyObject_GetItem(value, key); break;
     case GET_APPLY: found = PyObject_CallFunctionObjArgs(key, value, NULL); break;
@@ -88,7 +113,7 @@ static int run_step(const Step *step, Object **slots) {
     case TEST_SAME: return value == slots[step->target];
     case TEST_DISTINCT: return value != slots[step->target];
     case TEST_PREDICATE: return truth(PyObject_CallFunctionObjArgs(key, value, NULL));
-    default: {
+    default: { /* TEST_KEYS */
         if (!(found = PySequence_Tuple(value))) return NO;
         int holds = PyObject_RichCompareBool(found, key, Py_EQ);
         Py_DecRef(found);
@@ -122,20 +147,26 @@ static int unbox(Object *value, const Number *number, Register *target) {
 static word magnitude(word value) { return value < 0 ? -value : value; }
 
 /* A dimension's absolute stride, or 0 if it leads to no other element. */
-static word step_of(const Array *array, word dim) { return array->shape[dim] > 1 ? magnitude(array->strides[dim]) : 0; }
+static word step_of(const Array *array, word dim) {
+    return array->shape[dim] > 1 ? magnitude(array->strides[dim]) : 0;
+}
 
 /* Check type, rank and alignment, and measure the array. An empty one spans nothing. */
 static int measure(const ArrayInput *input, Object *value, Span *span) {
     const Array *array = (const Array *)value;
     if (!value || (value->type != ndarray && !PyType_IsSubtype(value->type, ndarray))) return NO;
     if (array->rank != input->rank) return NO;
-    if (array->dtype != input->dtype && PyObject_RichCompareBool(array->dtype, input->dtype, Py_EQ) != YES) return NO;
+    if (array->dtype != input->dtype && PyObject_RichCompareBool(array->dtype, input->dtype, Py_EQ) != YES)
+        return NO;
     word itemsize = 1L << input->shift, low = (word)array->data, high = low + itemsize, strides = 0;
     *span = (Span){0, 0, 0, array, input};
     for (word dim = 0; dim < input->rank; dim++) {
         if (array->shape[dim] == 0) return YES;
         word reach = array->strides[dim] * (array->shape[dim] - 1);
-        if (reach < 0) low += reach; else high += reach;
+        if (reach < 0)
+            low += reach;
+        else
+            high += reach;
         strides |= step_of(array, dim);
     }
     span->low = low;
@@ -166,26 +197,31 @@ static int suits(const Span *span, word mode) {
 
 static int same_view(const Array *a, const Array *b) {
     for (word dim = 0; dim < a->rank; dim++)
-        if (a->shape[dim] != b->shape[dim] || (a->shape[dim] > 1 && a->strides[dim] != b->strides[dim])) return NO;
+        if (a->shape[dim] != b->shape[dim] || (a->shape[dim] > 1 && a->strides[dim] != b->strides[dim]))
+            return NO;
     return a->data == b->data;
 }
 
-/* How far a view reaches by its strides below `cut`. The others go into `period`, by greatest common divisor. */
+/* How far a view reaches by its strides below `cut`. The others go into `period`, by greatest common divisor.
+ */
 static word reach_below(const Span *span, word cut, word *period) {
     word reach = 1L << span->input->shift;
     for (word dim = 0; dim < span->array->rank; dim++) {
         word step = step_of(span->array, dim);
-        if (step < cut) reach += step * (span->array->shape[dim] - 1);
+        if (step < cut)
+            reach += step * (span->array->shape[dim] - 1);
         else
             for (word rest; step; *period = step, step = rest) rest = *period % step;
     }
     return reach;
 }
 
-/* Whether two views repeat with some period, and keep to separate parts of it. `b` starts no lower than `a`. */
+/* Whether two views repeat with some period, and keep to separate parts of it. `b` starts no lower than `a`.
+ */
 static int interleaved(const Span *a, const Span *b) {
     for (word n = 0; n < a->array->rank + b->array->rank; n++) {
-        word cut = n < a->array->rank ? step_of(a->array, n) : step_of(b->array, n - a->array->rank), period = 0;
+        word cut = n < a->array->rank ? step_of(a->array, n) : step_of(b->array, n - a->array->rank),
+             period = 0;
         if (!cut) continue;
         word first = reach_below(a, cut, &period), second = reach_below(b, cut, &period);
         word offset = (b->low - a->low) % period;
@@ -275,8 +311,8 @@ static int bind(const Binding *binding, Register *registers, Object **slots) {
             outcome = swallow();
             if (outcome == NO && binding->mode == PREVIEW) outcome = YES;
         }
-    if (outcome == YES &&
-        !(arrays_suit(binding, slots) && (binding->mode == PREVIEW || install(binding, NULL, registers, slots))))
+    if (outcome == YES && !(arrays_suit(binding, slots) &&
+                            (binding->mode == PREVIEW || install(binding, NULL, registers, slots))))
         outcome = swallow();
     for (word slot = binding->first_slot; slot < binding->end_slot; slot++) put(&slots[slot], NULL);
     return outcome;

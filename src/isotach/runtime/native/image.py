@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -125,8 +126,14 @@ def _order(buffer: Buffer) -> tuple[int, ...]:
     return buffer.order or tuple(range(buffer.rank))
 
 
-def _empty(buffer: Buffer, *shape: int) -> Any:
+def _empty(buffer: Buffer, old: Any, *shape: int) -> Any:
+    """Memory for a buffer. `old` is None, or its previous array if nothing else refers to that."""
     order = _order(buffer)
+    if type(old) is np.ndarray and old.shape == shape and old.dtype == buffer.dtype:
+        flags = old.flags
+        is_private = flags.owndata and flags.writeable and not weakref.getweakrefcount(old)
+        if is_private and old.transpose(order).flags.c_contiguous:
+            return old
     if order == tuple(range(buffer.rank)):
         return np.empty(shape, buffer.dtype)
     if order[::-1] == tuple(range(buffer.rank)):
@@ -154,7 +161,7 @@ class _Encoder:
         steps.append(count_steps(Binding(), [preview.source for preview in contract.previews]))
         self._assembler = Assembler(self._table, self._arguments + max(steps))
         self._pooled = self._pooled_buffers()
-        self._releases = releases(plan.program.body, plan.program.buffer_table())
+        self._releases = releases(plan.program.body, plan.program.buffer_table(), self._pooled)
         self._loops: list[_Loop] = []
         self.counters: list[tuple[Kernel | HostCall, Any]] = []
 
@@ -283,8 +290,8 @@ class _Encoder:
             )
             return
         sizes = [self._operand(size, dim, value) for dim, size in enumerate(shape)]
-        self._release(buffer.name)
-        assembler.call(partial(_empty, buffer), sizes, place.owner)
+        assembler.emit("DROP_SHARED", place.owner)
+        assembler.call(partial(_empty, buffer), [place.owner, *sizes], place.owner)
         assembler.emit("ADOPT", place.start, place.owner, shift(buffer))
 
     def _release(self, name: str) -> None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from isotach.ir import Allocate, Block, Buffer, For, Kernel, Rebind, Stmt, While, visit
 from isotach.runtime.contract import exposed_buffers
 
 
-def releases(body: Block, table: Mapping[str, Buffer]) -> dict[int, list[str]]:
-    """By the id of a statement, the buffers whose memory nothing needs once it has run."""
+def releases(body: Block, table: Mapping[str, Buffer], pooled: Container[str]) -> dict[int, list[str]]:
+    """By the id of a statement, the buffers whose memory nothing needs once it has run.
+
+    One that is not `pooled` is kept until its loops end, so that the next pass can use its array again.
+    """
     made = [name for name, buffer in table.items() if buffer.kind != "argument"]
     uses = _Uses()
     found: dict[int, list[str]] = {}
@@ -33,7 +36,8 @@ def releases(body: Block, table: Mapping[str, Buffer]) -> dict[int, list[str]]:
                     pending.pop(name, None)
         carried = []
         for name, stmts in pending.items():
-            if in_loop and not (isinstance(stmts[0], Allocate) and stmts[0].buffer == name):
+            starts_afresh = isinstance(stmts[0], Allocate) and stmts[0].buffer == name
+            if in_loop and not (starts_afresh and name in pooled):
                 carried.append(name)
             else:
                 found.setdefault(id(stmts[-1]), []).append(name)

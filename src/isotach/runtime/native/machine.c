@@ -1,19 +1,28 @@
-/* The register machine that runs plans, as encoded by encode.py. Integers are held widened to 64 bits and
+/* The register machine that runs plans, as encoded by image.py. Integers are held widened to 64 bits and
    floats as doubles. The GIL is dropped for a kernel and taken again only when Python is next needed. */
 
-enum Op { CONST, MOVE, BLEND, GET_AT, SET_AT,
-          ADD, SUB, MUL, DIV, MOD, UDIV, UMOD, POWI, AND, OR, XOR, SHL, SHR, USHR, EQ, NE, LT, LE, ULT, ULE,
-          FADD, FSUB, FMUL, FDIV, FFLOORDIV, FMOD, FPOWI, FEQ, FNE, FLT, FLE, MATH1, MATH2,
-          WRAP, ROUND32, FROM_INTEGER, TO_INTEGER, LOAD,
-          JUMP, JUMP_UNLESS, POLL, MISS_UNLESS, TAKE, GIVE, KERNEL, TICK, TOCK,
-          RAISE_IF, BOX, UNBOX, CALL, ITEM, MOVE_OBJECT, COPY_OBJECT, DROP, ADOPT, FETCH, RETURN };
+enum Op {
+    /* On registers. These need no GIL. */
+    CONST, MOVE, BLEND, GET_AT, SET_AT, LOAD,
+    ADD, SUB, MUL, DIV, MOD, UDIV, UMOD, POWI, AND, OR, XOR, SHL, SHR, USHR, EQ, NE, LT, LE, ULT, ULE,
+    FADD, FSUB, FMUL, FDIV, FFLOORDIV, FMOD, FPOWI, FEQ, FNE, FLT, FLE, MATH1, MATH2,
+    WRAP, ROUND32, FROM_INTEGER, TO_INTEGER,
+    /* Control. POLL looks for Ctrl-C; RAISE_IF hands a register other than 0 to a function that raises. */
+    JUMP, JUMP_UNLESS, POLL, MISS_UNLESS, RAISE_IF, RETURN,
+    /* Memory from the pool, kernels, and their clock. */
+    TAKE, GIVE, KERNEL, TICK, TOCK,
+    /* On slots. ADOPT fills a buffer's registers from the array in a slot. */
+    BOX, UNBOX, CALL, ITEM, MOVE_OBJECT, COPY_OBJECT, DROP, DROP_SHARED, ADOPT, FETCH
+};
 
 #define POLL_NANOSECONDS 50000000
 #define POLL_PASSES 1024
 #define SMALL_FRAME 256
 
 /* `d` is what is set, as a rule. Operands that do not fit are in a table that `c` points to. */
-typedef struct { word op, d, a, b, c; } Instruction;
+typedef struct {
+    word op, d, a, b, c;
+} Instruction;
 typedef word (*Kernel)(const Register *, void *(*)(word));
 typedef struct {
     word register_count, slot_count, positional_count, keyword_count;
@@ -56,8 +65,10 @@ static double float_divmod(double a, double b, word kind, int want_remainder) {
     double remainder = fmod(a, b);
     if (b == 0) return want_remainder ? remainder : rounded(a / b, kind);
     double quotient = rounded(rounded(a - remainder, kind) / b, kind);
-    if (remainder == 0) remainder = copysign(0, b);
-    else if ((b < 0) != (remainder < 0)) remainder += b, quotient = rounded(quotient - 1, kind);
+    if (remainder == 0)
+        remainder = copysign(0, b);
+    else if ((b < 0) != (remainder < 0))
+        remainder += b, quotient = rounded(quotient - 1, kind);
     if (want_remainder) return rounded(remainder, kind);
     if (quotient == 0) return copysign(0, a / b);
     return rounded(floor(quotient) + (quotient - floor(quotient) > 0.5), kind);
@@ -82,10 +93,15 @@ static Register load(const Register *r, const Register *buffer, word byte, const
         place += r[table[3 + dim]].i * buffer[SHAPE + rank + dim].i * itemsize;
     }
     place += byte;
-    if (kind == FLOAT32) value.f = *(const float *)place;
-    else if (kind == BOOL) value.i = *place != 0;
-    else value.i = itemsize == 1 ? *(const signed char *)place : itemsize == 2 ? *(const short *)place
-                 : itemsize == 4 ? *(const int *)place : *(const word *)place;
+    if (kind == FLOAT32)
+        value.f = *(const float *)place;
+    else if (kind == BOOL)
+        value.i = *place != 0;
+    else
+        value.i = itemsize == 1   ? *(const signed char *)place
+                  : itemsize == 2 ? *(const short *)place
+                  : itemsize == 4 ? *(const int *)place
+                                  : *(const word *)place;
     return value;
 }
 
@@ -118,8 +134,9 @@ static word launch(Kernel kernel, const Register *r, word count, const word *tab
 static Object *box(word kind, Register value, Register imaginary) {
     if (kind == COMPLEX) return PyComplex_FromDoubles(value.f, imaginary.f);
     if (kind >= FLOAT32) return PyFloat_FromDouble(value.f);
-    return kind == BOOL ? PyBool_FromLong(value.i) : kind == SIGNED ? PyLong_FromLong(value.i)
-                                                                    : PyLong_FromUnsignedLong(value.u);
+    return kind == BOOL     ? PyBool_FromLong(value.i)
+           : kind == SIGNED ? PyLong_FromLong(value.i)
+                            : PyLong_FromUnsignedLong(value.u);
 }
 
 static Object *call(Object *function, Object **slots, word count, const word *table) {
@@ -133,7 +150,8 @@ static Object *call(Object *function, Object **slots, word count, const word *ta
 }
 
 /* Take over what Python's binder found: the inputs, and the address of other kernels if they need those. */
-static int accept(const Binding *binding, Object *answer, Register *r, Object **slots, const Kernel **kernels) {
+static int accept(const Binding *binding, Object *answer, Register *r, Object **slots,
+                  const Kernel **kernels) {
     if (!answer) return NO;
     word others = PyLong_AsLong(PyTuple_GetItem(answer, 1));
     if (others) *kernels = (const Kernel *)others;
@@ -147,6 +165,7 @@ static int accept(const Binding *binding, Object *answer, Register *r, Object **
 #define B r[at->b]
 #define TABLE ((const word *)at->c)
 
+/* The first switch runs what it can without Python. What leaves it by `break` goes on in the second. */
 static Object *execute(const Image *image, word start, Register *r, Object **slots) {
     const Kernel *kernels = image->kernels;
     void *thread = NULL;
@@ -162,8 +181,12 @@ static Object *execute(const Image *image, word start, Register *r, Object **slo
         case ADD: D.i = A.i + B.i; continue;
         case SUB: D.i = A.i - B.i; continue;
         case MUL: D.i = A.i * B.i; continue;
-        case DIV: D.i = B.i == 0 ? 0 : B.i == -1 ? -A.i : A.i / B.i - (A.i % B.i && (A.i ^ B.i) < 0); continue;
-        case MOD: D.i = B.i == 0 || B.i == -1 ? 0 : A.i % B.i + (A.i % B.i && (A.i ^ B.i) < 0 ? B.i : 0); continue;
+        case DIV:
+            D.i = B.i == 0 ? 0 : B.i == -1 ? -A.i : A.i / B.i - (A.i % B.i && (A.i ^ B.i) < 0);
+            continue;
+        case MOD:
+            D.i = B.i == 0 || B.i == -1 ? 0 : A.i % B.i + (A.i % B.i && (A.i ^ B.i) < 0 ? B.i : 0);
+            continue;
         case UDIV: D.u = B.u ? A.u / B.u : 0; continue;
         case UMOD: D.u = B.u ? A.u % B.u : 0; continue;
         case POWI: D.i = integer_power(A.i, B.u, TABLE); continue;
@@ -183,7 +206,8 @@ static Object *execute(const Image *image, word start, Register *r, Object **slo
         case FSUB: D.f = A.f - B.f; continue;
         case FMUL: D.f = A.f * B.f; continue;
         case FDIV: D.f = A.f / B.f; continue;
-        case FFLOORDIV: case FMOD: D.f = float_divmod(A.f, B.f, at->c, at->op == FMOD); continue;
+        case FFLOORDIV:
+        case FMOD: D.f = float_divmod(A.f, B.f, at->c, at->op == FMOD); continue;
         case FPOWI: D.f = float_power(A.f, B.i, at->c); continue;
         case FEQ: D.i = A.f == B.f; continue;
         case FNE: D.i = A.f != B.f; continue;
@@ -191,19 +215,31 @@ static Object *execute(const Image *image, word start, Register *r, Object **slo
         case FLE: D.i = A.f <= B.f; continue;
         case MATH1: D.f = ((double (*)(double))at->c)(A.f); continue;
         case MATH2: D.f = ((double (*)(double, double))at->c)(A.f, B.f); continue;
-        case WRAP: D.i = at->c == SIGNED ? (word)(A.u << at->b) >> at->b : (word)(A.u << at->b >> at->b); continue;
+        case WRAP:
+            D.i = at->c == SIGNED ? (word)(A.u << at->b) >> at->b : (word)(A.u << at->b >> at->b);
+            continue;
         case ROUND32: D.f = (float)A.f; continue;
         case FROM_INTEGER:
-            if (at->c == FLOAT32) D.f = at->b == UNSIGNED ? (float)A.u : (float)A.i;
-            else D.f = at->b == UNSIGNED ? (double)A.u : (double)A.i;
+            if (at->c == FLOAT32)
+                D.f = at->b == UNSIGNED ? (float)A.u : (float)A.i;
+            else
+                D.f = at->b == UNSIGNED ? (double)A.u : (double)A.i;
             continue;
         case TO_INTEGER: D.i = saturate(A.f, (const Number *)at->c); continue;
         case LOAD: D = load(r, &A, at->b, TABLE); continue;
         case JUMP: next = image->code + at->d; continue;
-        case JUMP_UNLESS: if (!A.i) next = image->code + at->d; continue;
-        case MISS_UNLESS: if (A.i) continue; break;
-        case RAISE_IF: if (!A.i) continue; break;
-        case TAKE: if (take(&D, at->a, at->b, TABLE)) continue; break;
+        case JUMP_UNLESS:
+            if (!A.i) next = image->code + at->d;
+            continue;
+        case MISS_UNLESS:
+            if (A.i) continue;
+            break;
+        case RAISE_IF:
+            if (!A.i) continue;
+            break;
+        case TAKE:
+            if (take(&D, at->a, at->b, TABLE)) continue;
+            break;
         case GIVE: give(&D); continue;
         case TICK: started = now(); continue;
         case TOCK: ((word *)at->c)[0]++, ((word *)at->c)[1] += now() - started; continue;
@@ -232,22 +268,34 @@ static Object *execute(const Image *image, word start, Register *r, Object **slo
             thread = PyEval_SaveThread();
             continue;
         case RAISE_IF:
-            if ((made = PyLong_FromLong(A.i))) Py_DecRef(PyObject_CallFunctionObjArgs((Object *)at->c, made, NULL));
+            if ((made = PyLong_FromLong(A.i)))
+                Py_DecRef(PyObject_CallFunctionObjArgs((Object *)at->c, made, NULL));
             Py_DecRef(made);
             return NULL;
-        case UNBOX: if (!unbox(slots[at->a], (const Number *)at->c, &D)) return NULL; continue;
+        case UNBOX:
+            if (!unbox(slots[at->a], (const Number *)at->c, &D)) return NULL;
+            continue;
         case DROP: put(&slots[at->d], NULL); continue;
+        case DROP_SHARED:
+            /* Only the usual header holds a plain reference count. */
+            if (slots[at->d] && (HEAD_WORDS != 2 || (unsigned)slots[at->d]->counts[0] != 1))
+                put(&slots[at->d], NULL);
+            continue;
         case ADOPT: describe((const Array *)slots[at->a], at->b, &D); continue;
         case RETURN: return owned(at->a >= 0 && slots[at->a] ? slots[at->a] : &_Py_NoneStruct);
         case FETCH: {
             const Binding *binding = (const Binding *)at->d;
             int outcome = bind(binding, r, slots);
-            if (outcome == NO) outcome = accept(binding, call((Object *)at->a, slots, at->b, TABLE), r, slots, &kernels);
+            if (outcome == NO)
+                outcome = accept(binding, call((Object *)at->a, slots, at->b, TABLE), r, slots, &kernels);
             if (outcome != YES) return NULL;
             continue;
         }
         case BOX: made = box(at->c, A, B); break;
-        case CALL: made = call((Object *)at->a, slots, at->b, TABLE); passes = 0; break;
+        case CALL:
+            made = call((Object *)at->a, slots, at->b, TABLE);
+            passes = 0;
+            break;
         case ITEM: made = PySequence_GetItem(slots[at->a], at->b); break;
         case COPY_OBJECT: made = owned(slots[at->a]); break;
         }
@@ -276,10 +324,13 @@ static Object *run(const Image *image, Object *args, Object *kwargs, Object *giv
     if (!r) return PyErr_NoMemory();
     Object **slots = (Object **)(r + image->register_count), *result = NULL;
     int outcome = unpack(image, args, kwargs, slots);
-    if (outcome == YES) outcome = given ? install(image->entry, given, r, slots) : bind(image->entry, r, slots);
+    if (outcome == YES)
+        outcome = given ? install(image->entry, given, r, slots) : bind(image->entry, r, slots);
     if (outcome == YES && image->preview && !given) outcome = bind(image->preview, r, slots);
-    if (outcome == YES) result = execute(image, given ? image->body : 0, r, slots);
-    else if (outcome == NO && !given) result = owned(missed);
+    if (outcome == YES)
+        result = execute(image, given ? image->body : 0, r, slots);
+    else if (outcome == NO && !given)
+        result = owned(missed);
     if (!result && !PyErr_Occurred())
         PyErr_SetString(PyExc_SystemError, "Isotach's runtime was given inputs that do not fit the program");
     for (word n = 0; n < image->pooled_count; n++) give(r + image->pooled[n]);

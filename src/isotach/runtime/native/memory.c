@@ -5,8 +5,16 @@
 #define HUGE_FROM (4L << 20)
 #define MADV_HUGEPAGE 14
 
-typedef struct Block { struct Block *next; word capacity; char *data; } Block;
-typedef struct { void *arena; word arena_bytes, idle_bytes, busy_bytes, peak_bytes, made; Block *idle; } Memory;
+typedef struct Block {
+    struct Block *next;
+    word capacity;
+    char *data;
+} Block;
+typedef struct {
+    void *arena;
+    word arena_bytes, idle_bytes, busy_bytes, peak_bytes, made;
+    Block *idle;
+} Memory;
 
 static ThreadKey memory_key;
 
@@ -46,7 +54,8 @@ static void *scratch(word bytes) {
     return memory->arena;
 }
 
-/* Free the blocks that have been idle longest, until the pool is within twice what was ever in use at once. */
+/* Free the blocks that have been idle longest, until the pool is within twice what was ever in use at once.
+ */
 static void trim(Memory *memory, word wanted) {
     word busy = memory->busy_bytes + wanted;
     word allowed = 2 * (busy > memory->peak_bytes ? busy : memory->peak_bytes) - busy;
@@ -74,7 +83,8 @@ static Block *take_block(word bytes) {
         *best = block->next;
         memory->idle_bytes -= block->capacity;
     } else {
-        /* Large blocks start at different places in a page, or the same element of each would collide in cache. */
+        /* Large blocks start at different places in a page, or the same element of each would collide in
+         * cache. */
         word offset = LINE + (bytes >= PAGE ? memory->made++ * 5 * LINE % PAGE : 0);
         trim(memory, bytes);
         if (!(block = aligned(bytes >= PAGE ? PAGE : LINE, offset + bytes))) return NULL;

@@ -6,7 +6,10 @@ typedef unsigned long uword;
 #define NULL ((void *)0)
 
 /* HEAD_WORDS is the size of an object's header, which ends in its type. */
-typedef struct Object { word counts[HEAD_WORDS - 1]; struct Object *type; } Object;
+typedef struct Object {
+    word counts[HEAD_WORDS - 1];
+    struct Object *type;
+} Object;
 typedef struct {
     Object head;
     char *data;
@@ -18,7 +21,12 @@ typedef struct {
 #define WRITEABLE 0x400u
 #define WARN_ON_WRITE 0x80000000u
 
-typedef struct { const char *name; void *function; int flags; const char *doc; } MethodDef;
+typedef struct {
+    const char *name;
+    void *function;
+    int flags;
+    const char *doc;
+} MethodDef;
 #define METH_FASTCALL 0x80
 #define Py_EQ 2
 
@@ -51,7 +59,9 @@ typedef unsigned long ThreadKey;
 typedef unsigned ThreadKey;
 #define CLOCK_MONOTONIC 1
 #endif
-typedef struct { long seconds, nanoseconds; } Time;
+typedef struct {
+    long seconds, nanoseconds;
+} Time;
 int clock_gettime(int, Time *), posix_memalign(void **, uword, uword), madvise(void *, uword, int);
 void *calloc(uword, uword), free(void *), *memset(void *, int, uword);
 int pthread_key_create(ThreadKey *, void (*)(void *)), pthread_setspecific(ThreadKey, const void *);
