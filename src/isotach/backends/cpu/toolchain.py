@@ -15,6 +15,9 @@ from isotach.cache.store import PROBE_KIND
 KERNEL_FLAGS = ("-O2", "-ftree-vectorize")
 # These passes of gcc turn chains of selects back into branches, which then vectorise badly or not at all.
 GCC_FLAGS = ("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre")
+# Microcode updates have made x86's gather instructions several times slower than the separate loads that
+# gcc, from version 12, can put in their place.
+_NO_GATHERS = "-mtune-ctrl=^use_gather,^use_gather_2parts,^use_gather_4parts"
 RUNTIME_FLAGS = ("-O1",)
 # The meaning of generated code rests on these, so they follow the user's flags and overrule them.
 SEMANTIC_FLAGS = (
@@ -108,7 +111,11 @@ class Toolchain(NamedTuple):
     @property
     def own_flags(self) -> tuple[str, ...]:
         """The kernel flags that only this family of compilers takes."""
-        return GCC_FLAGS if self.version.startswith("gcc ") else ()
+        if not self.version.startswith("gcc "):
+            return ()
+        major = self.version.split()[1].partition(".")[0]
+        emulates = target.machine() == "x86_64" and major.isdigit() and int(major) >= 12
+        return (*GCC_FLAGS, _NO_GATHERS) if emulates else GCC_FLAGS
 
     def needs_for(self, kind: str) -> tuple[str, ...]:
         """What a machine must have to load a unit of this kind."""
