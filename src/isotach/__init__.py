@@ -27,10 +27,40 @@ _HOMES = {
 }
 _MODULES = ("distributed", "gtscript", "lazy", "mesh", "storage")
 
-__all__ = ["CacheMissError", "CompileError", "IsotachWarning"]
-__all__ += [*_HOMES, *_MODULES]
+__all__ = [
+    "CacheMissError",
+    "CompileError",
+    "IsotachWarning",
+    "Local",
+    "Lowered",
+    "Quantity",
+    "QuantityFactory",
+    "State",
+    "callback",
+    "cutouts",
+    "distributed",
+    "from_json",
+    "gtscript",
+    "lazy",
+    "load_cutout",
+    "mesh",
+    "profile",
+    "program",
+    "stencil",
+    "storage",
+    "tune",
+]
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from isotach import distributed, gtscript, lazy, mesh, storage
+    from isotach.frontend.gtscript import stencil
+    from isotach.frontend.python import callback, program
+    from isotach.model import Local, Quantity, QuantityFactory, State
+    from isotach.runtime.lowered import Lowered, from_json
+    from isotach.tools.cutout import cutouts, load_cutout
+    from isotach.tools.profile import profile
+    from isotach.tools.tune import tune
+else:
 
     def __getattr__(name: str) -> Any:
         if name in _MODULES:
