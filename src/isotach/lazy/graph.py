@@ -209,7 +209,7 @@ def _frozen(operand: Any) -> Any:
     key = (id(operand), operand.shape, operand.dtype, hashlib.sha256(operand.tobytes()).digest())
     node = _copies.get(key)
     if node is None:
-        node = _copies[key] = wrap(Data(operand.copy(), original=operand))
+        node = _copies[key] = wrap(Data(operand.copy(order="K"), original=operand))
     return node
 
 

@@ -100,6 +100,11 @@ class Replay:
         if isinstance(function, Data):
             array = builder.constant(function.array, function.name)
             require_shape(builder, array.dims, node.form.dims, "wrapped data has changed its shape")
+            if function.original is not None and node.dtype.kind in "iu" and function.array.size:
+                builder.extremes[array.buffer] = (
+                    int(function.array.min()),
+                    min(int(function.array.max()), 1 << 62),
+                )
             return array
         args, kwargs = map_leaves((node.args, node.kwargs), self._value)
         return (

@@ -54,6 +54,8 @@ class Builder:
         # What must stay true of an argument's strides, by buffer.
         self.layout_guards: dict[str, Callable[[Any], bool]] = {}
         self.layouts: dict[str, Layout] = {}
+        # For arrays of indices that can never change: their least and greatest element.
+        self.extremes: dict[str, tuple[int, int]] = {}
         # Variables and buffers whose values follow a loop's variable.
         self._varying: set[str] = set()
         self.body: list[Stmt] = []

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from isotach.frontend.array import dtypes
-from isotach.frontend.array.complex_formulas import multiply
+from isotach.frontend.array.complex_formulas import COMPLEX_FORMULAS
 from isotach.frontend.array.registry import Unsupported
 from isotach.frontend.array.values import Array, Scalar
 from isotach.ir import Expr, build
@@ -18,17 +19,14 @@ if TYPE_CHECKING:
     from isotach.frontend.array.builder import Builder, Point
 
 LANES = 16
-# Up to this constant length, terms are combined one after another, as NumPy does.
-_SHORT = 7
+# Up to this constant number of terms, they are written out and combined one after another.
+_SHORT = 24
 # A long vector is reduced in blocks, so that threads can share it and rounding errors stay small.
 _BLOCK = 2048
 
 
-def reduction(builder: Builder, combine: str, size: Expr, term: Callable[[Expr], Expr], lanes: int) -> Expr:
+def _reduction(builder: Builder, combine: str, size: Expr, term: Callable[[Expr], Expr], lanes: int) -> Expr:
     """Combine `term(n)` for `n` in `[0, size)`."""
-    size = builder.facts.canonical(size)
-    if size.op == "const" and size.value <= _SHORT:
-        return _unrolled(combine, [term(build.const(n)) for n in range(size.value)], term)
     name = builder.names.fresh("r")
     parts = dtypes.parts(term(build.var(name)))
     if len(parts) == 2 and combine != "add":
@@ -37,25 +35,21 @@ def reduction(builder: Builder, combine: str, size: Expr, term: Callable[[Expr],
     return build.complex_(*results) if len(results) == 2 else results[0]
 
 
-def _unrolled(combine: str, terms: list[Expr], term: Callable[[Expr], Expr]) -> Expr:
-    sample = terms[0] if terms else term(build.ZERO)
-    if dtypes.is_complex(sample) and combine not in ("add", "mul"):
+def _written_out(combine: str, term: Callable[[Point], Expr], lengths: dict[int, int], point: Point) -> Expr:
+    """The reduction at `point` over axes of constant, positive `lengths`."""
+
+    def value(positions: tuple[int, ...]) -> Expr:
+        indices = list(point)
+        for axis, position in zip(lengths, positions, strict=True):
+            indices.insert(axis, build.const(position))
+        return term(tuple(indices))
+
+    terms = [value(positions) for positions in np.ndindex(*lengths.values())]
+    if not dtypes.is_complex(terms[0]):
+        return reduce(partial(build.op, combine), terms)
+    if combine not in ("add", "mul"):
         raise Unsupported("of the reductions of complex numbers, only sums compile")
-    start = build.identity(combine, dtypes.parts(sample)[0].dtype)
-    total = dtypes.convert(start, np.dtype(sample.dtype))
-    # A sum starts from zero, so that a sum of negative zeros is zero however long it is.
-    for position, value in enumerate(terms):
-        if position == 0 and combine != "add":
-            total = value
-        elif not dtypes.is_complex(value):
-            total = build.op(combine, total, value)
-        elif combine == "mul":
-            total = multiply(total, value)
-        else:
-            total = build.complex_(
-                *(a + b for a, b in zip(dtypes.parts(total), dtypes.parts(value), strict=True))
-            )
-    return total
+    return reduce(COMPLEX_FORMULAS[np.add if combine == "add" else np.multiply], terms)
 
 
 def fold(
@@ -76,12 +70,30 @@ def fold(
         return builder.value(dims, dtype, term)
     if len(dims) == 1 and _may_be_long(builder, dims[0], sample):
         return _fold_blocks(builder, combine, dims[0], dtype, term)
-    for axis in sorted(axes, reverse=True):
-        lanes = LANES if axis == len(dims) - 1 and along_rows else 1
-        row = partial(_row, builder, combine, term, axis, dims[axis], lanes)
-        result = builder.value((*dims[:axis], *dims[axis + 1 :]), dtype, row)
-        dims, term = result.dims, result.at
-    return result
+    pending = sorted(axes)
+    while True:
+        short = _short_axes(builder, dims, pending)
+        if short:
+            done, row = list(short), partial(_written_out, combine, term, short)
+        else:
+            done = pending[-1:]
+            lanes = LANES if done[0] == len(dims) - 1 and along_rows else 1
+            row = partial(_row, builder, combine, term, done[0], dims[done[0]], lanes)
+        result = builder.value([size for axis, size in enumerate(dims) if axis not in done], dtype, row)
+        dims, term, pending = result.dims, result.at, pending[: -len(done)]
+        if not pending:
+            return result
+
+
+def _short_axes(builder: Builder, dims: Sequence[Expr], axes: Sequence[int]) -> dict[int, int]:
+    """The last few of `axes`, with their lengths, if together they have few terms."""
+    short: dict[int, int] = {}
+    for axis in reversed(axes):
+        size = builder.facts.canonical(dims[axis])
+        if size.op != "const" or not 0 < size.value * math.prod(short.values()) <= _SHORT:
+            break
+        short = {axis: size.value, **short}
+    return short
 
 
 def _row(
@@ -93,7 +105,7 @@ def _row(
     lanes: int,
     point: Point,
 ) -> Expr:
-    return reduction(builder, combine, size, lambda n: term((*point[:axis], n, *point[axis:])), lanes)
+    return _reduction(builder, combine, size, lambda n: term((*point[:axis], n, *point[axis:])), lanes)
 
 
 def _may_be_long(builder: Builder, size: Expr, term: Expr) -> bool:
@@ -107,12 +119,12 @@ def _fold_blocks(
 ) -> Array | Scalar:
     def block(point: Point) -> Expr:
         first = point[0] * _BLOCK
-        return reduction(
+        return _reduction(
             builder, combine, build.minimum(size - first, _BLOCK), lambda n: term((first + n,)), LANES
         )
 
     count = build.op("floordiv", size + (_BLOCK - 1), build.const(_BLOCK))
     blocks = builder.compute((count,), dtype, block)
     return builder.value(
-        (), dtype, lambda _: reduction(builder, combine, count, lambda n: blocks.at((n,)), LANES)
+        (), dtype, lambda _: _reduction(builder, combine, count, lambda n: blocks.at((n,)), LANES)
     )

@@ -216,7 +216,8 @@ class _Gather:
             position = fit_position(builder, as_index(builder, item), array.dims[axis], _axis_of(array, axis))
             return [(Scalar(builder, position, int), True)]
         if not _is_mask(item):
-            return [(item, False)]
+            least, most = builder.extremes.get(item.buffer, (-1, 0))
+            return [(item, least >= 0 and builder.facts.prove(build.compare("lt", most, array.dims[axis])))]
         _check_mask(builder, item, array.dims[axis:])
         return [(positions, True) for positions in masks.mask_of(builder, item).positions]
 

@@ -271,10 +271,24 @@ def reshaped(array: Array, dims: Sequence[Expr], dense: bool = False) -> Array:
     flat = build.ZERO
     for axis in new:
         flat = flat * dims[axis] + variables[axis]
-    for axis in reversed(old):
-        point[axis] = flat if axis == old[0] else op("mod", flat, array.dims[axis])
-        flat = op("floordiv", flat, array.dims[axis])
+    for axis, position in zip(
+        old, _unravelled(flat, [canonical(array.dims[axis]) for axis in old]), strict=False
+    ):
+        point[axis] = position
     return array.view(dims, point, Step(np.reshape, (tuple(dims),)))
+
+
+def _unravelled(flat: Expr, dims: Sequence[Expr]) -> list[Expr]:
+    """The indices of an element that is in bounds. Unsigned division is quicker, and narrow is quicker still."""
+    if len(dims) < 2:
+        return [flat]
+    total = product(dims)
+    dtype = "uint32" if total.op == "const" and total.value < 1 << 32 else "uint64"
+    rest, indices = build.cast(flat, dtype), []
+    for size in reversed(dims[1:]):
+        indices.append(op("mod", rest, build.cast(size, dtype)))
+        rest = op("floordiv", rest, build.cast(size, dtype))
+    return [build.index(position) for position in (rest, *reversed(indices))]
 
 
 def _is_fortran(order: Any) -> bool:
