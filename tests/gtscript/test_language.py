@@ -235,9 +235,27 @@ def test_typed_and_two_dimensional_temporaries(backend):
 
 
 def test_builtins(backend):
-    names = (
-        ["sqrt", "cbrt", "exp", "log", "log10", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "atanh", "gamma", "erf", "erfc"]
-    )
+    names = [
+        "sqrt",
+        "cbrt",
+        "exp",
+        "log",
+        "log10",
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "atanh",
+        "gamma",
+        "erf",
+        "erfc",
+    ]
     body = "".join(f"v[0, 0, 0][{at}] = {name}(a)\n" for at, name in enumerate(names)) + "out = acosh(1 + a)"
     values, out = np.zeros((1, 1, 1, len(names))), np.zeros((1, 1, 1))
     build(wrap(body, f"a: F, out: F, v: Field[(float, ({len(names)},))]"), backend)(column(0.3), out, values)

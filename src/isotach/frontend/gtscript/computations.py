@@ -152,19 +152,16 @@ class _StencilReader:
         return Access(held, held.dtype, node, frame, False)
 
     def _warn_of_unread(self) -> None:
-        read = {
-            use.access.variable for b in self._blocks for s in b.steps for use in s.uses if not use.is_write
-        }
+        uses = (use for block in self._blocks for step in block.steps for use in step.uses)
+        read = {use.access.variable for use in uses if not use.is_write}
         for variable, frame in self._reader.temporaries:
-            name = variable.name
-            if (
-                variable not in read
-                and not name.startswith("_")
-                and name not in frame.definition.outline.loaded
-            ):
-                hint = suggestion(name, [other for other in frame.names if other != name])
-                hint = hint or "remove it, or start its name with '_'"
-                frame.build.warn(f"the temporary '{name}' is written but never read", variable.loc, hint)
+            name, definition = variable.name, frame.definition
+            if variable in read or name.startswith("_") or frame.build.has_warned_enough:
+                continue
+            if name not in definition.outline.loaded:
+                hint = suggestion(name, definition.signature.parameters)
+                message = f"the temporary '{name}' is written but never read"
+                frame.build.warn(message, variable.loc, hint or "remove it, or start its name with '_'")
 
 
 def _uses_level(node: ast.expr) -> bool:

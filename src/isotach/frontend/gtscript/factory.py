@@ -13,7 +13,7 @@ import numpy as np
 
 from isotach import backends
 from isotach.errors import CompileError, IsotachWarning
-from isotach.frontend.gtscript.analysis import check
+from isotach.frontend.gtscript.analysis import check, paused_collection
 from isotach.frontend.gtscript.definitions import Definition
 from isotach.frontend.gtscript.scope import Build
 from isotach.frontend.gtscript.stencils import Stencil
@@ -62,7 +62,8 @@ def stencil(
         build = Build(
             dict(externals or {}), _literal_types(dtypes or {}), f"int{int_bits}", f"float{float_bits}"
         )
-        checked = check(Definition(function, frozen=False), build)
+        with paused_collection():
+            checked = check(Definition(function, frozen=False), build)
         for warning in build.warnings.values():
             _warn(warning)
         module, _, short_name = (name or "").rpartition(".")

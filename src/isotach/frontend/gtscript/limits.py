@@ -15,3 +15,5 @@ COMPONENTS = 4096
 # A loop with constant bounds is unrolled up to this many passes, and nested ones up to the second number.
 UNROLLED_PASSES = 16
 UNROLLED_COPIES = 64
+# For one stencil; the rest are left out.
+WARNINGS = 20

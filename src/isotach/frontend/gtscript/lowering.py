@@ -10,7 +10,7 @@ from typing import NamedTuple
 from isotach import ir
 from isotach.errors import Location
 from isotach.frontend.gtscript import boxes, limits, nodes
-from isotach.frontend.gtscript.analysis import Checked
+from isotach.frontend.gtscript.analysis import Checked, paused_collection
 from isotach.frontend.gtscript.boxes import EVERYWHERE, Box, Span
 from isotach.frontend.gtscript.nodes import Access, IntervalBlock, Operation, Step, Value, Variable
 from isotach.frontend.gtscript.placement import FieldView, Position, bounds
@@ -40,7 +40,8 @@ def inline(
     `fields`, `origins` and `scalars` have an entry for each used parameter. Fields must have their declared
     dtype and rank; scalars are cast. Locations get `caller` at the outer end of their call chain.
     """
-    return _Lowering(stencil, fields, scalars, origins, domain, names, caller).run()
+    with paused_collection():
+        return _Lowering(stencil, fields, scalars, origins, domain, names, caller).run()
 
 
 class _Storage(NamedTuple):
@@ -72,7 +73,8 @@ class _Lowering:
         self._counters: dict[nodes.Counter, Expr] = {}
         self._values: dict[Value, Expr] = {}
         self._loads: dict[tuple[object, ...], Expr] = {}
-        self._positions: dict[tuple[str, Expr, int], Expr] = {}
+        self._layouts: dict[object, tuple[tuple[Expr, ...], tuple[Expr, ...]]] = {}
+        self._points: dict[object, tuple[Expr, ...]] = {}
         self._axes: dict[tuple[int, Span], ir.Axis] = {}
 
     def run(self) -> Inlined:
@@ -91,12 +93,13 @@ class _Lowering:
 
     def _allocate(self, variable: Variable, body: list[ir.Stmt]) -> ir.Buffer:
         name = self._names.fresh(variable.name)
-        padding = self._stencil.paddings[variable][: len(variable.axes)]
-        shape = tuple(size + sum(pad) for size, pad in zip(self._domain, padding, strict=False))
-        shape += tuple(map(build.const, variable.data_dims))
-        self._storage[variable] = _Storage(
-            FieldView(name, shape), tuple(build.const(pad[0]) for pad in padding)
-        )
+        key = (tuple(self._stencil.paddings[variable][: len(variable.axes)]), variable.data_dims)
+        if key not in self._layouts:
+            shape = tuple(size + sum(pad) for size, pad in zip(self._domain, key[0], strict=False))
+            origin = tuple(build.const(before) for before, _ in key[0])
+            self._layouts[key] = shape + tuple(map(build.const, variable.data_dims)), origin
+        shape, origin = self._layouts[key]
+        self._storage[variable] = _Storage(FieldView(name, shape), origin)
         body.append(ir.Allocate(name, shape, loc=self._locate(variable.loc)))
         return ir.Buffer(name, variable.dtype, len(shape), "temporary")
 
@@ -107,9 +110,8 @@ class _Lowering:
 
     def _axis(self, dim: int, span: Span) -> ir.Axis:
         if (dim, span) not in self._axes:
-            self._axes[dim, span] = ir.Axis(
-                _AXES[dim], *bounds(span, self._domain[dim], self._stencil.least[dim])
-            )
+            start, stop = bounds(span, self._domain[dim], self._stencil.least[dim])
+            self._axes[dim, span] = ir.Axis(_AXES[dim], build.index(start), build.index(stop))
         return self._axes[dim, span]
 
     def _nest(self, spans: tuple[Span, ...], body: ir.Block, loc: Location) -> ir.Stmt:
@@ -152,10 +154,7 @@ class _Lowering:
 
     def _store_all(self, variable: Variable, value: Expr, loc: Location) -> ir.Block:
         """Store in every component of a temporary at the current point."""
-        view, origin = self._storage[variable]
-        point = tuple(
-            self._position(axis, start, 0) for axis, start in zip(variable.axes, origin, strict=True)
-        )
+        view, point = self._storage[variable].view, self._point(variable, (0, 0, 0))
         if math.prod(variable.data_dims) <= limits.UNROLLED_COPIES:
             indices = itertools.product(*(map(build.const, range(size)) for size in variable.data_dims))
             return tuple(ir.Store(view.buffer, point + index, value, loc=loc) for index in indices)
@@ -275,19 +274,20 @@ class _Lowering:
             self._loads[key] = loaded
         return loaded
 
-    def _position(self, axis: str, origin: Expr, offset: int) -> Expr:
-        key = axis, origin, offset
-        if key not in self._positions:
-            self._positions[key] = build.var(_AXES["IJK".index(axis)]) + origin + offset
-        return self._positions[key]
+    def _point(self, variable: Variable, offset: tuple[int, int, int]) -> tuple[Expr, ...]:
+        """The indices along the variable's axes, at an offset from the current point."""
+        origin = self._storage[variable].origin
+        key = variable.axes, origin, offset
+        if key not in self._points:
+            dims = ["IJK".index(axis) for axis in variable.axes]
+            pairs = zip(dims, origin, strict=False)
+            self._points[key] = tuple(build.var(_AXES[dim]) + start + offset[dim] for dim, start in pairs)
+        return self._points[key]
 
     def _indices(self, access: Access) -> tuple[Expr, ...]:
         variable = access.variable
         view, origin = self._storage[variable]
-        indices = [
-            self._position(axis, start, access.offset["IJK".index(axis)])
-            for axis, start in zip(variable.axes, origin, strict=False)
-        ]
+        indices = list(self._point(variable, access.offset))
         if access.level is not None:
             dim = len(indices) - 1
             level = build.index(self._value(access.level))

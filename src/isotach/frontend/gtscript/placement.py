@@ -6,7 +6,7 @@ Everything here works on IR expressions, so it serves a direct call and a call i
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -17,7 +17,9 @@ from isotach.frontend.gtscript.nodes import Access, Variable
 from isotach.ir import Expr, build
 
 T = TypeVar("T")
-Position: TypeAlias = Sequence[Expr | int]
+# An expression here must be of the IR's index type.
+Index: TypeAlias = Expr | int
+Position: TypeAlias = Sequence[Index]
 Shapes: TypeAlias = Mapping[str, Position]
 
 
@@ -87,103 +89,128 @@ def choose_origins(
 
 def default_domain(stencil: Checked, shapes: Shapes, origins: Shapes) -> tuple[Expr, ...]:
     """The largest domain that every used field has room for."""
-    room: dict[str, list[Expr]] = {axis: [] for axis in "IJK"}
+    # Fields mostly share their origin and halo, so these come off the least of their sizes.
+    sizes: dict[str, dict[Index, list[Index]]] = {axis: {} for axis in "IJK"}
     for name in used_fields(stencil):
         info = stencil.field_info[name]
         for axis, size, start in zip(info.axes, shapes[name], origins[name], strict=False):
-            room[axis].append(build.index(size) - start - info.boundary["IJK".index(axis)][1])
-    least = functools.partial(build.op, "min")
-    return tuple(functools.reduce(least, sizes) if sizes else build.ONE for sizes in room.values())
+            sizes[axis].setdefault(_sum(start, info.boundary["IJK".index(axis)][1]), []).append(size)
+    rooms = ([_least(group) - margin for margin, group in groups.items()] for groups in sizes.values())
+    return tuple(build.index(_least(room) if room else 1) for room in rooms)
 
 
 def requirements(
     stencil: Checked, shapes: Shapes | None, origins: Shapes, domain: Position
 ) -> list[Requirement]:
     """What keeps every unchecked access inside its array, less what is certain. Sizes may be left out."""
-    sizes = tuple(map(build.index, domain))
-    found = list(_domain_requirements(stencil, sizes))
+    found = _Requirements()
+    for axis, size in zip("IJK", domain, strict=True):
+        found.add(_at_most(0, size), f"the domain is negative along {axis}")
+        found.add(_at_most(size, limits.POSITION), f"the domain is too large along {axis}")
+    if stencil.min_levels:
+        message = f"the domain is too small along K: the intervals need at least {stencil.min_levels} levels"
+        found.add(_at_most(stencil.min_levels, domain[2]), message)
     for name in used_fields(stencil):
-        variable, origin = stencil.parameters[name], tuple(map(build.index, origins[name]))
-        shape = None if shapes is None else tuple(map(build.index, shapes[name]))
-        found += _field_requirements(variable, shape, origin)
-        for dim, name_of_axis in enumerate(variable.axes if variable in stencil.footprints else ""):
-            axis = "IJK".index(name_of_axis)
-            accesses = stencil.footprints[variable][axis]
-            length = None if shape is None else shape[dim]
-            found += _axis_requirements(
-                accesses, name_of_axis, origin[dim], sizes[axis], length, stencil.least[axis]
+        variable, origin = stencil.parameters[name], origins[name]
+        shape = None if shapes is None else shapes[name]
+        found.add_field(variable, shape, origin)
+        for dim, letter in enumerate(variable.axes if variable in stencil.footprints else ""):
+            axis = "IJK".index(letter)
+            place = _Place(
+                letter, origin[dim], domain[axis], shape[dim] if shape else None, stencil.least[axis]
             )
-    unique: dict[object, Requirement] = {}
-    for each in found:
-        if each.holds is not build.TRUE:
-            unique.setdefault(each if each.holds is build.FALSE else each.holds, each)
-    return list(unique.values())
+            found.add_accesses(stencil.footprints[variable][axis], place)
+    return list(found.unique.values())
 
 
-def bounds(span: Span, size: Expr, least: int = 0) -> tuple[Expr, Expr]:
+def bounds(span: Span, size: Index, least: int) -> tuple[Index, Index]:
     """The start and stop of a span on an axis of `size >= least` points."""
     low, low_from_end, high, high_from_end = span
-    if low <= least + low_from_end:
-        start = size + int(low_from_end)
+    start: Index
+    if low_from_end == -inf:
+        start = int(low)
     else:
-        start = (
-            build.const(low) if low_from_end == -inf else build.maximum(int(low), size + int(low_from_end))
-        )
+        start = _sum(size, int(low_from_end))
+        start = start if low <= least + low_from_end else build.maximum(int(low), start)
     if high <= least + high_from_end:
-        return start, build.const(high)
-    stop = size + int(high_from_end)
+        return start, int(high)
+    stop = _sum(size, int(high_from_end))
     return start, stop if high == inf else build.minimum(int(high), stop)
 
 
-def _domain_requirements(stencil: Checked, domain: tuple[Expr, ...]) -> Iterator[Requirement]:
-    for axis, size in zip("IJK", domain, strict=True):
-        yield Requirement(build.compare("ge", size, 0), f"the domain is negative along {axis}")
-        yield Requirement(build.compare("le", size, limits.POSITION), f"the domain is too large along {axis}")
-    if stencil.min_levels:
-        message = f"the domain is too small along K: the intervals need at least {stencil.min_levels} levels"
-        yield Requirement(build.compare("ge", domain[2], stencil.min_levels), message)
+class _Place(NamedTuple):
+    """One axis of one field."""
+
+    axis: str
+    origin: Index
+    domain: Index
+    length: Index | None
+    least: int
 
 
-def _field_requirements(
-    variable: Variable, shape: tuple[Expr, ...] | None, origin: tuple[Expr, ...]
-) -> Iterator[Requirement]:
-    name, spatial = variable.name, len(variable.axes)
-    for start in origin[:spatial]:
+class _Requirements:
+    def __init__(self) -> None:
+        self.unique: dict[object, Requirement] = {}
+
+    def add(self, holds: Expr, message: str, field: str | None = None, access: Access | None = None) -> None:
+        key = (field, message) if holds is build.FALSE else holds
+        if holds is not build.TRUE and key not in self.unique:
+            where = "" if access is None else f" for the access at {access.loc}"
+            self.unique[key] = Requirement(holds, message + where, field)
+
+    def add_field(self, variable: Variable, shape: Position | None, origin: Position) -> None:
+        name, spatial = variable.name, len(variable.axes)
         # Sums of positions must not wrap around.
         message = f"the origin of field '{name}' is out of range"
-        yield Requirement(build.compare("le", start, limits.POSITION), message, name)
-        yield Requirement(build.compare("ge", start, -limits.POSITION), message, name)
-    for dim, size in enumerate(variable.data_dims, spatial):
-        message = f"the origin of field '{name}' must be 0 along its data dimensions"
-        yield Requirement(build.compare("eq", origin[dim], 0), message, name)
-        if shape is not None:
-            message = f"field '{name}' must have the data dimensions {variable.data_dims}"
-            yield Requirement(build.compare("eq", shape[dim], size), message, name)
+        for start in origin[:spatial]:
+            self.add(_at_most(start, limits.POSITION), message, name)
+            self.add(_at_most(-limits.POSITION, start), message, name)
+        for dim, size in enumerate(variable.data_dims, spatial):
+            message = f"the origin of field '{name}' must be 0 along its data dimensions"
+            self.add(build.compare("eq", origin[dim], 0), message, name)
+            if shape is not None:
+                message = f"field '{name}' must have the data dimensions {variable.data_dims}"
+                self.add(build.compare("eq", shape[dim], size), message, name)
+
+    def add_accesses(self, accesses: Mapping[tuple[Span, int], Access], place: _Place) -> None:
+        """Accesses from edge to edge give one bound at each end; others only if they pass those."""
+        axis, origin, size, length, least = place
+        touched = {span.shifted(offset): access for (span, offset), access in accesses.items()}
+        # A region can be empty in a narrow domain, and then asks for nothing.
+        certain = [span for span in touched if axis == "K" or (span.low_from_end, span.high) == (-inf, inf)]
+        low = min([span.low for span in certain if span.low > -inf], default=inf)
+        high = max([span.high_from_end for span in certain if span.high_from_end < inf], default=-inf)
+        for span, access in touched.items():
+            name, (start, stop) = access.variable.name, bounds(span, size, least)
+            is_certain = span in certain
+            tests = {}
+            if span.lowest(least) < low or (is_certain and span.low == low):
+                message = f"the origin of field '{name}' is too small along {axis}"
+                tests[message] = _at_most(0, _sum(origin, start))
+            sticks_out = span.overhang(least) > high or (is_certain and span.high_from_end == high)
+            if sticks_out and length is not None:
+                message = f"field '{name}' is too small along {axis}, or the domain too large,"
+                tests[message] = _at_most(_sum(origin, stop), length)
+            for message, holds in tests.items():
+                holds = holds if is_certain else build.op("or", _at_most(stop, start), holds)
+                self.add(holds, message, name, access)
 
 
-def _axis_requirements(
-    accesses: Mapping[tuple[Span, int], Access],
-    axis: str,
-    origin: Expr,
-    size: Expr,
-    length: Expr | None,
-    least: int,
-) -> Iterator[Requirement]:
-    """Accesses that reach from edge to edge give one bound at each end; others only if they pass those."""
-    touched = {span.shifted(offset): access for (span, offset), access in accesses.items()}
-    # A region can be empty in a narrow domain, and then asks for nothing.
-    certain = [span for span in touched if axis == "K" or (span.low_from_end, span.high) == (-inf, inf)]
-    first = min((span for span in certain if span.low > -inf), key=lambda span: span.low, default=None)
-    ending = (span for span in certain if span.high_from_end < inf)
-    last = max(ending, key=lambda span: span.high_from_end, default=None)
-    for span, access in touched.items():
-        start, stop = bounds(span, size, least)
-        name = access.variable.name
-        vacuous = build.FALSE if span in certain else build.compare("ge", start, stop)
-        if span is first or first is None or span.lowest(least) < first.low:
-            message = f"the origin of field '{name}' is too small along {axis} for the access at {access.loc}"
-            yield Requirement(build.op("or", vacuous, build.compare("ge", origin + start, 0)), message, name)
-        if length is not None and (span is last or last is None or span.overhang(least) > last.high_from_end):
-            message = f"field '{name}' is too small along {axis}, or the domain too large, "
-            fits = build.compare("le", origin + stop, length)
-            yield Requirement(build.op("or", vacuous, fits), f"{message}for the access at {access.loc}", name)
+# Every field asks much the same of the origin and the domain, and numbers need no IR at all.
+@functools.lru_cache(maxsize=1024, typed=True)
+def _sum(a: Index, b: Index) -> Index:
+    return a + b
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _at_most(a: Index, b: Index) -> Expr:
+    if isinstance(a, Expr) or isinstance(b, Expr):
+        return build.compare("le", a, b)
+    return build.TRUE if a <= b else build.FALSE
+
+
+def _least(values: list[Index]) -> Index:
+    numbers = [value for value in values if not isinstance(value, Expr)]
+    if len(numbers) == len(values):
+        return min(numbers)
+    return functools.reduce(functools.partial(build.op, "min"), map(build.index, values))

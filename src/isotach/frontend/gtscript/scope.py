@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from isotach.errors import CompileError, Location
+from isotach.frontend.gtscript import limits
 from isotach.frontend.gtscript.definitions import MISSING, Definition, dotted_name
 from isotach.frontend.gtscript.language import AXES, Axis, adopt
 from isotach.frontend.gtscript.nodes import Counter, Variable
@@ -30,8 +31,13 @@ class Build:
     # By line and text, so that a function inlined many times warns once.
     warnings: dict[tuple[str, int, str], CompileError] = field(default_factory=dict)
 
+    @property
+    def has_warned_enough(self) -> bool:
+        return len(self.warnings) >= limits.WARNINGS
+
     def warn(self, message: str, loc: Location, hint: str) -> None:
-        self.warnings.setdefault((loc.file, loc.line, message), CompileError(message, loc, hint))
+        if not self.has_warned_enough:
+            self.warnings.setdefault((loc.file, loc.line, message), CompileError(message, loc, hint))
 
 
 class Constant(NamedTuple):
