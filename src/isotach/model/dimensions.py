@@ -1,0 +1,58 @@
+"""The names of dimensions, as NDSL spells them now and spelt them before. Any other is a data dimension."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+I_DIM, I_INTERFACE_DIM = "i", "i_interface"
+J_DIM, J_INTERFACE_DIM = "j", "j_interface"
+K_DIM, K_INTERFACE_DIM = "k", "k_interface"
+X_DIM, X_INTERFACE_DIM = "x", "x_interface"
+Y_DIM, Y_INTERFACE_DIM = "y", "y_interface"
+Z_DIM, Z_INTERFACE_DIM = "z", "z_interface"
+
+AXIS_OF = {
+    letter + suffix: axis
+    for axis, letters in (("I", "iIx"), ("J", "jJy"), ("K", "kKz"))
+    for letter in letters
+    for suffix in ("", "_interface")
+}
+
+
+def is_interface(dim: str) -> bool:
+    """Whether the dimension counts the faces between cells, of which there is one more."""
+    return dim in AXIS_OF and dim.endswith("_interface")
+
+
+def checked_dims(dims: Iterable[str]) -> tuple[str, ...]:
+    names = (dims,) if isinstance(dims, str) else tuple(dims)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"dims must be names such as ('i', 'j', 'k'), not {names!r}")
+    meanings = [AXIS_OF.get(name, name) for name in names]
+    if len(set(meanings)) != len(names):
+        raise ValueError(f"dims {names} name one axis twice")
+    return names
+
+
+def stencil_axes(dims: tuple[str, ...]) -> tuple[str, ...]:
+    """What stencils call each dimension: "I", "J", "K", and "0", "1", ... for data dimensions."""
+    data_dims = [dim for dim in dims if dim not in AXIS_OF]
+    return tuple(AXIS_OF[dim] if dim in AXIS_OF else str(data_dims.index(dim)) for dim in dims)
+
+
+def stencil_order(dims: tuple[str, ...]) -> tuple[int, ...]:
+    """The positions of the dimensions in the order I, J, K, data."""
+    return tuple(sorted(range(len(dims)), key=lambda position: AXIS_OF.get(dims[position], "data")))
+
+
+def counts(values: Any, length: int, what: str) -> tuple[int, ...]:
+    """`values` as that many integers, none negative."""
+    try:
+        numbers = tuple(map(operator.index, values))
+    except TypeError:
+        raise TypeError(f"{what} must be {length} integers, not {values!r}") from None
+    if len(numbers) != length or any(number < 0 for number in numbers):
+        raise ValueError(f"{what} must be {length} integers, none negative, not {numbers}")
+    return numbers

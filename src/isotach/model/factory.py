@@ -1,0 +1,123 @@
+"""Quantities for one grid, laid out for speed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from isotach import backends, storage
+from isotach.model import dimensions
+from isotach.model.quantity import Local, Quantity
+
+
+class QuantityFactory:
+    """Allocates quantities on a grid of `(nx, ny, nz)` cells, with a halo along I and J.
+
+    An interface dimension has one point more. `data_dimensions` gives the sizes of any others.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        halo: int = 3,
+        backend: str = "cpu",
+        *,
+        dtype: DTypeLike = np.float64,
+        data_dimensions: Mapping[str, int] | None = None,
+    ) -> None:
+        backends.canonical(backend)
+        self.shape = dimensions.counts(shape, 3, "the shape (nx, ny, nz)")
+        (self.halo,) = dimensions.counts([halo], 1, "halo")
+        self.backend = backend
+        self.dtype = np.dtype(dtype)
+        self.data_dimensions: dict[str, int] = {}
+        self.add_data_dimensions(data_dimensions or {})
+
+    def add_data_dimensions(self, sizes: Mapping[str, int]) -> None:
+        checked = dimensions.counts(sizes.values(), len(sizes), "the sizes of data dimensions")
+        for name, size in zip(sizes, checked, strict=True):
+            if name in dimensions.AXIS_OF or self.data_dimensions.get(name, size) != size:
+                raise ValueError(f"the dimension {name!r} already has a size")
+        self.data_dimensions.update(zip(sizes, checked, strict=True))
+
+    def geometry(self, dims: Iterable[str]) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
+        """The origin, extent and whole shape of a quantity with these dimensions."""
+        names = dimensions.checked_dims(dims)
+        origin = tuple(self.halo if dimensions.AXIS_OF.get(name) in ("I", "J") else 0 for name in names)
+        extent = tuple(map(self._length, names))
+        return origin, extent, tuple(n + 2 * halo for n, halo in zip(extent, origin, strict=True))
+
+    def _length(self, dim: str) -> int:
+        if dim in dimensions.AXIS_OF:
+            return self.shape["IJK".index(dimensions.AXIS_OF[dim])] + dimensions.is_interface(dim)
+        if dim not in self.data_dimensions:
+            known = ", ".join(
+                ["i", "j", "k", "i_interface", "j_interface", "k_interface", *self.data_dimensions]
+            )
+            raise ValueError(f"unknown dimension {dim!r}: use one of {known}, or add it to data_dimensions")
+        return self.data_dimensions[dim]
+
+    def empty(self, dims: Iterable[str], units: str = "", dtype: DTypeLike | None = None) -> Quantity:
+        names = dimensions.checked_dims(dims)
+        origin, extent, shape = self.geometry(names)
+        data = storage.empty(
+            shape,
+            self.dtype if dtype is None else dtype,
+            backend=self.backend,
+            aligned_index=origin,
+            dimensions=dimensions.stencil_axes(names),
+        )
+        return Quantity(data, names, units, origin, extent, self.backend)
+
+    def zeros(self, dims: Iterable[str], units: str = "", dtype: DTypeLike | None = None) -> Quantity:
+        return self.full(dims, units, 0, dtype)
+
+    def ones(self, dims: Iterable[str], units: str = "", dtype: DTypeLike | None = None) -> Quantity:
+        return self.full(dims, units, 1, dtype)
+
+    def full(
+        self, dims: Iterable[str], units: Any = "", value: Any = None, dtype: DTypeLike | None = None
+    ) -> Quantity:
+        """Filled with `value`, halo included. As in NDSL it follows the units; `full(dims, 1.5)` works too."""
+        if not isinstance(units, str):
+            units, value = "" if value is None else value, units
+        if value is None:
+            raise TypeError("full needs the value to fill with")
+        quantity = self.empty(dims, units, dtype)
+        quantity.data[...] = value
+        return quantity
+
+    def from_array(
+        self, data: ArrayLike, dims: Iterable[str], units: str = "", dtype: DTypeLike | None = None
+    ) -> Quantity:
+        """A copy of `data`, with its dtype. If it has the shape of the interior, the halo is zero."""
+        values = np.asarray(data)
+        quantity = self.zeros(dims, units, values.dtype if dtype is None else dtype)
+        part_for(quantity, values, "the array")[...] = values
+        return quantity
+
+    from_compute_array = from_array
+
+    def local(self, dims: Iterable[str], units: str = "", dtype: DTypeLike | None = None) -> Local:
+        """Scratch, filled with junk (NaN, or the largest integer) so that a read before a write shows."""
+        made = self.empty(dims, units, dtype)
+        made.data[...] = np.iinfo(made.dtype).max if made.dtype.kind in "iu" else np.nan
+        return Local(made.data, made.dims, units, made.origin, made.extent, self.backend)
+
+    def __repr__(self) -> str:
+        return f"QuantityFactory({self.shape}, halo={self.halo}, backend={self.backend!r})"
+
+
+def part_for(quantity: Quantity, values: Any, what: str) -> Any:
+    """All of the quantity's data or its interior, whichever has the shape of `values`."""
+    if values.shape == quantity.shape:
+        return quantity.data
+    if values.shape == quantity.extent:
+        return quantity.field
+    raise ValueError(
+        f"{what} has the shape {values.shape}, but dims {quantity.dims} call for {quantity.shape}, "
+        f"or {quantity.extent} without the halo"
+    )
