@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from contextlib import suppress
 from functools import cache
 from types import TracebackType
 from typing import Any
+
+from isotach import log
 
 # Where launchers say how many ranks they started: MPICH and its kin, Open MPI, Slurm's srun.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -48,6 +51,12 @@ class SingleRank:
     def allgather(self, value: Any) -> list[Any]:
         return [value]
 
+    def alltoall(self, values: list[Any]) -> list[Any]:
+        return values
+
+    def allreduce(self, value: Any, op: Any = None) -> Any:
+        return value
+
     def scatter(self, values: list[Any], root: int = 0) -> Any:
         return values[0]
 
@@ -71,6 +80,22 @@ def communicator(comm: Any = None) -> Any:
     return comm
 
 
+def private(comm: Any) -> Any:
+    """A duplicate whose messages cannot meet the user's. There is one for each communicator, freed with it."""
+    if comm.Get_size() == 1:
+        return SingleRank()
+    duplicate = comm.Get_attr(_private_key())
+    if duplicate is None:
+        duplicate = comm.Dup()
+        comm.Set_attr(_private_key(), duplicate)
+    return duplicate
+
+
+@cache
+def _private_key() -> Any:
+    return mpi().Comm.Create_keyval(delete_fn=lambda comm, key, duplicate: duplicate.Free())
+
+
 def _world() -> Any:
     launched = max(
         (int(n) for name in _SIZE_VARIABLES if (n := os.environ.get(name, "")).isdigit()), default=1
@@ -84,6 +109,12 @@ def _world() -> Any:
                 "whole problem alone. Install it with `pip install 'isotach[mpi]'` and an MPI library."
             ) from error
         return SingleRank()
+    if launched > 1 and world.Get_size() == 1:
+        log.warn_once(
+            "launcher",
+            f"The launcher started {launched} ranks, but MPI sees only this one. Use the launcher that belongs "
+            "to the MPI library which mpi4py loads.",
+        )
     return world
 
 
@@ -111,6 +142,4 @@ def _end_job_on_error() -> None:
 
 def _let_the_launcher_read() -> None:
     """A launcher that is told to abort drops the output that it has not yet passed on."""
-    import time
-
     time.sleep(0.2)

@@ -1,0 +1,216 @@
+"""A horizontal grid shared out among ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from isotach import storage
+from isotach.distributed import fields
+from isotach.distributed.comm import communicator, private
+from isotach.distributed.halo import HaloUpdate
+from isotach.distributed.reductions import global_extreme, global_sum
+from isotach.distributed.routes import STAGGERS, find_routes
+from isotach.distributed.topology import Pair, Rectangle, Stagger, Topology, best_layout
+from isotach.model import Quantity, QuantityFactory, dimensions
+
+Result = TypeVar("Result")
+# How far off an anchor lies on a rank that is nowhere near that edge, as in NDSL.
+_FAR = 32767
+
+
+class Decomposition:
+    """A grid of `shape` cells cut into one block for each rank, with `halo` points around every block.
+
+    A local field is an array whose shape starts with `local_shape`, or a Quantity with the block's extent.
+    All ranks must make the same calls in the same order, this one included.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        halo: int = 3,
+        periodic: bool | Sequence[bool] = (True, True),
+        comm: Any = None,
+        layout: Sequence[int] | None = None,
+    ) -> None:
+        self.comm = communicator(comm)
+        self.rank: int = self.comm.Get_rank()
+        self.size: int = self.comm.Get_size()
+        self._comm = private(self.comm)
+        self._neighbours = self._comm if self.size > 1 else None
+        settings = self._everywhere(lambda: _settings(shape, halo, periodic, layout, self.size))
+        if any(other != settings[0] for other in settings):
+            differing = " and ".join(map(str, dict.fromkeys(settings)))
+            raise ValueError(f"the ranks disagree on (shape, halo, periodic, layout): {differing}")
+        self.shape, self.halo, self.periodic, self.layout = settings[0]
+        self.topology: Topology = Rectangle(self.shape, self.periodic, self.layout)
+        self.start, self.extent = self.topology.block(self.rank)
+        self.local_shape = (self.extent[0] + 2 * self.halo, self.extent[1] + 2 * self.halo)
+        self.origin = (self.halo, self.halo, 0)
+        self._owned = tuple(self.topology.owned(self.rank, stagger) for stagger in STAGGERS)
+        self._routes = find_routes(self.topology, self.halo, self._comm)
+
+    def _everywhere(self, check: Callable[[], Result]) -> list[Result]:
+        """Every rank's result. If any rank finds fault with its arguments, all raise, so that none waits."""
+        try:
+            outcome: Any = check()
+        except (TypeError, ValueError) as error:
+            outcome = error
+        outcomes: list[Result] = self._comm.allgather(outcome)
+        for rank, other in enumerate(outcomes):
+            if isinstance(other, TypeError | ValueError):
+                raise other if self.size == 1 else type(other)(f"on rank {rank}: {other}")
+        return outcomes
+
+    def factory(self, nz: int = 1, **options: Any) -> QuantityFactory:
+        """A factory of this rank's quantities."""
+        return QuantityFactory((*self.extent, nz), self.halo, **options)
+
+    def zeros(self, *trailing: int, dtype: DTypeLike = np.float64) -> Any:
+        """A local array, with any further dimensions such as levels."""
+        aligned = (self.halo, self.halo, *(0 for _ in trailing))
+        return storage.zeros((*self.local_shape, *trailing), dtype, aligned_index=aligned)
+
+    def anchors(self, reach: int | None = None) -> dict[str, Any]:
+        """Externals for regions: the first and last cells of the grid (`i_start`, `i_end`, `j_start`, `j_end`).
+
+        An edge `reach` or more cells from this block, or a periodic one, is put far away. So all such ranks
+        share their kernels. No region, with the extent of its statement, may reach that far from its anchor.
+        """
+        from isotach.gtscript import I, J
+
+        nearest = max(2 * self.halo, 4) if reach is None else max(reach, 1)
+        externals = {}
+        for name, axis, edges in zip("ij", (I, J), self.topology.edges(self.rank), strict=True):
+            before, after = (_FAR if gap is None or gap >= nearest else gap for gap in edges)
+            externals |= {f"{name}_start": axis[0] - before, f"{name}_end": axis[-1] + after}
+            externals |= {f"local_{name}s": axis[0], f"local_{name}e": axis[-1]}
+        return externals
+
+    def start_halo(self, *local: Any) -> HaloUpdate:
+        """Send the fields' borders, in one message to each neighbour. The result's `wait` fills the halos."""
+        views, routes = [], []
+        for field in local:
+            view, stagger = fields.with_halo(field, self.extent, self.halo)
+            views.append(view)
+            routes.append(self._routes[stagger[0] + 2 * stagger[1]])
+        return HaloUpdate(self._neighbours, tuple(views), tuple(routes))
+
+    def update_halo(self, *local: Any) -> None:
+        """Fill the halos, corners included. Points beyond a wall are left as they are."""
+        self.start_halo(*local).wait()
+
+    def interior(self, local: Any) -> Any:
+        """A view of a local field without its halo."""
+        return (
+            local.field if isinstance(local, Quantity) else fields.interior(local, self.extent, self.halo)[0]
+        )
+
+    def _own_points(self, local: Any) -> Any:
+        view, stagger = fields.interior(local, self.extent, self.halo)
+        ni, nj = self._owned[stagger[0] + 2 * stagger[1]]
+        return view[:ni, :nj]
+
+    def sum(self, local: Any) -> Any:
+        """The exact sum over all ranks' interiors, rounded once, as a Python number on every rank."""
+        return global_sum(self._comm, self._own_points(local))
+
+    def max(self, local: Any) -> Any:
+        return global_extreme(self._comm, self._own_points(local), "max")
+
+    def min(self, local: Any) -> Any:
+        return global_extreme(self._comm, self._own_points(local), "min")
+
+    def scatter(self, whole: Any) -> Any:
+        """Each rank's part of rank 0's array or Quantity, with halos filled; beyond a wall they are zero."""
+        plane, stagger = None, (0, 0)
+
+        def describe() -> Any:
+            nonlocal plane, stagger
+            if self.rank:
+                return None
+            if whole is None:
+                raise ValueError("scatter needs the whole field on rank 0, but got None")
+            plane, stagger = fields.interior(
+                whole if isinstance(whole, Quantity) else np.asarray(whole), self.shape, 0
+            )
+            if plane.dtype.kind not in "biufc":
+                raise TypeError(f"cannot scatter values of dtype {plane.dtype}")
+            return (whole.dims, whole.units, whole.attrs) if isinstance(whole, Quantity) else None
+
+        labels = self._everywhere(describe)[0]
+        parts = None if plane is None else [plane[self._slices(rank, stagger)] for rank in range(self.size)]
+        local = self._surrounded(self._comm.scatter(parts, root=0), labels)
+        self.update_halo(local)
+        return local
+
+    def _slices(self, rank: int, stagger: Stagger) -> tuple[slice, ...]:
+        spans = zip(*self.topology.block(rank), stagger, strict=True)
+        return tuple(slice(start, start + length + extra) for start, length, extra in spans)
+
+    def _surrounded(self, part: Any, labels: tuple[tuple[str, ...], str, dict[str, Any]] | None) -> Any:
+        origin = (self.halo, self.halo, *(0 for _ in part.shape[2:]))
+        shape = [length + 2 * halo for length, halo in zip(part.shape, origin, strict=True)]
+        data = storage.zeros(shape, part.dtype, aligned_index=origin)
+        data[self.halo : self.halo + part.shape[0], self.halo : self.halo + part.shape[1]] = part
+        if labels is None:
+            return data
+        dims, units, attrs = labels
+        ordered = [dims[n] for n in dimensions.stencil_order(dims)]
+        return Quantity(data, ordered, units, origin, part.shape, attrs=attrs).transpose(dims)
+
+    def gather(self, local: Any) -> Any:
+        """On rank 0 an array of all ranks' interiors, in the order of the field's dimensions; elsewhere None."""
+
+        def describe() -> Any:
+            view, stagger = fields.interior(local, self.extent, self.halo)
+            return view.shape[2:], view.dtype, stagger
+
+        kinds = self._everywhere(describe)
+        if any(kind != kinds[0] for kind in kinds):
+            raise ValueError("the ranks gather fields of different dtypes or dimensions")
+        parts = self._comm.gather(self._own_points(local), root=0)
+        if self.rank:
+            return None
+        trailing, dtype, stagger = kinds[0]
+        whole = np.empty((self.shape[0] + stagger[0], self.shape[1] + stagger[1], *trailing), dtype)
+        for rank, part in enumerate(parts):
+            i, j = self.topology.block(rank).start
+            whole[i : i + part.shape[0], j : j + part.shape[1]] = part
+        # Along a periodic axis the last face is the first again.
+        if stagger[0] and self.periodic[0]:
+            whole[-1] = whole[0]
+        if stagger[1] and self.periodic[1]:
+            whole[:, -1] = whole[:, 0]
+        return (
+            whole.transpose(np.argsort(dimensions.stencil_order(local.dims)))
+            if isinstance(local, Quantity)
+            else whole
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Decomposition({self.shape}, halo={self.halo}, periodic={self.periodic}, layout={self.layout}; "
+            f"rank {self.rank} holds {self.extent} from {self.start})"
+        )
+
+
+def _settings(
+    shape: Any, halo: Any, periodic: Any, layout: Any, ranks: int
+) -> tuple[Pair, int, tuple[bool, bool], Pair]:
+    nx, ny = dimensions.counts(shape, 2, "the shape (nx, ny)")
+    if not nx or not ny:
+        raise ValueError(f"the grid needs at least one cell each way, not {(nx, ny)}")
+    (width,) = dimensions.counts([halo], 1, "halo")
+    flags = np.asarray(periodic)
+    if flags.dtype.kind not in "bi" or flags.shape not in ((), (2,)):
+        raise TypeError(f"periodic must be True or False for each of I and J, not {periodic!r}")
+    along_i, along_j = map(bool, np.broadcast_to(flags, 2))
+    columns, rows = best_layout((nx, ny), ranks) if layout is None else dimensions.counts(layout, 2, "layout")
+    if columns * rows != ranks:
+        raise ValueError(f"the layout {(columns, rows)} is for {columns * rows} ranks, but there are {ranks}")
+    return (nx, ny), width, (along_i, along_j), (columns, rows)

@@ -1,0 +1,74 @@
+"""A rank's part of a field, checked and seen with I and J first.
+
+Programs trace these functions too. What they could not trace, or only with a callback, has a handler.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from isotach.frontend.python.hooks import inlined_as
+from isotach.model import dimensions
+from isotach.model.quantity import Quantity
+
+if TYPE_CHECKING:
+    from isotach.distributed.topology import Pair, Stagger
+    from isotach.frontend.python.hooks import Scope
+
+
+@inlined_as(lambda scope, dims: horizontal_first(scope.constant(dims)))
+def horizontal_first(dims: tuple[str, ...]) -> tuple[tuple[int, ...], Stagger]:
+    """The order of dimensions that starts with I and J, and the stagger along those two."""
+    order = dimensions.stencil_order(dims)
+    if [dimensions.AXIS_OF.get(dims[n]) for n in order[:2]] != ["I", "J"]:
+        raise ValueError(f"a distributed quantity needs both horizontal dimensions, but this one has {dims}")
+    return order, (int(dimensions.is_interface(dims[order[0]])), int(dimensions.is_interface(dims[order[1]])))
+
+
+def _require_shape(scope: Scope, what: str, shape: tuple[Any, ...], wanted: tuple[Any, ...]) -> None:
+    from isotach.frontend.array.operands import as_index
+    from isotach.ir import build
+
+    message = f"{what} does not suit this rank's block and halo"
+    if len(shape) < 2:
+        raise ValueError(message)
+    for pair in zip(shape, wanted, strict=False):
+        size, other = (as_index(scope.builder, number) for number in pair)
+        scope.builder.require(build.compare("eq", size, other), ValueError, message)
+
+
+@inlined_as(_require_shape)
+def require_shape(what: str, shape: tuple[int, ...], wanted: Pair) -> None:
+    if shape[:2] != wanted:
+        raise ValueError(f"{what} is {shape}, but on this rank it must start with {wanted}")
+
+
+def with_halo(field: Any, extent: Pair, halo: int) -> tuple[Any, Stagger]:
+    """A view of the block and exactly `halo` points around it, and the field's stagger."""
+    if not isinstance(field, Quantity):
+        if not isinstance(field, np.ndarray):
+            raise TypeError(f"a distributed field must be an array or a Quantity, not {type(field).__name__}")
+        require_shape("the shape of an array", field.shape, (extent[0] + 2 * halo, extent[1] + 2 * halo))
+        return field, (0, 0)
+    order, stagger = horizontal_first(field.dims)
+    ni, nj = extent[0] + stagger[0], extent[1] + stagger[1]
+    require_shape("the extent of a quantity", (field.extent[order[0]], field.extent[order[1]]), (ni, nj))
+    i, j = field.origin[order[0]], field.origin[order[1]]
+    view = field.data.transpose(order)[i - halo : i + ni + halo, j - halo : j + nj + halo]
+    require_shape("the shape of a quantity, with its halo,", view.shape, (ni + 2 * halo, nj + 2 * halo))
+    return view, stagger
+
+
+def interior(field: Any, extent: Pair, halo: int) -> tuple[Any, Stagger]:
+    """A view of the block alone. A quantity's own origin counts, so it needs no halo."""
+    if isinstance(field, Quantity):
+        order, stagger = horizontal_first(field.dims)
+        view = field.field.transpose(order)
+        require_shape(
+            "the extent of a quantity", view.shape, (extent[0] + stagger[0], extent[1] + stagger[1])
+        )
+        return view, stagger
+    view, stagger = with_halo(field, extent, halo)
+    return view[halo : halo + extent[0], halo : halo + extent[1]], stagger

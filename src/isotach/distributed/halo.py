@@ -1,0 +1,98 @@
+"""A halo update: pack, send, receive, unpack.
+
+Programs trace `HaloUpdate` like any class. The handlers make packing a kernel, and sending a message.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from isotach.distributed.routes import Messages, Route
+from isotach.frontend.python.hooks import inlined_as
+
+if TYPE_CHECKING:
+    from isotach.frontend.array import Array
+    from isotach.frontend.array.builder import Point
+    from isotach.frontend.python.hooks import Scope
+
+
+class HaloUpdate:
+    """An update under way. The values have been taken, so the fields' interiors are free to change."""
+
+    def __init__(self, comm: Any, views: tuple[Any, ...], routes: tuple[Route, ...]) -> None:
+        for view in views:
+            _require_writable(view)
+        self._views = views
+        self._routes = routes
+        self._packed = tuple([_pack(views[n], routes[n].outgoing) for n in range(len(views))])
+        self._messages = None if comm is None else _send(comm, routes, self._packed)
+        self._is_alone = comm is None
+        self._is_done = False
+
+    def wait(self) -> None:
+        """Fill the halos. A second call does nothing."""
+        if not self._is_done:
+            self._is_done = True
+            views, routes, received = self._views, self._routes, self._packed
+            if not self._is_alone:
+                received = tuple([_room_for(views[n], routes[n].incoming) for n in range(len(views))])
+                _receive(self._messages, received)
+            for n in range(len(views)):
+                _unpack(views[n], routes[n].incoming, received[n])
+
+
+def _place(points: Array, row: Point) -> Point:
+    """The point of a field that a point of its packed values stands for."""
+    from isotach.ir import build
+
+    return (points.at((build.ZERO, row[0])), points.at((build.ONE, row[0])), *row[1:])
+
+
+def _pack_in_program(scope: Scope, view: Array, points: Array) -> Array:
+    dims = (points.dims[1], *view.dims[2:])
+    return scope.builder.compute(dims, view.dtype, lambda row: view.at(_place(points, row)))
+
+
+def _unpack_in_program(scope: Scope, view: Array, points: Array, values: Array) -> None:
+    from isotach.frontend.array.builder import box
+
+    axes = box((points.dims[1], *view.dims[2:]))
+    row = tuple(axis.var for axis in axes)
+    scope.builder.write(view, axes, _place(points, row), values.at(row))
+
+
+@inlined_as(lambda scope, view: None)  # a program's binder checks this
+def _require_writable(view: Any) -> None:
+    if not view.flags.writeable:
+        raise ValueError("cannot update the halo of a read-only array")
+    if view.dtype.hasobject:
+        raise TypeError("cannot update the halo of an array of Python objects")
+
+
+@inlined_as(_pack_in_program)
+def _pack(view: Any, points: Any) -> Any:
+    return view[points[0], points[1]]
+
+
+@inlined_as(_unpack_in_program)
+def _unpack(view: Any, points: Any, values: Any) -> None:
+    view[points[0], points[1]] = values
+
+
+@inlined_as(lambda scope, view, points: scope.builder.allocate((points.dims[1], *view.dims[2:]), view.dtype))
+def _room_for(view: Any, points: Any) -> Any:
+    return np.empty((points.shape[1], *view.shape[2:]), view.dtype)
+
+
+@inlined_as(lambda scope, *args: scope.host("message", _send, *args, returns=object))
+def _send(comm: Any, routes: tuple[Route, ...], packed: tuple[Any, ...]) -> Messages:
+    return Messages(comm, routes, packed)
+
+
+@inlined_as(
+    lambda scope, messages, received: scope.host("message", _receive, messages, received, writes=received)
+)
+def _receive(messages: Any, received: tuple[Any, ...]) -> None:
+    messages.deliver(received)

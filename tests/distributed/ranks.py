@@ -1,0 +1,49 @@
+"""Starting real ranks."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def launch(ranks, *arguments, check=True, **environment):
+    """Run Python with these arguments on that many ranks, from the root of the repository."""
+    pytest.importorskip("mpi4py")
+    mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    if mpiexec is None:
+        pytest.skip("mpiexec is not installed")
+    threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run(
+        [mpiexec, "-n", str(ranks), sys.executable, *map(str, arguments)],
+        cwd=ROOT,
+        env=os.environ | threads | {"MPIEXEC_TIMEOUT": "240"} | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert not (check and done.returncode), done.stdout + done.stderr
+    return done
+
+
+def each_size(sizes):
+    """On every rank of a job: a communicator of each of these sizes that this rank belongs to."""
+    from mpi4py import MPI
+
+    world = MPI.COMM_WORLD
+    for size in sizes:
+        comm = world.Split(0 if world.rank < size else MPI.UNDEFINED)
+        if world.rank < size:
+            yield comm
+        idle_until(world.Ibarrier())
+
+
+def idle_until(request):
+    """Wait without spinning, which would slow the ranks that are at work."""
+    import time
+
+    while not request.Test():
+        time.sleep(0.005)
