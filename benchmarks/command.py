@@ -4,7 +4,6 @@ import argparse
 import dataclasses
 import importlib
 import importlib.metadata
-import json
 import multiprocessing
 import os
 import platform
@@ -16,7 +15,10 @@ from pathlib import Path
 
 import platformdirs
 
-from benchmarks.harness import Options, threads
+from benchmarks import results
+from benchmarks.harness import Options, Table, threads
+from isotach.backends.cpu import toolchain
+from isotach.backends.cpu.toolchain import NoCompilerError
 
 SUITES = {
     "stencils": "benchmarks.suites.stencils",
@@ -33,7 +35,6 @@ SUITES = {
     "gpu": "benchmarks.gpu",
 }
 PACKAGES = ("isotach", "numpy", "gt4py", "dace", "numba", "jax", "mpi4py")
-FORMAT_VERSION = 1
 
 
 def parse() -> argparse.Namespace:
@@ -45,8 +46,15 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--size", **patterns, help="large or small")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each contender; 0 only builds")
     parser.add_argument("--seconds", type=float, default=0.05, help="length of a turn")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="save the results")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the stencils suite as a picture")
+    parser.add_argument(
+        "--json", type=Path, metavar="FILE", help="save the results there, beside those of other suites"
+    )
+    parser.add_argument(
+        "--against",
+        type=Path,
+        metavar="FILE",
+        help="take the times of peers that are not run from these results",
+    )
     parser.add_argument(
         "--folder",
         type=Path,
@@ -57,6 +65,12 @@ def parse() -> argparse.Namespace:
     for suite in arguments.suites:
         if suite not in SUITES:
             parser.error(f"there is no suite {suite!r}; choose from {', '.join(SUITES)}")
+    for path in (arguments.against, arguments.json):
+        if path and (path is arguments.against or path.exists()):
+            try:
+                results.load(path)
+            except (OSError, ValueError) as error:
+                parser.error(str(error))
     return arguments
 
 
@@ -64,19 +78,25 @@ def machine() -> dict[str, object]:
     processor = platform.processor() or platform.machine()
     with suppress(OSError, IndexError):
         processor = Path("/proc/cpuinfo").read_text().split("model name")[1].splitlines()[0].strip("\t :")
-    facts = {"processor": processor, "threads": threads(), "python": platform.python_version()}
+    facts = {"processor": processor, "threads": threads()}
+    with suppress(NoCompilerError):
+        tools = toolchain.current()
+        facts["compiler"] = tools.version
+        if "avx512f" in tools.needs:
+            facts["processor"] += " with AVX-512"
+    facts["python"] = platform.python_version()
     for package in PACKAGES:
         with suppress(importlib.metadata.PackageNotFoundError):
             facts[package] = importlib.metadata.version(package)
     return facts
 
 
-def run_suite(name: str, options: Options) -> list[dict]:
+def run_suite(name: str, options: Options) -> list[Table]:
     tables = []
     for table in importlib.import_module(SUITES[name]).run(options):
         if table.rows or table.notes or table.failures:
             table.show()
-            tables.append(dataclasses.asdict(table))
+            tables.append(table)
     return tables
 
 
@@ -89,28 +109,35 @@ def main() -> int:
         arguments.size,
         arguments.rounds,
         arguments.seconds,
-        arguments.chart,
     )
+    earlier = results.load(arguments.against) if arguments.against else {}
     # These pin OpenBLAS to kernels for another processor, which would be unfair to whoever calls it.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
-    results = {"format": FORMAT_VERSION, "machine": machine(), "suites": {}}
-    print(", ".join(f"{key} {value}" for key, value in results["machine"].items()), end="\n\n", flush=True)
-    failed = []
+    # The peers look on the PATH for the CMake and Ninja that were installed with them.
+    os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
+    facts = machine()
+    print(", ".join(f"{key} {value}" for key, value in facts.items()), end="\n\n", flush=True)
+    failed, targets = [], []
     for name in arguments.suites or SUITES:
         start = time.perf_counter()
+        chosen = dataclasses.replace(options, earlier=earlier[name].tables if name in earlier else ())
         # A process for each suite keeps one's thread pools and heap out of the next one's timings.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             try:
-                tables = results["suites"][name] = pool.submit(run_suite, name, options).result()
+                tables = pool.submit(run_suite, name, chosen).result()
             except Exception as error:
                 print(f"Suite {name} stopped: {error!r}{error.__cause__ or ''}", file=sys.stderr)
-                tables = None
-        if tables is None or any(table["failures"] for table in tables):
+                failed.append(name)
+                continue
+        if any(table.failures for table in tables):
             failed.append(name)
+        targets += [target for table in tables for target in table.targets]
         print(f"[{name}: {time.perf_counter() - start:.0f} s]\n", flush=True)
         if arguments.json:
-            arguments.json.write_text(json.dumps(results, indent=1, default=str) + "\n")
+            results.save(arguments.json, name, results.Run(facts, tables))
+    if targets:
+        print(f"{sum(target.met for target in targets)} of {len(targets)} targets met.")
     if failed:
         print(f"Failed: {', '.join(failed)}", file=sys.stderr)
     return 1 if failed else 0

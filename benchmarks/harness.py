@@ -11,7 +11,9 @@ A suite is a module with a function `run(options)` that yields tables, and a lin
                 table.check(f"{case}, jax", contenders["jax"](), contenders["isotach"](), tolerance=1e-12)
             times = race(contenders, options)
             table.add(case, times | {"speed-up": speed_up(times, "isotach", over=["jax"])})
-        yield table.with_geometric_mean()
+        table.with_geometric_mean()
+        table.target("Mean speed-up over JAX", table.mean("speed-up"), at_least=1.5)
+        yield table
 """
 
 import importlib.util
@@ -26,6 +28,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,7 +43,7 @@ class Options:
     sizes: Sequence[str] = ("*",)
     rounds: int = 5
     seconds: float = 0.05  # for one contender in one round
-    chart: Path | None = None
+    earlier: Sequence["Table"] = ()  # this suite's saved tables, which stand in for peers that are not run
 
     def select(self, cases: Iterable[str]) -> list[str]:
         return [case for case in cases if _matches(case, self.cases)]
@@ -51,6 +54,14 @@ class Options:
     def wants(self, peer: str, needs: str | None = None) -> bool:
         """Whether this peer was asked for, and the package that it needs is installed."""
         return _matches(peer, self.peers) and (needs is None or importlib.util.find_spec(needs) is not None)
+
+    def earlier_times(self, table: "Table", row: str, peers: Iterable[str]) -> dict[str, "Seconds"]:
+        """The saved times of those peers that were not asked for."""
+        saved = next((old.rows.get(row, {}) for old in self.earlier if old.title == table.title), {})
+        times = {peer: saved[peer] for peer in peers if peer in saved and not self.wants(peer)}
+        if times and (note := f"From an earlier run: {', '.join(times)}.") not in table.notes:
+            table.notes.append(note)
+        return times
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
@@ -72,6 +83,10 @@ class Ratio(float):
         return f"{self:.2f}x" if self < 100 else f"{self:.0f}x"
 
 
+class SpeedUp(Ratio):
+    """A peer's time over ours: below 1, the peer wins."""
+
+
 class Share(float):
     def __str__(self) -> str:
         return f"{self:.0%}" if self >= 0.1 else f"{self:.1%}"
@@ -82,12 +97,23 @@ def _scaled(value: float, units: Sequence[tuple[float, str]]) -> str:
     return f"{value / scale:.3g} {unit}" if value / scale < 999 else f"{value / scale:.0f} {unit}"
 
 
+MEAN = "geometric mean"
+
+
+class Target(NamedTuple):
+    claim: str
+    goal: str
+    figure: str
+    met: bool
+
+
 @dataclass
 class Table:
     title: str
     rows: dict[str, dict[str, object]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)  # any of these makes the command fail
+    targets: list[Target] = field(default_factory=list)
 
     def add(self, row: str, cells: Mapping[str, object]) -> None:
         """Cells that are None are left out."""
@@ -97,12 +123,36 @@ class Table:
         """Add a last row for the columns that hold ratios."""
         means = {}
         for column in self.columns():
-            ratios = [row[column] for row in self.rows.values() if isinstance(row.get(column), Ratio)]
-            if len(ratios) > 1:
-                means[column] = Ratio(statistics.geometric_mean(ratios))
+            if sum(isinstance(cell, Ratio) for cell in self.cells(column)) > 1:
+                means[column] = self.mean(column)
         if means:
-            self.add("geometric mean", means)
+            self.add(MEAN, means)
         return self
+
+    def cells(self, column: str) -> list:
+        return [row[column] for name, row in self.rows.items() if column in row and name != MEAN]
+
+    def mean(self, column: str) -> Ratio | None:
+        ratios = [cell for cell in self.cells(column) if isinstance(cell, Ratio)]
+        return Ratio(statistics.geometric_mean(ratios)) if ratios else None
+
+    def least(self, column: str) -> float | None:
+        return min(self.cells(column), default=None)
+
+    def most(self, column: str) -> float | None:
+        return max(self.cells(column), default=None)
+
+    def target(
+        self, claim: str, figure: float | None, *, at_least: float | None = None, at_most: float | None = None
+    ) -> None:
+        """Say how a figure fares against its goal. One that was not measured (None) is left out."""
+        if figure is None:
+            return
+        if at_least is not None:
+            goal, met = f"at least {type(figure)(at_least)}", figure >= at_least
+        else:
+            goal, met = f"at most {type(figure)(at_most)}", figure <= at_most
+        self.targets.append(Target(claim, goal, str(figure), bool(met)))
 
     def columns(self) -> list[str]:
         return list(dict.fromkeys(column for row in self.rows.values() for column in row))
@@ -136,6 +186,9 @@ class Table:
         out.print(shown)
         for note in self.notes:
             out.print(f"  {note}", style="dim")
+        for claim, goal, figure, met in self.targets:
+            verdict, style = ("met   ", "green") if met else ("MISSED", "yellow")
+            out.print(f"  {verdict} {claim}: {figure} (goal: {goal})", style=style)
         for failure in self.failures:
             out.print(f"  FAILED {failure}", style="bold red")
         out.print()
@@ -207,10 +260,10 @@ def settle(limit: float = 0.5) -> None:
             return
 
 
-def speed_up(times: Mapping[str, float], name: str, over: Iterable[str]) -> Ratio | None:
+def speed_up(times: Mapping[str, float], name: str, over: Iterable[str]) -> SpeedUp | None:
     """How many times faster `name` is than the fastest of `over` that ran."""
     others = [times[other] for other in over if other in times]
-    return Ratio(min(others) / times[name]) if others and name in times else None
+    return SpeedUp(min(others) / times[name]) if others and name in times else None
 
 
 def in_new_process(

@@ -1,9 +1,9 @@
 """Stencils unlike the six: edge regions, a search, a sweep with neighbours, single precision."""
 
 import numpy as np
-from isotach.gtscript import FORWARD, PARALLEL, Field, I, J, computation, exp, horizontal, interval, region
 
 from isotach import gtscript
+from isotach.gtscript import FORWARD, PARALLEL, Field, I, J, computation, exp, horizontal, interval, region
 
 F = Field[np.float64]
 F32 = Field[np.float32]

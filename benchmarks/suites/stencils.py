@@ -13,6 +13,7 @@ from benchmarks.peers import by_hand, gt4py
 from benchmarks.stencils import HALO
 
 SIZES = {"large": (256, 256, 80), "small": (48, 48, 80)}
+OVER_GT4PY = {"large": 2.4, "small": 3.4}
 ORIGIN = (HALO, HALO, 0)
 C_ORDER = "isotach, C order"
 
@@ -92,7 +93,7 @@ def checked_contenders(workload, arrays, domain, options, table):
 
 
 def compare(title, workloads, options):
-    """A table for each size."""
+    """Each size, and its table."""
     bandwidth = by_hand.bandwidth(options)
     for size in options.select_sizes(SIZES):
         domain = SIZES[size]
@@ -102,6 +103,7 @@ def compare(title, workloads, options):
             times = race(checked_contenders(workloads[name], arrays, domain, options, table), options)
             if not times:
                 continue
+            times |= options.earlier_times(table, name, ["by_hand", *gt4py.BACKENDS])
             traffic = sum(array.itemsize * np.prod(domain[: array.ndim]) for array in arrays.values())
             figures = {
                 "time / by_hand": Ratio(times["isotach"] / times["by_hand"]) if "by_hand" in times else None,
@@ -115,15 +117,15 @@ def compare(title, workloads, options):
                 f"Bandwidth counts each field once, against the {Bytes(bandwidth)}/s measured to main memory; "
                 "fields that stay in cache can pass 100%."
             )
-        yield table.with_geometric_mean()
+        yield size, table.with_geometric_mean()
 
 
 def run(options):
-    tables = []
-    for table in compare("Reference stencils", WORKLOADS, options):
-        tables.append(table)
+    for size, table in compare("Reference stencils", WORKLOADS, options):
+        table.target("Time against C by hand, mean", table.mean("time / by_hand"), at_most=1.2)
+        table.target("Time against C by hand, worst", table.most("time / by_hand"), at_most=1.8)
+        table.target("Over the best GT4Py, mean", table.mean("over best GT4Py"), at_least=OVER_GT4PY[size])
+        table.target("Over the best GT4Py, worst", table.least("over best GT4Py"), at_least=0.9)
+        table.target("C order over gt:cpu_kfirst, mean", table.mean("C order over kfirst"), at_least=2.5)
+        table.target("C order over gt:cpu_kfirst, worst", table.least("C order over kfirst"), at_least=1.0)
         yield table
-    if options.chart:
-        from benchmarks.chart import draw
-
-        draw(tables, options.chart)

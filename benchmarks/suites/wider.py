@@ -51,4 +51,5 @@ def workloads(folder):
 
 
 def run(options):
-    yield from compare("Wider set", workloads(options.folder / "generated"), options)
+    for _, table in compare("Wider set", workloads(options.folder / "generated"), options):
+        yield table
