@@ -12,8 +12,8 @@ from isotach.frontend.gtscript import arithmetic, indexing
 from isotach.frontend.gtscript.definitions import MISSING, Definition, is_lazy_function
 from isotach.frontend.gtscript.expressions import Result, callee
 from isotach.frontend.gtscript.language import adopt
-from isotach.frontend.gtscript.nodes import Access, Counter, Tensor, Variable
-from isotach.frontend.gtscript.scope import Constant, Frame
+from isotach.frontend.gtscript.nodes import Access, Tensor, Variable
+from isotach.frontend.gtscript.scope import Constant, Frame, Meaning, Unassigned
 
 if TYPE_CHECKING:
     from isotach.frontend.gtscript.statements import StatementReader
@@ -110,7 +110,7 @@ class Inliner:
 
     def _argument(
         self, name: str, given: ast.expr | Constant, node: ast.Call, caller: Frame, frame: Frame
-    ) -> Variable | Counter | Constant:
+    ) -> Meaning:
         """A bare name or a constant is substituted, unless the function assigns to it. The rest is copied."""
         reader, outline = self._reader, frame.definition.outline
         meaning = given if isinstance(given, Constant) else _meaning(given, caller)
@@ -137,9 +137,11 @@ def _copy_for(name: str, result: Result, node: ast.AST, frame: Frame) -> Variabl
     return Variable(name, arithmetic.type_of(first), "IJK", shape, "copy", frame.locate(node), inferred=True)
 
 
-def _meaning(node: ast.expr, frame: Frame) -> Variable | Counter | Constant | None:
+def _meaning(node: ast.expr, frame: Frame) -> Meaning | None:
     if isinstance(node, ast.Name) and node.id in frame.names:
         return frame.names[node.id]
+    if isinstance(node, ast.Name) and node.id in frame.definition.outline.assigned:
+        return Unassigned(frame.read_too_early(node.id, node))
     if isinstance(node, ast.Constant):
         return Constant(node.value)
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):

@@ -7,14 +7,15 @@ import difflib
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from numbers import Number
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from isotach.errors import CompileError, Location
 from isotach.frontend.gtscript import limits
 from isotach.frontend.gtscript.definitions import MISSING, Definition, dotted_name
-from isotach.frontend.gtscript.language import AXES, Axis, adopt
+from isotach.frontend.gtscript.language import AXES, Axis, ShiftedAxis, adopt
 from isotach.frontend.gtscript.nodes import Counter, Variable
 from isotach.ir.types import DType
 
@@ -46,6 +47,15 @@ class Constant(NamedTuple):
     value: Any
 
 
+class Unassigned(NamedTuple):
+    """An argument that has no value yet. That is a fault only if the function uses it."""
+
+    error: CompileError
+
+
+Meaning: TypeAlias = Variable | Counter | Constant | Unassigned
+
+
 class Frame:
     """One inlined call, or the stencil itself."""
 
@@ -53,7 +63,7 @@ class Frame:
         self.definition = definition
         self.build = build
         self.caller = caller
-        self.names: dict[str, Variable | Counter | Constant] = {}
+        self.names: dict[str, Meaning] = {}
         self.counters: list[str] = []
         if definition.owner is not MISSING:
             self.names[definition.function.__code__.co_varnames[0]] = Constant(definition.owner)
@@ -68,7 +78,11 @@ class Frame:
     def error(self, message: str, node: ast.AST, hint: str | None = None) -> CompileError:
         return CompileError(message, self.locate(node), hint)
 
-    def bind(self, name: str, meaning: Variable | Counter | Constant) -> None:
+    def read_too_early(self, name: str, node: ast.AST) -> CompileError:
+        hint = f"give '{name}' a value on an earlier line"
+        return self.error(f"'{name}' is read before it is assigned", node, hint)
+
+    def bind(self, name: str, meaning: Meaning) -> None:
         """Bind a parameter. An imported external of the same name hides it."""
         if name not in self.definition.outline.externals:
             self.names[name] = meaning
@@ -87,13 +101,13 @@ class Frame:
         definition = self.definition
         if root in self.names:
             meaning = self.names[root]
+            if isinstance(meaning, Unassigned):
+                raise meaning.error
             return self._follow(meaning.value, path, node) if isinstance(meaning, Constant) else MISSING
         if root in definition.outline.externals:
             value = self._follow(self.build.externals[root], path, node)
         elif root in definition.outline.assigned or root in definition.outline.updated:
-            raise self.error(
-                f"'{root}' is read before it is assigned", node, f"give '{root}' a value on an earlier line"
-            )
+            raise self.read_too_early(root, node)
         elif name in AXES:
             return AXES[name]
         elif name in definition.captured:
@@ -145,9 +159,10 @@ class Frame:
             case ast.Name() | ast.Attribute() if (value := self.lookup(node)) is not MISSING:
                 return value
             case ast.UnaryOp():
-                return _OPERATORS[type(node.op)](self._evaluate(node.operand))
+                return _OPERATORS[type(node.op)](self._operand(node.operand))
             case ast.BinOp():
-                return _OPERATORS[type(node.op)](self._evaluate(node.left), self._evaluate(node.right))
+                read_left = self._evaluate if isinstance(node.op, ast.Add | ast.Sub) else self._operand
+                return _OPERATORS[type(node.op)](read_left(node.left), self._operand(node.right))
             case ast.BoolOp():
                 for operand in node.values:
                     value = self._evaluate(operand)
@@ -156,14 +171,26 @@ class Frame:
                 return value
             case ast.Compare():
                 values = [self._evaluate(operand) for operand in (node.left, *node.comparators)]
+                if any(map(_is_level, values)) and any(isinstance(each, Number) for each in values):
+                    raise _NotConstant
                 return all(_OPERATORS[type(op)](*values[at : at + 2]) for at, op in enumerate(node.ops))
             case ast.IfExp():
-                return self._evaluate(node.body if self._evaluate(node.test) else node.orelse)
+                return self._evaluate(node.body if self._operand(node.test) else node.orelse)
             case ast.Tuple() | ast.List():
                 return tuple(map(self._evaluate, node.elts))
             case ast.Subscript() if isinstance(value := self._evaluate(node.value), tuple | Axis):
-                return value[self._evaluate(node.slice)]
+                return value[self._operand(node.slice)]
         raise _NotConstant
+
+    def _operand(self, node: ast.expr) -> Any:
+        """Used as a number, K is the current level. Only `K + n` and `K - n` can also be offsets."""
+        if _is_level(value := self._evaluate(node)):
+            raise _NotConstant
+        return value
+
+
+def _is_level(value: object) -> bool:
+    return isinstance(value, Axis | ShiftedAxis) and value.name == "K"
 
 
 def suggestion(name: str, known: Any) -> str | None:
