@@ -18,14 +18,16 @@ _NOWHERE = Location("<unknown>", 0)
 class Lowering:
     """Runs the passes. Locations in `optimised`, `kernels` and `outlined` are labels: see `origin`."""
 
-    def __init__(self, program: Program, observe: Callable[[str, Program], None] | None = None) -> None:
+    def __init__(
+        self, program: Program, observe: Callable[[str, Program], None] | None = None, optimised: bool = False
+    ) -> None:
         verify(program)
         self._locations = [stmt.loc for stmt in visit.statements(program.body)]
         # Each statement gets a copy of its location, whose identity says where the passes have put it.
         self._labels = [Location(*(location or _NOWHERE)) for location in self._locations]
         self._ordinals = {id(label): ordinal for ordinal, label in enumerate(self._labels)}
         labelled = replace(program, body=with_locations(program.body, iter(self._labels)))
-        self.optimised = passes.optimise(labelled, observe)
+        self.optimised = labelled if optimised else passes.optimise(labelled, observe)
         self._table = self.optimised.buffer_table()
         # One item for each launch.
         self.kernels: list[Kernel] = []
