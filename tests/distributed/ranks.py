@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from isotach.distributed.comm import assembled
+
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -38,12 +40,4 @@ def each_size(sizes):
         comm = world.Split(0 if world.rank < size else MPI.UNDEFINED)
         if world.rank < size:
             yield comm
-        idle_until(world.Ibarrier())
-
-
-def idle_until(request):
-    """Wait without spinning, which would slow the ranks that are at work."""
-    import time
-
-    while not request.Test():
-        time.sleep(0.005)
+        assembled(world)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 import time
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from types import TracebackType
 from typing import Any
 
@@ -14,6 +15,7 @@ from isotach import log
 
 # Where launchers say how many ranks they started: MPICH and its kin, Open MPI, Slurm's srun.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_EAGER_SECONDS, _LONGEST_NAP = 0.01, 0.01
 
 
 class SingleRank:
@@ -81,12 +83,12 @@ def communicator(comm: Any = None) -> Any:
 
 
 def private(comm: Any) -> Any:
-    """A duplicate whose messages cannot meet the user's. There is one for each communicator, freed with it."""
+    """A duplicate whose messages cannot meet the user's. Each communicator has one, freed with it."""
     if comm.Get_size() == 1:
         return SingleRank()
     duplicate = comm.Get_attr(_private_key())
     if duplicate is None:
-        duplicate = comm.Dup()
+        duplicate = assembled(comm).Dup()
         comm.Set_attr(_private_key(), duplicate)
     return duplicate
 
@@ -96,10 +98,12 @@ def _private_key() -> Any:
     return mpi().Comm.Create_keyval(delete_fn=lambda comm, key, duplicate: duplicate.Free())
 
 
+def _launched() -> int:
+    return max((int(n) for name in _SIZE_VARIABLES if (n := os.environ.get(name, "")).isdigit()), default=1)
+
+
 def _world() -> Any:
-    launched = max(
-        (int(n) for name in _SIZE_VARIABLES if (n := os.environ.get(name, "")).isdigit()), default=1
-    )
+    launched = _launched()
     try:
         world = mpi().COMM_WORLD
     except (ImportError, RuntimeError) as error:  # mpi4py raises the latter when it finds no MPI library
@@ -112,34 +116,63 @@ def _world() -> Any:
     if launched > 1 and world.Get_size() == 1:
         log.warn_once(
             "launcher",
-            f"The launcher started {launched} ranks, but MPI sees only this one. Use the launcher that belongs "
-            "to the MPI library which mpi4py loads.",
+            f"The launcher started {launched} ranks, but MPI sees only this one. Use the launcher that "
+            "belongs to the MPI library which mpi4py loads.",
         )
     return world
 
 
-@cache
-def _end_job_on_error() -> None:
-    report = sys.excepthook
+def wait_all(requests: list[Any], statuses: list[Any] | None = None) -> None:
+    """MPI's own wait spins, which starves the rank that it waits for, or its compiler, on a shared core."""
+    are_done, started = mpi().Request.Testall, time.monotonic()
+    while not are_done(requests, statuses):
+        waited = time.monotonic() - started
+        if waited < _EAGER_SECONDS:
+            os.sched_yield()
+        else:
+            time.sleep(min(waited / 32, _LONGEST_NAP))
 
-    def report_and_abort(
-        kind: type[BaseException], error: BaseException, trace: TracebackType | None
-    ) -> None:
+
+def assembled(comm: Any) -> Any:
+    """`comm`, once all its ranks have come, so that a collective call on it will not spin for long."""
+    if comm.Get_size() > 1:
+        wait_all([comm.Ibarrier()])
+    return comm
+
+
+class _EndJob:
+    """An exception hook that reports the error as before, and then stops any other ranks."""
+
+    def __init__(self) -> None:
+        self._report = sys.excepthook
+
+    def __call__(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        library = sys.modules.get("mpi4py.MPI")
+        if library is not None and library.Is_initialized():
+            world = library.COMM_WORLD
+            if library.Is_finalized() or world.Get_size() == 1:
+                return self._report(kind, error, trace)
+            error.add_note(f"(on rank {world.Get_rank()}; ending the job)")
+            end = partial(world.Abort, 1)
+        elif _launched() > 1:
+            # The others may be waiting for this rank to start MPI. MPICH's launcher heeds only a signal then.
+            end = partial(signal.raise_signal, signal.SIGTERM)
+        else:
+            return self._report(kind, error, trace)
         try:
-            if not mpi().Is_finalized():
-                error.add_note(f"(on rank {mpi().COMM_WORLD.Get_rank()}; ending the job)")
-            report(kind, error, trace)
+            self._report(kind, error, trace)
             for stream in (sys.stdout, sys.stderr):
                 with suppress(OSError, ValueError):
                     stream.flush()
+            time.sleep(0.2)  # a launcher that ends the job drops the output that it has not yet passed on
         finally:
-            if not mpi().Is_finalized():
-                _let_the_launcher_read()
-                mpi().COMM_WORLD.Abort(1)
-
-    sys.excepthook = report_and_abort
+            end()
 
 
-def _let_the_launcher_read() -> None:
-    """A launcher that is told to abort drops the output that it has not yet passed on."""
-    time.sleep(0.2)
+def _end_job_on_error() -> None:
+    if not isinstance(sys.excepthook, _EndJob):
+        sys.excepthook = _EndJob()
+
+
+# A rank may fail before its first collective call, while the others already wait in theirs.
+_end_job_on_error()

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from isotach import storage
 from isotach.distributed import fields
-from isotach.distributed.comm import communicator, private
+from isotach.distributed.comm import assembled, communicator, private
 from isotach.distributed.halo import HaloUpdate
 from isotach.distributed.reductions import global_extreme, global_sum
 from isotach.distributed.routes import STAGGERS, find_routes
@@ -60,7 +60,7 @@ class Decomposition:
             outcome: Any = check()
         except (TypeError, ValueError) as error:
             outcome = error
-        outcomes: list[Result] = self._comm.allgather(outcome)
+        outcomes: list[Result] = assembled(self._comm).allgather(outcome)
         for rank, other in enumerate(outcomes):
             if isinstance(other, TypeError | ValueError):
                 raise other if self.size == 1 else type(other)(f"on rank {rank}: {other}")
@@ -76,7 +76,7 @@ class Decomposition:
         return storage.zeros((*self.local_shape, *trailing), dtype, aligned_index=aligned)
 
     def anchors(self, reach: int | None = None) -> dict[str, Any]:
-        """Externals for regions: the first and last cells of the grid (`i_start`, `i_end`, `j_start`, `j_end`).
+        """Externals for regions: the grid's first and last cells (`i_start`, `i_end`, `j_start`, `j_end`).
 
         An edge `reach` or more cells from this block, or a periodic one, is put far away. So all such ranks
         share their kernels. No region, with the extent of its statement, may reach that far from its anchor.
@@ -164,7 +164,7 @@ class Decomposition:
         return Quantity(data, ordered, units, origin, part.shape, attrs=attrs).transpose(dims)
 
     def gather(self, local: Any) -> Any:
-        """On rank 0 an array of all ranks' interiors, in the order of the field's dimensions; elsewhere None."""
+        """On rank 0 an array of all ranks' interiors, with the field's order of dims; elsewhere None."""
 
         def describe() -> Any:
             view, stagger = fields.interior(local, self.extent, self.halo)

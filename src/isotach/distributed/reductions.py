@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from isotach.distributed.comm import assembled
 from isotach.frontend.python.hooks import inlined_as
 
 if TYPE_CHECKING:
@@ -87,8 +88,10 @@ def global_sum(comm: Any, values: Any) -> Any:
     if kind is complex:
         return complex(global_sum(comm, values.real), global_sum(comm, values.imag))
     if kind is int:
-        return comm.allreduce(_integer_sum(values), op=operator.add)
-    return comm.allreduce(exact_sum(values), op=ExactSum.plus).rounded()
+        count = _integer_sum(values)
+        return assembled(comm).allreduce(count, op=operator.add)
+    own = exact_sum(values)
+    return assembled(comm).allreduce(own, op=ExactSum.plus).rounded()
 
 
 def _extreme_in_program(scope: Scope, comm: Any, values: Array, which: str) -> Any:
@@ -103,7 +106,7 @@ def global_extreme(comm: Any, values: Any, which: str) -> Any:
     kind = _result_type(values.dtype, "biuf")
     ufunc = np.maximum if which == "max" else np.minimum
     own = ufunc.reduce(values, axis=None) if values.size else None
-    extreme = comm.allreduce(own, op=partial(_either, ufunc))
+    extreme = assembled(comm).allreduce(own, op=partial(_either, ufunc))
     if extreme is None:
         raise ValueError(f"a field without points has no {which}")
     # Adding zero turns -0.0 into 0.0: which of the two wins would depend on the order.

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from isotach.distributed.comm import mpi
+from isotach.distributed.comm import mpi, wait_all
 from isotach.distributed.topology import Indices, Stagger, Topology
 
 # By `stagger_i + 2 * stagger_j`.
@@ -73,7 +72,7 @@ def _joined(points: dict[int, Indices]) -> tuple[Indices, dict[int, slice]]:
 
 
 class Messages:
-    """One message to and from each neighbour, holding all fields. `packed[n]` has a row for each outgoing point."""
+    """One message to and from each neighbour, for all fields. `packed[n]` has a row per outgoing point."""
 
     def __init__(self, comm: Any, routes: Sequence[Route], packed: Sequence[Any]) -> None:
         outbox: dict[int, list[bytes]] = {}
@@ -108,9 +107,7 @@ class Messages:
         statuses = [library.Status() for _ in self._requests]
         advice = "all ranks must update the same fields, in the same order"
         try:
-            # MPI's own wait spins, which starves the rank that it waits for when they share a core.
-            while not library.Request.Testall(self._requests, statuses):
-                os.sched_yield()
+            wait_all(self._requests, statuses)
         except library.Exception as error:
             raise RuntimeError(
                 f"a halo update failed ({error.Get_error_string().strip()}): {advice}"

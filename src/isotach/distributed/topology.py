@@ -27,13 +27,13 @@ class Topology(Protocol):
     def block(self, rank: int) -> Block: ...
 
     def owners(self, rank: int, i: Indices, j: Indices, stagger: Stagger) -> tuple[Indices, Indices, Indices]:
-        """For each of a rank's points, the rank that owns it and its place there. Beyond a wall the rank is -1."""
+        """The rank that owns each of a rank's points, or -1 beyond a wall, and the point's place there."""
 
     def owned(self, rank: int, stagger: Stagger) -> Pair:
         """The extent of what a rank owns. A face between two blocks belongs to only one."""
 
     def edges(self, rank: int) -> tuple[tuple[int | None, int | None], ...]:
-        """For I and J, the cells between the block and the physical edge before and after it, if there is one."""
+        """For I and J, the cells from the block to the physical edge before and after it, if any."""
 
 
 @dataclass(frozen=True)

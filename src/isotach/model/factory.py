@@ -81,7 +81,7 @@ class QuantityFactory:
     def full(
         self, dims: Iterable[str], units: Any = "", value: Any = None, dtype: DTypeLike | None = None
     ) -> Quantity:
-        """Filled with `value`, halo included. As in NDSL it follows the units; `full(dims, 1.5)` works too."""
+        """Filled with `value`, halo included. It follows the units, as in NDSL, or takes their place."""
         if not isinstance(units, str):
             units, value = "" if value is None else value, units
         if value is None:

@@ -24,6 +24,9 @@ class Quantity:
     To NumPy, to indexing and to stencils it is all of `data`. `field` and `view` leave out the halo.
     """
 
+    # Tells binders which attribute holds the array, so that they need no protocol to reach it.
+    __isotach_array__ = "data"
+
     def __init__(
         self,
         data: Any,
@@ -125,8 +128,8 @@ class Quantity:
         self.data = array
         return old
 
-    # NumPy tries this protocol before the next, and its capsule keeps the array alive. So a view that NumPy has
-    # made stays valid when the buffer is swapped.
+    # NumPy tries this protocol before the next, and its capsule keeps the array alive. So a view that NumPy
+    # has made stays valid when the buffer is swapped.
     @property
     def __array_struct__(self) -> Any:
         return self.data.__array_struct__

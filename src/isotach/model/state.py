@@ -176,8 +176,8 @@ class _Allocation:
         if is_optional:
             return None
         raise TypeError(
-            f"cannot allocate '{name}' of {owner.__name__}: make it a State, or give it a default, or dims as in "
-            "field(metadata={'dims': ('i', 'j', 'k')})"
+            f"cannot allocate '{name}' of {owner.__name__}: make it a State, or give it a default, "
+            "or dims as in field(metadata={'dims': ('i', 'j', 'k')})"
         )
 
     def _quantity(self, kind: type | None, metadata: Mapping[str, Any], name: str) -> Quantity:
