@@ -58,8 +58,8 @@ class Snapshot(it.State):
     diagnostics: Diagnostics
 
 
-# u lies on a cell's west face, v on its south face, and vorticity at its south-west corner. The anchors i_start
-# to j_end are the first and last cells inside the walls. On a rank with no wall nearby they are far away.
+# u lies on a cell's west face, v on its south face, and vorticity at its south-west corner. The anchors
+# i_start to j_end are the first and last cells inside the walls; a rank with no wall nearby has them far off.
 
 
 @function
@@ -263,10 +263,9 @@ def simulate(model, fluid, days, backend):
                     f"day {fluid.time / DAY:4.2f}: mass changed by {mass / first_mass - 1:+.1e}, "
                     f"energy by {energy / first_energy - 1:+.1e}"
                 )
+    seconds = time.perf_counter() - ready
     if is_reporter:
-        print(
-            f"Ready in {ready - started:.1f} s; {bursts * steps} steps in {time.perf_counter() - ready:.1f} s."
-        )
+        print(f"Ready in {ready - started:.1f} s; {bursts * steps} steps in {seconds:.1f} s.")
 
 
 def main(arguments=None):
