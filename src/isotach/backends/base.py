@@ -62,6 +62,18 @@ class Backend(ABC):
     # Whether the C runtime can check its arrays and call its kernels. If not, plans run in Python.
     native = False
 
+    @property
+    def knobs(self) -> Mapping[str, tuple[Any, ...]]:
+        """For each choice that `generate` takes, the values worth searching; the most promising first."""
+        return {}
+
+    def device(self) -> str:
+        """The name of the GPU, for the keys of tuning records."""
+        return ""
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait until the kernels that have been launched have ended."""
+
     def view(self, value: Any) -> View | None:
         """Where an argument lies, or None if it is no array that this back end takes."""
         return host_view(value)
