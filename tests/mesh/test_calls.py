@@ -20,6 +20,11 @@ def copy(f: Cells) -> Cells:
     return f
 
 
+@field_operator
+def unchanged(f):
+    return f
+
+
 @program
 def copy_then_smooth(f: Cells, first: Cells, second: Cells, dt: float, stop: int32):
     copy(f, out=first)
@@ -53,6 +58,23 @@ def test_an_edited_table_is_refused_before_anything_is_written(backend, name, en
     with pytest.raises(ValueError, match=f"table '{name}' is out of range"):
         compiled(f, first, second, 1.0, 7, offset_provider=m.tables)
     same([first, second], 0)
+
+
+@program
+def renumber_then_smooth(new: Field[Dims[Cell, C2EDim], int32], table, f: Cells, out: Cells):
+    unchanged(new, out=table)
+    smooth(f, 1.0, out=out)
+
+
+def test_a_table_that_the_program_writes_is_checked_afterwards(backend):
+    m, compiled = Mesh(), renumber_then_smooth.with_backend(backend)
+    f, out, new = m.field(Cell, K), m.field(Cell, K), m.c2e[::-1].copy()
+    compiled(new, m.tables["C2E"], f, out, offset_provider=m.tables)
+    same(m.c2e, new)
+    same(out, smoothed(m, f, 1.0))
+    new[3, 1] = 10**9
+    with pytest.raises(ValueError, match="table 'C2E' is out of range"):
+        compiled(new, m.tables["C2E"], f, out, offset_provider=m.tables)
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.uint64, np.int8])

@@ -57,8 +57,12 @@ class Writer:
         forms = [
             ("{} - {} * 0.5", a - b * 0.5),
             ("where({0} > {1}, {0} * 0.25, {1})", np.where(a > b, a / 4, b)),
+            (
+                "where(concat_where(K < n, {0} > {1}, False), {0}, {1})",
+                np.where((a > b) & (self.n > LEVELS), a, b),
+            ),
         ]
-        text, values = forms[self.rng.integers(2)]
+        text, values = forms[self.rng.integers(len(forms))]
         return text.format(x.name, y.name), x.dim, values, x.exists & y.exists
 
     def shift(self, x, _):
@@ -87,7 +91,7 @@ class Writer:
 
 
 def check(seed, folder, backend):
-    m = Mesh(seed, missing=seed % 2)
+    m = Mesh(seed, cells=19, edges=27, missing=seed % 2)
     rng, order = m.rng, "CF"[seed // 2 % 2]
     inputs = {}
     for name, dim in zip("abcd", (Cell, Cell, Edge, Edge), strict=True):
@@ -104,7 +108,7 @@ def check(seed, folder, backend):
     # Each output is new, or is one of the inputs.
     spares = [inputs[names[result.dim == Edge]] for result, names in zip(results, ("ac", "bd"), strict=True)]
     outs = [spare if rng.random() < 0.5 else spare * 1.0 for spare in spares]
-    rows, levels = (rng.integers(3), rng.integers(4, 8)), (rng.integers(3), rng.integers(3, 7))
+    rows, levels = (rng.integers(3), rng.integers(4, 20)), (rng.integers(3), rng.integers(3, 7))
     boxes = [{result.dim: rows, K: levels} for result in results]
     before, expected = [out * 1.0 for out in outs], [out * 1.0 for out in outs]
     window = slice(*rows), slice(*np.searchsorted(LEVELS, levels))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from isotach.errors import Location
 from isotach.frontend.mesh.dimensions import Dimension, DimensionKind, ordered
-from isotach.frontend.mesh.graph import Concat, Node, Read, Scalar, Scan, reachable
+from isotach.frontend.mesh.graph import Concat, Gather, Node, Read, Scalar, Scan, reachable
 from isotach.frontend.mesh.outputs import Assignment, Output
 from isotach.frontend.mesh.placement import place
 from isotach.frontend.mesh.points import Point, Points, element
@@ -29,16 +29,35 @@ from isotach.ir import (
     substitution,
     visit,
 )
-from isotach.ir.types import DType
+from isotach.ir.types import INTEGERS, DType
 
 
 def lower(assignments: Sequence[Assignment], names: Names) -> tuple[list[Stmt], list[Buffer]]:
     """Outer statements, and the temporaries that they allocate."""
-    ranges = Ranges(names)
-    kernels = [_Kernel(assignment, ranges, names) for assignment in assignments]
-    body = [stmt for kernel in kernels for stmt in kernel.emit()]
-    prelude, buffers = ranges.prelude(assignments[0].location if assignments else None)
-    return prelude + body, buffers + [buffer for kernel in kernels for buffer in kernel.buffers]
+    body: list[Stmt] = []
+    buffers: list[Buffer] = []
+    for run in _runs(assignments):
+        ranges = Ranges(names)
+        kernels = [_Kernel(assignment, ranges, names) for assignment in run]
+        work = [stmt for kernel in kernels for stmt in kernel.emit()]
+        prelude, bounds = ranges.prelude(run[0].location)
+        body += prelude + work
+        buffers += bounds + [buffer for kernel in kernels for buffer in kernel.buffers]
+    return body, buffers
+
+
+def _runs(assignments: Sequence[Assignment]) -> list[list[Assignment]]:
+    """What can be checked at once. An output of integers may be a table's memory, which is then checked anew."""
+    runs: list[list[Assignment]] = []
+    written: list[DType] = []
+    for assignment in assignments:
+        nodes = reachable(output.node for output in assignment.outputs) if written else []
+        if not runs or any(isinstance(n.op, Gather) and n.op.table.array.dtype in written for n in nodes):
+            runs.append([])
+            written = []
+        runs[-1].append(assignment)
+        written += [output.array.dtype for output in assignment.outputs if output.array.dtype in INTEGERS]
+    return runs
 
 
 @dataclass(eq=False)
@@ -138,11 +157,11 @@ class _Kernel:
         if isinstance(node.op, Scan):
             self._scan(stage, node, node.op, need)
             return stage
-        spans = self._spans(need)
-        buffer = self._settle(stage, node, 0, node.dtype, spans)
+        spans, dtype = self._spans(need), self._placement.stored_as(node)
+        buffer = self._settle(stage, node, 0, dtype, spans)
         for part, region in self._parts(node, need, own=True):
             point = self._point(region)
-            value = self._value(stage, part, point, compute=part is node)
+            value = build.cast(self._value(stage, part, point, compute=part is node), dtype)
             indices = tuple(point.indices[dim] - start for dim, (start, _) in spans.items())
             stage.body.append(self._loop(region, Store(buffer, indices, value, loc=location)))
         return stage

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from isotach.frontend.mesh.dimensions import DimensionKind
 from isotach.frontend.mesh.graph import Box, Concat, Gather, Map, Node, Scan, Shift, Table, reachable
+from isotach.ir.types import BOOL, DType
 
 
 class Placement(NamedTuple):
@@ -16,11 +17,17 @@ class Placement(NamedTuple):
     spliced: dict[Node, None]
     # The slots of each table through which a field is gathered.
     slots: dict[tuple[Node, Table], tuple[int, ...]]
+    # Masks are stored as wide as the numbers that they choose from: a byte would force 64 lanes on their loops.
+    mask: DType
+
+    def stored_as(self, node: Node) -> DType:
+        return self.mask if node.dtype == BOOL else node.dtype
 
 
 def place(outputs: Sequence[Node]) -> Placement:
     """Store what is shifted, gathered, scanned or put together from regions, or used by several stores."""
-    placement = Placement({}, {}, {})
+    nodes = reachable(outputs)
+    placement = Placement({}, {}, {}, "int64" if any(node.dtype == "float64" for node in nodes) else "int32")
     # For each node, the stores that would evaluate it; and whether it would be the whole of each one's value.
     stores: dict[Node, dict[Hashable, None]] = {}
     whole: dict[Node, list[bool]] = {}
@@ -28,7 +35,7 @@ def place(outputs: Sequence[Node]) -> Placement:
     for position, node in enumerate(outputs):
         stores.setdefault(node, {})[position] = None
         whole.setdefault(node, []).append(True)
-    for node in reachable(outputs):
+    for node in nodes:
         op = node.op
         sides = isinstance(op, Concat) and not node.can_fail
         shared = isinstance(op, Map) and not node.can_fail and (node in moved or len(stores[node]) > 1)

@@ -99,7 +99,7 @@ class Points:
 
     def _steps(self, node: Node, point: Point, compute: bool) -> Steps:
         if node in self._placement.stored and not (compute or point.loose):
-            return self._load(node, 0, node.dtype, point)
+            return build.cast(self._load(node, 0, self._placement.stored_as(node), point), node.dtype)
         match op := node.op:
             case Scalar():
                 return op.value
@@ -192,7 +192,9 @@ def element(array: Array, slot: int | None, point: Point) -> tuple[Expr, ...]:
 
 
 def _is_present(table: Table, entry: Expr) -> Expr:
-    return build.TRUE if table.skip is None else build.op("ne", entry, build.const(table.skip, entry.dtype))
+    if table.skip is None:
+        return build.TRUE
+    return build.op("ne", build.index(entry), build.index(build.const(table.skip, entry.dtype)))
 
 
 def _assuming(condition: Expr, value: Expr) -> Expr:
