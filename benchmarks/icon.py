@@ -46,7 +46,7 @@ def gtfn(name, size, folder):
     import gt4py.next as gtx
 
     program, kwargs, scalars = inputs(name, size)
-    start = time.perf_counter()
+    before = os.times()
     with warnings.catch_warnings(action="ignore"):
         built = program.with_backend(gtx.gtfn_cpu).compile(
             offset_provider=kwargs["offset_provider"], **{key: [value] for key, value in scalars.items()}
@@ -54,7 +54,9 @@ def gtfn(name, size, folder):
         gtx.wait_for_compilation()
     record = folder / f"{name}-{size}.json"
     if not record.exists():
-        record.write_text(json.dumps(time.perf_counter() - start))
+        *processor, elapsed = (end - start for start, end in zip(before, os.times(), strict=True))
+        # The time is kept, so time spent waiting on a busy machine must not count against GT4Py.
+        record.write_text(json.dumps(min(elapsed, sum(processor))))
     return functools.partial(built, **kwargs), Seconds(json.loads(record.read_text()))
 
 
@@ -82,6 +84,9 @@ def run(options):
             program, kwargs, scalars = inputs(name, size)
             calls = {"isotach": functools.partial(mesh.compile(program, static=scalars), **kwargs)}
             calls["isotach"]()
+            expected = inputs(name, size)[1]
+            mesh.compile(program, "numpy")(**expected)
+            times.check(f"{row}, reference", arrays(kwargs), arrays(expected))
             with tempfile.TemporaryDirectory() as cache:
                 ours = Seconds(in_new_process(cold_build, name, size, ISOTACH_CACHE_DIR=cache))
             builds.add(row, {"isotach": ours})
@@ -95,5 +100,7 @@ def run(options):
             measured = race(calls, options)
             times.add(row, measured | {"speed-up": speed_up(measured, "isotach", over=["gtfn_cpu"])})
     builds.notes.append(f"gtfn_cpu was timed when it was first built; remove {folder} to time it again")
+    times.target("ICON: a call, over gtfn_cpu (geometric mean)", times.mean("speed-up"), at_least=1.5)
+    builds.target("ICON: a cold build, over gtfn_cpu (least)", builds.least("speed-up"), at_least=15)
     yield times.with_geometric_mean()
     yield builds.with_geometric_mean()

@@ -82,7 +82,8 @@ def sample(name, kind, rng, pointwise=False):
         dtype = np.dtype(str(kind))
         return dtype.type(integer(name) if dtype.kind == "i" else rng.uniform(0.5, 1.5))
     dtype = np.dtype(str(kind.dtype))
-    shape = [LEVELS if dim == dims.KDim else WIDTHS.get(dim.value, POINTS) for dim in kind.dims]
+    levels = LEVELS + (name == "vect_a")  # it has no domain to keep it from the last level
+    shape = [levels if dim == dims.KDim else WIDTHS.get(dim.value, POINTS) for dim in kind.dims]
     data = rng.uniform(0.5, 1.5, shape) if dtype.kind == "f" else rng.integers(0, 2, shape)
     return gtx.as_field(kind.dims, data.astype(dtype))
 
