@@ -2,46 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import groupby
+from itertools import combinations, groupby
 
-from isotach.errors import InternalError
 from isotach.ir import (
     Allocate,
-    Assign,
     Axis,
     Block,
     Buffer,
     Expr,
-    For,
     Kernel,
-    Parallel,
     Program,
     Stmt,
     build,
     visit,
 )
+from isotach.ir.types import ITEMSIZE
 from isotach.passes.cost import cost
-from isotach.passes.footprints import span
+from isotach.passes.dependence import varying_names
+from isotach.passes.footprints import disjoint, fills_its_box, span
 from isotach.passes.inline import inline
 from isotach.passes.layouts import axis_order, vector_axis
 from isotach.passes.regions import Region
-from isotach.passes.stages import Overlaps, Stage, find_overlaps, is_regular, to_stages
+from isotach.passes.stages import Access, Overlaps, Stage, find_overlaps, is_regular, to_stages
 from isotach.schedule.choices import Choices
 from isotach.schedule.loops import LoopMaker
 from isotach.schedule.rows import Guarded, vectorises
-from isotach.schedule.scratch import Dimension, Scratch, lay_out
+from isotach.schedule.scratch import Dimension, Scratch, lay_out, split_allocations
+from isotach.schedule.slabs import SlabMaker
 from isotach.schedule.tiles import choose_tiling
 
 # Longer bodies run out of registers, and keep too few passes in flight to hide division and `exp`.
 _ROW_WORK = 110
 # When the contiguous axis is swept, each lane follows a column of its own; this many stay in the first cache.
 _STRIDED_ROW = 16
-_MOST_PLANE_ROWS = 64
+# With the columns transposed into slabs, this many hide the sweep's latency and stay in the second cache.
+_SLAB_ROW = 64
 _SCALAR_SLOWDOWN = 8
 _UNKNOWN_PASSES = 16
+_MOST_PIECES = 8
+_NO_WORK = build.const(0.0, "float64")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,9 @@ class Schedule:
     work: Expr | None = None
     # How many times each thread runs it all, with a barrier between.
     phases: int = 1
+    # The outputs that the kernel never reads, and an estimate of the bytes that it moves.
+    streamable: tuple[str, ...] = ()
+    bytes: Expr | None = None
 
 
 def schedule(program: Program, choices: Choices) -> Schedule:
@@ -63,8 +67,7 @@ def schedule(program: Program, choices: Choices) -> Schedule:
     assert isinstance(kernel, Kernel)
     table = program.buffer_table()
     overlaps = find_overlaps(kernel.body, table)
-    shapes: dict[str, tuple[Expr, ...]] = {}
-    body = tuple(_without_allocations(kernel.body, {}, _bound_names(kernel.body), shapes))
+    body, shapes = split_allocations(kernel.body)
     if all(map(is_regular, body)):
         stages = to_stages(body, overlaps)
         if choices.recompute is not None:
@@ -93,33 +96,48 @@ def _fused(
     tiling = choose_tiling(stages, in_memory, vector, table, shapes)
     outer = sorted((name for name in in_memory if name != vector), key=lambda name: name not in tiling.spans)
     order = [*(outer[::-1] if choices.swap_loops else outer), *filter(None, [vector])]
-    maker = LoopMaker(tiling.clipped, order, vector, shapes, choices.row_work or _ROW_WORK)
+    slabs = None
+    if vector is not None and vector in tiling.spans and vector != in_memory[-1]:
+        slabs = SlabMaker(table, shapes, in_memory[-1], vector, tiling.spans[vector], varying_names(stages))
+    maker = LoopMaker(tiling.clipped, order, vector, shapes, choices.row_work or _ROW_WORK, slabs)
     loops = maker.nest([Guarded(stage) for stage in tiling.clipped])
     stored = {
         name: (table[name], shape) for name, shape in shapes.items() if name not in maker.rows.in_registers
     }
-    scratch = lay_out(stages, stored, tiling.spans, maker.windows, order)
-    before, body = tiling.wrap(tuple(loops), scratch, _tile_limits(stages, in_memory, order, vector, choices))
+    scratch = lay_out(stages, stored, tiling.spans, maker.windows, order) + (slabs.scratch if slabs else [])
+    limits = {}
+    if vector is not None and (choices.row_tile or vector != in_memory[-1]):
+        limits[vector] = choices.row_tile or (_SLAB_ROW if slabs and slabs.scratch else _STRIDED_ROW)
+    if choices.column_tile and vector is not None and len(order) > 1:
+        limits[order[-2]] = choices.column_tile
+    before, body = tiling.wrap(tuple(loops), scratch, limits)
     return Schedule(
-        before, tuple(scratch), body, overlaps, _work(stages) if tiling.spans else None, tiling.phases
+        before,
+        tuple(scratch),
+        body,
+        overlaps,
+        _work(stages) if tiling.spans else None,
+        tiling.phases,
+        _streamable(stages, shapes) if choices.streaming is not False else (),
+        _bytes(stages, table, shapes),
     )
 
 
-def _tile_limits(
-    stages: Sequence[Stage],
-    in_memory: Sequence[str],
-    order: Sequence[str],
-    vector: str | None,
-    choices: Choices,
-) -> dict[str, int]:
-    limits: dict[str, int] = {}
-    if vector is None:
-        return limits
-    if choices.row_tile or vector != in_memory[-1]:
-        limits[vector] = choices.row_tile or _STRIDED_ROW
-    if choices.column_tile and len(order) > 1:
-        limits[order[-2]] = choices.column_tile
-    return limits
+def _streamable(stages: Sequence[Stage], private: Collection[str]) -> tuple[str, ...]:
+    """The arguments that are only written, each element once."""
+    read = {access.buffer for stage in stages for access in stage.reads}
+    writers: dict[str, list[tuple[Stage, Access]]] = {}
+    for stage in stages:
+        for write in stage.writes:
+            if write.buffer not in read and write.buffer not in private:
+                writers.setdefault(write.buffer, []).append((stage, write))
+    return tuple(
+        name
+        for name, found in writers.items()
+        if len(found) <= _MOST_PIECES
+        and all(fills_its_box(stage) for stage, _ in found)
+        and all(disjoint(*one, *other) for one, other in combinations(found, 2))
+    )
 
 
 def _in_sequence(
@@ -137,53 +155,41 @@ def _in_sequence(
                 yield visit.map_blocks(stmt, lambda inner: _in_sequence(inner, table, overlaps, choices))
 
 
-def _bound_names(block: Block) -> set[str]:
-    inside = list(visit.statements(block))
-    return {s.name for s in inside if isinstance(s, Assign)} | {
-        s.axis.name for s in inside if isinstance(s, For)
-    }
-
-
-def _without_allocations(
-    block: Block, loops: Mapping[str, Axis], varying: set[str], shapes: dict[str, tuple[Expr, ...]]
-) -> Iterator[Stmt]:
-    """Note in `shapes` the most that each buffer is ever allocated."""
-    for stmt in block:
-        if isinstance(stmt, Allocate):
-            spans = [span(length, loops, varying) for length in stmt.shape]
-            if None in spans:
-                raise InternalError(
-                    f"a kernel allocates '{stmt.buffer}' with a size that has no bound on entry"
-                )
-            shape = tuple(found.last for found in spans if found)
-            shapes[stmt.buffer] = tuple(map(build.maximum, shape, shapes.get(stmt.buffer, shape)))
-        elif isinstance(stmt, Parallel):
-            yield stmt
-        else:
-            inner = {**loops, stmt.axis.name: stmt.axis} if isinstance(stmt, For) else loops
-            yield visit.map_blocks(
-                stmt, partial(_without_allocations, loops=inner, varying=varying, shapes=shapes)
-            )
-
-
 def _work(stages: Sequence[Stage]) -> Expr:
-    each: dict[tuple[Expr, ...], float] = {}
+    def per_point(stage: Stage) -> float:
+        is_quick = vectorises(stage) or (stage.store and stage.inner_axes)
+        return (cost(stage.nodes) + 1) * (1 if is_quick else _SCALAR_SLOWDOWN)
+
+    return _total((stage, stage.all_axes + stage.inner_axes[:1], per_point(stage)) for stage in stages)
+
+
+def _bytes(stages: Sequence[Stage], table: Mapping[str, Buffer], private: Collection[str]) -> Expr:
+    parts = {}
     for stage in stages:
-        axes = stage.all_axes + stage.inner_axes[:1]
-        varying = stage.local_names.union(axis.name for axis in axes)
-        spans = [span(axis.stop - axis.start, {a.name: a for a in axes}, varying) for axis in axes]
-        lengths = tuple(
-            found.last if found and not found.last.can_fail else build.const(_UNKNOWN_PASSES)
-            for found in spans
-        )
-        work = (cost(stage.nodes) + 1) * (
-            1 if vectorises(stage) or (stage.store and stage.inner_axes) else _SCALAR_SLOWDOWN
-        )
-        each[lengths] = each.get(lengths, 0.0) + work
-    total = build.const(0.0, "float64")
-    for lengths, work in sorted(each.items(), key=lambda item: -item[1])[:8]:
-        term = build.const(work, "float64")
-        for length in lengths:
+        for name, indices in stage.accesses:
+            if name not in private and indices is not None:
+                axes = tuple(axis for axis in stage.all_axes if any(axis.name in i.free for i in indices))
+                # Stages over nearly the same box meet the same elements; other levels are other elements.
+                parts[name, tuple(sweep.axis for sweep in stage.sweeps)] = (
+                    stage,
+                    axes,
+                    ITEMSIZE[table[name].dtype],
+                )
+    return _total(parts.values())
+
+
+def _total(parts: Iterable[tuple[Stage, tuple[Axis, ...], float]]) -> Expr:
+    """The sum of amounts per point over their boxes, from the largest few."""
+    boxes: dict[tuple[Axis, ...], tuple[Stage, float]] = {}
+    for stage, axes, amount in parts:
+        boxes[axes] = stage, amount + boxes.get(axes, (stage, 0.0))[1]
+    total = _NO_WORK
+    for axes, (stage, amount) in sorted(boxes.items(), key=lambda item: -item[1][1])[:_MOST_PIECES]:
+        running = {axis.name: axis for axis in stage.all_axes + stage.inner_axes}
+        term = build.const(amount, "float64")
+        for axis in axes:
+            found = span(axis.stop - axis.start, running, stage.local_names.union(running))
+            length = found.last if found and not found.last.can_fail else build.const(_UNKNOWN_PASSES)
             term = term * build.cast(build.maximum(length, 0), "float64")
         total = total + term
     return total

@@ -16,6 +16,7 @@ from isotach.ir.affine import at_most
 from isotach.passes.dependence import Track, position, varying_names
 from isotach.passes.stages import Stage, Sweep, units
 from isotach.schedule.rows import Guarded, RowMaker
+from isotach.schedule.slabs import SlabMaker
 
 _MOST_SKEW = 64
 
@@ -50,8 +51,9 @@ class LoopMaker:
         vector: str | None,
         private: Collection[str],
         row_work: float,
+        slabs: SlabMaker | None = None,
     ) -> None:
-        self._order, self._vector = order, vector
+        self._order, self._vector, self._slabs = order, vector, slabs
         self._varying = varying_names(stages)
         self._users = Counter(
             name
@@ -66,6 +68,16 @@ class LoopMaker:
         self.windows: dict[str, dict[int, int]] = {}
 
     def nest(self, items: list[Guarded]) -> list[Stmt]:
+        slabs = self._slabs
+        if slabs is None or not slabs.fits(items):
+            return self._nest(items)
+        before, items, after = slabs.stage(items)
+        self._slabs = None
+        loops = self._nest(items)
+        self._slabs = slabs
+        return before + loops + after
+
+    def _nest(self, items: list[Guarded]) -> list[Stmt]:
         out: list[Stmt] = []
         pending = self._units(items)
         start = 0

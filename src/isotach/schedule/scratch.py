@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from isotach.ir import Buffer, Expr, build
+from isotach.errors import InternalError
+from isotach.ir import Allocate, Assign, Axis, Block, Buffer, Expr, For, Parallel, Stmt, build, visit
 from isotach.ir.types import ITEMSIZE
 from isotach.passes.dependence import Reach, position, varying_names
+from isotach.passes.footprints import span
 from isotach.passes.stages import Access, Stage
 
 CACHE_LINE = 64
@@ -34,6 +37,41 @@ class TileSpan(NamedTuple):
     start: Expr
     length: Expr
     halos: Sequence[Reach]
+
+
+def split_allocations(body: Block) -> tuple[Block, dict[str, tuple[Expr, ...]]]:
+    """A kernel's body without its `Allocate` statements, and the largest shape that each buffer is given."""
+    shapes: dict[str, tuple[Expr, ...]] = {}
+    return tuple(_without_allocations(body, {}, _bound_names(body), shapes)), shapes
+
+
+def _bound_names(block: Block) -> set[str]:
+    inside = list(visit.statements(block))
+    return {s.name for s in inside if isinstance(s, Assign)} | {
+        s.axis.name for s in inside if isinstance(s, For)
+    }
+
+
+def _without_allocations(
+    block: Block, loops: Mapping[str, Axis], varying: set[str], shapes: dict[str, tuple[Expr, ...]]
+) -> Iterator[Stmt]:
+    """Note in `shapes` the most that each buffer is ever allocated."""
+    for stmt in block:
+        if isinstance(stmt, Allocate):
+            spans = [span(length, loops, varying) for length in stmt.shape]
+            if None in spans:
+                raise InternalError(
+                    f"a kernel allocates '{stmt.buffer}' with a size that has no bound on entry"
+                )
+            shape = tuple(found.last for found in spans if found)
+            shapes[stmt.buffer] = tuple(map(build.maximum, shape, shapes.get(stmt.buffer, shape)))
+        elif isinstance(stmt, Parallel):
+            yield stmt
+        else:
+            inner = {**loops, stmt.axis.name: stmt.axis} if isinstance(stmt, For) else loops
+            yield visit.map_blocks(
+                stmt, partial(_without_allocations, loops=inner, varying=varying, shapes=shapes)
+            )
 
 
 def lay_out(

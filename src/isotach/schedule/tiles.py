@@ -31,6 +31,11 @@ def _divide(a: Expr, b: Expr | int) -> Expr:
     return build.op("floordiv", a, build.index(b))
 
 
+def is_tile_count(value: Expr) -> bool:
+    """Whether it is a number of tiles or threads: positive, and a divisor of nothing whose sign matters."""
+    return value is THREADS or (value.op == "var" and value.value.startswith("%count."))
+
+
 def _divide_up(a: Expr, b: Expr | int) -> Expr:
     return _divide(a + build.index(b) - 1, b)
 
@@ -137,7 +142,12 @@ class _Tiles(Tiling):
         extents = {axis.name: axis.stop - axis.start for axis in self._axes}
         counts = self._blocks(extents, scratch, most)
         for name, extent in extents.items():
-            total = _product(counts.values())
+            # Tiles of the vector axis differ in length, so threads share the other axes if they can.
+            total = _product(
+                count
+                for other, count in counts.items()
+                if self._vector in (name, None) or other != self._vector
+            )
             balanced = build.op("or", _divides(THREADS, total), build.op("ge", total, THREADS * _PLENTY))
             pieces = build.maximum(_divide(extent, 4 * _VECTOR_STEP) if name == self._vector else extent, 1)
             even = build.op("or", _divides(THREADS, pieces), build.op("ge", pieces, THREADS * _PLENTY))

@@ -167,9 +167,9 @@ class ValueWriter:
         else:
             operands = [self._evaluate(arg) for arg in node.args]
             texts = [operand.text for operand in operands]
-            self._define(node, kind, self._operation(node, texts), max(operand.depth for operand in operands))
+            self._define(node, kind, self.operation(node, texts), max(operand.depth for operand in operands))
 
-    def _operation(self, node: Expr, operands: list[str]) -> str:
+    def operation(self, node: Expr, operands: list[str]) -> str:
         # Compilers find strides and gathers only in plain signed arithmetic.
         if node.dtype == INDEX and node.op in _INDEX_OPERATORS and self.signed_arithmetic_wraps(node):
             return f" {_INDEX_OPERATORS[node.op]} ".join(operands)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from isotach.backends.c import C, Printer
-from isotach.backends.c.statements import StatementWriter
 from isotach.backends.c.values import Memory
+from isotach.backends.cpu import snippets
+from isotach.backends.cpu.rows import PREFETCHING, STREAMING, RowWriter
 from isotach.ir import Expr, Program, build
 from isotach.ir.types import FLOATS
 from isotach.schedule.choices import Choices
@@ -17,6 +18,9 @@ from isotach.schedule.tiles import PHASE, THREAD, THREADS
 
 # Below this much work, waking the other threads takes longer than it saves.
 _WORTH_THREADS = 1e5
+# A kernel that moves this many bytes has pushed its first results out of cache before anything reads them.
+_WORTH_STREAMING = 64e6
+_WORTH_PREFETCHING = 16e6
 
 _HEAD = """\
 typedef union { long i; double f; void *p; } argument;
@@ -55,16 +59,20 @@ def generate(program: Program, choices: Choices) -> str:
     """The source of an outlined kernel. docs/architecture.md gives its calling convention."""
     plan = schedule(program, choices)
     printer = Printer(C)
-    share, entry = _share(program, plan, printer, choices), _entry(program, plan, printer, choices)
-    return "\n".join((_HEAD + _OPENMP, printer.prelude(), *share, "", *entry, ""))
+    writer = _Writer(program, plan, printer, choices)
+    share, entry = (
+        _share(writer, plan, choices),
+        _entry(_Writer(program, plan, printer, choices), plan, choices),
+    )
+    return "\n".join((_HEAD + _OPENMP, *writer.snippets, printer.prelude(), *share, "", *entry, ""))
 
 
-class _Writer(StatementWriter):
+class _Writer(RowWriter):
     def __init__(self, program: Program, plan: Schedule, printer: Printer, choices: Choices) -> None:
-        super().__init__(
-            printer, {}, {var.value: var.value[1:] for var in (THREAD, THREADS, PHASE)}, plan.overlaps
-        )
-        self._choices = choices
+        super().__init__(printer, program.buffer_table(), plan, choices)
+        self.variables |= {
+            var.value: var.value[1:] for var in (THREAD, THREADS, PHASE, STREAMING, PREFETCHING)
+        }
         self._program = program
 
     def unpack(self, buffers: bool) -> None:
@@ -106,13 +114,6 @@ class _Writer(StatementWriter):
                 buffer.name, buffer.dtype, steps, partial(_localise, dimensions)
             )
 
-    def vector_loop(self) -> list[str]:
-        bits = self._choices.vector_bits
-        return ["#pragma omp simd" + (f" simdlen({bits // 64})" if bits else "")]
-
-    def signed_arithmetic_wraps(self, node: Expr) -> bool:
-        return True  # -fwrapv
-
     def function(self, header: str) -> list[str]:
         return [
             f"{header} {{",
@@ -130,20 +131,27 @@ def _localise(dimensions: Sequence[Dimension], indices: Sequence[Expr]) -> list[
     return list(map(local, dimensions, indices))
 
 
-def _share(program: Program, plan: Schedule, printer: Printer, choices: Choices) -> list[str]:
+def _share(writer: _Writer, plan: Schedule, choices: Choices) -> list[str]:
     """One thread's part of one phase."""
-    writer = _Writer(program, plan, printer, choices)
     writer.unpack(buffers=True)
     writer.declare(plan.before + plan.body)
     writer.block(plan.before)
     writer.take_scratch(plan)
+    if plan.bytes:
+        for name, least in (
+            ("streaming", 0.0 if choices.streaming else _WORTH_STREAMING),
+            ("prefetching", 0.0 if choices.prefetch else _WORTH_PREFETCHING),
+        ):
+            pays = build.op("ge", plan.bytes, build.const(least, "float64"))
+            writer.line(f"_Bool {name} = {writer.value(pays)};")
     writer.block(plan.body)
+    if snippets.STREAMS in writer.snippets:
+        writer.line("if (streaming) STREAMS_DONE;")
     writer.line("return 0;")
     return writer.function(f"__attribute__((noinline)) {_SHARE}")
 
 
-def _entry(program: Program, plan: Schedule, printer: Printer, choices: Choices) -> list[str]:
-    writer = _Writer(program, plan, printer, choices)
+def _entry(writer: _Writer, plan: Schedule, choices: Choices) -> list[str]:
     if plan.work is not None and choices.threaded is not False:
         writer.unpack(buffers=False)
         least = build.const(0.0 if choices.threaded else _WORTH_THREADS, "float64")

@@ -1,0 +1,252 @@
+"""Rows on the CPU: whole vectors at a time, with prefetching and streaming stores where they pay."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from isotach.backends.c import Printer
+from isotach.backends.c.statements import StatementWriter
+from isotach.backends.cpu import snippets
+from isotach.ir import Axis, Block, Buffer, Expr, For, Parallel, Stmt, Store, build, substitution, visit
+from isotach.ir.affine import affine
+from isotach.ir.types import BOOL, ITEMSIZE
+from isotach.passes.cost import cost
+from isotach.passes.stages import Access, Stage
+from isotach.schedule.choices import Choices
+from isotach.schedule.cpu import Schedule
+from isotach.schedule.rows import vectorises
+from isotach.schedule.scratch import CACHE_LINE
+from isotach.schedule.tiles import is_tile_count
+
+# Whether this call moves so much that outputs should pass the cache by, and that inputs are not in it.
+STREAMING, PREFETCHING = build.var("%streaming", BOOL), build.var("%prefetching", BOOL)
+
+# In a row of this many vectors, one extra pass is a small price for aligned stores.
+_WORTH_ALIGNING = 16
+# More prefetches than this in one loop crowd out its own loads.
+_MOST_PREFETCHES = 12
+# A row with more work than this for each streamed store hides the cost of an ordinary one.
+_MOST_STREAMED_WORK = 60
+
+
+class _Enclosing(NamedTuple):
+    axis: Axis
+    step: int
+
+
+class RowWriter(StatementWriter):
+    def __init__(
+        self, printer: Printer, table: Mapping[str, Buffer], plan: Schedule, choices: Choices
+    ) -> None:
+        super().__init__(printer, {}, {}, plan.overlaps)
+        self._table, self._plan, self._choices = table, plan, choices
+        self._loops: list[_Enclosing] = []
+        self._prefetched: set[tuple[int, str, int]] = set()
+        # The transposing copies around the sweep whose body is printed next.
+        self._upcoming: list[Parallel] = []
+        # While a vector is being printed: the arrays that stand in for its streamed stores, and its lane.
+        self._held: dict[Access, str] = {}
+        self._lane = ""
+        # The definitions that the printed code needs, in order of first use.
+        self.snippets: dict[str, None] = {}
+
+    def vector_loop(self) -> list[str]:
+        bits = self._choices.vector_bits
+        return ["#pragma omp simd" + (f" simdlen({bits // 64})" if bits else "")]
+
+    def signed_arithmetic_wraps(self, node: Expr) -> bool:
+        return True  # -fwrapv
+
+    def operation(self, node: Expr, operands: list[str]) -> str:
+        if node.op in ("floordiv", "mod") and is_tile_count(node.args[1]):
+            return (" / " if node.op == "floordiv" else " % ").join(operands)
+        return super().operation(node, operands)
+
+    def block(self, block: Block) -> None:
+        first_loop = next((stmt for stmt in block if isinstance(stmt, For)), None)
+        copies = [stmt for stmt in block if isinstance(stmt, Parallel) and len(stmt.axes) == 2]
+        if self._upcoming:
+            self._prefetch_slabs()
+        for stmt in block:
+            if stmt is first_loop and len(self._loops) > 1 and self._choices.prefetch is not False:
+                self._upcoming = copies
+            self.statement(stmt)
+
+    def _prefetch_slabs(self) -> None:
+        """Each level of a sweep fetches its share of the slabs that the next pass of the loop around it copies."""
+        copies, self._upcoming = self._upcoming, []
+        outer, sweep = self._loops[-2:]
+        done = sweep.axis.var - sweep.axis.start if sweep.step > 0 else sweep.axis.stop - 1 - sweep.axis.var
+        runs: dict[str, str] = {}
+        for copy in copies:
+            inwards = _sides(copy)[1].buffer in self._table
+            home, (columns, levels) = _sides(copy)[inwards], copy.axes[:: 1 if inwards else -1]
+            width = columns.stop - columns.start
+            there = {columns.name: columns.start, levels.name: levels.start + done * width}
+            address = self._address(home, there | {outer.axis.name: outer.axis.var + outer.step})
+            if inwards or home.buffer not in runs:
+                size = self.value(width * ITEMSIZE[self._table[home.buffer].dtype])
+                runs[home.buffer] = f"prefetch_run({address}, {size});"
+        self.snippets[snippets.PREFETCH_RUN] = None
+        self.line(f"if ({self.value(PREFETCHING)}) {{ {' '.join(runs.values())} }}")
+
+    def statement(self, stmt: Stmt) -> None:
+        if isinstance(stmt, Store) and (held := self._held.get(Access(stmt.buffer, stmt.indices))):
+            self.line(f"{held}[{self._lane}] = {self.value(stmt.value)};")
+        elif isinstance(stmt, For):
+            self._loops.append(_Enclosing(stmt.axis, -1 if stmt.backward else 1))
+            super().statement(stmt)
+            self._loops.pop()
+        else:
+            super().statement(stmt)
+
+    def row(self, row: Parallel) -> None:
+        if len(row.axes) == 2:
+            return self._transpose(row)
+        stage = Stage(row.axes, row.body, (), None, self._plan.overlaps)
+        lanes = _lanes(stage) if row.axes and vectorises(stage) and not self._choices.vector_bits else None
+        # The last vector overlaps the one before, so the row must not mind being done twice.
+        repeatable = {write.buffer for write in stage.writes}.isdisjoint(read.buffer for read in stage.reads)
+        if not (lanes and repeatable):
+            return super().row(row)
+        self.snippets[snippets.ROWS] = None
+        outer = dict(self.variables)
+        (axis,) = row.axes
+        start, stop = self.value(axis.start), self.value(axis.stop)
+        halves: list[str] = []
+        with self.scope(f"if (BY_VECTORS && {stop} - {start} >= {lanes})", into=halves):
+            self._by_vectors(stage, lanes)
+        name = self.variables[axis.name] = self.fresh("i")
+        with self.scope(f"else if ({start} < {stop})", into=halves):
+            scope = self._scope(row.body, axis.name, is_loop=True, certain=True)
+            with self.scope(f"SHORT_ROW for (long {name} = {start}; {name} < {stop}; {name}++)", scope=scope):
+                self.line("SHORT_PASS")
+                self._point(row.body)
+        self.scopes[-1].lines += halves
+        self.variables = outer
+        return None
+
+    def _address(self, access: Access, values: dict[str, Expr]) -> str:
+        return f"&{self.element(access.buffer, list(map(substitution(values), access.indices or ())))}"
+
+    def _by_vectors(self, stage: Stage, lanes: int) -> None:
+        (axis,) = stage.axes
+        start, last = self.value(axis.start), self.value(axis.stop - lanes)
+        first, step, streams = self.fresh("n"), self.fresh("step"), self.fresh("streams")
+        self.variables[first] = first
+        at_start, at_first = {axis.name: axis.start}, {axis.name: build.var(first)}
+        outputs = [store for store in stage.stores if self._is_contiguous(store, axis)]
+        streamed = self._streamed(stage, outputs)
+        self.line(f"long {step} = {lanes};")
+        if outputs:
+            leader = (streamed or outputs)[0]
+            address = f"(unsigned long){self._address(leader, at_start)}"
+            excess = f"{address} % {CACHE_LINE} / {ITEMSIZE[self.memory[leader.buffer].dtype]}"
+            self.line(f"if ({last} - {start} >= {_WORTH_ALIGNING * lanes}) {step} -= {excess};")
+        if streamed:
+            # A line that an overlapping vector also writes goes through the cache.
+            self.snippets[snippets.STREAMS] = None
+            self.line(f"long {streams}_from = {step} == {lanes} ? {start} : {start} + {step} + {lanes};")
+            self.line(f"long {streams}_to = ({last} - {streams}_from) % {lanes} ? {last} - {lanes} : {last};")
+            aligned = " && ".join(
+                f"(unsigned long)({self._address(store, at_start)} + {step}) % {CACHE_LINE} == 0"
+                for store in streamed
+            )
+            self.line(f"if (!({self.value(STREAMING)} && {aligned})) {streams}_to = {start} - 1;")
+        vectors = self._scope(stage.body, axis.name, first, is_loop=True, certain=True)
+        with self.scope(f"for (long {first} = {start};; {step} = {lanes})", scope=vectors):
+            if ahead := [self._address(access, at_first) for access in self._ahead(stage, streamed)]:
+                hints = " ".join(f"__builtin_prefetch({address});" for address in ahead)
+                self.line(f"if ({self.value(PREFETCHING)}) {{ {hints} }}")
+            for store in streamed:
+                self._held[store] = self.fresh("held")
+                kind = self.printer.storage_type(self.memory[store.buffer].dtype)
+                self.line(f"{kind} {self._held[store]}[{lanes}] __attribute__((aligned({CACHE_LINE})));")
+            lane = self._lane = self.fresh("l")
+            name = self.variables[axis.name] = self.fresh("i")
+            one = self._scope(stage.body, axis.name, is_loop=True, certain=True)
+            with self.scope(
+                "#pragma omp simd", f"for (long {lane} = 0; {lane} < {lanes}; {lane}++)", scope=one
+            ):
+                self.line(f"long {name} = {first} + {lane};")
+                self._point(stage.body)
+            if streamed:
+                moves = [(self._address(store, at_first), self._held.pop(store)) for store in streamed]
+                fast, plain = (
+                    " ".join(f"{move}({target}, {held}, sizeof {held});" for target, held in moves)
+                    for move in ("STREAM", "__builtin_memcpy")
+                )
+                self.line(f"if ({first} <= {streams}_to && {first} >= {streams}_from) {{ {fast} }}")
+                self.line(f"else {{ {plain} }}")
+            self.line(f"if (({first} += {step}) > {last}) {{")
+            self.line(f"  if ({first} - {step} == {last}) break;")
+            self.line(f"  {first} = {last};")
+            self.line("}")
+
+    def _streamed(self, stage: Stage, outputs: list[Access]) -> list[Access]:
+        found = [s for s in outputs if s.buffer in self._plan.streamable and _always(s, stage.body)]
+        pays = self._choices.streaming or cost(stage.nodes) <= _MOST_STREAMED_WORK * len(found)
+        return found if pays else []
+
+    def _is_contiguous(self, access: Access, axis: Axis) -> bool:
+        if access.indices is None or any(index.reads_memory for index in access.indices):
+            return False
+        steps = self.memory[access.buffer].strides
+        moving = [pair for pair in zip(access.indices, steps, strict=True) if axis.name in pair[0].free]
+        return (
+            len(moving) == 1 and moving[0][1] is build.ONE and axis.name not in (moving[0][0] - axis.var).free
+        )
+
+    def _ahead(self, stage: Stage, streamed: list[Access]) -> Iterator[Access]:
+        """For each argument, what the next row will be the first to want. The hardware finds that out late."""
+        if not self._loops or self._choices.prefetch is False or not self._plan.bytes:
+            return
+        loop = self._loops[-1]
+        leaders: dict[str, tuple[int, Access]] = {}
+        for access in stage.accesses:
+            along = [index for index in access.indices or () if loop.axis.name in index.free]
+            outside = access.buffer in self._table and self._table[access.buffer].kind == "argument"
+            if along and outside and access not in streamed and self._is_contiguous(access, stage.axes[0]):
+                lead = loop.step * affine(along[0]).constant
+                if access.buffer not in leaders or lead > leaders[access.buffer][0]:
+                    leaders[access.buffer] = lead, access
+        move = substitution({loop.axis.name: loop.axis.var + loop.step})
+        for name, (lead, access) in list(leaders.items())[:_MOST_PREFETCHES]:
+            if (id(loop.axis), name, lead) not in self._prefetched:
+                self._prefetched.add((id(loop.axis), name, lead))
+                yield Access(name, tuple(map(move, access.indices or ())))
+
+    def _transpose(self, copy: Parallel) -> None:
+        sides = _sides(copy)
+        size = ITEMSIZE[self.memory[sides[0].buffer].dtype]
+        self.snippets[snippets.transpose(size)] = None
+        corner = {axis.name: axis.start for axis in copy.axes}
+        arguments = []
+        for side, across in zip(sides, copy.axes[::-1], strict=True):
+            step = self.memory[side.buffer].strides[(side.indices or ()).index(across.var)]
+            arguments += [self._address(side, corner), self.value(step)]
+        arguments += (self.value(axis.stop - axis.start) for axis in copy.axes)
+        self.line(f"transpose_{size}({', '.join(arguments)});")
+        self.forget(buffers=(sides[0].buffer,))
+
+
+def _sides(copy: Parallel) -> tuple[Access, Access]:
+    """The target and the source."""
+    (store,) = copy.body
+    assert isinstance(store, Store)
+    return Access(store.buffer, store.indices), Access(store.value.value, store.value.args)
+
+
+def _lanes(stage: Stage) -> int | None:
+    """How many points fill a cache line with the narrowest type, where that is few enough for most rows."""
+    sizes = [ITEMSIZE[node.dtype] for node in stage.nodes if node.dtype != BOOL or node.op == "load"]
+    sizes += [ITEMSIZE[stmt.value.dtype] for stmt in stage.statements if isinstance(stmt, Store)]
+    narrowest = min(sizes, default=1)
+    return CACHE_LINE // min(narrowest, 8) if narrowest >= 4 else None
+
+
+def _always(store: Access, body: Block) -> bool:
+    """Whether every point makes that store, and no other to the buffer."""
+    stores = [s for s in visit.statements(body) if isinstance(s, Store) and s.buffer == store.buffer]
+    return all(stmt.indices == store.indices and any(stmt is top for top in body) for stmt in stores)
