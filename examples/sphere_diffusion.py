@@ -120,13 +120,16 @@ def run(heat, sphere, duration):
 def draw(sphere, frames, path):
     from matplotlib.figure import Figure
 
-    x, y, z = sphere.points.T
-    front = sphere.triangles[z[sphere.triangles].mean(axis=1) > 0]
+    def facing(points, triangles):
+        return points[:, 0], points[:, 1], triangles[points[triangles, 2].mean(axis=1) > 0]
+
+    pentagons = sphere.points[:12][sphere.points[:12, 2] > 0.1]
     figure = Figure(figsize=(3 * len(frames) + 0.8, 3.2), layout="constrained")
     for axes, (time, heat) in zip(figure.subplots(1, len(frames)), frames.items(), strict=True):
-        image = axes.tripcolor(x, y, front, heat, shading="gouraud", cmap="magma", vmin=0, vmax=1)
-        pentagons = np.flatnonzero(z[:12] > 0.1)
-        axes.plot(x[pentagons], y[pentagons], "p", color="none", markeredgecolor="#4cc9f0", markersize=8)
+        front = facing(sphere.points, sphere.triangles)
+        image = axes.tripcolor(*front, heat, shading="gouraud", cmap="plasma", vmin=0, vmax=1)
+        axes.triplot(*facing(*triangulate(3)), color="black", linewidth=0.3, alpha=0.4)
+        axes.plot(*pentagons[:, :2].T, "p", color="white", markeredgecolor="black", markersize=8)
         axes.set(aspect="equal", title=f"t = {time:g}")
         axes.set_axis_off()
     figure.colorbar(image, ax=figure.axes, shrink=0.8, label="heat")

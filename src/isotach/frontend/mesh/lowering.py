@@ -47,7 +47,7 @@ def lower(assignments: Sequence[Assignment], names: Names) -> tuple[list[Stmt], 
 
 
 def _runs(assignments: Sequence[Assignment]) -> list[list[Assignment]]:
-    """What can be checked at once. An output of integers may be a table's memory, which is then checked anew."""
+    """What can be checked at once. An output of integers may be a table, which is then checked anew."""
     runs: list[list[Assignment]] = []
     written: list[DType] = []
     for assignment in assignments:

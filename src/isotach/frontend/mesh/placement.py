@@ -17,7 +17,7 @@ class Placement(NamedTuple):
     spliced: dict[Node, None]
     # The slots of each table through which a field is gathered.
     slots: dict[tuple[Node, Table], tuple[int, ...]]
-    # Masks are stored as wide as the numbers that they choose from: a byte would force 64 lanes on their loops.
+    # Masks are stored as wide as the numbers beside them: a byte would force 64 lanes on their loops.
     mask: DType
 
     def stored_as(self, node: Node) -> DType:
