@@ -13,6 +13,7 @@ import numpy as np
 from isotach.frontend.array import dtypes, views
 from isotach.frontend.array.builder import Builder, Point
 from isotach.frontend.array.indexing import assign, window
+from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import (
     as_array,
     as_axis,
@@ -65,6 +66,7 @@ def concatenate(
         require_shape(builder, dims, piece.dims, "the arrays' dimensions must match except along the axis")
     dims[axis] = sum((piece.dims[axis] for piece in pieces), build.ZERO)
     result, start = builder.allocate(dims, wanted), build.ZERO
+    follow(result, *pieces)
     for piece in pieces:
         builder.store(window(result, axis, start, piece.dims[axis]), piece.at)
         start += piece.dims[axis]
@@ -112,6 +114,7 @@ def _roll(builder: Builder, a: Any, shift: Any, axis: Any = None) -> Array:
         dim = as_axis(builder, dim, array.ndim)
         totals[dim] = totals.get(dim, build.ZERO) + as_index(builder, amount)
     result = builder.allocate(array.dims, array.dtype)
+    follow(result, array)
     pieces = [(result, array)]
     for dim, amount in totals.items():
         moved = _turn(builder, amount, array.dims[dim])
@@ -157,6 +160,7 @@ def _pad(
     result = builder.allocate(
         [size + a + b for size, (a, b) in zip(source.dims, widths, strict=True)], source.dtype
     )
+    follow(result, source)
     # Each axis is padded over the whole of those before it, which fills the corners as NumPy does.
     regions = [result]
     for axis in reversed(range(source.ndim)):

@@ -12,7 +12,7 @@ import numpy as np
 from isotach.errors import Location
 from isotach.frontend.array import dtypes, tidy
 from isotach.frontend.array.facts import Facts, margins
-from isotach.frontend.array.layout import Layout
+from isotach.frontend.array.layout import Layout, Model
 from isotach.frontend.array.registry import Unsupported
 from isotach.frontend.array.values import Array, Scalar, as_scalar
 from isotach.ir import (
@@ -38,6 +38,9 @@ from isotach.ir.types import BOOL, INTEGERS
 
 Point: TypeAlias = tuple[Expr, ...]
 
+# Last axes of up to this fixed length, such as an element's nodes or a face's points, share one name.
+_SHORT_ROW = 64
+
 
 class Builder:
     def __init__(self, kernel_name: str, immutable: bool = False) -> None:
@@ -54,11 +57,14 @@ class Builder:
         # What must stay true of an argument's strides, by buffer.
         self.layout_guards: dict[str, Callable[[Any], bool]] = {}
         self.layouts: dict[str, Layout] = {}
+        self.models: dict[str, Model] = {}
         # For arrays of indices that can never change: their least and greatest element.
         self.extremes: dict[str, tuple[int, int]] = {}
         # Variables and buffers whose values follow a loop's variable.
         self._varying: set[str] = set()
         self.body: list[Stmt] = []
+        self._prologue: list[Stmt] = []
+        self._packed: dict[Hashable, Array] = {}
         self._constant_arrays: dict[int, Array] = {}
         # Variables that keep their value for as long as they are in scope.
         self._steady: set[str] = set()
@@ -214,9 +220,8 @@ class Builder:
 
     def finish(self, body: Iterable[Stmt] | None = None) -> tuple[Block, tuple[Buffer, ...]]:
         """The finished block, and the buffers of its program."""
-        unified = (
-            visit.map_exprs(stmt, self.facts.canonical) for stmt in (self.body if body is None else body)
-        )
+        whole = (*self._prologue, *(self.body if body is None else body))
+        unified = (visit.map_exprs(stmt, self.facts.canonical) for stmt in whole)
         return tidy.tidy(tuple(unified), self.buffers)
 
     # Conditions
@@ -273,9 +278,33 @@ class Builder:
         if self.buffers[array.buffer].kind == "temporary":
             self.buffers[array.buffer] = replace(self.buffers[array.buffer], kind="result")
 
+    def axis_name(self, dim: int, dims: Sequence[Expr]) -> str:
+        """A kernel vectorises the axes of one name, which must serve its arrays of every rank."""
+        if self.immutable and 0 < dim == len(dims) - 1:
+            size = self.facts.canonical(dims[dim])
+            if size.op == "const" and size.value <= _SHORT_ROW:
+                return "%row"
+        return axis_name(dim)
+
+    def packed(self, array: Array) -> Array:
+        """A C-ordered copy, made once at entry, if `array` is a fixed view of an input that never changes."""
+        point = tuple(axis.var for axis in box(array.dims))
+        value = array.at(point)
+        is_fixed = value.free <= {axis.value for axis in point} and len(list(visit.loads([value]))) == 1
+        if not (self.immutable and is_fixed and self.buffers[array.buffer].kind == "argument"):
+            return array
+        key = (value, *map(self.facts.canonical, array.dims))
+        if key not in self._packed:
+            body, self.body = self.body, self._prologue
+            self._packed[key] = self.compute(key[1:], array.dtype, array.at)
+            self.body = body
+            # The passes would put a temporary's definition back in its place.
+            self.escape(self._packed[key])
+        return self._packed[key]
+
     def compute(self, dims: Sequence[Expr], dtype: Any, element: Callable[[Point], Expr]) -> Array:
         """A new array with `element(point)` at each point."""
-        axes = box(dims)
+        axes = tuple(Axis(self.axis_name(dim, dims), build.ZERO, size) for dim, size in enumerate(dims))
         point = tuple(axis.var for axis in axes)
         value = element(point)
         result = self.allocate(dims, dtype)

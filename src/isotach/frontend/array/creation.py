@@ -13,6 +13,7 @@ from isotach.frontend.array import dtypes, views
 from isotach.frontend.array.builder import Builder, Point
 from isotach.frontend.array.formulas import is_zero, like
 from isotach.frontend.array.indexing import assign, assignable
+from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import (
     as_array,
     as_dims,
@@ -36,6 +37,8 @@ _MOST_LITERALS = 32
 
 
 def _filled(builder: Builder, dims: Sequence[Expr], dtype: dtypes.DType, value: Any, order: Any) -> Array:
+    if order not in ("C", "F", "K", None):
+        raise Unsupported(f"order={order!r} has no compiled form")
     if order == "F" and len(dims) > 1:
         transposed: Array = _filled(builder, dims[::-1], dtype, None, "C").T
         if value is not None:
@@ -63,7 +66,10 @@ def _new_like(
 ) -> Array:
     model = as_operand(builder, a)
     dims = model.dims if shape is None else as_dims(builder, shape)
-    return _filled(builder, dims, as_dtype(dtype, model.dtype), value, order)
+    result = _filled(builder, dims, as_dtype(dtype, model.dtype), value, order)
+    if order in ("K", None) and model.ndim == result.ndim:
+        follow(result, model)
+    return result
 
 
 for _name, _value in (("empty", None), ("zeros", 0), ("ones", 1)):
@@ -99,6 +105,8 @@ def astype(
         raise TypeError(
             f"Cannot cast array data from {source.dtype!r} to {wanted!r} according to the rule {casting!r}"
         )
+    if order != "K" and isinstance(source, Array):
+        return _array(builder, source, wanted, copy=fixed(builder, copy) or None, order=order)
     if source.dtype == wanted and not fixed(builder, copy):
         return source
     result = elementwise(builder, lambda value: value, [source], wanted)
@@ -124,6 +132,7 @@ def _array(
         result = _arange(builder, object.start, object.stop, object.step, dtype)
     elif isinstance(object, list | tuple):
         result = _from_nested(builder, object, dtype)
+        result = _array(builder, result, order=order) if order == "F" else result
     else:
         source = as_operand(builder, object)
         wanted = as_dtype(dtype, source.dtype)
@@ -131,6 +140,8 @@ def _array(
             if copy is False:
                 raise ValueError("Unable to avoid copy while creating an array as requested.")
             result = _filled(builder, source.dims, wanted, source, order)
+            if order in ("K", None):
+                follow(result, source)
         elif order in ("C", "F"):
             result = (
                 source

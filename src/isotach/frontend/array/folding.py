@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 LANES = 16
 # Up to this constant number of terms, they are written out and combined one after another.
-_SHORT = 24
+SHORT = 24
 # A long vector is reduced in blocks, so that threads can share it and rounding errors stay small.
 _BLOCK = 2048
 
@@ -59,6 +59,7 @@ def fold(
     axes: Sequence[int],
     term: Callable[[Point], Expr],
     along_rows: bool = True,
+    most_written_out: int = SHORT,
 ) -> Array | Scalar:
     """Reduce `term` over `axes` of the box `dims`, from the last axis to the first.
 
@@ -72,7 +73,7 @@ def fold(
         return _fold_blocks(builder, combine, dims[0], dtype, term)
     pending = sorted(axes)
     while True:
-        short = _short_axes(builder, dims, pending)
+        short = _short_axes(builder, dims, pending, most_written_out)
         if short:
             done, row = list(short), partial(_written_out, combine, term, short)
         else:
@@ -85,12 +86,12 @@ def fold(
             return result
 
 
-def _short_axes(builder: Builder, dims: Sequence[Expr], axes: Sequence[int]) -> dict[int, int]:
+def _short_axes(builder: Builder, dims: Sequence[Expr], axes: Sequence[int], most: int) -> dict[int, int]:
     """The last few of `axes`, with their lengths, if together they have few terms."""
     short: dict[int, int] = {}
     for axis in reversed(axes):
         size = builder.facts.canonical(dims[axis])
-        if size.op != "const" or not 0 < size.value * math.prod(short.values()) <= _SHORT:
+        if size.op != "const" or not 0 < size.value * math.prod(short.values()) <= most:
             break
         short = {axis: size.value, **short}
     return short

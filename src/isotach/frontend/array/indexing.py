@@ -11,6 +11,7 @@ import numpy as np
 
 from isotach.frontend.array import dtypes, masks, scalars
 from isotach.frontend.array.builder import Builder, Point, box
+from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import (
     as_array,
     as_axis,
@@ -221,6 +222,17 @@ class _Gather:
         _check_mask(builder, item, array.dims[axis:])
         return [(positions, True) for positions in masks.mask_of(builder, item).positions]
 
+    def read(self) -> Array | Scalar:
+        source = self.source
+        result = self._builder.value(
+            self.dims, source.dtype, lambda at: source.at(self.locate(at, check=True))
+        )
+        gathered = range(self._first, self._first + len(self._shape))
+        others = (dim for dim in range(len(self.dims)) if dim not in gathered)
+        axes = [None if axis in self._indices else next(others) for axis in range(source.ndim)]
+        follow(result, source, axes=axes, outermost=gathered)
+        return result
+
     def check_all(self) -> None:
         """Check every index before anything is written."""
         for axis, (indices, is_safe) in self._indices.items():
@@ -267,10 +279,7 @@ def getitem(builder: Builder, container: Any, key: Any, /) -> Array | Scalar:
     if mask is not None:
         return masks.select(builder, masks.mask_of(builder, mask), array)
     if any(isinstance(item, Array) for item in items):
-        gather = _Gather(builder, array, items)
-        return builder.value(
-            gather.dims, array.dtype, lambda point: gather.source.at(gather.locate(point, check=True))
-        )
+        return _Gather(builder, array, items).read()
     view = _basic(builder, array, items)
     return view if view.dims or any(item is ... for item in items) else as_scalar(builder, view)
 
@@ -383,7 +392,7 @@ def _take(builder: Builder, a: Any, indices: Any, axis: Any = None) -> Any:
         raise Unsupported("take needs integer indices")
     array, axis = (array.ravel(), 0) if axis is None else (array, as_axis(builder, axis, array.ndim))
     taken = getitem(builder, array, (*[slice(None)] * axis, positions))
-    return taken.copy() if isinstance(positions, Scalar) and taken.dims else taken
+    return taken.copy() if taken.dims else taken
 
 
 @handles(np.take_along_axis)

@@ -3,41 +3,138 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from isotach.frontend.array.registry import Unsupported
 from isotach.ir import Expr, build
+
+if TYPE_CHECKING:
+    from isotach.frontend.array.builder import Builder
+    from isotach.frontend.array.values import Array
 
 
 class Layout(NamedTuple):
     # Dimensions from the shortest stride to the longest.
     order: tuple[int, ...]
-    # Whether each of them follows on from the one before without a gap.
-    tight: tuple[bool, ...]
+    # For each of them: by how many elements its stride exceeds the span of the one before, and its sign.
+    gaps: tuple[int, ...]
+    signs: tuple[int, ...]
+
+    @classmethod
+    def dense(cls, order: Sequence[int]) -> Layout:
+        return cls(tuple(order), (0,) * len(order), (1,) * len(order))
 
     @classmethod
     def contiguous(cls, rank: int) -> Layout:
-        return cls(tuple(reversed(range(rank))), (True,) * rank)
+        return cls.dense(range(rank)[::-1])
 
     @classmethod
     def of(cls, array: np.ndarray[Any, Any]) -> Layout:
         if array.flags.c_contiguous:
             return cls.contiguous(array.ndim)
-        strides, shape = array.strides, array.shape
-        order = sorted(range(array.ndim), key=lambda dim: (abs(strides[dim]), -dim))
-        follows = (strides[outer] == strides[inner] * shape[inner] for inner, outer in pairwise(order))
-        return cls(tuple(order), (strides[order[0]] == array.itemsize, *follows))
+        steps = [abs(stride) // array.itemsize for stride in array.strides]
+        order = sorted(range(array.ndim), key=lambda dim: (steps[dim], -dim))
+        gaps = (steps[outer] - steps[inner] * array.shape[inner] for inner, outer in pairwise(order))
+        signs = tuple(-1 if array.strides[dim] < 0 else 1 for dim in order)
+        return cls(tuple(order), (steps[order[0]] - 1, *gaps), signs)
 
     def describes(self, array: Any) -> bool:
         return Layout.of(np.asarray(array)) == self
 
     def strides(self, dims: Sequence[Expr]) -> list[Expr]:
-        """Strides in elements of some array with this layout."""
+        """Strides in elements of an array with this layout."""
         strides = [build.ZERO] * len(dims)
         span = build.ONE
-        for dim, tight in zip(self.order, self.tight, strict=True):
-            strides[dim] = span if tight else span * 2 + 1
-            span = strides[dim] * dims[dim]
+        for dim, gap, sign in zip(self.order, self.gaps, self.signs, strict=True):
+            strides[dim], span = (span + gap) * sign, (span + gap) * dims[dim]
         return strides
+
+
+class Model(NamedTuple):
+    """The arrays whose order in memory NumPy would give to a new one."""
+
+    rank: int
+    # Each with the new array's dimension for each of its own, or None.
+    sources: tuple[tuple[Array, Sequence[int | None]], ...]
+    # Dimensions that come first in memory whatever the sources say.
+    outermost: Sequence[int] = ()
+
+
+def follow(result: Any, *operands: Any, axes: Any = None, outermost: Sequence[int] = ()) -> None:
+    """Note that NumPy lays out `result` like `operands`, which are broadcast to it unless `axes` are given."""
+    builder, rank = result.builder, result.ndim
+    if rank > 1 and not builder.immutable:
+        sources = [(item, axes or range(rank - item.ndim, rank)) for item in operands if item.ndim > 1]
+        builder.models[result.buffer] = Model(rank, tuple(sources), outermost)
+
+
+def strides_of(array: Array) -> list[Expr]:
+    """The strides in elements that the view would have in NumPy."""
+    builder, name = array.builder, array.buffer
+    if name not in builder.layouts and builder.buffers[name].kind == "argument":
+        raise Unsupported("whether reshaping copies the array is known only when the program runs")
+    _settle(builder, name)
+    layout = builder.layouts.get(name)
+    if builder.buffers[name].kind != "argument" and layout and layout != Layout.contiguous(len(layout.order)):
+        # Python may be handed the reshaped view, and must get one too.
+        builder.buffers[name] = replace(builder.buffers[name], order=layout.order[::-1], dense=True)
+    return _strides(array)
+
+
+def _strides(array: Array) -> list[Expr]:
+    builder = array.builder
+    layout = builder.layouts.get(array.buffer)
+    if layout is not None and builder.buffers[array.buffer].kind == "argument":
+        builder.layout_guards[array.buffer] = layout.describes
+    strides = (layout or Layout.contiguous(len(array.buffer_dims))).strides(array.buffer_dims)
+    origin = array.locate((build.ZERO,) * array.ndim)
+
+    def stride(dim: int) -> Expr:
+        moved = array.locate(tuple(build.const(axis == dim) for axis in range(array.ndim)))
+        total = sum(((a - b) * step for a, b, step in zip(moved, origin, strides, strict=True)), build.ZERO)
+        return total if array.part is None else total * 2
+
+    return [stride(dim) for dim in range(array.ndim)]
+
+
+def _settle(builder: Builder, buffer: str) -> None:
+    """Work out a new array's layout. That ties the trace to its inputs' layouts, so it waits until asked."""
+    pending = [buffer] if buffer in builder.models else []
+    while pending:
+        model = builder.models.get(pending[-1])
+        earlier = (
+            [array.buffer for array, _ in model.sources if array.buffer in builder.models] if model else []
+        )
+        if earlier:
+            pending += earlier
+            continue
+        name = pending.pop()
+        if model:
+            del builder.models[name]
+            builder.layouts[name] = Layout.dense(_order(model))
+
+
+def _order(model: Model) -> tuple[int, ...]:
+    """An axis moves inwards past another if every source that runs along both agrees, as in NumPy."""
+    votes = []
+    for array, axes in model.sources:
+        facts = array.builder.facts
+        steps = zip(axes, array.dims, map(facts.example, _strides(array)), strict=True)
+        votes.append({axis: abs(step) for axis, size, step in steps if step and facts.example(size) != 1})
+    order: list[int] = []
+    for axis in reversed(range(model.rank)):
+        if axis in model.outermost:
+            continue
+        place = len(order)
+        for position in reversed(range(len(order))):
+            other = order[position]
+            inwards = [steps[axis] < steps[other] for steps in votes if axis in steps and other in steps]
+            if not all(inwards):
+                break
+            place = position if inwards else place
+        order.insert(place, axis)
+    return (*order, *reversed(model.outermost))

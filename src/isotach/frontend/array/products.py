@@ -12,7 +12,7 @@ import numpy as np
 
 from isotach.frontend.array import dtypes, views
 from isotach.frontend.array.builder import Builder, Point
-from isotach.frontend.array.folding import fold
+from isotach.frontend.array.folding import SHORT, fold
 from isotach.frontend.array.host import library_call
 from isotach.frontend.array.operands import (
     as_array,
@@ -28,11 +28,14 @@ from isotach.frontend.array.operands import (
 from isotach.frontend.array.reductions import combiner, deliver
 from isotach.frontend.array.registry import Unsupported, handles
 from isotach.frontend.array.ufuncs import formula_of
-from isotach.frontend.array.values import Array, Scalar, Step, call, view_point
+from isotach.frontend.array.values import Array, Scalar, Step, call, product, view_point
 from isotach.ir import Expr, build
 
 # A product whose summed axis has a constant length up to this is cheaper as a loop than as a library call.
 _SHORT = 4
+# A matrix of up to this many elements stays in the first cache, and up to this many terms are written out.
+_SMALL_MATRIX = 4096
+_MOST_TERMS = 96
 
 
 class Factor(NamedTuple):
@@ -47,6 +50,11 @@ def contract(
     sizes = _sizes(builder, factors)
     labels = [*output, *(label for label in sizes if label not in output)]
     multiply = formula_of(np.multiply, dtype)
+    are_operators = [_is_operator(builder, factor, output) for factor in factors]
+    factors = [
+        _with_last(builder, factor, output[-1]) if is_operator else factor
+        for factor, is_operator in zip(factors, are_operators, strict=True)
+    ]
 
     def term(point: Point) -> Expr:
         at = dict(zip(labels, point, strict=True))
@@ -62,7 +70,27 @@ def contract(
         factor.labels[-1] == labels[-1] for factor in factors if labels and labels[-1] in factor.labels
     )
     summed = range(len(output), len(labels))
-    return fold(builder, combiner("add", dtype), [sizes[label] for label in labels], summed, term, along_rows)
+    dims, most = [sizes[label] for label in labels], _MOST_TERMS if any(are_operators) else SHORT
+    return fold(builder, combiner("add", dtype), dims, summed, term, along_rows, most)
+
+
+def _is_small(builder: Builder, array: Array) -> bool:
+    size = builder.facts.canonical(product(array.dims))
+    return builder.immutable and size.op == "const" and 0 < size.value <= _SMALL_MATRIX
+
+
+def _is_operator(builder: Builder, factor: Factor, output: Sequence[Hashable]) -> bool:
+    """Whether it is a small matrix that acts on every row, as finite elements apply theirs."""
+    labels = factor.labels
+    acts_on_rows = len(output) > 1 and labels.count(output[-1]) == 1 and output[0] not in labels
+    return acts_on_rows and len(labels) > 1 and _is_small(builder, factor.array)
+
+
+def _with_last(builder: Builder, factor: Factor, label: Hashable) -> Factor:
+    """The factor with that axis contiguous, so that vectors along the result's rows load it whole."""
+    order = sorted(range(factor.array.ndim), key=lambda axis: factor.labels[axis] == label)
+    array = builder.packed(views.permuted(factor.array, order))
+    return Factor(array, tuple(factor.labels[axis] for axis in order))
 
 
 def _sizes(builder: Builder, factors: Sequence[Factor]) -> dict[Hashable, Expr]:
@@ -153,6 +181,8 @@ def _best_pair(factors: Sequence[Factor], output: Sequence[Hashable]) -> tuple[i
 def _suits_loops(builder: Builder, a: Array, b: Array, dtype: dtypes.DType) -> bool:
     depth = builder.facts.canonical(a.dims[-1])
     if dtype.kind not in "fc" or a.ndim == b.ndim == 1 or (depth.op == "const" and depth.value <= _SHORT):
+        return True
+    if depth.op == "const" and depth.value <= SHORT and b.ndim <= 2 and _is_small(builder, b):
         return True
     corners = [array.at((build.ZERO,) * array.ndim) for array in (a, b)]
     return min(a.ndim, b.ndim) == 1 and builder.varies_in_loop(*a.dims, *b.dims, *corners)

@@ -13,6 +13,7 @@ from isotach.frontend.array import dtypes, masks, views
 from isotach.frontend.array.builder import Builder, Point, box, parallel
 from isotach.frontend.array.folding import fold
 from isotach.frontend.array.indexing import assign
+from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import (
     as_array,
     as_axes,
@@ -103,6 +104,8 @@ def reduce(
         return value if mask is None else dtypes.choose(element(mask, source.dims, point), value, neutral)
 
     result = fold(builder, name, source.dims, over, term)
+    kept = iter(range(source.ndim))
+    follow(result, source, axes=[None if dim in over else next(kept) for dim in range(source.ndim)])
     if initial is not None:
         result = call(builder, ufunc, (call(builder, wanted.type, (initial,)), result))
     return deliver(builder, _kept(builder, result, axes, keepdims), out)
@@ -255,6 +258,7 @@ def _accumulate(
     wanted = dtypes.supported(ufunc.accumulate(np.ones(1, source.dtype), dtype=dtype).dtype)
     formula, size = formula_of(ufunc, wanted), source.dims[axis]
     result = builder.allocate(source.dims, wanted)
+    follow(result, source)
     across = [other for dim, other in enumerate(box(source.dims)) if dim != axis]
 
     def sweep(start: Expr, stop: Expr, value: Callable[[Point, Point], Expr]) -> For:

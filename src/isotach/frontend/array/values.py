@@ -15,7 +15,7 @@ from isotach.frontend.array import dtypes
 from isotach.frontend.array.dtypes import NAMES, PYTHON_NUMBERS, DType
 from isotach.frontend.array.protocol import BINARY_OPERATORS, ArrayProtocol, forward
 from isotach.frontend.array.registry import Unsupported, handler_for
-from isotach.ir import Axis, Expr, Store, axis_name, build, substitution
+from isotach.ir import Axis, Expr, Store, build, substitution
 from isotach.ir.affine import affine
 
 if TYPE_CHECKING:
@@ -234,7 +234,7 @@ class Array(Symbolic):
                 continue
             uses = [place for place, index in enumerate(self.index) if variable.value in index.free]
             place = next((place for place in uses if place not in axes), len(self.index) + dim)
-            position = build.var(axis_name(place))
+            position = build.var(self.builder.axis_name(place, self.buffer_dims))
             stride = affine(self.index[place]).terms.get(variable, 0) if place in uses else 0
             first = self.index[place] - variable * stride if stride else build.ZERO
             if abs(stride) != 1 or not names.isdisjoint(first.free):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ import numpy as np
 from isotach.frontend.array import dtypes
 from isotach.frontend.array.builder import Builder
 from isotach.frontend.array.indexing import window
-from isotach.frontend.array.layout import Layout
+from isotach.frontend.array.layout import strides_of
 from isotach.frontend.array.operands import (
     as_array,
     as_axes,
@@ -185,31 +186,12 @@ handles(np.real)(partial(_part, 0))
 handles(np.imag)(partial(_part, 1))
 
 
-def _strides(array: Array) -> list[Expr]:
-    """Strides that merge just where the real ones do."""
-    builder = array.builder
-    layout = builder.layouts.get(array.buffer)
-    if layout is not None:
-        builder.layout_guards[array.buffer] = layout.describes
-    elif builder.buffers[array.buffer].kind == "argument":
-        raise Unsupported("whether reshaping copies the array is known only when the program runs")
-    strides = (layout or Layout.contiguous(len(array.buffer_dims))).strides(array.buffer_dims)
-    origin = array.locate((build.ZERO,) * array.ndim)
-
-    def stride(dim: int) -> Expr:
-        moved = array.locate(tuple(build.const(axis == dim) for axis in range(array.ndim)))
-        total = sum(((a - b) * step for a, b, step in zip(moved, origin, strides, strict=True)), build.ZERO)
-        return total if array.part is None else total * 2
-
-    return [stride(dim) for dim in range(array.ndim)]
-
-
 def _merges(array: Array, axes: Sequence[int], dense: bool) -> bool:
     """Whether the elements along `axes` are evenly spaced in memory, or with `dense`, next to each other."""
     builder = array.builder
     if len(axes) < 2 - dense or builder.immutable:
         return True
-    strides = _strides(array)
+    strides = strides_of(array)
 
     def holds(axes: Sequence[int]) -> bool:
         pairs = [(strides[outer], strides[inner] * array.dims[inner]) for outer, inner in pairwise(axes)]
@@ -257,29 +239,62 @@ def _new_dims(builder: Builder, array: Array, shape: Any) -> list[Expr]:
 
 def reshaped(array: Array, dims: Sequence[Expr], dense: bool = False) -> Array:
     """`array` with another shape of equal size: a view where NumPy gives one, else a copy."""
-    canonical = array.builder.facts.canonical
-    variables = view_point(len(dims))
-    old = [axis for axis, size in enumerate(array.dims) if canonical(size) is not build.ONE]
-    new = [axis for axis, size in enumerate(dims) if canonical(size) is not build.ONE]
-    must_merge = list(old) if dense else old
-    point = [build.ZERO] * array.ndim
-    for end in (0, -1):
-        while old and new and canonical(array.dims[old[end]]) is canonical(dims[new[end]]):
-            point[old.pop(end)] = variables[new.pop(end)]
-    if not _merges(array, must_merge, dense):
+    builder = array.builder
+    canonical, variables = builder.facts.canonical, view_point(len(dims))
+    groups = _groups(builder, array.dims, dims)
+    must_merge = [range(array.ndim)] if dense else [old for old, _ in groups]
+    if not all(_merges(array, axes, dense) for axes in must_merge):
         array = copied(array)
-    flat = build.ZERO
-    for axis in new:
-        flat = flat * dims[axis] + variables[axis]
-    for axis, position in zip(
-        old, _unravelled(flat, [canonical(array.dims[axis]) for axis in old]), strict=False
-    ):
-        point[axis] = position
+        # With other sizes the groups might be smaller, and NumPy might not copy.
+        for old, new in () if dense else groups:
+            for before, after in itertools.product(_spans(array.dims, old)[:-1], _spans(dims, new)[:-1]):
+                builder.decide(build.compare("eq", before, after))
+    point = [build.ZERO] * array.ndim
+    for old, new in groups:
+        flat = build.ZERO
+        for axis in new:
+            flat = flat * dims[axis] + variables[axis]
+        positions = _unravelled(flat, [canonical(array.dims[axis]) for axis in old])
+        for axis, position in zip(old, positions, strict=False):
+            point[axis] = position
     return array.view(dims, point, Step(np.reshape, (tuple(dims),)))
 
 
+def _spans(dims: Sequence[Expr], axes: Sequence[int]) -> list[Expr]:
+    return list(itertools.accumulate((dims[axis] for axis in axes), operator.mul))
+
+
+def _groups(
+    builder: Builder, before: Sequence[Expr], after: Sequence[Expr]
+) -> list[tuple[list[int], list[int]]]:
+    """The shortest runs of old and new axes that hold the same elements."""
+    facts = builder.facts
+    old, new = (
+        [a for a, size in enumerate(dims) if facts.canonical(size) is not build.ONE]
+        for dims in (before, after)
+    )
+    last = []
+    while old and new and facts.canonical(before[old[-1]]) is facts.canonical(after[new[-1]]):
+        last.append(([old.pop()], [new.pop()]))
+
+    def is_cut(a: Expr, b: Expr) -> bool:
+        a, b = facts.canonical(a), facts.canonical(b)
+        return a is b or bool(facts.example(a) and facts.example(a) == facts.example(b) and facts.unify(a, b))
+
+    groups = []
+    while True:
+        pairs = itertools.product(
+            enumerate(_spans(before, old)[:-1], 1), enumerate(_spans(after, new)[:-1], 1)
+        )
+        cut = next(((i, j) for (i, a), (j, b) in pairs if is_cut(a, b)), None)
+        if cut is None:
+            return [*groups, (old, new), *last]
+        groups.append((old[: cut[0]], new[: cut[1]]))
+        old, new = old[cut[0] :], new[cut[1] :]
+
+
 def _unravelled(flat: Expr, dims: Sequence[Expr]) -> list[Expr]:
-    """The indices of an element that is in bounds. Unsigned division is quicker, and narrow is quicker still."""
+    """The indices of an element that is in bounds. Division is quickest when unsigned and narrow."""
     if len(dims) < 2:
         return [flat]
     total = product(dims)
