@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from isotach.distributed.comm import mpi
+from isotach.distributed.comm import mpi, wait_all
 from isotach.lazy.matching import Declaration, Route
 from isotach.lazy.order import bits
 
@@ -21,6 +22,7 @@ class _Channel:
 
     comm: Any
     tags_used: int = 0
+    unfinished: dict[Post, Exchange] = field(default_factory=dict)
 
 
 @cache
@@ -51,6 +53,8 @@ class Post:
             counts[route[:2]] = counts.get(route[:2], 0) + 1
             self.tags[route] = (channel.tags_used + counts[route[:2]]) % limit
         channel.tags_used += max(len(one.sends) for one in declarations)
+        # The calls of all programs that began and have not finished. MPI may still use their buffers.
+        self.unfinished = channel.unfinished
 
     def check_shapes(self, sent: Sequence[tuple[int, ...]], received: Sequence[tuple[int, ...]]) -> None:
         """Raise on every rank unless both ends of each message have one shape in this call."""
@@ -59,7 +63,7 @@ class Post:
         digest = np.zeros(1, np.uint64)
         for end in ends:
             digest ^= np.frombuffer(hashlib.blake2b(repr(end).encode(), digest_size=8).digest(), np.uint64)
-        self.comm.Allreduce(mpi().IN_PLACE, digest, mpi().BXOR)
+        wait_all([self.comm.Iallreduce(mpi().IN_PLACE, digest, mpi().BXOR)])
         if not digest[0]:
             return
         shapes: dict[Route, tuple[int, ...]] = {}
@@ -78,6 +82,8 @@ class Exchange:
     """It posts all receives at once, so a send never waits for its reader to get round to it."""
 
     def __init__(self, post: Post, sent_shapes: Sequence[tuple[int, ...]], inboxes: Sequence[Any]) -> None:
+        if post in post.unfinished:
+            post.unfinished[post].recover()
         if post.has_symbolic_shapes:
             post.check_shapes(sent_shapes, [inbox.shape for inbox in inboxes])
         self._post, self._byte = post, mpi().BYTE
@@ -88,6 +94,17 @@ class Exchange:
         self._arrived = 0
         self._departures: list[Any] = []
         self._done: set[int] = set()
+        post.unfinished[post] = self
+
+    def recover(self) -> None:
+        """Finish the messages of a call that ended in an error, lest the next call take them for its own."""
+        if len(self._departures) < len(self._post.sends):
+            raise RuntimeError(
+                "an earlier call of this lazy program failed before it had sent all its messages, so the "
+                "ranks are out of step; compile the program again on every rank"
+            )
+        wait_all(self._arrivals)
+        self.finish(())
 
     def send(self, positions: Sequence[int], arrays: Sequence[Any]) -> None:
         post = self._post
@@ -97,7 +114,7 @@ class Exchange:
 
     def wait(self, receives: int, inboxes: Any) -> None:
         """Wait for the receives in a bit mask."""
-        mpi().Request.Waitall([self._arrivals[position] for position in bits(receives & ~self._arrived)])
+        wait_all([self._arrivals[position] for position in bits(receives & ~self._arrived)])
         self._arrived |= receives
 
     def next_part(self, parts: Sequence[int], inboxes: Any) -> int:
@@ -107,8 +124,12 @@ class Exchange:
                 if waits not in self._done and not waits & ~self._arrived:
                     self._done.add(waits)
                     return position
-            for position in mpi().Request.Waitsome(self._arrivals):
+            arrived = mpi().Request.Testsome(self._arrivals)
+            for position in arrived:
                 self._arrived |= 1 << position
+            if not arrived:
+                os.sched_yield()
 
     def finish(self, outboxes: Any) -> None:
-        mpi().Request.Waitall(self._departures)
+        wait_all(self._departures)
+        del self._post.unfinished[self._post]

@@ -72,8 +72,8 @@ class Lazy(ArrayProtocol):
 
     def _no_value(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
-            f"{self!r} has no value until it is compiled and run; choose between arrays with np.where, "
-            "and make arrays of symbolic size with lazy.zeros and its kin"
+            f"{self!r} has no value until it is compiled and run; choose with np.where, join with np.stack, "
+            "index a NumPy array as lazy.data(array)[...], and use lazy.zeros and its kin for symbolic sizes"
         )
 
     __bool__ = __index__ = __int__ = __float__ = __complex__ = __array__ = __contains__ = _no_value
@@ -146,6 +146,14 @@ class LazyArray(Lazy):
     @property
     def size(self) -> Any:
         return _length(product(self.form.dims))
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
 
     def __len__(self) -> int:
         if not self.ndim or isinstance(self.shape[0], Size):

@@ -93,7 +93,8 @@ def _faults(declarations: Sequence[Declaration]) -> Iterator[str]:
         if not all(0 <= rank < len(declarations) for rank in route[:2]):
             yield f"unmatched: {route} ({places}) names a rank outside the job's {len(declarations)}"
         elif len(sends) > 1 or len(receives) > 1:
-            yield f"duplicate: {route} is {'sent' if len(sends) > 1 else 'received'} more than once ({places})"
+            done = "sent" if len(sends) > 1 else "received"
+            yield f"duplicate: {route} is {done} more than once ({places})"
         elif not receives:
             yield f"unmatched: {route} is sent ({places}), but no output of rank {route.dest} receives it"
         elif not sends:

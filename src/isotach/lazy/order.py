@@ -102,7 +102,7 @@ class Graph:
         return zlib.crc32(f"{_title(node)}{text}{digests}".encode(errors="replace"))
 
     def _terms_first(self, node: LazyArray, summed: set[int]) -> list[LazyArray]:
-        """Runs that add the same terms in different orders should first differ at the additions themselves."""
+        """Runs that add the same terms in different orders should first differ at the additions."""
         if not _is_sum(node) or id(node) in summed:
             return self.inputs(node)
         terms, pending = [], self.inputs(node)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from isotach import backends
-from isotach.distributed.comm import communicator
+from isotach.distributed.comm import assembled, communicator
 from isotach.frontend.array import Builder
 from isotach.ir import Program, walk
 from isotach.lazy.exchange import Post
@@ -40,9 +40,9 @@ def compile(
         graph = Graph(_checked(outputs))
         declaration = declare(graph, comm.Get_rank())
     except Exception as error:
-        comm.allgather(Declaration(error=str(error)))
+        assembled(comm).allgather(Declaration(error=str(error)))
         raise
-    declarations = comm.allgather(declaration)
+    declarations = assembled(comm).allgather(declaration)
     verify(declarations)
     post = Post(comm, declarations) if comm.Get_size() > 1 else None
     keywords = [keyword for other in declarations for keyword in other.placeholders]

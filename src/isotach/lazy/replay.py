@@ -35,7 +35,7 @@ class Replay:
 
     def run(self, partition: Partition, names: Sequence[str]) -> None:
         """Emit the whole program. It returns the outputs in the order of `names`."""
-        self._open()
+        is_open = self._open()
         for stage in partition.stages:
             if len(stage) > 1:
                 self._as_data_arrives(stage)
@@ -48,7 +48,7 @@ class Replay:
             require_shape(self._builder, self._operand(source).dims, self._dims(received), message)
         outputs = {name: self._output(node) for name, node in self._graph.outputs.items()}
         self._builder.location = None
-        if self._outboxes:
+        if is_open:
             self._message(Exchange.finish, self._outboxes)
         operands, rebuild = to_host(self._builder, outputs)
 
@@ -146,10 +146,11 @@ class Replay:
             HostCall("message", number, function.__name__, (_EXCHANGE, *operands), results, written)
         )
 
-    def _open(self) -> None:
+    def _open(self) -> bool:
+        """Start the call's Exchange, if it needs one."""
         builder, graph, post = self._builder, self._graph, self._post
         if post is None or not (graph.sends or graph.receives or post.has_symbolic_shapes):
-            return
+            return False
         self._inboxes = [self._allocate(node, "result") for node in graph.receives]
         self._values.update(zip(map(id, graph.receives), self._inboxes, strict=True))
         self._outboxes = [self._allocate(node.inputs[0], "result") for node in graph.sends]
@@ -157,6 +158,7 @@ class Replay:
         operands, rebuild = to_host(builder, ([outbox.dims for outbox in self._outboxes], self._inboxes))
         number = builder.function(lambda *values: Exchange(post, *rebuild(values)))
         builder.emit(HostCall("message", number, "start", operands, (_EXCHANGE,)))
+        return True
 
     def _wait(self, receives: int) -> None:
         inboxes = [self._inboxes[position] for position in bits(receives & ~self._arrived)]

@@ -39,6 +39,6 @@ def _text(tag: Any) -> str:
         fields = (field.name for field in dataclasses.fields(tag) if field.compare)
         return _text(type(tag)) + _text(tuple(getattr(tag, name) for name in fields))
     raise TypeError(
-        f"a tag cannot hold a {type(tag).__name__}, which other ranks could not recognise; use numbers, strings, "
-        "enum members or classes, or tuples, frozensets or frozen dataclasses of them"
+        f"a tag cannot hold a {type(tag).__name__}, which other ranks could not recognise; use numbers, "
+        "strings, enum members or classes, or tuples, frozensets or frozen dataclasses of them"
     )
