@@ -1,7 +1,7 @@
 """Arrays laid out for speed. Any array is a valid field; these are merely the fastest.
 
 I is contiguous, then come J and K, and data dimensions are outermost. Every row starts a cache line at
-`aligned_index`.
+`aligned_index`. For a GPU they are NumPy arrays too, in unified memory, which kernels use in place.
 """
 
 from __future__ import annotations
@@ -16,9 +16,11 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from isotach import backends
 
-__all__ = ["empty", "from_array", "full", "ones", "zeros"]
+__all__ = ["empty", "from_array", "full", "ones", "opencl_queue", "zeros"]
 
 _LINE = 64
+# A warp's loads are served in segments of this size.
+_GPU_LINE = 128
 _PAGE = 4096
 # Addresses a multiple of this apart compete for a few sets of the cache.
 _CONFLICT = 1024
@@ -41,7 +43,7 @@ def empty(
     "K" or, for data dimensions, "0", "1" and so on, in that order by default. A dtype `(t, (3,))` appends
     data dimensions.
     """
-    backends.canonical(backend)
+    backend = backends.canonical(backend)
     sizes = _integers(shape, "shape")
     aligned = (0,) * len(sizes) if aligned_index is None else _integers(aligned_index, "aligned_index")
     if len(aligned) != len(sizes):
@@ -53,7 +55,7 @@ def empty(
     if element.hasobject or not element.base.itemsize:
         raise TypeError(f"a field cannot have the dtype {element}")
     order += reversed(range(len(sizes), len(sizes) + element.ndim))
-    return _allocate(sizes + element.shape, element.base, order, aligned[order[0]] if sizes else 0)
+    return _allocate(sizes + element.shape, element.base, order, aligned[order[0]] if sizes else 0, backend)
 
 
 def full(
@@ -113,6 +115,13 @@ def from_array(
     return full(shape, source, element, backend=backend, aligned_index=aligned_index, dimensions=dimensions)
 
 
+def opencl_queue() -> Any:
+    """The `pyopencl.CommandQueue` of backend "opencl". PyOpenCL arrays made with it are used in place."""
+    from isotach.backends.gpu.opencl import BACKEND
+
+    return BACKEND.open().queue
+
+
 def _integers(values: Any, what: str) -> tuple[int, ...]:
     try:
         numbers = tuple(map(operator.index, [values] if isinstance(values, int) else values))
@@ -137,16 +146,20 @@ def _fastest_first(dimensions: Iterable[Any] | None, rank: int) -> list[int]:
     return sorted(range(rank), key=keys.__getitem__)
 
 
-def _allocate(shape: tuple[int, ...], dtype: np.dtype[Any], order: list[int], aligned: int) -> NDArray[Any]:
+def _allocate(
+    shape: tuple[int, ...], dtype: np.dtype[Any], order: list[int], aligned: int, backend: str
+) -> NDArray[Any]:
+    on_gpu = backend in backends.GPUS
+    line = _GPU_LINE if on_gpu else _LINE
     strides = [0] * len(shape)
     step = dtype.itemsize
     for dim in order:
         strides[dim] = step
         step *= max(shape[dim], 1)
         if dim != order[-1]:
-            step += -step % _LINE
-            step += 0 if step % _CONFLICT else _LINE
+            step += -step % line
+            step += 0 if step % _CONFLICT else line
     # Zeroed, so that the padding holds nothing that a vector load could be slow on.
-    memory = np.zeros(step + _PAGE, np.uint8)
-    start = (next(_page_offsets) - memory.ctypes.data - aligned * dtype.itemsize) % _PAGE
+    memory = backends.load(backend).memory(step + _PAGE) if on_gpu else np.zeros(step + _PAGE, np.uint8)
+    start = ((0 if on_gpu else next(_page_offsets)) - memory.ctypes.data - aligned * dtype.itemsize) % _PAGE
     return np.ndarray(shape, dtype, memory, start, tuple(strides))

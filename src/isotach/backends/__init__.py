@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 REFERENCE = "numpy"
 # The reference runs programs as they are; each of the others has a module whose BACKEND compiles kernels.
 _MODULES = {"cpu": "cpu.backend", "cuda": "gpu.cuda", "opencl": "gpu.opencl"}
-NAMES = ("cpu", REFERENCE, "cuda", "opencl")
+GPUS = ("cuda", "opencl")
+NAMES = ("cpu", REFERENCE, *GPUS)
 _ALIASES = {"debug": REFERENCE, "reference": REFERENCE, "gt:gpu": "cuda", "dace:gpu": "cuda"}
 _CPU_PREFIXES = ("gt:cpu_", "dace:cpu")
 

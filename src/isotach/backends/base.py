@@ -74,6 +74,10 @@ class Backend(ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Wait until the kernels that have been launched have ended."""
 
+    def memory(self, size: int) -> np.typing.NDArray[np.uint8]:
+        """Zeroed bytes that both NumPy and this back end's kernels can use."""
+        return np.zeros(size, np.uint8)
+
     def view(self, value: Any) -> View | None:
         """Where an argument lies, or None if it is no array that this back end takes."""
         return host_view(value)

@@ -1,0 +1,127 @@
+"""What both GPU back ends are to the runtime. The code generator is imported only when there is a miss."""
+
+from __future__ import annotations
+
+import json
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from isotach import cache
+from isotach.backends.base import Backend, Code, View, host_view
+from isotach.backends.cpu.build import cores
+from isotach.backends.gpu import foreign
+from isotach.backends.gpu.device import Device
+from isotach.backends.gpu.launcher import Launcher
+from isotach.backends.gpu.plans import DeviceInterpreter
+from isotach.cache.keys import family_of, is_id, variant_id
+from isotach.ir import Kernel, Program
+
+if TYPE_CHECKING:
+    from isotach.backends.interpreter import Frame
+
+
+class Built(NamedTuple):
+    entry: cache.Entry
+
+    @property
+    def key(self) -> str:
+        return self.entry.key.id
+
+
+class GpuBackend(Backend):
+    @abstractmethod
+    def open(self) -> Device:
+        """The device to run on. Raises NoDeviceError."""
+
+    @abstractmethod
+    def toolchain(self) -> dict[str, str]:
+        """The compiler and the target, as parts of a key. Raises NoDeviceError."""
+
+    @abstractmethod
+    def compile(self, code: Code, fma: bool, toolchain: Mapping[str, str]) -> cache.Contents:
+        """Raises BuildError."""
+
+    @property
+    def knobs(self) -> Mapping[str, tuple[Any, ...]]:
+        from isotach.schedule.gpu.functions import KNOBS
+
+        return KNOBS
+
+    def device(self) -> str:
+        return self.open().name
+
+    def synchronize(self) -> None:
+        self.open().synchronize()
+
+    def memory(self, size: int) -> np.typing.NDArray[np.uint8]:
+        """Zeroed bytes for `it.storage`, which the device uses in place if it can."""
+        device = self.open()
+        if not device.has_unified_memory:
+            return np.zeros(size, np.uint8)
+        device.check_process()
+        memory = device.unified_bytes(size)
+        # The pool may hand out memory that queued kernels still use.
+        device.synchronize()
+        memory.fill(0)
+        return memory
+
+    def view(self, value: Any) -> View | None:
+        if not foreign.is_device_array(value):
+            return host_view(value)
+        array = foreign.describe(value)
+        if array.backend != self.name:
+            raise TypeError(
+                f"a {type(array.owner).__name__} on a device needs backend={array.backend!r}, not {self.name!r}"
+            )
+        return array.view
+
+    def generate(self, name: str, program: Program, choices: Mapping[str, Any]) -> Code:
+        from isotach.backends.gpu.codegen import LANGUAGES, generate
+        from isotach.schedule.gpu.functions import Choices
+
+        return Code(name, *generate(program, Choices(**choices), LANGUAGES[self.name]))
+
+    def key_parts(self) -> dict[str, str]:
+        return {"isotach": cache.source_digest()}
+
+    def _key(self, code: Code, fma: bool, toolchain: Mapping[str, str]) -> cache.Key:
+        parts = {"source": code.text, "launches": json.dumps(code.facts), "flags": f"{self.name} fma={fma}"}
+        return cache.Key("kernel", parts | self.key_parts(), toolchain)
+
+    def build(self, codes: Sequence[Code], fma: bool) -> Sequence[Built]:
+        toolchain = self.toolchain()
+
+        def obtain(code: Code) -> Built:
+            def make() -> cache.Contents:
+                files, facts = self.compile(code, fma, toolchain)
+                return cache.Contents(files, {**facts, "recipe": code.facts})
+
+            return Built(cache.obtain(self._key(code, fma, toolchain), make, code.name))
+
+        if len(codes) < 2:
+            return list(map(obtain, codes))
+        pool = ThreadPoolExecutor(cores())
+        try:
+            return list(pool.map(obtain, codes))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def has(self, codes: Sequence[Code], fma: bool) -> bool:
+        return self.fetch([self._key(code, fma, {}).id for code in codes]) is not None
+
+    def fetch(self, keys: Sequence[str]) -> Sequence[Built] | None:
+        if not all(map(is_id, keys)):
+            return None
+        toolchain = self.toolchain()
+        found = [Built(entry) for key in keys if (entry := cache.get(variant_id(family_of(key), toolchain)))]
+        return found if len(found) == len(keys) else None
+
+    def load(self, binary: Built) -> Launcher:
+        return Launcher(self.open(), binary.entry)
+
+    def interpreter(self, plan: Program, launch: Callable[[Kernel, Frame], None]) -> DeviceInterpreter:
+        return DeviceInterpreter(plan, launch, self.open())

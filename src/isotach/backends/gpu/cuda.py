@@ -1,0 +1,173 @@
+"""The `cuda` back end: NVRTC compiles, and CuPy holds memory and launches, on its current device and stream."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from isotach import cache
+from isotach.backends.base import Code
+from isotach.backends.gpu import nvrtc
+from isotach.backends.gpu.backend import GpuBackend
+from isotach.backends.gpu.device import Bytes, Device, NoDeviceError, Place, Unified
+from isotach.backends.gpu.foreign import DeviceArray
+
+CHECK_DRIVER = "Check that `nvidia-smi` sees a GPU, and that CuPy suits the driver's CUDA version."
+_WITHOUT_DEVICE = "To compile without a GPU, set ISOTACH_CUDA_ARCH, as in ISOTACH_CUDA_ARCH=sm_80."
+# The CUDA array interface calls the default stream 1, and CuPy calls it 0.
+_DEFAULT_STREAM = 1
+
+
+def import_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise NoDeviceError(
+            f"backend 'cuda' needs CuPy ({str(error).strip()}). Install it with `pip install 'isotach[cuda]'`. "
+            + _WITHOUT_DEVICE
+        ) from None
+    return cupy
+
+
+class _Borrowed:
+    """Another library's memory. Like CuPy's own, it has a `ptr`."""
+
+    def __init__(self, array: DeviceArray) -> None:
+        self.ptr, self.array = array.address, array
+
+
+class CudaDevice(Device):
+    has_unified_memory = True
+
+    def __init__(self, cupy: Any, number: int) -> None:
+        super().__init__()
+        self._cupy, self._runtime, self.number = cupy, cupy.cuda.runtime, number
+        properties = self._runtime.getDeviceProperties(number)
+        self.name = properties["name"].decode()
+        self.architecture = f"sm_{properties['major']}{properties['minor']}"
+        self._managed = cupy.cuda.MemoryPool(cupy.cuda.malloc_managed)
+
+    def _stream(self) -> Any:
+        return self._cupy.cuda.get_current_stream()
+
+    def allocate(self, size: int) -> Any:
+        if size >= 1 << 62:
+            raise MemoryError(f"{self.name} has no room for {size} more bytes")
+        # CuPy's error for a full device is a MemoryError.
+        return self._cupy.cuda.alloc(max(size, 1))
+
+    def allocate_unified(self, size: int) -> Unified:
+        memory = self._managed.malloc(size)
+        return Unified(memory, memory.ptr, size)
+
+    def upload(self, place: Place, data: Bytes) -> None:
+        self._copy(place.memory.ptr + place.offset, data.ctypes.data, data.size)
+
+    def download(self, place: Place, data: Bytes) -> None:
+        self._copy(data.ctypes.data, place.memory.ptr + place.offset, data.size)
+
+    def _copy(self, target: int, source: int, size: int) -> None:
+        stream = self._stream()
+        self._runtime.memcpyAsync(target, source, size, self._runtime.memcpyDefault, stream.ptr)
+        stream.synchronize()
+
+    def load(self, entry: cache.Entry, names: Sequence[str]) -> Mapping[str, Any]:
+        if (target := entry.key.toolchain["target"]) != self.architecture:
+            raise NoDeviceError(
+                f"the kernel {entry.name!r} is built for {target}, but {self.name} is {self.architecture}. "
+                "Unset ISOTACH_CUDA_ARCH, or correct it."
+            )
+        module = self._cupy.RawModule(path=entry.path("kernel.cubin"))
+        return {name: module.get_function(name) for name in names}
+
+    def launch(
+        self,
+        function: Any,
+        blocks: tuple[int, ...],
+        threads: int,
+        memories: Sequence[Any],
+        words: bytes | None,
+    ) -> None:
+        arguments: list[Any] = [np.uint64(memory.ptr) for memory in memories]
+        if words is not None:
+            # CuPy passes a NumPy array of one element by value, as a struct.
+            arguments.append(np.frombuffer(bytearray(words), [("at", np.int64, (len(words) // 8,))]))
+        function(blocks, (threads, 1, 1), tuple(arguments))
+
+    def synchronize(self) -> None:
+        self._stream().synchronize()
+
+    def adopt(self, array: DeviceArray) -> Place:
+        if 0 not in array.shape:
+            holder = self._runtime.pointerGetAttributes(array.address).device
+            if holder != self.number:
+                raise ValueError(f"an array is on GPU {holder}, but the current device is GPU {self.number}")
+        if array.stream is not None and array.stream != (self._stream().ptr or _DEFAULT_STREAM):
+            self._runtime.streamSynchronize(array.stream)
+        elif array.stream is None and self._stream().ptr and not self.keeps_order(array):
+            # Version 2 of the interface names no stream, and its producers use the default one.
+            self._runtime.streamSynchronize(0)
+        return Place(_Borrowed(array))
+
+    def keeps_order(self, array: DeviceArray) -> bool:
+        return isinstance(array.owner, self._cupy.ndarray)
+
+    def new_array(
+        self, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...], size: int
+    ) -> Any:
+        return self._cupy.ndarray(shape, dtype, self.allocate(size), strides)
+
+
+class CudaBackend(GpuBackend):
+    name = "cuda"
+
+    def __init__(self) -> None:
+        self._devices: dict[int, CudaDevice] = {}
+        self._opening = threading.Lock()
+
+    def open(self) -> CudaDevice:
+        cupy = import_cupy()
+        try:
+            number = cupy.cuda.runtime.getDevice()
+            with self._opening:
+                if number not in self._devices:
+                    self._devices[number] = CudaDevice(cupy, number)
+        except RuntimeError as error:
+            raise NoDeviceError(
+                f"backend 'cuda' finds no usable GPU ({error}). {CHECK_DRIVER} {_WITHOUT_DEVICE}"
+            ) from None
+        return self._devices[number]
+
+    def toolchain(self) -> dict[str, str]:
+        target = _named_architecture() or self.open().architecture
+        if target not in nvrtc.architectures():
+            raise NoDeviceError(
+                f"NVRTC {nvrtc.version()} cannot compile for {target!r}. Set ISOTACH_CUDA_ARCH to one of "
+                f"{', '.join(nvrtc.architectures())}, or install a newer NVRTC."
+            )
+        return {"compiler": f"NVRTC {nvrtc.version()}", "target": target}
+
+    def compile(self, code: Code, fma: bool, toolchain: Mapping[str, str]) -> cache.Contents:
+        cubin, usage = nvrtc.compile_source(code.text, toolchain["target"], fma, code.name)
+        facts = {"usage": {name: used._asdict() for name, used in usage.items()}}
+        return cache.Contents({"kernel.cubin": cubin, "kernel.cu": code.text.encode()}, facts)
+
+    def memory(self, size: int) -> Bytes:
+        try:
+            return super().memory(size)
+        except NoDeviceError:
+            if not _named_architecture():
+                raise
+            # To compile ahead, only the layout matters.
+            return np.zeros(size, np.uint8)
+
+
+def _named_architecture() -> str:
+    return os.environ.get("ISOTACH_CUDA_ARCH", "").strip()
+
+
+BACKEND = CudaBackend()

@@ -1,0 +1,133 @@
+"""The few things that differ between CUDA and OpenCL at run time. All work goes in order, on one queue."""
+
+from __future__ import annotations
+
+import os
+import threading
+from abc import ABC, abstractmethod
+from bisect import bisect_right, insort
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from isotach.backends.gpu.foreign import DeviceArray
+    from isotach.cache import Entry
+
+Bytes: TypeAlias = NDArray[np.uint8]
+# What a launch's status holds until a thread reports a lower number.
+NO_FAILURE = 0x7FFFFFFF
+
+
+class NoDeviceError(RuntimeError):
+    """A GPU back end was chosen, but its package, its driver or its device is missing."""
+
+
+class Place(NamedTuple):
+    """A byte of the device's memory. Holding `memory` keeps it allocated."""
+
+    memory: Any
+    offset: int = 0
+
+    def plus(self, count: int) -> Place:
+        return Place(self.memory, self.offset + count)
+
+
+class Unified:
+    """Memory that host and device both use in place. It lives as long as a NumPy array looks at it."""
+
+    def __init__(self, memory: Any, address: int, size: int) -> None:
+        self.memory, self.address, self.size = memory, address, size
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (address, False),
+        }
+
+
+class Device(ABC):
+    name: str
+    has_unified_memory: bool
+
+    def __init__(self) -> None:
+        self._unified: WeakValueDictionary[int, Unified] = WeakValueDictionary()
+        self._addresses: list[int] = []
+        self._lock = threading.Lock()
+        self._process = os.getpid()
+
+    @abstractmethod
+    def allocate(self, size: int) -> Any:
+        """At least one byte from a pool. Raises MemoryError."""
+
+    @abstractmethod
+    def allocate_unified(self, size: int) -> Unified: ...
+
+    @abstractmethod
+    def upload(self, place: Place, data: Bytes) -> None:
+        """`data` is free to change when this returns."""
+
+    @abstractmethod
+    def download(self, place: Place, data: Bytes) -> None:
+        """It waits for all earlier work."""
+
+    @abstractmethod
+    def load(self, entry: Entry, names: Sequence[str]) -> Mapping[str, Any]:
+        """The functions of a built kernel."""
+
+    @abstractmethod
+    def launch(
+        self,
+        function: Any,
+        blocks: tuple[int, ...],
+        threads: int,
+        memories: Sequence[Any],
+        words: bytes | None,
+    ) -> None:
+        """Queue a function, whose parameters are pointers to the memories, and then the words if there are any."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def adopt(self, array: DeviceArray) -> Place:
+        """Where another library's array starts. What was queued for it comes before all that is queued next."""
+
+    @abstractmethod
+    def new_array(
+        self, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...], size: int
+    ) -> Any:
+        """An array of the kind that users of this device know, on `size` fresh bytes."""
+
+    def keeps_order(self, array: DeviceArray) -> bool:
+        """Whether the array's library will queue its next work after ours, so that a call need not wait."""
+        return False
+
+    def check_process(self) -> None:
+        if os.getpid() != self._process:
+            raise NoDeviceError(
+                "a forked process cannot use the GPU that its parent has used. Start it with "
+                "multiprocessing's 'spawn' method."
+            )
+
+    def unified_bytes(self, size: int) -> Bytes:
+        block = self.allocate_unified(max(size, 1))
+        with self._lock:
+            self._addresses = [a for a in self._addresses if not 0 <= a - block.address < block.size]
+            if len(self._addresses) > 2 * len(self._unified):
+                self._addresses = sorted(self._unified)
+            self._unified[block.address] = block
+            insort(self._addresses, block.address)
+        return np.asarray(block)
+
+    def unified_place(self, address: int) -> Place | None:
+        """Where the device finds a host address, if that is in unified memory."""
+        with self._lock:
+            position = bisect_right(self._addresses, address)
+            block = self._unified.get(self._addresses[position - 1]) if position else None
+        if block is None or address >= block.address + block.size:
+            return None
+        return Place(block.memory, address - block.address)

@@ -1,0 +1,298 @@
+"""Where the arrays of one call are, and the fewest copies that keep host and device in step."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from isotach.backends.gpu.device import Bytes, Device, Place
+from isotach.backends.gpu.foreign import DeviceArray, dense_strides, describe, is_device_array
+from isotach.ir import Buffer
+
+# A copy on the device starts as far into a segment of this size as the original does, and so is aligned as well.
+_SEGMENT = 256
+
+
+class Residency:
+    """The memory of one call."""
+
+    def __init__(self, device: Device) -> None:
+        device.check_process()
+        self.device = device
+        # Whether the device may still be working on memory that the host uses in place.
+        self.is_busy = False
+        self._mirrors: WeakSet[_Mirror] = WeakSet()
+        # The mirrors that the host lags behind. They are held even when the program has done with them.
+        self.ahead: dict[_Mirror, None] = {}
+
+    def adopt(self, array: Any) -> Resident:
+        """Take in an array of the caller's. Nothing is copied yet."""
+        if is_device_array(array):
+            return Foreign(self, array)
+        if array.size and (place := self.device.unified_place(array.__array_interface__["data"][0])):
+            return InPlace(self, array, place)
+        return Mirrored(self, array)
+
+    def allocate(self, buffer: Buffer, shape: tuple[int, ...], like: type[Resident]) -> Resident:
+        """Memory of undefined contents, which Python will see as the kind of array that `like` stands for."""
+        dtype = np.dtype(buffer.dtype)
+        strides, size = dense_strides(shape, buffer.order or range(buffer.rank), dtype.itemsize)
+        if like is Foreign:
+            return Foreign(self, self.device.new_array(dtype, shape, strides, size))
+        if like is InPlace:
+            return self.adopt(np.ndarray(shape, dtype, self.device.unified_bytes(size), 0, strides))
+        return Fresh(self, dtype, shape, strides, size)
+
+    def mirror_for(self, array: NDArray[Any]) -> _Mirror:
+        """Arrays that overlap on the host share a mirror, and so overlap in the same way on the device."""
+        low, high = byte_bounds(array) if array.size else (0, 0)
+        met = [mirror for mirror in self._mirrors if mirror.low < high and low < mirror.high]
+        if met and met[0].low <= low and high <= met[0].high:
+            return met[0]
+        joint = _Mirror(self, min([low, *(m.low for m in met)]), max([high, *(m.high for m in met)]))
+        joint.owners = [array, *(owner for mirror in met for owner in mirror.owners)]
+        for mirror in met:
+            mirror.flush()
+            mirror.successor, mirror.memory = joint, None
+            self._mirrors.discard(mirror)
+        self._mirrors.add(joint)
+        return joint
+
+    def wait(self) -> None:
+        if self.is_busy:
+            self.device.synchronize()
+            self.is_busy = False
+
+    def flush(self) -> None:
+        """Bring all that the host can see up to date."""
+        for mirror in list(self.ahead):
+            mirror.flush()
+        self.wait()
+
+    def distrust(self) -> None:
+        """The host may have changed anything."""
+        for mirror in self._mirrors:
+            mirror.is_current = False
+
+
+class _Mirror:
+    """A copy on the device of a range of the host's memory."""
+
+    def __init__(self, residency: Residency, low: int, high: int) -> None:
+        self._residency, self.low, self.high = residency, low, high
+        # The arrays that keep the range allocated.
+        self.owners: list[NDArray[Any]] = []
+        self.memory: Any = None
+        self.lead = low % _SEGMENT
+        self.is_current = False
+        # The arrays in it that kernels have written, by identity.
+        self.written: dict[int, NDArray[Any]] = {}
+        # The larger mirror that has taken its place.
+        self.successor: _Mirror | None = None
+
+    def place(self, address: int) -> Place:
+        device, size = self._residency.device, self.high - self.low
+        if self.memory is None:
+            self.memory = device.allocate(self.lead + size + 1)
+        if size and not self.is_current:
+            device.upload(Place(self.memory, self.lead), _bytes_at(self.low, size))
+        self.is_current = True
+        return Place(self.memory, self.lead + address - self.low if size else 0)
+
+    def flush(self) -> None:
+        """Only the elements of written arrays go back: what lies between them may be another thread's."""
+        device = self._residency.device
+        for array in self.written.values():
+            low, high = byte_bounds(array)
+            if high - low == array.nbytes:
+                device.download(self.place(low), _bytes_at(low, high - low))
+            else:
+                np.copyto(array, _downloaded(device, self.place(array.ctypes.data), array)[0])
+        self.written.clear()
+        self._residency.ahead.pop(self, None)
+
+
+def _bytes_at(address: int, size: int) -> Bytes:
+    return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+
+
+def _downloaded(device: Device, place: Place, like: Any) -> tuple[NDArray[Any], Bytes, Place]:
+    """A copy with the same strides, the bytes that it spans, and where those start on the device."""
+    reaches = [stride * (length - 1) for stride, length in zip(like.strides, like.shape, strict=True)]
+    before = -sum(reach for reach in reaches if reach < 0)
+    data = np.empty(sum(map(abs, reaches)) + like.dtype.itemsize, np.uint8)
+    device.download(place.plus(-before), data)
+    return np.ndarray(like.shape, like.dtype, data, before, like.strides), data, place.plus(-before)
+
+
+class Resident(ABC):
+    """What a frame holds for a buffer. NumPy can read it, at the price of a copy."""
+
+    def __init__(
+        self, residency: Residency, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
+    ) -> None:
+        self.residency, self.dtype, self.shape, self.strides = residency, dtype, shape, strides
+        self.ndim, self.size = len(shape), math.prod(shape)
+
+    @abstractmethod
+    def place(self, is_written: bool = False) -> Place:
+        """Where the first element is, up to date, for a kernel that is about to be launched."""
+
+    @abstractmethod
+    def on_host(self) -> NDArray[Any]:
+        """The contents, up to date. After changing them, call `host_wrote`."""
+
+    @abstractmethod
+    def host_wrote(self) -> None: ...
+
+    def visible(self) -> Any:
+        """The array that Python knows it as, up to date."""
+        return self.on_host()
+
+    def _is_newer_on_device(self) -> bool:
+        return True
+
+    def __getitem__(self, subscript: tuple[Any, ...]) -> Any:
+        if not (self._is_newer_on_device() and all(isinstance(i, int | np.integer) for i in subscript)):
+            return self.on_host()[subscript]
+        offset = sum(int(index) * stride for index, stride in zip(subscript, self.strides, strict=True))
+        element = np.empty(1, self.dtype)
+        self.residency.device.download(self.place().plus(offset), element.view(np.uint8))
+        return element[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.on_host(), dtype, copy=copy)
+
+
+class Mirrored(Resident):
+    """An array on the host. It goes to the device when a kernel needs it, and back when Python does."""
+
+    def __init__(self, residency: Residency, array: NDArray[Any]) -> None:
+        super().__init__(residency, array.dtype, array.shape, array.strides)
+        self._array, self._address = array, array.__array_interface__["data"][0]
+        self._known = residency.mirror_for(array)
+
+    @property
+    def mirror(self) -> _Mirror:
+        while self._known.successor:
+            self._known = self._known.successor
+        return self._known
+
+    def place(self, is_written: bool = False) -> Place:
+        mirror = self.mirror
+        place = mirror.place(self._address)
+        if is_written and self.size:
+            mirror.written[id(self._array)] = self._array
+            self.residency.ahead[mirror] = None
+        return place
+
+    def on_host(self) -> NDArray[Any]:
+        self.mirror.flush()
+        return self._array
+
+    def host_wrote(self) -> None:
+        self.mirror.is_current = False
+
+    def _is_newer_on_device(self) -> bool:
+        return bool(self.mirror.written)
+
+
+class Fresh(Resident):
+    """Memory on the device. If Python asks for it, it becomes the mirror of a new array on the host."""
+
+    def __init__(
+        self,
+        residency: Residency,
+        dtype: np.dtype[Any],
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        size: int,
+    ) -> None:
+        super().__init__(residency, dtype, shape, strides)
+        self._memory = residency.device.allocate(size)
+        self._is_written = False
+        self._shown: Mirrored | None = None
+
+    def place(self, is_written: bool = False) -> Place:
+        if self._shown is not None:
+            return self._shown.place(is_written)
+        self._is_written |= is_written
+        return Place(self._memory)
+
+    def on_host(self) -> NDArray[Any]:
+        if self._shown is None:
+            order = sorted(range(self.ndim), key=lambda dim: -self.strides[dim])
+            array = np.empty([self.shape[dim] for dim in order], self.dtype)
+            array = array if order == sorted(order) else array.transpose(np.argsort(order))
+            self._shown = Mirrored(self.residency, array)
+            mirror = self._shown.mirror
+            mirror.memory, mirror.lead, mirror.is_current = self._memory, 0, self._is_written
+            if self._is_written:
+                self._shown.place(is_written=True)
+        return self._shown.on_host()
+
+    def host_wrote(self) -> None:
+        assert self._shown is not None
+        self._shown.host_wrote()
+
+
+class InPlace(Resident):
+    """An array in unified memory."""
+
+    def __init__(self, residency: Residency, array: NDArray[Any], place: Place) -> None:
+        super().__init__(residency, array.dtype, array.shape, array.strides)
+        self._array, self._place = array, place
+
+    def place(self, is_written: bool = False) -> Place:
+        self.residency.is_busy = True
+        return self._place
+
+    def on_host(self) -> NDArray[Any]:
+        self.residency.wait()
+        return self._array
+
+    def host_wrote(self) -> None:
+        pass
+
+    def _is_newer_on_device(self) -> bool:
+        return False
+
+
+class Foreign(Resident):
+    """Another library's array on the device."""
+
+    def __init__(self, residency: Residency, given: Any) -> None:
+        array: DeviceArray = describe(given)
+        super().__init__(residency, array.dtype, array.shape, array.strides)
+        self._given, self._array = given, array
+        self._place = residency.device.adopt(array)
+        self._must_wait = not residency.device.keeps_order(array)
+        self._copy: tuple[Bytes, Place] | None = None
+
+    def place(self, is_written: bool = False) -> Place:
+        self.residency.is_busy |= self._must_wait
+        return self._place
+
+    def on_host(self) -> NDArray[Any]:
+        if not self.size:
+            return np.empty(self.shape, self.dtype)
+        array, data, start = _downloaded(self.residency.device, self._place, self)
+        self._copy = data, start
+        return array
+
+    def host_wrote(self) -> None:
+        if self._copy is not None:
+            (data, start), self._copy = self._copy, None
+            self.residency.device.upload(start, data)
+            self.residency.device.synchronize()
+
+    def visible(self) -> Any:
+        self.residency.wait()
+        return self._given

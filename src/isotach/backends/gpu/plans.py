@@ -1,0 +1,147 @@
+"""Running a plan with its buffers on a device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from isotach.backends import reference
+from isotach.backends.gpu.device import Device
+from isotach.backends.gpu.memory import Foreign, Fresh, InPlace, Residency, Resident
+from isotach.backends.interpreter import Frame, Interpreter
+from isotach.errors import InternalError
+from isotach.ir import (
+    Block,
+    Buffer,
+    Expr,
+    Fetch,
+    HostCall,
+    Kernel,
+    Operand,
+    Program,
+    Rewriter,
+    Stmt,
+    build,
+    visit,
+    walk,
+)
+from isotach.ir.ops import LIBM
+
+# The CPU's plans call the C library for these, as `math` does; NumPy's may differ in the last bit.
+_FROM_C = {name: getattr(math, name) for name in ("exp", "log", "pow", *LIBM) if hasattr(math, name)}
+_MOST_PLANS = 256
+
+
+class _Facts(NamedTuple):
+    plan: Program
+    has_callbacks: bool
+    # The buffers that kernels take, and those that messages do.
+    in_kernels: frozenset[str]
+    in_messages: frozenset[str]
+    last_uses: list[list[str]]
+
+
+# By identity, since hashing a plan would cost more than the rest of a call.
+_known: dict[int, _Facts] = {}
+
+
+def _facts(plan: Program) -> _Facts:
+    if (facts := _known.get(id(plan))) is None:
+        inside = list(visit.statements(plan.body))
+        launches = [call for stmt in inside if isinstance(stmt, Kernel) for call in stmt.body]
+        calls = [stmt for stmt in inside if isinstance(stmt, HostCall)]
+        facts = _Facts(
+            plan,
+            any(call.kind == "callback" for call in calls),
+            frozenset(name for call in launches for name in visit.buffers_named(call)),
+            frozenset(name for call in calls if call.kind == "message" for name in visit.buffers_named(call)),
+            reference.last_uses(plan.body, plan.buffer_table()),
+        )
+        if len(_known) >= _MOST_PLANS:
+            _known.clear()
+        _known[id(plan)] = facts
+    return facts
+
+
+class DeviceInterpreter(Interpreter):
+    """Runs one call. Its frame holds a `Resident` for each buffer."""
+
+    def __init__(self, plan: Program, launch: Callable[[Kernel, Frame], None], device: Device) -> None:
+        super().__init__(plan)
+        self._launch, self._facts = launch, _facts(plan)
+        self._residency = Residency(device)
+        # Results are of the kind that the caller's arrays are.
+        self._results: type[Resident] = Fresh
+
+    def run(self, frame: Frame) -> Any:
+        self._adopt(frame, list(frame.buffers))
+        kinds = set(map(type, frame.buffers.values()))
+        self._results = next((kind for kind in (Foreign, InPlace) if kind in kinds), Fresh)
+        try:
+            if not self._facts.has_callbacks:
+                for name, buffer in frame.buffers.items():
+                    if name in self._facts.in_kernels:
+                        buffer.place()
+            return super().run(frame)
+        finally:
+            self._residency.flush()
+
+    def _adopt(self, frame: Frame, names: Iterable[str]) -> None:
+        for name in names:
+            frame.buffers[name] = self._residency.adopt(frame.buffers[name])
+
+    def _last_uses(self, block: Block) -> list[list[str]]:
+        return self._facts.last_uses
+
+    def run_kernel(self, kernel: Kernel, frame: Frame) -> None:
+        self._launch(kernel, frame)
+
+    def allocate(self, buffer: Buffer, shape: tuple[int, ...]) -> Resident:
+        is_shown = buffer.kind == "result" and buffer.name not in self._facts.in_messages
+        return self._residency.allocate(buffer, shape, self._results if is_shown else Fresh)
+
+    def fetch(self, stmt: Fetch, frame: Frame) -> None:
+        super().fetch(stmt, frame)
+        self._adopt(frame, stmt.buffers)
+
+    def call(self, stmt: HostCall, frame: Frame) -> Any:
+        if stmt.kind == "callback":
+            self._residency.flush()
+        try:
+            returned = super().call(stmt, frame)
+        finally:
+            if stmt.kind == "callback":
+                self._residency.distrust()
+        for name in stmt.writes:
+            frame.buffers[name].host_wrote()
+        return returned
+
+    def operands(self, operands: Iterable[Operand], stmt: Stmt, frame: Frame) -> list[Any]:
+        """Messages and BLAS work on the host. All else gets the very arrays that Python knows."""
+        on_host = (
+            isinstance(stmt, HostCall) and stmt.kind != "callback" and (stmt.writes or stmt.kind == "message")
+        )
+        return [
+            value if not isinstance(value, Resident) else value.on_host() if on_host else value.visible()
+            for value in super().operands(operands, stmt, frame)
+        ]
+
+    def evaluate(self, roots: tuple[Expr, ...], stmt: Stmt, frame: Frame) -> list[Any]:
+        evaluate = super().evaluate
+
+        def as_on_cpu(node: Expr) -> Expr:
+            # Where C would give a special value, or the operand cannot be evaluated here, NumPy is left to it.
+            if node.op in _FROM_C and node.free <= frame.variables.keys():
+                with suppress(ArithmeticError, ValueError, IndexError, InternalError):
+                    return build.const(_FROM_C[node.op](*evaluate(node.args, stmt, frame)), node.dtype)
+            return node
+
+        return evaluate(tuple(map(Rewriter(as_on_cpu), roots)) if _calls_c(roots) else roots, stmt, frame)
+
+
+@lru_cache(maxsize=1 << 12)
+def _calls_c(roots: tuple[Expr, ...]) -> bool:
+    return any(node.op in _FROM_C for node in walk(roots))
