@@ -20,15 +20,15 @@ If it raises, all that it emitted is dropped and the real function runs as a Pyt
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, cast
 
 if TYPE_CHECKING:
     from isotach.frontend.array import Array, Builder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 HANDLER = "__isotach_inline__"
-MARK = "__isotach_callback__"
 
 
 class Scope(Protocol):
@@ -81,3 +81,21 @@ def inlined_as(handler: Callable[..., Any]) -> Callable[[Function], Function]:
         return function
 
     return attach
+
+
+def callback(function: Function) -> Function:
+    """Keep `function` in Python. A program calls it in order, with all that it can reach up to date."""
+    if isinstance(function, staticmethod | classmethod):
+        return cast(Function, type(function)(callback(function.__func__)))
+    if not callable(function):
+        raise TypeError(f"a callback must be callable, not {type(function).__name__}")
+
+    @functools.wraps(function, updated=())
+    def marked(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    return cast(Function, marked)
+
+
+# Every marked function runs this code.
+MARKED = callback(print).__code__

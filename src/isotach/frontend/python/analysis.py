@@ -1,0 +1,307 @@
+"""Facts about a function's syntax tree: its scopes, and which variables are live where."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import functools
+import weakref
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from types import CodeType, FunctionType
+from typing import NamedTuple
+
+from isotach.errors import CompileError
+from isotach.frontend.array import Unsupported
+from isotach.frontend.source import FunctionSource, source_of
+
+Names = frozenset[str]
+FunctionNode = ast.FunctionDef | ast.Lambda
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_NO_NAMES: Names = frozenset()
+_INTROSPECTION = frozenset({"locals", "eval", "exec", "breakpoint", "_getframe", "currentframe", "f_back"})
+
+
+def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Every node that belongs to the scope of `roots`: not the bodies of inner functions."""
+    pending = list(roots)[::-1]
+    while pending:
+        node = pending.pop()
+        yield node
+        if isinstance(node, ast.comprehension):
+            pending += [node.iter, *node.ifs]
+        elif not isinstance(node, SCOPES):
+            pending += list(ast.iter_child_nodes(node))[::-1]
+
+
+def bound_by(node: ast.AST) -> list[str]:
+    """The names that this very node binds or deletes."""
+    match node:
+        case ast.Name(ctx=ast.Store() | ast.Del()):
+            return [node.id]
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return [node.name]
+        case ast.alias():
+            return [node.asname or node.name.partition(".")[0]]
+        case ast.ExceptHandler(name=str(name)) | ast.MatchAs(name=str(name)) | ast.MatchStar(name=str(name)):
+            return [name]
+        case ast.MatchMapping(rest=str(name)):
+            return [name]
+    return []
+
+
+def assigned(roots: Iterable[ast.AST]) -> list[str]:
+    return list(dict.fromkeys(name for node in own_nodes(roots) for name in bound_by(node)))
+
+
+def mentioned(roots: Iterable[ast.AST]) -> list[str]:
+    """Every name that is read, in inner scopes too, in order of appearance."""
+    names = {}
+    for root in roots:
+        for node in ast.walk(root):
+            if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+                names[node.target.id] = None
+            elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
+                names[node.id] = None
+            elif isinstance(node, ast.Nonlocal):
+                names.update(dict.fromkeys(node.names))
+    return list(names)
+
+
+def parameters(arguments: ast.arguments) -> list[str]:
+    every = [
+        *arguments.posonlyargs,
+        *arguments.args,
+        arguments.vararg,
+        *arguments.kwonlyargs,
+        arguments.kwarg,
+    ]
+    return [parameter.arg for parameter in every if parameter is not None]
+
+
+class Exits(NamedTuple):
+    """The live variables where `break` and `continue` lead."""
+
+    after: Names = _NO_NAMES
+    head: Names = _NO_NAMES
+
+
+class Code:
+    """One function, lambda or comprehension."""
+
+    def __init__(self, node: FunctionNode, source: FunctionSource) -> None:
+        self.node = node
+        self.source = source
+        self.name = getattr(node, "name", "<lambda>")
+        self.body: list[ast.stmt] = (
+            [ast.copy_location(ast.Return(node.body), node.body)]
+            if isinstance(node, ast.Lambda)
+            else node.body
+        )
+        nodes = list(own_nodes(self.body))
+        self.globals = {name for n in nodes if isinstance(n, ast.Global) for name in n.names}
+        self.nonlocals = {name for n in nodes if isinstance(n, ast.Nonlocal) for name in n.names}
+        self.parameters = parameters(node.args)
+        self._bindings = Counter(self.parameters + [name for n in nodes for name in bound_by(n)])
+        self.locals = self._bindings.keys() - self.globals - self.nonlocals
+        self._inner = [n for n in nodes if isinstance(n, SCOPES)]
+        self._loops = [n for n in nodes if isinstance(n, ast.For | ast.While)]
+        self.obstacle = _obstacle(nodes)
+        # NDSL's mark for a callback leaves no trace on the function itself.
+        decorators = (ast.unparse(decorator) for decorator in getattr(node, "decorator_list", ()))
+        self.is_inhibited = any(text.rpartition(".")[2] == "dace_inhibitor" for text in decorators)
+        # For a piece that was made up from statements, what Python compiled it to.
+        self.compiled: CodeType | None = None
+        self._children: dict[object, Code] = {}
+        self._live_after: dict[ast.stmt, Names] = {}
+        self._live_at_head: dict[ast.stmt, Names] = {}
+
+    def child(self, key: object, node: FunctionNode) -> Code:
+        if key not in self._children:
+            self._children[key] = Code(node, self.source)
+        return self._children[key]
+
+    def known_child(self, key: object) -> Code | None:
+        return self._children.get(key)
+
+    @functools.cached_property
+    def captured(self) -> Names:
+        """The variables that inner functions may see, and that therefore outlive the call."""
+        return frozenset(name for node in self._inner for name in free_names(node) if name in self.locals)
+
+    @functools.cached_property
+    def _unstable(self) -> Names:
+        shared = (n.names for inner in self._inner for n in ast.walk(inner) if isinstance(n, ast.Nonlocal))
+        repeated = [name for name, count in self._bindings.items() if count > 1]
+        return frozenset(repeated + assigned(self._loops)).union(*shared)
+
+    def is_stable(self, name: str) -> bool:
+        """Whether a variable is bound at most once in a call, so that a copy of it stays right."""
+        return name not in self._unstable
+
+    def live_after(self, stmt: ast.stmt) -> Names:
+        self._analyse()
+        return self._live_after[stmt] | self.captured
+
+    def live_at_head(self, loop: ast.stmt) -> Names:
+        self._analyse()
+        return self._live_at_head[loop] | self.captured
+
+    def _analyse(self) -> None:
+        if not self._live_after:
+            self._block(self.body, _NO_NAMES, Exits())
+
+    def _block(self, block: Sequence[ast.stmt], live: Names, exits: Exits) -> Names:
+        for stmt in reversed(block):
+            self._live_after[stmt] = live
+            live = self._statement(stmt, live, exits)
+        return live
+
+    def _statement(self, stmt: ast.stmt, live: Names, exits: Exits) -> Names:
+        match stmt:
+            case ast.If():
+                branches = self._block(stmt.body, live, exits) | self._block(stmt.orelse, live, exits)
+                return branches | _reads(stmt.test)
+            case ast.For() | ast.While():
+                return self._loop(stmt, live, exits)
+            case ast.With():
+                return self._block(stmt.body, live, exits).union(*map(_reads, stmt.items))
+            case ast.Try():
+                # Any statement of it may be followed by any other.
+                live = live | _reads(stmt) | exits.after | exits.head
+                for block in (stmt.body, stmt.orelse, stmt.finalbody, *(h.body for h in stmt.handlers)):
+                    self._block(block, live, Exits(live, live))
+                return live
+            case ast.Break():
+                return exits.after
+            case ast.Continue():
+                return exits.head
+            case ast.Assign():
+                return live - _certainly_bound(stmt.targets) | _reads(stmt)
+            case ast.AnnAssign(value=ast.expr()):
+                return live - _certainly_bound([stmt.target]) | _reads(stmt)
+            case ast.Match() | ast.TryStar():
+                return live | _reads(stmt) | exits.after | exits.head
+        return live | _reads(stmt)
+
+    def _loop(self, loop: ast.For | ast.While, live: Names, exits: Exits) -> Names:
+        head = self._block(loop.orelse, live, exits) | self._live_at_head.get(loop, _NO_NAMES)
+        while True:
+            body = self._block(loop.body, head, Exits(live, head))
+            if isinstance(loop, ast.For):
+                wider = head | body - _certainly_bound([loop.target]) | _reads(loop.target)
+            else:
+                wider = head | body | _reads(loop.test)
+            if wider == head:
+                break
+            head = wider
+        self._live_at_head[loop] = head
+        return head | _reads(loop.iter) if isinstance(loop, ast.For) else head
+
+
+_read_names: weakref.WeakKeyDictionary[ast.AST, Names] = weakref.WeakKeyDictionary()
+
+
+def _reads(node: ast.AST) -> Names:
+    if node not in _read_names:
+        _read_names[node] = frozenset(mentioned([node]))
+    return _read_names[node]
+
+
+def _certainly_bound(targets: Iterable[ast.expr]) -> Names:
+    names = _NO_NAMES
+    for target in targets:
+        if isinstance(target, ast.Name):
+            names |= {target.id}
+        elif isinstance(target, ast.Tuple | ast.List):
+            names |= _certainly_bound(target.elts)
+    return names
+
+
+def free_names(node: ast.AST) -> list[str]:
+    """The names that an inner scope may take from outside it."""
+    if not isinstance(node, FunctionNode):
+        return mentioned([node])
+    body: list[ast.AST] = [node.body] if isinstance(node, ast.Lambda) else list(node.body)
+    shared = {name for n in own_nodes(body) if isinstance(n, ast.Nonlocal) for name in n.names}
+    own = {*parameters(node.args), *assigned(body)} - shared
+    return [name for name in mentioned(body) if name not in own]
+
+
+def _obstacle(nodes: list[ast.AST]) -> str:
+    """Why a function with these nodes can only run whole in Python, or ""."""
+    for node in nodes:
+        if isinstance(node, ast.Yield | ast.YieldFrom | ast.Await):
+            return "it is a generator"
+        if isinstance(node, ast.Attribute) and node.attr == "shape" and isinstance(node.ctx, ast.Store):
+            if getattr(node.value, "id", "") != "self":
+                return "it changes the shape of an array in place"
+        name = node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+        bare = (
+            isinstance(node, ast.Call) and not node.args and getattr(node.func, "id", "") in ("vars", "dir")
+        )
+        if bare or (name in _INTROSPECTION and (isinstance(node, ast.Name) or name not in ("eval", "exec"))):
+            return "it looks at its own frame"
+    return ""
+
+
+_codes: dict[int, Code | str] = {}
+
+
+def register(code: CodeType, analysed: Code | str) -> None:
+    """Remember the tree of a code object, or why it has none, for as long as the object lives."""
+    _codes[id(code)] = analysed
+    weakref.finalize(code, _codes.pop, id(code), None).atexit = False
+
+
+def code_of(function: FunctionType) -> Code:
+    if id(function.__code__) not in _codes:
+        register(function.__code__, _analysed(function))
+    code = _codes[id(function.__code__)]
+    if isinstance(code, str):
+        raise Unsupported(code)
+    return code
+
+
+def _analysed(function: FunctionType) -> Code | str:
+    try:
+        source = source_of(function)
+    except CompileError as error:
+        return error.message
+    node = source.node
+    if isinstance(node, ast.AsyncFunctionDef):
+        return "it is a coroutine"
+    scopes = function.__code__.co_qualname.split(".")
+    classes = [name for name, rest in zip(scopes, scopes[1:], strict=False) if "<locals>" not in (name, rest)]
+    if classes and "__" in source.text:
+        node = _mangled(node, classes[-1].lstrip("_"))
+    return Code(node, source)
+
+
+def _mangled(root: FunctionNode, owner: str) -> FunctionNode:
+    """The tree with private names spelt as Python spells them inside the class `owner`."""
+
+    def private(tree: ast.AST) -> Iterator[tuple[ast.AST, str]]:
+        for node in ast.walk(tree):
+            for field in ("id", "attr", "arg", "name"):
+                name = getattr(node, field, None)
+                if isinstance(name, str) and name.startswith("__") and not name.endswith("__"):
+                    if node is not tree and not isinstance(node, ast.keyword):
+                        yield node, field
+
+    if not owner or next(private(root), None) is None:
+        return root
+    root = copy.deepcopy(root)
+    for node, field in list(private(root)):
+        setattr(node, field, f"_{owner}{getattr(node, field)}")
+    return root
+
+
+def blocks_of(stmt: ast.stmt) -> list[list[ast.stmt]]:
+    """The blocks directly inside a statement that run in its own scope."""
+    if isinstance(stmt, SCOPES):
+        return []
+    inner = [*getattr(stmt, "handlers", ()), *getattr(stmt, "cases", ())]
+    own = [getattr(stmt, field, []) for field in ("body", "orelse", "finalbody")]
+    return [block for block in own + [part.body for part in inner] if block]

@@ -1,0 +1,129 @@
+"""Conditions. One on configuration is settled now and guarded; any other is left to run time."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import TypeAlias
+
+from isotach.frontend.array import Scalar, Unsupported
+from isotach.frontend.array.values import as_scalar
+from isotach.frontend.python import calls, expressions, merging
+from isotach.frontend.python.lowering import Jump
+from isotach.frontend.python.signals import Ended, Fails
+from isotach.frontend.python.state import Trace
+from isotach.frontend.python.values import Value, is_number
+from isotach.ir import Expr, If, Stmt, build, walk
+from isotach.ir.types import BOOL, FLOATS
+
+Side: TypeAlias = Callable[[], Value]
+Live: TypeAlias = Callable[[], frozenset[str]] | None
+
+
+def truth(t: Trace, value: Value) -> Value:
+    """`bool(value)`, as a bool or a Scalar."""
+    if type(value) is bool or (isinstance(value, Scalar) and value.type is bool):
+        return value
+    return calls.call(t, bool, (value,))
+
+
+def negation(t: Trace, value: Value) -> Value:
+    holds = truth(t, value)
+    return not holds if type(holds) is bool else Scalar(t.builder, build.op("not", holds.expr), bool)
+
+
+def condition(t: Trace, node: ast.expr) -> Value:
+    """The truth of an expression, whose value is not needed."""
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        return negation(t, condition(t, node.operand))
+    if not isinstance(node, ast.BoolOp):
+        return truth(t, expressions.evaluate(t, node))
+
+    def rest(position: int) -> Value:
+        holds = condition(t, node.values[position])
+        if position == len(node.values) - 1:
+            return holds
+        if isinstance(node.op, ast.And):
+            return branch(t, (node, position), holds, lambda: rest(position + 1), lambda: False)
+        return branch(t, (node, position), holds, lambda: True, lambda: rest(position + 1))
+
+    return rest(0)
+
+
+def branch(t: Trace, node: Hashable, holds: Value, then: Side, orelse: Side, live: Live = None) -> Value:
+    """Trace `then() if holds else orelse()`. `node` tells this branch from the others of its function."""
+    if isinstance(holds, Scalar):
+        is_known = t.builder.example(holds.expr) is not None
+        if is_known and t.is_dry:
+            return _both_sides(t, holds.expr, then, orelse, live)
+        plan = t.plan((node, "branch"))
+        if is_known and not plan.specialise and _is_soft(t, holds.expr):
+            with suppress(Unsupported), t.attempt():
+                return _both_sides_cleanly(t, holds.expr, then, orelse, live)
+            plan.specialise = True
+        outcome = t.builder.decide(holds.expr)
+        if outcome is None:
+            return _both_sides(t, holds.expr, then, orelse, live)
+        holds = outcome
+    return then() if holds else orelse()
+
+
+def _is_soft(t: Trace, holds: Expr) -> bool:
+    """Whether a condition is on numbers that are likely to change."""
+    return any(n.op == "var" and (n.dtype in FLOATS or n.value in t.memory.soft) for n in walk([holds]))
+
+
+def _both_sides_cleanly(t: Trace, holds: Expr, then: Side, orelse: Side, live: Live) -> Value:
+    """Keep both sides, unless that costs more than another variant would."""
+    clock, callbacks = t.clock, len(t.callbacks)
+    try:
+        return _both_sides(t, holds, then, orelse, live)
+    finally:
+        fails = any(isinstance(callback.why, Fails) for callback in t.callbacks[callbacks:])
+        # In mid-call there is no other variant to go to.
+        if fails or (t.clock != clock and t.is_fixed(holds)):
+            raise Unsupported("the sides of the branch differ too much")
+
+
+def _both_sides(t: Trace, holds: Expr, then: Side, orelse: Side, live: Live) -> Value:
+    builder, location, state = t.builder, t.builder.location, t.state
+    label = merging.open_label(t, live)
+    bodies: list[list[Stmt]] = []
+    t.branch_depth += 1
+    try:
+        for side, assumed in ((then, holds), (orelse, build.op("not", holds))):
+            t.state = state.copy()
+            with builder.block(assume=assumed) as body, suppress(Ended):
+                raise merging.jump(t, label, side())
+            bodies.append(body)
+    finally:
+        t.branch_depth -= 1
+    builder.location = location
+    edges = [body[0].edge for body in bodies if len(body) == 1 and isinstance(body[0], Jump) and body[0].edge]
+    if len(edges) == 2 and all(edge.label is label for edge in edges):
+        chosen = _select(t, holds, *(edge.state.slots[None] for edge in edges))
+        if chosen is not None and merging.differences([edge.state for edge in edges], set()) == [(None,)]:
+            merging.arrivals(t, label)
+            t.state = state
+            return chosen
+    builder.emit(If(holds, *map(tuple, bodies)))
+    return merging.land(t, label)
+
+
+def _select(t: Trace, holds: Expr, first: Value, second: Value) -> Scalar | None:
+    if not (is_number(first) and is_number(second)):
+        return None
+    a, b = as_scalar(t.builder, first), as_scalar(t.builder, second)
+    if a.type is not b.type or len(a.parts) > 1:
+        return None
+    if a.expr.dtype == BOOL and b.expr is build.FALSE:
+        return Scalar(t.builder, build.op("and", holds, a.expr), a.type)
+    if a.expr is build.TRUE:
+        return Scalar(t.builder, build.op("or", holds, b.expr), a.type)
+    return Scalar(t.builder, build.select(holds, a.expr, b.expr), a.type)
+
+
+def equal_to(t: Trace, value: Value, number: int) -> Value:
+    return calls.call(t, operator.eq, (value, number))

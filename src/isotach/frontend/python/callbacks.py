@@ -1,0 +1,142 @@
+"""Calls that stay in Python. Each is a barrier, after which everything outside is found afresh."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from isotach.frontend.array import Array, Unsupported, supports
+from isotach.frontend.python import calls, forecasts, host, inputs, operators
+from isotach.frontend.python.likeness import Like, LikeConstant, LikeNumber, LikeParts
+from isotach.frontend.python.signals import Defer, Marked, Unknown
+from isotach.frontend.python.state import Callback, Trace
+from isotach.frontend.python.values import (
+    Closure,
+    Found,
+    Keywords,
+    Made,
+    Member,
+    Opaque,
+    Partial,
+    Value,
+    leaves,
+)
+from isotach.ir import HostCall, Kernel, visit
+from isotach.runtime.binding import Source
+
+# Functions that only look at a value, and the types of their results.
+_CONVERSIONS: dict[Any, type] = {
+    bool: bool,
+    int: int,
+    float: float,
+    len: int,
+    operator.index: int,
+    isinstance: bool,
+}
+
+
+def name_of(t: Trace, function: Value) -> str:
+    while isinstance(function, Partial):
+        function = function.function
+    if isinstance(function, Member):
+        return function.name
+    if isinstance(function, Closure):
+        return getattr(function.node, "name", "<lambda>")
+    real = calls.real_function(t, function) or function
+    if isinstance(function, Found | Made) and not hasattr(function.cls, "__get__"):
+        return function.cls.__name__
+    name = getattr(real, "__name__", None)
+    return name if isinstance(name, str) else "call"
+
+
+def call(
+    t: Trace,
+    function: Value,
+    args: Sequence[Value],
+    kwargs: Keywords,
+    why: Unsupported | None,
+    *,
+    name: str = "",
+    used: bool = True,
+) -> Value:
+    """Have Python make the call. `why` is None if the user asked for that."""
+    name = name or name_of(t, function)
+    inside = [t.resolve(leaf) for leaf in leaves((function, *args, *kwargs.values()))]
+    real = calls.real_function(t, function)
+    if isinstance(why, Unknown):
+        if isinstance(real, type | type(len)) and real in _CONVERSIONS and _follows_a_callback(t):
+            return host.compute_number(t, _CONVERSIONS[real], real, args, name)
+        _defer_if_worthwhile(t, function, inside)
+    t.prepare_loops()
+    for leaf in inside:
+        if isinstance(leaf, Made):
+            host.realise(t, leaf)
+    forecast = forecasts.of_call(t, function, args, kwargs, why, used)
+    result = emit(t, function, args, kwargs, why, name, forecast.like if used else LikeConstant(None))
+    if isinstance(result, Opaque):
+        result.maker = real
+    if forecast.is_new:
+        t.fresh.update(leaf.buffer for leaf in leaves(result) if isinstance(leaf, Array))
+    return result
+
+
+def call_for_items(
+    t: Trace, function: Value, args: Sequence[Value], why: Unsupported, name: str, types: Sequence[type]
+) -> Any:
+    """A callback that gives a tuple with items of these types; `object` stands for any."""
+    like = LikeParts(tuple, tuple(None if cls is object else LikeNumber(cls) for cls in types))
+    return emit(t, function, args, {}, why, name, like)
+
+
+def emit(
+    t: Trace,
+    function: Value,
+    args: Sequence[Value],
+    kwargs: Keywords,
+    why: Unsupported | None,
+    name: str,
+    like: Like,
+) -> Value:
+    """Emit the callback, and give its result, which is expected to be `like`."""
+    result = None if like == LikeConstant(None) else host.new_object(t)
+    reason = (why or Marked()).reason
+    host.call(
+        t, "callback", function, args, kwargs, name=name, results=(result,) if result else (), reason=reason
+    )
+    t.callbacks.append(Callback(name, t.builder.location, why))
+    t.refetch()
+    return inputs.fetch(t, Source("object", result.object, f"{name}()"), like) if result else None
+
+
+def _follows_a_callback(t: Trace) -> bool:
+    """Whether memory is still as the last callback left it, so that Python may look without a barrier."""
+    for stmt in reversed(t.builder.body):
+        if isinstance(stmt, HostCall) and stmt.kind == "callback":
+            return True
+        if isinstance(stmt, Kernel) or visit.blocks(stmt) or (isinstance(stmt, HostCall) and stmt.writes):
+            return False
+    return False
+
+
+def _defer_if_worthwhile(t: Trace, function: Value, operands: list[Value]) -> None:
+    """Where a value of unknown type meets arrays or a loop, compile from there on once it is known."""
+    born = max((leaf.born for leaf in operands if isinstance(leaf, Opaque)), default=None)
+    if born is None or isinstance(function, Member | Opaque):
+        return
+    real = calls.real_function(t, function)
+    is_numpy = str(getattr(real, "__module__", "")).startswith("numpy") or isinstance(real, np.ufunc)
+    is_operator = isinstance(real, type | type(len)) and real in operators.HANDLERS
+    computes = any(isinstance(leaf, Array) for leaf in operands) or (is_numpy and supports(real))
+    repeats = is_operator and any(loop.born >= born for loop in t.loops)
+    if computes or repeats or isinstance(function, Found):
+        defer(t, born)
+
+
+def defer(t: Trace, born: int) -> None:
+    """Start again from the outermost statement that began after the moment `born`, if there is one."""
+    for depth, running in enumerate(t.running):
+        if running.clock >= born and running.can_defer:
+            raise Defer(depth)

@@ -1,0 +1,157 @@
+"""Calls. Each is compiled if it can be, and otherwise becomes a callback."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from types import FunctionType, MethodType
+
+import numpy as np
+
+from isotach.frontend.array import Array, Scalar, Unsupported, supports
+from isotach.frontend.python import (
+    attributes,
+    callbacks,
+    containers,
+    functions,
+    hooks,
+    inputs,
+    instances,
+    intrinsics,
+    numeric,
+    scope,
+)
+from isotach.frontend.python.programs import Program
+from isotach.frontend.python.signals import Fails, Marked, Unknown, as_reason
+from isotach.frontend.python.state import Trace
+from isotach.frontend.python.values import (
+    MISSING,
+    Closure,
+    Found,
+    Keywords,
+    Made,
+    Member,
+    Opaque,
+    Partial,
+    Range,
+    Series,
+    Super,
+    Text,
+    Value,
+    is_constant,
+)
+
+_TYPES: dict[type, type] = {Array: np.ndarray, Text: str, Range: range, Closure: FunctionType, Super: super}
+
+
+def call(
+    t: Trace,
+    function: Value,
+    args: Sequence[Value],
+    kwargs: Keywords | None = None,
+    *,
+    used: bool = True,
+    is_tail: bool = False,
+) -> Value:
+    """`function(*args, **kwargs)`. With `is_tail`, a function's `return` ends the program."""
+    kwargs = kwargs or {}
+    try:
+        with t.attempt():
+            return compiled(t, function, args, kwargs, is_tail)
+    except Marked:
+        why = None
+    except Exception as error:
+        why = as_reason(error)
+    return callbacks.call(t, function, args, kwargs, why, used=used)
+
+
+def compiled(
+    t: Trace, function: Value, args: Sequence[Value], kwargs: Keywords, is_tail: bool = False
+) -> Value:
+    """Like `call`, but it raises where that would make this very call a callback."""
+    function = t.resolve(function)
+    if function is operator.call and args:
+        return compiled(t, args[0], args[1:], kwargs, is_tail)
+    match function:
+        case Partial():
+            keywords = {**(function.keywords or {}), **kwargs}
+            return compiled(t, function.function, (*function.args, *args), keywords, is_tail)
+        case Member():
+            return _method(t, function, args, kwargs)
+        case Opaque():
+            raise Unknown
+        case Closure():
+            return functions.inline_closure(t, function, args, kwargs)
+        case Found() | Made() if function.cls is not FunctionType:
+            return _call_object(t, function, args, kwargs, is_tail)
+        case Found():
+            return functions.inline(t, function, args, kwargs, is_tail)
+    if not is_constant(function) or not callable(function):
+        raise Fails(TypeError(f"'{type_of(t, function).__name__}' object is not callable"))
+    if (intrinsic := intrinsics.find(function)) is not None:
+        return intrinsic(t, *map(t.resolve, args), **kwargs)
+    if supports(function) or numeric.is_pure(function):
+        return numeric.call(t, function, args, kwargs)
+    if isinstance(function, FunctionType):
+        return functions.inline(t, function, args, kwargs, is_tail)
+    if isinstance(function, type):
+        return instances.construct(t, function, args, kwargs)
+    raise Unsupported(f"{callbacks.name_of(t, function)} has no compiled form")
+
+
+def _method(t: Trace, member: Member, args: Sequence[Value], kwargs: Keywords) -> Value:
+    owner = t.resolve(member.owner)
+    if member.why is not None:
+        raise member.why
+    if isinstance(owner, Opaque):
+        raise Unknown
+    if containers.is_container(owner):
+        return containers.method(t, owner, member.name, args, kwargs)
+    return numeric.method(t, owner, member.name, args, kwargs)
+
+
+def _call_object(
+    t: Trace, owner: Found | Made, args: Sequence[Value], kwargs: Keywords, is_tail: bool
+) -> Value:
+    if isinstance(owner, Found) and owner.cls is Program:
+        function, leading = (attributes.get(t, owner, name) for name in ("function", "leading"))
+        return compiled(t, function, (*leading, *args), kwargs, is_tail)
+    if isinstance(owner, Found) and owner.cls is functools.partial:
+        function, leading, keywords = (attributes.get(t, owner, n) for n in ("func", "args", "keywords"))
+        return compiled(
+            t, function, (*leading, *args), {**containers.mapping(t, keywords), **kwargs}, is_tail
+        )
+    if (handler := getattr(owner.cls, hooks.HANDLER, None)) is not None:
+        return scope.run(t, handler, (owner, *args), kwargs)
+    method = attributes.special(t, owner, "__call__")
+    if method is MISSING:
+        raise Fails(TypeError(f"'{owner.cls.__name__}' object is not callable"))
+    return compiled(t, method, args, kwargs, is_tail)
+
+
+def type_of(t: Trace, value: Value) -> type:
+    if isinstance(value, Found | Made):
+        return value.cls
+    if isinstance(value, Scalar):
+        return value.type
+    if isinstance(value, Partial):
+        return MethodType if value.keywords is None else functools.partial
+    if isinstance(value, Opaque):
+        raise Unknown
+    if isinstance(value, Member | Series):
+        raise Unsupported("the type of a method or an iterator is needed")
+    return _TYPES.get(type(value), type(value))
+
+
+def real_function(t: Trace, function: Value) -> object:
+    """The function that a traced callable will most likely run, or None. Nothing keeps the answer true."""
+    while isinstance(function, Partial):
+        function = function.function
+    if isinstance(function, Found):
+        return next((root.sample for root in inputs.entry_roots(function)), None)
+    return function if is_constant(function) else None
+
+
+def is_exception(cls: Value) -> bool:
+    return isinstance(cls, type) and issubclass(cls, BaseException)

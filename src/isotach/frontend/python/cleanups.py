@@ -1,0 +1,143 @@
+"""`with` and `try ... finally`. Their ends are traced on every way out; `unwinding` serves exceptions."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import io
+import threading
+import warnings
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from isotach.frontend.array import Unsupported
+from isotach.frontend.python import (
+    analysis,
+    attributes,
+    calls,
+    constants,
+    expressions,
+    fallback,
+    host,
+    statements,
+    unwinding,
+)
+from isotach.frontend.python.state import Trace
+from isotach.frontend.python.values import MISSING, Member, Opaque, Value
+
+# Context managers, and functions that make them, that are known to let every exception through.
+_TRANSPARENT = (
+    *(open, io.StringIO, io.TextIOWrapper, type(threading.Lock()), type(threading.RLock()), np.printoptions),
+    *(contextlib.nullcontext, contextlib.closing, contextlib.redirect_stdout, warnings.catch_warnings),
+)
+
+
+def with_statement(t: Trace, stmt: ast.With, position: int = 0) -> None:
+    if position == len(stmt.items):
+        return statements.block(t, stmt.body)
+    item = stmt.items[position]
+    quiet = _errstate(t, item.context_expr)
+    manager = quiet or expressions.evaluate(t, item.context_expr)
+    if not quiet and not t.is_dry and _may_swallow(t, manager):
+        raise Unsupported("the context manager may swallow an exception")
+
+    def invoke(name: str, *args: Any, used: bool = False) -> Value:
+        if quiet:
+            return host.call(t, "library", Member(manager, name), args, name="errstate")
+        method = (
+            Member(manager, name)
+            if isinstance(t.resolve(manager), Opaque)
+            else attributes.special(t, manager, name)
+        )
+        if method is MISSING:
+            raise TypeError("the object does not support the context manager protocol")
+        return calls.call(t, method, args, used=used)
+
+    def body() -> None:
+        if item.optional_vars is not None:
+            statements.assign(t, item.optional_vars, value)
+        with_statement(t, stmt, position + 1)
+
+    value = invoke("__enter__", used=item.optional_vars is not None)
+    host.call(t, "library", unwinding.enter_context, (manager,), name="with")
+    _protect(t, body, lambda: invoke("__exit__", None, None, None))
+
+
+def _errstate(t: Trace, node: ast.expr) -> Opaque | None:
+    """Compiled code gives no floating-point warnings, so silencing them matters only to callbacks."""
+    if not isinstance(node, ast.Call) or not ast.unparse(node.func).endswith("errstate") or node.args:
+        return None
+    if expressions.evaluate(t, node.func) is not np.errstate:
+        return None
+    modes = {name: constants.of(t, mode) for name, mode in expressions.keywords(t, node.keywords).items()}
+    if any(mode != "ignore" for mode in modes.values()):
+        raise Unsupported("compiled code does not report floating-point errors")
+    return host.compute(t, np.errstate, (), modes, name="errstate")
+
+
+def _protect(t: Trace, body: Callable[[], None], finish: Callable[[], Any]) -> None:
+    location, outer = t.builder.location, t.cleanups
+
+    def leave() -> None:
+        t.builder.location = location
+        host.call(t, "library", unwinding.leave, (), name="leave")
+        finish()
+
+    t.cleanups = [*outer, leave]
+    try:
+        body()
+    finally:
+        t.cleanups = outer
+    leave()
+
+
+def _may_swallow(t: Trace, manager: Value) -> bool:
+    manager = t.resolve(manager)
+    maker = manager.maker if isinstance(manager, Opaque) else calls.type_of(t, manager)
+    if any(maker is known for known in _TRANSPARENT):
+        return False
+    function = attributes.lookup(maker, "__exit__") if isinstance(maker, type) else maker
+    while isinstance(function, FunctionType) and "__wrapped__" in vars(function):
+        function = vars(function)["__wrapped__"]
+    try:
+        node = analysis.code_of(function).node if isinstance(function, FunctionType) else None
+    except Unsupported:
+        return True
+    if node is None:
+        return True
+    if any(isinstance(inner, ast.Yield) for inner in analysis.own_nodes(analysis.code_of(function).body)):
+        return any(map(_catches, ast.walk(node)))
+    exits = (
+        [node]
+        if isinstance(maker, type)
+        else [n for n in ast.walk(node) if getattr(n, "name", "") == "__exit__"]
+    )
+    returns = (n.value for found in exits for n in ast.walk(found) if isinstance(n, ast.Return) and n.value)
+    return not exits or not all(isinstance(value, ast.Constant) and not value.value for value in returns)
+
+
+def _catches(node: ast.AST) -> bool:
+    if isinstance(node, ast.ExceptHandler):
+        return not isinstance(node.body[-1], ast.Raise)
+    return isinstance(node, ast.withitem) and "suppress" in ast.unparse(node)
+
+
+def try_statement(t: Trace, stmt: ast.Try) -> None:
+    if stmt.handlers:
+        raise Unsupported("exceptions are caught by Python")
+    changed = set(analysis.assigned(stmt.body))
+    if fallback.jumps_in(stmt.finalbody) or not changed.isdisjoint(analysis.mentioned(stmt.finalbody)):
+        raise Unsupported("the `finally` block depends on how far the `try` block got")
+    piece = fallback.piece_of(t, stmt.finalbody)
+    make, count = piece.make, len(piece.cells)
+    host.call(
+        t,
+        "library",
+        lambda *args: unwinding.enter_try(make(*args[:count]), *args[count:]),
+        (*piece.cells, *piece.inputs.values()),
+        name="try",
+    )
+    _protect(t, lambda: statements.block(t, stmt.body), lambda: statements.block(t, stmt.finalbody))

@@ -1,0 +1,251 @@
+"""What a callback will give back and what it will change, told without running it.
+
+Python code is traced, and the trace thrown away. NumPy's functions are tried on small stand-ins. A forecast
+is checked when the program runs, like any other guard.
+"""
+
+from __future__ import annotations
+
+import dis
+import operator
+import random
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from isotach.frontend.array import Array, Scalar, Unsupported
+from isotach.frontend.array.dtypes import NAMES
+from isotach.frontend.python import calls, functions, host
+from isotach.frontend.python.likeness import Like, LikeArray, LikeConstant, LikeNumber, LikeParts, like_of
+from isotach.frontend.python.signals import Ended, Fails, Signal
+from isotach.frontend.python.state import Trace
+from isotach.frontend.python.values import (
+    NUMBER_TYPES,
+    Closure,
+    Found,
+    Keywords,
+    Made,
+    Member,
+    Partial,
+    Value,
+    is_constant,
+    is_named_tuple,
+    parts,
+)
+
+_BUDGET = 600
+_RESULTS: dict[Any, type] = {
+    **dict.fromkeys((time.time, time.perf_counter, time.monotonic, time.process_time, float), float),
+    **dict.fromkeys((time.time_ns, time.perf_counter_ns, time.monotonic_ns, len, int, operator.index), int),
+    **dict.fromkeys((bool, isinstance, hasattr, callable, operator.contains, operator.not_), bool),
+}
+# NumPy's functions whose results' types do not follow from their arguments' types, or that have effects.
+_UNFORESEEABLE = frozenset(
+    [
+        "eig",
+        "eigvals",
+        "roots",
+        "poly",
+        "polyfit",
+        "real_if_close",
+        "squeeze",
+        "cov",
+        "corrcoef",
+        "lstsq",
+        "apply_along_axis",
+        "apply_over_axes",
+        "piecewise",
+        "save",
+        "savez",
+        "savez_compressed",
+        "savetxt",
+        "min_scalar_type",
+        "split",
+        "array_split",
+        "hsplit",
+        "vsplit",
+        "dsplit",
+        "unstack",
+        "trim_zeros",
+    ]
+)
+
+
+class Forecast(NamedTuple):
+    like: Like = None
+    # Whether the arrays in it are newly made.
+    is_new: bool = False
+
+
+def of_call(
+    t: Trace, function: Value, args: Sequence[Value], kwargs: Keywords, why: Unsupported | None, used: bool
+) -> Forecast:
+    real = calls.real_function(t, function)
+    if isinstance(why, Fails):
+        return Forecast()
+    if real is print:
+        return Forecast(LikeConstant(None))
+    if real is setattr and len(args) == 3 and isinstance(args[1], str):
+        t.memory.note_volatile(args[1])
+    if isinstance(real, type | type(len)) and real in _RESULTS:
+        return Forecast(LikeNumber(_RESULTS[real]))
+    stand_in = _stand_in(t, function, args)
+    if stand_in is not None:
+        return _by_trial(t, stand_in, args, kwargs) if used else Forecast()
+    is_python = isinstance(real, FunctionType) and not functions.is_library(real)
+    if not t.is_dry and (is_python or isinstance(function, Closure | Found)):
+        with suppress(Unsupported):
+            return Forecast(study(t, lambda: calls.compiled(t, function, args, kwargs)))
+    while real is not None:
+        if isinstance(real, FunctionType) and not functions.is_library(real):
+            note_stores(t, real.__code__)
+        real = vars(real).get("__wrapped__") if isinstance(real, FunctionType) else None
+    return Forecast()
+
+
+class _Studied(Signal):
+    def __init__(self, like: Like) -> None:
+        self.like = like
+
+
+def study(t: Trace, run: Callable[[], Value]) -> Like:
+    """Trace `run` only to learn from it. Raises Unsupported if it cannot be traced."""
+    outer = t.budget, t.loops, t.cleanups, t.raises
+    t.budget, t.loops, t.cleanups = _BUDGET if t.budget is None else t.budget, [], []
+    try:
+        with t.attempt():
+            # What is read from here on lands in a binding that will never run.
+            t.refetch()
+            with suppress(Ended):
+                raise _Studied(_like_of_result(t, run()))
+            raise _Studied(None)
+    except _Studied as studied:
+        return studied.like
+    except Exception as error:
+        raise Unsupported(str(error)) from None
+    finally:
+        t.budget, t.loops, t.cleanups, t.raises = outer
+
+
+def _like_of_result(t: Trace, value: Value) -> Like:
+    for made in host.virtual_parts(t, value):
+        host.realise(t, made)
+    return like_of(t, value)
+
+
+def note_stores(t: Trace, code: CodeType) -> None:
+    """Expect no more of any attribute, variable or key that this code assigns than its type."""
+    instructions = list(dis.get_instructions(code))
+    names = [
+        step.argval for step in instructions if step.opname in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")
+    ]
+    if "setattr" in code.co_names or any(step.opname == "STORE_SUBSCR" for step in instructions):
+        names += [constant for constant in code.co_consts if isinstance(constant, str)]
+    for name in names:
+        t.memory.note_volatile(name)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            note_stores(t, constant)
+
+
+def _stand_in(t: Trace, function: Value, args: Sequence[Value]) -> Callable[..., Any] | None:
+    """A function with results of the same types that is harmless to call, if there is one."""
+    real = calls.real_function(t, function)
+    owner, name = getattr(real, "__self__", None), getattr(real, "__name__", "")
+    cls: type = type(owner)
+    if isinstance(function, Member):
+        name, held = function.name, t.resolve(function.owner)
+        if isinstance(held, Array | Scalar) and name in (
+            "round",
+            "conjugate",
+            "is_integer",
+            "view",
+            "compress",
+            "argpartition",
+        ):
+            return getattr(_small(t, held), name)  # type: ignore[no-any-return]
+        cls = held.cls if isinstance(held, Found) else cls
+    elif isinstance(function, Partial):
+        cls = (
+            function.args[0].cls
+            if function.keywords is None and isinstance(function.args[0], Found)
+            else object
+        )
+        real = None
+    if (
+        cls in (np.random.Generator, np.random.RandomState, random.Random)
+        if "numpy.random" in _loaded()
+        else cls is random.Random
+    ):
+        fresh = np.random.default_rng(0) if cls.__name__ == "Generator" else cls(0)
+        return None if name in ("choice", "shuffle") else getattr(fresh, name, None)
+    if isinstance(real, np.ufunc) or isinstance(owner, np.ufunc) or real is round:
+        return real  # type: ignore[return-value]
+    module = str(getattr(real, "__module__", ""))
+    if module in ("math", "cmath") or (
+        type(real) is type(np.sum) and "scimath" not in module and "emath" not in module
+    ):
+        return None if name in _UNFORESEEABLE else real  # type: ignore[return-value]
+    is_operator = (
+        module == "_operator" and real is not operator.pow and any(isinstance(arg, Array) for arg in args)
+    )
+    is_creator = module.startswith("numpy") and name in (
+        "fftfreq",
+        "rfftfreq",
+        "geomspace",
+        "logspace",
+        "tri",
+    )
+    return real if is_operator or is_creator else None  # type: ignore[return-value]
+
+
+def _loaded() -> Any:
+    import sys
+
+    return sys.modules
+
+
+def _small(t: Trace, value: Value) -> Any:
+    value = t.resolve(value)
+    if isinstance(value, Array):
+        return np.ones([min(t.builder.example(size) or 4, 4) for size in value.dims], value.dtype)
+    if isinstance(value, Scalar):
+        example = t.builder.example(value.expr) if len(value.parts) == 1 else None
+        return value.type(1 if example is None else example)
+    if isinstance(value, tuple | slice):
+        items = [_small(t, part) for part in parts(value)]
+        return tuple(items) if isinstance(value, tuple) else slice(*items)
+    if not is_constant(value) or isinstance(value, FunctionType | Made):
+        raise Unsupported("it has no stand-in")
+    return value
+
+
+def _by_trial(t: Trace, function: Callable[..., Any], args: Sequence[Value], kwargs: Keywords) -> Forecast:
+    try:
+        given, named = _small(t, tuple(args)), {name: _small(t, value) for name, value in kwargs.items()}
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            result = function(*given, **named)
+    except Exception:
+        return Forecast()
+    is_new = (
+        isinstance(result, np.ndarray)
+        and result.base is None
+        and not any(result is arg for arg in (*given, *named.values()))
+    )
+    return Forecast(_like_real(result), is_new)
+
+
+def _like_real(value: Any) -> Like:
+    cls = type(value)
+    if cls in NUMBER_TYPES:
+        return LikeNumber(cls)
+    if cls is np.ndarray and value.dtype in NAMES:
+        return LikeArray(value.dtype, value.ndim, None)
+    if cls is tuple or is_named_tuple(cls):
+        return LikeParts(cls, tuple(map(_like_real, value)))
+    return None

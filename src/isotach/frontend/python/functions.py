@@ -1,0 +1,184 @@
+"""Functions written in Python: matching arguments to parameters, and tracing the body in place."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import sysconfig
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from types import CodeType, FunctionType
+from typing import Any
+
+from isotach.frontend.array import Unsupported
+from isotach.frontend.python import (
+    analysis,
+    calls,
+    containers,
+    heap,
+    hooks,
+    inputs,
+    instances,
+    merging,
+    scope,
+    statements,
+)
+from isotach.frontend.python.analysis import Code
+from isotach.frontend.python.signals import Ended, Fails, Marked, Unknown
+from isotach.frontend.python.state import Frame, Local, Place, Trace
+from isotach.frontend.python.values import Closure, Found, Keywords, Value
+from isotach.ir import Kernel, visit
+
+_DEEPEST = 150
+_MOST_RECURSIVE_CALLS = 500
+# Their functions hold nothing that compiles, so looking inside would only cost time.
+_LIBRARIES = frozenset(
+    {"numpy", "scipy", "xarray", "pandas", "matplotlib", "netCDF4", "h5py", "h5netcdf", "zarr", "mpi4py"}
+    | {"cupy", "jax", "torch", "numba", "dace", "gt4py", "tqdm", "rich", "_pytest", "dask"}
+)
+_STANDARD = ("<frozen", sysconfig.get_path("stdlib"))
+_STENCILS = "isotach.frontend.gtscript.stencils"
+
+
+def is_library(function: FunctionType) -> bool:
+    file = function.__code__.co_filename
+    if file.startswith(_STANDARD) and "-packages" not in file:
+        return True
+    return str(function.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES
+
+
+def _handler(function: FunctionType) -> Callable[..., Any] | None:
+    if function.__module__ == _STENCILS:
+        from isotach.frontend.python import stencils
+
+        return stencils.HANDLERS.get(function)
+    owner, handler = vars(function).get(hooks.HANDLER, (None, None))
+    return handler if owner is function else None
+
+
+def inline(
+    t: Trace, function: Value, args: Sequence[Value], kwargs: Keywords, is_tail: bool = False
+) -> Value:
+    """Trace a call of a real function, or of one that is found through a path."""
+    real = calls.real_function(t, function)
+    if not isinstance(real, FunctionType):
+        raise Unknown
+    if (handler := _handler(real)) is not None:
+        if isinstance(function, Found):
+            inputs.settle(t, function, "is")
+        return scope.run(t, handler, args, kwargs)
+    if is_library(real):
+        raise Unsupported(f"{real.__qualname__} has no compiled form")
+    held = function if isinstance(function, Found) else inputs.handle(t, real, real.__name__)
+    compiled: CodeType = inputs.settle(t, held, "is", "__code__")
+    if compiled is hooks.MARKED:
+        if not t.is_dry:
+            raise Marked
+        return calls.call(t, heap.load_fixed(t, Place(held, "attribute", "__wrapped__")), args, kwargs)
+    if instances.is_generated_init(real) and args:
+        return instances.initialise_fields(t, real, args, kwargs)
+    code = analysis.code_of(real)
+    if code.is_inhibited and not t.is_dry:
+        raise Marked
+    namespace = inputs.settle(t, held, "is", "__globals__") if held is function else real.__globals__
+    variables = _match(t, code, args, kwargs, functools.partial(_defaults, t, held, held is not function))
+    module = inputs.handle(t, namespace, "globals")
+    return _run(t, _frame(t, code, function, module, compiled.co_freevars, None), variables, is_tail)
+
+
+def _defaults(t: Trace, function: Found, is_fixed: bool) -> tuple[Sequence[Value], Keywords]:
+    if is_fixed:
+        positional = inputs.adopt(t, inputs.settle(t, function, "is", "__defaults__"), function.source.path)
+    else:
+        positional = heap.load_fixed(t, Place(function, "attribute", "__defaults__"))
+    named = heap.load_fixed(t, Place(function, "attribute", "__kwdefaults__"))
+    return positional or (), {} if named is None else containers.mapping(t, named)
+
+
+def inline_closure(t: Trace, closure: Closure, args: Sequence[Value], kwargs: Keywords) -> Value:
+    code = closure.frame.code.child(closure.node, closure.node)
+    variables = _match(t, code, args, kwargs, lambda: (closure.defaults, closure.keyword_defaults))
+    return run_inside(t, code, closure.frame, variables)
+
+
+def run_inside(t: Trace, code: Code, parent: Frame, variables: Keywords) -> Value:
+    """Trace a function that sees the variables of `parent`."""
+    return _run(t, _frame(t, code, parent.function, parent.globals, parent.free_names, parent), variables)
+
+
+def _match(
+    t: Trace,
+    code: Code,
+    args: Sequence[Value],
+    kwargs: Keywords,
+    defaults: Callable[[], tuple[Sequence[Value], Keywords]],
+) -> Keywords:
+    spec: ast.arguments = code.node.args
+    positional = [parameter.arg for parameter in (*spec.posonlyargs, *spec.args)]
+    named = [parameter.arg for parameter in (*spec.args, *spec.kwonlyargs)]
+    variables = dict(zip(positional, args, strict=False))
+    extra = {name: value for name, value in kwargs.items() if name not in named}
+    is_repeated = any(name in variables for name in kwargs if name not in extra)
+    variables.update({name: value for name, value in kwargs.items() if name not in extra})
+    if not variables.keys() >= {*positional, *named}:
+        last, by_name = defaults()
+        variables = {**dict(zip(positional[::-1], last[::-1], strict=False)), **by_name, **variables}
+    is_short = not variables.keys() >= {*positional, *named}
+    is_long = (len(args) > len(positional) and not spec.vararg) or (extra and not spec.kwarg)
+    if is_repeated or is_short or is_long:
+        raise Fails(TypeError(f"{code.name}() does not take these arguments"))
+    if spec.vararg:
+        variables[spec.vararg.arg] = tuple(args[len(positional) :])
+    if spec.kwarg:
+        variables[spec.kwarg.arg] = containers.make(t, extra)
+    return variables
+
+
+def _frame(
+    t: Trace, code: Code, function: Value, module: Found, free_names: tuple[str, ...], parent: Frame | None
+) -> Frame:
+    if code.obstacle:
+        raise Unsupported(code.obstacle)
+    earlier = next((frame for frame in t.frames if frame.code is code), None)
+    t.recursive_calls += earlier is not None
+    if len(t.frames) > _DEEPEST or (earlier and t.recursive_calls > _MOST_RECURSIVE_CALLS):
+        raise Unsupported("it recurses too deeply")
+    if earlier and (t.is_dry or earlier.depth != (t.branch_depth, len(t.loops), len(t.edges))):
+        raise Unsupported("how deeply it recurses is known only when the program runs")
+    depth = t.branch_depth, len(t.loops), len(t.edges)
+    return Frame(code, function, module, free_names, parent, t.builder.location, (t.site, code), depth)
+
+
+def _run(t: Trace, frame: Frame, variables: Keywords, is_tail: bool = False) -> Value:
+    builder, code = t.builder, frame.code
+    outer = builder.location, builder.kernel_name
+    emitted, callbacks = len(builder.body), len(t.callbacks)
+    t.state.slots.update({Local(frame, name): value for name, value in variables.items()})
+    t.frames.append(frame)
+    try:
+        builder.kernel_name = builder.kernel_name if frame.parent or is_tail else code.name
+        if is_tail:
+            statements.block(t, code.body)
+            statements.leave_function(t, None)
+        frame.exit = merging.open_label(t, lambda: code.captured)
+        with suppress(Ended):
+            statements.block(t, code.body)
+            statements.leave_function(t, None)
+        builder.location = outer[0]
+        result = merging.land(t, frame.exit)
+    finally:
+        t.frames.pop()
+        builder.location, builder.kernel_name = outer
+    merging.drop_dead(t.state, frame.exit, code.captured)
+    if frame.parent is None and len(t.callbacks) > callbacks + 1 and not t.is_dry:
+        _prefer_one_callback(t, emitted, callbacks)
+    return result
+
+
+def _prefer_one_callback(t: Trace, emitted: int, callbacks: int) -> None:
+    """A function that computes nothing, and keeps going back to Python, had better stay there."""
+    reasons = [callback.why for callback in t.callbacks[callbacks:]]
+    first = next((why for why in reasons if not isinstance(why, Unknown | Fails)), None)
+    if first and None not in reasons:
+        if not any(isinstance(stmt, Kernel) for stmt in visit.statements(t.builder.body[emitted:])):
+            raise Unsupported(first.reason)

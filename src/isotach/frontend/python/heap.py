@@ -1,0 +1,222 @@
+"""Reading and writing the objects outside the program.
+
+A store is written through at once, so Python always sees the truth, even after an exception. It is also
+remembered, so that reading it back costs nothing.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from isotach.frontend.array import Scalar, Unsupported
+from isotach.frontend.python import host, inputs
+from isotach.frontend.python.likeness import ABSENT, NO_VALUE, Like, join, like_of, unsettled
+from isotach.frontend.python.state import Place, Trace
+from isotach.frontend.python.values import MISSING, Found, Value
+from isotach.runtime.binding import Guard, Source
+
+# The key under which the size and keys of a container are read.
+_SHAPE = ("shape",)
+
+
+class Contains(NamedTuple):
+    """The step that asks a dict for a key."""
+
+    key: Any
+
+    def __call__(self, container: Any) -> bool:
+        return self.key in container
+
+
+def raw_attribute(name: str, owner: Any) -> Any:
+    """An attribute as it is stored, with no user code run."""
+    getter = type(owner).__getattribute__
+    try:
+        return (object.__getattribute__ if type(getter) is FunctionType else getter)(owner, name)
+    except (AttributeError, ValueError):
+        return MISSING
+
+
+def is_intercepted(cls: type) -> bool:
+    return type(cls.__getattribute__) is FunctionType
+
+
+def is_array_like(cls: type) -> bool:
+    return hasattr(cls, "__array_interface__") or hasattr(cls, "__array__")
+
+
+def _peek(sample: Any, place: Place) -> Any:
+    if place.step == "attribute":
+        return raw_attribute(place.key, sample)
+    if place.step == "apply":
+        return place.key(sample)
+    try:
+        return sample[place.key]
+    except LookupError:
+        return MISSING
+
+
+def _step(parent: Source, place: Place, name: str) -> Source:
+    if place.step == "apply":
+        what = f"len({parent.path})" if place.key is len else parent.path
+        what = f"({place.key.key!r} in {what})" if isinstance(place.key, Contains) else what
+        return Source("apply", place.key, what, parent)
+    source = parent.attribute(place.key) if place.step == "attribute" else parent.item(place.key)
+    if place.step == "attribute" and place.key in ("data", "_data") and is_array_like(place.owner.cls):
+        # A quantity's array goes by the quantity's name.
+        name = parent.path
+    if place.step == "attribute" and is_intercepted(place.owner.cls):
+        return Source("apply", partial(raw_attribute, place.key), name or source.path, parent)
+    return Source(source.step, source.key, name, parent) if name else source
+
+
+def _absence(parent: Source, place: Place) -> Guard:
+    if place.step == "attribute":
+        return Guard(parent.apply(partial(raw_attribute, place.key)), "is", MISSING)
+    if isinstance(place.owner.sample, dict):
+        return Guard(parent.apply(operator.methodcaller("__contains__", place.key)), "is", False)
+    return Guard(parent, "length", len(place.owner.sample))
+
+
+def load_at_entry(t: Trace, place: Place, name: str = "") -> Value:
+    """What was there when the call began, or MISSING. `name` replaces the path, for a global or a cell."""
+    if place not in t.entry.known:
+        root = place.owner
+        sample = _peek(root.sample, place)
+        if sample is MISSING:
+            t.entry.guards.append(_absence(root.source, place))
+            t.entry.known[place] = MISSING
+        else:
+            t.entry.known[place] = inputs.wrap(t, _step(root.source, place, name), sample)
+        t.memory.read.setdefault(place.key, {})[root] = None
+    return t.entry.known[place]
+
+
+def load(t: Trace, place: Place, name: str = "") -> Value:
+    """What is there now, or MISSING."""
+    if place in t.state.slots:
+        return t.state.slots[place]
+    for twin in _stores_to(t, place):
+        return t.state.slots[twin]
+    if t.state.epoch is t.entry and place.owner.born == 0:
+        return load_at_entry(t, place, name)
+    parent = inputs.source_now(t, place.owner)
+    known = t.state.epoch.known
+    if place not in known:
+        like = _expected(t, place, name)
+        known[place] = MISSING if like == ABSENT else inputs.fetch(t, _step(parent, place, name), like)
+        if place.step == "apply" and isinstance(known[place], Scalar):
+            t.memory.soft.add(known[place].expr.value)
+    return known[place]
+
+
+def _expected(t: Trace, place: Place, name: str) -> Like:
+    """What a later binding should find: what was there at entry, or anything stored since."""
+    memory, like = t.memory, NO_VALUE
+    label = name or place.key
+    memory.consulted.add(label)
+    volatile = label in memory.volatile and isinstance(label, str)
+    result: Like = like
+    for root in place.owner.roots:
+        subject = (inputs.identity(root), place.key)
+        memory.consulted.add(subject)
+        if isinstance(root, Found):
+            first = load_at_entry(t, place._replace(owner=root), name)
+        else:
+            first = MISSING if subject not in memory.stored else None
+        if first is MISSING:
+            if volatile or subject in memory.stored or len(place.owner.roots) > 1:
+                raise Unsupported(f"'{place.owner.source.path}' may or may not have {place.key!r} by then")
+            return ABSENT
+        if isinstance(root, Found):
+            result = join(t, result, like_of(t, first), loose=False)
+        if subject in memory.stored:
+            result = join(t, result, memory.stored[subject], loose=False)
+    return unsettled(result) if volatile else result
+
+
+def _stores_to(t: Trace, place: Place) -> Iterator[Place]:
+    """The remembered stores that went to the same place by another path."""
+    if place.key not in t.memory.written:
+        return
+    for other in list(t.state.slots):
+        if type(other) is Place and other != place and other[1:] == place[1:]:
+            if other.owner.cls is not place.owner.cls:
+                continue
+            if other.owner.epoch is not t.entry or place.owner.epoch is not t.entry:
+                t.refetch()
+                return
+            t.memory.read.setdefault(place.key, {})[place.owner] = None
+            if other.owner.sample is place.owner.sample:
+                yield other
+
+
+def store(t: Trace, place: Place, value: Value, write: Callable[[Any, Any, Any], None]) -> None:
+    """Have `write(owner, key, value)` put the value there."""
+    twins = list(_stores_to(t, place))
+    host.call(t, "library", write, (place.owner, place.key, value), name=WRITE_BACK)
+    value = t.resolve(value)
+    for target in (place, *twins):
+        t.state.slots[target] = value
+    written = t.memory.written.setdefault(place.key, {})
+    written.update(dict.fromkeys(inputs.entry_roots(place.owner)))
+    for root in place.owner.roots:
+        expect(t, (inputs.identity(root), place.key), value)
+
+
+WRITE_BACK = "write back"
+
+
+def expect(t: Trace, subject: Hashable, value: Value) -> None:
+    """Note that later bindings may find `value` at this (object, key)."""
+    before = t.memory.stored.get(subject, NO_VALUE)
+    after = t.memory.stored[subject] = join(t, before, like_of(t, value), loose=False)
+    if after != before:
+        t.memory.revise(subject)
+
+
+def has_stores(t: Trace, container: Found) -> bool:
+    return any(type(slot) is Place and slot.owner.cls is container.cls for slot in t.state.slots)
+
+
+def is_resized(t: Trace, container: Found) -> bool:
+    """Whether the program or a callback changes the size of this list or dict."""
+    subjects = [inputs.identity(root) for root in container.roots]
+    t.memory.consulted.update(subjects)
+    t.memory.read.setdefault(_SHAPE, {}).update(dict.fromkeys(inputs.entry_roots(container)))
+    return any(subject in t.memory.resized for subject in subjects)
+
+
+def note_resized(t: Trace, container: Found) -> None:
+    t.memory.written.setdefault(_SHAPE, {}).update(dict.fromkeys(inputs.entry_roots(container)))
+    for subject in map(inputs.identity, container.roots):
+        if subject not in t.memory.resized:
+            t.memory.resized.add(subject)
+            t.memory.revise(subject)
+
+
+def alias_guards(t: Trace) -> Iterator[Guard]:
+    """Keep it true which paths lead to an object that the program changes."""
+    settled: set[tuple[Found, Found]] = set()
+    for key, writers in t.memory.written.items():
+        for writer in writers:
+            for other in (*writers, *t.memory.read.get(key, ())):
+                if other is writer or other.cls is not writer.cls or (other, writer) in settled:
+                    continue
+                if other.source.step == writer.source.step == "constant" or (writer, other) in settled:
+                    continue
+                settled.add((writer, other))
+                yield Guard(
+                    other.source, "same" if other.sample is writer.sample else "distinct", writer.source
+                )
+
+
+def load_fixed(t: Trace, place: Place) -> Value:
+    """What is there, for a place that no call is expected to change: a function's cells and defaults."""
+    return (
+        load_at_entry(t, place) if place.owner.epoch is t.entry and not place.owner.born else load(t, place)
+    )

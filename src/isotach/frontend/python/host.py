@@ -1,0 +1,226 @@
+"""Calls from the compiled program into Python, and the real objects that traced values become there."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from types import MethodType
+from typing import Any, TypeAlias
+
+from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported, to_host
+from isotach.frontend.python import fallback, heap, inputs
+from isotach.frontend.python.state import Trace
+from isotach.frontend.python.values import (
+    UNBOUND,
+    Closure,
+    Found,
+    Keywords,
+    Made,
+    Member,
+    Opaque,
+    Partial,
+    Range,
+    Series,
+    Super,
+    Text,
+    Value,
+    is_constant,
+    leaves,
+    parts,
+    retuple,
+)
+from isotach.ir import BufferRef, Expr, HostCall, ObjectRef, Operand
+from isotach.ir.nodes import HostKind
+from isotach.runtime.binding import Source
+
+# From the values of a host call's operands to one real object.
+Rebuild: TypeAlias = Callable[[Sequence[Any]], Any]
+
+
+class Packer:
+    """Gathers a host call's operands. Its functions hold no traced value, so a finished trace is freed."""
+
+    def __init__(self, t: Trace, escape: bool = True) -> None:
+        self._t, self._escape = t, escape
+        self._open: list[Value] = []
+        self.operands: dict[Operand, int] = {}
+
+    def _position(self, operand: Operand) -> int:
+        return self.operands.setdefault(operand, len(self.operands))
+
+    def pack(self, value: Value) -> Rebuild:
+        t = self._t
+        if isinstance(value, Made):
+            value = realise(t, value)
+        match value:
+            case Symbolic():
+                return self._symbolic(value)
+            case Found(source=Source(step="constant", key=real)):
+                return lambda _: real
+            case Found():
+                return operator.itemgetter(self._position(inputs.hold(t, value)))
+            case Opaque():
+                return operator.itemgetter(self._position(ObjectRef(value.name)))
+            case Series():
+                raise Unsupported("an iterator is handed to Python")
+            case Closure():
+                return self._closure(value)
+            case _ if is_constant(value):
+                return lambda _: value
+        return self.applied(_maker(value), parts(value))
+
+    def applied(self, function: Callable[..., Any], args: Sequence[Value]) -> Rebuild:
+        members = [self.pack(arg) for arg in args]
+        return lambda values: function(*[member(values) for member in members])
+
+    def _symbolic(self, value: Symbolic) -> Rebuild:
+        operands, rebuild = to_host(self._t.builder, value, self._escape)
+        positions = [self._position(operand) for operand in operands]
+        if isinstance(value, Array) and self._escape:
+            self._t.escaped.add(value.buffer)
+        if isinstance(value, Array) and value.is_whole:
+            return operator.itemgetter(*positions)
+        return lambda values: rebuild([values[position] for position in positions])
+
+    def _closure(self, closure: Closure) -> Rebuild:
+        if any(closure is other for other in self._open):
+            raise Unsupported("a recursive local function is handed to Python")
+        self._open.append(closure)
+        rebuild = self.applied(*fallback.closure_maker(self._t, closure))
+        self._open.pop()
+        return rebuild
+
+
+def _maker(value: Value) -> Callable[..., Any]:
+    """The function that puts a value together from its `parts`."""
+    match value:
+        case tuple():
+            cls = type(value)
+            return lambda *items: retuple(cls, items)
+        case slice():
+            return slice
+        case Range():
+            return range
+        case Text():
+            return value.function
+        case Member(name=name):
+            return lambda owner: getattr(owner, name)
+        case Super(cls=cls):
+            return functools.partial(super, cls)
+        case Partial(keywords=keywords):
+            return MethodType if keywords is None else with_keywords(functools.partial, tuple(keywords))
+    raise Unsupported(f"a {type(value).__name__} cannot be handed to Python")
+
+
+def with_keywords(function: Callable[..., Any], names: tuple[str, ...]) -> Callable[..., Any]:
+    """`function`, taking the arguments of these names as its last positional ones."""
+    if not names:
+        return function
+    cut = -len(names)
+    return lambda *args: function(*args[:cut], **dict(zip(names, args[cut:], strict=True)))
+
+
+def call(
+    t: Trace,
+    kind: HostKind,
+    function: Value,
+    args: Sequence[Value],
+    kwargs: Keywords | None = None,
+    *,
+    name: str,
+    results: Sequence[Expr | ObjectRef] = (),
+    writes: Sequence[Array] = (),
+    reason: str = "",
+    escape: bool = True,
+) -> None:
+    """Emit a call of `function`, which is a traced value or one of the evaluator's own callables."""
+    packer, kwargs = Packer(t, escape), kwargs or {}
+    if not callable(function):
+        function, args = operator.call, (function, *args)
+    run = packer.applied(with_keywords(function, tuple(kwargs)), (*args, *kwargs.values()))
+    number = t.builder.function(lambda *values: run(values))
+    written = tuple(dict.fromkeys(array.buffer for array in writes))
+    t.builder.emit(HostCall(kind, number, name, tuple(packer.operands), tuple(results), written, reason))
+
+
+def new_object(t: Trace) -> ObjectRef:
+    return ObjectRef(t.builder.names.fresh("object"))
+
+
+def compute(
+    t: Trace, function: Value, args: Sequence[Value], kwargs: Keywords | None = None, *, name: str
+) -> Opaque:
+    """The result of a function that runs no user code."""
+    result = new_object(t)
+    call(t, "library", function, args, kwargs, name=name, results=(result,))
+    return Opaque(result.object, t.tick())
+
+
+def compute_number(t: Trace, cls: type, function: Value, args: Sequence[Value], name: str) -> Scalar:
+    result = t.builder.variable(cls)
+    call(t, "library", function, args, name=name, results=(result.expr,))
+    return result
+
+
+def operand(t: Trace, value: Value) -> Operand | None:
+    """One operand that Python sees as `value`."""
+    if isinstance(value, Made):
+        value = realise(t, value)
+    if value is None:
+        return None
+    if isinstance(value, Scalar) and value.type in (bool, int, float):
+        return value.expr
+    if isinstance(value, Array) and value.is_whole:
+        t.builder.escape(value)
+        t.escaped.add(value.buffer)
+        return BufferRef(value.buffer)
+    if isinstance(value, Found):
+        return inputs.hold(t, value)
+    return ObjectRef((value if isinstance(value, Opaque) else compute(t, same, (value,), name="result")).name)
+
+
+def same(value: Any) -> Any:
+    return None if value is UNBOUND else value
+
+
+def virtual_parts(t: Trace, value: Value) -> list[Made]:
+    """What handing `value` to Python would make real, closures aside."""
+    return [leaf for leaf in leaves(value) if isinstance(t.resolve(leaf), Made)]
+
+
+def realise(t: Trace, made: Made) -> Value:
+    """Build the real object here, unless that is done. From then on Python owns it."""
+    contents = t.state.slots[made]
+    if contents is UNBOUND:
+        raise Unsupported("an object that holds itself is handed to Python")
+    if not isinstance(contents, list | dict):
+        return contents
+    t.state.slots[made] = UNBOUND
+    if made.cls is list:
+        real: Value = compute(t, _list, contents, name="list")
+    elif made.cls is dict:
+        real = compute(t, _dict, (tuple(contents), *contents.values()), name="dict")
+    else:
+        built = compute(t, _instance, (made.cls, tuple(contents), *contents.values()), name=made.cls.__name__)
+        source = Source("object", built.name, f"{made.cls.__name__}()")
+        real = Found(made.cls, source, t.state.epoch, (made.site,), name=built.name, born=built.born)
+        for name, value in contents.items():
+            heap.expect(t, (made.site, name), value)
+    t.state.slots[made] = real
+    return real
+
+
+def _list(*items: Any) -> list[Any]:
+    return list(items)
+
+
+def _dict(keys: tuple[Any, ...], *values: Any) -> dict[Any, Any]:
+    return dict(zip(keys, values, strict=True))
+
+
+def _instance(cls: type, names: tuple[str, ...], *values: Any) -> Any:
+    instance = cls.__new__(cls)  # type: ignore[call-overload]
+    for name, value in zip(names, values, strict=True):
+        object.__setattr__(instance, name, value)
+    return instance

@@ -1,0 +1,238 @@
+"""Bringing real values into a trace: each becomes an input of a binding, or a guard."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Hashable
+from operator import attrgetter
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from isotach.frontend.array import Array, Scalar, Unsupported
+from isotach.frontend.array.layout import Layout
+from isotach.frontend.python.likeness import Like, LikeArray, LikeConstant, LikeNumber, LikeObject, LikeParts
+from isotach.frontend.python.signals import Unknown
+from isotach.frontend.python.state import Epoch, Trace
+from isotach.frontend.python.values import (
+    NUMBER_TYPES,
+    Found,
+    Opaque,
+    Partial,
+    Range,
+    Value,
+    identical,
+    is_constant,
+    is_definition,
+    is_named_tuple,
+    retuple,
+)
+from isotach.ir import Buffer, ObjectRef, build
+from isotach.runtime.binding import ArrayInput, Guard, ObjectInput, ScalarInput, Source, Test
+
+_LONGEST_TUPLE = 1024
+_BOUNDS = ("start", "stop", "step")
+_BY_CONTENT = (bytes, frozenset, np.dtype)
+
+
+def wrap(t: Trace, source: Source, sample: Any) -> Value:
+    """The traced value for `sample`, which `source` finds at entry."""
+    cls, guards = type(sample), t.entry.guards
+    if cls in NUMBER_TYPES and (cls is not int or -(2**63) <= sample < 2**63):
+        scalar = t.builder.scalar(t.name_for(source.path, t.entry), sample)
+        _bind_number(t.entry, source, scalar, (cls,))
+        return scalar
+    if sample is None or sample is Ellipsis or is_definition(sample) or issubclass(cls, enum.Enum):
+        guards.append(Guard(source, "is", sample))
+        return sample
+    if cls is int or issubclass(cls, _BY_CONTENT):
+        guards.append(Guard(source, "equal", sample))
+        return sample
+    guards.append(Guard(source, "type", cls))
+    if cls is np.ndarray:
+        return _wrap_array(t, source, sample)
+    if (cls is tuple or is_named_tuple(cls)) and len(sample) <= _LONGEST_TUPLE:
+        guards.append(Guard(source, "length", len(sample)))
+        return retuple(cls, [wrap(t, _member(source, cls, n), item) for n, item in enumerate(sample)])
+    if cls in (slice, range):
+        bounds = [wrap(t, source.attribute(name), getattr(sample, name)) for name in _BOUNDS]
+        return slice(*bounds) if cls is slice else Range(*bounds)
+    if cls is MethodType:
+        function = wrap(t, source.attribute("__func__"), sample.__func__)
+        return Partial(function, (wrap(t, source.attribute("__self__"), sample.__self__),))
+    return _found_at_entry(t, source, sample)
+
+
+def _member(source: Source, cls: type, position: int) -> Source:
+    if cls is tuple:
+        return source.item(position)
+    return Source("item", position, f"{source.path}.{cls._fields[position]}", source)  # type: ignore[attr-defined]
+
+
+def _found_at_entry(t: Trace, source: Source, sample: Any) -> Found:
+    found = Found(type(sample), source, t.entry, sample=sample)
+    found.roots = (found,)
+    return found
+
+
+def _wrap_array(t: Trace, source: Source, sample: np.ndarray[Any, Any]) -> Value:
+    try:
+        array = t.builder.argument(t.name_for(source.path, t.entry), sample)
+    except Unsupported:
+        t.entry.guards.append(Guard(source.attribute("dtype"), "equal", sample.dtype))
+        return _found_at_entry(t, source, sample)
+    t.entry.arrays.append(ArrayInput(source, array.buffer))
+    t.memory.arrays[array.buffer] = source, sample
+    return array
+
+
+def _bind_number(epoch: Epoch, source: Source, scalar: Scalar, types: tuple[type, ...]) -> None:
+    if len(scalar.parts) == 1:
+        epoch.scalars.append(ScalarInput(source, scalar.expr, types))
+        return
+    epoch.guards.append(Guard(source, "predicate", lambda number: type(number) in types))
+    for name, part in zip(("real", "imag"), scalar.parts, strict=True):
+        epoch.scalars.append(ScalarInput(source.attribute(name), part, (float, np.float32, np.float64, int)))
+
+
+def handle(t: Trace, real: Any, path: str) -> Found:
+    """A real object whose identity is already certain."""
+    if id(real) not in t.memory.constants:
+        t.memory.constants[id(real)] = _found_at_entry(t, Source("constant", real, path), real)
+    return t.memory.constants[id(real)]
+
+
+def adopt(t: Trace, real: Any, path: str) -> Value:
+    """The traced value for a real one whose identity is already certain."""
+    if type(real) is tuple:
+        return tuple(adopt(t, item, f"{path}[{position}]") for position, item in enumerate(real))
+    if is_constant(real):
+        return real
+    key = ("adopted", id(real))
+    if key not in t.entry.known:
+        t.entry.known[key] = wrap(t, Source("constant", real, path), real)
+    return t.entry.known[key]
+
+
+def fetch(t: Trace, source: Source, like: Like) -> Value:
+    """The traced value for what `source` finds in the present epoch, which is expected to be `like`."""
+    epoch = t.state.epoch
+    match like:
+        case LikeConstant(value=value):
+            by_content = isinstance(value, (str, int, *_BY_CONTENT)) and not isinstance(value, enum.Enum)
+            epoch.guards.append(Guard(source, "equal" if by_content else "is", value))
+            return value
+        case LikeNumber():
+            return _fetch_number(t, source, like)
+        case LikeArray():
+            return _fetch_array(t, source, like)
+        case LikeObject():
+            epoch.guards.append(Guard(source, "type", like.cls))
+            name = source.key if source.step == "object" else None
+            return Found(like.cls, source, epoch, like.roots, name=name, born=epoch.born)
+        case LikeParts():
+            return _fetch_parts(t, source, like)
+    if source.step == "object":
+        return Opaque(source.key, epoch.born)
+    name = t.name_for(source.path, epoch)
+    epoch.objects.append(ObjectInput(source, name))
+    return Opaque(name, epoch.born)
+
+
+def _fetch_number(t: Trace, source: Source, like: LikeNumber) -> Scalar:
+    epoch, builder = t.state.epoch, t.builder
+    twin = like.twin[0] if like.twin and len(like.twin) == 1 and not t.is_dry else None
+    example = builder.facts.example(twin) if twin else None
+    name = t.name_for(source.path, epoch)
+    scalar = builder.scalar(name, like.type(example or 0), epoch.number, known=example is not None)
+    if twin and example is not None:
+        t.memory.twins[name] = twin
+    _bind_number(epoch, source, scalar, (like.type, *like.also))
+    return scalar
+
+
+def _fetch_array(t: Trace, source: Source, like: LikeArray) -> Array:
+    epoch, builder = t.state.epoch, t.builder
+    name = t.name_for(source.path, epoch)
+    builder.buffers[name] = Buffer(name, like.dtype.name, like.rank, epoch=epoch.number)
+    builder.layouts[name] = like.layout or Layout.contiguous(like.rank)
+    sizes = tuple(build.size(name, dim) for dim in range(like.rank))
+    epoch.guards.append(Guard(source, "type", np.ndarray))
+    epoch.arrays.append(ArrayInput(source, name))
+    if like.dims is None:
+        return Array.whole(builder, name, sizes, like.dtype)
+    epoch.conditions += [build.op("eq", size, dim) for size, dim in zip(sizes, like.dims, strict=True)]
+    return Array.whole(builder, name, like.dims, like.dtype)
+
+
+def _fetch_parts(t: Trace, source: Source, like: LikeParts) -> Value:
+    cls, guards = like.cls, t.state.epoch.guards
+    guards.append(Guard(source, "type", {Range: range, Partial: MethodType}.get(cls, cls)))
+    if issubclass(cls, tuple):
+        guards.append(Guard(source, "length", len(like.parts)))
+        return retuple(cls, [fetch(t, _member(source, cls, n), part) for n, part in enumerate(like.parts)])
+    names = ("__func__", "__self__") if cls is Partial else _BOUNDS
+    found = [fetch(t, source.attribute(name), part) for name, part in zip(names, like.parts, strict=True)]
+    return Partial(found[0], (found[1],)) if cls is Partial else cls(*found)
+
+
+def hold(t: Trace, found: Found) -> ObjectRef:
+    """Have the running program keep the object, whatever becomes of the path that it was found by."""
+    if found.name is None:
+        found.name = t.name_for(found.source.path, found.epoch)
+        found.epoch.objects.append(ObjectInput(found.source, found.name))
+    return ObjectRef(found.name)
+
+
+def source_now(t: Trace, found: Found) -> Source:
+    """How the binding of the present epoch reaches the object."""
+    if found.born > t.state.epoch.born:
+        t.refetch()
+    epoch = t.state.epoch
+    if found.epoch is epoch or found.source.parent is None:
+        return found.source
+    if found not in epoch.known:
+        epoch.known[found] = Source("object", hold(t, found).object, found.source.path)
+    source: Source = epoch.known[found]
+    return source
+
+
+def entry_roots(found: Found) -> list[Found]:
+    return [root for root in found.roots if isinstance(root, Found)]
+
+
+def identity(root: Hashable) -> Hashable:
+    return id(root.sample) if isinstance(root, Found) else root
+
+
+def guard_once(epoch: Epoch, subject: Hashable, source: Source, test: Test, expected: Any) -> None:
+    if (subject, test) not in epoch.known:
+        epoch.known[subject, test] = True
+        epoch.guards.append(Guard(source, test, expected))
+
+
+def settle(t: Trace, found: Found, test: Test, attribute: str = "") -> Any:
+    """The object, one of its attributes, or its keys, with guards that keep the answer true."""
+    roots = entry_roots(found)
+    if len(roots) < len(found.roots) or (t.is_dry and test != "is"):
+        raise Unknown
+    view = attrgetter(attribute) if attribute else tuple if test == "keys" else lambda sample: sample
+    expected, *others = (view(root.sample) for root in roots)
+    if test == "keys" and not is_constant(expected):
+        raise Unsupported(f"the keys of '{found.source.path}' are not plain values")
+    if not all(other is expected or (test != "is" and identical(other, expected)) for other in others):
+        raise Unsupported(f"'{found.source.path}' is not the same in every pass")
+    places = [(t.entry, root, root.source) for root in roots]
+    if test == "keys":
+        source = source_now(t, found)
+        places.append((t.state.epoch, found, source))
+    elif found.epoch is not t.entry:
+        places.append((found.epoch, found, found.source))
+    for epoch, subject, source in places:
+        if source.step == "constant" and test == "is" and not attribute:
+            continue
+        guard_once(
+            epoch, (subject, attribute), source.attribute(attribute) if attribute else source, test, expected
+        )
+    return expected

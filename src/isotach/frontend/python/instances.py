@@ -1,0 +1,89 @@
+"""Instances that the program makes. They stay in the trace until Python needs to see them."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Sequence
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+from isotach.frontend.array import Unsupported
+from isotach.frontend.python import attributes, calls, functions, host, inputs, numeric
+from isotach.frontend.python.state import Trace
+from isotach.frontend.python.values import MISSING, Keywords, Made, Value, is_named_tuple, retuple
+
+
+def construct(t: Trace, cls: type, args: Sequence[Value], kwargs: Keywords) -> Value:
+    if calls.is_exception(cls) and not isinstance(cls.__init__, FunctionType):  # type: ignore[misc]
+        return host.compute(t, cls, args, kwargs, name=cls.__name__)
+    if numeric.is_enumeration(cls):
+        return numeric.fold(t, cls, args, kwargs)
+    creator: Any = cls.__new__
+    if is_named_tuple(cls) and creator.__code__.co_filename == "<string>":
+        given = inspect.signature(creator).bind(cls, *args, **kwargs).arguments
+        defaults = {name: inputs.adopt(t, value, name) for name, value in cls._field_defaults.items()}  # type: ignore[attr-defined]
+        return retuple(cls, [(defaults | given)[name] for name in cls._fields])  # type: ignore[attr-defined]
+    made = Made(cls, t.site)
+    if cls is SimpleNamespace and not args:
+        t.state.slots[made] = dict(kwargs)
+        return made
+    initialise = attributes.lookup(cls, "__init__")
+    is_plain = (
+        creator is object.__new__ and type(cls).__call__ is type.__call__ and not inspect.isabstract(cls)
+    )
+    if (
+        not is_plain
+        or hasattr(cls, "__del__")
+        or (isinstance(initialise, FunctionType) and functions.is_library(initialise))
+    ):
+        raise Unsupported(f"{cls.__name__} has no compiled form")
+    t.state.slots[made] = {}
+    if initialise is object.__init__ and (args or kwargs):
+        raise TypeError(f"{cls.__name__}() takes no arguments")
+    calls.compiled(t, attributes.special(t, made, "__init__"), args, kwargs)
+    return made
+
+
+def is_generated_init(function: FunctionType) -> bool:
+    return function.__name__ == "__init__" and function.__code__.co_filename == "<string>"
+
+
+def initialise_fields(t: Trace, function: FunctionType, args: Sequence[Value], kwargs: Keywords) -> None:
+    """What the `__init__` of a dataclass does. Python makes it from text that it does not keep."""
+    instance = args[0]
+    owners = (cls for cls in calls.type_of(t, instance).__mro__ if vars(cls).get("__init__") is function)
+    cls: Any = next(owners, None)
+    if not dataclasses.is_dataclass(cls):
+        raise Unsupported("the source of this __init__ cannot be found")
+    signature = inspect.signature(function)
+    given = signature.bind(*args, **kwargs).arguments
+    stored = {field.name for field in dataclasses.fields(cls)}
+    store = object.__setattr__ if cls.__dataclass_params__.frozen else setattr
+    passed_on = []
+    for name, field in cls.__dataclass_fields__.items():
+        value = given.get(name, MISSING) if name in signature.parameters else MISSING
+        if value is MISSING and field.default_factory is not dataclasses.MISSING:
+            value = calls.call(t, inputs.adopt(t, field.default_factory, name), ())
+        elif value is MISSING and field.default is not dataclasses.MISSING:
+            value = inputs.adopt(t, field.default, f"{cls.__name__}.{name}")
+        if name in stored and value is not MISSING:
+            calls.call(t, store, (instance, name, value), used=False)
+        elif name in signature.parameters:
+            passed_on.append(value)
+    if hasattr(cls, "__post_init__"):
+        calls.call(t, attributes.get(t, instance, "__post_init__"), passed_on, used=False)
+
+
+def fields(t: Trace, value: Value) -> Value:
+    cls = value if isinstance(value, type) else calls.type_of(t, value)
+    return tuple(inputs.handle(t, field, f"{cls.__name__}.{field.name}") for field in dataclasses.fields(cls))
+
+
+def replace(t: Trace, instance: Value, /, **changes: Value) -> Value:
+    cls = calls.type_of(t, instance)
+    own = dataclasses.fields(cls)
+    if len(own) != len(cls.__dataclass_fields__) or any(not f.init and f.name in changes for f in own):  # type: ignore[attr-defined]
+        raise Unsupported("dataclasses.replace has no compiled form for this class")
+    kept = {f.name: attributes.get(t, instance, f.name) for f in own if f.init and f.name not in changes}
+    return calls.compiled(t, cls, (), kept | changes)

@@ -1,0 +1,266 @@
+"""Python's built-in functions, and those of its library that programs lean on."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import itertools
+import math
+import operator
+import typing
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from isotach.frontend.array import Array, Scalar, Unsupported
+from isotach.frontend.python import (
+    attributes,
+    branches,
+    calls,
+    constants,
+    containers,
+    instances,
+    names,
+    numeric,
+    operators,
+    series,
+    strings,
+)
+from isotach.frontend.python.signals import Fails
+from isotach.frontend.python.state import Trace
+from isotach.frontend.python.values import (
+    MISSING,
+    Found,
+    Made,
+    Member,
+    Partial,
+    Series,
+    Super,
+    Value,
+    is_constant,
+)
+
+_NOTHING: Any = object()
+
+
+def _getattr(t: Trace, owner: Value, name: Value, default: Value = _NOTHING, /) -> Value:
+    if default is _NOTHING:
+        return attributes.get(t, owner, constants.of(t, name))
+    value = _find_without_raising(t, owner, name)
+    return default if value is MISSING else value
+
+
+def _find_without_raising(t: Trace, owner: Value, name: Value) -> Value:
+    """An AttributeError from the user's own code could not be caught once that code is compiled."""
+    raises, callbacks = t.raises, len(t.callbacks)
+    try:
+        return attributes.find(t, owner, constants.of(t, name))
+    finally:
+        if t.raises != raises or len(t.callbacks) != callbacks:
+            raise Unsupported("whether this attribute exists is known only when the program runs")
+
+
+def _setattr(t: Trace, owner: Value, name: Value, value: Value, /) -> None:
+    attributes.store(t, owner, constants.of(t, name), value)
+
+
+def _instance(t: Trace, owner: Value) -> Found | Made:
+    if not isinstance(owner, Found | Made):
+        raise Unsupported(f"this has no compiled form for a {calls.type_of(t, owner).__name__}")
+    return owner
+
+
+def _get_plainly(t: Trace, owner: Value, name: Value, /) -> Value:
+    value = attributes.find_plainly(t, _instance(t, owner), constants.of(t, name))
+    if value is MISSING:
+        raise Unsupported("the attribute is missing")
+    return value
+
+
+def _isinstance(t: Trace, value: Value, classes: Value, /) -> bool:
+    return issubclass(calls.type_of(t, value), constants.of(t, classes))
+
+
+def _super(t: Trace, *args: Value) -> Super:
+    if args:
+        return Super(constants.of(t, args[0]), *args[1:])
+    return Super(constants.of(t, names.load(t, "__class__")), names.load(t, t.frame.code.parameters[0]))
+
+
+def _partial(t: Trace, function: Value, /, *args: Value, **keywords: Value) -> Partial:
+    return Partial(function, args, keywords)
+
+
+def _sorted(t: Trace, iterable: Value, /, *, key: Value = None, reverse: Value = False) -> Value:
+    items = series.items(t, iterable)
+
+    def rank(item: Value) -> Any:
+        value = item if key is None else calls.compiled(t, key, (item,), {})
+        is_pair = key is None and isinstance(iterable, Series) and iterable.is_view and type(value) is tuple
+        value = value[0] if is_pair and type(value[0]) is str else value
+        if isinstance(value, Scalar) and value.dtype.kind == "f":
+            raise Unsupported("sorted has no compiled form for numbers that may change")
+        return containers.key_of(t, value, eagerly=False)
+
+    ranks = [rank(item) for item in items]
+    order = sorted(range(len(items)), key=ranks.__getitem__, reverse=constants.of(t, reverse))
+    return containers.make(t, [items[position] for position in order])
+
+
+def _over_items(function: Any, t: Trace, *args: Value, **kwargs: Value) -> Value:
+    """`min`, `sum` and their like, which take an array or any other iterable."""
+    if args and not isinstance(args[0], Array) and (len(args) == 1 or function not in (min, max)):
+        args = (series.items(t, args[0]), *args[1:])
+    if is_constant(args) and is_constant(tuple(kwargs.values())) and "key" not in kwargs:
+        return function(*args, **kwargs)
+    if function in (any, all) and len(args) == 1 and isinstance(args[0], tuple):
+        args = (tuple(branches.truth(t, item) for item in args[0]),)
+    return numeric.call(t, function, args, kwargs)
+
+
+def _reduce(t: Trace, function: Value, iterable: Value, *start: Value) -> Value:
+    return functools.reduce(lambda a, b: calls.call(t, function, (a, b)), series.items(t, iterable), *start)
+
+
+def _filter(t: Trace, test: Value, iterable: Value, /) -> Series:
+    def passes(item: Value) -> Any:
+        return constants.of(t, branches.truth(t, item if test is None else calls.call(t, test, (item,))))
+
+    return series.fixed([item for item in series.items(t, iterable) if passes(item)])
+
+
+def _rearranged(function: Any, t: Trace, iterable: Value, *args: Value) -> Series:
+    return series.fixed(list(function(series.items(t, iterable), *constants.of(t, args))))
+
+
+def _chain(t: Trace, *iterables: Value) -> Series:
+    return series.fixed([item for iterable in iterables for item in series.items(t, iterable)])
+
+
+def _ndindex(t: Trace, *shape: Value) -> Series:
+    sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    return series.product(t, *(series.range_(t, size) for size in sizes))
+
+
+def _next(t: Trace, iterator: Value, *default: Value) -> Value:
+    if not isinstance(iterator, Series) or iterator.is_view:
+        raise Unsupported("next has no compiled form")
+    if constants.of(t, calls.call(t, operator.gt, (iterator.size(), 0))):
+        return iterator.get(0)
+    if not default:
+        raise Fails(StopIteration())
+    return default[0]
+
+
+def _copy(t: Trace, value: Value, /) -> Value:
+    if isinstance(value, Array):
+        return numeric.call(t, np.copy, (value,), {})
+    if isinstance(value, Scalar) or is_constant(value):
+        return value
+    raise Unsupported(f"copying a {calls.type_of(t, value).__name__} has no compiled form")
+
+
+def _as_text(function: Callable[..., str], t: Trace, *args: Value) -> Value:
+    return (
+        args[0]
+        if function is str and len(args) == 1 and strings.is_text(args[0])
+        else strings.text(t, function, args)
+    )
+
+
+def _as_number(cls: type, t: Trace, *args: Value) -> Value:
+    if len(args) == 1:
+        return operators.unary(cls, cls.__name__, t, args[0])
+    return numeric.fold(t, cls, args, {})
+
+
+def _is_scalar(t: Trace, value: Value, /) -> bool:
+    return issubclass(calls.type_of(t, value), np.generic | int | float | complex | str | bytes)
+
+
+def _as_array(function: Any, t: Trace, value: Value, /, *args: Value, **kwargs: Value) -> Value:
+    if isinstance(value, Found | Made) and hasattr(value.cls, "__array__"):
+        value = numeric.array_of(t, value)
+    return numeric.call(t, function, (value, *args), kwargs)
+
+
+def _callable(t: Trace, value: Value, /) -> bool:
+    return isinstance(value, Member) or attributes.lookup(calls.type_of(t, value), "__call__") is not MISSING
+
+
+# The tables are made on first use, when the modules that they name are complete.
+@functools.cache
+def _consumers() -> dict[Any, Callable[..., Value]]:
+    """These take iterators that have not been stored."""
+    return {
+        enumerate: series.enumerate_,
+        zip: series.zip_,
+        reversed: series.reversed_,
+        map: series.map_,
+        filter: _filter,
+        iter: lambda t, iterable: dataclasses.replace(series.of(t, iterable), is_view=False),
+        next: _next,
+        len: operators.length,
+        list: lambda t, items=(): containers.make(t, list(series.items(t, items))),
+        tuple: lambda t, items=(): series.items(t, items),
+        dict: lambda t, /, *args, **kwargs: containers.make(t, containers.pairs(t, *args, **kwargs)),
+        sorted: _sorted,
+        functools.reduce: _reduce,
+        itertools.product: series.product,
+        itertools.chain: _chain,
+        **{f: partial(_over_items, f) for f in (min, max, sum, any, all, math.prod)},
+        **{
+            f: partial(_rearranged, f)
+            for f in (itertools.pairwise, itertools.combinations, itertools.permutations, itertools.islice)
+        },
+    }
+
+
+@functools.cache
+def _handlers() -> dict[Any, Callable[..., Value]]:
+    return {
+        **operators.HANDLERS,
+        **_consumers(),
+        getattr: _getattr,
+        hasattr: lambda t, owner, name: _find_without_raising(t, owner, name) is not MISSING,
+        setattr: _setattr,
+        vars: lambda t, owner: attributes.namespace(t, _instance(t, owner)),
+        object.__getattribute__: _get_plainly,
+        object.__setattr__: lambda t, o, name, v: attributes.store_plainly(
+            t, _instance(t, o), constants.of(t, name), v
+        ),
+        object.__init__: lambda t, instance: None,
+        isinstance: _isinstance,
+        type: lambda t, value: calls.type_of(t, value),
+        callable: _callable,
+        super: _super,
+        range: series.range_,
+        slice: lambda t, *bounds: slice(*bounds),
+        functools.partial: _partial,
+        typing.cast: lambda t, cls, value: value,
+        copy.copy: _copy,
+        copy.deepcopy: _copy,
+        dataclasses.fields: instances.fields,
+        dataclasses.replace: instances.replace,
+        dataclasses.is_dataclass: lambda t, v: dataclasses.is_dataclass(
+            v if isinstance(v, type) else calls.type_of(t, v)
+        ),
+        np.ndindex: _ndindex,
+        np.isscalar: _is_scalar,
+        **{f: partial(_as_array, f) for f in (np.asarray, np.array)},
+        **{f: partial(_as_text, f) for f in (str, repr, ascii, format)},
+        **{cls: partial(_as_number, cls) for cls in (int, float)},
+    }
+
+
+def find(function: Any) -> Callable[..., Value] | None:
+    return _handlers().get(function)
+
+
+def consumes_iterables(function: Value) -> bool:
+    if isinstance(function, Member):
+        return function.name in ("join", "extend", "update")
+    return is_constant(function) and not isinstance(function, tuple | slice) and function in _consumers()

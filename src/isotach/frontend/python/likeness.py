@@ -1,0 +1,162 @@
+"""What is known of a value that is found again at run time, or that arrives along several paths."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from isotach.frontend.array import Array, Scalar
+from isotach.frontend.array.layout import Layout
+from isotach.frontend.python.values import (
+    MISSING,
+    NUMBER_TYPES,
+    UNBOUND,
+    Found,
+    Made,
+    Partial,
+    Range,
+    Value,
+    identical,
+    is_constant,
+    parts,
+)
+from isotach.ir import Expr
+
+if TYPE_CHECKING:
+    from isotach.frontend.python.state import Trace
+
+
+@dataclass(frozen=True, eq=False)
+class LikeConstant:
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, LikeConstant) and identical(self.value, other.value)
+
+
+@dataclass(frozen=True)
+class LikeNumber:
+    type: type
+    # Other types that it may have, and that are converted.
+    also: tuple[type, ...] = ()
+    # Whether it is a literal that every wider type holds exactly.
+    literal: bool = False
+    # The value that it had at entry, if nothing is thought to change it.
+    twin: tuple[Expr, ...] | None = None
+
+
+@dataclass(frozen=True)
+class LikeArray:
+    dtype: np.dtype[Any]
+    rank: int
+    # Its sizes, if the entry binding alone determines them.
+    dims: tuple[Expr, ...] | None
+    # How it probably lies in memory, which decides whether `reshape` copies.
+    layout: Layout | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class LikeObject:
+    cls: type
+    roots: tuple[Hashable, ...]
+
+
+@dataclass(frozen=True)
+class LikeParts:
+    """A tuple, named tuple, slice, range or bound method."""
+
+    cls: type
+    parts: tuple[Like, ...]
+
+
+# None stands for a value of which nothing is known.
+Like: TypeAlias = LikeConstant | LikeNumber | LikeArray | LikeObject | LikeParts | None
+NO_VALUE = LikeConstant(UNBOUND)
+ABSENT = LikeConstant(MISSING)
+
+
+def like_of(t: Trace, value: Value) -> Like:
+    value = t.resolve(value)
+    if isinstance(value, Scalar):
+        return LikeNumber(value.type, twin=value.parts if all(map(t.is_fixed, value.parts)) else None)
+    if type(value) in NUMBER_TYPES:
+        if type(value) is int and not -(2**63) <= value < 2**63:
+            return None
+        return LikeNumber(type(value), literal=_is_plain(value))
+    if isinstance(value, Array):
+        dims = value.dims if all(map(t.is_fixed, value.dims)) else None
+        return LikeArray(value.dtype, value.ndim, dims, t.builder.layouts.get(value.buffer))
+    if isinstance(value, Found):
+        return LikeObject(value.cls, value.roots)
+    if isinstance(value, Made):
+        return None if value.cls in (list, dict) else LikeObject(value.cls, (value.site,))
+    if isinstance(value, tuple | slice | Range) or (isinstance(value, Partial) and value.keywords is None):
+        return LikeParts(type(value), tuple(like_of(t, part) for part in parts(value)))
+    return LikeConstant(value) if is_constant(value) else None
+
+
+def _is_plain(number: Any) -> bool:
+    if type(number) not in (bool, int, float):
+        return False
+    with np.errstate(over="ignore"):
+        return bool(float(np.float32(number)) == number)
+
+
+def join(t: Trace, a: Like, b: Like, loose: bool = True) -> Like:
+    """What is known of a value that is like either. `loose` lets literals widen even beside narrow types."""
+    if a == b or b == NO_VALUE:
+        return a
+    if a == NO_VALUE:
+        return b
+    if isinstance(a, LikeNumber) and isinstance(b, LikeNumber):
+        return _join_numbers(t, a, b, loose)
+    if isinstance(a, LikeArray) and isinstance(b, LikeArray) and (a.dtype, a.rank) == (b.dtype, b.rank):
+        return a if a.dims and b.dims and t.same_sizes(a.dims, b.dims) else replace(a, dims=None)
+    if isinstance(a, LikeObject) and isinstance(b, LikeObject) and a.cls is b.cls:
+        return LikeObject(a.cls, tuple(dict.fromkeys(a.roots + b.roots)))
+    if isinstance(a, LikeParts) and isinstance(b, LikeParts) and a.cls is b.cls:
+        if len(a.parts) == len(b.parts):
+            pairs = zip(a.parts, b.parts, strict=True)
+            return LikeParts(a.cls, tuple(join(t, x, y, loose) for x, y in pairs))
+    return None
+
+
+def _join_numbers(t: Trace, a: LikeNumber, b: LikeNumber, loose: bool) -> Like:
+    for narrow, wide in ((a, b), (b, a)):
+        if narrow.type is wide.type or narrow.type in wide.also or _widens(t, narrow, wide.type, loose):
+            also = dict.fromkeys((*wide.also, *narrow.also, narrow.type))
+            also.pop(wide.type, None)
+            return LikeNumber(wide.type, tuple(also), a.literal and b.literal and wide.type in (int, float))
+    return None
+
+
+def _widens(t: Trace, number: LikeNumber, target: type, loose: bool) -> bool:
+    """Whether holding `number` as a `target` from the start changes no result.
+
+    Python's numbers adopt the width of a NumPy operand, so it can only matter beside narrow types.
+    """
+    if (number.type, target) in ((float, np.float64), (int, np.int64), (complex, np.complex128)):
+        return (loose and number.literal) or not t.has_narrow_types()
+    if not number.literal:
+        return False
+    kinds = {bool: "b", int: "ifc", float: "fc"}[number.type]
+    if np.dtype(target).kind not in kinds or np.dtype(target).name in ("int8", "int16"):
+        return False
+    return loose or not t.has_narrow_types()
+
+
+def unsettled(like: Like) -> Like:
+    """What is left to know of a value that a callback is seen to replace."""
+    if isinstance(like, LikeNumber):
+        others = (int, float, np.float64) if like.type in (float, np.float64) else ()
+        return LikeNumber(
+            like.type, tuple(c for c in dict.fromkeys(like.also + others) if c is not like.type)
+        )
+    if isinstance(like, LikeArray):
+        return replace(like, dims=None)
+    if isinstance(like, LikeParts) and issubclass(like.cls, tuple | slice):
+        return LikeParts(like.cls, tuple(map(unsettled, like.parts)))
+    return like if isinstance(like, LikeObject) and like.cls not in (str, list, dict) else None

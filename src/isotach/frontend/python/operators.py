@@ -1,0 +1,310 @@
+"""Python's operators on anything: numbers and arrays, sequences, text, and objects with special methods."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported
+from isotach.frontend.array.protocol import BINARY_OPERATORS
+from isotach.frontend.python import (
+    attributes,
+    branches,
+    calls,
+    constants,
+    containers,
+    host,
+    inputs,
+    numeric,
+    series,
+    strings,
+)
+from isotach.frontend.python.signals import Fails, Unknown
+from isotach.frontend.python.state import Trace
+from isotach.frontend.python.values import (
+    MISSING,
+    Closure,
+    Found,
+    Made,
+    Opaque,
+    Range,
+    Series,
+    Value,
+    is_constant,
+    is_number,
+)
+from isotach.ir import build
+from isotach.runtime.binding import Source
+
+_REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
+
+
+def _own_method(t: Trace, value: Value, name: str) -> Value:
+    """The object's special method if that is written in Python, else MISSING."""
+    if not isinstance(value, Found | Made | tuple):
+        return MISSING
+    is_python = isinstance(attributes.lookup(calls.type_of(t, value), name), FunctionType)
+    return attributes.special(t, value, name) if is_python else MISSING
+
+
+def _is_sequence(value: Value) -> bool:
+    return isinstance(value, tuple) or (isinstance(value, Found | Made) and value.cls is list)
+
+
+def binary(name: str, in_place: bool, t: Trace, a: Value, b: Value, /) -> Value:
+    function = getattr(operator, f"__{'i' * in_place}{name}__")
+    if (isinstance(a, Symbolic) or is_number(a)) and (isinstance(b, Symbolic) or is_number(b)):
+        return numeric.call(t, function, (a, b), {})
+    if is_constant(a) and is_constant(b):
+        return numeric.fold(t, function, (a, b), {})
+    if isinstance(a, Opaque) or isinstance(b, Opaque):
+        raise Unknown
+    if (result := _by_methods(t, name, in_place, a, b)) is not NotImplemented:
+        return result
+    if strings.is_text(a) and (name == "mod" or (name == "add" and strings.is_text(b))):
+        return strings.text(t, function, (a, b))
+    if isinstance(a, Array) or isinstance(b, Array):
+        return numeric.call(t, function, (a, b), {})
+    if name in ("add", "mul") and (_is_sequence(a) or _is_sequence(b)):
+        return _sequence_arithmetic(t, function, a, b)
+    if name == "or" and calls.type_of(t, a) is calls.type_of(t, b) is dict and not in_place:
+        return containers.make(t, {**containers.contents(t, a), **containers.contents(t, b)})
+    if name in ("eq", "ne"):
+        holds = _equal(t, a, b)
+        return holds if name == "eq" else branches.negation(t, holds)
+    if name in _REFLECTED and all(strings.is_text(side) or isinstance(side, tuple) for side in (a, b)):
+        return numeric.fold(t, function, (a, b), {})
+    raise Unsupported(f"this operator has no compiled form for a {calls.type_of(t, a).__name__}")
+
+
+def _by_methods(t: Trace, name: str, in_place: bool, a: Value, b: Value) -> Value:
+    mirrored = _REFLECTED.get(name, f"r{name}")
+    ways = [(a, name, b), (b, mirrored, a)]
+    first, second = calls.type_of(t, a), calls.type_of(t, b)
+    if isinstance(a, Symbolic) and not (isinstance(a, Scalar) and a.is_python):
+        # NumPy would treat the object as an array, unless it asks otherwise.
+        return NotImplemented
+    if first is second and name not in _REFLECTED:
+        ways.pop()
+    elif first is not second and issubclass(second, first):
+        ways.reverse()
+    for owner, method, other in [(a, f"i{name}", b)] * in_place + ways:
+        found = _own_method(t, owner, f"__{method}__")
+        if found is not MISSING:
+            result = calls.compiled(t, found, (other,), {})
+            if isinstance(result, Opaque):
+                raise Unknown
+            if result is not NotImplemented:
+                return result
+    return NotImplemented
+
+
+def _sequence_arithmetic(t: Trace, function: Any, a: Value, b: Value) -> Value:
+    if function is operator.iadd and calls.type_of(t, a) is list:
+        containers.method(t, a, "extend", (b,), {})
+        return a
+    if function is operator.imul and calls.type_of(t, a) is list:
+        raise Unsupported("a list is repeated in place")
+
+    def plain(value: Value) -> Any:
+        if _is_sequence(value):
+            return value if isinstance(value, tuple) else list(series.items(t, value))
+        if calls.type_of(t, value) not in (int, bool):
+            raise Unsupported("this operator has no compiled form for a sequence and a number")
+        return series.count_of(t, value)
+
+    result = function(plain(a), plain(b))
+    return containers.make(t, result) if isinstance(result, list) else result
+
+
+def _equal(t: Trace, a: Value, b: Value) -> Value:
+    first, second = calls.type_of(t, a), calls.type_of(t, b)
+    if _is_sequence(a) and _is_sequence(b):
+        ours, theirs = series.items(t, a), series.items(t, b)
+        if len(ours) != len(theirs) or (first is list) != (second is list):
+            return False
+        return _fold_truths(t, "and", [_matches(t, x, y) for x, y in zip(ours, theirs, strict=True)])
+    plain = [strings.is_text(side) or is_constant(side) or isinstance(side, Range) for side in (a, b)]
+    if all(plain):
+        return numeric.fold(t, operator.eq, (a, b), {})
+    kinds = [is_number(side) or _is_sequence(side) for side in (a, b)]
+    if any(kinds) and (a is None or b is None or str in (first, second)):
+        return False
+    if all(cls.__eq__ in (object.__eq__, type(None).__eq__) for cls in (first, second)):  # type: ignore[comparison-overlap]
+        return is_(t, a, b)
+    if (isinstance(a, Scalar) and is_constant(b) and not isinstance(b, tuple)) or (
+        isinstance(b, Scalar) and is_constant(a) and not isinstance(a, tuple)
+    ):
+        return numeric.call(t, operator.eq, (a, b), {})
+    raise Unsupported(f"comparing a {first.__name__} with a {second.__name__} has no compiled form")
+
+
+def _matches(t: Trace, a: Value, b: Value) -> Value:
+    """How containers compare their items: an object equals itself."""
+    a, b = t.resolve(a), t.resolve(b)
+    if isinstance(a, Array) or isinstance(b, Array):
+        raise Unsupported("containers that hold arrays are compared")
+    return True if a is b else branches.truth(t, binary("eq", False, t, a, b))
+
+
+def _fold_truths(t: Trace, name: str, truths: list[Value]) -> Value:
+    result = build.const(name == "and", "bool")
+    for holds in truths:
+        result = build.op(
+            name, result, holds.expr if isinstance(holds, Scalar) else build.const(holds, "bool")
+        )
+    return result.value if result.op == "const" else Scalar(t.builder, result, bool)
+
+
+def unary(function: Callable[[Any], Any], name: str, t: Trace, value: Value, /) -> Value:
+    method = _own_method(t, value, f"__{name}__")
+    if method is not MISSING:
+        return calls.compiled(t, method, (), {})
+    if isinstance(value, Found | Made) and not strings.is_text(value):
+        raise Unsupported(f"{function.__name__} has no compiled form for a {value.cls.__name__}")
+    return numeric.call(t, function, (numeric.operand(t, value),), {})
+
+
+def is_(t: Trace, a: Value, b: Value, /) -> Value:
+    if a is b or (is_constant(a) and is_constant(b)):
+        return a is b
+    if not isinstance(a, Opaque) and not isinstance(b, Opaque):
+        if calls.type_of(t, a) is not calls.type_of(t, b) or any(
+            isinstance(v, Made | Closure) for v in (a, b)
+        ):
+            return False
+        if calls.type_of(t, a) is bool:
+            return numeric.call(t, operator.eq, (a, b), {})
+        (first, one), (second, other) = _at_entry(t, a), _at_entry(t, b)
+        if first and second:
+            inputs.guard_once(t.entry, (first, second), first, "same" if one is other else "distinct", second)
+            return one is other
+    return host.compute_number(t, bool, operator.is_, (a, b), "is")
+
+
+def _at_entry(t: Trace, value: Value) -> tuple[Source | None, Any]:
+    if isinstance(value, Found) and value.epoch is t.entry and not value.born:
+        return value.source, value.sample
+    if isinstance(value, Array) and value.is_whole:
+        return t.memory.arrays.get(value.buffer, (None, None))
+    return (Source("constant", value, repr(value)), value) if is_constant(value) else (None, None)
+
+
+def contains(t: Trace, container: Value, item: Value, /) -> Value:
+    if (method := _own_method(t, container, "__contains__")) is not MISSING:
+        return branches.truth(t, calls.compiled(t, method, (item,), {}))
+    if containers.is_container(container) and container.cls is not list:
+        return containers.contains(t, container, item)
+    if isinstance(container, Range | range) and calls.type_of(t, item) is int and type(container.step) is int:
+        offset, step = constants.index(item) - constants.index(container.start), container.step
+        room = (constants.index(container.stop) - constants.index(item)) * (1 if step > 0 else -1)
+        tests = [build.compare("ge", offset * (1 if step > 0 else -1), 0), build.compare("gt", room, 0)]
+        tests += [build.compare("eq", build.op("mod", offset, build.const(step)), 0)] * (abs(step) > 1)
+        return _fold_truths(t, "and", [Scalar(t.builder, test, bool) for test in tests])
+    if _is_sequence(container) or isinstance(container, Series | frozenset):
+        members = (
+            sorted(container, key=repr) if isinstance(container, frozenset) else series.items(t, container)
+        )
+        return _fold_truths(t, "or", [_matches(t, item, member) for member in members])
+    if strings.is_text(container) or is_constant(container):
+        return numeric.fold(t, operator.contains, (container, item), {})
+    if (
+        isinstance(container, Found)
+        and container.cls is set
+        and is_constant(key := containers.key_of(t, item))
+    ):
+        return containers.contains(t, container, key)
+    raise Unsupported(f"`in` has no compiled form for a {calls.type_of(t, container).__name__}")
+
+
+def get_item(t: Trace, owner: Value, key: Value, /) -> Value:
+    if isinstance(owner, Symbolic):
+        return numeric.call(t, operator.getitem, (owner, key), {})
+    if isinstance(owner, Found) and owner.cls is type(np.s_):
+        as_tuple = constants.of(t, attributes.get(t, owner, "maketuple"))
+        return (key,) if as_tuple and not isinstance(key, tuple) else key
+    if (method := _own_method(t, owner, "__getitem__")) is not MISSING:
+        return calls.compiled(t, method, (key,), {})
+    if isinstance(owner, tuple) or containers.is_container(owner):
+        return containers.get_item(t, owner, key)
+    if isinstance(owner, Range | range) and not isinstance(key, slice):
+        numbers = series.of(t, owner)
+        position, size = constants.index(series.as_int(t, key)), constants.index(numbers.size())
+        inside = build.op("and", build.compare("ge", position, -size), build.compare("lt", position, size))
+        t.builder.require(inside, IndexError, "range object index out of range")
+        return numbers.get(constants.number(t, build.op("mod", position, size)))
+    if strings.is_text(owner) or is_constant(owner) or isinstance(owner, Range):
+        return numeric.fold(t, operator.getitem, (owner, key), {})
+    raise Unsupported(f"indexing a {calls.type_of(t, owner).__name__} has no compiled form")
+
+
+def set_item(t: Trace, owner: Value, key: Value, value: Value, /) -> None:
+    if isinstance(owner, Symbolic):
+        numeric.call(t, operator.setitem, (owner, key, value), {})
+    elif (method := _own_method(t, owner, "__setitem__")) is not MISSING:
+        calls.compiled(t, method, (key, value), {})
+    elif containers.is_container(owner):
+        containers.set_item(t, owner, key, value)
+    else:
+        raise Unsupported(
+            f"assigning to an item of a {calls.type_of(t, owner).__name__} has no compiled form"
+        )
+
+
+def delete_item(t: Trace, owner: Value, key: Value, /) -> None:
+    if not containers.is_container(owner):
+        raise Unsupported(f"deleting an item of a {calls.type_of(t, owner).__name__} has no compiled form")
+    containers.method(t, owner, "__delitem__", (key,), {})
+
+
+def length(t: Trace, value: Value, /) -> Value:
+    if containers.is_container(value):
+        return containers.size(t, value)
+    if (method := _own_method(t, value, "__len__")) is not MISSING:
+        return calls.compiled(t, method, (), {})
+    if isinstance(value, Symbolic):
+        return numeric.call(t, len, (value,), {})
+    if isinstance(value, Series) and not value.is_view:
+        raise Fails(TypeError("an iterator has no len()"))
+    return len(value) if isinstance(value, frozenset) else series.of(t, value).size()
+
+
+def truth(t: Trace, value: Value = False, /) -> Value:
+    if isinstance(value, Symbolic):
+        return numeric.call(t, bool, (value,), {})
+    if (method := _own_method(t, value, "__bool__")) is not MISSING:
+        return truth(t, calls.compiled(t, method, (), {}))
+    if isinstance(value, tuple) or is_constant(value):
+        return bool(value)
+    cls = calls.type_of(t, value)
+    if hasattr(cls, "__len__") and (cls is range or not hasattr(cls, "__bool__")):
+        return truth(t, length(t, value))
+    if hasattr(cls, "__bool__"):
+        raise Unsupported(f"the truth of a {cls.__name__} has no compiled form")
+    return True
+
+
+HANDLERS: dict[Any, Callable[..., Value]] = {
+    operator.is_: is_,
+    operator.is_not: lambda t, a, b: branches.negation(t, is_(t, a, b)),
+    operator.not_: lambda t, value: branches.negation(t, value),
+    operator.contains: contains,
+    operator.getitem: get_item,
+    operator.setitem: set_item,
+    operator.delitem: delete_item,
+    len: length,
+    bool: truth,
+    operator.truth: truth,
+    abs: partial(unary, abs, "abs"),
+}
+for _name in (*BINARY_OPERATORS, *_REFLECTED):
+    HANDLERS[getattr(operator, f"__{_name}__")] = partial(binary, _name, False)
+for _name in BINARY_OPERATORS:
+    HANDLERS[getattr(operator, f"__i{_name}__")] = partial(binary, _name, True)
+for _name in ("neg", "pos", "invert", "index"):
+    HANDLERS[getattr(operator, _name)] = partial(unary, getattr(operator, _name), _name)

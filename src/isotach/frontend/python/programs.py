@@ -1,0 +1,115 @@
+"""`isotach.program`: the callable that users hold."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, overload
+
+from isotach.frontend.python.unwinding import open_blocks, unwind
+from isotach.runtime.compiled import Compiled
+
+if TYPE_CHECKING:
+    from isotach.runtime.binding import Traced
+    from isotach.runtime.dispatch import Dispatcher
+
+
+class Program(Compiled):
+    """A compiled Python callable. `function` is the plain one, and `leading` its first arguments."""
+
+    def __init__(self, function: Callable[..., Any], backend: str, strict: bool, fma: bool) -> None:
+        from isotach.runtime.dispatch import Dispatcher
+
+        if not callable(function):
+            raise TypeError(f"a program is made from a function or a callable object, not {function!r}")
+        if isinstance(function, Program):
+            function = function.__wrapped__
+        functools.update_wrapper(self, function, updated=())
+        self.__wrapped__: Callable[..., Any] = function
+        self.__name__: str = str(getattr(function, "__name__", type(function).__name__))
+        self.leading: tuple[Any, ...] = ()
+        if isinstance(function, MethodType):
+            function, self.leading = function.__func__, (function.__self__,)
+        elif not isinstance(function, FunctionType) and function is not operator.call:
+            function, self.leading = operator.call, (function,)
+        if isinstance(function, FunctionType):
+            from isotach.frontend.source import remember_file
+
+            remember_file(function)
+        self.function = function
+        self.backend, self.strict, self.fma = backend, bool(strict), bool(fma)
+        tracer = functools.partial(_trace, function, self.__name__, (backend, self.strict, self.fma))
+        self.dispatcher = Dispatcher(tracer, name=self.__name__, backend=backend, fma=fma)
+
+    def route(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Dispatcher, tuple[Any, ...], dict[str, Any]]:
+        return self.dispatcher, self.leading + args, kwargs
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        depth = len(open_blocks.exits)
+        try:
+            return self.dispatcher.call(self.leading + args, kwargs)
+        except BaseException as error:
+            unwind(depth, error)
+            raise
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Program:
+        """As a method. All instances share the variants, as they would share a function."""
+        if instance is None or self.leading:
+            return self
+        bound = object.__new__(type(self))
+        vars(bound).update(vars(self), leading=(instance,), __wrapped__=MethodType(self.function, instance))
+        return bound
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A decorated function is found again by name; any other program is made again."""
+        import sys
+
+        found: Any = sys.modules.get(self.__module__)
+        for name in getattr(self, "__qualname__", "").split("."):
+            found = getattr(found, name, None)
+        if found is self:
+            return str(vars(self)["__qualname__"])
+        return Program, (self.__wrapped__, self.backend, self.strict, self.fma)
+
+    def __repr__(self) -> str:
+        return f"<program {self.__name__}, backend {self.backend!r}>"
+
+
+def _trace(
+    function: Callable[..., Any],
+    name: str,
+    options: tuple[str, bool, bool],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Traced:
+    from isotach.frontend.python.tracing import trace
+
+    return trace(function, name, args, kwargs, options[1], lambda: Program(operator.call, *options))
+
+
+@overload
+def program(
+    function: Callable[..., Any], backend: str = ..., strict: bool = ..., *, fma: bool = ...
+) -> Program: ...
+
+
+@overload
+def program(
+    *, backend: str = ..., strict: bool = ..., fma: bool = ...
+) -> Callable[[Callable[..., Any]], Program]: ...
+
+
+def program(function: Any = None, backend: str = "cpu", strict: bool = False, *, fma: bool = False) -> Any:
+    """Compile a function, method or callable object. It does what it does in plain Python, only faster.
+
+    What cannot be compiled runs as a callback; with `strict`, one that is not marked is a CompileError.
+    """
+    if function is None:
+        return functools.partial(program, backend=backend, strict=strict, fma=fma)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(Program(function.__func__, backend, strict, fma))
+    return Program(function, backend, strict, fma)

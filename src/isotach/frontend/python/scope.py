@@ -1,0 +1,82 @@
+"""The program being traced, as the handlers of `hooks` see it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from isotach.frontend.array import Array, Builder
+from isotach.frontend.python import attributes, callbacks, calls, constants, host, inputs, numeric, series
+from isotach.frontend.python.state import Trace
+from isotach.frontend.python.values import NUMBER_TYPES, Keywords, Opaque, Value, is_constant, is_traced
+
+
+def run(t: Trace, handler: Callable[..., Any], args: Sequence[Value], kwargs: Keywords) -> Value:
+    return numeric.traced(t, handler(Scope(t), *map(t.resolve, args), **kwargs))
+
+
+class Scope:
+    def __init__(self, t: Trace) -> None:
+        self.trace = t
+
+    @property
+    def builder(self) -> Builder:
+        return self.trace.builder
+
+    def _value(self, value: Any) -> Value:
+        """Handlers may hand in real objects that they have pinned."""
+        if type(value) is tuple:
+            return tuple(map(self._value, value))
+        if is_traced(value) or is_constant(value):
+            return value
+        return inputs.adopt(self.trace, value, type(value).__name__)
+
+    def get(self, value: Any, name: str) -> Any:
+        return attributes.get(self.trace, self._value(value), name)
+
+    def item(self, value: Any, key: Any) -> Any:
+        return calls.compiled(self.trace, operator.getitem, self._value((value, key)), {})
+
+    def items(self, value: Any) -> tuple[Any, ...]:
+        return series.items(self.trace, self._value(value))
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        named = {name: self._value(value) for name, value in kwargs.items()}
+        return calls.compiled(self.trace, self._value(function), self._value(args), named)
+
+    def type_of(self, value: Any) -> type:
+        return calls.type_of(self.trace, value)
+
+    def constant(self, value: Any) -> Any:
+        return constants.of(self.trace, self._value(value))
+
+    def array(self, value: Any) -> Array:
+        return numeric.array_of(self.trace, value)
+
+    def host(
+        self,
+        kind: Literal["library", "message"],
+        function: Callable[..., Any],
+        *args: Any,
+        writes: Sequence[Array] = (),
+        returns: type | None = None,
+    ) -> Any:
+        t, name = self.trace, callbacks.name_of(self.trace, function).lstrip("_")
+        given = self._value(args)
+        if returns in NUMBER_TYPES:
+            number = t.builder.variable(returns)
+            run = _parts_of(function) if len(number.parts) == 2 else function
+            host.call(t, kind, run, given, name=name, results=number.parts, writes=writes, escape=False)
+            return number
+        results = () if returns is None else (host.new_object(t),)
+        host.call(t, kind, function, given, name=name, results=results, writes=writes, escape=False)
+        return Opaque(results[0].object, t.tick()) if results else None
+
+
+def _parts_of(function: Callable[..., complex]) -> Callable[..., tuple[float, float]]:
+    def parts(*args: Any) -> tuple[float, float]:
+        number = function(*args)
+        return number.real, number.imag
+
+    return parts

@@ -1,0 +1,58 @@
+"""The ways in which tracing leaves a construct early."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from isotach.frontend.array import Unsupported
+
+if TYPE_CHECKING:
+    from isotach.frontend.python.state import Loop
+
+
+class Fails(Unsupported):
+    """Python would raise here. The operation becomes a callback, which raises at the right moment."""
+
+    def __init__(self, error: BaseException) -> None:
+        super().__init__(f"it raises {type(error).__name__}: {error}")
+        self.error = error
+
+
+class Unknown(Unsupported):
+    """An operand comes from Python at run time, so not even its type is known."""
+
+    def __init__(self) -> None:
+        super().__init__("it uses a value whose type is known only at run time")
+
+
+class Marked(Unsupported):
+    """The user asks for this call to stay in Python."""
+
+    def __init__(self) -> None:
+        super().__init__("it is marked as a callback")
+
+
+class Signal(BaseException):
+    """Meant for one enclosing construct. It passes through every fallback on its way there."""
+
+
+class Ended(Signal):
+    """Control does not go on from here: the program has jumped, returned or raised."""
+
+
+class Retrace(Signal):
+    """A loop's plan has changed, and it must be traced again."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.loop = loop
+
+
+class Defer(Signal):
+    """From the enclosing statement at this depth, compile the rest of its block when it is reached."""
+
+    def __init__(self, depth: int) -> None:
+        self.depth = depth
+
+
+def as_reason(error: Exception) -> Unsupported:
+    return error if isinstance(error, Unsupported) else Fails(error)

@@ -1,0 +1,322 @@
+"""The state of one trace: where it is, what each variable holds, and what the bindings must find."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from isotach.errors import Location
+from isotach.frontend.array import Builder, Unsupported
+from isotach.frontend.python.lowering import Refetch
+from isotach.frontend.python.signals import Ended, Retrace
+from isotach.frontend.python.values import Found, Made, Value
+from isotach.ir import Expr, Stmt
+from isotach.ir.types import BOOL, ITEMSIZE
+from isotach.runtime.binding import ArrayInput, Guard, ObjectInput, ScalarInput, Source, Step
+
+if TYPE_CHECKING:
+    from isotach.frontend.python.analysis import Code
+    from isotach.frontend.python.likeness import Like
+
+
+@dataclass(eq=False)
+class Epoch:
+    """The stretch between two moments at which Python may have changed anything. It has one binding."""
+
+    number: int
+    born: int
+    guards: list[Guard] = field(default_factory=list)
+    arrays: list[ArrayInput] = field(default_factory=list)
+    scalars: list[ScalarInput] = field(default_factory=list)
+    objects: list[ObjectInput] = field(default_factory=list)
+    conditions: list[Expr] = field(default_factory=list)
+    # What has been read or guarded already.
+    known: dict[Hashable, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Frame:
+    """One call being traced."""
+
+    code: Code
+    # The real function whose globals and cells it sees: itself, or the one that it was defined in.
+    function: Value
+    globals: Found
+    free_names: tuple[str, ...]
+    # The frame that it was defined in, if the program defined it.
+    parent: Frame | None
+    caller: Location | None
+    # The calls that led here. It is the same each time that a loop around them is traced.
+    site: tuple[Any, ...]
+    # How many run-time branches, loops and pending jumps enclose it.
+    depth: tuple[int, int, int]
+    # Where `return` leads, or None if it ends the program.
+    exit: Label | None = None
+    # Where `break` and `continue` lead, innermost last.
+    loops: list[tuple[Label, Label]] = field(default_factory=list)
+
+
+class Local(NamedTuple):
+    frame: Frame
+    name: str
+
+
+def flag_of(local: Local) -> Local:
+    """The slot that says whether a variable is bound, where that depends on the path taken."""
+    return Local(local.frame, local.name + "?")
+
+
+class Place(NamedTuple):
+    """An attribute or item of an object outside the program."""
+
+    owner: Found
+    step: Step
+    key: Any
+
+
+# The value that a jump carries has the slot None.
+Slot: TypeAlias = Local | Place | Made | None
+
+
+@dataclass(eq=False)
+class State:
+    """What is known at one point of the program.
+
+    A Place is here only if the program has stored to it in this epoch. A Made holds a list or dict of traced
+    values, which is never changed in place, or else the value that stands for it since Python has seen it.
+    """
+
+    slots: dict[Slot, Value]
+    epoch: Epoch
+
+    def copy(self) -> State:
+        return State(self.slots.copy(), self.epoch)
+
+    def forget_stores(self) -> None:
+        self.slots = {slot: value for slot, value in self.slots.items() if type(slot) is not Place}
+
+
+@dataclass(eq=False)
+class Label:
+    """A point that jumps lead to."""
+
+    frame: Frame | None
+    # The variables of the run-time loops around it, and the number of clean-ups pending there.
+    axes: tuple[str, ...]
+    cleanups: int
+    first_edge: int
+    # Which variables of `frame` still matter there; all, if None.
+    live: Callable[[], frozenset[str]] | None = None
+
+
+@dataclass(eq=False)
+class Edge:
+    """One way to a label."""
+
+    label: Label
+    state: State
+    axes: tuple[str, ...]
+    moves: list[Stmt] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Plan:
+    """What earlier attempts have taught about a loop or a branch."""
+
+    refetch: bool = False
+    unroll: bool = False
+    # Whether unrolling has been tried and has failed.
+    rolled: bool = False
+    # For a branch: whether to follow one side only.
+    specialise: bool = False
+    # For a statement: whether it can be left to be compiled when it is reached.
+    can_defer: bool = True
+
+
+@dataclass(eq=False)
+class Loop:
+    """A run-time loop being traced."""
+
+    plan: Plan
+    axis: str = ""
+    born: int = 0
+    # Whether it makes a small, constant number of passes.
+    short: bool = False
+    # The variables whose values change from pass to pass.
+    carried: set[str] = field(default_factory=set)
+
+
+class Callback(NamedTuple):
+    name: str
+    location: Location | None
+    # None for one that the user asked for.
+    why: Unsupported | None
+
+
+class Running(NamedTuple):
+    """A statement being traced."""
+
+    clock: int
+    can_defer: bool
+
+
+class Trace:
+    def __init__(self, name: str, compile_later: Callable[[], Callable[..., Any]]) -> None:
+        self.builder = Builder(name)
+        # Makes a program that calls its first argument with the others.
+        self.compile_later = compile_later
+        self.entry = Epoch(0, 0)
+        self.epochs = [self.entry]
+        self.state = State({}, self.entry)
+        # Ticks whenever a value comes from Python at run time.
+        self.clock = 0
+        self.frames: list[Frame] = []
+        self.running: list[Running] = []
+        self.loops: list[Loop] = []
+        self.cleanups: list[Callable[[], None]] = []
+        self.edges: list[Edge] = []
+        self.callbacks: list[Callback] = []
+        self.plans: dict[Hashable, Plan] = {}
+        # How many run-time branches enclose this point.
+        self.branch_depth = 0
+        self.recursive_calls = 0
+        # How many `raise` statements have been traced.
+        self.raises = 0
+        # The variables that stand for the numbers of frozen stencils.
+        self.shared: dict[Hashable, Expr] = {}
+        # While a callback is only being studied: how many more statements may be looked at.
+        self.budget: int | None = None
+        self.memory = Memory()
+        # For the second name of an array, the first names of all that its loop permutes.
+        self.aliases: dict[str, tuple[str, ...]] = {}
+        # The buffers that Python gets to see, and the temporaries that were given a second name.
+        self.escaped: set[str] = set()
+        # The arrays from callbacks that share memory with no other.
+        self.fresh: set[str] = set()
+        self.aliased_temporaries: list[str] = []
+        self._paths: dict[str, int] = {}
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    @property
+    def is_dry(self) -> bool:
+        return self.budget is not None
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return tuple(loop.axis for loop in self.loops)
+
+    @property
+    def site(self) -> Hashable:
+        place = self.builder.location
+        return (self.frame.site if self.frames else ()), place and (
+            place.line,
+            place.column,
+            place.end_column,
+        )
+
+    def plan(self, node: Hashable) -> Plan:
+        return self.plans.setdefault((self.frame.site, node, self.is_dry), Plan())
+
+    def tick(self) -> int:
+        self.clock += 1
+        return self.clock
+
+    def name_for(self, path: str, epoch: Epoch) -> str:
+        """A name for what the binding of `epoch` finds at `path`."""
+        suffix = f"@{epoch.number}" if epoch.number else ""
+        count = self._paths[path + suffix] = self._paths.get(path + suffix, 0) + 1
+        return f"{path}#{count}{suffix}" if count > 1 else path + suffix
+
+    def resolve(self, value: Value) -> Value:
+        """The value itself, or what stands for a Made that Python has seen."""
+        if type(value) is Made and not isinstance(self.state.slots[value], list | dict):
+            return self.state.slots[value]
+        return value
+
+    def new_epoch(self) -> Epoch:
+        self.epochs.append(Epoch(len(self.epochs), self.tick()))
+        return self.epochs[-1]
+
+    def prepare_loops(self) -> None:
+        """See to it that each pass of the enclosing loops begins by finding everything afresh."""
+        unprepared = [loop for loop in self.loops if not loop.plan.refetch]
+        for loop in unprepared:
+            loop.plan.refetch = True
+        if unprepared:
+            raise Retrace(unprepared[0])
+
+    def refetch(self) -> None:
+        """From here on, find everything outside the program afresh."""
+        self.prepare_loops()
+        self.state.forget_stores()
+        self.state.epoch = self.new_epoch()
+        self.builder.emit(Refetch(self.state.epoch))
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Take back all that is traced inside if it ends in an exception. Guards stay: they led there."""
+        state, location = self.state.copy(), self.builder.location
+        edges, callbacks = len(self.edges), len(self.callbacks)
+        ended = None
+        try:
+            with self.builder.attempt():
+                try:
+                    yield
+                except Ended as signal:
+                    ended = signal
+        except BaseException:
+            self.state, self.builder.location = state, location
+            del self.edges[edges:], self.callbacks[callbacks:]
+            raise
+        if ended:
+            raise ended
+
+    def is_fixed(self, value: Expr) -> bool:
+        """Whether the entry binding alone determines `value`."""
+        return self.builder.facts.epoch(value) == 0
+
+    def same_sizes(self, first: Sequence[Expr], second: Sequence[Expr]) -> bool:
+        return all(a is b or self.builder.unify(a, b) for a, b in zip(first, second, strict=True))
+
+    def has_narrow_types(self) -> bool:
+        types = [buffer.dtype for buffer in self.builder.buffers.values()]
+        types += [scalar.var.dtype for scalar in self.entry.scalars]
+        return any(dtype == "complex64" or (dtype != BOOL and ITEMSIZE[dtype] < 8) for dtype in types)
+
+
+class Memory:
+    """What the whole trace has learnt about the objects outside the program. It only grows."""
+
+    def __init__(self) -> None:
+        # What the program or a callback may store, by (object, key).
+        self.stored: dict[Hashable, Like] = {}
+        # The names that callbacks are seen to store to.
+        self.volatile: set[str] = set()
+        # The lists and dicts that change in size.
+        self.resized: set[Hashable] = set()
+        # What has been consulted of those three; `revision` counts the changes to that.
+        self.consulted: set[Hashable] = set()
+        self.revision = 0
+        # The objects found at entry that are read, and written, by key.
+        self.read: dict[Hashable, dict[Found, None]] = {}
+        self.written: dict[Hashable, dict[Found, None]] = {}
+        self.constants: dict[int, Found] = {}
+        # For a variable of a later binding, its value at entry.
+        self.twins: dict[str, Expr] = {}
+        # Variables on which a branch should be left to run time if that is possible.
+        self.soft: set[str] = set()
+        # Where each array found at entry came from, and the array.
+        self.arrays: dict[str, tuple[Source, Any]] = {}
+
+    def revise(self, subject: Hashable) -> None:
+        self.revision += subject in self.consulted
+
+    def note_volatile(self, name: str) -> None:
+        if name not in self.volatile:
+            self.volatile.add(name)
+            self.revise(name)

@@ -1,0 +1,236 @@
+"""Calls of GTScript stencils. Each becomes a kernel of the program, and its checks become conditions."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from isotach.frontend.array import Array, Scalar, Unsupported
+from isotach.frontend.array.operands import as_index, check_fits
+from isotach.frontend.array.values import as_scalar
+from isotach.frontend.gtscript import arguments, placement
+from isotach.frontend.gtscript.analysis import Checked
+from isotach.frontend.gtscript.info import AccessKind
+from isotach.frontend.gtscript.lowering import inline
+from isotach.frontend.gtscript.nodes import Variable
+from isotach.frontend.gtscript.stencils import FrozenStencil, LazyStencil, Stencil
+from isotach.frontend.python import attributes, calls, constants, containers, inputs, numeric, series
+from isotach.frontend.python.scope import Scope
+from isotach.frontend.python.state import Trace
+from isotach.frontend.python.values import MISSING, Keywords, Value, is_number
+from isotach.ir import Expr, build
+from isotach.ir.types import BOOL, FLOATS
+from isotach.runtime.binding import Source
+
+# An origin up to this is a halo's width, and is compiled in. A larger one follows the size of the grid.
+_WIDEST_HALO = 4
+
+
+def _checked_call(scope: Scope, handle: Value, /, *args: Value, **kwargs: Value) -> None:
+    _call(scope.trace, scope.constant(handle), args, kwargs)
+
+
+def _lazy_call(scope: Scope, handle: Value, /, *args: Value, **kwargs: Value) -> None:
+    _call(scope.trace, scope.constant(handle).implementation, args, kwargs)
+
+
+def _call(t: Trace, stencil: Stencil, args: Sequence[Value], kwargs: Keywords) -> None:
+    given = _match(t, stencil.__signature__, args, kwargs)
+    is_strict = bool(constants.of(t, given["validate_args"]))
+    _emit(t, stencil, given, _origin(t, given["origin"]), _position(t, given["domain"]), is_strict)
+
+
+def _run(scope: Scope, handle: Value, /, *args: Value, **kwargs: Value) -> None:
+    t, stencil = scope.trace, scope.constant(handle)
+    given = _match(t, stencil._run_signature, args, kwargs)
+    _emit(t, stencil, given, _origin(t, given["_origin_"]), _position(t, given["_domain_"]), False)
+
+
+def _frozen_call(scope: Scope, handle: Value, /, *args: Value, **kwargs: Value) -> None:
+    t, frozen = scope.trace, scope.constant(handle)
+    stencil = frozen.stencil_object
+    if kwargs.pop("exec_info", None) is not None:
+        raise Unsupported("exec_info is filled in by Python")
+    given = _match(t, stencil._run_signature, (None, None, None, *args), kwargs)
+    origins = {
+        name: [
+            n if abs(n) <= _WIDEST_HALO else _shared(t, "origin", a, n)
+            for a, n in zip(stencil.field_info[name].axes, origin, strict=False)
+        ]
+        for name, origin in frozen.origin.items()
+    }
+    domain = [_shared(t, "domain", axis, size) for axis, size in zip("IJK", frozen.domain, strict=True)]
+    _emit(t, stencil, given, origins, domain, False)
+
+
+def _freeze(scope: Scope, handle: Value, /, *, origin: Value, domain: Value) -> Value:
+    frozen = scope.constant(handle).freeze(origin=scope.constant(origin), domain=scope.constant(domain))
+    return inputs.handle(scope.trace, frozen, frozen.__name__)
+
+
+HANDLERS: dict[Any, Callable[..., Any]] = {
+    Stencil.__call__: _checked_call,
+    Stencil.run: _run,
+    Stencil.freeze: _freeze,
+    FrozenStencil.__call__: _frozen_call,
+    LazyStencil.__call__: _lazy_call,
+}
+
+
+def _shared(t: Trace, what: str, axis: str, number: int) -> Expr:
+    """A variable for a fixed number, so that other grids share the compiled code."""
+    if (what, axis, number) not in t.shared:
+        source = Source("constant", number, f"{what}[{'IJK'.index(axis)}]")
+        t.shared[what, axis, number] = inputs.wrap(t, source, number).expr
+    return t.shared[what, axis, number]
+
+
+def _match(t: Trace, signature: inspect.Signature, args: Sequence[Value], kwargs: Keywords) -> Keywords:
+    given = dict(signature.bind(*args, **kwargs).arguments)
+    for name, parameter in signature.parameters.items():
+        if name not in given:
+            if type(parameter.default) is object:
+                raise TypeError(f"missing a required argument: '{name}'")
+            given[name] = inputs.adopt(t, parameter.default, name)
+    if given["exec_info"] is not None:
+        raise Unsupported("exec_info is filled in by Python")
+    return given
+
+
+def _position(t: Trace, value: Value) -> list[Expr] | None:
+    if value is None:
+        return None
+    return [as_index(t.builder, numeric.operand(t, entry)) for entry in series.items(t, value)]
+
+
+def _origin(t: Trace, value: Value) -> Any:
+    if value is not None and calls.type_of(t, value) is dict:
+        return {name: _position(t, entry) for name, entry in containers.mapping(t, value).items()}
+    return _position(t, (value,) * 3 if is_number(value) else value)
+
+
+def _field(t: Trace, value: Value, variable: Variable) -> Array:
+    array = numeric.array_of(t, value)
+    wanted = (*variable.axes, *map(str, range(len(variable.data_dims))))
+    if array.dtype != variable.dtype or array.ndim != len(wanted):
+        raise TypeError(f"field '{variable.name}' has the wrong dtype or number of dimensions")
+    if array.part is not None:
+        raise Unsupported("a stencil is given a part of a complex array")
+    if isinstance(value, Array):
+        return array
+    labels = attributes.find(t, value, "__gt_dims__")
+    is_labelled = labels is not MISSING and labels is not None
+    labels = labels if is_labelled else attributes.find(t, value, "dims")
+    if not is_labelled and not isinstance(labels, tuple):
+        return array
+    dims = [str(getattr(dim, "__gt_axis_name__", dim)) for dim in constants.of(t, labels)]
+    if tuple(dims) == wanted or (not is_labelled and sorted(dims) != sorted(wanted)):
+        return array
+    transposed: Array = numeric.call(t, np.transpose, (array, tuple(map(dims.index, wanted))), {})
+    return transposed
+
+
+def _attached_origin(t: Trace, value: Value) -> list[Expr] | None:
+    origin = MISSING if isinstance(value, Array) else attributes.find(t, value, "__gt_origin__")
+    return None if origin is MISSING else _position(t, origin)
+
+
+def _scalar(t: Trace, value: Value, variable: Variable, is_strict: bool) -> Expr:
+    value = numeric.operand(t, value)
+    if not isinstance(value, Scalar | Array):
+        return build.const(arguments.as_scalar(value, variable, is_strict), variable.dtype)
+    if isinstance(value, Array) and is_strict:
+        raise TypeError(f"scalar '{variable.name}' is an array")
+    number = as_scalar(t.builder, value)
+    arguments.as_scalar(number.type(1), variable, is_strict)
+    if variable.dtype not in FLOATS and variable.dtype != BOOL and number.dtype != variable.dtype:
+        if number.dtype.kind == "f":
+            raise Unsupported(f"a float is given for the integer '{variable.name}'")
+        check_fits(t.builder, Scalar(t.builder, build.index(number.expr), int), np.dtype(variable.dtype))
+    converted = build.cast(number.expr, variable.dtype)
+    # Arithmetic on scalars stays outside the kernel, and so out of its key.
+    return converted if converted.op == "var" else t.builder.let(converted)
+
+
+def _merged(t: Trace, entries: Sequence[Expr | int], axes: Sequence[str], what: str) -> list[Expr]:
+    """Numbers that are equal now share a variable, so that the passes see accesses line up."""
+    builder, merged = t.builder, [build.index(entry) for entry in entries]
+    for dim, (axis, entry) in enumerate(zip(axes, merged, strict=False)):
+        if entry.op != "const" and t.is_fixed(entry) and (number := builder.example(entry)) is not None:
+            first = t.shared.setdefault((what, axis, number), entry)
+            merged[dim] = first if first is entry or builder.unify(entry, first) else entry
+    return merged
+
+
+def _emit(
+    t: Trace,
+    stencil: Stencil,
+    given: Keywords,
+    origin: Mapping[str, Any] | Sequence[Expr] | None,
+    domain: Sequence[Expr] | None,
+    is_strict: bool,
+) -> None:
+    if t.is_dry:
+        return
+    builder, checked = t.builder, stencil.checked
+    declared = checked.parameters
+    arrays = {
+        name: _field(t, t.resolve(given[name]), declared[name]) for name in placement.used_fields(checked)
+    }
+    scalars = {
+        name: _scalar(t, given[name], declared[name], is_strict) for name in placement.used_scalars(checked)
+    }
+    chosen = placement.choose_origins(checked, origin, lambda name: _attached_origin(t, given[name]))
+    origins = {name: _merged(t, entries, declared[name].axes, "origin") for name, entries in chosen.items()}
+    if domain is None:
+        shapes = {name: _merged(t, array.dims, declared[name].axes, "size") for name, array in arrays.items()}
+        domain = placement.default_domain(checked, shapes, origins)
+    elif len(domain) == 3:
+        domain = _merged(t, domain, "IJK", "domain")
+    else:
+        raise ValueError("domain must have an entry for each of I, J and K")
+    _check(t, stencil, arrays, origins, domain, is_strict)
+    views = {
+        name: placement.FieldView(a.buffer, a.dims, None if a.is_whole else a.locate)
+        for name, a in arrays.items()
+    }
+    domain = [builder.let(size) if size.op in ("min", "max") else size for size in domain]
+    body, temporaries = inline(checked, views, scalars, origins, domain, builder.names, builder.location)
+    builder.buffers.update((buffer.name, buffer) for buffer in temporaries)
+    outer, builder.kernel_name = builder.kernel_name, stencil.__name__
+    builder.kernel(*body, writes=[arrays[name].buffer for name in _written(checked)])
+    builder.kernel_name = outer
+
+
+def _written(checked: Checked) -> list[str]:
+    return [name for name, info in checked.field_info.items() if info.access & AccessKind.WRITE]
+
+
+def _check(
+    t: Trace,
+    stencil: Stencil,
+    arrays: Mapping[str, Array],
+    origins: Mapping[str, Sequence[Expr]],
+    domain: Sequence[Expr],
+    is_strict: bool,
+) -> None:
+    """A call that is bad now is left to the stencil itself, which words the error."""
+    checked, builder = stencil.checked, t.builder
+    if not all(arrays[name].writable for name in _written(checked)):
+        raise ValueError("an output is read-only")
+    needs = placement.requirements(checked, {name: a.dims for name, a in arrays.items()}, origins, domain)
+    if is_strict:
+        some = build.compare("gt", domain[0] + domain[1] + domain[2], 0)
+        needs.append(placement.Requirement(some, "the domain is zero along every axis"))
+    for holds, message, _ in needs:
+        if ("required", holds) in t.entry.known:
+            continue
+        if builder.example(holds) is False:
+            builder.decide(holds)
+            raise ValueError(message)
+        builder.require(holds, ValueError, f"{stencil.__name__}: {message}")
+        if t.is_fixed(holds) and builder.example(holds):
+            t.entry.known["required", holds] = True

@@ -1,0 +1,44 @@
+"""Text. It is put together only where it is needed, so a message costs nothing until it is shown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from isotach.frontend.array import Array, Scalar, Unsupported
+from isotach.frontend.python import constants, containers, host, numeric, series
+from isotach.frontend.python.signals import Unknown
+from isotach.frontend.python.state import Trace
+from isotach.frontend.python.values import Found, Keywords, Opaque, Text, Value, is_constant, leaves
+
+
+def is_text(value: Value) -> bool:
+    return type(value) in (str, Text) or (type(value) is Found and value.cls is str)
+
+
+def text(t: Trace, function: Callable[..., str], args: Sequence[Value]) -> Value:
+    """`function(*args)`, which gives a string."""
+    args = tuple(map(t.resolve, args))
+    if is_constant(args):
+        return function(*args)
+    inside = [t.resolve(leaf) for leaf in leaves(args)]
+    mutable = [
+        leaf for leaf in inside if not (is_constant(leaf) or is_text(leaf) or isinstance(leaf, Scalar))
+    ]
+    if not mutable:
+        return Text(function, args)
+    if all(isinstance(leaf, Array) or (isinstance(leaf, Opaque) and leaf.is_text) for leaf in mutable):
+        result = host.compute(t, function, args, name="format")
+        result.is_text = True
+        return result
+    if any(isinstance(leaf, Opaque) for leaf in mutable):
+        raise Unknown
+    raise Unsupported("an object is turned into text")
+
+
+def method(t: Trace, owner: Value, name: str, args: Sequence[Value], kwargs: Keywords) -> Value:
+    if name == "format":
+        return text(t, host.with_keywords(str.format, tuple(kwargs)), (owner, *args, *kwargs.values()))
+    if name == "join" and len(args) == 1:
+        return text(t, str.join, (owner, series.items(t, args[0])))
+    plain = [tuple(containers.contents(t, arg)) if containers.is_container(arg) else arg for arg in args]
+    return numeric.fold(t, getattr(constants.of(t, owner, eagerly=False), name), plain, kwargs)

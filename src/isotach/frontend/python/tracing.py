@@ -1,0 +1,161 @@
+"""One trace from start to end: a call's real arguments in, a program and its bindings out."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from types import FunctionType
+from typing import Any
+
+from isotach import log
+from isotach.errors import CompileError
+from isotach.frontend.python import calls, heap, host, inputs, rebinding
+from isotach.frontend.python.lowering import JumpRemover, Refetch
+from isotach.frontend.python.signals import Ended, Fails, Unknown
+from isotach.frontend.python.state import Epoch, Trace
+from isotach.ir import Block, Fetch, Kernel, Program, Return, Stmt, build, visit
+from isotach.runtime.binding import ArrayInput, Binding, Guard, Source, Traced
+from isotach.runtime.contract import outer_statements
+
+_RECURSION_LIMIT = 20_000
+_tracing = threading.RLock()
+
+
+def trace(
+    function: Callable[..., Any],
+    name: str,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    strict: bool,
+    compile_later: Callable[[], Callable[..., Any]],
+) -> Traced:
+    t = Trace(name, compile_later)
+    labels = _labels(function, name, args, kwargs)
+    with _room_to_recurse():
+        values = [inputs.wrap(t, Source("argument", n, labels[n]), arg) for n, arg in enumerate(args)]
+        named = {key: inputs.wrap(t, Source("argument", key, key), arg) for key, arg in kwargs.items()}
+        with suppress(Ended):
+            result = calls.call(t, function, values, named, is_tail=True)
+            t.builder.emit(Return(host.operand(t, result)))
+        _report(t, strict)
+        return _finish(t, name)
+
+
+@contextmanager
+def _room_to_recurse() -> Iterator[None]:
+    """Each call in the user's code takes dozens of frames to trace."""
+    with _tracing:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+def _labels(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
+    """The name of each positional argument. Raises TypeError if the function does not take these."""
+    if function is operator.call:
+        target = args[0]
+        if isinstance(target, FunctionType):
+            return [target.__name__, *_labels(target, name, args[1:], kwargs)]
+        function = type(target).__call__
+    names, rest = ["self"], "args"
+    if isinstance(function, FunctionType):
+        try:
+            own = inspect.Signature.from_callable(function, follow_wrapped=False)
+            own.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{name}(): {error}") from None
+        except ValueError:
+            pass
+        code = getattr(inspect.unwrap(function), "__code__", function.__code__)
+        names = list(code.co_varnames[: code.co_argcount])
+        if code.co_flags & inspect.CO_VARARGS:
+            rest = code.co_varnames[code.co_argcount + code.co_kwonlyargcount]
+    return names + [f"{rest}[{n}]" for n in range(len(args) - len(names))]
+
+
+def _report(t: Trace, strict: bool) -> None:
+    for name, location, why in t.callbacks:
+        # What follows from another callback's result, or merely raises, is no fault of its own.
+        if why is None or isinstance(why, Unknown | Fails):
+            continue
+        if strict:
+            hint = "mark the function with @isotach.callback to run it in Python, or leave out strict=True"
+            raise CompileError(f"'{name}' cannot be compiled: {why.reason}", location, hint)
+        log.info(f"{location}: '{name}' stays in Python: {why.reason}")
+
+
+def _finish(t: Trace, name: str) -> Traced:
+    builder = t.builder
+    body, alone = rebinding.resolve_aliases(t, _with_fetches(t, JumpRemover(builder.names)(builder.body)))
+    if body and body[-1] == Return():
+        body = body[:-1]
+    body, buffers = builder.finish(body)
+    fetched = {stmt.binding for stmt in outer_statements(body) if isinstance(stmt, Fetch)}
+    t.entry.guards += heap.alias_guards(t)
+    t.entry.arrays += [ArrayInput(Source("constant", real, n), n) for n, real in builder.constants.items()]
+    # Epochs that were traced and then taken back leave no mark, not even a gap in the numbers.
+    epochs = [epoch for epoch in t.epochs if epoch is t.entry or epoch.number in fetched]
+    numbers = {epoch.number: number for number, epoch in enumerate(epochs)}
+    bound = {array.buffer for epoch in epochs for array in epoch.arrays}
+    kept = tuple(
+        replace(buffer, epoch=numbers.get(buffer.epoch, 0))
+        for buffer in buffers
+        if buffer.kind != "argument" or buffer.name in bound
+    )
+    program = Program(
+        name,
+        kept,
+        tuple(scalar.var for scalar in t.entry.scalars),
+        _renumbered(body, numbers) if fetched else body,
+        tuple(held.name for held in t.entry.objects),
+    )
+    bindings = tuple(_binding(t, epoch) for epoch in epochs)
+    return Traced(program, bindings, tuple(builder.functions), fresh=alone | t.fresh)
+
+
+def _conditions(t: Trace, epoch: Epoch) -> tuple[Any, ...]:
+    own = (*epoch.conditions, *t.builder.conditions(epoch.number))
+    return tuple(condition for condition in dict.fromkeys(own) if condition is not build.TRUE)
+
+
+def _binding(t: Trace, epoch: Epoch) -> Binding:
+    layouts = t.builder.layout_guards
+    guards = [Guard(source, "predicate", layouts[name]) for source, name in epoch.arrays if name in layouts]
+    found = tuple(epoch.arrays), tuple(epoch.scalars), tuple(epoch.objects)
+    return Binding((*epoch.guards, *guards), *found, _conditions(t, epoch))
+
+
+def _with_fetches(t: Trace, block: Block) -> Block:
+    def rewrite(body: Block) -> Iterator[Stmt]:
+        for stmt in body:
+            if not isinstance(stmt, Refetch):
+                yield stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, rewrite)
+                continue
+            epoch = stmt.epoch
+            if epoch.guards or epoch.arrays or epoch.scalars or epoch.objects:
+                yield Fetch(
+                    epoch.number,
+                    tuple(array.buffer for array in epoch.arrays),
+                    tuple(scalar.var for scalar in epoch.scalars),
+                    tuple(held.name for held in epoch.objects),
+                    loc=stmt.loc,
+                )
+
+    return tuple(rewrite(block))
+
+
+def _renumbered(block: Block, numbers: dict[int, int]) -> Block:
+    def renumber(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, Fetch):
+            return replace(stmt, binding=numbers[stmt.binding])
+        return stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, lambda body: map(renumber, body))
+
+    return tuple(map(renumber, block))
