@@ -74,9 +74,7 @@ class GpuBackend(Backend):
             return host_view(value)
         array = foreign.describe(value)
         if array.backend != self.name:
-            raise TypeError(
-                f"a {type(array.owner).__name__} on a device needs backend={array.backend!r}, not {self.name!r}"
-            )
+            raise TypeError(f"an array on a GPU needs backend={array.backend!r}, not {self.name!r}")
         return array.view
 
     def generate(self, name: str, program: Program, choices: Mapping[str, Any]) -> Code:

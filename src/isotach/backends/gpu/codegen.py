@@ -168,9 +168,11 @@ class _Writer(StatementWriter):
         self._find_place()
         self.declare(function.body)
         self.block(function.body)
+        # A compiler may carry what it read through a restricted pointer across a barrier.
+        shared = () if function.tile is None else visit.buffers_written(function.body)
         pointers = [
-            f"{language.main}char *{'' if buffer.overlap else language.restrict + ' '}{buffer.name}_memory"
-            for buffer in buffers
+            f"{language.main}char *{'' if b.overlap or b.name in shared else language.restrict} {b.name}_memory"
+            for b in buffers
         ]
         pointers += [f"{language.main}int *status"] * self.can_fail
         self.words_in_memory = 8 * (self._words + len(pointers)) > language.parameter_bytes
@@ -283,5 +285,8 @@ class _Writer(StatementWriter):
 
 def _digits(number: str, counts: Sequence[str]) -> Iterator[str]:
     for place, count in enumerate(counts, 1):
-        yield f"{number} % {count}" if place < len(counts) else number
-        number = f"{number} / {count}"
+        if count == "1U":
+            yield "0"
+        else:
+            yield number if set(counts[place:]) <= {"1U"} else f"{number} % {count}"
+            number = f"{number} / {count}"

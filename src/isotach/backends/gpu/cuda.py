@@ -1,4 +1,4 @@
-"""The `cuda` back end: NVRTC compiles, and CuPy holds memory and launches, on its current device and stream."""
+"""The `cuda` back end: NVRTC compiles; CuPy holds memory and launches, on its current device and stream."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ def import_cupy() -> Any:
         import cupy
     except ImportError as error:
         raise NoDeviceError(
-            f"backend 'cuda' needs CuPy ({str(error).strip()}). Install it with `pip install 'isotach[cuda]'`. "
-            + _WITHOUT_DEVICE
+            f"backend 'cuda' needs CuPy ({str(error).strip()}). "
+            f"Install it with `pip install 'isotach[cuda]'`. {_WITHOUT_DEVICE}"
         ) from None
     return cupy
 

@@ -87,14 +87,14 @@ class Device(ABC):
         memories: Sequence[Any],
         words: bytes | None,
     ) -> None:
-        """Queue a function, whose parameters are pointers to the memories, and then the words if there are any."""
+        """Queue a function. Its parameters are pointers to the memories, and then any words."""
 
     @abstractmethod
     def synchronize(self) -> None: ...
 
     @abstractmethod
     def adopt(self, array: DeviceArray) -> Place:
-        """Where another library's array starts. What was queued for it comes before all that is queued next."""
+        """Where another library's array starts. Work queued for it comes before what we queue next."""
 
     @abstractmethod
     def new_array(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -47,11 +48,16 @@ class DeviceArray:
 
 
 def is_device_array(value: Any) -> bool:
-    if isinstance(value, np.ndarray | np.generic | type):
+    """Whether this is an array on a GPU, and not a wrapper of one such as a Quantity."""
+    if isinstance(value, np.ndarray | np.generic | type) or hasattr(type(value), "__isotach_array__"):
         return False
-    if isinstance(value, DeviceArray) or _is_pyopencl(value) or hasattr(value, "__cuda_array_interface__"):
+    if isinstance(value, DeviceArray) or _is_pyopencl(value):
         return True
-    return hasattr(type(value), "__dlpack_device__") and value.__dlpack_device__()[0] in _ON_CUDA
+    if hasattr(type(value), "__dlpack_device__"):
+        return value.__dlpack_device__()[0] in _ON_CUDA
+    # Asking a mere holder of settings would run its `__getattr__`.
+    declared = inspect.getattr_static(value, "__cuda_array_interface__", None)
+    return declared is not None and hasattr(value, "__cuda_array_interface__")
 
 
 def describe(value: Any) -> DeviceArray:
@@ -76,6 +82,21 @@ def describe(value: Any) -> DeviceArray:
     return DeviceArray(
         value, "cuda", address, shape, tuple(strides), dtype, not read_only, interface.get("stream")
     )
+
+
+def stand_in(value: Any) -> Any:
+    """For a device array, NumPy zeros with its dtype, shape and strides, to trace with. Else the value."""
+    if not is_device_array(value):
+        return value
+    array = describe(value)
+    before, size = reach(array)
+    return np.ndarray(array.shape, array.dtype, np.zeros(size, np.uint8), before, array.strides)
+
+
+def reach(array: Any) -> tuple[int, int]:
+    """How many bytes of an array come before its first element, and how many it spans."""
+    reaches = [stride * max(n - 1, 0) for stride, n in zip(array.strides, array.shape, strict=True)]
+    return -sum(step for step in reaches if step < 0), sum(map(abs, reaches)) + array.dtype.itemsize
 
 
 def _is_pyopencl(value: Any) -> bool:

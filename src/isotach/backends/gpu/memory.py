@@ -13,10 +13,10 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from isotach.backends.gpu.device import Bytes, Device, Place
-from isotach.backends.gpu.foreign import DeviceArray, dense_strides, describe, is_device_array
+from isotach.backends.gpu.foreign import DeviceArray, dense_strides, describe, is_device_array, reach
 from isotach.ir import Buffer
 
-# A copy on the device starts as far into a segment of this size as the original does, and so is aligned as well.
+# A copy on the device starts as far into a segment of this size as the original, to be aligned like it.
 _SEGMENT = 256
 
 
@@ -125,9 +125,8 @@ def _bytes_at(address: int, size: int) -> Bytes:
 
 def _downloaded(device: Device, place: Place, like: Any) -> tuple[NDArray[Any], Bytes, Place]:
     """A copy with the same strides, the bytes that it spans, and where those start on the device."""
-    reaches = [stride * (length - 1) for stride, length in zip(like.strides, like.shape, strict=True)]
-    before = -sum(reach for reach in reaches if reach < 0)
-    data = np.empty(sum(map(abs, reaches)) + like.dtype.itemsize, np.uint8)
+    before, size = reach(like)
+    data = np.empty(size, np.uint8)
     device.download(place.plus(-before), data)
     return np.ndarray(like.shape, like.dtype, data, before, like.strides), data, place.plus(-before)
 

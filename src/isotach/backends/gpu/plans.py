@@ -133,7 +133,7 @@ class DeviceInterpreter(Interpreter):
         evaluate = super().evaluate
 
         def as_on_cpu(node: Expr) -> Expr:
-            # Where C would give a special value, or the operand cannot be evaluated here, NumPy is left to it.
+            # NumPy is left to give special values, and to guard operands that cannot be evaluated.
             if node.op in _FROM_C and node.free <= frame.variables.keys():
                 with suppress(ArithmeticError, ValueError, IndexError, InternalError):
                     return build.const(_FROM_C[node.op](*evaluate(node.args, stmt, frame)), node.dtype)

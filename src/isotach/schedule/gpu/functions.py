@@ -52,8 +52,8 @@ class Barrier(Stmt):
 class Function:
     """One launch.
 
-    Without a `tile`, a thread runs `body` for each point of the grid. With one, a block runs it for each tile,
-    with the axes at the tile's first point, and its threads share out the points of each `Parallel`.
+    Without a `tile`, a thread runs `body` for each point of the grid. With one, a block runs it for each
+    tile, with the axes at the tile's first point, and its threads share out the points of each `Parallel`.
     """
 
     body: Block

@@ -17,7 +17,7 @@ from isotach.schedule.gpu.rewrites import crossing, recomputed, with_lanes_as_th
 from isotach.schedule.gpu.tiles import can_tile, tiled
 from isotach.schedule.scratch import split_allocations
 
-# The work per point, in additions, that is cheaper than a trip through shared memory, and through main memory.
+# The work per point, in additions, that is cheaper than a trip through shared or main memory.
 _CHEAPER_THAN_SHARED = 32
 _CHEAPER_THAN_MAIN = 96
 # There are fewer columns than points, and smaller blocks spread them more evenly.

@@ -100,7 +100,7 @@ def carrying(block: Block, overlaps: Overlaps, names: Names) -> Iterator[Stmt]:
 
 
 def _carried(loop: For, overlaps: Overlaps) -> Iterator[tuple[Store, list[Expr]]]:
-    """For each buffer of which a pass stores one element: a store, and the loads of the last pass's element."""
+    """Where each pass stores one element of a buffer: a store, and the loads of the last pass's element."""
     inside = list(visit.statements(loop.body))
     varying = {stmt.name for stmt in inside if isinstance(stmt, Assign)}
     varying |= {stmt.axis.name for stmt in inside if isinstance(stmt, For)}
