@@ -14,7 +14,7 @@ from isotach import cache
 from isotach.backends.base import Backend, Code, View, host_view
 from isotach.backends.cpu.build import cores
 from isotach.backends.gpu import foreign
-from isotach.backends.gpu.device import Device
+from isotach.backends.gpu.device import Device, NoDeviceError
 from isotach.backends.gpu.launcher import Launcher
 from isotach.backends.gpu.plans import DeviceInterpreter
 from isotach.cache.keys import family_of, is_id, variant_id
@@ -52,7 +52,11 @@ class GpuBackend(Backend):
         return KNOBS
 
     def device(self) -> str:
-        return self.open().name
+        try:
+            return self.open().name
+        except NoDeviceError:
+            # Code can be generated and compiled all the same.
+            return "no device"
 
     def synchronize(self) -> None:
         self.open().synchronize()

@@ -170,10 +170,8 @@ class _Writer(StatementWriter):
         self.block(function.body)
         # A compiler may carry what it read through a restricted pointer across a barrier.
         shared = () if function.tile is None else visit.buffers_written(function.body)
-        pointers = [
-            f"{language.main}char *{'' if b.overlap or b.name in shared else language.restrict} {b.name}_memory"
-            for b in buffers
-        ]
+        marks = {b.name: "" if b.overlap or b.name in shared else f"{language.restrict} " for b in buffers}
+        pointers = [f"{language.main}char *{mark}{buffer}_memory" for buffer, mark in marks.items()]
         pointers += [f"{language.main}int *status"] * self.can_fail
         self.words_in_memory = 8 * (self._words + len(pointers)) > language.parameter_bytes
         words = f"{name}_words"
