@@ -58,6 +58,7 @@ def difference(a: Expr, b: Expr) -> int | None:
     return left.constant - right.constant if left.terms == right.terms else None
 
 
+@lru_cache(maxsize=1 << 14)
 def at_most(a: Expr, b: Expr) -> bool:
     """Whether `a <= b` is certain, for indices too small to wrap. False means only that it is unproved."""
     return a is b or _not_negative(affine(b).plus(affine(a), -1), _MOST_CASES)

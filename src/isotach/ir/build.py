@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -257,6 +258,7 @@ def _fold_constants(name: str, args: tuple[Expr, ...]) -> Expr | None:
     return const(_EXACT_ON_INTEGERS[name](*values), dtype) if name in _EXACT_ON_INTEGERS else None
 
 
+@lru_cache(maxsize=1 << 14)
 def _fold_index(name: str, a: Expr, b: Expr) -> Expr | None:
     if a.can_fail or b.can_fail:
         return None

@@ -27,18 +27,22 @@ from isotach.ir.nodes import (
     While,
 )
 
+_NESTS = (Parallel, For, While, Kernel)
+
 
 def blocks(stmt: Stmt) -> tuple[Block, ...]:
     """The blocks directly inside a statement."""
     if isinstance(stmt, If):
         return stmt.then, stmt.orelse
-    return (stmt.body,) if isinstance(stmt, Parallel | For | While | Kernel) else ()
+    return (stmt.body,) if isinstance(stmt, _NESTS) else ()
 
 
 def map_blocks(stmt: Stmt, change: Callable[[Block], Iterable[Stmt]]) -> Stmt:
     if isinstance(stmt, If):
         return replace(stmt, then=tuple(change(stmt.then)), orelse=tuple(change(stmt.orelse)))
-    if isinstance(stmt, Parallel | For | While | Kernel):
+    if isinstance(stmt, Parallel):
+        return Parallel(stmt.axes, tuple(change(stmt.body)), loc=stmt.loc)
+    if isinstance(stmt, _NESTS):
         return replace(stmt, body=tuple(change(stmt.body)))
     return stmt
 

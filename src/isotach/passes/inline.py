@@ -12,9 +12,8 @@ from isotach.passes.footprints import contains, covers, fills_its_box, footprint
 from isotach.passes.regions import Region, map_regions
 from isotach.passes.stages import Access, Stage
 
-# Extra work per point that is worth doing to save a row buffer, and to save a whole array.
+# Extra work per point that is worth doing to save storing a value.
 RECOMPUTE_BUDGET = 8.0
-_GATHER_BUDGET = 24.0
 # Larger values stay stages of their own: that keeps this pass linear and lets the schedule split long bodies.
 _LARGEST = 48.0
 
@@ -73,8 +72,7 @@ class _Inliner:
             return work <= 1
         if work > _LARGEST and not all(in_loops):
             return False
-        gathered = any(index.reads_memory for _, read in uses for index in read.indices or ())
-        return work * (len(uses) - 1) <= (_GATHER_BUDGET if gathered else self._budget)
+        return work * (len(uses) - 1) <= self._budget
 
     def _is_safe(self, number: int, stage: Stage) -> bool:
         assert stage.store is not None

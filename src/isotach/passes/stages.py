@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from isotach.errors import Location
 from isotach.ir import (
@@ -24,6 +24,19 @@ from isotach.ir import (
     visit,
     walk,
 )
+
+_Fact = TypeVar("_Fact")
+
+
+class _once(Generic[_Fact]):
+    """`functools.cached_property` without the lock, which before Python 3.12 costs more than most facts."""
+
+    def __init__(self, find: Callable[[Any], _Fact]) -> None:
+        self._find = find
+
+    def __get__(self, stage: Stage, owner: type) -> _Fact:
+        fact = vars(stage)[self._find.__name__] = self._find(stage)
+        return fact
 
 
 class Access(NamedTuple):
@@ -54,67 +67,71 @@ class Stage:
     loc: Location | None
     overlaps: Overlaps
 
-    @cached_property
+    @_once
     def store(self) -> Store | None:
         """The stage's statement, if all it does is one unconditional store."""
         return self.body[0] if len(self.body) == 1 and isinstance(self.body[0], Store) else None
 
-    @cached_property
+    @_once
     def statements(self) -> tuple[Stmt, ...]:
         return self.body if self.store else tuple(visit.statements(self.body))
 
-    @cached_property
+    @_once
+    def _roots(self) -> tuple[Expr, ...]:
+        if self.store:
+            return (*self.store.indices, self.store.value)
+        return tuple(expr for stmt in self.statements for expr in visit.own_exprs(stmt))
+
+    @_once
     def nodes(self) -> tuple[Expr, ...]:
-        return _nodes(tuple(expr for stmt in self.statements for expr in visit.own_exprs(stmt)))
+        return _survey(self._roots).nodes
 
-    @cached_property
+    @_once
     def bounds(self) -> tuple[Expr, ...]:
-        return tuple(bound for axis in self.all_axes for bound in (axis.start, axis.stop))
+        return tuple([bound for axis in self.all_axes for bound in (axis.start, axis.stop)])
 
-    @cached_property
+    @_once
     def reads(self) -> tuple[Access, ...]:
-        in_bounds = visit.loads(self.bounds) if any(bound.reads_memory for bound in self.bounds) else []
-        return tuple(Access(node.value, node.args) for node in (*self.nodes, *in_bounds) if node.op == "load")
+        return _survey(self._roots).reads + _survey(self.bounds).reads
 
-    @cached_property
+    @_once
     def stores(self) -> tuple[Access, ...]:
         found = (Access(stmt.buffer, stmt.indices) for stmt in self.statements if isinstance(stmt, Store))
         return tuple(dict.fromkeys(found))
 
-    @cached_property
+    @_once
     def writes(self) -> tuple[Access, ...]:
         """The stores, and their marks on overlapping buffers."""
         others = (other for store in self.stores for other in self.overlaps.get(store.buffer, ()))
         return self.stores + tuple(Access(other, None) for other in dict.fromkeys(others))
 
-    @cached_property
+    @_once
     def accesses(self) -> tuple[Access, ...]:
         return self.writes + self.reads
 
-    @cached_property
+    @_once
     def all_axes(self) -> tuple[Axis, ...]:
         return (*(sweep.axis for sweep in self.sweeps), *self.axes)
 
-    @cached_property
+    @_once
     def inner_axes(self) -> tuple[Axis, ...]:
         """The loops and reductions that each point runs."""
         loops = [stmt.axis for stmt in self.statements if isinstance(stmt, For)]
-        sums = [Axis(node.value.var, *node.args[:2]) for node in self.nodes if node.op == "reduce"]
-        return (*loops, *sums)
+        return (*loops, *_survey(self._roots).sums)
 
-    @cached_property
+    @_once
     def local_names(self) -> frozenset[str]:
         """The variables that differ from point to point, or within one."""
         assigned = (stmt.name for stmt in self.statements if isinstance(stmt, Assign))
         return frozenset((*(axis.name for axis in self.axes + self.inner_axes), *assigned))
 
-    @cached_property
+    @_once
     def can_fail(self) -> bool:
         return any(isinstance(stmt, Require) for stmt in self.statements) or any(
-            node.can_fail for node in (*self.nodes, *self.bounds)
+            root.can_fail for root in (*self._roots, *self.bounds)
         )
 
-    @cached_property
+    @_once
     def has_loops(self) -> bool:
         return bool(self.inner_axes) or any(isinstance(stmt, While) for stmt in self.statements)
 
@@ -130,16 +147,28 @@ class Stage:
         return moved
 
     def with_body(self, body: Iterable[Stmt]) -> Stage:
-        return replace(self, body=tuple(body))
+        return Stage(self.axes, tuple(body), self.sweeps, self.loc, self.overlaps)
+
+
+class _Survey(NamedTuple):
+    nodes: tuple[Expr, ...]
+    reads: tuple[Access, ...]
+    sums: tuple[Axis, ...]
 
 
 @lru_cache(maxsize=1 << 14)
-def _nodes(roots: tuple[Expr, ...]) -> tuple[Expr, ...]:
-    return tuple(walk(roots))
+def _survey(roots: tuple[Expr, ...]) -> _Survey:
+    """Most stages pass through most passes unchanged, so this is shared between them."""
+    nodes = tuple(walk(roots))
+    reads = tuple([Access(node.value, node.args) for node in nodes if node.op == "load"])
+    sums = tuple([Axis(node.value.var, *node.args[:2]) for node in nodes if node.op == "reduce"])
+    return _Survey(nodes, reads, sums)
 
 
 def find_overlaps(block: Block, table: Mapping[str, Buffer]) -> Overlaps:
     """For each buffer that a block writes, the others in it that may share its memory."""
+    if not any(buffer.epoch or buffer.overlap for buffer in table.values()):
+        return {}
     written = visit.buffers_written(block)
     visible = [table[name] for name in dict.fromkeys(written + visit.buffers_read(block))]
     visible = [buffer for buffer in visible if buffer.kind != "temporary"]

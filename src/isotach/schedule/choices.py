@@ -16,6 +16,8 @@ class Choices:
     swap_loops: bool = False
     # The extra work per point, in vector additions, worth doing to avoid storing a temporary.
     recompute: int | None = None
+    # Whether stages run row by row together. If not, each finishes its part of a tile before the next.
+    fuse: bool | None = None
     # The most work per point that one row loop takes on before another is begun.
     row_work: int | None = None
     # The width of a vector, in bits.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, groupby
 
 from isotach.ir import (
@@ -18,7 +18,7 @@ from isotach.ir import (
     build,
     visit,
 )
-from isotach.ir.types import ITEMSIZE
+from isotach.ir.types import BOOL, ITEMSIZE
 from isotach.passes.cost import cost
 from isotach.passes.dependence import varying_names
 from isotach.passes.footprints import disjoint, fills_its_box, span
@@ -59,6 +59,8 @@ class Schedule:
     # The outputs that the kernel never reads, and an estimate of the bytes that it moves.
     streamable: tuple[str, ...] = ()
     bytes: Expr | None = None
+    # The temporaries whose values outlive no pass of any loop.
+    short_lived: Collection[str] = ()
 
 
 def schedule(program: Program, choices: Choices) -> Schedule:
@@ -99,10 +101,15 @@ def _fused(
     slabs = None
     if vector is not None and vector in tiling.spans and vector != in_memory[-1]:
         slabs = SlabMaker(table, shapes, in_memory[-1], vector, tiling.spans[vector], varying_names(stages))
-    maker = LoopMaker(tiling.clipped, order, vector, shapes, choices.row_work or _ROW_WORK, slabs)
+    apart = order[-2:-1] if choices.fuse is False else ()
+    maker = LoopMaker(tiling.clipped, order, vector, shapes, choices.row_work or _ROW_WORK, slabs, apart)
     loops = maker.nest([Guarded(stage) for stage in tiling.clipped])
+    # A mask as wide as the numbers beside it leaves the loop with as many lanes as they need.
+    mask = "int64" if any(buffer.dtype == "float64" for buffer in table.values()) else "int32"
     stored = {
-        name: (table[name], shape) for name, shape in shapes.items() if name not in maker.rows.in_registers
+        name: (replace(table[name], dtype=mask) if table[name].dtype == BOOL else table[name], shape)
+        for name, shape in shapes.items()
+        if name not in maker.rows.in_registers
     }
     scratch = lay_out(stages, stored, tiling.spans, maker.windows, order) + (slabs.scratch if slabs else [])
     limits = {}
@@ -120,6 +127,7 @@ def _fused(
         tiling.phases,
         _streamable(stages, shapes) if choices.streaming is not False else (),
         _bytes(stages, table, shapes),
+        maker.short_lived,
     )
 
 

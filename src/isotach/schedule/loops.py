@@ -52,7 +52,10 @@ class LoopMaker:
         private: Collection[str],
         row_work: float,
         slabs: SlabMaker | None = None,
+        apart: Collection[str] = (),
     ) -> None:
+        """Along the axes in `apart`, no two stages share a loop that need not."""
+        self._apart = apart
         self._order, self._vector, self._slabs = order, vector, slabs
         self._varying = varying_names(stages)
         self._users = Counter(
@@ -62,8 +65,8 @@ class LoopMaker:
             if name in private
         )
         # Temporaries whose values do not outlive one pass of the loops made so far.
-        self._short_lived = set(self._users)
-        self.rows = RowMaker(self._users, self._short_lived, row_work)
+        self.short_lived = set(self._users)
+        self.rows = RowMaker(self._users, self.short_lived, row_work)
         # For each temporary and dimension, how many neighbouring indices are alive at once.
         self.windows: dict[str, dict[int, int]] = {}
 
@@ -113,7 +116,8 @@ class LoopMaker:
             if name != self._vector and (unit := self._along(pending[start], name)) is not None
         )
         run, seen, backward = [first], dict(first.uses), first.backward
-        for number in range(start + 1, len(pending) if self._has_plain_bounds(first, axis) else 0):
+        joins = axis not in self._apart and self._has_plain_bounds(first, axis)
+        for number in range(start + 1, len(pending) if joins else 0):
             unit = self._along(pending[number], axis)
             if (
                 unit is None
@@ -212,7 +216,7 @@ class LoopMaker:
         lives: dict[str, _Use] = {}
         for unit, delay in zip(run, delays, strict=True):
             for name, use in unit.uses.items():
-                if name in self._short_lived:
+                if name in self.short_lived:
                     moved = use._replace(low=use.low - delay, high=use.high - delay)
                     lives[name] = moved.union(lives.get(name, moved))
         for name, life in lives.items():
@@ -220,7 +224,7 @@ class LoopMaker:
             if foldable and life.track is not None and life.high - life.low <= 2 * _MOST_SKEW:
                 self.windows.setdefault(name, {})[life.track.dim] = life.high - life.low + 1
             if not foldable or life.high > life.low:
-                self._short_lived.discard(name)
+                self.short_lived.discard(name)
 
 
 def hull(name: str, starts: Sequence[Expr], stops: Sequence[Expr]) -> Axis:

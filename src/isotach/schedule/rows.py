@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -29,6 +29,26 @@ class Guarded(NamedTuple):
 
 def vectorises(stage: Stage) -> bool:
     return not (stage.has_loops or stage.can_fail or any(node.op in LIBM for node in stage.nodes))
+
+
+def is_repeatable(row: Stage) -> bool:
+    """Whether a point that runs twice stores the same both times: it reads nothing before overwriting it."""
+    writes: dict[str, list[Access]] = {}
+    for write in row.writes:
+        writes.setdefault(write.buffer, []).append(write)
+    stored: set[Access] = set()
+    for stmt in row.body:
+        for load in visit.loads(e for inner in visit.statements((stmt,)) for e in visit.own_exprs(inner)):
+            read = Access(load.value, load.args)
+            harmless = (
+                (write == read and read in stored) or _apart(write, read, row.local_names)
+                for write in writes.get(read.buffer, ())
+            )
+            if not all(harmless):
+                return False
+        if isinstance(stmt, Store) and not any(index.reads_memory for index in stmt.indices):
+            stored.add(Access(stmt.buffer, stmt.indices))
+    return True
 
 
 @dataclass
@@ -69,7 +89,7 @@ def _is_steady(access: Access, names: set[str]) -> bool:
     return all(len(index.free) < 2 or index.free.isdisjoint(names) for index in access.indices or ())
 
 
-def _apart(a: Access, b: Access, local_names: set[str]) -> bool:
+def _apart(a: Access, b: Access, local_names: Set[str]) -> bool:
     return any(
         not x.reads_memory and x.free.isdisjoint(local_names) and difference(x, y)
         for x, y in zip(a.indices or (), b.indices or (), strict=False)

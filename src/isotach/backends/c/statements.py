@@ -54,6 +54,7 @@ class StatementWriter(ValueWriter):
                 value = self.value(stmt.value)
                 self.line(f"{self.element(stmt.buffer, stmt.indices)} = {value};")
                 self.forget(buffers=(stmt.buffer, *self._overlaps.get(stmt.buffer, ())))
+                self.recall(stmt.buffer, stmt.indices, stmt.value.dtype, value)
             case Require():
                 self.line(f"if (!{self.value(stmt.condition)}) {self.fail(stmt.message)}")
             case If():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from isotach.backends.c import Printer
@@ -42,6 +43,22 @@ class Scope:
 class _Value(NamedTuple):
     text: str
     depth: int
+
+
+@lru_cache(maxsize=1 << 12)
+def _split_offset(
+    indices: tuple[Expr, ...], strides: tuple[Expr, ...], varying: frozenset[str]
+) -> tuple[Expr, Expr]:
+    """An element's offset as the part that stays while those variables change, and the rest."""
+    fixed = moving = build.ZERO
+    for index, stride in zip(indices, strides, strict=True):
+        form = affine(index)
+        varies = {t: f for t, f in form.terms.items() if t.can_fail or not t.free.isdisjoint(varying)}
+        steady = {term: factor for term, factor in form.terms.items() if term not in varies}
+        displacement = form.constant if stride is build.ONE else 0
+        fixed = fixed + build.from_affine(Affine(steady, form.constant - displacement)) * stride
+        moving = moving + build.from_affine(Affine(varies, displacement)) * stride
+    return fixed, moving
 
 
 class ValueWriter:
@@ -108,6 +125,14 @@ class ValueWriter:
     def element(self, buffer: str, indices: Sequence[Expr]) -> str:
         """The element as something to assign to."""
         return self._element(buffer, indices, None)[0]
+
+    def recall(self, buffer: str, indices: tuple[Expr, ...], dtype: DType, stored: str) -> None:
+        """Let later loads of an element use the value just stored. Compilers fear that arrays overlap."""
+        if not any(index.reads_memory or index.can_fail for index in indices):
+            load, depth = Expr("load", dtype, indices, buffer), len(self.scopes) - 1
+            self._element(buffer, indices, load)
+            self._users.setdefault(("buffer", buffer), []).append(load)
+            self._define(load, self.printer.type(dtype), stored, depth)
 
     def _evaluate(self, root: Expr) -> _Value:
         if root not in self._values:
@@ -198,16 +223,9 @@ class ValueWriter:
         """A pointer that is fixed in the innermost loop, indexed by what varies in it."""
         memory = self.memory[buffer]
         changing = next((scope.variables for scope in reversed(self.scopes) if scope.is_loop), ())
-        fixed = moving = build.ZERO
-        for index, stride in zip(
-            memory.localise(indices) if memory.localise else indices, memory.strides, strict=True
-        ):
-            form = affine(index)
-            varies = {t: f for t, f in form.terms.items() if t.can_fail or not t.free.isdisjoint(changing)}
-            steady = {term: factor for term, factor in form.terms.items() if term not in varies}
-            displacement = form.constant if stride is build.ONE else 0
-            fixed = fixed + build.from_affine(Affine(steady, form.constant - displacement)) * stride
-            moving = moving + build.from_affine(Affine(varies, displacement)) * stride
+        local = tuple(memory.localise(indices) if memory.localise else indices)
+        varying = frozenset(name for index in local for name in index.free if name in changing)
+        fixed, moving = _split_offset(local, tuple(memory.strides), varying)
         key = (buffer, fixed)
         if key not in self._values:
             start = self._evaluate(fixed)

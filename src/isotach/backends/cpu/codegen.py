@@ -8,7 +8,8 @@ from functools import partial
 from isotach.backends.c import C, Printer
 from isotach.backends.c.values import Memory
 from isotach.backends.cpu import snippets
-from isotach.backends.cpu.rows import PREFETCHING, STREAMING, RowWriter
+from isotach.backends.cpu.long_rows import RowFunctionWriter, hosts
+from isotach.backends.cpu.rows import PREFETCHING, STREAMING
 from isotach.ir import Expr, Program, build
 from isotach.ir.types import FLOATS
 from isotach.schedule.choices import Choices
@@ -64,10 +65,12 @@ def generate(program: Program, choices: Choices) -> str:
         _share(writer, plan, choices),
         _entry(_Writer(program, plan, printer, choices), plan, choices),
     )
-    return "\n".join((_HEAD + _OPENMP, *writer.snippets, printer.prelude(), *share, "", *entry, ""))
+    return "\n".join(
+        (_HEAD + _OPENMP, *writer.snippets, printer.prelude(), *writer.functions, *share, "", *entry, "")
+    )
 
 
-class _Writer(RowWriter):
+class _Writer(RowFunctionWriter):
     def __init__(self, program: Program, plan: Schedule, printer: Printer, choices: Choices) -> None:
         super().__init__(printer, program.buffer_table(), plan, choices)
         self.variables |= {
@@ -101,18 +104,21 @@ class _Writer(RowWriter):
     def take_scratch(self, plan: Schedule) -> None:
         if not plan.scratch:
             return
-        laid_out = [strides(scratch) for scratch in plan.scratch]
+        guests = hosts(plan.body, plan.scratch, plan.short_lived)
+        owners = [scratch for scratch in plan.scratch if scratch.buffer.name not in guests]
+        laid_out = list(map(strides, owners))
         starts = [build.ZERO]
         for _, size in laid_out:
             starts.append(starts[-1] + size)
         self.line(f"char *arena = scratch({self.value(starts[-1])});")
         self.line("if (!arena) return -1;")
-        for (buffer, dimensions), (steps, _), start in zip(plan.scratch, laid_out, starts, strict=False):
+        for (buffer, dimensions), (steps, _), start in zip(owners, laid_out, starts, strict=False):
             kind = self.printer.storage_type(buffer.dtype)
             self.line(f"{kind} *{buffer.name} = ({kind} *)(arena + {self.value(start)});")
             self.memory[buffer.name] = Memory(
                 buffer.name, buffer.dtype, steps, partial(_localise, dimensions)
             )
+        self.memory |= {guest: self.memory[host] for guest, host in guests.items()}
 
     def function(self, header: str) -> list[str]:
         return [

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from isotach.backends.c import Printer
 from isotach.backends.c.statements import StatementWriter
-from isotach.backends.cpu import snippets
+from isotach.backends.cpu import packing, snippets
 from isotach.ir import Axis, Block, Buffer, Expr, For, Parallel, Stmt, Store, build, substitution, visit
-from isotach.ir.affine import affine
+from isotach.ir.affine import affine, difference
 from isotach.ir.types import BOOL, ITEMSIZE
 from isotach.passes.cost import cost
 from isotach.passes.stages import Access, Stage
 from isotach.schedule.choices import Choices
 from isotach.schedule.cpu import Schedule
-from isotach.schedule.rows import vectorises
+from isotach.schedule.rows import is_repeatable, vectorises
 from isotach.schedule.scratch import CACHE_LINE
 from isotach.schedule.tiles import is_tile_count
 
@@ -74,7 +74,7 @@ class RowWriter(StatementWriter):
             self.statement(stmt)
 
     def _prefetch_slabs(self) -> None:
-        """Each level of a sweep fetches its share of the slabs that the next pass of the loop around it copies."""
+        """Each level of a sweep fetches its share of what the next pass of the loop around it copies."""
         copies, self._upcoming = self._upcoming, []
         outer, sweep = self._loops[-2:]
         done = sweep.axis.var - sweep.axis.start if sweep.step > 0 else sweep.axis.stop - 1 - sweep.axis.var
@@ -105,20 +105,34 @@ class RowWriter(StatementWriter):
         if len(row.axes) == 2:
             return self._transpose(row)
         stage = Stage(row.axes, row.body, (), None, self._plan.overlaps)
-        lanes = _lanes(stage) if row.axes and vectorises(stage) and not self._choices.vector_bits else None
+        if not (row.axes and vectorises(stage)) or self._choices.vector_bits:
+            return super().row(row)
+        packed = packing.pack(stage, self)
+        lanes = self._lanes(packed.stage if packed else stage)
         # The last vector overlaps the one before, so the row must not mind being done twice.
-        repeatable = {write.buffer for write in stage.writes}.isdisjoint(read.buffer for read in stage.reads)
-        if not (lanes and repeatable):
+        repeatable = is_repeatable(stage)
+        if not (lanes and (repeatable or packed)):
             return super().row(row)
         self.snippets[snippets.ROWS] = None
         outer = dict(self.variables)
         (axis,) = row.axes
         start, stop = self.value(axis.start), self.value(axis.stop)
         halves: list[str] = []
-        with self.scope(f"if (BY_VECTORS && {stop} - {start} >= {lanes})", into=halves):
-            self._by_vectors(stage, lanes)
+        if repeatable:
+            with self.scope(f"if (BY_VECTORS && {stop} - {start} >= {lanes})", into=halves):
+                self._by_vectors(stage, lanes, packed)
+        else:
+            rest = self.fresh("n")
+            self.variables[rest] = rest
+            self.line(f"long {rest} = {start};")
+            vectors = self._scope(row.body, axis.name, rest, is_loop=True)
+            with self.scope(
+                f"for (; BY_VECTORS && {rest} + {lanes} <= {stop}; {rest} += {lanes})", scope=vectors
+            ):
+                self._vector(stage, rest, lanes, packed)
+            start = rest
         name = self.variables[axis.name] = self.fresh("i")
-        with self.scope(f"else if ({start} < {stop})", into=halves):
+        with self.scope(f"{'else ' * repeatable}if ({start} < {stop})", into=halves):
             scope = self._scope(row.body, axis.name, is_loop=True, certain=True)
             with self.scope(f"SHORT_ROW for (long {name} = {start}; {name} < {stop}; {name}++)", scope=scope):
                 self.line("SHORT_PASS")
@@ -127,10 +141,23 @@ class RowWriter(StatementWriter):
         self.variables = outer
         return None
 
+    def _lanes(self, stage: Stage) -> int | None:
+        """How many points fill a cache line with the narrowest type, if that is few enough for the row."""
+        (axis,) = stage.axes
+        moving = [node for node in stage.nodes if not node.free.isdisjoint(stage.local_names)]
+        sizes = [ITEMSIZE[node.dtype] for node in moving if node.dtype != BOOL]
+        for name, indices in stage.stores + stage.reads:
+            if name in self.memory and any(axis.name in index.free for index in indices or ()):
+                sizes.append(ITEMSIZE[self.memory[name].dtype])
+        narrowest = min(sizes, default=1)
+        lanes = CACHE_LINE // min(narrowest, 8)
+        length = difference(axis.stop, axis.start)
+        return lanes if narrowest >= 4 and (length is None or length > 2 * lanes) else None
+
     def _address(self, access: Access, values: dict[str, Expr]) -> str:
         return f"&{self.element(access.buffer, list(map(substitution(values), access.indices or ())))}"
 
-    def _by_vectors(self, stage: Stage, lanes: int) -> None:
+    def _by_vectors(self, stage: Stage, lanes: int, packed: packing.Packing | None) -> None:
         (axis,) = stage.axes
         start, last = self.value(axis.start), self.value(axis.stop - lanes)
         first, step, streams = self.fresh("n"), self.fresh("step"), self.fresh("streams")
@@ -163,14 +190,7 @@ class RowWriter(StatementWriter):
                 self._held[store] = self.fresh("held")
                 kind = self.printer.storage_type(self.memory[store.buffer].dtype)
                 self.line(f"{kind} {self._held[store]}[{lanes}] __attribute__((aligned({CACHE_LINE})));")
-            lane = self._lane = self.fresh("l")
-            name = self.variables[axis.name] = self.fresh("i")
-            one = self._scope(stage.body, axis.name, is_loop=True, certain=True)
-            with self.scope(
-                "#pragma omp simd", f"for (long {lane} = 0; {lane} < {lanes}; {lane}++)", scope=one
-            ):
-                self.line(f"long {name} = {first} + {lane};")
-                self._point(stage.body)
+            self._vector(stage, first, lanes, packed)
             if streamed:
                 moves = [(self._address(store, at_first), self._held.pop(store)) for store in streamed]
                 fast, plain = (
@@ -183,6 +203,21 @@ class RowWriter(StatementWriter):
             self.line(f"  if ({first} - {step} == {last}) break;")
             self.line(f"  {first} = {last};")
             self.line("}")
+
+    def _vector(self, stage: Stage, first: str, lanes: int, packed: packing.Packing | None) -> None:
+        """The points from `first` on, in one pass."""
+        (axis,) = stage.axes
+        if packed:
+            self.snippets[packing.DEFINITIONS] = None
+            packing.write_packed(self, packed, build.var(first), lanes)
+        body = (packed.stage if packed else stage).body
+        lane = self._lane = packed.lane if packed else self.fresh("l")
+        name = self.variables[axis.name] = self.fresh("i")
+        self.variables[lane] = lane
+        one = self._scope(body, axis.name, lane, is_loop=True, certain=True)
+        with self.scope("#pragma omp simd", f"for (long {lane} = 0; {lane} < {lanes}; {lane}++)", scope=one):
+            self.line(f"long {name} = {first} + {lane};")
+            self._point(body)
 
     def _streamed(self, stage: Stage, outputs: list[Access]) -> list[Access]:
         found = [s for s in outputs if s.buffer in self._plan.streamable and _always(s, stage.body)]
@@ -199,7 +234,7 @@ class RowWriter(StatementWriter):
         )
 
     def _ahead(self, stage: Stage, streamed: list[Access]) -> Iterator[Access]:
-        """For each argument, what the next row will be the first to want. The hardware finds that out late."""
+        """For each argument, what the next row is the first to want. The hardware finds that out late."""
         if not self._loops or self._choices.prefetch is False or not self._plan.bytes:
             return
         loop = self._loops[-1]
@@ -236,14 +271,6 @@ def _sides(copy: Parallel) -> tuple[Access, Access]:
     (store,) = copy.body
     assert isinstance(store, Store)
     return Access(store.buffer, store.indices), Access(store.value.value, store.value.args)
-
-
-def _lanes(stage: Stage) -> int | None:
-    """How many points fill a cache line with the narrowest type, where that is few enough for most rows."""
-    sizes = [ITEMSIZE[node.dtype] for node in stage.nodes if node.dtype != BOOL or node.op == "load"]
-    sizes += [ITEMSIZE[stmt.value.dtype] for stmt in stage.statements if isinstance(stmt, Store)]
-    narrowest = min(sizes, default=1)
-    return CACHE_LINE // min(narrowest, 8) if narrowest >= 4 else None
 
 
 def _always(store: Access, body: Block) -> bool:
