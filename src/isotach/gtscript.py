@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import builtins as _python
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from enum import IntEnum
 from typing import Any, NoReturn, TypeVar
 
@@ -34,31 +34,57 @@ __externals__ = __gtscript__ = "Placeholder"
 _Enum = TypeVar("_Enum", bound=type[IntEnum])
 
 
-def stencil(backend: Any = "cpu", definition: Any = None, **options: Any) -> Any:
-    """Like `isotach.stencil`, but with the backend first."""
+def stencil(
+    backend: Any = "cpu",
+    definition: Any = None,
+    *,
+    build_info: dict[str, Any] | None = None,
+    dtypes: Mapping[Any, Any] | None = None,
+    externals: Mapping[str, Any] | None = None,
+    format_source: bool = True,
+    name: str | None = None,
+    rebuild: bool = False,
+    cache_settings: Mapping[str, Any] | None = None,
+    raise_if_not_cached: bool = False,
+    literal_int_precision: int | None = None,
+    literal_float_precision: int | None = None,
+    **kwargs: Any,
+) -> Any:
+    """Like `isotach.stencil`, but with the backend first. The options on GT4Py's cache have no effect."""
     if definition is None and callable(backend):
         backend, definition = "cpu", backend
-    return _frontend.stencil(definition, backend, **options)
+    kwargs.update(build_info=build_info, dtypes=dtypes, externals=externals, name=name)
+    kwargs.update(
+        literal_int_precision=literal_int_precision, literal_float_precision=literal_float_precision
+    )
+    return _frontend.stencil(definition, backend, **kwargs)
 
 
 def lazy_stencil(
     backend: Any = None,
     definition: Any = None,
     *,
+    build_info: dict[str, Any] | None = None,
+    dtypes: Mapping[Any, Any] | None = None,
+    externals: Mapping[str, Any] | None = None,
+    format_source: bool = True,
+    name: str | None = None,
+    rebuild: bool = False,
+    raise_if_not_cached: bool = False,
     eager: bool = False,
     check_syntax: bool = True,
-    **options: Any,
+    **kwargs: Any,
 ) -> Any:
     """Like `stencil`. With `check_syntax=False`, even reading the definition waits for its first use."""
     if definition is None and callable(backend):
         backend, definition = None, backend
     backend = backend or "cpu"
     backends.canonical(backend)
-    if isinstance(options.get("externals"), dict):
-        options["externals"] = dict(options["externals"])
+    kwargs.update(build_info=build_info, dtypes=dtypes, name=name)
+    kwargs["externals"] = dict(externals) if isinstance(externals, Mapping) else externals
 
     def decorate(definition: Any) -> LazyStencil | Stencil:
-        lazy = LazyStencil(functools.partial(stencil, backend, definition, **options), backend)
+        lazy = LazyStencil(functools.partial(stencil, backend, definition, **kwargs), backend)
         if check_syntax:
             lazy.check_syntax()
         return lazy.implementation if eager else lazy

@@ -1,5 +1,6 @@
 """The same text through GT4Py and Isotach: equal bits, and equal `field_info`."""
 
+import inspect
 import warnings
 
 import numpy as np
@@ -161,4 +162,7 @@ def test_every_public_name_is_offered():
     wanted = [*theirs.__all__, *(name for name in own if not name.startswith("_"))]
     assert [name for name in wanted if not hasattr(gtscript, name)] == []
     assert set(theirs.__all__) <= set(gtscript.__all__)
+    for name in ("stencil", "lazy_stencil", "function", "lazy_function"):
+        ours, other = (inspect.signature(getattr(module, name)).parameters for module in (gtscript, theirs))
+        assert list(ours) == list(other)
     assert (gtscript.builtins, gtscript.MATH_BUILTINS) == (theirs.builtins, theirs.MATH_BUILTINS)

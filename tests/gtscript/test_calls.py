@@ -288,3 +288,45 @@ def test_lazy_stencils():
     assert_array_equal(out, expected())
     assert lazy.field_info is lazy.implementation.field_info
     assert lazy.lower(a, p, out).fingerprint
+
+
+def test_a_common_origin_may_have_the_length_of_the_fields():
+    flat = build(wrap("out = p[1, 0]", "p: Plane, out: Plane", "computation(FORWARD), interval(...)"))
+    flat(p := noise(3, 2), out := np.zeros((3, 2)), origin=(1, 0))
+    assert_array_equal(out, [[0, 0], p[2], [0, 0]])
+    deep = build(wrap("out = v.A[1]", "v: Vector, out: F"))
+    deep(v := noise(1, 1, 1, 2), out := np.zeros((1, 1, 1)), origin=(0, 0, 0, 0))
+    assert out.item() == v[0, 0, 0, 1]
+    with pytest.raises(ValueError, match="must be 0 along its data dimensions"):
+        deep(v, out, origin=(0, 0, 0, 1))
+
+
+def test_quantities_are_found_anew_without_python(monkeypatch):
+    stencil = build(TEXT, "cpu")
+
+    def call(start, out_dims="ijk"):
+        a, p, out = arrays()
+        held = it.Quantity(np.zeros_like(out), "ijk", origin=(start, 0, 0))
+        held.swap_buffer(out)
+        turned = it.Quantity(out.T, "kji", origin=(0, 0, start))
+        inputs = it.Quantity(a, "ijk", origin=(start, 0, 0)), it.Quantity(p, "ij", origin=(start, 0))
+        stencil(*inputs, held if out_dims == "ijk" else turned)
+        assert_array_equal(out, expected((start, 0, 0), (6 - start, 4, 3)))
+
+    call(1)
+    call(1, "kji")
+    monkeypatch.setattr(stencils, "Call", None)
+    call(2)
+
+
+@pytest.mark.parametrize(
+    ("body", "boundary"),
+    [
+        ("out = a[0, 0, n]", (0, 0)),
+        ("out = a[0, 0, n[0, 0, -2]]", (1, 0)),
+        ("out = n\nwith horizontal(region[I[0] - 999, :]):\n    out = n[0, 0, 1]", (-1, 0)),
+    ],
+)
+def test_the_boundary_along_k_is_that_of_gt4py_unless_more_is_needed(body, boundary):
+    stencil = build(wrap(body, "a: F, n: N, out: F", "computation(PARALLEL), interval(1, -1)"))
+    assert stencil.field_info["n"].boundary[2] == boundary

@@ -180,11 +180,30 @@ def test_signatures(parameters, words):
         (wrap("if a > 0:\n    t = a\n    out = t[1, 0, 0]"), 5, 4),
         (wrap("t = a\nwith horizontal(region[0, :]):\n    out = t[1, 0, 0]"), 5, 3),
         (wrap("with horizontal(region[0, :]):\n    with horizontal(region[:, 0]):\n        out = a"), 4, 3),
-        (wrap("t = a") + "    with computation(PARALLEL), interval(...):\n        t = a\n        out = t[1, 0, 0]", 6, 5),
-        (wrap("with interval(0, 2):\n    out = a\nwith interval(1, 3):\n    out = a", header="computation(FORWARD)"), 5, 3),
-        (wrap("with interval(0, 1):\n    out = a\nwith interval(1, 3):\n    out = a", header="computation(BACKWARD)"), 5, 3),
+        (
+            wrap("t = a")
+            + "    with computation(PARALLEL), interval(...):\n        t = a\n        out = t[1, 0, 0]",
+            6,
+            5,
+        ),
+        (
+            wrap(
+                "with interval(0, 2):\n    out = a\nwith interval(1, 3):\n    out = a",
+                header="computation(FORWARD)",
+            ),
+            5,
+            3,
+        ),
+        (
+            wrap(
+                "with interval(0, 1):\n    out = a\nwith interval(1, 3):\n    out = a",
+                header="computation(BACKWARD)",
+            ),
+            5,
+            3,
+        ),
     ],
-)  # fmt: skip
+)
 def test_rules_of_the_parallel_model_name_both_lines(text, line, other):
     error = fault(text)
     assert error.line == line

@@ -61,7 +61,8 @@ UNWRITTEN = {
     "other branch": (wrap("if a > 2:\n    t = a\nelse:\n    out = t + 1\nout += t"), [1, 1, 3]),
     "level behind": (
         wrap(
-            "with interval(0, 1):\n    t = a\nwith interval(1, None):\n    out = t[0, 0, -1]\n    if a > 2:\n        t = a",
+            "with interval(0, 1):\n    t = a\n"
+            "with interval(1, None):\n    out = t[0, 0, -1]\n    if a > 2:\n        t = a",
             header="computation(FORWARD)",
         ),
         [0, 1, 0],
@@ -71,7 +72,9 @@ UNWRITTEN = {
         [0, 2, 2],
     ),
     "offset write": (
-        wrap("if a > 2:\n    t = 9.0\nout = t\nt[0, 0, 1] = a", header="computation(FORWARD), interval(0, -1)"),
+        wrap(
+            "if a > 2:\n    t = 9.0\nout = t\nt[0, 0, 1] = a", header="computation(FORWARD), interval(0, -1)"
+        ),
         [0, 1, 9],
     ),
     "component": (
@@ -84,10 +87,11 @@ UNWRITTEN = {
         [1, 0, -3],
     ),
     "beyond the top": (
-        wrap("t = a") + "    with computation(PARALLEL), interval(...):\n        out = t[0, 0, 1] if a > 0 else a\n",
+        wrap("t = a")
+        + "    with computation(PARALLEL), interval(...):\n        out = t[0, 0, 1] if a > 0 else a\n",
         [2, 3, 0],
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", UNWRITTEN)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from isotach import IsotachWarning
+from isotach import CompileError, IsotachWarning
 from isotach.gtscript import Field, I, J, K
 from tests.gtscript.support import build, column, load, noise, wrap
 
@@ -330,3 +330,23 @@ def test_enums(backend):
     for scheme, expected in zip(cell["Scheme"], (1, 10), strict=True):
         stencil(out, scheme)
         assert out.item() == expected
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("out = a[0, 0, 1 if K == 0 else -1]", [2, 1, 2]),
+        ("for n in range(K % 2 + 1):\n    out += a", [1, 4, 3]),
+        ("v: Vector = 0\nv[0, 0, 0][1 if K > 0 else 0] = a\nout = v.A[K * 1 % 2]", [1, 2, 0]),
+    ],
+)
+def test_the_level_is_no_constant(body, expected, backend):
+    assert run(wrap(body), backend, column(1, 2, 3)) == expected
+
+
+def test_an_argument_needs_no_value_if_it_is_not_used():
+    before = "def f(p, q):\n    if __INLINED(USE):\n        p = p + q\n    return p\n"
+    body = "if __INLINED(False):\n    t = a\nout = f(a, t)"
+    assert run(wrap(body, before="USE = False\n" + before), "numpy", column(1)) == [1]
+    with pytest.raises(CompileError, match="'t' is read before it is assigned"):
+        build(wrap(body, before="USE = True\n" + before))

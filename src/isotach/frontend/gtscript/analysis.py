@@ -26,12 +26,14 @@ from isotach.frontend.gtscript.nodes import (
     IntervalBlock,
     Statement,
     Variable,
+    accesses_in,
 )
 from isotach.frontend.gtscript.scope import Build, Frame
 from isotach.frontend.gtscript.zeros import place_zeros
 
 # For each of I, J and K: the points at which an access runs and its offset, with one such access.
 Footprint = tuple[dict[tuple[Span, int], Access], ...]
+_Reaches = dict[tuple[Variable, int], int]
 
 
 @dataclass(frozen=True)
@@ -75,13 +77,15 @@ def check(definition: Definition, build: Build) -> Checked:
         parameters = read_parameters(frame)
         blocks = read_blocks(frame)
         check_blocks(blocks)
+        # GT4Py counts the accesses in far-away regions, which are dropped next, but not those in indices.
+        stated = _level_reaches(blocks, in_indices=False)
         extents = infer_extents(blocks)
         min_levels = _min_levels(blocks)
         zeroed_at_start = place_zeros(blocks, _least(min_levels), build)
     except RecursionError:
         message, hint = "the stencil is nested too deeply", "flatten its calls, branches and expressions"
         raise CompileError(message, frame.locate(definition.source.node), hint) from None
-    kinds, levels = _access_kinds(blocks), _level_boundaries(blocks)
+    kinds, needed = _access_kinds(blocks), _level_reaches(blocks, in_indices=True)
     field_info, parameter_info = {}, {}
     for variable in parameters:
         kind, dtype = kinds.get(variable, AccessKind.NONE), np.dtype(variable.dtype)
@@ -89,7 +93,7 @@ def check(definition: Definition, build: Build) -> Checked:
             parameter_info[variable.name] = ParameterInfo(kind, dtype)
             continue
         extent = extents[variable] if kind else NO_EXTENT
-        boundary = _boundary(extent, levels.get(variable, (0, 0)) if kind else (0, 0))
+        boundary = _boundary(extent, _level_boundary(variable, stated, needed) if kind else (0, 0))
         field_info[variable.name] = FieldInfo(kind, boundary, tuple(variable.axes), variable.data_dims, dtype)
     footprints = _footprints(blocks, _least(min_levels))
     zeroed = zeroed_at_start + [each for block in blocks for step in block.steps for each in step.zeroed]
@@ -143,20 +147,35 @@ def _access_kinds(blocks: list[IntervalBlock]) -> dict[Variable, AccessKind]:
     return kinds
 
 
-def _level_boundaries(blocks: list[IntervalBlock]) -> dict[Variable, tuple[int, int]]:
-    lower: dict[Variable, int] = {}
-    upper: dict[Variable, int] = {}
+def _level_reaches(blocks: list[IntervalBlock], *, in_indices: bool) -> _Reaches:
+    """For each variable, how far its accesses pass the first level (side 0) and the last (side 1)."""
+    reaches: _Reaches = {}
     for block in blocks:
-        accesses = (use.access for step in block.steps for use in step.uses)
-        offsets = {(each.variable, each.offset[2]): None for each in accesses if each.level is None}
-        for variable, offset in offsets:
+        accesses = [
+            use.access for step in block.steps for use in step.uses if use.access.variable.is_parameter
+        ]
+        if not in_indices:
+            uses = (use.access for step in block.steps for use in step.uses)
+            nested = set(
+                accesses_in(part for each in uses if each.index or each.level for part in each.computed_parts)
+            )
+            accesses = [each for each in accesses if each not in nested]
+        for variable, offset in {
+            (each.variable, each.offset[2]): None for each in accesses if each.level is None
+        }:
             if not block.start.from_end:
                 reach = -block.start.offset - offset
-                lower[variable] = max(lower.get(variable, reach), reach)
+                reaches[variable, 0] = max(reaches.get((variable, 0), reach), reach)
             if block.stop.from_end:
                 reach = block.stop.offset + offset
-                upper[variable] = max(upper.get(variable, reach), reach)
-    return {variable: (lower.get(variable, 0), upper.get(variable, 0)) for variable in lower | upper}
+                reaches[variable, 1] = max(reaches.get((variable, 1), reach), reach)
+    return reaches
+
+
+def _level_boundary(variable: Variable, stated: _Reaches, needed: _Reaches) -> tuple[int, int]:
+    """GT4Py's figure, on which default domains rest, unless the accesses need more."""
+    lower, upper = (stated.get((variable, side), 0) for side in (0, 1))
+    return max(lower, needed.get((variable, 0), lower)), max(upper, needed.get((variable, 1), upper))
 
 
 def _footprints(blocks: list[IntervalBlock], least: Least) -> dict[Variable, Footprint]:

@@ -26,7 +26,7 @@ def as_array(value: Any, variable: Variable, is_written: bool) -> Any:
         raise TypeError(
             f"field '{name}' is written, but this {type(value).__name__} gives only copies of its data"
         )
-    wanted = (*variable.axes, *map(str, range(len(variable.data_dims))))
+    wanted = _dimensions_of(variable)
     if array.ndim != len(wanted):
         message = f"field '{name}' must have {len(wanted)} dimensions ({', '.join(wanted)}), not {array.ndim}"
         raise ValueError(message)
@@ -36,6 +36,16 @@ def as_array(value: Any, variable: Variable, is_written: bool) -> Any:
     if sorted(dims) != sorted(wanted):
         raise ValueError(f"field '{name}' has the dimensions {dims}, but the stencil expects {wanted}")
     return array.transpose([dims.index(dim) for dim in wanted])
+
+
+def holding_attribute(value: Any, variable: Variable) -> str | None:
+    """The attribute in which a Quantity keeps its array, if that is the field as it stands."""
+    name: str | None = getattr(type(value), "__isotach_array__", None)
+    return name if name and getattr(value, "__gt_dims__", None) == _dimensions_of(variable) else None
+
+
+def _dimensions_of(variable: Variable) -> tuple[str, ...]:
+    return (*variable.axes, *map(str, range(len(variable.data_dims))))
 
 
 def _view(value: Any, name: str) -> Any:

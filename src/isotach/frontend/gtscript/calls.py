@@ -88,6 +88,10 @@ class Call:
     def _array(self, name: str) -> _Found:
         source, value = self._given[name]
         variable = self._stencil.parameters[name]
+        if (held := arguments.holding_attribute(value, variable)) is not None:
+            self._guard(source, "type", type(value))
+            self._guard(source.attribute("__gt_dims__"), "equal", value.__gt_dims__)
+            source, value = Source("attribute", held, source.path, source), getattr(value, held)
         is_written = bool(self._stencil.field_info[name].access & AccessKind.WRITE)
         view = functools.partial(arguments.as_array, variable=variable, is_written=is_written)
         array = view(value)
@@ -124,9 +128,11 @@ class Call:
         source, value = self._given[name]
         if type(value) is np.ndarray:
             return None
-        return self._position(
-            _Found(source.apply(arguments.attached_origin), arguments.attached_origin(value))
-        )
+        origin = arguments.attached_origin(value)
+        if origin is None:
+            return self._position(_Found(source.apply(arguments.attached_origin), None))
+        normalise = functools.partial(arguments.as_position, what="__gt_origin__")
+        return self._position(_Found(source.attribute("__gt_origin__"), value.__gt_origin__), normalise)
 
     def _position(self, found: _Found, normalise: Any = tuple) -> list[_Found] | None:
         """The entries of a sequence of integers. Only unusual ones cost a Python call to read."""

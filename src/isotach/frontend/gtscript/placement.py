@@ -62,12 +62,14 @@ def choose_origins(
     given = origin if isinstance(origin, Mapping) else {"_all_": origin}
     common = given.get("_all_")
     if common is not None and len(common) != 3:
-        raise ValueError(f"an origin for all fields has an entry for each of I, J and K, not {len(common)}")
+        _check_common_length(stencil, len(common))
     chosen: dict[str, Sequence[T | int] | None] = {}
     for name in used_fields(stencil):
         own = given.get(name)
         if own is None and common is not None:
-            own = [common["IJK".index(axis)] for axis in stencil.field_info[name].axes]
+            info = stencil.field_info[name]
+            own = [common["IJK".index(axis)] for axis in info.axes]
+            own += common[3:] if len(common) == 3 + len(info.data_dims) else ()
         chosen[name] = attached(name) if own is None else own
     halo = dict.fromkeys("IJK", 0)
     for name in (name for name, own in chosen.items() if own is None):
@@ -85,6 +87,17 @@ def choose_origins(
             )
         origins[name] = (*entries, *[0] * (info.ndim - len(entries)))
     return origins
+
+
+def _check_common_length(stencil: Checked, length: int) -> None:
+    """It may stop before axes that no field has, or go on into data dimensions that some field has."""
+    infos = [stencil.field_info[name] for name in used_fields(stencil)]
+    if length < 3:
+        fits = not any(axis in "IJK"[length:] for info in infos for axis in info.axes)
+    else:
+        fits = any(len(info.data_dims) == length - 3 for info in infos)
+    if not fits:
+        raise ValueError(f"an origin for all fields has an entry for each of I, J and K, not {length}")
 
 
 def default_domain(stencil: Checked, shapes: Shapes, origins: Shapes) -> tuple[Expr, ...]:
@@ -173,27 +186,55 @@ class _Requirements:
                 self.add(build.compare("eq", shape[dim], size), message, name)
 
     def add_accesses(self, accesses: Mapping[tuple[Span, int], Access], place: _Place) -> None:
-        """Accesses from edge to edge give one bound at each end; others only if they pass those."""
         axis, origin, size, length, least = place
-        touched = {span.shifted(offset): access for (span, offset), access in accesses.items()}
-        # A region can be empty in a narrow domain, and then asks for nothing.
-        certain = [span for span in touched if axis == "K" or (span.low_from_end, span.high) == (-inf, inf)]
-        low = min([span.low for span in certain if span.low > -inf], default=inf)
-        high = max([span.high_from_end for span in certain if span.high_from_end < inf], default=-inf)
-        for span, access in touched.items():
-            name, (start, stop) = access.variable.name, bounds(span, size, least)
-            is_certain = span in certain
-            tests = {}
-            if span.lowest(least) < low or (is_certain and span.low == low):
-                message = f"the origin of field '{name}' is too small along {axis}"
-                tests[message] = _at_most(0, _sum(origin, start))
-            sticks_out = span.overhang(least) > high or (is_certain and span.high_from_end == high)
-            if sticks_out and length is not None:
-                message = f"field '{name}' is too small along {axis}, or the domain too large,"
-                tests[message] = _at_most(_sum(origin, stop), length)
-            for message, holds in tests.items():
-                holds = holds if is_certain else build.op("or", _at_most(stop, start), holds)
-                self.add(holds, message, name, access)
+        for key, is_lower, edge, is_empty in _edges(tuple(accesses), axis, origin, size, least):
+            if is_lower:
+                holds = _at_most(0, edge)
+            elif length is not None:
+                holds = _at_most(edge, length)
+            else:
+                continue
+            if holds is build.TRUE:
+                continue
+            access = accesses[key]
+            name = access.variable.name
+            message = (
+                f"the origin of field '{name}' is too small along {axis}"
+                if is_lower
+                else f"field '{name}' is too small along {axis}, or the domain too large,"
+            )
+            self.add(holds if is_empty is None else build.op("or", is_empty, holds), message, name, access)
+
+
+class _Edge(NamedTuple):
+    """The first index that an access touches, or one past the last."""
+
+    access: tuple[Span, int]
+    is_lower: bool
+    index: Index
+    # A region can be empty in a narrow domain, and then asks for nothing.
+    is_empty: Expr | None
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _edges(
+    accesses: tuple[tuple[Span, int], ...], axis: str, origin: Index, size: Index, least: int
+) -> tuple[_Edge, ...]:
+    """Accesses from edge to edge give one bound at each end; others only if they pass those."""
+    touched = {span.shifted(offset): (span, offset) for span, offset in accesses}
+    certain = [span for span in touched if axis == "K" or (span.low_from_end, span.high) == (-inf, inf)]
+    low = min([span.low for span in certain if span.low > -inf], default=inf)
+    high = max([span.high_from_end for span in certain if span.high_from_end < inf], default=-inf)
+    edges = []
+    for span, access in touched.items():
+        start, stop = bounds(span, size, least)
+        is_certain = span in certain
+        is_empty = None if is_certain else _at_most(stop, start)
+        if span.lowest(least) < low or (is_certain and span.low == low):
+            edges.append(_Edge(access, True, _sum(origin, start), is_empty))
+        if span.overhang(least) > high or (is_certain and span.high_from_end == high):
+            edges.append(_Edge(access, False, _sum(origin, stop), is_empty))
+    return tuple(edges)
 
 
 # Every field asks much the same of the origin and the domain, and numbers need no IR at all.
