@@ -128,19 +128,41 @@ def smooth(grid, a, b, steps):
     return grid.sum(a), grid.max(b), grid.min(a)
 
 
-def check_programs(comm, backends=("numpy", "cpu")):
+def with_scratch(grid, a, b, steps):
+    scratch = grid.zeros()
+    while grid.max(a) > 0.01 / steps:
+        scratch[...] = 0.25 * a
+        grid.update_halo(scratch)
+        a[1:-1, 1:-1] = scratch[2:, 1:-1] + scratch[1:-1, :-2]
+    whole = grid.gather(b)
+    b.field[...] = 0.0
+    return whole, grid.sum(a > 0.001)
+
+
+def waits_far_from_its_start(grid, a, b, steps):
+    update = grid.start_halo(a)
+    for step in range(steps):
+        if step % 2 == 0:
+            other = grid.start_halo(b)
+        update.wait()
+        a[1:-1, 1:-1] += a[2:, 2:] + b.data[:-3, :-2, 0]
+        b.field[...] *= 0.5
+        update = grid.start_halo(a)
+        if step % 2 == 0:
+            other.wait()
+    update.wait()
+    a += grid.scatter(grid.gather(a))
+
+
+def check_programs(comm, backend="cpu"):
     rng = np.random.default_rng(4)
     grid = Decomposition((13, 11), 1, (True, False), comm)
     wholes = rng.random(grid.shape), it.Quantity(rng.random((14, 11, 2)), ("i_interface", "j", "k"))
-    a, b = map(grid.scatter, wholes)
-    totals = smooth(grid, a, b, 3)
-    for backend in backends:
-        program = it.program(smooth, backend=backend, strict=True)
-        c, d = map(grid.scatter, wholes)
-        assert not program.lower(grid, c, d, 3).callbacks
-        assert program(grid, c, d, 3) == totals
-        np.testing.assert_array_equal(c, a)
-        np.testing.assert_array_equal(d.data, b.data)
+    for function in (smooth, with_scratch, waits_far_from_its_start):
+        a, b, c, d = map(grid.scatter, wholes * 2)
+        program = it.program(function, backend=backend)
+        assert function is waits_far_from_its_start or not program.lower(grid, c, d, 3).callbacks
+        np.testing.assert_equal((program(grid, c, d, 3), c, d.data), (function(grid, a, b, 3), a, b.data))
 
 
 CHECKS = [

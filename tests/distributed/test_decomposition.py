@@ -15,9 +15,13 @@ from tests.distributed import checks
 from tests.distributed.ranks import launch
 
 
-@pytest.mark.parametrize("check", checks.CHECKS)
+@pytest.mark.parametrize("check", [c for c in checks.CHECKS if c is not checks.check_programs])
 def test_one_rank_without_mpi(check):
     check(SingleRank())
+
+
+def test_programs_on_one_rank(backend):
+    checks.check_programs(SingleRank(), backend)
 
 
 def test_many_ranks():

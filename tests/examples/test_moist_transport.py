@@ -33,12 +33,12 @@ def test_diffusion_solves_its_linear_system(grid):
     np.testing.assert_allclose(q.field - 5e4 * np.diff(flux) / diffusion.dz, before, atol=1e-12)
 
 
-def test_the_program_equals_plain_python_and_reports_in_order(grid, capsys):
-    model = mt.Model(grid, LEVELS)
+def test_the_program_equals_plain_python_and_reports_in_order(grid, capsys, backend):
+    model = mt.Model(grid, LEVELS, backend)
     plain, compiled = mt.rising_air(grid, LEVELS), mt.rising_air(grid, LEVELS)
     model(plain, 30, model.longest_step, report_every=10)
     reports = capsys.readouterr().out
-    advance = it.program(model, strict=True)
+    advance = it.program(model, backend=backend, strict=True)
     advance(compiled, 30, model.longest_step, report_every=10)
     assert capsys.readouterr().out == reports
     assert len(reports.splitlines()) == 3

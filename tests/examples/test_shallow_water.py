@@ -76,10 +76,10 @@ def test_mass_is_conserved_and_only_the_time_step_loses_energy(boundary):
     assert losses[1] < losses[0] / 3.5 < 1e-5
 
 
-def test_the_program_equals_plain_python_on_the_reference_backend():
+def test_the_program_equals_plain_python_on_the_reference_backend(compiled_backend):
     grid = grid_of((20, 12), "channel")
     plain, compiled = sw.jets(grid), sw.jets(grid)
-    advance = it.program(sw.ShallowWater(grid), strict=True)
+    advance = it.program(sw.ShallowWater(grid, compiled_backend), backend=compiled_backend, strict=True)
     assert not advance.lower(compiled, 5, 300.0).callbacks
     assert advance(compiled, 5, 300.0) == sw.ShallowWater(grid, "numpy")(plain, 5, 300.0)
     assert compiled.time == plain.time == 1500.0

@@ -15,11 +15,21 @@ from isotach.distributed.halo import HaloUpdate
 from isotach.distributed.reductions import global_extreme, global_sum
 from isotach.distributed.routes import STAGGERS, find_routes
 from isotach.distributed.topology import Pair, Rectangle, Stagger, Topology, best_layout
+from isotach.frontend.python.hooks import Scope, callback, inlined_as
 from isotach.model import Quantity, QuantityFactory, dimensions
 
 Result = TypeVar("Result")
 # How far off an anchor lies on a rank that is nowhere near that edge, as in NDSL.
 _FAR = 32767
+
+
+def _zeros_in_program(scope: Scope, grid: Any, *trailing: Any, dtype: Any = np.float64) -> Any:
+    return scope.call(np.zeros, (*scope.get(grid, "local_shape"), *trailing), dtype)
+
+
+def _gather_in_program(scope: Scope, grid: Any, local: Any) -> Any:
+    share = scope.call(scope.get(grid, "_share_of"), local)
+    return scope.host("message", Decomposition._collect, grid, share, returns=object)
 
 
 class Decomposition:
@@ -70,6 +80,7 @@ class Decomposition:
         """A factory of this rank's quantities."""
         return QuantityFactory((*self.extent, nz), self.halo, **options)
 
+    @inlined_as(_zeros_in_program)
     def zeros(self, *trailing: int, dtype: DTypeLike = np.float64) -> Any:
         """A local array, with any further dimensions such as levels."""
         aligned = (self.halo, self.halo, *(0 for _ in trailing))
@@ -110,21 +121,17 @@ class Decomposition:
             local.field if isinstance(local, Quantity) else fields.interior(local, self.extent, self.halo)[0]
         )
 
-    def _own_points(self, local: Any) -> Any:
-        view, stagger = fields.interior(local, self.extent, self.halo)
-        ni, nj = self._owned[stagger[0] + 2 * stagger[1]]
-        return view[:ni, :nj]
-
     def sum(self, local: Any) -> Any:
         """The exact sum over all ranks' interiors, rounded once, as a Python number on every rank."""
-        return global_sum(self._comm, self._own_points(local))
+        return global_sum(self._comm, self._share_of(local)[0])
 
     def max(self, local: Any) -> Any:
-        return global_extreme(self._comm, self._own_points(local), "max")
+        return global_extreme(self._comm, self._share_of(local)[0], "max")
 
     def min(self, local: Any) -> Any:
-        return global_extreme(self._comm, self._own_points(local), "min")
+        return global_extreme(self._comm, self._share_of(local)[0], "min")
 
+    @callback  # only rank 0 knows what it will return
     def scatter(self, whole: Any) -> Any:
         """Each rank's part of rank 0's array or Quantity, with halos filled; beyond a wall they are zero."""
         plane, stagger = None, (0, 0)
@@ -163,21 +170,27 @@ class Decomposition:
         ordered = [dims[n] for n in dimensions.stencil_order(dims)]
         return Quantity(data, ordered, units, origin, part.shape, attrs=attrs).transpose(dims)
 
+    @inlined_as(_gather_in_program)
     def gather(self, local: Any) -> Any:
         """On rank 0 an array of all ranks' interiors, with the field's order of dims; elsewhere None."""
+        self._everywhere(lambda: self._share_of(local)[1])
+        return self._collect(self._share_of(local))
 
-        def describe() -> Any:
-            view, stagger = fields.interior(local, self.extent, self.halo)
-            return view.shape[2:], view.dtype, stagger
+    def _share_of(self, local: Any) -> tuple[Any, Stagger, tuple[int, ...]]:
+        view, stagger = fields.interior(local, self.extent, self.halo)
+        ni, nj = self._owned[stagger[0] + 2 * stagger[1]]
+        order = fields.horizontal_first(local.dims)[0] if isinstance(local, Quantity) else ()
+        return view[:ni, :nj], stagger, order
 
-        kinds = self._everywhere(describe)
+    def _collect(self, share: tuple[Any, Stagger, tuple[int, ...]]) -> Any:
+        own, stagger, order = share
+        kinds = self._everywhere(lambda: (own.shape[2:], own.dtype, stagger))
         if any(kind != kinds[0] for kind in kinds):
             raise ValueError("the ranks gather fields of different dtypes or dimensions")
-        parts = self._comm.gather(self._own_points(local), root=0)
+        parts = self._comm.gather(own, root=0)
         if self.rank:
             return None
-        trailing, dtype, stagger = kinds[0]
-        whole = np.empty((self.shape[0] + stagger[0], self.shape[1] + stagger[1], *trailing), dtype)
+        whole = np.empty((self.shape[0] + stagger[0], self.shape[1] + stagger[1], *own.shape[2:]), own.dtype)
         for rank, part in enumerate(parts):
             i, j = self.topology.block(rank).start
             whole[i : i + part.shape[0], j : j + part.shape[1]] = part
@@ -186,11 +199,7 @@ class Decomposition:
             whole[-1] = whole[0]
         if stagger[1] and self.periodic[1]:
             whole[:, -1] = whole[:, 0]
-        return (
-            whole.transpose(np.argsort(dimensions.stencil_order(local.dims)))
-            if isinstance(local, Quantity)
-            else whole
-        )
+        return whole.transpose(np.argsort(order)) if order else whole
 
     def __repr__(self) -> str:
         return (

@@ -5,6 +5,8 @@ Programs trace `HaloUpdate` like any class. The handlers make packing a kernel, 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -50,9 +52,19 @@ def _place(points: Array, row: Point) -> Point:
     return (points.at((build.ZERO, row[0])), points.at((build.ONE, row[0])), *row[1:])
 
 
+@contextmanager
+def _named(scope: Scope, name: str) -> Iterator[None]:
+    outer, scope.builder.kernel_name = scope.builder.kernel_name, name
+    try:
+        yield
+    finally:
+        scope.builder.kernel_name = outer
+
+
 def _pack_in_program(scope: Scope, view: Array, points: Array) -> Array:
     dims = (points.dims[1], *view.dims[2:])
-    return scope.builder.compute(dims, view.dtype, lambda row: view.at(_place(points, row)))
+    with _named(scope, "pack_halo"):
+        return scope.builder.compute(dims, view.dtype, lambda row: view.at(_place(points, row)))
 
 
 def _unpack_in_program(scope: Scope, view: Array, points: Array, values: Array) -> None:
@@ -60,7 +72,8 @@ def _unpack_in_program(scope: Scope, view: Array, points: Array, values: Array) 
 
     axes = box((points.dims[1], *view.dims[2:]))
     row = tuple(axis.var for axis in axes)
-    scope.builder.write(view, axes, _place(points, row), values.at(row))
+    with _named(scope, "unpack_halo"):
+        scope.builder.write(view, axes, _place(points, row), values.at(row))
 
 
 @inlined_as(lambda scope, view: None)  # a program's binder checks this
