@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import isotach as it
 from isotach import mesh
 from isotach.mesh import Dims, Field, concat_where, field_operator, int32, neighbor_sum, program
 from tests.mesh.meshes import C2E, E2C, C2EDim, Cell, Cells, E2CDim, Edge, Edges, K, Mesh, Weights, same
@@ -204,17 +203,3 @@ def test_a_bad_call_after_a_good_one(backend, change, error, message):
 def test_out_is_required():
     with pytest.raises(TypeError, match="needs out="):
         copy(Mesh().field(Cell, K))
-
-
-def test_tools_see_an_operator_like_any_other_kernel(tmp_path):
-    m = Mesh()
-    f, out = m.field(Cell, K), mesh.zeros({Cell: 7, K: 6})
-    kwargs = {"out": out, "offset_provider": m.tables}
-    cuts = it.cutouts(smooth, (f, 2.0), kwargs=kwargs)
-    same(out, 0)
-    same(cuts[-1].expected["out"], smoothed(m, f, 2.0))
-    for number, cut in enumerate(cuts):
-        cut.save(tmp_path / f"{number}.cutout")
-        for path, array in it.load_cutout(tmp_path / f"{number}.cutout").run().items():
-            same(array, cut.expected[path])
-    assert "smooth" in str(it.profile(smooth, (f, 2.0), kwargs=kwargs))

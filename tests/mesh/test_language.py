@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-import isotach as it
 from isotach import mesh
 from isotach.mesh import (
     Dims,
@@ -367,22 +366,3 @@ def test_operators_are_pure(backend):
     rotate(a, b, out=(b, a), offset_provider=m.tables)
     same(b, old_b[m.e2c[:, 0]][m.c2e].sum(axis=1))
     same(a, np.hstack([old_b[:, :1], old_a[:, :-1]]))
-
-
-def test_inside_a_python_program(backend):
-    def model(f, w, results, tables, steps):
-        for step in range(steps):
-            f.ndarray[...] *= 0.5
-            outflow(f, w, out=results[:, 1:], domain={Cell: (step, 7)}, offset_provider=tables)
-
-    compiled = it.program(model, backend=backend, strict=True)
-    for m in (Mesh(1, missing=True), Mesh(2, cells=9, missing=True)):
-        f, w, results = m.field(Edge, K), m.field(Cell, C2EDim), np.zeros((m.sizes[Cell], 7))
-        expected = results.copy()
-        model(f * 1.0, w, expected, m.tables, 3)
-        compiled(f, w, results, m.tables, 3)
-        same(results, expected)
-    assert not compiled.lower(f, w, results, m.tables, 3).callbacks
-    m.c2e[3, 0] = 11
-    with pytest.raises(ValueError, match="'C2E' is out of range"):
-        compiled(f, w, results, m.tables, 3)

@@ -134,8 +134,8 @@ def test_on_the_reference(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS // 8))
-def test_compiled(tmp_path, seed):
-    check(seed, tmp_path, "cpu")
+def test_compiled(tmp_path, seed, compiled_backend):
+    check(seed, tmp_path, compiled_backend)
 
 
 def test_cost_follows_nodes_not_paths(tmp_path):

@@ -47,7 +47,7 @@ class Domain:
         pairs = [*named, *zip(dims, ranges, strict=True)]
         object.__setattr__(self, "dims", tuple(as_dimension(dim) for dim, _ in pairs))
         object.__setattr__(self, "ranges", tuple(unit_range(span) for _, span in pairs))
-        if len(set(self.dims)) != len(pairs):
+        if len(dict.fromkeys(self.dims)) != len(pairs):
             raise ValueError(f"a domain names each dimension once, unlike {self}")
 
     @property
@@ -62,12 +62,15 @@ class Domain:
         return len(self.dims)
 
     def __iter__(self) -> Iterator[NamedRange]:
-        return map(NamedRange, self.dims, self.ranges)
+        return iter(self._pairs())
+
+    def _pairs(self) -> tuple[NamedRange, ...]:
+        return tuple(map(NamedRange, self.dims, self.ranges))
 
     def __getitem__(self, key: int | Dimension) -> NamedRange:
         if is_dimension(key):
-            return NamedRange(as_dimension(key), dict(self)[as_dimension(key)])
-        return tuple(self)[operator.index(key)]  # type: ignore[arg-type]
+            return NamedRange(as_dimension(key), dict(self._pairs())[as_dimension(key)])
+        return self._pairs()[operator.index(key)]  # type: ignore[arg-type]
 
     def __and__(self, other: Domain) -> Domain:
         spans = dict(self)

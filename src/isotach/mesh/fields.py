@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from isotach.backends.gpu import foreign
 from isotach.frontend.mesh.dimensions import (
     Dimension,
     DimensionKind,
@@ -20,6 +21,7 @@ from isotach.frontend.mesh.dimensions import (
     ordered,
 )
 from isotach.mesh import domains
+from isotach.mesh.devices import allocate
 from isotach.mesh.domains import Domain, NamedRange, UnitRange
 
 _FROM_DATA: Any = object()
@@ -55,15 +57,16 @@ class Field(NDArrayOperatorsMixin):
         return self.ndarray.dtype
 
     def asnumpy(self) -> NDArray[Any]:
-        return self.ndarray
+        """The array itself; a copy, if that is another library's array on a GPU."""
+        return self.ndarray if isinstance(self.ndarray, np.ndarray) else foreign.to_host(self.ndarray)
 
     def as_scalar(self) -> Any:
         if self.domain.ndim:
             raise ValueError(f"a field on {self.domain} is not a scalar")
-        return self.ndarray[()]
+        return self.asnumpy()[()]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self.ndarray, dtype, copy=copy)
+        return np.array(self.asnumpy(), dtype, copy=copy)
 
     def __bool__(self) -> bool:
         return bool(self.ndarray)
@@ -94,7 +97,7 @@ class Field(NDArrayOperatorsMixin):
             raise IndexError(f"too many indices for a field on {self.domain}")
         kept = [
             (dim, range(span.start, span.stop)[index])
-            for (dim, span), index in zip(self.domain, indices, strict=True)
+            for dim, span, index in zip(self.domain.dims, self.domain.ranges, indices, strict=True)
             if isinstance(index, slice)
         ]
         return Domain(*kept), [i if isinstance(i, slice) else operator.index(i) for i in indices]
@@ -162,7 +165,7 @@ def as_field(
     device: Any = None,
 ) -> Field:
     """A copy of `data` as a field. With bare dimensions, `origin` gives the index that is position 0."""
-    array = np.array(data, dtype, order="C")
+    array = _own_copy(data, dtype, allocator, device)
     if not (isinstance(domain, list | tuple) and all(map(is_dimension, domain))):
         if origin:
             raise ValueError("origin= goes with a list of dimensions, not with ranges")
@@ -177,6 +180,18 @@ def as_field(
     return Field(Domain(dims=domain, ranges=spans), array)
 
 
+def _own_copy(data: Any, dtype: DTypeLike | None, allocator: Any, device: Any) -> Any:
+    """An array that is on a GPU already is not copied."""
+    if not isinstance(data, np.ndarray) and foreign.is_device_array(data):
+        if dtype is not None and np.dtype(dtype) != data.dtype:
+            raise TypeError(f"an array on a GPU is not converted from {data.dtype} to {np.dtype(dtype)}")
+        return data
+    source = np.asarray(data, dtype)
+    array = allocate(source.shape, source.dtype, allocator, device)
+    array[...] = source
+    return array
+
+
 def as_connectivity(
     domain: Any,
     codomain: Dimension,
@@ -189,7 +204,7 @@ def as_connectivity(
     """A copy of `data` as a neighbour table. Unless told, it has the skip value -1 if it holds a -1."""
     field = as_field(domain, data, dtype, **options)
     if skip_value is _FROM_DATA:
-        skip_value = -1 if (field.ndarray == -1).any() else None
+        skip_value = -1 if (field.asnumpy() == -1).any() else None
     return Connectivity(field.domain, field.ndarray, codomain, skip_value)
 
 
@@ -201,9 +216,9 @@ def empty(
     allocator: Any = None,
     device: Any = None,
 ) -> Field:
-    """GT4Py's options for placing the memory are accepted, and have no effect."""
+    """`allocator` or `device` may name a GPU back end. `aligned_index` has no effect."""
     box = domains.domain(domain)
-    return Field(box, np.empty(box.shape, dtype))
+    return Field(box, allocate(box.shape, dtype, allocator, device))
 
 
 def full(domain: Any, fill_value: Any, dtype: DTypeLike | None = None, **options: Any) -> Field:

@@ -9,10 +9,10 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from isotach import backends
 from isotach.frontend.mesh.definition import Definition, Kind, Sweep, as_definition, define
 from isotach.frontend.mesh.dimensions import Dimension, as_dimension
 from isotach.frontend.mesh.tracer import trace
+from isotach.mesh.devices import backend_name
 from isotach.mesh.samples import sample_call
 from isotach.runtime.compiled import Compiled
 from isotach.runtime.dispatch import Dispatcher
@@ -38,7 +38,7 @@ class Operator(Compiled):
     ) -> None:
         functools.update_wrapper(self, definition.function, updated=())
         self.__isotach_definition__ = definition
-        self.backend = _backend_name(backend)
+        self.backend = backend_name(backend)
         self.fma = fma
         self.bound_args = dict(bound or {})
         self._specialise(static)
@@ -106,13 +106,6 @@ class Operator(Compiled):
                 if kwargs is not None:
                     self.lower(**kwargs).compile()
         return self
-
-
-def _backend_name(backend: Any) -> str:
-    name = getattr(backend, "name", backend)
-    if isinstance(name, str) and name.startswith(("run_", "gtfn_", "roundtrip")):
-        return "numpy" if name.startswith("roundtrip") else "cuda" if "gpu" in name else "cpu"
-    return "cpu" if backend is None else backends.canonical(name)
 
 
 def _static_option(options: Mapping[str, Any], otherwise: Iterable[str] = ()) -> Iterable[str]:

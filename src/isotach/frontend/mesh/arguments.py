@@ -7,8 +7,6 @@ import inspect
 from collections.abc import Collection, Mapping
 from typing import Any, Protocol
 
-import numpy as np
-
 from isotach.errors import CompileError
 from isotach.frontend.mesh.annotations import FieldType, ScalarType, TupleType, Type, dtype_of, member_names
 from isotach.frontend.mesh.calls import Calls
@@ -46,6 +44,9 @@ class Reader(Protocol):
 
     def start(self, handle: Any, label: str) -> Expr:
         """The position of a field's first element."""
+
+    def is_array(self, handle: Any) -> bool:
+        """Whether this is an array itself, in main memory or on a GPU, and not a wrapper of one."""
 
     def array(self, handle: Any, label: str) -> Array:
         """An ndarray, as yet without dimensions and starts."""
@@ -172,13 +173,13 @@ class Arguments:
             ]
             starts = [reader.start(first, f"{label}.start[{n}]") for n, first in enumerate(firsts)]
             handle = reader.attribute(handle, "ndarray")
-        elif not hasattr(kind, "__array__"):
+        elif not (hasattr(kind, "__array__") or reader.is_array(handle)):
             raise TypeError(f"'{label}' must be a field or an array, not {kind.__name__}")
         elif dims is None:
             raise TypeError(f"the dimensions of the array '{label}' are not known; wrap it with as_field")
         else:
             starts = [build.ZERO] * len(dims)
-            handle = handle if issubclass(kind, np.ndarray) else reader.attribute(handle, "data")
+            handle = handle if reader.is_array(handle) else reader.attribute(handle, "data")
         array = reader.array(handle, label)
         if len(array.sizes) != len(dims):
             raise TypeError(f"'{label}' must have the dimensions {spelled(dims)}, but has {len(array.sizes)}")

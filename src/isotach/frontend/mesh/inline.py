@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from isotach.frontend.array import Scalar, Unsupported
 from isotach.frontend.mesh.arguments import Arguments, fit, split_call
 from isotach.frontend.mesh.definition import Definition
@@ -82,6 +84,9 @@ class _Reader:
     def start(self, handle: Any, label: str) -> Expr:
         start = self.scalar(handle, label, INDEX)
         return build.ZERO if self._builder.decide(build.compare("eq", start, 0)) else start
+
+    def is_array(self, handle: Any) -> bool:
+        return issubclass(self.type_of(handle), np.ndarray)
 
     def array(self, handle: Any, label: str) -> Array:
         view = self._scope.array(handle)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from isotach.backends.gpu import foreign
 from isotach.frontend.mesh.arguments import Arguments, fit, split_call
 from isotach.frontend.mesh.definition import Definition
 from isotach.frontend.mesh.graph import Array
@@ -103,10 +104,14 @@ class _Reader:
         self._conditions.append(build.compare("ne", start, 0))
         return start
 
+    def is_array(self, handle: Handle) -> bool:
+        return isinstance(handle.value, np.ndarray) or foreign.is_device_array(handle.value)
+
     def array(self, handle: Handle, label: str) -> Array:
         data = handle.value
-        if not isinstance(data, np.ndarray):
-            raise TypeError(f"'{label}' must hold a NumPy array, not {type(data).__name__}")
+        if not self.is_array(handle):
+            raise TypeError(f"'{label}' must hold an array, not {type(data).__name__}")
+        data = data if isinstance(data, np.ndarray) else foreign.describe(data)
         if data.dtype.name not in REALS or not data.dtype.isnative:
             raise TypeError(f"'{label}' has dtype {data.dtype}; fields hold booleans, integers or floats")
         self.buffers.append(Buffer(label, data.dtype.name, data.ndim))
