@@ -304,17 +304,20 @@ def test_a_common_origin_may_have_the_length_of_the_fields():
 def test_quantities_are_found_anew_without_python(monkeypatch):
     stencil = build(TEXT, "cpu")
 
-    def call(start, out_dims="ijk"):
+    def call(start, is_turned=False):
         a, p, out = arrays()
-        held = it.Quantity(np.zeros_like(out), "ijk", origin=(start, 0, 0))
+        held = it.Quantity(np.zeros_like(out), ("i", "j", "k"), origin=(start, 0, 0))
         held.swap_buffer(out)
-        turned = it.Quantity(out.T, "kji", origin=(0, 0, start))
-        inputs = it.Quantity(a, "ijk", origin=(start, 0, 0)), it.Quantity(p, "ij", origin=(start, 0))
-        stencil(*inputs, held if out_dims == "ijk" else turned)
+        turned = it.Quantity(out.T, ("k", "j", "i"), origin=(0, 0, start))
+        inputs = (
+            it.Quantity(a, ("i", "j", "k"), origin=(start, 0, 0)),
+            it.Quantity(p, ("i", "j"), origin=(start, 0)),
+        )
+        stencil(*inputs, turned if is_turned else held)
         assert_array_equal(out, expected((start, 0, 0), (6 - start, 4, 3)))
 
     call(1)
-    call(1, "kji")
+    call(1, is_turned=True)
     monkeypatch.setattr(stencils, "Call", None)
     call(2)
 

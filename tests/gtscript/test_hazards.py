@@ -83,7 +83,8 @@ UNWRITTEN = {
     ),
     "later interval": (
         wrap("t = a", header="computation(PARALLEL), interval(0, 1)")
-        + "    with computation(PARALLEL), interval(...):\n        if a > 2:\n            t = -a\n        out = t\n",
+        + "    with computation(PARALLEL), interval(...):\n"
+        "        if a > 2:\n            t = -a\n        out = t\n",
         [1, 0, -3],
     ),
     "beyond the top": (

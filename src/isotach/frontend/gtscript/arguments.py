@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from isotach.backends.gpu import foreign
 from isotach.frontend.gtscript.annotations import is_scalar_of
 from isotach.frontend.gtscript.nodes import Variable
 from isotach.ir.types import BOOL, FLOATS, integer_limits
@@ -49,13 +50,13 @@ def _dimensions_of(variable: Variable) -> tuple[str, ...]:
 
 
 def _view(value: Any, name: str) -> Any:
-    if not isinstance(value, np.ndarray):
-        value = getattr(value, "ndarray", value)
-    if any(hasattr(type(value), protocol) for protocol in _ARRAY_PROTOCOLS) and not _is_on_device(value):
+    if isinstance(value, np.ndarray):
         return np.asarray(value)
-    if _is_on_device(value):
-        return value
-    if any(hasattr(value, protocol) for protocol in _ARRAY_PROTOCOLS):
+    value = getattr(value, getattr(type(value), "__isotach_array__", "ndarray"), value)
+    if foreign.is_device_array(value):
+        return foreign.describe(value)
+    # Asking the type first spares building an array interface only to see that there is one.
+    if any(hasattr(owner, protocol) for owner in (type(value), value) for protocol in _ARRAY_PROTOCOLS):
         return np.asarray(value)
     if hasattr(value, "__dlpack__"):
         return np.from_dlpack(value)
@@ -63,10 +64,6 @@ def _view(value: Any, name: str) -> Any:
         return np.asarray(memoryview(value))
     except TypeError:
         raise TypeError(f"field '{name}' must be an array, not {type(value).__name__}") from None
-
-
-def _is_on_device(value: Any) -> bool:
-    return not isinstance(value, np.ndarray) and hasattr(value, "__cuda_array_interface__")
 
 
 def _dimension_names(value: Any, wanted: tuple[str, ...]) -> tuple[str, ...] | None:
