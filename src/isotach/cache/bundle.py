@@ -31,22 +31,15 @@ def export_bundle(path: str | os.PathLike[str]) -> list[str]:
     disk = Disk()
     entries = [found for entry_id in disk.ids() if (found := disk.find(entry_id))]
     ids = [each.key.id for each in entries]
-    partial = f"{os.fspath(path)}.{scratch.unique_name()}"
-    try:
-        with (
-            open(partial, "wb") as file,
-            gzip.GzipFile("", "wb", 6, file, mtime=0) as packed,
-            tarfile.open(fileobj=packed, mode="w") as archive,
-        ):
-            _add(archive, INDEX, json.dumps({"format": FORMAT, "entries": ids}).encode())
-            for each in entries:
-                for name, data in sorted(entry.encode(each).items()):
-                    _add(archive, f"{each.key.id}/{name}", data)
-        os.replace(partial, path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        scratch.remove(partial)
+    with (
+        scratch.replacing(path) as file,
+        gzip.GzipFile("", "wb", 6, file, mtime=0) as packed,
+        tarfile.open(fileobj=packed, mode="w") as archive,
+    ):
+        _add(archive, INDEX, json.dumps({"format": FORMAT, "entries": ids}).encode())
+        for each in entries:
+            for name, data in sorted(entry.encode(each).items()):
+                _add(archive, f"{each.key.id}/{name}", data)
     return ids
 
 

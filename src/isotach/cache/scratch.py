@@ -7,6 +7,8 @@ import contextlib
 import fcntl
 import os
 import time
+from collections.abc import Iterator
+from typing import BinaryIO
 
 from isotach.cache.keys import checksum
 
@@ -36,6 +38,22 @@ def private_copy(name: str, data: bytes) -> str:
             file.write(data)
         _copies[identity] = path
     return _copies[identity]
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file to write, which appears at `path` whole or not at all."""
+    partial = f"{os.fspath(path)}.{unique_name()}"
+    try:
+        with open(partial, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        remove(partial)
 
 
 def remove(path: str) -> None:

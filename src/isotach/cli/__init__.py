@@ -7,9 +7,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from isotach.cli import cache, diff, doctor
+from isotach.cli import cache, diff, doctor, replay
 
-_COMMANDS = {"doctor": doctor, "cache": cache, "diff": diff}
+_COMMANDS = {"doctor": doctor, "cache": cache, "diff": diff, "replay": replay}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

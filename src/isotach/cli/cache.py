@@ -35,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     listing.add_argument("--kind", help="only this kind: kernel, runtime, plan, tuning, probe, ...")
     add("verify", _verify, "check every entry against its checksums; exit 1 if any is damaged")
     prune = add("prune", _prune, "remove damaged and old entries; tuning records stay")
-    prune.add_argument("--max-size", type=_size, metavar="SIZE", help="such as 500M or 2G")
+    prune.add_argument("--max-size", type=parse_size, metavar="SIZE", help="such as 500M or 2G")
     prune.add_argument("--max-age", type=_age, metavar="AGE", help="such as 12h or 7d; with no option, 30d")
     add("clear", _clear, "remove every entry, tuning records too")
     add("export", _export, "write every sound entry to a bundle").add_argument("file", metavar="FILE")
@@ -111,7 +111,7 @@ def _import(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _size(text: str) -> int:
+def parse_size(text: str) -> int:
     return int(_quantity(text, _SIZE_UNITS, "a size such as 500M or 2G"))
 
 

@@ -1,0 +1,143 @@
+"""Where a call's time goes, kernel by kernel."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from isotach.ir import Assign, If, Kernel, Stmt, build, printer, visit
+from isotach.runtime import dataflow
+from isotach.tools import units
+from isotach.tools.cutout import subject_of
+from isotach.tools.profile import machine
+from isotach.tools.profile.report import Report, Row
+from isotach.tools.profile.traffic import Traffic, Work
+from isotach.tools.snapshot import Snapshot
+from isotach.tools.subject import Clock, Probes, Subject, Timings, rewrite
+
+__all__ = ["Report", "Row", "profile"]
+
+_REPEAT_SECONDS = 0.5
+_MOST_RUNS = 9
+
+
+def profile(
+    program: Callable[..., Any], args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+) -> Report:
+    """Run the program, or a cutout, with a clock on each kernel and callback, and put its state back."""
+    subject = subject_of("profile", program, args, kwargs)
+    probes = Probes(subject)
+    meters = {
+        id(site): _Meter(Traffic(subject.kernel(site), subject.table))
+        for site in subject.sites
+        if isinstance(site, Kernel)
+    }
+
+    def metered(stmt: Stmt) -> Iterator[Stmt]:
+        if id(stmt) in meters:
+            yield from probes.off_the_clock(*meters[id(stmt)].statements(probes))
+        yield stmt
+
+    timed = subject.prepare(probes, rewrite(subject.body, metered))
+    measured = machine.measure(subject.backend, subject.dispatcher.fma)
+    wall, clocks = _typical_run(subject, timed)
+    rows = [
+        _kernel_row(subject, site, clock, wall, meters[id(site)].total(clock.calls), measured.bandwidth)
+        if isinstance(site, Kernel)
+        else Row(site.kind, site.name, site.loc, *clock, clock.seconds / wall, reason=site.reason)
+        for site, clock in zip(subject.sites, clocks, strict=True)
+    ]
+    ran = sorted((row for row in rows if row.calls), key=lambda row: -row.seconds)
+    groups = (
+        [row for row in ran if row.kind in kinds]
+        for kinds in (["kernel"], ["callback"], ["library", "message"])
+    )
+    kernels, callbacks, host_calls = groups
+    return Report(
+        subject.name, subject.backend, measured, wall, kernels, callbacks, host_calls, _flow(subject, rows)
+    )
+
+
+def _typical_run(subject: Subject, timed: Callable[[], Timings]) -> Timings:
+    """A first run also pays for fresh memory and cold caches, so a short call is repeated if none can tell."""
+    snapshot = Snapshot(subject.call)
+    runs: list[Timings] = []
+    deadline = time.perf_counter() + _REPEAT_SECONDS
+    while not runs or (subject.is_repeatable and len(runs) < _MOST_RUNS and time.perf_counter() < deadline):
+        try:
+            runs.append(timed())
+        finally:
+            snapshot.restore()
+    return sorted(runs)[(len(runs) - 1) // 2]
+
+
+class _Meter:
+    """Notes a kernel's bounds at its launches: at each of the first few, and then ever more seldom."""
+
+    def __init__(self, traffic: Traffic) -> None:
+        self._traffic = traffic
+        self._samples: dict[int, tuple[Any, ...]] = {}
+
+    def statements(self, probes: Probes) -> Iterator[Stmt]:
+        launches, due = probes.counter(), probes.counter()
+        note = probes.call(self._note, launches, *self._traffic.parameters, result=due)
+        yield If(build.op("eq", launches, due), (note,))
+        yield Assign(launches.value, launches + 1)
+
+    def _note(self, launch: int, *values: Any) -> int:
+        self._samples[launch] = values
+        return launch + 1 + launch // 4
+
+    def total(self, calls: int) -> Work:
+        if not calls:
+            return Work(0, 0)
+        works = {values: self._traffic.work(values) for values in dict.fromkeys(self._samples.values())}
+        known = [works[values] for values in self._samples.values()]
+        launches = np.linspace(0, calls - 1, min(calls, 1 << 16))
+        means = (
+            np.interp(launches, list(self._samples), column).mean() for column in zip(*known, strict=True)
+        )
+        return Work(*(calls * float(mean) for mean in means))
+
+
+def _kernel_row(
+    subject: Subject, site: Kernel, clock: Clock, wall: float, work: Work, bandwidth: float
+) -> Row:
+    kernel = subject.kernel(site)
+    if subject.variant:
+        choices = subject.recorded(subject.unit(site))
+        code = subject.code(subject.unit(site), choices).text
+    else:
+        choices, code = {}, printer.format_block((kernel,))
+    return Row(
+        "kernel",
+        site.name,
+        site.loc,
+        clock.calls,
+        clock.seconds,
+        clock.seconds / wall,
+        round(work.bytes),
+        round(work.flops),
+        work.bytes / clock.seconds / bandwidth if clock.seconds else 0.0,
+        places=tuple(dict.fromkeys(stmt.loc for stmt in visit.statements((kernel,)) if stmt.loc)),
+        code=code,
+        choices=choices,
+    )
+
+
+def _flow(subject: Subject, rows: Sequence[Row]) -> list[dataflow.Step]:
+    """The dataflow picture's steps, each with its time."""
+    program = subject.lowering.optimised if subject.variant else subject.call.contract.program
+    remaining = iter(rows)
+
+    def timed(step: dataflow.Step) -> dataflow.Step:
+        if step.kind in ("control", "swap"):
+            return step
+        row = next(remaining)
+        note = f"{units.duration(row.seconds)}, {units.percent(row.share)}" if row.calls else "not run"
+        return step._replace(detail=f"{units.place(row.location)} {note}".strip())
+
+    return list(map(timed, dataflow.steps(program)))

@@ -1,0 +1,190 @@
+"""A profile as one HTML page, with no script and nothing to fetch. All that the user wrote is escaped."""
+
+from __future__ import annotations
+
+import keyword
+import linecache
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from importlib.resources import files
+
+from isotach import backends
+from isotach.errors import Location
+from isotach.runtime import dataflow
+from isotach.tools import units
+from isotach.tools.profile.report import KERNEL_HEADINGS, Report, Row
+from isotach.tools.profile.roofline import roofline
+
+_COLOURS = {"kernels": "kernel", "callbacks": "callback", "host calls": "host", "between them": "rest"}
+_CONTEXT = 3
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_C_WORDS = "_Bool break char const continue do double else float for if int long return static typedef union void while"
+_NUMBER = r"(?P<u>(?<![\w.])\d[\w.]*(?:(?<=[ep])[+-]\d+)?)"
+_PYTHON = re.compile(rf"(?P<i>#.*|\"\"\".*\"\"\")|(?P<b>\b(?:{'|'.join(keyword.kwlist)})\b)|{_NUMBER}")
+_C = re.compile(rf"(?P<i>/\*.*?\*/|(?m:^ *#.*))|(?P<b>\b(?:{_C_WORDS.replace(' ', '|')})\b)|{_NUMBER}")
+
+
+def page(report: Report) -> str:
+    name = _safe(report.name)
+    style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
+    # Inside HTML a picture needs no namespace, and so the page holds no URL at all.
+    flow = re.sub(r' xmlns="[^"]*"', "", dataflow.draw(report.name, report.flow), count=1)
+    plot = _section(
+        "Roofline",
+        "A kernel under the slope waits for memory, one under the flat part for arithmetic. One above the "
+        "slope finds its arrays in cache.",
+        roofline(report),
+    )
+    graph = _section(
+        "Dataflow",
+        "The steps in order, with what each reads on its left and writes on its right. Blue names hold what "
+        "the call has computed.",
+        f'<div class="flow scroll">{flow}</div>',
+    )
+    return "\n".join(
+        [
+            '<!doctype html><html lang="en"><head><meta charset="utf-8">',
+            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f"<title>{name}: Isotach profile</title><style>{style}</style></head><body>",
+            f'<header><div><p class="brand">Isotach profile</p><h1>{name}</h1>',
+            f"<p>{_safe(report.backend)} backend · {_safe(report.machine.name)}</p></div></header><main>",
+            _summary(report),
+            *_tables(report),
+            f'<div class="pair">{plot}{graph}</div>',
+            _section(
+                "Code",
+                "Your source beside what it became. The marked lines are the kernel's.",
+                "".join(_codes(report)),
+            ),
+            "</main></body></html>\n",
+        ]
+    )
+
+
+def _safe(text: str) -> str:
+    return escape(units.printable(text))
+
+
+def _section(title: str, note: str, body: str) -> str:
+    return f'<section><h2>{title}</h2><p class="note">{note}</p>{body}</section>'
+
+
+def _summary(report: Report) -> str:
+    kernels, bandwidth = report.kernels, report.machine.bandwidth
+    busy, moved = sum(row.seconds for row in kernels), sum(row.bytes for row in kernels)
+    figures = [
+        (units.duration(report.seconds), "wall time of the call"),
+        (
+            units.counted(len(kernels), "kernel"),
+            f"launched {units.counted(sum(r.calls for r in kernels), 'time')}",
+        ),
+        (units.amount(moved), "moved by the kernels"),
+        (
+            units.percent(moved / busy / bandwidth if busy else 0),
+            f"of the measured {units.amount(bandwidth, 'B/s')}",
+        ),
+    ]
+    tiles = "".join(f"<div><b>{value}</b><span>{label}</span></div>" for value, label in figures)
+    bar = legend = ""
+    for title, seconds in report.parts.items():
+        colour, share = f"background:var(--{_COLOURS[title]})", seconds / report.seconds
+        bar += f'<i style="{colour};width:{100 * share:.2f}%"></i>'
+        legend += f'<span><i style="{colour}"></i>{title} <b>{units.percent(share)}</b></span>'
+    return f'<section><div class="figures">{tiles}</div><div class="parts">{bar}</div><div class="legend">{legend}</div></section>'
+
+
+def _bar(share: float, colour: str) -> str:
+    return f'<span class="bar"><i style="width:{100 * min(share, 1):.1f}%;background:var(--{colour})"></i></span>'
+
+
+def _cells(row: Row, name: str, colour: str) -> list[str]:
+    cells = [name, *map(_safe, row.cells())]
+    cells[4] += _bar(row.share, colour)
+    if row.kind == "kernel":
+        cells[7] += _bar(row.bandwidth_share, "memory")
+    return [f"<td>{cell}</td>" for cell in cells]
+
+
+def _table(headings: Sequence[str], rows: Iterable[list[str]], last: str = "") -> str:
+    head = "".join(f"<th>{heading}</th>" for heading in headings) + (
+        f'<th class="words">{last}</th>' if last else ""
+    )
+    body = "\n".join(f"<tr>{''.join(cells)}</tr>" for cells in rows)
+    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+
+
+def _tables(report: Report) -> Iterator[str]:
+    def title(rank: int, row: Row) -> str:
+        tag = '<span class="tag">tuned</span>' * bool(row.choices)
+        return f'<span class="rank">{rank}</span><a href="#kernel-{rank}">{_safe(row.name)}</a>{tag}'
+
+    rows = (_cells(row, title(rank, row), "kernel") for rank, row in enumerate(report.kernels, 1))
+    note = "Bytes count each element once for reading and once for writing, in each call. Arrays in cache can pass 100%."
+    yield _section("Kernels", note, _table(KERNEL_HEADINGS, rows))
+    for heading, found, note in (
+        ("callback", report.callbacks, "Time spent in Python."),
+        ("host call", report.host_calls, "BLAS and LAPACK, messages, and stores to Python's objects."),
+    ):
+        colour, last = _COLOURS[f"{heading}s"], "why it stays in Python" if heading == "callback" else "kind"
+        rows = (
+            [*_cells(row, _safe(row.name), colour), f'<td class="words">{_safe(row.reason or row.kind)}</td>']
+            for row in found
+        )
+        if found:
+            yield _section(
+                f"{heading.capitalize()}s", note, _table((heading, *KERNEL_HEADINGS[1:5]), rows, last)
+            )
+
+
+def _codes(report: Report) -> Iterator[str]:
+    made = (
+        "IR, which the reference backend interprets"
+        if report.backend == backends.REFERENCE
+        else "Generated code"
+    )
+    for rank, row in enumerate(report.kernels, 1):
+        tags = "".join(
+            f'<span class="tag">{_safe(f"{name}={value}")}</span>' for name, value in row.choices.items()
+        )
+        facts = (
+            f"{_safe(units.place(row.location))} · {units.duration(row.seconds)} · {units.percent(row.share)}"
+        )
+        yield (
+            f'<details{" open" * (rank == 1)}><summary><span class="rank">{rank}</span><b>{_safe(row.name)}</b>'
+            f'<span class="note">{facts}</span>{tags}</summary><div class="pair" id="kernel-{rank}">'
+            f'<div class="pane"><h3>Your source</h3><pre>{"".join(_source(row.places))}</pre></div>'
+            f'<div class="pane"><h3>{made}</h3><pre class="generated">{_coloured(row.code, _C)}</pre></div>'
+            "</div></details>\n"
+        )
+
+
+def _source(places: Sequence[Location]) -> Iterator[str]:
+    """The lines that a kernel comes from, and a few around them."""
+    marked: dict[str, dict[int, None]] = {}
+    for place in places:
+        marked.setdefault(place.file, {})[place.line] = None
+    for file, own in marked.items():
+        lines = linecache.getlines(file)
+        near = {line + shift for line in own for shift in range(-_CONTEXT, _CONTEXT + 1)}
+        shown = [number for number in sorted(near) if 0 < number <= len(lines)]
+        yield f'<span class="file">{_safe(os.path.basename(file))}{"" if shown else " (not at hand)"}</span>'
+        for position, number in enumerate(shown):
+            if position and number > shown[position - 1] + 1:
+                yield '<span data-line="⋮"></span>'
+            look = ' class="own"' * (number in own)
+            yield f'<span data-line="{number}"{look}>{_coloured(lines[number - 1].rstrip(), _PYTHON)}</span>'
+
+
+def _coloured(text: str, tokens: re.Pattern[str]) -> str:
+    """Each named group of the pattern goes into the element of that name."""
+    parts, done = [], 0
+    for found in tokens.finditer(text):
+        parts += [
+            escape(text[done : found.start()]),
+            f"<{found.lastgroup}>{escape(found[0])}</{found.lastgroup}>",
+        ]
+        done = found.end()
+    return "".join(parts) + escape(text[done:])

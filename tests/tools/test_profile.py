@@ -1,0 +1,182 @@
+import json
+import re
+import shutil
+import subprocess
+import time
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+import isotach as it
+from isotach.tools.profile import machine
+from tests.tools import models
+from tests.tools.models import numbers
+
+
+def work_of(function, *args, backend="cpu"):
+    kernels = it.profile(it.program(function, backend=backend), args).kernels
+    return sum(row.bytes for row in kernels), sum(row.flops for row in kernels)
+
+
+def test_a_stencils_row(backend):
+    q, out = models.smoothing((12, 10, 6))
+    report = it.profile(it.stencil(models.smooth, backend=backend), (q, out), {"weight": 0.25})
+    (row,) = report.kernels
+    assert (row.name, row.location.file, row.calls) == ("smooth", models.__file__, 1)
+    points = 10 * 8 * 6
+    assert 2 * 8 * points <= row.bytes <= 8 * (points + q.size)
+    assert 6 * points <= row.flops <= 7 * points
+    assert row.bandwidth_share == pytest.approx(row.bytes / row.seconds / report.machine.bandwidth)
+    assert re.search(rf"smooth +models\.py:{row.location.line} +1 .*%.*B.*B/s.*%", str(report))
+
+
+def edges(a):
+    a[0] = a[-2]
+    a[-1] = a[1]
+
+
+def gather(out, a, table):
+    out[...] = a[table]
+
+
+def product(out, matrix, vector):
+    out[...] = np.sum(matrix * vector, axis=1)
+
+
+def growing(a):
+    for n in range(1, 200):
+        a[:n] += 1.0
+        print(end="")
+
+
+def test_bytes_follow_what_a_kernel_touches():
+    assert work_of(edges, numbers(100, 50)) == (4 * 50 * 8, 0)
+    assert 240 <= work_of(gather, np.zeros(10), numbers(1000), np.arange(10))[0] <= 480
+    assert work_of(product, np.zeros(30), numbers(30, 20), numbers(20)) == (8 * (30 + 600 + 20), 1200)
+    assert work_of(growing, numbers(500)) == pytest.approx((16 * 19900, 19900), rel=0.02)
+
+
+@it.callback
+def nap():
+    time.sleep(0.05)
+
+
+def napping(a, b):
+    for _ in range(3):
+        a += 1.0
+        nap()
+    b[...] = np.linalg.inv(a)
+
+
+def test_callbacks_and_libraries_stand_apart_and_the_parts_add_up(backend):
+    report = it.profile(it.program(napping, backend=backend), (numbers(5, 5), np.zeros((5, 5))))
+    (callback,) = report.callbacks
+    assert (callback.name, callback.calls) == ("nap", 3) and callback.seconds >= 0.15
+    assert sorted(row.calls for row in report.kernels)[-1] == 3
+    assert any("inv" in row.name for row in report.host_calls)
+    assert sum(report.parts.values()) == pytest.approx(report.seconds)
+    assert re.search(r"\ncallback +source.*\n.*\nnap ", str(report))
+
+
+def test_json_has_every_figure(tmp_path):
+    report = it.profile(it.program(models.nested), (models.patch(), 3, 0.5))
+    report.save_json(tmp_path / "profile.json")
+    data = json.loads((tmp_path / "profile.json").read_text())
+    assert (data["format"], data["version"], data["seconds"]) == ("isotach-profile", 1, report.seconds)
+    assert {row["name"]: row["calls"] for row in data["kernels"]} == {"advect": 3, "relax": 3, "lift": 2}
+    assert list(data["kernels"][0]) == [
+        *("name", "file", "line", "calls", "seconds", "share"),
+        *("bytes", "flops", "bandwidth_share", "choices"),
+    ]
+    assert [row["name"] for row in data["callbacks"]] == ["note"]
+
+
+def test_a_cutout_can_be_profiled():
+    (cut,) = it.cutouts(it.program(models.nested), (models.patch(), 3, 0.5), match="lift")
+    assert [(row.name, row.calls) for row in it.profile(cut).kernels] == [("lift", 1)]
+
+
+def test_ordinary_calls_keep_their_own_code_and_run_no_clock():
+    step, a = it.program(edges), numbers(6, 5)
+    source = step.lower(a).source
+    step(a)
+    images = step.dispatcher._images
+    it.profile(step, (a,))
+    assert step.dispatcher._images is images and step.lower(a).source == source
+
+
+def test_without_a_compiler_numpy_measures_the_machine(monkeypatch, tmp_path):
+    monkeypatch.setenv("ISOTACH_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("ISOTACH_CACHE_MODE", "require")
+    monkeypatch.setattr(machine, "measure", machine.measure.__wrapped__)
+    report = it.profile(it.program(edges, backend="numpy"), (numbers(6, 5),))
+    assert report.machine.flops is None and report.machine.bandwidth > 0
+    report.save_html(tmp_path / "page.html")
+
+
+MARKUP = "</pre><script>alert(1)</script>"
+
+
+def marked_up(fields):
+    # </pre><img src=x>
+    fields[MARKUP][1:] = 0.5 * fields["</svg>"][:-1] + 1.0
+    nap()
+
+
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    path = tmp_path_factory.mktemp("page") / "profile.html"
+    it.profile(it.program(marked_up), ({MARKUP: numbers(900), "</svg>": numbers(900)},)).save_html(path)
+    return path
+
+
+def test_the_page_stands_alone_and_users_text_stays_text(page):
+    tags, links, text = set(), [], []
+
+    class Reader(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            tags.add(tag)
+            links.extend(value for name, value in attributes if name in ("src", "href"))
+
+        def handle_data(self, data):
+            text.append(data)
+
+    Reader().feed(page.read_text(encoding="utf-8"))
+    assert tags.isdisjoint({"script", "img", "link", "iframe"}) and {"svg", "table", "pre"} <= tags
+    assert links and all(link.startswith("#") for link in links) and "://" not in page.read_text()
+    for shown in (MARKUP, "# </pre><img src=x>", '0.5 * fields["</svg>"]', "isotach_kernel", "nap"):
+        assert shown in "".join(text)
+
+
+MEASURE = """<script>
+const box = selector => document.querySelector(selector).getBoundingClientRect().toJSON();
+document.body.textContent = JSON.stringify({
+  overflow: document.documentElement.scrollWidth - innerWidth,
+  plot: box(".roofline"), dot: box(".roofline circle"), flow: box(".flow svg"),
+  source: box("pre .own"), code: box("pre.generated"),
+});
+</script>"""
+
+
+def test_the_page_in_chromium(page, tmp_path):
+    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if browser is None:
+        pytest.skip("Chromium is not installed")
+    # The page's own policy would stop the script that measures it.
+    text = re.sub('<meta http-equiv="Content-Security-Policy"[^>]*>', "", page.read_text(encoding="utf-8"))
+    (tmp_path / "page.html").write_text(text.replace("</body>", MEASURE), encoding="utf-8")
+    options = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
+    options += ["--window-size=1300,900", f"--user-data-dir={tmp_path / 'browser'}", "--dump-dom"]
+    done = subprocess.run(
+        [browser, *options, (tmp_path / "page.html").as_uri()], capture_output=True, text=True
+    )
+    found = re.search(r"<body>(\{.*\})", done.stdout)
+    assert found, done.stderr
+    seen = json.loads(found[1])
+    plot, dot = seen["plot"], seen["dot"]
+    assert seen["overflow"] <= 0 and plot["width"] > 400 and seen["flow"]["height"] > 100
+    assert plot["left"] < dot["left"] < dot["right"] < plot["right"]
+    assert plot["top"] < dot["top"] < dot["bottom"] < plot["bottom"]
+    assert seen["source"]["height"] > 0 and seen["source"]["left"] + 400 < seen["code"]["left"]
+    assert seen["code"]["top"] <= seen["source"]["top"] < seen["code"]["bottom"]
