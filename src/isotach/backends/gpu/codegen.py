@@ -11,7 +11,7 @@ from isotach.backends.c.dialect import Dialect
 from isotach.backends.c.statements import StatementWriter
 from isotach.backends.c.values import Memory
 from isotach.backends.gpu.device import NO_FAILURE
-from isotach.ir import Buffer, Expr, Parallel, Program, Require, Stmt, build, serial, visit
+from isotach.ir import Buffer, Expr, Parallel, Program, Require, Stmt, Store, build, serial, visit
 from isotach.ir.types import FLOATS, INDEX
 from isotach.schedule.gpu.functions import Barrier, Choices, Function, Repeat, Schedule, Step
 from isotach.schedule.gpu.launches import schedule
@@ -42,6 +42,7 @@ LANGUAGES = {
 #define BLOCK_Y ((long long)blockIdx.z * gridDim.y + blockIdx.y)
 #define BARRIER __syncthreads()
 #define REPORT(failure) atomicMin(status, failure)
+#define CLAIM(element, number) atomicMax(&element, number)
 #define AS_DOUBLE(bits) __longlong_as_double(bits)
 """,
         'extern "C" __global__ void __launch_bounds__({})',
@@ -57,6 +58,9 @@ LANGUAGES = {
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
+#ifdef cl_khr_int64_extended_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
+#endif
 #ifndef CONTRACT
 #pragma OPENCL FP_CONTRACT OFF
 #endif
@@ -65,6 +69,7 @@ LANGUAGES = {
 #define BLOCK_Y ((long)get_group_id(2) * (long)get_num_groups(1) + (long)get_group_id(1))
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define REPORT(failure) atomic_min(status, failure)
+#define CLAIM(element, number) atom_max(&element, number)
 #define AS_DOUBLE(bits) as_double(bits)
 """,
         "__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void",
@@ -95,7 +100,7 @@ class _Generator:
         encode, written = self._encoder.expr, visit.buffers_written(self._program.body)
         recipe = {
             "scalars": [[scalar.value, scalar.dtype] for scalar in self._program.scalars],
-            "written": [buffer.name in written for buffer in self._buffers if buffer.kind == "argument"],
+            "arguments": [[b.name, b.name in written] for b in self._buffers if b.kind == "argument"],
             "scratch": [
                 [b.dtype, list(b.order or ()), list(map(encode, shape))] for b, shape in self._plan.scratch
             ],
@@ -148,7 +153,7 @@ class _Writer(StatementWriter):
 
     def __init__(self, printer: Printer, language: Language, plan: Schedule, function: Function) -> None:
         super().__init__(printer, {}, {}, plan.overlaps)
-        self._language, self._function = language, function
+        self._language, self._function, self._claims = language, function, plan.claims
         self._long = printer.type(INDEX)
         self._words = 0
         # Where a thread that fails goes, if others will wait for it.
@@ -242,6 +247,9 @@ class _Writer(StatementWriter):
     def statement(self, stmt: Stmt) -> None:
         if isinstance(stmt, Barrier):
             self.line("BARRIER;")
+        elif isinstance(stmt, Store) and stmt.buffer in self._claims and stmt.value.op == "max":
+            number = self.value(stmt.value.args[1])
+            self.line(f"CLAIM({self.element(stmt.buffer, stmt.indices)}, {number});")
         else:
             super().statement(stmt)
 

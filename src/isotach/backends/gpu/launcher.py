@@ -59,6 +59,8 @@ class Launcher:
         self._decoder = serial.Decoder(recipe["nodes"])
         shaping = {payload for op, _, payload, *_ in recipe["nodes"] if op == "var"}
         self._shaping = [n for n, (name, _) in enumerate(recipe["scalars"]) if name in shaping]
+        sized = {payload[0] for op, _, payload, *_ in recipe["nodes"] if op == "size"}
+        self._sized = {name: n for n, (name, _) in enumerate(recipe["arguments"]) if name in sized}
         codes = (
             "d" if dtype in FLOATS else "Q" if dtype == "uint64" else "q" for _, dtype in recipe["scalars"]
         )
@@ -77,7 +79,8 @@ class Launcher:
     def _run(self, buffers: Sequence[Resident], scalars: Sequence[Any]) -> int:
         device = self._device
         numbers = [value.item() if isinstance(value, np.generic) else value for value in scalars]
-        geometry = self._geometry(tuple([numbers[n] for n in self._shaping]))
+        shapes = tuple([buffers[n].shape for n in self._sized.values()])
+        geometry = self._geometry(tuple([numbers[n] for n in self._shaping]), shapes)
         if not geometry.launches:
             return 0
         try:
@@ -86,7 +89,7 @@ class Launcher:
             return OUT_OF_MEMORY
         given = [
             (buffer.place(is_written), tuple([stride // buffer.dtype.itemsize for stride in buffer.strides]))
-            for buffer, is_written in zip(buffers, self._recipe["written"], strict=True)
+            for buffer, (_, is_written) in zip(buffers, self._recipe["arguments"], strict=True)
         ]
         places = [(place.memory, _words((place.offset, *steps))) for place, steps in given + scratch]
         head = self._scalars.pack(*numbers)
@@ -117,20 +120,23 @@ class Launcher:
         self._device.upload(Place(memory), np.frombuffer(data, np.uint8))
         return memory
 
-    def _work_out(self, values: tuple[Any, ...]) -> _Geometry:
+    def _work_out(self, values: tuple[Any, ...], shapes: tuple[tuple[int, ...], ...]) -> _Geometry:
         shaping = (self._recipe["scalars"][n] for n in self._shaping)
         variables = {name: np.dtype(dtype).type(v) for (name, dtype), v in zip(shaping, values, strict=True)}
+        sized = {name: np.broadcast_to(0, shape) for name, shape in zip(self._sized, shapes, strict=True)}
         scratch = []
         for dtype, order, lengths in self._recipe["scratch"]:
-            shape = self._evaluate(lengths, variables)
+            shape = self._evaluate(lengths, variables, sized)
             if len(order) > 1 and shape[order[-1]] > 4 * _ROW_STEP:
                 shape[order[-1]] += -shape[order[-1]] % _ROW_STEP
             steps, count = dense_strides(shape, order, 1)
             scratch.append((count * ITEMSIZE[dtype], steps))
         return _Geometry(scratch, list(self._launches(self._recipe["steps"], variables, ())))
 
-    def _evaluate(self, nodes: Sequence[int], variables: Mapping[str, Any]) -> list[int]:
-        return list(map(int, reference.evaluate(self._decoder.exprs(list(nodes)), {}, variables)))
+    def _evaluate(
+        self, nodes: Sequence[int], variables: Mapping[str, Any], buffers: Mapping[str, Any] = {}
+    ) -> list[int]:
+        return list(map(int, reference.evaluate(self._decoder.exprs(list(nodes)), buffers, variables)))
 
     def _launches(
         self, steps: Sequence[_Step], variables: Mapping[str, Any], loops: tuple[int, ...]

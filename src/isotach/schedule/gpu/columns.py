@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from isotach.ir import Axis, Block, Buffer, Expr, Names, Parallel, Stmt, build, visit
+from isotach.ir import Axis, Block, Buffer, Expr, For, Names, Parallel, Stmt, build, visit
 from isotach.ir.affine import at_most
 from isotach.passes.dependence import Position, Reach, position
 from isotach.passes.layouts import axis_order
@@ -156,9 +156,9 @@ def _guards(stage: Stage, reach: Sequence[Axis]) -> Iterator[Expr]:
 
 
 def _flattened(block: Block) -> Iterator[Stmt]:
-    """Rows have no axes here, and their variables are the thread's."""
+    """Rows become plain loops, and their variables the thread's."""
     for stmt in block:
         if isinstance(stmt, Parallel):
-            yield from stmt.body
+            yield from (For(stmt.axes[0], stmt.body),) if stmt.axes else stmt.body
         else:
             yield visit.map_blocks(stmt, _flattened)

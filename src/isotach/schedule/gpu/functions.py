@@ -82,6 +82,8 @@ class Schedule(NamedTuple):
     # The temporaries that live in the device's main memory, with their shapes.
     scratch: tuple[tuple[Buffer, tuple[Expr, ...]], ...]
     overlaps: Overlaps
+    # The scratch in which threads may store the maximum of an element and a number all at once.
+    claims: tuple[str, ...]
 
 
 def functions(steps: tuple[Step, ...]) -> list[Function]:

@@ -14,6 +14,7 @@ from isotach.passes.stages import Overlaps, Stage, find_overlaps, is_regular, to
 from isotach.schedule.gpu.columns import Group, Temporaries, boxes, is_plain, thread_body, whole
 from isotach.schedule.gpu.functions import MOST_THREADS, Choices, Function, Repeat, Schedule, Step, functions
 from isotach.schedule.gpu.rewrites import crossing, recomputed, with_lanes_as_threads
+from isotach.schedule.gpu.scatters import Scatters
 from isotach.schedule.gpu.tiles import can_tile, tiled
 from isotach.schedule.scratch import split_allocations
 
@@ -35,7 +36,7 @@ def schedule(program: Program, choices: Choices) -> Schedule:
     body, shapes = split_allocations(kernel.body)
     scheduler = _Scheduler(table, shapes, overlaps, choices)
     steps = tuple(scheduler.kernel(body))
-    return Schedule(steps, tuple(scheduler.scratch(steps)), overlaps)
+    return Schedule(steps, tuple(scheduler.scratch(steps)), overlaps, tuple(scheduler.scatters.claims))
 
 
 class _Scheduler:
@@ -47,6 +48,7 @@ class _Scheduler:
         choices: Choices,
     ) -> None:
         self._table, self._shapes, self._overlaps, self._choices = table, shapes, overlaps, choices
+        self.scatters = Scatters(shapes, table)
 
     def kernel(self, body: Block) -> Iterator[Step]:
         if all(map(is_regular, body)):
@@ -63,6 +65,7 @@ class _Scheduler:
     def _whole_kernel(self, stages: list[Stage]) -> list[Step]:
         """Temporaries that threads share are recomputed if that is cheap, else tiled, else stored."""
         names, budget = Names("gpu."), self._choices.recompute
+        stages = self.scatters.spread(stages)
         stages = [p for s in stages for p in with_lanes_as_threads(s, self._shapes, self._table, names)]
         if budget is not None:
             return self._steps(recomputed(stages, self._shapes, self._table, budget), self._shapes)
