@@ -1,4 +1,4 @@
-"""Campaigns: python -m tests.fuzz START STOP checks the stencils of those seeds, and shrinks any that fail."""
+"""python -m tests.fuzz START STOP checks the stencils of those seeds, and shrinks any that fail."""
 
 import argparse
 import collections

@@ -240,7 +240,7 @@ def _cpu_limit(seconds):
 
 
 def check_mutant(source, seed, backend=None):
-    """A damaged definition is refused with its line, or else it means the same before and after the passes."""
+    """A damaged definition is refused with its line, or means the same before and after the passes."""
     try:
         with warnings.catch_warnings(action="ignore"):
             module = load(source)

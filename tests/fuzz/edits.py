@@ -5,13 +5,15 @@ import copy
 import random
 
 EXPRESSIONS = """
-    0 | 1 | -1 | 2 | -3 | 0.5 | 1e400 | 10**30 | 99999999999999999999 | True | None | ... | 'text' | 1j | () | (a, b) | [1]
-    I | J | K | K + 1 | I[0] | J[-1] + 1 | K[0] | I - 1 | PARALLEL | FORWARD | BACKWARD | region | region[:, :] | Field
-    a[0] | a[1, 0, 0] | x[0, 0, 1] | x[-1, 0, 0] | a[0, 0, 0][0] | a[:, 0, 0] | a[K] | a[J + 1, I] | a.T | a.A[0] | a.A
-    a.at(K=0) | a.at(0) | a.at(K=0.5) | a @ b | ~a | a << 1 | a is b | not a | -True | 1 / 0 | 1 % 0 | 2 ** -1
-    min(a) | max(a, b, c) | abs() | sqrt(x=a) | int(a) | float32(1) | math.sin(a) | np.pi | np.float32 | np.float32(2)
-    s | s(a) | missing | missing(a) | mix | mix(a) | mix(*a) | limit(a, p=b) | range(3) | interval(...) | __INLINED(a)
-    lambda: 0 | [p for p in a] | (t1 := 1) | f'{a}' | {1: 2} | a if a else b | IJ | float | Field[IJ, float] | F
+    0 | 1 | -1 | 2 | -3 | 0.5 | 1e400 | 10**30 | 99999999999999999999 | True | None | ... | 'text' | 1j
+    () | (a, b) | [1] | I | J | K | K + 1 | I[0] | J[-1] + 1 | K[0] | I - 1 | PARALLEL | FORWARD | BACKWARD
+    region | region[:, :] | Field | a[0] | a[1, 0, 0] | x[0, 0, 1] | x[-1, 0, 0] | a[0, 0, 0][0]
+    a[:, 0, 0] | a[K] | a[J + 1, I] | a.T | a.A[0] | a.A | a.at(K=0) | a.at(0) | a.at(K=0.5) | a @ b | ~a
+    a << 1 | a is b | not a | -True | 1 / 0 | 1 % 0 | 2 ** -1 | min(a) | max(a, b, c) | abs() | sqrt(x=a)
+    int(a) | float32(1) | math.sin(a) | np.pi | np.float32 | np.float32(2) | s | s(a) | missing
+    missing(a) | mix | mix(a) | mix(*a) | limit(a, p=b) | range(3) | interval(...) | __INLINED(a)
+    lambda: 0 | [p for p in a] | (t1 := 1) | f'{a}' | {1: 2} | a if a else b | IJ | float
+    Field[IJ, float] | F
 """
 STATEMENTS = (
     *("pass", "return", "return a", "return a, b", "break", "del a", "assert a", "a", "mix(a, b)", "'text'"),

@@ -3,6 +3,7 @@
 Each stencil draws its own small set of features, so that rare combinations come up undiluted.
 """
 
+import itertools
 import random
 from contextlib import contextmanager
 
@@ -11,11 +12,32 @@ from tests.fuzz.rules import COLUMN, LEVELS, Block, Name, Step
 
 # The share of stencils that have each feature.
 FEATURES = {
-    "offsets": 0.85, "sweeps": 0.55, "if": 0.5, "ternary": 0.4, "regions": 0.35, "functions": 0.3,
-    "while": 0.2, "for": 0.2, "variable K": 0.2, "absolute K": 0.15, "K": 0.3, "K writes": 0.25,
-    "run-time intervals": 0.15, "planes": 0.35, "data": 0.2, "field index": 0.5, "integers": 0.35,
-    "booleans": 0.25, "builtins": 0.3, "externals": 0.3, "inexact": 0.15, "wild": 0.2,
-    "unwritten": 0.35, "split": 0.4, "extensions": 1.0, "narrow planes": 1.0,
+    "offsets": 0.85,
+    "sweeps": 0.55,
+    "if": 0.5,
+    "ternary": 0.4,
+    "regions": 0.35,
+    "functions": 0.3,
+    "while": 0.2,
+    "for": 0.2,
+    "variable K": 0.2,
+    "absolute K": 0.15,
+    "K": 0.3,
+    "K writes": 0.25,
+    "run-time intervals": 0.15,
+    "planes": 0.35,
+    "data": 0.2,
+    "field index": 0.5,
+    "integers": 0.35,
+    "booleans": 0.25,
+    "builtins": 0.3,
+    "externals": 0.3,
+    "inexact": 0.15,
+    "wild": 0.2,
+    "unwritten": 0.35,
+    "split": 0.4,
+    "extensions": 1.0,
+    "narrow planes": 1.0,
 }
 # What each GT4Py backend lacks, or does otherwise than docs/porting.md says that Isotach does.
 _NOT_IN_GT4PY = ("for", "wild", "unwritten", "split", "extensions")
@@ -127,7 +149,7 @@ class Generator(Expressions):
 
     def intervals(self, order, size, is_last):
         bounds = self.random.choice(PARTITIONS)
-        spans = list(zip(bounds, bounds[1:], strict=False))[:: -1 if order == "BACKWARD" else 1]
+        spans = list(itertools.pairwise(bounds))[:: -1 if order == "BACKWARD" else 1]
         lines, carried = [], []
         for start, stop in spans:
             block = Block(order, frozenset(range(LEVELS)[start:stop]))

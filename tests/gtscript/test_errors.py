@@ -233,6 +233,7 @@ def test_hints_suggest_the_remedy():
     ("body", "pattern"),
     [
         ("outt = a", ":3: the temporary 'outt' is written but never read.*did you mean 'out'"),
+        ("while out < 0:\n    out += 1\nelse:\n    out = a", ":6: the 'else' of a 'while' is ignored"),
         ("t = 0\nt = a\nout = t", ":4: a float is truncated.*:3"),
         ("t = a\nt, out = out, t", ":4: 't' is read here after"),
         (

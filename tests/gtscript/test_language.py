@@ -350,3 +350,13 @@ def test_an_argument_needs_no_value_if_it_is_not_used():
     assert run(wrap(body, before="USE = False\n" + before), "numpy", column(1)) == [1]
     with pytest.raises(CompileError, match="'t' is read before it is assigned"):
         build(wrap(body, before="USE = True\n" + before))
+
+
+def test_a_tuple_of_one_is_its_element():
+    before = "def one(q):\n    return (q,)\ndef same(q):\n    return q\n"
+    assert run(wrap("t = one(a)\n(out,) = same(t + one(a))", before=before), "numpy", column(1)) == [2]
+
+
+def test_a_float_plane_as_a_bound_is_truncated():
+    text = wrap("out = a", "a: F, out: F, top: Plane", "computation(PARALLEL), interval(0, top)")
+    assert run(text, "numpy", column(1, 2, 3), np.array([[2.7]])) == [1, 2, 0]

@@ -139,7 +139,10 @@ class _StencilReader:
         frame, reader = self._frame, self._reader
         reader.has_runtime_bounds = False
         with reader.nested_body() as calls:
-            bound = reader.integer(node, frame, "a bound of an interval")
+            bound = reader.value(node, frame)
+            if isinstance(bound, Access) and bound.variable.axes == "IJ":
+                bound = arithmetic.convert(bound, INDEX)
+        reader.expect_integer(bound, node, frame, "a bound of an interval")
         reads = accesses_in([bound])
         if calls or any("K" in read.variable.axes or read.is_sideways for read in reads) or _uses_level(node):
             hint = "use an integer scalar, or an integer IJ field at the current point"

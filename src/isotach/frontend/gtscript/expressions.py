@@ -127,7 +127,9 @@ class ExpressionReader(ABC):
         return result
 
     def integer(self, node: ast.expr, frame: Frame, what: str) -> Value:
-        result = self.value(node, frame)
+        return self.expect_integer(self.value(node, frame), node, frame, what)
+
+    def expect_integer(self, result: Value, node: ast.expr, frame: Frame, what: str) -> Value:
         if not result.dtype.startswith("int"):
             message = f"{what} must be an integer, but '{_brief(node)}' is {arithmetic.type_of(result)}"
             raise frame.error(message, node, "use an integer, or convert it with int()")

@@ -64,15 +64,17 @@ class Inliner:
             raise frame.error("a function must return a value", node, "write 'return' and the result")
         call = self._calls[-1]
         call.has_returned = True
-        if isinstance(node.value, ast.Tuple) and not isinstance(
-            call.target and call.target.node, ast.Tuple | ast.List
-        ):
-            message = f"'{frame.definition.source.name}' returns {len(node.value.elts)} values, not one"
+        value, is_unpacked = (
+            unwrapped(node.value),
+            call.target and isinstance(call.target.node, ast.Tuple | ast.List),
+        )
+        if isinstance(value, ast.Tuple) and not is_unpacked:
+            message = f"'{frame.definition.source.name}' returns {len(value.elts)} values, not one"
             raise call.caller.error(message, call.node, "unpack them first, as in 'a, b = f(x)'")
         if call.target is not None:
-            self._reader.assign(call.target, node.value, node, frame)
+            self._reader.assign(call.target, value, node, frame)
             return
-        result = self._reader.expression(node.value, frame)
+        result = self._reader.expression(value, frame)
         call.result = call.result or _copy_for(frame.definition.source.name, result, node, frame)
         self._store(call.result, result, node, frame)
 
@@ -130,6 +132,11 @@ class Inliner:
         reader = self._reader
         reader.count_statement(node, frame)
         reader.store(Access(variable, variable.dtype, node, frame, reader.guarded), result, node, frame)
+
+
+def unwrapped(node: ast.expr) -> ast.expr:
+    """On either side of an assignment, a tuple of one stands for its element."""
+    return node.elts[0] if isinstance(node, ast.Tuple) and len(node.elts) == 1 else node
 
 
 def _copy_for(name: str, result: Result, node: ast.AST, frame: Frame) -> Variable:

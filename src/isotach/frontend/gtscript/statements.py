@@ -10,7 +10,7 @@ from typing import Any
 from isotach.frontend.gtscript import arithmetic, headers, indexing, limits, tensors
 from isotach.frontend.gtscript.annotations import read_local_type
 from isotach.frontend.gtscript.expressions import ExpressionReader, Result
-from isotach.frontend.gtscript.inlining import Inliner, Target
+from isotach.frontend.gtscript.inlining import Inliner, Target, unwrapped
 from isotach.frontend.gtscript.nodes import (
     Access,
     Assignment,
@@ -109,6 +109,7 @@ class StatementReader(ExpressionReader):
 
     def assign(self, target: Target, value: ast.expr, node: ast.stmt, frame: Frame) -> None:
         """`value` is read in `frame`; the target may belong to a caller."""
+        target, value = target._replace(node=unwrapped(target.node)), unwrapped(value)
         if isinstance(value, ast.Call) and self.inliner.into_target(value, frame, target):
             return
         if not isinstance(target.node, ast.Tuple | ast.List):
@@ -257,7 +258,9 @@ class StatementReader(ExpressionReader):
         self.body.append(Branch(frame.locate(node), condition, then, orelse))
 
     def _while(self, node: ast.While, frame: Frame) -> None:
-        _refuse_else(node, frame)
+        if node.orelse:
+            hint = "put its statements after the loop, or remove them"
+            self.build.warn("the 'else' of a 'while' is ignored", frame.locate(node.orelse[0]), hint)
         with self.nested_body(guarded=False) as calls:
             condition = self.condition(node.test, frame)
         if isinstance(condition, Number) and condition.value:
@@ -266,7 +269,10 @@ class StatementReader(ExpressionReader):
         self.body += [*calls, WhileLoop(frame.locate(node), condition, body)]
 
     def _for(self, node: ast.For, frame: Frame) -> None:
-        _refuse_else(node, frame)
+        if node.orelse:
+            raise frame.error(
+                "a 'for' cannot have an 'else'", node.orelse[0], "put its statements after the loop"
+            )
         name, (start, stop, step) = _counter_name(node, frame), _range_arguments(node.iter, frame)
         stride = frame.constant(step)
         if not is_integer(stride) or not 0 < abs(stride) <= limits.POSITION:
@@ -347,11 +353,6 @@ def _does_nothing(node: ast.stmt) -> bool:
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
         return isinstance(node.value.value, str) or node.value.value is ...
     return isinstance(node, ast.Pass | ast.ImportFrom)
-
-
-def _refuse_else(node: ast.While | ast.For, frame: Frame) -> None:
-    if node.orelse:
-        raise frame.error("a loop cannot have an 'else'", node.orelse[0], "put its statements after the loop")
 
 
 def _counter_name(node: ast.For, frame: Frame) -> str:
