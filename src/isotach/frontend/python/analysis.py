@@ -167,10 +167,10 @@ class Code:
                 return self._loop(stmt, live, exits)
             case ast.With():
                 return self._block(stmt.body, live, exits).union(*map(_reads, stmt.items))
-            case ast.Try():
+            case ast.Try() | ast.TryStar() | ast.Match():
                 # Any statement of it may be followed by any other.
                 live = live | _reads(stmt) | exits.after | exits.head
-                for block in (stmt.body, stmt.orelse, stmt.finalbody, *(h.body for h in stmt.handlers)):
+                for block in blocks_of(stmt):
                     self._block(block, live, Exits(live, live))
                 return live
             case ast.Break():
@@ -181,8 +181,6 @@ class Code:
                 return live - _certainly_bound(stmt.targets) | _reads(stmt)
             case ast.AnnAssign(value=ast.expr()):
                 return live - _certainly_bound([stmt.target]) | _reads(stmt)
-            case ast.Match() | ast.TryStar():
-                return live | _reads(stmt) | exits.after | exits.head
         return live | _reads(stmt)
 
     def _loop(self, loop: ast.For | ast.While, live: Names, exits: Exits) -> Names:

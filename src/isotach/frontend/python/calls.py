@@ -43,6 +43,7 @@ from isotach.frontend.python.values import (
 )
 
 _TYPES: dict[type, type] = {Array: np.ndarray, Text: str, Range: range, Closure: FunctionType, Super: super}
+_CACHED = type(functools.cache(len))
 
 
 def call(
@@ -122,6 +123,8 @@ def _call_object(
         return compiled(
             t, function, (*leading, *args), {**containers.mapping(t, keywords), **kwargs}, is_tail
         )
+    if isinstance(owner, Found) and owner.cls is _CACHED and t.is_dry:
+        return compiled(t, attributes.get(t, owner, "__wrapped__"), args, kwargs)
     if (handler := getattr(owner.cls, hooks.HANDLER, None)) is not None:
         return scope.run(t, handler, (owner, *args), kwargs)
     method = attributes.special(t, owner, "__call__")

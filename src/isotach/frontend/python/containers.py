@@ -41,7 +41,7 @@ def is_container(value: Value) -> bool:
 
 
 def make(t: Trace, contents: list[Value] | dict[Any, Value]) -> Made:
-    made = Made(type(contents), t.site)
+    made = Made(type(contents), (t.site, type(contents)))
     t.state.slots[made] = contents
     return made
 
@@ -200,6 +200,10 @@ def method(t: Trace, container: Container, name: str, args: Sequence[Value], kwa
         args = (*args[:-1], series.items(t, args[-1]))
     elif name == "update":
         args, kwargs = (tuple(pairs(t, *args, **kwargs).items()),), {}
+    if name == "reverse" and isinstance(container, Found) and not heap.is_resized(t, container):
+        for position, item in enumerate(contents(t, container)[::-1]):
+            set_item(t, container, position, item)
+        return None
     if name in _CHANGES and isinstance(container, Found):
         return _change_in_python(t, container, name, args, kwargs)
     if name in _CHANGES:
@@ -243,7 +247,7 @@ def _view(t: Trace, container: Container, name: str) -> Series:
 
 def pairs(t: Trace, source: Value = (), /, **more: Value) -> dict[Any, Value]:
     """The contents of `dict(source, **more)`."""
-    if calls.type_of(t, source) in (dict, OrderedDict):
+    if not isinstance(source, Series) and calls.type_of(t, source) in (dict, OrderedDict):
         return {**contents(t, source), **more}
     found = (series.items(t, pair) for pair in series.items(t, source))
     return {**{key_of(t, key): value for key, value in found}, **more}

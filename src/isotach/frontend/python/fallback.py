@@ -60,7 +60,7 @@ def run(t: Trace, body: Sequence[ast.stmt], why: Unsupported | None) -> None:
     like = _forecast(t, piece, body, is_deferred=why is None)
     runner = t.compile_later() if why is None else _call
     start = partial(_start, runner, piece.make, len(piece.cells))
-    name = _describe(body[0]) if why else "the rest of the block"
+    name = _describe(body[0]) if why else "block"
     args = (*piece.cells, *piece.inputs.values())
     ending, value, *outputs = callbacks.emit(t, start, args, {}, why or _Deferred(), name, like)
     for output, result in zip(piece.outputs, outputs, strict=True):

@@ -7,20 +7,24 @@ remembered, so that reading it back costs nothing.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
 
 from isotach.frontend.array import Scalar, Unsupported
-from isotach.frontend.python import host, inputs
-from isotach.frontend.python.likeness import ABSENT, NO_VALUE, Like, join, like_of, unsettled
+from isotach.frontend.python import constants, host, inputs
+from isotach.frontend.python.likeness import ABSENT, NO_VALUE, Like, expect, join, like_of, pinned, unsettled
 from isotach.frontend.python.state import Place, Trace
-from isotach.frontend.python.values import MISSING, Found, Value
+from isotach.frontend.python.values import MISSING, Found, Value, parts
+from isotach.ir import build
 from isotach.runtime.binding import Guard, Source
 
 # The key under which the size and keys of a container are read.
 _SHAPE = ("shape",)
+_GEOMETRY = ("origin", "_origin", "__gt_origin__", "extent", "_extent", "_interior")
+# An origin up to this is a halo's width, and is compiled in. A larger one follows the size of the grid.
+WIDEST_HALO = 4
 
 
 class Contains(NamedTuple):
@@ -82,6 +86,29 @@ def _absence(parent: Source, place: Place) -> Guard:
     return Guard(parent, "length", len(place.owner.sample))
 
 
+def _is_geometry(place: Place) -> bool:
+    """Whether this is where a quantity says which part of its array is the interior."""
+    return place.key in _GEOMETRY and is_array_like(place.owner.cls)
+
+
+def _lined_up(t: Trace, value: Value, role: tuple[Any, ...]) -> Value:
+    """Quantities share a variable for each size, and their halos are compiled in, so that kernels can fuse."""
+    if type(value) in (tuple, slice):
+        inner = [_lined_up(t, part, (*role, position)) for position, part in enumerate(parts(value))]
+        return tuple(inner) if type(value) is tuple else slice(*inner)
+    if not isinstance(value, Scalar) or value.type is not int:
+        return value
+    number = t.builder.example(value.expr)
+    is_start = "origin" in role[0] or (len(role) == 3 and role[-1] == 0)
+    shared = (
+        build.const(number)
+        if is_start and number <= WIDEST_HALO
+        else t.shared.setdefault((role, number), value.expr)
+    )
+    t.builder.unify(value.expr, shared)
+    return constants.number(t, shared)
+
+
 def load_at_entry(t: Trace, place: Place, name: str = "") -> Value:
     """What was there when the call began, or MISSING. `name` replaces the path, for a global or a cell."""
     if place not in t.entry.known:
@@ -91,7 +118,8 @@ def load_at_entry(t: Trace, place: Place, name: str = "") -> Value:
             t.entry.guards.append(_absence(root.source, place))
             t.entry.known[place] = MISSING
         else:
-            t.entry.known[place] = inputs.wrap(t, _step(root.source, place, name), sample)
+            value = inputs.wrap(t, _step(root.source, place, name), sample)
+            t.entry.known[place] = _lined_up(t, value, (place.key,)) if _is_geometry(place) else value
         t.memory.read.setdefault(place.key, {})[root] = None
     return t.entry.known[place]
 
@@ -108,6 +136,7 @@ def load(t: Trace, place: Place, name: str = "") -> Value:
     known = t.state.epoch.known
     if place not in known:
         like = _expected(t, place, name)
+        like = pinned(like) if _is_geometry(place) else like
         known[place] = MISSING if like == ABSENT else inputs.fetch(t, _step(parent, place, name), like)
         if place.step == "apply" and isinstance(known[place], Scalar):
             t.memory.soft.add(known[place].expr.value)
@@ -169,14 +198,6 @@ def store(t: Trace, place: Place, value: Value, write: Callable[[Any, Any, Any],
 
 
 WRITE_BACK = "write back"
-
-
-def expect(t: Trace, subject: Hashable, value: Value) -> None:
-    """Note that later bindings may find `value` at this (object, key)."""
-    before = t.memory.stored.get(subject, NO_VALUE)
-    after = t.memory.stored[subject] = join(t, before, like_of(t, value), loose=False)
-    if after != before:
-        t.memory.revise(subject)
 
 
 def has_stores(t: Trace, container: Found) -> bool:

@@ -9,7 +9,8 @@ from types import MethodType
 from typing import Any, TypeAlias
 
 from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported, to_host
-from isotach.frontend.python import fallback, heap, inputs
+from isotach.frontend.python import fallback, inputs
+from isotach.frontend.python.likeness import foresee
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import (
     UNBOUND,
@@ -196,18 +197,18 @@ def realise(t: Trace, made: Made) -> Value:
         raise Unsupported("an object that holds itself is handed to Python")
     if not isinstance(contents, list | dict):
         return contents
+    foresee(t, made)
     t.state.slots[made] = UNBOUND
-    if made.cls is list:
-        real: Value = compute(t, _list, contents, name="list")
-    elif made.cls is dict:
-        real = compute(t, _dict, (tuple(contents), *contents.values()), name="dict")
+    name = made.cls.__name__
+    if isinstance(contents, list):
+        built = compute(t, _list, contents, name=name)
     else:
-        built = compute(t, _instance, (made.cls, tuple(contents), *contents.values()), name=made.cls.__name__)
-        source = Source("object", built.name, f"{made.cls.__name__}()")
-        real = Found(made.cls, source, t.state.epoch, (made.site,), name=built.name, born=built.born)
-        for name, value in contents.items():
-            heap.expect(t, (made.site, name), value)
-    t.state.slots[made] = real
+        build = _dict if made.cls is dict else functools.partial(_instance, made.cls)
+        built = compute(t, build, (tuple(contents), *contents.values()), name=name)
+    source = Source("object", built.name, f"{name}()")
+    real = t.state.slots[made] = Found(
+        made.cls, source, t.state.epoch, (made.site,), name=built.name, born=built.born
+    )
     return real
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from isotach.backends.gpu import foreign
 from isotach.frontend.array import Array, Scalar, Unsupported
-from isotach.frontend.array.layout import Layout
 from isotach.frontend.python.likeness import Like, LikeArray, LikeConstant, LikeNumber, LikeObject, LikeParts
 from isotach.frontend.python.signals import Unknown
 from isotach.frontend.python.state import Epoch, Trace
@@ -25,6 +25,7 @@ from isotach.frontend.python.values import (
     identical,
     is_constant,
     is_definition,
+    is_label,
     is_named_tuple,
     retuple,
 )
@@ -46,11 +47,11 @@ def wrap(t: Trace, source: Source, sample: Any) -> Value:
     if sample is None or sample is Ellipsis or is_definition(sample) or issubclass(cls, enum.Enum):
         guards.append(Guard(source, "is", sample))
         return sample
-    if cls is int or issubclass(cls, _BY_CONTENT):
+    if cls is int or issubclass(cls, _BY_CONTENT) or is_label(sample):
         guards.append(Guard(source, "equal", sample))
         return sample
     guards.append(Guard(source, "type", cls))
-    if cls is np.ndarray:
+    if _is_array(sample):
         return _wrap_array(t, source, sample)
     if (cls is tuple or is_named_tuple(cls)) and len(sample) <= _LONGEST_TUPLE:
         guards.append(Guard(source, "length", len(sample)))
@@ -62,6 +63,15 @@ def wrap(t: Trace, source: Source, sample: Any) -> Value:
         function = wrap(t, source.attribute("__func__"), sample.__func__)
         return Partial(function, (wrap(t, source.attribute("__self__"), sample.__self__),))
     return _found_at_entry(t, source, sample)
+
+
+def _is_array(value: Any) -> bool:
+    if type(value) in (np.ndarray, np.memmap):
+        return True
+    # An object that holds an array in Python is looked into like any other.
+    return not isinstance(
+        getattr(type(value), "__array_interface__", None), property
+    ) and foreign.is_device_array(value)
 
 
 def _member(source: Source, cls: type, position: int) -> Source:
@@ -78,7 +88,7 @@ def _found_at_entry(t: Trace, source: Source, sample: Any) -> Found:
 
 def _wrap_array(t: Trace, source: Source, sample: np.ndarray[Any, Any]) -> Value:
     try:
-        array = t.builder.argument(t.name_for(source.path, t.entry), sample)
+        array = t.builder.argument(t.name_for(source.path, t.entry), foreign.stand_in(sample))
     except Unsupported:
         t.entry.guards.append(Guard(source.attribute("dtype"), "equal", sample.dtype))
         return _found_at_entry(t, source, sample)
@@ -140,15 +150,19 @@ def fetch(t: Trace, source: Source, like: Like) -> Value:
     return Opaque(name, epoch.born)
 
 
-def _fetch_number(t: Trace, source: Source, like: LikeNumber) -> Scalar:
+def _fetch_number(t: Trace, source: Source, like: LikeNumber) -> Value:
     epoch, builder = t.state.epoch, t.builder
     twin = like.twin[0] if like.twin and len(like.twin) == 1 and not t.is_dry else None
-    example = builder.facts.example(twin) if twin else None
+    example = builder.facts.example(twin) if twin and (twin.op != "const" or like.is_pinned) else None
     name = t.name_for(source.path, epoch)
     scalar = builder.scalar(name, like.type(example or 0), epoch.number, known=example is not None)
-    if twin and example is not None:
-        t.memory.twins[name] = twin
     _bind_number(epoch, source, scalar, (like.type, *like.also))
+    if twin is None or example is None:
+        return scalar
+    if like.is_pinned:
+        epoch.conditions.append(build.op("eq", scalar.expr, twin))
+        return twin.value if twin.op == "const" else Scalar(builder, twin, int)
+    t.memory.twins[name] = twin
     return scalar
 
 
@@ -156,9 +170,13 @@ def _fetch_array(t: Trace, source: Source, like: LikeArray) -> Array:
     epoch, builder = t.state.epoch, t.builder
     name = t.name_for(source.path, epoch)
     builder.buffers[name] = Buffer(name, like.dtype.name, like.rank, epoch=epoch.number)
-    builder.layouts[name] = like.layout or Layout.contiguous(like.rank)
+    if like.layout is not None:
+        builder.layouts[name] = like.layout
     sizes = tuple(build.size(name, dim) for dim in range(like.rank))
-    epoch.guards.append(Guard(source, "type", np.ndarray))
+    is_usual = all(type(sample) is np.ndarray for _, sample in t.memory.arrays.values())
+    epoch.guards.append(
+        Guard(source, "type", np.ndarray) if is_usual else Guard(source, "predicate", _is_array)
+    )
     epoch.arrays.append(ArrayInput(source, name))
     if like.dims is None:
         return Array.whole(builder, name, sizes, like.dtype)

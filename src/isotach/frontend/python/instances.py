@@ -24,7 +24,7 @@ def construct(t: Trace, cls: type, args: Sequence[Value], kwargs: Keywords) -> V
         given = inspect.signature(creator).bind(cls, *args, **kwargs).arguments
         defaults = {name: inputs.adopt(t, value, name) for name, value in cls._field_defaults.items()}  # type: ignore[attr-defined]
         return retuple(cls, [(defaults | given)[name] for name in cls._fields])  # type: ignore[attr-defined]
-    made = Made(cls, t.site)
+    made = Made(cls, (t.site, cls))
     if cls is SimpleNamespace and not args:
         t.state.slots[made] = dict(kwargs)
         return made

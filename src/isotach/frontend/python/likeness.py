@@ -23,7 +23,7 @@ from isotach.frontend.python.values import (
     is_constant,
     parts,
 )
-from isotach.ir import Expr
+from isotach.ir import Expr, build
 
 if TYPE_CHECKING:
     from isotach.frontend.python.state import Trace
@@ -46,6 +46,8 @@ class LikeNumber:
     literal: bool = False
     # The value that it had at entry, if nothing is thought to change it.
     twin: tuple[Expr, ...] | None = None
+    # Whether it is required to equal that value still.
+    is_pinned: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,17 +87,45 @@ def like_of(t: Trace, value: Value) -> Like:
     if type(value) in NUMBER_TYPES:
         if type(value) is int and not -(2**63) <= value < 2**63:
             return None
-        return LikeNumber(type(value), literal=_is_plain(value))
+        twin = (build.const(value),) if type(value) is int else None
+        return LikeNumber(type(value), literal=_is_plain(value), twin=twin)
     if isinstance(value, Array):
         dims = value.dims if all(map(t.is_fixed, value.dims)) else None
-        return LikeArray(value.dtype, value.ndim, dims, t.builder.layouts.get(value.buffer))
+        return LikeArray(
+            value.dtype, value.ndim, dims, t.builder.layouts.get(value.buffer) if value.is_whole else None
+        )
     if isinstance(value, Found):
         return LikeObject(value.cls, value.roots)
     if isinstance(value, Made):
-        return None if value.cls in (list, dict) else LikeObject(value.cls, (value.site,))
+        foresee(t, value)
+        return LikeObject(value.cls, (value.site,))
     if isinstance(value, tuple | slice | Range) or (isinstance(value, Partial) and value.keywords is None):
         return LikeParts(type(value), tuple(like_of(t, part) for part in parts(value)))
     return LikeConstant(value) if is_constant(value) else None
+
+
+def expect(t: Trace, subject: Hashable, value: Value) -> None:
+    """Note that later bindings may find `value` at this (object, key)."""
+    like = like_of(t, value)
+    before = t.memory.stored.get(subject, NO_VALUE)
+    after = t.memory.stored[subject] = join(t, before, like, loose=False)
+    if after != before:
+        t.memory.revise(subject)
+
+
+def foresee(t: Trace, made: Made) -> None:
+    """Note what later bindings may find in an object of the program's, once it is real."""
+    contents = t.state.slots[made]
+    if made.cls in (list, dict):
+        t.memory.resized.add(made.site)
+        return
+    # An object that holds itself is met again as an empty one.
+    t.state.slots[made] = {}
+    try:
+        for name, value in contents.items():
+            expect(t, (made.site, name), value)
+    finally:
+        t.state.slots[made] = contents
 
 
 def _is_plain(number: Any) -> bool:
@@ -160,3 +190,10 @@ def unsettled(like: Like) -> Like:
     if isinstance(like, LikeParts) and issubclass(like.cls, tuple | slice):
         return LikeParts(like.cls, tuple(map(unsettled, like.parts)))
     return like if isinstance(like, LikeObject) and like.cls not in (str, list, dict) else None
+
+
+def pinned(like: Like) -> Like:
+    """What is known of a value whose integers must stay as they were at entry."""
+    if isinstance(like, LikeParts):
+        return LikeParts(like.cls, tuple(map(pinned, like.parts)))
+    return replace(like, is_pinned=True) if isinstance(like, LikeNumber) and like.type is int else like

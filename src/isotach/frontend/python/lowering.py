@@ -94,34 +94,33 @@ class JumpRemover:
         self, block: Sequence[Stmt], tail: list[Label], loop: _Loop | None
     ) -> tuple[Block, list[Label]]:
         """`tail` holds the labels right after the block. Gives the labels whose flags may be set after it."""
-        guarded: list[tuple[tuple[Label, ...], Stmt]] = []
+        # Each run of statements is skipped if the flag of any of its labels is set when the run begins.
+        runs: list[tuple[tuple[Label, ...], list[Stmt]]] = [((), [])]
         pending: dict[Label, None] = {}
         for position, stmt in enumerate(block):
+            flagged: list[Label] = []
             if isinstance(stmt, Landing):
                 pending.pop(stmt.label, None)
-                continue
-            lowered: Sequence[Stmt] = (stmt,)
-            flagged: list[Label] = []
-            if isinstance(stmt, Jump | If | For | While):
+            elif isinstance(stmt, Opening):
+                # A flag is cleared before the run, since it is tested even if the run is skipped.
+                runs.insert(len(runs) - 1, ((), [stmt]))
+            elif isinstance(stmt, Jump | If | For | While):
                 lowered, flagged = self._statement(stmt, _next_labels(block, position + 1, tail), loop)
-            guarded += [(tuple(pending), inner) for inner in lowered]
+                runs[-1][1].extend(lowered)
+            else:
+                runs[-1][1].append(stmt)
             pending.update(dict.fromkeys(flagged))
-        return self._assemble(guarded), list(pending)
+            if flagged or tuple(pending) != runs[-1][0]:
+                runs.append((tuple(pending), []))
+        return tuple(stmt for labels, run in runs for stmt in self._assemble(labels, run)), list(pending)
 
-    def _assemble(self, guarded: list[tuple[tuple[Label, ...], Stmt]]) -> Block:
-        runs: list[tuple[tuple[Label, ...], list[Stmt]]] = []
-        for labels, stmt in guarded:
-            if isinstance(stmt, Opening):
-                if stmt.label not in self._flags:
-                    continue
-                stmt, labels = Assign(self._flags[stmt.label].value, build.FALSE, loc=stmt.loc), ()
-            if not runs or runs[-1][0] != labels:
-                runs.append((labels, []))
-            runs[-1][1].append(stmt)
-        result: list[Stmt] = []
-        for labels, run in runs:
-            result += [If(self._none_of(labels), tuple(run), loc=run[0].loc)] if labels else run
-        return tuple(result)
+    def _assemble(self, labels: tuple[Label, ...], run: list[Stmt]) -> list[Stmt]:
+        body = [
+            Assign(self._flags[s.label].value, build.FALSE, loc=s.loc) if isinstance(s, Opening) else s
+            for s in run
+            if not isinstance(s, Opening) or s.label in self._flags
+        ]
+        return [If(self._none_of(labels), tuple(body), loc=body[0].loc)] if labels and body else body
 
     def _statement(
         self, stmt: Jump | If | For | While, following: list[Label], loop: _Loop | None

@@ -152,6 +152,8 @@ def array_of(t: Trace, value: Value) -> Array:
 
 def _array_inside(t: Trace, value: Found | Made) -> Value:
     """Following the object's own code to its array lets the program see that array being swapped."""
+    if (name := getattr(value.cls, "__isotach_array__", None)) is not None:
+        return attributes.get(t, value, name)
     callbacks = len(t.callbacks)
     try:
         with t.attempt():

@@ -12,13 +12,16 @@ from isotach.frontend.array import Builder, Unsupported
 from isotach.frontend.python.lowering import Refetch
 from isotach.frontend.python.signals import Ended, Retrace
 from isotach.frontend.python.values import Found, Made, Value
-from isotach.ir import Expr, Stmt
+from isotach.ir import Block, Buffer, Expr, Kernel, Names, Stmt
 from isotach.ir.types import BOOL, ITEMSIZE
 from isotach.runtime.binding import ArrayInput, Guard, ObjectInput, ScalarInput, Source, Step
 
 if TYPE_CHECKING:
     from isotach.frontend.python.analysis import Code
     from isotach.frontend.python.likeness import Like
+
+# A kernel that begins by assigning a number to this stands for that call of a stencil.
+SKETCH = "%stencil"
 
 
 @dataclass(eq=False)
@@ -188,6 +191,8 @@ class Trace:
         self.shared: dict[Hashable, Expr] = {}
         # While a callback is only being studied: how many more statements may be looked at.
         self.budget: int | None = None
+        # For each call of a stencil, what turns its sketch into statements and temporaries.
+        self.stencils: list[Callable[[Kernel, Names], tuple[Block, tuple[Buffer, ...]]]] = []
         self.memory = Memory()
         # For the second name of an array, the first names of all that its loop permutes.
         self.aliases: dict[str, tuple[str, ...]] = {}

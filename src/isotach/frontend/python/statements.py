@@ -162,6 +162,47 @@ def _if(t: Trace, stmt: ast.If) -> None:
     branches.branch(t, stmt, holds, then, orelse, lambda: code.live_after(stmt))
 
 
+def _match(t: Trace, stmt: ast.Match) -> None:
+    subject, code = expressions.evaluate(t, stmt.subject), t.frame.code
+
+    def rest(cases: list[ast.match_case]) -> None:
+        if not cases:
+            return
+        case = cases[0]
+        holds = _fits(t, subject, case.pattern)
+        if guard := case.guard:
+            holds = branches.branch(t, guard, holds, lambda: branches.condition(t, guard), lambda: False)
+        then, orelse = (lambda: block(t, case.body)), (lambda: rest(cases[1:]))
+        branches.branch(t, case, holds, then, orelse, lambda: code.live_after(stmt))
+
+    rest(stmt.cases)
+
+
+def _fits(t: Trace, subject: Value, pattern: ast.pattern) -> Value:
+    match pattern:
+        case ast.MatchValue():
+            return branches.truth(
+                t, calls.call(t, operator.eq, (subject, expressions.evaluate(t, pattern.value)))
+            )
+        case ast.MatchSingleton():
+            return calls.call(t, operator.is_, (subject, pattern.value))
+        case ast.MatchClass(patterns=[], kwd_patterns=[]):
+            return calls.call(t, isinstance, (subject, expressions.evaluate(t, pattern.cls)))
+        case ast.MatchAs(pattern=None):
+            if pattern.name:
+                names.store(t, pattern.name, subject)
+            return True
+        case ast.MatchOr(patterns=[first, *others]):
+            holds = _fits(t, subject, first)
+            rest = ast.MatchOr(others)
+            return (
+                branches.branch(t, first, holds, lambda: True, lambda: _fits(t, subject, rest))
+                if others
+                else holds
+            )
+    raise Unsupported("this pattern has no compiled form")
+
+
 def leave_function(t: Trace, value: Value) -> NoReturn:
     if t.frame.exit is not None:
         raise merging.jump(t, t.frame.exit, value)
@@ -187,8 +228,10 @@ def _throw(error: Any, *cause: Any) -> None:
 
 def _raise_plainly(t: Trace, cls: Value, args: Sequence[Value]) -> None:
     name = getattr(cls, "__name__", "") if isinstance(cls, type) else ""
-    if name in _PLAIN_ERRORS and cls is getattr(builtins, name) and len(args) == 1 and type(args[0]) is str:
-        t.builder.emit(Require(build.FALSE, name, args[0]))
+    is_plain = (len(args) == 1 and type(args[0]) is str) or (cls is AssertionError and not args)
+    if name in _PLAIN_ERRORS and cls is getattr(builtins, name) and is_plain:
+        # With a location, the runtime would add that to the user's message.
+        t.builder.body.append(Require(build.FALSE, name, args[0] if args else ""))
     else:
         host.call(t, "library", lambda cls, *args: _throw(cls(*args)), (cls, *args), name="raise")
 
@@ -260,6 +303,7 @@ _HANDLERS: dict[type, Callable[[Trace, Any], None]] = {
     ast.Delete: _delete,
     ast.Expr: _expression,
     ast.If: _if,
+    ast.Match: _match,
     ast.For: lambda t, stmt: loops.for_loop(t, stmt),
     ast.While: lambda t, stmt: loops.while_loop(t, stmt),
     ast.With: lambda t, stmt: cleanups.with_statement(t, stmt),

@@ -4,29 +4,28 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.array.operands import as_index, check_fits
-from isotach.frontend.array.values import as_scalar
+from isotach.frontend.array.values import as_scalar, view_point
 from isotach.frontend.gtscript import arguments, placement
 from isotach.frontend.gtscript.analysis import Checked
 from isotach.frontend.gtscript.info import AccessKind
-from isotach.frontend.gtscript.lowering import inline
+from isotach.frontend.gtscript.lowering import Inlined, inline
 from isotach.frontend.gtscript.nodes import Variable
 from isotach.frontend.gtscript.stencils import FrozenStencil, LazyStencil, Stencil
-from isotach.frontend.python import attributes, calls, constants, containers, inputs, numeric, series
+from isotach.frontend.python import attributes, calls, constants, containers, heap, inputs, numeric, series
 from isotach.frontend.python.scope import Scope
-from isotach.frontend.python.state import Trace
+from isotach.frontend.python.state import SKETCH, Trace
 from isotach.frontend.python.values import MISSING, Keywords, Value, is_number
-from isotach.ir import Expr, build
+from isotach.ir import Assign, Expr, Kernel, Names, Store, build, substitution
 from isotach.ir.types import BOOL, FLOATS
 from isotach.runtime.binding import Source
-
-# An origin up to this is a halo's width, and is compiled in. A larger one follows the size of the grid.
-_WIDEST_HALO = 4
 
 
 def _checked_call(scope: Scope, handle: Value, /, *args: Value, **kwargs: Value) -> None:
@@ -57,7 +56,7 @@ def _frozen_call(scope: Scope, handle: Value, /, *args: Value, **kwargs: Value) 
     given = _match(t, stencil._run_signature, (None, None, None, *args), kwargs)
     origins = {
         name: [
-            n if abs(n) <= _WIDEST_HALO else _shared(t, "origin", a, n)
+            n if abs(n) <= heap.WIDEST_HALO else _shared(t, "origin", a, n)
             for a, n in zip(stencil.field_info[name].axes, origin, strict=False)
         ]
         for name, origin in frozen.origin.items()
@@ -159,6 +158,12 @@ def _merged(t: Trace, entries: Sequence[Expr | int], axes: Sequence[str], what: 
     """Numbers that are equal now share a variable, so that the passes see accesses line up."""
     builder, merged = t.builder, [build.index(entry) for entry in entries]
     for dim, (axis, entry) in enumerate(zip(axes, merged, strict=False)):
+        if (
+            entry.op == "var"
+            and entry.value in t.memory.twins
+            and builder.unify(entry, t.memory.twins[entry.value])
+        ):
+            merged[dim] = entry = t.memory.twins[entry.value]
         if entry.op != "const" and t.is_fixed(entry) and (number := builder.example(entry)) is not None:
             first = t.shared.setdefault((what, axis, number), entry)
             merged[dim] = first if first is entry or builder.unify(entry, first) else entry
@@ -193,16 +198,37 @@ def _emit(
     else:
         raise ValueError("domain must have an entry for each of I, J and K")
     _check(t, stencil, arrays, origins, domain, is_strict)
-    views = {
-        name: placement.FieldView(a.buffer, a.dims, None if a.is_whole else a.locate)
-        for name, a in arrays.items()
-    }
     domain = [builder.let(size) if size.op in ("min", "max") else size for size in domain]
-    body, temporaries = inline(checked, views, scalars, origins, domain, builder.names, builder.location)
-    builder.buffers.update((buffer.name, buffer) for buffer in temporaries)
+    loads = {name: array.at(view_point(array.ndim)) for name, array in arrays.items()}
+    operands = [*scalars.values(), *domain]
+    operands += [
+        part for name, array in arrays.items() for part in (loads[name], *array.dims, *origins[name])
+    ]
+    stores = [Store(loads[name].value, loads[name].args, loads[name]) for name in _written(checked)]
+    # Until the trace is finished the kernel only lists its operands, which is far less to look through.
+    sketch = [Assign(SKETCH, build.const(len(t.stencils))), *(Assign("%operand", part) for part in operands)]
+    t.stencils.append(partial(_lower, checked))
     outer, builder.kernel_name = builder.kernel_name, stencil.__name__
-    builder.kernel(*body, writes=[arrays[name].buffer for name in _written(checked)])
+    builder.kernel(*sketch, *stores, writes=[store.buffer for store in stores])
     builder.kernel_name = outer
+
+
+def _lower(checked: Checked, sketch: Kernel, names: Names) -> Inlined:
+    operands = (stmt.value for stmt in sketch.body[1:] if isinstance(stmt, Assign))
+    scalars = {name: next(operands) for name in placement.used_scalars(checked)}
+    domain = tuple(islice(operands, 3))
+    views, origins = {}, {}
+    for name in placement.used_fields(checked):
+        load, rank = next(operands), checked.field_info[name].ndim
+        to_buffer = None if load.args == view_point(rank) else partial(_locate, load.args)
+        views[name] = placement.FieldView(load.value, tuple(islice(operands, rank)), to_buffer)
+        origins[name] = tuple(islice(operands, rank))
+    return inline(checked, views, scalars, origins, domain, names, sketch.loc)
+
+
+def _locate(index: tuple[Expr, ...], point: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    place = substitution({own.value: at for own, at in zip(view_point(len(point)), point, strict=True)})
+    return tuple(map(place, index))
 
 
 def _written(checked: Checked) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import operator
 import sys
@@ -17,8 +18,8 @@ from isotach.errors import CompileError
 from isotach.frontend.python import calls, heap, host, inputs, rebinding
 from isotach.frontend.python.lowering import JumpRemover, Refetch
 from isotach.frontend.python.signals import Ended, Fails, Unknown
-from isotach.frontend.python.state import Epoch, Trace
-from isotach.ir import Block, Fetch, Kernel, Program, Return, Stmt, build, visit
+from isotach.frontend.python.state import SKETCH, Epoch, Trace
+from isotach.ir import Assign, Block, Buffer, Fetch, Kernel, Program, Return, Stmt, build, substitution, visit
 from isotach.runtime.binding import ArrayInput, Binding, Guard, Source, Traced
 from isotach.runtime.contract import outer_statements
 
@@ -48,14 +49,17 @@ def trace(
 
 @contextmanager
 def _room_to_recurse() -> Iterator[None]:
-    """Each call in the user's code takes dozens of frames to trace."""
+    """Each call in the user's code takes dozens of frames to trace. Looking for garbage would only cost time."""
     with _tracing:
-        limit = sys.getrecursionlimit()
+        limit, collects = sys.getrecursionlimit(), gc.isenabled()
+        gc.disable()
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:
             yield
         finally:
             sys.setrecursionlimit(limit)
+            if collects:
+                gc.enable()
 
 
 def _labels(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
@@ -110,15 +114,28 @@ def _finish(t: Trace, name: str) -> Traced:
         for buffer in buffers
         if buffer.kind != "argument" or buffer.name in bound
     )
+    body, temporaries = _completed(t, body, numbers)
     program = Program(
         name,
-        kept,
+        (*kept, *temporaries),
         tuple(scalar.var for scalar in t.entry.scalars),
-        _renumbered(body, numbers) if fetched else body,
+        body,
         tuple(held.name for held in t.entry.objects),
     )
+    _anticipate(t, epochs[1:])
     bindings = tuple(_binding(t, epoch) for epoch in epochs)
     return Traced(program, bindings, tuple(builder.functions), fresh=alone | t.fresh)
+
+
+def _anticipate(t: Trace, later: list[Epoch]) -> None:
+    """Require at entry what later bindings will, so that they fail only if a callback changes something."""
+    at_entry, layouts, guarded = substitution(t.memory.twins), t.builder.layouts, t.builder.layout_guards
+    for epoch in later:
+        t.entry.conditions += map(at_entry, t.builder.conditions(epoch.number))
+        for name in (array.buffer for array in epoch.arrays if array.buffer in guarded):
+            guarded.update(
+                {first: guarded[name] for first in t.memory.arrays if layouts[first] is layouts.get(name)}
+            )
 
 
 def _conditions(t: Trace, epoch: Epoch) -> tuple[Any, ...]:
@@ -152,10 +169,20 @@ def _with_fetches(t: Trace, block: Block) -> Block:
     return tuple(rewrite(block))
 
 
-def _renumbered(block: Block, numbers: dict[int, int]) -> Block:
-    def renumber(stmt: Stmt) -> Stmt:
-        if isinstance(stmt, Fetch):
-            return replace(stmt, binding=numbers[stmt.binding])
-        return stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, lambda body: map(renumber, body))
+def _completed(t: Trace, block: Block, numbers: dict[int, int]) -> tuple[Block, list[Buffer]]:
+    """The block with its bindings' final numbers and its stencils in full, and their temporaries."""
+    temporaries: list[Buffer] = []
 
-    return tuple(map(renumber, block))
+    def complete(stmt: Stmt) -> Stmt:
+        match stmt:
+            case Fetch():
+                return replace(stmt, binding=numbers[stmt.binding])
+            case Kernel(body=[Assign(name=name, value=number), *_]) if name == SKETCH:
+                body, own = t.stencils[number.value](stmt, t.builder.names)
+                temporaries.extend(own)
+                return replace(stmt, body=body)
+            case Kernel():
+                return stmt
+        return visit.map_blocks(stmt, lambda body: map(complete, body))
+
+    return tuple(map(complete, block)), temporaries

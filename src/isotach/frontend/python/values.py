@@ -186,7 +186,13 @@ def is_constant(value: Value) -> bool:
         return True
     if issubclass(cls, tuple | slice):
         return all(map(is_constant, parts(value)))
-    return issubclass(cls, _DATA) or issubclass(cls, _DEFINITIONS)
+    return issubclass(cls, _DATA) or issubclass(cls, _DEFINITIONS) or is_label(value)
+
+
+def is_label(value: Value) -> bool:
+    """Whether this is a mesh's dimension, ours or GT4Py's: an immutable name, which serves as a key."""
+    cls = type(value)
+    return cls.__name__ == "Dimension" and cls.__module__.startswith(("isotach.", "gt4py."))
 
 
 def is_traced(value: Value) -> bool:
