@@ -12,6 +12,7 @@ from isotach.backends.base import Backend, Binary, Code
 from isotach.cache.keys import checksum
 from isotach.ir import Expr, HostCall, Kernel, Program, serial
 from isotach.runtime import native, trace, tuning
+from isotach.runtime.collector import collector_paused
 from isotach.runtime.contract import outer_statements
 from isotach.runtime.plan import FORMAT, Plan, from_record
 
@@ -44,7 +45,8 @@ class Compilation:
             from isotach.runtime.lowering import Lowering
 
             self._recording = start_trace(self.program)
-            self._lowering = Lowering(self.program, self._observe if self._recording else None)
+            with collector_paused():
+                self._lowering = Lowering(self.program, self._observe if self._recording else None)
         return self._lowering
 
     def _observe(self, stage: str, program: Program) -> None:
@@ -56,6 +58,7 @@ class Compilation:
     def choices(self, units: Sequence[str]) -> Choices:
         return [tuning.choices_for(self.backend.name, unit, self.size_class) for unit in units]
 
+    @collector_paused()
     def generate(self, choices: Choices, any_strides: bool = False) -> list[Code]:
         """The code of each unit."""
         units = [(name, _loosened(unit) if any_strides else unit) for name, unit in self.lowering().units]

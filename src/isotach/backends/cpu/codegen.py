@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from isotach.backends.c import C, Printer
@@ -14,7 +15,7 @@ from isotach.ir import Expr, Program, build
 from isotach.ir.types import FLOATS
 from isotach.schedule.choices import Choices
 from isotach.schedule.cpu import Schedule, schedule
-from isotach.schedule.scratch import Dimension, strides
+from isotach.schedule.scratch import Dimension, Scratch, strides
 from isotach.schedule.tiles import PHASE, THREAD, THREADS
 
 # Below this much work, waking the other threads takes longer than it saves.
@@ -28,8 +29,17 @@ typedef union { long i; double f; void *p; } argument;
 typedef void *(*allocator)(long);
 """
 _SHARE = (
-    "static long share(const argument *arguments, allocator scratch, long thread, long threads, long phase)"
+    "static long share(const argument *arguments, allocator scratch, char **common,\n"
+    "                  long thread, long threads, long phase)"
 )
+# The first thread's arena also holds what all share, and so it asks for that only once.
+_SHARED_SCRATCH = """\
+if (!phase && !thread) *common = scratch({first_size});
+  if (!phase && threads > 1) {{
+    #pragma omp barrier
+  }}
+  if (!*common) return -1;
+  char *arena = thread ? scratch({size}) : *common + {common};"""
 _ENTRY = "long isotach_kernel(const argument *arguments, allocator scratch)"
 _OPENMP = """\
 #ifdef _OPENMP
@@ -45,7 +55,7 @@ _TEAM = """\
       if (phase) {{
         #pragma omp barrier
       }}
-      long mine = share(arguments, scratch, omp_get_thread_num(), omp_get_num_threads(), phase);
+      long mine = share(arguments, scratch, &common, omp_get_thread_num(), omp_get_num_threads(), phase);
       if (mine) {{
         #pragma omp critical(isotach_failure)
         if (!failure || mine < failure) failure = mine;
@@ -106,15 +116,19 @@ class _Writer(RowFunctionWriter):
             return
         guests = hosts(plan.body, plan.scratch, plan.short_lived)
         owners = [scratch for scratch in plan.scratch if scratch.buffer.name not in guests]
-        laid_out = list(map(strides, owners))
-        starts = [build.ZERO]
-        for _, size in laid_out:
-            starts.append(starts[-1] + size)
-        self.line(f"char *arena = scratch({self.value(starts[-1])});")
+        own, common = _Arena("arena"), _Arena("*common")
+        places = [(common if any(d.shared for d in item.dimensions) else own).take(item) for item in owners]
+        size, first_size = self.value(own.size), self.value(own.size + common.size)
+        if common.size is build.ZERO:
+            self.line(f"char *arena = scratch({size});")
+        else:
+            self.line(
+                _SHARED_SCRATCH.format(size=size, first_size=first_size, common=self.value(common.size))
+            )
         self.line("if (!arena) return -1;")
-        for (buffer, dimensions), (steps, _), start in zip(owners, laid_out, starts, strict=False):
+        for (buffer, dimensions), (arena, start, steps) in zip(owners, places, strict=True):
             kind = self.printer.storage_type(buffer.dtype)
-            self.line(f"{kind} *{buffer.name} = ({kind} *)(arena + {self.value(start)});")
+            self.line(f"{kind} *{buffer.name} = ({kind} *)({arena} + {self.value(start)});")
             self.memory[buffer.name] = Memory(
                 buffer.name, buffer.dtype, steps, partial(_localise, dimensions)
             )
@@ -128,13 +142,20 @@ class _Writer(RowFunctionWriter):
         ]
 
 
-def _localise(dimensions: Sequence[Dimension], indices: Sequence[Expr]) -> list[Expr]:
-    def local(dimension: Dimension, index: Expr) -> Expr:
-        if not dimension.ring:
-            return index - dimension.origin
-        return build.ZERO if dimension.length is build.ONE else build.op("and", index, dimension.length - 1)
+@dataclass
+class _Arena:
+    pointer: str
+    size: Expr = build.ZERO
 
-    return list(map(local, dimensions, indices))
+    def take(self, scratch: Scratch) -> tuple[str, Expr, list[Expr]]:
+        """Where a temporary starts, and its strides."""
+        steps, size = strides(scratch)
+        start, self.size = self.size, self.size + size
+        return self.pointer, start, steps
+
+
+def _localise(dimensions: Sequence[Dimension], indices: Sequence[Expr]) -> list[Expr]:
+    return list(map(Dimension.place, dimensions, indices))
 
 
 def _share(writer: _Writer, plan: Schedule, choices: Choices) -> list[str]:
@@ -158,10 +179,11 @@ def _share(writer: _Writer, plan: Schedule, choices: Choices) -> list[str]:
 
 
 def _entry(writer: _Writer, plan: Schedule, choices: Choices) -> list[str]:
+    writer.line("char *common = 0;")
     if plan.work is not None and choices.threaded is not False:
         writer.unpack(buffers=False)
         least = build.const(0.0 if choices.threaded else _WORTH_THREADS, "float64")
         worthwhile = writer.value(build.op("ge", plan.work, least))
         writer.line(_TEAM.format(worthwhile=worthwhile, phases=plan.phases))
-    writer.line("return share(arguments, scratch, 0, 1, 0);")
+    writer.line("return share(arguments, scratch, &common, 0, 1, 0);")
     return writer.function(_ENTRY)
