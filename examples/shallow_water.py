@@ -232,13 +232,13 @@ def draw(snapshot, path):
 
     vorticity = snapshot.diagnostics.vorticity.field[:, :, 0].T / CORIOLIS
     aspect, limit = vorticity.shape[0] / vorticity.shape[1], 0.8 * JET_SPEED / JET_WIDTH / CORIOLIS
-    figure = Figure(figsize=(10, 0.9 + 8.4 * min(aspect, 1)), layout="constrained")
+    figure = Figure(figsize=(10, 0.9 + 8.2 * min(aspect, 1)), layout="constrained")
     axes = figure.subplots()
     extent = (0, LENGTH / 1e3, 0, aspect * LENGTH / 1e3)
     image = axes.imshow(vorticity, "RdBu_r", vmin=-limit, vmax=limit, origin="lower", extent=extent)
-    axes.set(xlabel="km", title=f"Two unstable jets after {snapshot.fluid.time / DAY:.3g} days")
+    axes.set(xlabel="km", ylabel="km", title=f"Two unstable jets after {snapshot.fluid.time / DAY:.3g} days")
     figure.colorbar(image, label="relative vorticity / f", shrink=0.85, pad=0.015)
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=110, bbox_inches="tight")
 
 
 def simulate(model, fluid, days, backend):
@@ -248,7 +248,7 @@ def simulate(model, fluid, days, backend):
     steps = math.ceil(days * DAY / bursts / model.longest_step)
     dt = days * DAY / bursts / max(steps, 1)
     is_reporter = model.grid.rank == 0
-    with Progress(disable=not is_reporter, transient=True) as progress:
+    with Progress(disable=not is_reporter) as progress:
         task = progress.add_task("Compiling", total=bursts)
         started = time.perf_counter()
         first_mass, first_energy = advance(fluid, 0, dt)

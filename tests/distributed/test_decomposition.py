@@ -112,6 +112,17 @@ def test_anchors_are_true_near_an_edge_and_equal_far_from_it():
     assert offsets == [0, -2, -32767, -32767]
 
 
+def test_any_number_of_ranks_has_the_same_nine_sets_of_anchors():
+    def positions(layout):
+        grid = Decomposition((90, 60), halo=3, comm=SingleRank())
+        grid.topology = Rectangle(grid.shape, (False, False), layout)
+        for grid.rank in range(math.prod(layout)):
+            yield tuple(anchor.offset for anchor in grid.anchors().values())
+
+    assert len(set(positions((3, 3)))) == 9
+    assert set(positions((3, 3))) == set(positions((4, 3))) == set(positions((9, 6)))
+
+
 def test_a_quantity_may_have_a_wider_halo_and_padding():
     grid = Decomposition((4, 5), halo=1, comm=SingleRank())
     quantity = it.Quantity(np.zeros((11, 12)), ("i", "j"), origin=(3, 3), extent=(4, 5))

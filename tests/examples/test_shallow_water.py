@@ -1,3 +1,5 @@
+"""ISOTACH_TEST_EXHAUSTIVE=1 tries more layouts, and counts compiler runs on 3x3 and 4x3 ranks."""
+
 import json
 import math
 import os
@@ -101,7 +103,7 @@ def test_the_command_rolls_up_the_jets_and_writes_its_files(tmp_path, capsys):
 
 def test_every_number_of_ranks_gives_the_same_bits():
     layouts = [(1, 1), (1, 2), (3, 1), (2, 2), (2, 3)]
-    cases = dict.fromkeys(["periodic", "channel"], layouts)
+    cases = {"periodic": [(1, 1), (3, 2)], "channel": layouts}
     if EXHAUSTIVE:
         cases = dict.fromkeys(sw.PERIODIC, (*layouts, (1, 3), (4, 1), (3, 2), (1, 6)))
     printed = launch(6, "-m", "tests.examples.shallow_water_ranks", json.dumps(cases)).stdout
@@ -124,7 +126,7 @@ def compiler_runs(folder, boundary, layout):
 
 def test_more_ranks_run_the_compiler_no_more_often(tmp_path):
     # Each position beside, between or in a corner of the walls has kernels of its own.
-    boundary, few, many = ("box", (3, 3), (4, 3)) if EXHAUSTIVE else ("channel", (3, 3), (3, 4))
+    boundary, few, many = ("box", (3, 3), (4, 3)) if EXHAUSTIVE else ("channel", (1, 3), (1, 4))
     assert (
         0 < compiler_runs(tmp_path / "many", boundary, many) <= compiler_runs(tmp_path / "few", boundary, few)
     )
