@@ -35,12 +35,7 @@ def operators(packages=PACKAGES):
     for package in packages:
         path = importlib.import_module(package).__path__
         for module in pkgutil.walk_packages(path, f"{package}."):
-            try:
-                members = vars(importlib.import_module(module.name))
-            except ImportError as error:
-                print(f"{module.name} cannot be imported: {error}")
-                continue
-            for name, value in members.items():
+            for name, value in vars(importlib.import_module(module.name)).items():
                 is_operator = type(value).__name__ in ("Program", "FieldOperator")
                 if is_operator and value.definition.__module__ == module.name:
                     found[f"{module.name.rpartition('.')[2]}.{name}"] = value

@@ -8,7 +8,9 @@ import pytest
 import isotach as it
 from tests.mesh.meshes import same
 
+pytestmark = pytest.mark.filterwarnings("ignore:Field View Program")
 gtx = pytest.importorskip("gt4py.next")
+maximum, neighbor_sum = gtx.maximum, gtx.neighbor_sum
 
 Cell, Edge = gtx.Dimension("Cell"), gtx.Dimension("Edge")
 K, C2EDim = gtx.Dimension("K", gtx.DimensionKind.VERTICAL), gtx.Dimension("C2E", gtx.DimensionKind.LOCAL)
@@ -28,7 +30,7 @@ def accumulate(below: float, value: float) -> float:
 
 @gtx.field_operator
 def column(f: gtx.Field[gtx.Dims[Edge, K], float], by: float) -> gtx.Field[gtx.Dims[Cell, K], float]:
-    return accumulate(gtx.neighbor_sum(gtx.abs(f)(C2E), axis=C2EDim)(K - 1) * by)
+    return accumulate(neighbor_sum(maximum(f, -0.5)(C2E), axis=C2EDim)(K - 1) * by)
 
 
 @gtx.program
@@ -83,3 +85,16 @@ def test_their_kernels_cut_out_and_replay(name, tmp_path):
         cut.save(tmp_path / f"{number}.cutout")
         for path, array in it.load_cutout(tmp_path / f"{number}.cutout").run().items():
             same(array, cut.expected[path])
+
+
+@pytest.mark.parametrize("wrap", [it.mesh.compile, lambda program: program], ids=["wrapped", "as it is"])
+def test_they_run_inside_a_python_program(wrap):
+    name = VELOCITY_TENDENCIES[-1]
+
+    def twice(operator, kwargs):
+        for _ in range(2):
+            operator(**kwargs)
+
+    compiled = it.program(twice, strict=True)
+    got = results(name, lambda program: lambda **kwargs: compiled(wrap(program), kwargs))
+    same(got, results(name, it.mesh.compile))

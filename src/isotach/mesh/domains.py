@@ -47,7 +47,7 @@ class Domain:
         pairs = [*named, *zip(dims, ranges, strict=True)]
         object.__setattr__(self, "dims", tuple(as_dimension(dim) for dim, _ in pairs))
         object.__setattr__(self, "ranges", tuple(unit_range(span) for _, span in pairs))
-        if len(dict.fromkeys(self.dims)) != len(pairs):
+        if any(dim in self.dims[:n] for n, dim in enumerate(self.dims)):
             raise ValueError(f"a domain names each dimension once, unlike {self}")
 
     @property

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from isotach.frontend.mesh.definition import Definition, Kind, Sweep, as_definition, define
+from isotach.frontend.mesh.definition import Definition, Kind, Sweep, as_definition, define, static_names
 from isotach.frontend.mesh.dimensions import Dimension, as_dimension
 from isotach.frontend.mesh.tracer import trace
 from isotach.mesh.devices import backend_name
@@ -60,9 +60,7 @@ class Operator(Compiled):
     def __isotach_inline__(scope: Any, handle: Any, /, *args: Any, **kwargs: Any) -> None:
         from isotach.frontend.mesh.inline import inline
 
-        operator = scope.constant(handle)
-        bound = {name: scope.item(scope.get(handle, "bound_args"), name) for name in operator.bound_args}
-        inline(scope, operator.__isotach_definition__, operator.static, bound, args, kwargs)
+        inline(scope, handle, *args, **kwargs)
 
     def __repr__(self) -> str:
         definition = self.__isotach_definition__
@@ -120,10 +118,8 @@ def compile(op: Any, backend: Any = "cpu", static: Iterable[str] = (), *, fma: b
     definition = as_definition(op)
     if definition is None:
         raise TypeError(f"expected a field_operator, a scan_operator or a program, not {op!r}")
-    options = getattr(op, "compilation_options", None)
-    earlier = op.static if isinstance(op, Operator) else getattr(options, "static_params", None) or ()
     names = (static,) if isinstance(static, str) else static
-    return Operator(definition, backend, (*earlier, *names), getattr(op, "bound_args", None), fma)
+    return Operator(definition, backend, (*static_names(op), *names), getattr(op, "bound_args", None), fma)
 
 
 def _decorate(kind: Kind, function: Any, sweep: Sweep | None, options: dict[str, Any]) -> Any:

@@ -80,6 +80,12 @@ def _names(code: CodeType) -> list[str]:
     return [*code.co_names, *inner]
 
 
+def static_names(operator: Any) -> tuple[str, ...]:
+    """The parameters that an operator, ours or GT4Py's, compiles in."""
+    options = getattr(operator, "compilation_options", None)
+    return tuple(getattr(operator, "static", None) or getattr(options, "static_params", None) or ())
+
+
 def as_definition(value: Any) -> Definition | None:
     """The definition behind an operator or a program, ours or GT4Py's."""
     if isinstance(value, type) or not hasattr(type(value), "definition"):

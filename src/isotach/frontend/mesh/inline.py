@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from isotach.frontend.array import Scalar, Unsupported
 from isotach.frontend.mesh.arguments import Arguments, fit, split_call
-from isotach.frontend.mesh.definition import Definition
+from isotach.frontend.mesh.definition import as_definition, static_names
 from isotach.frontend.mesh.graph import Array
 from isotach.frontend.mesh.lowering import lower
 from isotach.ir import Expr, build
@@ -19,14 +18,14 @@ if TYPE_CHECKING:
     from isotach.frontend.python.hooks import Scope
 
 
-def inline(
-    scope: Scope,
-    definition: Definition,
-    static: Collection[str],
-    bound: Mapping[str, Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-) -> None:
+def inline(scope: Scope, handle: Any, /, *args: Any, **kwargs: Any) -> None:
+    """The handler for operators and programs, ours and GT4Py's."""
+    operator = scope.constant(handle)
+    definition, static = as_definition(operator), static_names(operator)
+    if definition is None:
+        raise Unsupported(f"{type(operator).__name__} has no compiled form")
+    names = getattr(operator, "bound_args", ())
+    bound = {name: scope.item(scope.get(handle, "bound_args"), name) for name in names}
     builder, reader = scope.builder, _Reader(scope)
     given, keywords = split_call(definition, args, kwargs, bound)
     arguments = Arguments(reader, keywords)
