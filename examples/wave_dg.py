@@ -84,7 +84,7 @@ class Space:
         self._connect(across, owner, rank)
 
     def _connect(self, across, owner, rank):
-        """Number each face point's twin among this rank's nodes, followed by the ghosts from each neighbour."""
+        """Number each face point's twin among this rank's nodes, followed by each neighbour's ghosts."""
         count = len(self.shape.nodes)
         twins = across[..., None] // 3 * count + self.shape.faces[across % 3, ::-1]
         holder, mine = owner[twins // count], owner == rank

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from isotach.backends.gpu import foreign
 from isotach.frontend.array import Array, Builder, Scalar, Unsupported, call
 from isotach.ir import Expr, build, substitution, walk
 from isotach.ir.affine import affine
@@ -49,12 +50,13 @@ class Inputs:
         value, source = self._given[name], Source("argument", name, name)
         if type(value) in (bool, int, float, complex) or isinstance(value, np.generic):
             return self._number(source, node)
-        if not isinstance(value, np.ndarray):
+        if not isinstance(value, np.ndarray) and not foreign.is_device_array(value):
             if not hasattr(value, "__array__"):
                 raise TypeError(f"'{name}' must be an array, not {type(value).__name__}")
             self._guards.append(Guard(source, "type", type(value)))
             value, source = np.asarray(value), source.apply(np.asarray)
         self._guards.append(Guard(source, "type", type(value)))
+        value = foreign.stand_in(value)
         if value.dtype != node.dtype:
             raise TypeError(f"'{name}' has dtype {value.dtype}, but must be {node.dtype}")
         if value.ndim != node.ndim:

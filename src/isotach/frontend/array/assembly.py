@@ -113,28 +113,29 @@ def _roll(builder: Builder, a: Any, shift: Any, axis: Any = None) -> Array:
     for amount, dim in zip(shifts * (count // len(shifts)), axes * (count // len(axes)), strict=True):
         dim = as_axis(builder, dim, array.ndim)
         totals[dim] = totals.get(dim, build.ZERO) + as_index(builder, amount)
-    result = builder.allocate(array.dims, array.dtype)
+    turns = {dim: _turn(builder, amount, array.dims[dim]) for dim, amount in totals.items()}
+
+    def source(dim: int, at: Expr) -> Expr:
+        # The side that wraps comes first, so that the schedule can peel it off a row.
+        (moved, forward), size = turns[dim], array.dims[dim]
+        if forward:
+            return build.blend(op("lt", at, moved), at - moved + size, at - moved)
+        return build.blend(op("lt", size + moved - 1, at), at - moved - size, at - moved)
+
+    def value(point: Point) -> Expr:
+        return array.at(tuple(source(dim, at) if dim in turns else at for dim, at in enumerate(point)))
+
+    result = builder.compute(array.dims, array.dtype, value)
     follow(result, array)
-    pieces = [(result, array)]
-    for dim, amount in totals.items():
-        moved = _turn(builder, amount, array.dims[dim])
-        kept = array.dims[dim] - moved
-        pieces = [
-            (window(target, dim, to, size), window(source, dim, start, size))
-            for target, source in pieces
-            for to, start, size in ((build.ZERO, kept, moved), (moved, build.ZERO, kept))
-        ]
-    for target, source in pieces:
-        builder.store(target, source.at)
     return result
 
 
-def _turn(builder: Builder, shift: Expr, size: Expr) -> Expr:
-    """How many elements go round the end."""
-    for moved in (shift, shift + size):
-        if builder.decide(op("and", build.compare("ge", moved, 0), build.compare("le", moved, size))):
-            return moved
-    return op("mod", shift, size)
+def _turn(builder: Builder, shift: Expr, size: Expr) -> tuple[Expr, bool]:
+    """An equal shift of at most one whole turn, and whether it goes forwards."""
+    for forward, distance in ((True, shift), (False, -shift)):
+        if builder.decide(op("and", build.compare("ge", distance, 0), build.compare("le", distance, size))):
+            return shift, forward
+    return op("mod", shift, size), True
 
 
 def _pairs(value: Any, rank: int) -> list[tuple[Any, Any]]:

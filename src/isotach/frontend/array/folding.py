@@ -58,12 +58,12 @@ def fold(
     dims: Sequence[Expr],
     axes: Sequence[int],
     term: Callable[[Point], Expr],
-    along_rows: bool = True,
+    row_axis: int | None = -1,
     most_written_out: int = SHORT,
 ) -> Array | Scalar:
     """Reduce `term` over `axes` of the box `dims`, from the last axis to the first.
 
-    `along_rows` says that the last axis of the box is the last axis of the arrays that `term` reads.
+    `row_axis` is the axis of the box, if any, that runs along the rows of the arrays that `term` reads.
     """
     sample = term((build.ZERO,) * len(dims))
     dtype = np.dtype(sample.dtype)
@@ -78,10 +78,11 @@ def fold(
             done, row = list(short), partial(_written_out, combine, term, short)
         else:
             done = pending[-1:]
-            lanes = LANES if done[0] == len(dims) - 1 and along_rows else 1
+            lanes = LANES if len(dims) == 1 or row_axis in (done[0], done[0] - len(dims)) else 1
             row = partial(_row, builder, combine, term, done[0], dims[done[0]], lanes)
         result = builder.value([size for axis, size in enumerate(dims) if axis not in done], dtype, row)
         dims, term, pending = result.dims, result.at, pending[: -len(done)]
+        row_axis = -1
         if not pending:
             return result
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from isotach.backends.gpu import foreign
 from isotach.frontend.array.registry import Unsupported
 from isotach.ir import Expr, build
 
@@ -43,7 +44,7 @@ class Layout(NamedTuple):
         return cls(tuple(order), (steps[order[0]] - 1, *gaps), signs)
 
     def describes(self, array: Any) -> bool:
-        return Layout.of(np.asarray(array)) == self
+        return Layout.of(np.asarray(foreign.stand_in(array))) == self
 
     def strides(self, dims: Sequence[Expr]) -> list[Expr]:
         """Strides in elements of an array with this layout."""
@@ -65,7 +66,7 @@ class Model(NamedTuple):
 
 
 def follow(result: Any, *operands: Any, axes: Any = None, outermost: Sequence[int] = ()) -> None:
-    """Note that NumPy lays out `result` like `operands`, which are broadcast to it unless `axes` are given."""
+    """Note that NumPy lays out `result` like `operands`, broadcast to it unless `axes` are given."""
     builder, rank = result.builder, result.ndim
     if rank > 1 and not builder.immutable:
         sources = [(item, axes or range(rank - item.ndim, rank)) for item in operands if item.ndim > 1]

@@ -1,4 +1,4 @@
-"""Sums of products: `einsum`, `@`, `dot` and their kin. Large ones go to BLAS, small ones become loops."""
+"""Sums of products: `einsum`, `@`, `dot` and their kin. Those of two large matrices go to BLAS."""
 
 from __future__ import annotations
 
@@ -65,13 +65,12 @@ def contract(
 
         return reduce(multiply, map(value, factors))
 
-    # The order of a sum follows the subscripts alone: lanes suit a label that comes last in every factor.
-    along_rows = all(
-        factor.labels[-1] == labels[-1] for factor in factors if labels and labels[-1] in factor.labels
-    )
+    # The order of a sum follows the program's text alone: lanes suit a label that runs along all rows.
+    matrices = [factor for factor in factors if factor.array.ndim > 1 and labels[-1] in factor.labels]
+    along_rows = all(factor.labels[factor.array.row_axis] == labels[-1] for factor in matrices)
     summed = range(len(output), len(labels))
     dims, most = [sizes[label] for label in labels], _MOST_TERMS if any(are_operators) else SHORT
-    return fold(builder, combiner("add", dtype), dims, summed, term, along_rows, most)
+    return fold(builder, combiner("add", dtype), dims, summed, term, -1 if along_rows else None, most)
 
 
 def _is_small(builder: Builder, array: Array) -> bool:
@@ -180,12 +179,14 @@ def _best_pair(factors: Sequence[Factor], output: Sequence[Hashable]) -> tuple[i
 
 def _suits_loops(builder: Builder, a: Array, b: Array, dtype: dtypes.DType) -> bool:
     depth = builder.facts.canonical(a.dims[-1])
-    if dtype.kind not in "fc" or a.ndim == b.ndim == 1 or (depth.op == "const" and depth.value <= _SHORT):
+    if dtype.kind not in "fc" or (depth.op == "const" and depth.value <= _SHORT):
         return True
     if depth.op == "const" and depth.value <= SHORT and b.ndim <= 2 and _is_small(builder, b):
         return True
+    # A product with a vector reads each element once, so BLAS gains nothing and fusion is lost.
     corners = [array.at((build.ZERO,) * array.ndim) for array in (a, b)]
-    return min(a.ndim, b.ndim) == 1 and builder.varies_in_loop(*a.dims, *b.dims, *corners)
+    is_plain = dtype.kind == "f" or a.ndim == b.ndim or builder.varies_in_loop(*a.dims, *b.dims, *corners)
+    return min(a.ndim, b.ndim) == 1 and is_plain
 
 
 def _matmul_into(a: Any, b: Any, out: Any) -> None:
@@ -199,6 +200,8 @@ def _matmul(builder: Builder, x1: Any, x2: Any, /, out: Any = None) -> Any:
         raise ValueError("matmul: an operand does not have enough dimensions")
     require_equal(builder, a.dims[-1], b.dims[max(b.ndim - 2, 0)], "shapes are not aligned", a.dims, b.dims)
     batch, dtype = broadcast(builder, a.dims[:-2], b.dims[:-2]), promoted(a, b)
+    if a.ndim > 1 and b.ndim == 2 and builder.facts.canonical(b.dims[1]) is build.ONE:
+        return deliver(builder, _matmul(builder, a, b[:, 0])[..., None], out)
     rows, columns = ("i",) * (a.ndim > 1), ("j",) * (b.ndim > 1)
     if _suits_loops(builder, a, b, dtype):
         left = Factor(a, (*range(2 - a.ndim, 0), *rows, "k"))

@@ -103,7 +103,7 @@ def reduce(
         value = dtypes.convert(source.at(point), wanted)
         return value if mask is None else dtypes.choose(element(mask, source.dims, point), value, neutral)
 
-    result = fold(builder, name, source.dims, over, term)
+    result = fold(builder, name, source.dims, over, term, source.row_axis)
     kept = iter(range(source.ndim))
     follow(result, source, axes=[None if dim in over else next(kept) for dim in range(source.ndim)])
     if initial is not None:

@@ -168,6 +168,16 @@ class Array(Symbolic):
         return not self.steps
 
     @property
+    def row_axis(self) -> int:
+        """The axis that runs along the buffer's last dimension, or else the last axis."""
+        along = (
+            [axis for axis, at in enumerate(view_point(self.ndim)) if at.value in self.index[-1].free]
+            if self.index
+            else []
+        )
+        return along[-1] if along else self.ndim - 1
+
+    @property
     def exprs(self) -> tuple[Expr, ...]:
         origin = self.locate((build.ZERO,) * self.ndim)
         return (*self.dims, *origin, *self.locate((build.ONE,) * self.ndim))
