@@ -127,6 +127,10 @@ def _call_object(
         return compiled(t, attributes.get(t, owner, "__wrapped__"), args, kwargs)
     if (handler := getattr(owner.cls, hooks.HANDLER, None)) is not None:
         return scope.run(t, handler, (owner, *args), kwargs)
+    if owner.cls.__module__.startswith("gt4py.next.") and hasattr(owner.cls, "definition"):
+        from isotach.frontend.mesh.inline import inline
+
+        return scope.run(t, inline, (owner, *args), kwargs)
     method = attributes.special(t, owner, "__call__")
     if method is MISSING:
         raise Fails(TypeError(f"'{owner.cls.__name__}' object is not callable"))

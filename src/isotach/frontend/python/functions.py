@@ -32,6 +32,8 @@ from isotach.ir import Kernel, visit
 _DEEPEST = 150
 _MOST_RECURSIVE_CALLS = 500
 # Their functions hold nothing that compiles, so looking inside would only cost time.
+# These members of GT4Py's fields and tables only hand back an attribute.
+_FIELD_GETTERS = ("ndarray", "domain", "shape", "codomain", "skip_value")
 _LIBRARIES = frozenset(
     {"numpy", "scipy", "xarray", "pandas", "matplotlib", "netCDF4", "h5py", "h5netcdf", "zarr", "mpi4py"}
     | {"cupy", "jax", "torch", "numba", "dace", "gt4py", "tqdm", "rich", "_pytest", "dask"}
@@ -44,7 +46,10 @@ def is_library(function: FunctionType) -> bool:
     file = function.__code__.co_filename
     if file.startswith(_STANDARD) and "-packages" not in file:
         return True
-    return str(function.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES
+    module = str(function.__globals__.get("__name__"))
+    if module.startswith("gt4py.next.") and function.__name__ in _FIELD_GETTERS:
+        return False
+    return module.partition(".")[0] in _LIBRARIES
 
 
 def _handler(function: FunctionType) -> Callable[..., Any] | None:

@@ -10,8 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, islice
 
+import numpy as np
+
 from isotach.frontend.array import Array
 from isotach.frontend.array.tidy import buffers_named
+from isotach.frontend.python import inputs
 from isotach.frontend.python.lowering import Alias
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import Value
@@ -25,6 +28,7 @@ from isotach.ir import (
     For,
     HostCall,
     If,
+    Kernel,
     ObjectRef,
     Rebind,
     Return,
@@ -45,6 +49,13 @@ def _are_distinct_wholes(values: Sequence[Value]) -> bool:
 def can_begin(t: Trace, arrays: Sequence[Value]) -> bool:
     if not _are_distinct_wholes(arrays):
         return False
+    # The runtime takes it that all the arrays that a loop permutes may be written.
+    for source, sample in (t.memory.arrays[a.buffer] for a in arrays if a.buffer in t.memory.arrays):
+        if isinstance(sample, np.ndarray):
+            flag = source.attribute("flags").attribute("writeable")
+            inputs.guard_once(t.entry, (source, "writeable"), flag, "is", sample.flags.writeable)
+            if not sample.flags.writeable:
+                return False
     buffers = [t.builder.buffers[array.buffer] for array in arrays]
     private = [name for name in t.aliased_temporaries if name not in t.escaped]
     # Only the arrays of one binding are known not to overlap.
@@ -100,10 +111,19 @@ def repeat(t: Trace, heads: Sequence[Array], ends: Sequence[Array]) -> None:
     moved = {
         head.buffer: end.buffer for head, end in zip(heads, ends, strict=True) if head.buffer != end.buffer
     }
-    made = [name for name in moved.values() if name not in moved]
-    spare = [name for name in moved if name not in moved.values()]
     if moved:
-        t.builder.emit(Rebind((*moved, *made), (*moved.values(), *spare)))
+        t.builder.emit(Rebind(tuple(moved), tuple(moved.values())))
+
+
+def _permutations(block: Block) -> Iterator[Stmt]:
+    """Complete each Rebind: a name that gives its memory away gets some that is no longer needed."""
+    for stmt in block:
+        if not isinstance(stmt, Rebind):
+            yield stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, _permutations)
+        elif moved := {new: old for new, old in zip(stmt.targets, stmt.sources, strict=True) if new != old}:
+            made = [name for name in moved.values() if name not in moved]
+            spare = [name for name in moved if name not in moved.values()]
+            yield replace(stmt, targets=(*moved, *made), sources=(*moved.values(), *spare))
 
 
 class _Liveness:
@@ -174,7 +194,7 @@ def resolve_aliases(t: Trace, body: Block) -> tuple[Block, frozenset[str]]:
                         for new, old in zip(stmt.targets, stmt.sources, strict=True)
                     )
 
-        body = visit.rename_buffers(tuple(rewrite(body)), names)
+        body = tuple(_permutations(visit.rename_buffers(tuple(rewrite(body)), names)))
     _settle_kinds(t, body, names)
     return body, frozenset(alone)
 
