@@ -154,7 +154,7 @@ const box = selector => document.querySelector(selector).getBoundingClientRect()
 document.body.textContent = JSON.stringify({
   overflow: document.documentElement.scrollWidth - innerWidth,
   plot: box(".roofline"), dot: box(".roofline circle"), flow: box(".flow svg"),
-  source: box("pre .own"), code: box("pre.generated"),
+  source: box("pre .own"), code: box(".generated"),
 });
 </script>"""
 

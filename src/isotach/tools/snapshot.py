@@ -114,8 +114,9 @@ def _steps(call: Call) -> Iterator[Source]:
     used = {access_path(node.value) for node in visit.nodes(call.contract.program.body) if node.op == "var"}
     scalars = [scalar for scalar in entry.scalars if access_path(scalar.var.value) in used]
     seen: dict[Source, None] = {}
-    for item in (*entry.guards, *entry.arrays, *scalars, *entry.objects):
-        seen.update(dict.fromkeys(unseen_steps(item[0], seen)))
+    items: list[Any] = [*entry.guards, *entry.arrays, *scalars, *entry.objects]
+    for item in items:
+        seen.update(dict.fromkeys(unseen_steps(item.source, seen)))
     return iter(seen)
 
 

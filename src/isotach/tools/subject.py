@@ -250,7 +250,7 @@ def on_arrays(
     fma: bool = False,
     size_class: int | None = None,
 ) -> Subject:
-    """A call of bare IR. With a `size_class`, the program has been through the passes, and is used as it is."""
+    """A call of bare IR. With a `size_class`, it has been through the passes, and is used as it is."""
     values = (*arrays.values(), *(scalars[var.value] for var in program.scalars))
     names = [*arrays, *(var.value for var in program.scalars)]
     sources = {position: Source("argument", position, name) for position, name in enumerate(names)}

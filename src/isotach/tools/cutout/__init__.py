@@ -108,9 +108,9 @@ class Cutout:
         values = {}
         for slot in slots:
             array = np.asarray(shown[slot.path])
-            if (array.shape, array.dtype) != (slot.shape, slot.dtype):
+            if array.shape != slot.shape or array.dtype != np.dtype(slot.dtype):
                 raise ValueError(f"'{slot.path}' must keep its dtype {slot.dtype} and its shape {slot.shape}")
-            values[slot.path] = array[(*slot.distinct, ...)]
+            values[slot.path] = array[slot.distinct]
         if side == "inputs":
             for path, array in place(_entangled(slots), values).items():
                 if differing(array, np.asarray(shown[path])).any():

@@ -1,4 +1,4 @@
-"""Cutout files. One is a zip archive of `cutout.json` and `.npy` arrays; docs/tools.md describes the format."""
+"""Cutout files: zip archives of `cutout.json` and `.npy` arrays. docs/tools.md describes the format."""
 
 from __future__ import annotations
 

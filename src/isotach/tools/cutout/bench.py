@@ -43,7 +43,7 @@ class Bench:
 
     def reset(self) -> None:
         for slot in sorted(self._outputs, key=lambda slot: slot.path in self._inputs):
-            self.arrays[slot.path][(*slot.distinct, ...)] = self._inputs.get(slot.path, 0)
+            self.arrays[slot.path][slot.distinct] = self._inputs.get(slot.path, 0)
 
     def timer(self, choices: Mapping[str, Any] | None = None) -> Timer:
         """The kernels under these choices, or else as the tuning records have them."""
@@ -66,7 +66,7 @@ class Bench:
         self.reset()
         timer()
         return {
-            slot.path: (self.arrays[slot.path][(*slot.distinct, ...)], self.specimen.after[slot.path].load())
+            slot.path: (self.arrays[slot.path][slot.distinct], self.specimen.after[slot.path].load())
             for slot in self._outputs
         }
 

@@ -30,7 +30,7 @@ from isotach.ir import (
     walk,
 )
 from isotach.runtime.contract import access_path, connected
-from isotach.tools.cutout.specimen import Slot, Specimen, arrange, differing
+from isotach.tools.cutout.specimen import Slot, Specimen, arrange, differing, without_repeats
 from isotach.tools.cutout.spool import Spool, Stored
 from isotach.tools.snapshot import Snapshot
 from isotach.tools.subject import Probes, Subject, Timings, rewrite, to_host
@@ -204,7 +204,7 @@ class _Cut:
 
     def _store(self, array: Any) -> Stored:
         host = to_host(array)
-        return self._spool.add(host[(*(slice(None if stride else 1) for stride in host.strides), ...)])
+        return self._spool.add(host[without_repeats(host.strides)])
 
     def enter(self, *operands: Any) -> None:
         values = iter(operands)

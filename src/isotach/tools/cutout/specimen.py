@@ -1,4 +1,4 @@
-"""What a cutout holds, and how its arrays are laid out again with the strides and the sharing that they had."""
+"""What a cutout holds, and how its arrays are laid out again with their old strides and sharing."""
 
 from __future__ import annotations
 
@@ -23,6 +23,11 @@ PAGE = 4096
 _SPARSE = 4
 
 
+def without_repeats(strides: Sequence[int]) -> Any:
+    """The subscript that leaves out the repeats of a broadcast."""
+    return (*(slice(None if stride else 1) for stride in strides), ...)
+
+
 class Slot(NamedTuple):
     """Where one array lies. Arrays that share memory lie in one block, which starts a page."""
 
@@ -40,9 +45,8 @@ class Slot(NamedTuple):
         return View(self.offset, self.shape, self.strides, ITEMSIZE[self.dtype], True)
 
     @property
-    def distinct(self) -> tuple[slice, ...]:
-        """The subscript that leaves out the repeats of a broadcast."""
-        return tuple(slice(None if stride else 1) for stride in self.strides)
+    def distinct(self) -> Any:
+        return without_repeats(self.strides)
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
@@ -127,7 +131,7 @@ def place(slots: Sequence[Slot], values: Mapping[str, Array]) -> dict[str, Array
     }
     for slot in slots:
         if slot.path in values:
-            arrays[slot.path][(*slot.distinct, ...)] = values[slot.path]
+            arrays[slot.path][slot.distinct] = values[slot.path]
     return arrays
 
 

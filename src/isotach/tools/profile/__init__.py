@@ -62,7 +62,7 @@ def profile(
 
 
 def _typical_run(subject: Subject, timed: Callable[[], Timings]) -> Timings:
-    """A first run also pays for fresh memory and cold caches, so a short call is repeated if none can tell."""
+    """A first run also pays for fresh memory and cold caches, so repeat a short call if none can tell."""
     snapshot = Snapshot(subject.call)
     runs: list[Timings] = []
     deadline = time.perf_counter() + _REPEAT_SECONDS
@@ -138,6 +138,6 @@ def _flow(subject: Subject, rows: Sequence[Row]) -> list[dataflow.Step]:
             return step
         row = next(remaining)
         note = f"{units.duration(row.seconds)}, {units.percent(row.share)}" if row.calls else "not run"
-        return step._replace(detail=f"{units.place(row.location)} {note}".strip())
+        return step._replace(detail=note)
 
     return list(map(timed, dataflow.steps(program)))

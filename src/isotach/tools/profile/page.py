@@ -20,10 +20,14 @@ from isotach.tools.profile.roofline import roofline
 _COLOURS = {"kernels": "kernel", "callbacks": "callback", "host calls": "host", "between them": "rest"}
 _CONTEXT = 3
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-_C_WORDS = "_Bool break char const continue do double else float for if int long return static typedef union void while"
+_C_WORDS = (
+    "break|char|const|continue|double|else|float|for|if|int|long|return|static|typedef|union|void|while"
+)
+# Where a kernel's own code begins, after the definitions that it shares with others.
+_OWN_CODE = re.compile(r"^\S.*\b(share|isotach_\w+)\(.*\{$", re.MULTILINE)
 _NUMBER = r"(?P<u>(?<![\w.])\d[\w.]*(?:(?<=[ep])[+-]\d+)?)"
 _PYTHON = re.compile(rf"(?P<i>#.*|\"\"\".*\"\"\")|(?P<b>\b(?:{'|'.join(keyword.kwlist)})\b)|{_NUMBER}")
-_C = re.compile(rf"(?P<i>/\*.*?\*/|(?m:^ *#.*))|(?P<b>\b(?:{_C_WORDS.replace(' ', '|')})\b)|{_NUMBER}")
+_C = re.compile(rf"(?P<i>/\*.*?\*/|(?m:^ *#.*))|(?P<b>\b(?:{_C_WORDS})\b)|{_NUMBER}")
 
 
 def page(report: Report) -> str:
@@ -52,8 +56,10 @@ def page(report: Report) -> str:
             f'<header><div><p class="brand">Isotach profile</p><h1>{name}</h1>',
             f"<p>{_safe(report.backend)} backend · {_safe(report.machine.name)}</p></div></header><main>",
             _summary(report),
-            *_tables(report),
-            f'<div class="pair">{plot}{graph}</div>',
+            _kernel_table(report),
+            f'<div class="pair plots">{plot}{graph}</div>',
+            f'<div class="pair">{"".join(_python_tables(report))}</div>'
+            * bool(report.callbacks + report.host_calls),
             _section(
                 "Code",
                 "Your source beside what it became. The marked lines are the kernel's.",
@@ -93,11 +99,17 @@ def _summary(report: Report) -> str:
         colour, share = f"background:var(--{_COLOURS[title]})", seconds / report.seconds
         bar += f'<i style="{colour};width:{100 * share:.2f}%"></i>'
         legend += f'<span><i style="{colour}"></i>{title} <b>{units.percent(share)}</b></span>'
-    return f'<section><div class="figures">{tiles}</div><div class="parts">{bar}</div><div class="legend">{legend}</div></section>'
+    blocks = {"figures": tiles, "parts": bar, "legend": legend}
+    return (
+        "<section>"
+        + "".join(f'<div class="{name}">{body}</div>' for name, body in blocks.items())
+        + "</section>"
+    )
 
 
 def _bar(share: float, colour: str) -> str:
-    return f'<span class="bar"><i style="width:{100 * min(share, 1):.1f}%;background:var(--{colour})"></i></span>'
+    look = f"width:{100 * min(share, 1):.1f}%;background:var(--{colour})"
+    return f'<span class="bar"><i style="{look}"></i></span>'
 
 
 def _cells(row: Row, name: str, colour: str) -> list[str]:
@@ -108,35 +120,33 @@ def _cells(row: Row, name: str, colour: str) -> list[str]:
     return [f"<td>{cell}</td>" for cell in cells]
 
 
-def _table(headings: Sequence[str], rows: Iterable[list[str]], last: str = "") -> str:
-    head = "".join(f"<th>{heading}</th>" for heading in headings) + (
-        f'<th class="words">{last}</th>' if last else ""
-    )
+def _table(headings: Sequence[str], rows: Iterable[list[str]]) -> str:
+    head = "".join(f"<th>{heading}</th>" for heading in headings)
     body = "\n".join(f"<tr>{''.join(cells)}</tr>" for cells in rows)
     return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
 
 
-def _tables(report: Report) -> Iterator[str]:
+def _kernel_table(report: Report) -> str:
     def title(rank: int, row: Row) -> str:
         tag = '<span class="tag">tuned</span>' * bool(row.choices)
         return f'<span class="rank">{rank}</span><a href="#kernel-{rank}">{_safe(row.name)}</a>{tag}'
 
     rows = (_cells(row, title(rank, row), "kernel") for rank, row in enumerate(report.kernels, 1))
-    note = "Bytes count each element once for reading and once for writing, in each call. Arrays in cache can pass 100%."
-    yield _section("Kernels", note, _table(KERNEL_HEADINGS, rows))
+    note = (
+        "An element counts once if a call reads it, and once if it writes it. Arrays in cache can pass 100%."
+    )
+    return _section("Kernels", note, _table(KERNEL_HEADINGS, rows))
+
+
+def _python_tables(report: Report) -> Iterator[str]:
     for heading, found, note in (
-        ("callback", report.callbacks, "Time spent in Python."),
+        ("callback", report.callbacks, "What stays in Python, and why."),
         ("host call", report.host_calls, "BLAS and LAPACK, messages, and stores to Python's objects."),
     ):
-        colour, last = _COLOURS[f"{heading}s"], "why it stays in Python" if heading == "callback" else "kind"
-        rows = (
-            [*_cells(row, _safe(row.name), colour), f'<td class="words">{_safe(row.reason or row.kind)}</td>']
-            for row in found
-        )
+        colour = _COLOURS[f"{heading}s"]
+        rows = (_cells(row, f"{_safe(row.name)}<small>{_safe(row.reason)}</small>", colour) for row in found)
         if found:
-            yield _section(
-                f"{heading.capitalize()}s", note, _table((heading, *KERNEL_HEADINGS[1:5]), rows, last)
-            )
+            yield _section(f"{heading.capitalize()}s", note, _table((heading, *KERNEL_HEADINGS[1:5]), rows))
 
 
 def _codes(report: Report) -> Iterator[str]:
@@ -152,13 +162,22 @@ def _codes(report: Report) -> Iterator[str]:
         facts = (
             f"{_safe(units.place(row.location))} · {units.duration(row.seconds)} · {units.percent(row.share)}"
         )
+        source, code = "".join(_source(row.places)), _generated(row.code)
         yield (
             f'<details{" open" * (rank == 1)}><summary><span class="rank">{rank}</span><b>{_safe(row.name)}</b>'
             f'<span class="note">{facts}</span>{tags}</summary><div class="pair" id="kernel-{rank}">'
-            f'<div class="pane"><h3>Your source</h3><pre>{"".join(_source(row.places))}</pre></div>'
-            f'<div class="pane"><h3>{made}</h3><pre class="generated">{_coloured(row.code, _C)}</pre></div>'
+            f'<div class="pane"><h3>Your source</h3><div><pre>{source}</pre></div></div>'
+            f'<div class="pane"><h3>{made}</h3><div class="generated">{code}</div></div>'
             "</div></details>\n"
         )
+
+
+def _generated(code: str) -> str:
+    found = _OWN_CODE.search(code)
+    shared, own = (code[: found.start()], code[found.start() :]) if found else ("", code)
+    title = units.counted(shared.count("\n"), "line")
+    folded = f"<details><summary>{title} of definitions</summary><pre>{_coloured(shared, _C)}</pre></details>"
+    return f"{folded if shared else ''}<pre>{_coloured(own, _C)}</pre>"
 
 
 def _source(places: Sequence[Location]) -> Iterator[str]:

@@ -38,7 +38,7 @@ class Row:
     choices: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def cells(self) -> list[str]:
-        """Source, calls, time and share; for a kernel also bytes, bandwidth, and its share of the machine's."""
+        """Source, calls, time and share; for a kernel also bytes, bandwidth, and that as a share."""
         cells = [
             units.place(self.location),
             f"{self.calls:,}",

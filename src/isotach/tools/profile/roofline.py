@@ -9,7 +9,7 @@ from math import atan2, ceil, degrees, floor, log10, sqrt
 from isotach.tools import units
 from isotach.tools.profile.report import Report
 
-_WIDTH, _HEIGHT = 580, 410
+_WIDTH, _HEIGHT = 470, 420
 _LEFT, _RIGHT, _TOP, _BOTTOM = 54, _WIDTH - 16, 12, _HEIGHT - 44
 _GIGA = 1e9
 _MOST_LABELS = 12
@@ -47,13 +47,15 @@ def roofline(report: Report) -> str:
         is_labelled = rank <= _MOST_LABELS
         radius = 8 + 12 * sqrt(row.share) if is_labelled else 4
         at = x(intensity), y(speed)
+        label = _text(at[0], at[1] + 4, str(rank), "#fff") if is_labelled else ""
         parts.append(
             f'<a href="#kernel-{rank}"><title>{escape(units.printable(row.name))}: {speed:.3g} Gflop/s at '
             f"{intensity:.3g} flop/byte, {units.percent(row.share)} of the time</title>"
             f'<circle cx="{at[0]}" cy="{at[1]}" r="{radius:.1f}" fill="var(--kernel)" fill-opacity=".85" '
-            f'stroke="#fff" stroke-width="1.5"/>{_text(at[0], at[1] + 4, str(rank), "#fff") * is_labelled}</a>'
+            f'stroke="#fff" stroke-width="1.5"/>{label}</a>'
         )
-    return f'<svg class="roofline" viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Roofline plot">{"".join(parts)}</svg>'
+    frame = f'class="roofline" viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Roofline plot"'
+    return f"<svg {frame}>{''.join(parts)}</svg>"
 
 
 def _text(

@@ -38,7 +38,7 @@ class Verdict(NamedTuple):
 
 
 def duel(old: Callable[[], float], new: Callable[[], float], rounds: int, most_losses: int) -> Verdict:
-    """Let two samplers take turns, so that a slow spell falls on both. It ends early if `new` keeps losing."""
+    """Let two samplers take turns, so that a slow spell falls on both. It ends if `new` keeps losing."""
     pairs: list[tuple[float, float]] = []
     losses = 0
     while len(pairs) < rounds and losses <= most_losses:
@@ -73,7 +73,7 @@ class Search:
         return not self._untried
 
     def improvements(self, bench: Bench, deadline: float, tick: Callable[[], None]) -> Iterator[Choices]:
-        """Each schedule that gives the expected bits and beats the best so far, which the caller then sets."""
+        """Each schedule that gives the expected bits and beats `best`. The caller may make it `best`."""
         self._sources.update(bench.subject.code(0, known).text for known in ({}, self.best))
         leader = bench.timer(self.best)
         start = time.perf_counter()
@@ -104,7 +104,7 @@ class Search:
                 tick()
 
     def _next_batch(self, bench: Bench) -> list[tuple[Choices, Choices]]:
-        """As many changes as can be compiled at once, leaving out those that make no difference to the code."""
+        """As many changes as can be compiled at once, without those that leave the code as it is."""
         batch: list[tuple[Choices, Choices]] = []
         while self._untried and len(batch) < min(cores(), _LARGEST_BATCH):
             change = self._untried.pop(0)
@@ -143,8 +143,8 @@ def _beats(bench: Bench, timer: Timer, leader: Timer, choices: Choices) -> bool:
     if not bench.reproduces(timer):
         log.warn_once(
             f"tuning {bench.subject.name} {choices}",
-            f"The schedule {choices} changes the results of {bench.subject.name}, so it will not be used. That "
-            "is a fault in Isotach: please report it, with a cutout of the kernel.",
+            f"The schedule {choices} changes the results of {bench.subject.name}, so it will not be used. "
+            "That is a fault in Isotach: please report it, with a cutout of the kernel.",
         )
         return False
     old, new = (lambda: bench.sample(leader)), (lambda: bench.sample(timer))
