@@ -63,6 +63,7 @@ class SingleRank:
         return values[0]
 
 
+@cache
 def mpi() -> Any:
     """The module `mpi4py.MPI`. Call this only for a communicator of several ranks."""
     from mpi4py import MPI

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from isotach.distributed.routes import Messages, Route
+from isotach.distributed.messages import Messages
+from isotach.distributed.routes import Route
 from isotach.frontend.python.hooks import inlined_as
 
 if TYPE_CHECKING:
