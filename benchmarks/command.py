@@ -114,6 +114,9 @@ def main() -> int:
     # These pin OpenBLAS to kernels for another processor, which would be unfair to whoever calls it.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
+    # New processes find byte code for every package, as they do after `pip install`.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(options.folder / "bytecode")
     # The peers look on the PATH for the CMake and Ninja that were installed with them.
     os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
     facts = machine()

@@ -175,14 +175,13 @@ class Table:
     def show(self) -> None:
         from rich import box, console, table, text
 
-        shown = table.Table(
-            "", title=text.Text(self.title, "bold"), title_justify="left", box=box.SIMPLE_HEAD
-        )
+        shown = table.Table("", box=box.SIMPLE_HEAD)
         for column in self.columns():
             shown.add_column(text.Text(column), justify="right")
         for name, row in self.rows.items():
             shown.add_row(text.Text(name), *(text.Text(str(row.get(c, ""))) for c in self.columns()))
         out = console.Console(width=None if sys.stdout.isatty() else 170, markup=False, highlight=False)
+        out.print(self.title, style="bold")
         out.print(shown)
         for note in self.notes:
             out.print(f"  {note}", style="dim")
@@ -282,15 +281,23 @@ def in_new_process(
     return json.loads(done.stdout.rpartition("\nresult:")[2].splitlines()[0])
 
 
-def import_text(name: str, text: str, folder: Path) -> object:
-    """Import generated source. It is kept in a file, where front ends can find its functions' text."""
+def write_module(name: str, text: str, folder: Path) -> Path:
     path = Path(folder) / f"{name}.py"
     path.parent.mkdir(parents=True, exist_ok=True)
     if not path.exists() or path.read_text() != text:
         path.write_text(text)
+        Path(importlib.util.cache_from_source(path)).unlink(
+            missing_ok=True
+        )  # a quick edit can leave it stale
+    return path
+
+
+def import_text(name: str, text: str, folder: Path) -> object:
+    """Import generated source. It is kept in a file, where front ends can find its functions' text."""
+    path = write_module(name, text, folder)
     spec = importlib.util.spec_from_file_location(name, path)
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    exec(compile(text, path, "exec"), vars(module))  # not from a .pyc, which a quick edit can leave stale
+    spec.loader.exec_module(module)
     return module
 
 

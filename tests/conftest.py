@@ -14,7 +14,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 
 ARCHITECTURES = ("sm_80", "sm_90")
-_DEFAULTS = {"backend": ["numpy", "cpu"], "compiled_backend": ["cpu"], "gpu": ["opencl", "cuda"]}
+_DEFAULTS = {"backend": ["numpy", "cpu"], "compiled_backend": ["cpu"], "gpu": ["opencl", "cuda", "imitation"]}
 
 
 def pytest_addoption(parser):
@@ -87,7 +87,10 @@ def compiled_backend(request):
 
 @pytest.fixture
 def gpu(request):
-    """Each GPU back end. One that has no device here is skipped, with the reason."""
+    """Each GPU back end, skipped if it has no device here; and "cuda" on an imitation of CuPy."""
+    if request.param == "imitation":
+        request.getfixturevalue("cupy")
+        return "cuda"
     return _usable(request)
 
 

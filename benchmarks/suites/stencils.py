@@ -114,8 +114,8 @@ def compare(title, workloads, options):
             table.add(name, times | figures)
         if table.rows:
             table.notes.append(
-                f"Bandwidth counts each field once, against the {Bytes(bandwidth)}/s measured to main memory; "
-                "fields that stay in cache can pass 100%."
+                f"Bandwidth counts each field once, against the {Bytes(bandwidth)}/s measured to main "
+                "memory; fields that stay in cache can pass 100%."
             )
         yield size, table.with_geometric_mean()
 

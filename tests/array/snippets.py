@@ -66,9 +66,21 @@ a.argmax(), a.argmin(0), holes.argmax(1), mask.argmax(1), np.argmin(i, axis=1, k
 np.cumsum(a, 0), a.cumsum(1), a.cumsum(), np.cumprod(y, 1), np.maximum.accumulate(a), np.cumsum(mask, 0)
 np.nanmax(holes, 0), np.nanmin(holes), np.allclose(a, b), np.array_equal(a, a + 0), i @ i.T, mask @ mask.T
 np.sort(a, 0), np.argsort(u), np.searchsorted(np.sort(u), v), np.interp(v, np.sort(u), u), np.convolve(v, u, "same")
+np.mgrid[0:k, 1:4], np.mgrid[-1 : x : 5j, 0 : 1 : k * 1j], np.ogrid[:k, 0:1:0.25], np.mgrid[0:1:3j], np.ogrid[:k]
+np.r_[u, x, 0], np.r_[0:k, j], np.r_[f[0], 0.5], np.r_[0:1:3j, 2], np.c_[u, a], np.c_[u, 0 : len(u)]
+np.fft.fftfreq(len(u), x), np.fft.rfftfreq(6), np.fft.fftshift(a), np.fft.ifftshift(a, 1), np.rot90(a), np.rot90(c, -1, (2, 1))
+np.triu_indices(len(u), 1), np.tril_indices_from(a, -1), np.argwhere(mask), q[np.diag_indices_from(q)]
+np.unravel_index(a.argmax(), a.shape), np.unravel_index(j, (2, 5)), np.broadcast_arrays(a, v, x), np.polyval(w, a)
+np.bincount(j), np.bincount(j, u[:4], minlength=9), np.repeat(a, abs(i[0]), 1), np.repeat(u, [2]), np.bincount(j[:0])
+np.add.reduceat(i, j), np.maximum.reduceat(a, [0, 2, 2, 5], axis=1), np.add.reduceat(y[0], [1, 3])
+np.median(a), np.median(i, 0), np.percentile(f, 30, axis=1), np.quantile(a, [0.1, x], 0, keepdims=True), np.isin(i, j)
+np.histogram(a, k + 2), np.histogram(f, [-1, 0, 3], weights=b), np.histogram(f, range=(-1, x), density=True), np.digitize(a, [0, 1])
+np.putmask(a, mask, b); np.putmask(i, b > 0, 3); b.T.put(j, u[:4]); np.put(c, j, 0); f.sort(0); v[::-1].sort()
+t = a.T + 1; t.T.reshape(-1)[0] = 9; t.ravel()[1] = 9; r = a[:, j]; r.T.ravel()[0] = 9; t, r
+c[:2, :4, :6].reshape(2, 2, 2, 3, 2), a[1:, 1:].reshape(len(a) - 1, -1), a.reshape(j[0] * 0 - 1), a.astype(int, order="F")
 k + 1, k / 4, k // -3, -k % 3, k**3, k**-1, x * k, x // 0.2, x % -0.2, x**2, k << 3, ~k, flag + flag, flag & True
-k < x, k == 2, abs(-x), divmod(k, 3), to(int, -x * 5), to(float, k), to(bool, x), round(x * 2), to(complex, x, k)
-s * x, s + k, s * u[0], to(np.int8, k) + 1, to(np.float32, x), u[0].item(), u[0] > 0, g * g, g / (g + 1), abs(g)
+k < x, k == 2, abs(-x), divmod(k, 3), int(-x * 5), float(k), bool(x), round(x * 2), complex(x, k)
+s * x, s + k, s * u[0], np.int8(k) + 1, np.float32(x), u[0].item(), u[0] > 0, g * g, g / (g + 1), abs(g)
 min(k, 3), max(x, 0.0), min(k, x), max(u), min(holes[0]), len(a), sum([x, k]), sum(i), a.size, a.nbytes
 math.floor(x), math.ceil(-x), math.sqrt(x), math.isnan(x), math.fabs(-x), math.copysign(k, -1), math.prod(a.shape)
 """.strip().splitlines()
@@ -87,6 +99,8 @@ np.tensordot(c, a), np.tensordot(c, q, (1, 0)), np.inner(a, b), np.dot(q, c), np
 q @= q; np.matmul(a, v, out=u)
 np.einsum("ij,kj->ik", a, b), np.einsum("ij,ij", a, b), np.einsum("ii", q), np.einsum("...j,j", c, v), np.einsum("ji", a)
 np.einsum("i,ij,j->", u, a, v), np.einsum("ij,kj,kl->il", a, b, q), np.einsum("cij,ij->cj", c, z), np.einsum("ij,ij->i", a, b[:1])
+np.cov(a), np.cov(a, rowvar=False, ddof=0), np.corrcoef(v, w), np.cov(u), np.linalg.matrix_power(q, k), np.sinc(a), np.logspace(0, x, 4)
+a.T @ u, v @ a.T, a @ v[:, None], a.T.sum(0), np.add.reduceat(z, j), z @ z[0]
 np.linalg.solve(q, u), np.linalg.solve(q, a), np.linalg.inv(q), np.linalg.det(q), np.linalg.cholesky(q @ q.T)
 np.linalg.eigh(q + q.T), np.linalg.slogdet(q), np.linalg.qr(a), np.linalg.svd(a, False), np.linalg.pinv(a)
 np.fft.fft(a), np.fft.irfft(np.fft.rfft(a), a.shape[1]), np.fft.rfft2(f), np.fft.ifftn(z), np.fft.irfft2(z)
@@ -119,6 +133,10 @@ a.reshape(4, -1)
 a[:0].max()
 a.sum(2)
 a @ b
+np.bincount(i[0] - 9)
+np.add.reduceat(u, j + 9)
+np.unravel_index(j + 9, (2, 2))
+a.reshape(j[0] * 0 + 4)
 np.concatenate([a, q])
 np.zeros(-k)
 np.broadcast_to(v, a.shape)[0] = 1
@@ -128,7 +146,7 @@ k % 0
 math.sqrt(-x)
 math.log(k - 2)
 math.exp(x * 1000)
-to(int, holes.max())
+int(holes.max())
 i[0] = x * math.inf
 g < 1
 len(x)

@@ -17,7 +17,22 @@ from tests.array.snippets import CLOSE, EXACT
 
 SHAPES = {5: "n", 7: "m"}
 # These change arrays, give shapes that depend on data, or are functions that NumPy hands to no other class.
-NOT_LAZY = ("[mask]", "out=", "math.", "to(", "len(", "flatnonzero", "np.asarray", "np.array([x", "np.ones(a")
+NOT_LAZY = (
+    "[mask]",
+    "out=",
+    "math.",
+    "int(",
+    "np.int8(",
+    "grid[",
+    "np.r_",
+    "bincount",
+    "indices",
+    "len(",
+    "flatnonzero",
+    "np.asarray",
+    "np.array([x",
+    "np.ones(a",
+)
 
 
 def expressions():
@@ -36,8 +51,8 @@ def test_gives_what_numpy_gives(source, symbolic):
         for name, array in arrays.items()
     }
     with np.errstate(all="ignore"):
-        expected = leaves(execute(source, {"np": np, **inputs()}))
-        results = leaves(execute(source, {"np": np, **inputs(), **names}))
+        expected = leaves(execute(source, inputs()))
+        results = leaves(execute(source, inputs() | names))
     outputs = {str(n): result for n, result in enumerate(results) if isinstance(result, lazy.LazyArray)}
     program = lazy.compile(outputs | names, backend="numpy")
     for name, value in program(**arrays).items():
@@ -156,7 +171,7 @@ def test_mistakes_are_named(source, error, message):
     p = lazy.compile({"y": x + 1}, backend="numpy")
     p(x=np.ones(4))
     with pytest.raises(error, match=message):
-        execute(source, {"np": np, "lazy": lazy, "x": x, "p": p})
+        execute(source, {"lazy": lazy, "x": x, "p": p})
 
 
 class Side(enum.Enum):

@@ -203,3 +203,22 @@ def test_a_bad_call_after_a_good_one(backend, change, error, message):
 def test_out_is_required():
     with pytest.raises(TypeError, match="needs out="):
         copy(Mesh().field(Cell, K))
+
+
+@pytest.mark.parametrize(
+    ("gathered", "summed"), [(np.float32, np.float32), (np.float32, np.float64), (np.int32, np.int32)]
+)
+def test_gathers_along_the_contiguous_axis(compiled_backend, gathered, summed):
+    @field_operator
+    def update(f, wet, old):
+        total = neighbor_sum(mesh.astype(f(C2E), summed), axis=C2EDim)
+        return mesh.where(wet & (total > 0), old + total, old)
+
+    m, results = Mesh(cells=53, edges=70, missing=True), []
+    f, old, wet = m.field(Edge, K, dtype=gathered), m.field(Cell, K, dtype=summed), m.field(Cell) > 0
+    for backend in (compiled_backend, "numpy"):
+        source, out = (Field(x.domain, np.array(x.ndarray, order="F")) for x in (f, old))
+        mesh.compile(update, backend)(source, wet, out, out=out, offset_provider=m.tables)
+        results.append(out.ndarray)
+    same(*results)
+    assert (results[0] != old.ndarray).any()

@@ -171,6 +171,11 @@ class Generator:
                     indices[dim] += self.rng.choice([-2, -1, -1, 1, 1, 2])
                 elif self.rng.random() < 0.01:
                     indices[dim] = self.rng.choice([b.ONE, size - 1 - indices[dim]])
+                elif self.rng.random() < 0.03:
+                    at = indices[dim]
+                    behind = b.blend(b.op("lt", at, b.const(3)), at + size - 3, at - 3)
+                    ahead = b.blend(b.op("lt", size - 5, at), at - size + 4, at + 4)
+                    indices[dim] = self.rng.choice([behind, ahead, b.op("min", at + 4, size - 1)])
         return b.load(name, REAL, indices)
 
     def value(self, axes, depth, reach):

@@ -39,6 +39,7 @@ def test_any_schedule_keeps_the_result(seed):
         column_tile=rng.choice([None, 1, 5]),
         swap_loops=rng.random() < 0.3,
         recompute=rng.choice([None, None, 40]),
+        fuse=rng.choice([None, None, False]),
         row_work=rng.choice([None, None, 8]),
         threaded=True,
         streaming=rng.choice([None, True]),

@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 from isotach.ir import Program
 from isotach.passes.absorb import absorb_loops
+from isotach.passes.align import align_axes
 from isotach.passes.inline import inline_temporaries
 from isotach.passes.layouts import choose_layouts
 from isotach.passes.legalise import legalise
 from isotach.passes.merge import merge_kernels
+from isotach.passes.naming import name_kernels
 from isotach.passes.outline import Failure, Outlined, outline
 from isotach.passes.partition import partition
 from isotach.passes.reductions import interchange_reductions, unroll_reductions
@@ -26,6 +28,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     inline_temporaries,
     # After inlining, since a loop with scratch of unbounded size cannot be absorbed.
     absorb_loops,
+    align_axes,
     interchange_reductions,
     choose_layouts,
     partition,
@@ -38,11 +41,12 @@ def optimise(program: Program, observe: Callable[[str, Program], None] | None = 
     Host calls, fetches and the names of arguments and results are kept. Each statement of the outcome has
     the location of a statement of `program`, and every buffer has an `order`.
     """
+    original = program
     for step in PASSES:
         program = step(program)
         if observe is not None:
             observe(step.__name__, program)
-    return program
+    return name_kernels(program, original)
 
 
 __all__ = ["PASSES", "Failure", "Outlined", "optimise", "outline"]

@@ -34,6 +34,7 @@ from isotach.ir import (
 )
 from isotach.passes.dependence import halos, hazards
 from isotach.passes.footprints import span
+from isotach.passes.merge import merge_block
 from isotach.passes.regions import outer_statements
 from isotach.passes.stages import Stage, find_overlaps, is_regular, to_stages
 
@@ -72,13 +73,14 @@ class _Absorber:
         self._name = program.name
         self.exchanged: dict[Expr, Location | None] = {}
 
-    def block(self, block: Block) -> Iterator[Stmt]:
+    def block(self, block: Block) -> list[Stmt]:
+        out: list[Stmt] = []
+        changed = False
         for stmt in block:
             absorbed = self._absorbed(stmt) if isinstance(stmt, For) else None
-            if absorbed is not None:
-                yield from absorbed
-            else:
-                yield stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, self.block)
+            changed = changed or absorbed is not None
+            out += absorbed or [stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, self.block)]
+        return merge_block(out, self.table) if changed else out
 
     def _absorbed(self, loop: For) -> list[Stmt] | None:
         inside = list(visit.statements((loop,)))
@@ -110,7 +112,7 @@ class _Absorber:
         kernel = Kernel(
             self._name, self._parallelised((nest,), _mentions((nest,)) + Counter(list(shared))), loc=loop.loc
         )
-        if any(isinstance(s, Parallel) and len(s.axes) > 1 for s in inside) and not self._is_tileable(kernel):
+        if any(map(_is_worth_threads, inside)) and not self._is_tileable(kernel):
             return None
         return [*before, *self._exchanging(kernel, shared)]
 
@@ -215,6 +217,13 @@ class _Absorber:
         read = substitution(inner)
         body = [visit.map_exprs(stmt, read) for stmt in renamed(kernel.body)]
         return [*before, replace(kernel, body=(*enter, *body, *leave)), *after]
+
+
+def _is_worth_threads(stmt: Stmt) -> bool:
+    """Whether a statement loops over two dimensions or more, counting that of a reduction."""
+    if not isinstance(stmt, Parallel) or not stmt.axes:
+        return False
+    return len(stmt.axes) > 1 or any(node.op == "reduce" for node in visit.nodes(stmt.body))
 
 
 def _walks_arrays(loop: For, inside: list[Stmt]) -> bool:

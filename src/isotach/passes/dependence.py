@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -204,35 +204,45 @@ def margins(stages: Sequence[Stage], axis: str, private: Collection[str]) -> lis
     touched = offsets(stages, axis)
     if touched is None:
         return None
-    found = [Reach(0, 0)] * len(stages)
-    tied: dict[str, Reach] = {}
-    homes: dict[str, int] = {}
-    for _ in range(_MOST_ROUNDS):
-        before = list(found)
-        # Per buffer, the margins (in elements) that earlier writes, and earlier accesses of any kind, leave.
-        after_writes: dict[str, Reach] = {}
-        after_any: dict[str, Reach] = {}
-        for number, reaches in enumerate(touched):
-            low, high = found[number][:2]
-            for buffer, reach in reaches.items():
-                if buffer in private:
-                    if not reach.low == reach.high == homes.setdefault(buffer, reach.low):
-                        return None
-                    left = tied.get(buffer, Reach(0, 0))
-                    low, high = max(low, left.low), max(high, left.high)
-                elif left_over := (after_any if reach.writes else after_writes).get(buffer):
-                    low, high = max(low, left_over.low - reach.low), max(high, left_over.high + reach.high)
-            found[number] = Reach(low, high)
-            for buffer, reach in reaches.items():
-                if buffer in private:
-                    tied[buffer] = found[number]
-                    continue
-                for seen in (after_any, after_writes) if reach.writes else (after_any,):
-                    mine = Reach(low + reach.high, high - reach.low)
-                    old = seen.get(buffer, mine)
-                    seen[buffer] = Reach(max(old.low, mine.low), max(old.high, mine.high))
-        if any(max(margin.low, margin.high) > MOST_REACH for margin in found):
-            return None
-        if found == before:
-            return found
-    return None
+    late = [all(write.buffer in private for write in stage.writes) for stage in stages]
+    lows = _margins(touched, late)
+    highs = _margins(
+        [{name: Reach(-r.high, -r.low, r.writes) for name, r in t.items()} for t in touched], late
+    )
+    return None if max(lows + highs, default=0) > MOST_REACH else list(map(Reach, lows, highs))
+
+
+def _margins(touched: Sequence[Mapping[str, Reach]], late: Sequence[bool]) -> list[int]:
+    """At the start of a share: the least margins, but the greatest for the `late` stages.
+
+    Those make temporaries, which then seldom have to be kept from before the barrier until after it.
+    """
+    found = []
+    # Per buffer, where the elements begin that earlier stages are done with, and have written.
+    done: dict[str, int] = {}
+    written: dict[str, int] = {}
+    for reaches in touched:
+        needs = (
+            earlier[name] - reach.low
+            for name, reach in reaches.items()
+            if name in (earlier := done if reach.writes else written)
+        )
+        found.append(max((0, *needs)))
+        for name, reach in reaches.items():
+            for earlier in (done, written) if reach.writes else (done,):
+                earlier[name] = max(earlier.get(name, found[-1] + reach.high), found[-1] + reach.high)
+    # Per buffer, the first element that later stages touch, and write.
+    wanted: dict[str, int] = {}
+    changed: dict[str, int] = {}
+    for number, reaches in reversed(list(enumerate(touched))):
+        if late[number]:
+            limits = (
+                later[name] - reach.high
+                for name, reach in reaches.items()
+                if name in (later := wanted if reach.writes else changed)
+            )
+            found[number] = min(limits, default=found[number])
+        for name, reach in reaches.items():
+            for later in (wanted, changed) if reach.writes else (wanted,):
+                later[name] = min(later.get(name, found[number] + reach.low), found[number] + reach.low)
+    return found

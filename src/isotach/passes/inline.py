@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_right
 
-from isotach.ir import Expr, Program, Rewriter, build, substitute, visit
+from isotach.ir import Allocate, Expr, Names, Program, Rewriter, build, substitute, visit
 from isotach.ir.affine import affine
 from isotach.passes.cost import cost, value_cost
 from isotach.passes.dependence import hazards
 from isotach.passes.footprints import contains, covers, fills_its_box, footprint, whole
+from isotach.passes.legalise import copies_little, separate
 from isotach.passes.regions import Region, map_regions
-from isotach.passes.stages import Access, Stage
+from isotach.passes.stages import Access, Stage, to_stages
 
 # Extra work per point that is worth doing to save storing a value.
 RECOMPUTE_BUDGET = 8.0
@@ -19,16 +20,20 @@ _LARGEST = 48.0
 
 
 def inline_temporaries(program: Program) -> Program:
-    return map_regions(program, lambda region: inline(region, RECOMPUTE_BUDGET))
+    names = Names("inline.")
+    return map_regions(program, lambda region: inline(region, RECOMPUTE_BUDGET, names))
 
 
-def inline(region: Region, budget: float) -> None:
-    _Inliner(region, budget).run()
+def inline(region: Region, budget: float, names: Names | None = None) -> None:
+    """With `names` for new buffers, a row or a column may be copied to save a whole temporary."""
+    _Inliner(region, budget, names).run()
 
 
 class _Inliner:
-    def __init__(self, region: Region, budget: float) -> None:
-        self._region, self._budget = region, budget
+    def __init__(self, region: Region, budget: float, names: Names | None) -> None:
+        self._region, self._budget, self._names = region, budget, names
+        # The stages that inlining makes read what they write.
+        self._hazardous: set[int] = set()
         self._stages = region.stages
         self._writers: dict[str, list[int]] = {}
         self._readers: dict[str, list[tuple[int, Access]]] = {}
@@ -46,12 +51,20 @@ class _Inliner:
         kept = []
         for number, stage in enumerate(self._stages):
             stage = _expanded(stage, self._inlined)
-            if stage.store and self._is_worthwhile(number, stage) and self._is_safe(number, stage):
+            if number in self._hazardous:
+                kept += self._separated(stage)
+            elif stage.store and self._is_worthwhile(number, stage) and self._is_safe(number, stage):
                 self._inlined[stage.store.buffer] = stage
                 del self._region.allocations[stage.store.buffer]
             else:
                 kept.append(stage)
         self._region.stages = kept
+
+    def _separated(self, stage: Stage) -> list[Stage]:
+        assert self._names is not None
+        block = separate(stage, self._region.table, self._names)
+        self._region.allocations |= {stmt.buffer: stmt for stmt in block if isinstance(stmt, Allocate)}
+        return to_stages((stmt for stmt in block if not isinstance(stmt, Allocate)), stage.overlaps)
 
     def _is_worthwhile(self, number: int, stage: Stage) -> bool:
         assert stage.store is not None
@@ -83,6 +96,7 @@ class _Inliner:
         everywhere = not stage.sweeps and contains(footprint(stage, stage.stores[0]), whole(shape))
         changes = [self._next_write(read.buffer, number) for read in stage.reads]
         first_change = min(changes, default=len(self._stages))
+        hazardous = []
         for later, read in self._readers[name]:
             reader = self._stages[later]
             if later <= number or reader.sweeps[: len(stage.sweeps)] != stage.sweeps:
@@ -95,8 +109,12 @@ class _Inliner:
             last = self._sweep_ends[reader.sweeps[0]] if len(reader.sweeps) > len(stage.sweeps) else later
             if first_change < last or (first_change == last and repeats):
                 return False
-            if first_change == last and hazards(_expanded(reader, {name: stage})):
-                return False
+            if first_change == last and (found := hazards(joined := _expanded(reader, {name: stage}))):
+                fixed = not (reader.sweeps or any(bound.can_fail for bound in reader.bounds))
+                if not (self._names and fixed and copies_little(joined, found)):
+                    return False
+                hazardous.append(later)
+        self._hazardous.update(hazardous)
         return True
 
     def _next_write(self, buffer: str, after: int) -> int:

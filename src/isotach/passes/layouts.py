@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from isotach.ir import Buffer, BufferRef, Expr, HostCall, Program, Rebind, visit
@@ -56,6 +56,25 @@ def vector_axis(stages: Sequence[Stage], order: Sequence[str]) -> str | None:
     return next((name for name in reversed(order) if name not in swept), None)
 
 
+def _suited_orders(
+    stages: Sequence[Stage], table: Mapping[str, Buffer], complete: bool
+) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """For buffers that have no order yet, the one in which the stages meet their elements."""
+    prevailing = None
+    for stage in stages:
+        unsettled = [a for a in stage.accesses if a.indices is not None and table[a.buffer].order is None]
+        if not unsettled:
+            continue
+        depths = _depths([stage], table)
+        if len(depths) < len(stage.all_axes):
+            depths = prevailing = prevailing or _depths(stages, table)
+        for access in unsettled:
+            found = [[depths[n] for n in depths if n in index.free] for index in access.indices or ()]
+            if all(found) if complete else sum(map(bool, found)) > 1:
+                keys = [min(values, default=99.0) for values in found]
+                yield access.buffer, tuple(sorted(range(len(keys)), key=lambda dim: -keys[dim]))
+
+
 def choose_layouts(program: Program) -> Program:
     """Lay each temporary out like the buffers that it is computed from or into."""
     table = program.buffer_table()
@@ -88,17 +107,11 @@ def choose_layouts(program: Program) -> Program:
                 if isinstance(operand, BufferRef):
                     settle(operand.buffer)
     regions = find_regions(program)[0]
-    for region in regions:
-        prevailing = _depths(region.stages, table)
-        for stage in region.stages:
-            unsettled = [a for a in stage.accesses if a.indices is not None and table[a.buffer].order is None]
-            own = _depths([stage], table) if unsettled else {}
-            depths = own if len(own) == len(stage.all_axes) else prevailing
-            for access in unsettled:
-                found = [[depths[n] for n in depths if n in index.free] for index in access.indices or ()]
-                if sum(map(bool, found)) > 1:
-                    keys = [min(values, default=99.0) for values in found]
-                    settle(access.buffer, tuple(sorted(range(len(keys)), key=lambda dim: -keys[dim])))
+    # An access that runs along every dimension says the most, so those have the first word.
+    for complete in (True, False):
+        for region in regions:
+            for name, order in _suited_orders(region.stages, table, complete):
+                settle(name, order)
     for name in table:
         settle(name)
         if table[name].kind != "argument" and not any(name in group for group in swapped):

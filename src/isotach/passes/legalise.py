@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ from isotach.ir.affine import affine, difference
 from isotach.ir.types import INDEX
 from isotach.passes.cost import cost
 from isotach.passes.dependence import hazards, position
-from isotach.passes.stages import Access, Overlaps, Stage, find_overlaps
+from isotach.passes.stages import Access, Overlaps, Stage, find_overlaps, may_share, to_block
 
 # A branch that all points take alike is skipped, rather than blended, when it costs more than this.
 _WORTH_SKIPPING = 40.0
@@ -41,18 +41,34 @@ _WORTH_SKIPPING = 40.0
 def legalise(program: Program) -> Program:
     """Leave one statement in each `Parallel`, and no point that depends on another."""
     table = program.buffer_table()
+    sharing = may_share(table)
     names = Names("stage.")
 
     def outer(block: Block) -> Iterator[Stmt]:
         for stmt in block:
             if isinstance(stmt, Kernel):
-                legaliser = _Legaliser(table, names, find_overlaps(stmt.body, table))
+                legaliser = _Legaliser(table, names, find_overlaps(stmt.body, sharing))
                 yield from _lift(replace(stmt, body=tuple(legaliser.block(stmt.body))))
             else:
                 yield visit.map_blocks(stmt, outer)
 
     body = tuple(outer(program.body))
     return replace(program, buffers=tuple(table.values()), body=body)
+
+
+def separate(stage: Stage, table: dict[str, Buffer], names: Names) -> list[Stmt]:
+    """Legalise one stage, outside any sweep, that a later pass has made read what it writes."""
+    return _Legaliser(table, names, stage.overlaps).block(to_block([stage]))
+
+
+def copies_little(stage: Stage, reads: Collection[Access]) -> list[Expr]:
+    """The loads of `reads`, if each is a row or a column that can be copied ahead of the stage."""
+    loads = [node for node in stage.nodes if node.op == "load" and Access(node.value, node.args) in reads]
+    if stage.store is None or any(node.op in ("select", "reduce") for node in stage.nodes):
+        return []
+    if any(index.reads_memory for load in loads for index in load.args):
+        return []
+    return loads if all(any(axis.name not in load.free for axis in stage.axes) for load in loads) else []
 
 
 def _lift(kernel: Kernel) -> Iterator[Stmt]:
@@ -266,12 +282,10 @@ class _Legaliser:
 
     def _read_first(self, store: Store, place: _Place, stage: Stage, reads: list[Access]) -> Store:
         """Copy what the store would overwrite before other points have read it."""
-        loads = [node for node in stage.nodes if node.op == "load" and Access(node.value, node.args) in reads]
-        spans = [tuple(axis for axis in place.axes if axis.name in load.free) for load in loads]
-        guarded = place.mask is not build.TRUE or any(node.op in ("select", "reduce") for node in stage.nodes)
-        nested = any(index.reads_memory for load in loads for index in load.args)
-        if not (guarded or nested) and all(len(axes) < len(place.axes) for axes in spans):
-            # A row or a column is cheaper to copy than the whole result.
+        if loads := copies_little(stage, reads):
+            # Copies that share the stage's first axis come last, where they can be fused with it.
+            loads.sort(key=lambda load: place.axes[0].name in load.free)
+            spans = [tuple(axis for axis in place.axes if axis.name in load.free) for load in loads]
             live = build.all_of(build.compare("lt", axis.start, axis.stop) for axis in place.axes)
             copies = {
                 load: self._keep(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from isotach.ir import Allocate, Assign, Block, Buffer, Expr, Kernel, Program, Stmt, visit, walk
@@ -19,16 +20,23 @@ def merge_kernels(program: Program) -> Program:
     table = program.buffer_table()
 
     def merged(block: Block) -> list[Stmt]:
-        run = _Run(table)
-        for stmt in block:
-            if not run.take(stmt):
-                run.flush()
-                if not run.take(stmt):
-                    run.out.append(stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, merged))
-        run.flush()
-        return run.out
+        return merge_block(
+            [s if isinstance(s, Kernel) else visit.map_blocks(s, merged) for s in block], table
+        )
 
     return replace(program, body=tuple(merged(program.body)))
+
+
+def merge_block(block: Iterable[Stmt], table: dict[str, Buffer]) -> list[Stmt]:
+    """Join the kernels that stand directly in a block."""
+    run = _Run(table)
+    for stmt in block:
+        if not run.take(stmt):
+            run.flush()
+            if not run.take(stmt):
+                run.out.append(stmt)
+    run.flush()
+    return run.out
 
 
 class _Run:

@@ -75,7 +75,7 @@ class _Partitioner:
     def _skews(self, start: int, stop: int) -> bool:
         stages = self._stages(start, stop)
         axes = sharing_axes(stages, self._region.table)
-        wide = all(len(stage.axes) > 1 for stage in stages)
+        wide = any(len(stage.axes) > 1 for stage in stages)
         return wide and bool(axes) and margins(stages, axes[0], self._private(start, stop)) is not None
 
     def _cuts(self) -> list[tuple[int, int]]:

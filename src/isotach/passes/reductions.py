@@ -47,6 +47,10 @@ def _unrolled(node: Expr) -> Expr:
         sums[term % lanes] = build.select(
             substitute(mask, here), build.op(combine, old, substitute(body, here)), old
         )
+    return _tree(combine, sums)
+
+
+def _tree(combine: str, sums: list[Expr]) -> Expr:
     while len(sums) > 1:
         half = len(sums) // 2
         sums = [build.op(combine, low, high) for low, high in zip(sums[:half], sums[half:], strict=True)]
@@ -65,7 +69,9 @@ def interchange_reductions(program: Program) -> Program:
 
 def _interchanged(stage: Stage, region: Region, names: Names) -> list[Stage]:
     sums = [node for node in stage.nodes if node.op == "reduce"]
-    if not (stage.store and stage.axes and sums) or stage.can_fail or stage.sweeps:
+    if not (stage.store and stage.axes and sums) or stage.can_fail:
+        return [stage]
+    if any(sweep.axis.name in bound.free for sweep in stage.sweeps for bound in stage.bounds):
         return [stage]
     # Those that the store reaches through no other reduction and no guard.
     plain = walk((stage.store.value,), lambda node: node.op in ("reduce", "select"))
@@ -75,21 +81,32 @@ def _interchanged(stage: Stage, region: Region, names: Names) -> list[Stage]:
         return [stage]
     start, stop, mask, body = node.args
     combine, name, lanes = node.value
-    if lanes > 1 or not (start.free | stop.free).isdisjoint(stage.local_names):
+    if not (start.free | stop.free).isdisjoint(stage.local_names):
         return [stage]
-    total = names.fresh("total")
-    element = build.load(total, node.dtype, (axis.var - axis.start for axis in stage.axes))
+    total, dtype = names.fresh("total"), node.dtype
+    shape = (*[build.const(lanes)] * (lanes > 1), *(axis.stop - axis.start for axis in stage.axes))
 
-    def storing(value: Expr) -> Stage:
-        return stage.with_body((Store(total, element.args, value, loc=stage.loc),))
+    def accumulator(lane: Expr | int) -> Expr:
+        return build.load(
+            total, dtype, (*[lane] * (lanes > 1), *(axis.var - axis.start for axis in stage.axes))
+        )
 
-    update = storing(build.select(mask, build.op(combine, element, body), element))
-    update = replace(update, sweeps=(Sweep(Axis(name, start, stop), False, stage.loc),))
-    region.table[total] = Buffer(total, node.dtype, len(stage.axes), "temporary")
-    if axis_order([update], region.table)[-1] == name:
+    def storing(element: Expr, value: Expr, *loop: Axis) -> Stage:
+        sweeps = (*stage.sweeps, *(Sweep(axis, False, stage.loc) for axis in loop))
+        return replace(stage, body=(Store(total, element.args, value, loc=stage.loc),), sweeps=sweeps)
+
+    element = accumulator(build.op("and", build.var(name) - start, build.const(lanes - 1)))
+    update = storing(
+        element, build.select(mask, build.op(combine, element, body), element), Axis(name, start, stop)
+    )
+    region.table[total] = Buffer(total, dtype, len(shape), "temporary")
+    if axis_order([update], region.table)[-1] not in [axis.name for axis in stage.axes]:
         del region.table[total]
         return [stage]
-    region.allocations[total] = Allocate(total, tuple(a.stop - a.start for a in stage.axes), loc=stage.loc)
-    rest = Rewriter(lambda other: element if other is node else other)
+    region.allocations[total] = Allocate(total, shape, loc=stage.loc)
+    each = Axis(name, build.ZERO, build.const(lanes))
+    clear = storing(accumulator(each.var), build.identity(combine, dtype), *[each] * (lanes > 1))
+    result = _tree(combine, [accumulator(lane) for lane in range(lanes)])
+    rest = Rewriter(lambda other: result if other is node else other)
     finish = stage.with_body((visit.map_exprs(stage.store, rest),))
-    return [storing(build.identity(combine, node.dtype)), update, *_interchanged(finish, region, names)]
+    return [clear, update, *_interchanged(finish, region, names)]

@@ -15,7 +15,7 @@ from isotach.ir import (
     visit,
     walk,
 )
-from isotach.passes.stages import Stage, find_overlaps, is_regular, to_block, to_stages
+from isotach.passes.stages import Stage, find_overlaps, is_regular, may_share, to_block, to_stages
 
 
 @dataclass
@@ -67,6 +67,7 @@ def find_regions(
 ) -> tuple[list[Region], Callable[[Callable[[Region], Iterable[Stmt]]], Program]]:
     """The regions in order, and a function that rebuilds the program with each replaced by statements."""
     table = program.buffer_table()
+    sharing = may_share(table)
     regions: dict[int, Region] = {}
 
     def scan(block: Block) -> None:
@@ -76,7 +77,7 @@ def find_regions(
                 fresh[stmt.buffer] = stmt
                 continue
             if isinstance(stmt, Kernel) and all(map(is_regular, stmt.body)):
-                stages = to_stages(stmt.body, find_overlaps(stmt.body, table))
+                stages = to_stages(stmt.body, find_overlaps(stmt.body, sharing))
                 regions[id(stmt)] = Region(stmt, fresh, stages, set(), table)
             elif not isinstance(stmt, Kernel):
                 for inner in visit.blocks(stmt):

@@ -165,9 +165,14 @@ def _survey(roots: tuple[Expr, ...]) -> _Survey:
     return _Survey(nodes, reads, sums)
 
 
+def may_share(table: Mapping[str, Buffer]) -> Mapping[str, Buffer]:
+    """All of a table that `find_overlaps` needs: nothing at all for most programs."""
+    return dict(table) if any(buffer.epoch or buffer.overlap for buffer in table.values()) else {}
+
+
 def find_overlaps(block: Block, table: Mapping[str, Buffer]) -> Overlaps:
     """For each buffer that a block writes, the others in it that may share its memory."""
-    if not any(buffer.epoch or buffer.overlap for buffer in table.values()):
+    if not table:
         return {}
     written = visit.buffers_written(block)
     visible = [table[name] for name in dict.fromkeys(written + visit.buffers_read(block))]

@@ -25,9 +25,10 @@ from isotach.passes.footprints import disjoint, fills_its_box, span
 from isotach.passes.inline import inline
 from isotach.passes.layouts import axis_order, vector_axis
 from isotach.passes.regions import Region
-from isotach.passes.stages import Access, Overlaps, Stage, find_overlaps, is_regular, to_stages
+from isotach.passes.stages import Access, Overlaps, Stage, find_overlaps, is_regular, may_share, to_stages
 from isotach.schedule.choices import Choices
 from isotach.schedule.loops import LoopMaker
+from isotach.schedule.peeling import peel_rows
 from isotach.schedule.rows import Guarded, vectorises
 from isotach.schedule.scratch import Dimension, Scratch, lay_out, split_allocations
 from isotach.schedule.slabs import SlabMaker
@@ -40,6 +41,8 @@ _STRIDED_ROW = 16
 # With the columns transposed into slabs, this many hide the sweep's latency and stay in the second cache.
 _SLAB_ROW = 64
 _SCALAR_SLOWDOWN = 8
+# Generous, so that a plain copy is threaded like its neighbours, and data stays with its thread.
+_STORE_WORK = 4
 _UNKNOWN_PASSES = 16
 _MOST_PIECES = 8
 _NO_WORK = build.const(0.0, "float64")
@@ -68,7 +71,7 @@ def schedule(program: Program, choices: Choices) -> Schedule:
     (kernel,) = program.body
     assert isinstance(kernel, Kernel)
     table = program.buffer_table()
-    overlaps = find_overlaps(kernel.body, table)
+    overlaps = find_overlaps(kernel.body, may_share(table))
     body, shapes = split_allocations(kernel.body)
     if all(map(is_regular, body)):
         stages = to_stages(body, overlaps)
@@ -83,7 +86,7 @@ def schedule(program: Program, choices: Choices) -> Schedule:
         Scratch(table[name], tuple(Dimension(build.maximum(length, 0)) for length in shape))
         for name, shape in shapes.items()
     )
-    return Schedule((), scratch, tuple(_in_sequence(body, table, overlaps, choices)), overlaps)
+    return Schedule((), scratch, peel_rows(tuple(_in_sequence(body, table, overlaps, choices))), overlaps)
 
 
 def _fused(
@@ -111,13 +114,16 @@ def _fused(
         for name, shape in shapes.items()
         if name not in maker.rows.in_registers
     }
+    common = {name: stored.pop(name) for name in list(stored) if name in tiling.shared}
     scratch = lay_out(stages, stored, tiling.spans, maker.windows, order) + (slabs.scratch if slabs else [])
+    for whole in lay_out(stages, common, {}, {}, order):
+        scratch.append(tiling.share(whole, maker.windows.get(whole.buffer.name, {})))
     limits = {}
     if vector is not None and (choices.row_tile or vector != in_memory[-1]):
         limits[vector] = choices.row_tile or (_SLAB_ROW if slabs and slabs.scratch else _STRIDED_ROW)
     if choices.column_tile and vector is not None and len(order) > 1:
         limits[order[-2]] = choices.column_tile
-    before, body = tiling.wrap(tuple(loops), scratch, limits)
+    before, body = tiling.wrap(peel_rows(tuple(loops)), scratch, limits)
     return Schedule(
         before,
         tuple(scratch),
@@ -127,7 +133,7 @@ def _fused(
         tiling.phases,
         _streamable(stages, shapes) if choices.streaming is not False else (),
         _bytes(stages, table, shapes),
-        maker.short_lived,
+        maker.short_lived.difference(common),
     )
 
 
@@ -166,7 +172,7 @@ def _in_sequence(
 def _work(stages: Sequence[Stage]) -> Expr:
     def per_point(stage: Stage) -> float:
         is_quick = vectorises(stage) or (stage.store and stage.inner_axes)
-        return (cost(stage.nodes) + 1) * (1 if is_quick else _SCALAR_SLOWDOWN)
+        return (cost(stage.nodes) + _STORE_WORK) * (1 if is_quick else _SCALAR_SLOWDOWN)
 
     return _total((stage, stage.all_axes + stage.inner_axes[:1], per_point(stage)) for stage in stages)
 

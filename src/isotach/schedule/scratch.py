@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -24,6 +24,15 @@ class Dimension(NamedTuple):
     ring: bool = False
     # The tile axis that the length follows, if any.
     tile: str | None = None
+    # Where a dimension that threads share keeps an index, in place of the origin or the ring.
+    shared: Callable[[Expr], Expr] | None = None
+
+    def place(self, index: Expr) -> Expr:
+        if self.shared:
+            return self.shared(index)
+        if not self.ring:
+            return index - self.origin
+        return build.ZERO if self.length is build.ONE else build.op("and", index, self.length - 1)
 
 
 class Scratch(NamedTuple):

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from isotach.ir import Assign, Axis, Block, Buffer, Expr, For, If, Stmt, build
 from isotach.ir.affine import at_most
 from isotach.ir.types import ITEMSIZE
-from isotach.passes.dependence import Reach, halos, margins, offsets
+from isotach.passes.dependence import Reach, halos, margins, offsets, position, varying_names
 from isotach.passes.partition import sharing_axes
 from isotach.passes.stages import Stage
 from isotach.schedule.loops import hull
-from isotach.schedule.scratch import Scratch, TileSpan
+from isotach.schedule.scratch import Dimension, Scratch, TileSpan
 
 THREAD, THREADS, PHASE = (build.var(name) for name in ("%thread", "%threads", "%phase"))
 
@@ -58,6 +58,13 @@ class Tiling:
     spans: dict[str, TileSpan] = field(default_factory=dict)
     phases: int = 1
 
+    # The temporaries of which one thread reads what another wrote.
+    shared: Collection[str] = ()
+
+    def share(self, scratch: Scratch, windows: Mapping[int, int]) -> Scratch:
+        """Lay out one of `shared`, given at its full size."""
+        raise NotImplementedError
+
     def wrap(self, body: Block, scratch: Sequence[Scratch], most: Mapping[str, int]) -> tuple[Block, Block]:
         """What a thread works out before it takes its scratch, and `body` for each of its tiles."""
         return (), body
@@ -73,7 +80,7 @@ def choose_tiling(
     found = {name: halo for name in order if (halo := halos(stages, name, private))}
     useful = sharing_axes(stages, table)
     if useful and not any(name in found for name in useful) and (gaps := margins(stages, useful[0], private)):
-        return _Strips(stages, useful[0], gaps)
+        return _Strips(stages, useful[0], gaps, private)
     return _Tiles(stages, found, vector, private) if found else Tiling(stages, stages)
 
 
@@ -217,12 +224,18 @@ def _product(factors: Iterable[Expr]) -> Expr:
 class _Strips(Tiling):
     """In phase 0 each thread does its share but for margins; in phase 1, the seam after its share."""
 
-    def __init__(self, stages: list[Stage], name: str, gaps: list[Reach]) -> None:
+    def __init__(self, stages: list[Stage], name: str, gaps: list[Reach], private: Collection[str]) -> None:
         self._axis = _whole(stages, name)
-        reaches = [reach for touched in offsets(stages, name) or () for reach in touched.values()]
+        touched = offsets(stages, name) or []
+        reaches = [reach for own in touched for reach in own.values()]
         widest = max(reach.high for reach in reaches) - min(reach.low for reach in reaches)
-        # Shares this long keep each seam, and all that it reads, clear of the next.
-        self._shortest = 2 * (max(gap.low for gap in gaps) + max(gap.high for gap in gaps) + widest) + 1
+        # A seam, and all that it reads, lies this close to the end of a share.
+        self._near = max(gap.low for gap in gaps) + max(gap.high for gap in gaps) + widest
+        uses: dict[str, dict[tuple[int, ...], None]] = {}
+        for gap, own in zip(gaps, touched, strict=True):
+            for buffer, (lowest, highest, _) in own.items():
+                if buffer in private:
+                    uses.setdefault(buffer, {}).update({(*gap, lowest): None, (*gap, highest): None})
         start, stop, has_before, has_after = (
             _named(role, name) for role in ("start", "stop", "before", "after")
         )
@@ -234,10 +247,38 @@ class _Strips(Tiling):
             clipped.append(_clip(stage, {name: (low, high)}))
         reach = [Reach(-gap.high, gap.low) for gap in gaps]
         super().__init__(stages, clipped, {name: TileSpan(start, _named("length", name), reach)}, phases=2)
+        self.shared = {buffer for buffer, ways in uses.items() if len(ways) > 1}
+
+    def share(self, scratch: Scratch, windows: Mapping[int, int]) -> Scratch:
+        """Each thread has room for the two ends of its share, and between them a ring for all the rest."""
+        name, varying = self._axis.name, varying_names(self.stages)
+        access = next(a for stage in self.stages for a in stage.accesses if a.buffer == scratch.buffer.name)
+        at = position(access, name, varying)
+        assert at is not None and access.indices is not None
+        if at.track.dim not in windows or at.track.scale != 1:
+            whole = scratch.dimensions[at.track.dim]._replace(shared=lambda index: index)
+        else:
+            ring, near = 1 << (windows[at.track.dim] - 1).bit_length(), self._near
+            home, each = access.indices[at.track.dim] - self._axis.var, 2 * near + ring
+            start, stop, mine = _named("start", name), _named("stop", name), THREAD * each + near
+
+            def place(index: Expr) -> Expr:
+                row = index - home
+                inner = mine + near + build.op("and", row, build.const(ring - 1))
+                other = build.blend(build.op("ge", row, stop - near), mine + each + row - stop, inner)
+                is_first = build.op(
+                    "and", build.op("eq", PHASE, build.ZERO), build.op("lt", row, start + near)
+                )
+                return build.blend(is_first, mine + row - start, other)
+
+            whole = Dimension(THREADS * each + 2 * near, shared=place)
+        dimensions = list(scratch.dimensions)
+        dimensions[at.track.dim] = whole
+        return scratch._replace(dimensions=tuple(dimensions))
 
     def wrap(self, body: Block, scratch: Sequence[Scratch], most: Mapping[str, int]) -> tuple[Block, Block]:
         name, extent = self._axis.name, build.maximum(self._axis.stop - self._axis.start, 0)
-        count = build.minimum(THREADS, build.maximum(_divide(extent, self._shortest), 1))
+        count = build.minimum(THREADS, build.maximum(_divide(extent, 2 * self._near + 1), 1))
         start, stop = (self._axis.start + _divide(extent * (THREAD + end), count) for end in (0, 1))
         values = {
             "length": _divide_up(extent, count),

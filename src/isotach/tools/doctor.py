@@ -12,9 +12,11 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from isotach import cache
+import numpy as np
+
+from isotach import backends, cache
 from isotach.backends.cpu import compiler, target, toolchain
 from isotach.backends.cpu.toolchain import NoCompilerError, Toolchain
 from isotach.cache import manage, scratch
@@ -29,20 +31,13 @@ mpi4py.rc.initialize = False
 from mpi4py import MPI
 print(f"mpi4py {mpi4py.__version__} with", " ".join(MPI.Get_library_version().splitlines()[0].split()))
 """
-_CUDA = """
-import cupy
-cuda = cupy.cuda.runtime
-names = [cuda.getDeviceProperties(n)["name"].decode() for n in range(cuda.getDeviceCount())]
-print(f"CuPy {cupy.__version__} with", ", ".join(names) or exit("no device"))
-"""
-_OPENCL = """
-import pyopencl
-names = [device.name.strip() for each in pyopencl.get_platforms() for device in each.get_devices()]
-print(f"pyopencl {pyopencl.VERSION_TEXT} with", ", ".join(names) or exit("no device"))
-"""
+_GPU = "from isotach.tools.doctor import try_gpu; try_gpu({!r})"
 _MPI_REMEDY = "Load your cluster's MPI module and reinstall mpi4py, or `pip install mpich`."
-_CUDA_REMEDY = "Check that `nvidia-smi` sees a GPU, and that CuPy matches the driver's CUDA version."
-_OPENCL_REMEDY = "Install your GPU's OpenCL driver, or PoCL to run on the CPU."
+# For each GPU back end: its topic, the package that it needs, and what to do if that does not work.
+_GPUS = {
+    "cuda": ("GPU (CUDA)", "cupy", "Check that `nvidia-smi` sees a GPU, and that CuPy suits the driver."),
+    "opencl": ("GPU (OpenCL)", "pyopencl", "Install your GPU's OpenCL driver, or PoCL to run on the CPU."),
+}
 
 
 class Finding(NamedTuple):
@@ -58,8 +53,39 @@ def examine() -> Iterator[Finding]:
     yield from _toolchain()
     yield _cache()
     yield _mpi()
-    yield _optional("GPU (CUDA)", "cupy", "cuda", _CUDA, _CUDA_REMEDY)
-    yield _optional("GPU (OpenCL)", "pyopencl", "opencl", _OPENCL, _OPENCL_REMEDY)
+    yield from map(examine_gpu, _GPUS)
+
+
+def examine_gpu(name: str) -> Finding:
+    topic, module, remedy = _GPUS[name]
+    return _optional(topic, module, name, _GPU.format(name), remedy)
+
+
+def _trial(a: Any, b: Any) -> Any:
+    a[1:] += b[:-1] / a[1:]
+    return (a * b + a).sum(axis=1)
+
+
+def try_gpu(name: str) -> None:
+    """Run a small program on a GPU back end, and print a line or exit with one. The cache is left alone."""
+    from isotach import storage
+    from isotach.backends.gpu.backend import GpuBackend
+    from isotach.backends.gpu.device import NoDeviceError
+    from isotach.frontend.python import program
+
+    os.environ["ISOTACH_CACHE_MODE"] = "readonly"
+    backend = backends.load(name)
+    assert isinstance(backend, GpuBackend)
+    try:
+        device, compiler_name = backend.open(), backend.toolchain()["compiler"]
+    except NoDeviceError as error:
+        sys.exit(" ".join(str(error).split()))
+    a, b = np.random.default_rng(0).uniform(1, 2, (2, 40, 100))
+    found = program(_trial, backend=name)(storage.from_array(a, backend=name), b)
+    if not np.array_equal(found, program(_trial, backend="numpy")(a, b)):
+        sys.exit(f"a trial program gives wrong results on {device.name}")
+    memory = "unified memory" if device.has_unified_memory else "no unified memory"
+    print(f"{device.name} ({compiler_name}; {memory}) gives the reference's bits in a trial")
 
 
 def _version(package: str) -> str:
@@ -153,7 +179,7 @@ def _optional(topic: str, module: str, extra: str, script: str, remedy: str) -> 
         return Finding(topic, "absent", f"{module} is not installed", f"pip install 'isotach[{extra}]'")
     try:
         command = [sys.executable, "-c", script]
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120)
     except subprocess.TimeoutExpired:
         return Finding(topic, "problem", f"{module} does not answer", remedy)
     if result.returncode == 0:

@@ -1,6 +1,6 @@
 """Gathers, packed into vectors from scalar loads ahead of the loop that uses them.
 
-Left to itself, gcc loads a vector of indices and takes it apart again, and gives the loop as many lanes as the
+Left alone, gcc loads a vector of indices and takes it apart again, and gives the loop as many lanes as the
 narrowest type would fill. That runs slower than scalar code, and takes seconds to compile.
 """
 

@@ -109,37 +109,62 @@ class RowWriter(StatementWriter):
             return super().row(row)
         packed = packing.pack(stage, self)
         lanes = self._lanes(packed.stage if packed else stage)
-        # The last vector overlaps the one before, so the row must not mind being done twice.
-        repeatable = is_repeatable(stage)
-        if not (lanes and (repeatable or packed)):
+        if not lanes:
             return super().row(row)
         self.snippets[snippets.ROWS] = None
         outer = dict(self.variables)
         (axis,) = row.axes
         start, stop = self.value(axis.start), self.value(axis.stop)
         halves: list[str] = []
-        if repeatable:
+        if is_repeatable(stage):
             with self.scope(f"if (BY_VECTORS && {stop} - {start} >= {lanes})", into=halves):
-                self._by_vectors(stage, lanes, packed)
+                self._overlapping_vectors(stage, lanes, packed)
+            condition, loop = f"else if ({start} < {stop})", "SHORT"
         else:
-            rest = self.fresh("n")
-            self.variables[rest] = rest
-            self.line(f"long {rest} = {start};")
-            vectors = self._scope(row.body, axis.name, rest, is_loop=True)
-            with self.scope(
-                f"for (; BY_VECTORS && {rest} + {lanes} <= {stop}; {rest} += {lanes})", scope=vectors
-            ):
-                self._vector(stage, rest, lanes, packed)
-            start = rest
-        name = self.variables[axis.name] = self.fresh("i")
-        with self.scope(f"{'else ' * repeatable}if ({start} < {stop})", into=halves):
-            scope = self._scope(row.body, axis.name, is_loop=True, certain=True)
-            with self.scope(f"SHORT_ROW for (long {name} = {start}; {name} < {stop}; {name}++)", scope=scope):
-                self.line("SHORT_PASS")
+            start = self._whole_vectors(stage, lanes, packed)
+            condition, loop = f"if ({start} < {stop})", "MASKED" if self._is_maskable(stage) else "SHORT"
+        lane, name = self.fresh("l"), self.fresh("i")
+        self.variables[axis.name] = name
+        header = f"{loop}_ROW({'long' if lanes == 8 else 'int'}, {lane}, {stop} - {start}, {lanes})"
+        with self.scope(condition, into=halves):
+            with self.scope(header, scope=self._scope(row.body, axis.name, is_loop=True, certain=True)):
+                self.line(f"{loop}_PASS long {name} = {start} + {lane};")
                 self._point(row.body)
         self.scopes[-1].lines += halves
         self.variables = outer
         return None
+
+    def _whole_vectors(self, stage: Stage, lanes: int, packed: packing.Packing | None) -> str:
+        """As many vectors as fit. Returns the name of where the rest begins."""
+        (axis,) = stage.axes
+        first = self.fresh("n")
+        self.variables[first] = first
+        self.line(f"long {first} = {self.value(axis.start)};")
+        fits = f"{first} <= {self.value(axis.stop - lanes)}"
+        vectors = self._scope(stage.body, axis.name, first, is_loop=True, certain=True)
+        with (
+            self.scope(f"if (BY_VECTORS && {fits})"),
+            self.scope(f"for (; {fits}; {first} += {lanes})", scope=vectors),
+        ):
+            self._prefetch(stage, first, [], packed)
+            self._vector(stage, first, lanes, packed)
+        return first
+
+    def _is_maskable(self, stage: Stage) -> bool:
+        return all(
+            self._is_contiguous(access, stage.axes[0])
+            and ITEMSIZE[self.memory[access.buffer].dtype] in (4, 8)
+            for access in stage.stores + stage.reads
+            if any(not index.free.isdisjoint(stage.local_names) for index in access.indices or ())
+        )
+
+    def _prefetch(
+        self, stage: Stage, first: str, streamed: list[Access], packed: packing.Packing | None
+    ) -> None:
+        there = {stage.axes[0].name: build.var(first)}
+        if ahead := [self._address(access, there) for access in self._ahead(stage, streamed, packed)]:
+            hints = " ".join(f"__builtin_prefetch({address});" for address in ahead)
+            self.line(f"if ({self.value(PREFETCHING)}) {{ {hints} }}")
 
     def _lanes(self, stage: Stage) -> int | None:
         """How many points fill a cache line with the narrowest type, if that is few enough for the row."""
@@ -157,7 +182,8 @@ class RowWriter(StatementWriter):
     def _address(self, access: Access, values: dict[str, Expr]) -> str:
         return f"&{self.element(access.buffer, list(map(substitution(values), access.indices or ())))}"
 
-    def _by_vectors(self, stage: Stage, lanes: int, packed: packing.Packing | None) -> None:
+    def _overlapping_vectors(self, stage: Stage, lanes: int, packed: packing.Packing | None) -> None:
+        """The last vector overlaps the one before, and in a long row so does the second, to align stores."""
         (axis,) = stage.axes
         start, last = self.value(axis.start), self.value(axis.stop - lanes)
         first, step, streams = self.fresh("n"), self.fresh("step"), self.fresh("streams")
@@ -183,9 +209,7 @@ class RowWriter(StatementWriter):
             self.line(f"if (!({self.value(STREAMING)} && {aligned})) {streams}_to = {start} - 1;")
         vectors = self._scope(stage.body, axis.name, first, is_loop=True, certain=True)
         with self.scope(f"for (long {first} = {start};; {step} = {lanes})", scope=vectors):
-            if ahead := [self._address(access, at_first) for access in self._ahead(stage, streamed)]:
-                hints = " ".join(f"__builtin_prefetch({address});" for address in ahead)
-                self.line(f"if ({self.value(PREFETCHING)}) {{ {hints} }}")
+            self._prefetch(stage, first, streamed, packed)
             for store in streamed:
                 self._held[store] = self.fresh("held")
                 kind = self.printer.storage_type(self.memory[store.buffer].dtype)
@@ -233,16 +257,25 @@ class RowWriter(StatementWriter):
             len(moving) == 1 and moving[0][1] is build.ONE and axis.name not in (moving[0][0] - axis.var).free
         )
 
-    def _ahead(self, stage: Stage, streamed: list[Access]) -> Iterator[Access]:
+    def _ahead(
+        self, stage: Stage, streamed: list[Access], packed: packing.Packing | None
+    ) -> Iterator[Access]:
         """For each argument, what the next row is the first to want. The hardware finds that out late."""
         if not self._loops or self._choices.prefetch is False or not self._plan.bytes:
             return
         loop = self._loops[-1]
+        # Neighbours mostly lie close together, so two lanes of one gather stand for all.
+        gathers = [
+            Access(load.value, load.args)
+            for load in (packed.values.values() if packed else ())
+            if load.op == "load" and not any(i.reads_memory and loop.axis.name in i.free for i in load.args)
+        ]
         leaders: dict[str, tuple[int, Access]] = {}
         for access in stage.accesses:
             along = [index for index in access.indices or () if loop.axis.name in index.free]
             outside = access.buffer in self._table and self._table[access.buffer].kind == "argument"
-            if along and outside and access not in streamed and self._is_contiguous(access, stage.axes[0]):
+            regular = access in gathers or self._is_contiguous(access, stage.axes[0])
+            if along and outside and regular and access not in streamed:
                 lead = loop.step * affine(along[0]).constant
                 if access.buffer not in leaders or lead > leaders[access.buffer][0]:
                     leaders[access.buffer] = lead, access
@@ -250,7 +283,11 @@ class RowWriter(StatementWriter):
         for name, (lead, access) in list(leaders.items())[:_MOST_PREFETCHES]:
             if (id(loop.axis), name, lead) not in self._prefetched:
                 self._prefetched.add((id(loop.axis), name, lead))
-                yield Access(name, tuple(map(move, access.indices or ())))
+                indices = tuple(map(move, access.indices or ()))
+                yield Access(name, indices)
+                if access in gathers:
+                    later = substitution({stage.axes[0].name: stage.axes[0].var + 4})
+                    yield Access(name, tuple(map(later, indices)))
 
     def _transpose(self, copy: Parallel) -> None:
         sides = _sides(copy)

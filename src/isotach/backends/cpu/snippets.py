@@ -6,12 +6,20 @@ from __future__ import annotations
 ROWS = """\
 #if defined(__GNUC__) && !defined(__clang__) && defined(_OPENMP)
 #define BY_VECTORS 1
-#define SHORT_ROW
+#define SHORT_ROW(T, lane, count, lanes) for (long lane = 0; lane < (count); lane++)
 #define SHORT_PASS __asm__ volatile("");
 #else
 #define BY_VECTORS 0
-#define SHORT_ROW _Pragma("omp simd")
+#define SHORT_ROW(T, lane, count, lanes) _Pragma("omp simd") for (long lane = 0; lane < (count); lane++)
 #define SHORT_PASS
+#endif
+#if BY_VECTORS && defined(__AVX512F__)
+#define MASKED_ROW(T, lane, count, lanes) \\
+  _Pragma("omp simd") for (T lane = 0; lane < lanes; lane++) if (lane < (T)(count))
+#define MASKED_PASS
+#else
+#define MASKED_ROW SHORT_ROW
+#define MASKED_PASS SHORT_PASS
 #endif
 """
 

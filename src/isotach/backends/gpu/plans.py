@@ -33,6 +33,7 @@ from isotach.ir.ops import LIBM
 # The CPU's plans call the C library for these, as `math` does; NumPy's may differ in the last bit.
 _FROM_C = {name: getattr(math, name) for name in ("exp", "log", "pow", *LIBM) if hasattr(math, name)}
 _MOST_PLANS = 256
+_MOST_VALUES = 16
 
 
 class _Facts(NamedTuple):
@@ -130,6 +131,22 @@ class DeviceInterpreter(Interpreter):
         ]
 
     def evaluate(self, roots: tuple[Expr, ...], stmt: Stmt, frame: Frame) -> list[Any]:
+        """Most expressions have the same operands on every pass and in every call, and NumPy is slow on them."""
+        analysis = _analysed(roots)
+        if analysis.reads_memory:
+            return self._evaluate(roots, stmt, frame)
+        variables, buffers = frame.variables, frame.buffers
+        key = (
+            *[variables[name].tobytes() if name in variables else None for name in analysis.variables],
+            *[buffers[name].shape if name in buffers else None for name in analysis.buffers],
+        )
+        if (values := analysis.known.get(key)) is None:
+            if len(analysis.known) >= _MOST_VALUES:
+                analysis.known.clear()
+            values = analysis.known[key] = self._evaluate(roots, stmt, frame)
+        return values
+
+    def _evaluate(self, roots: tuple[Expr, ...], stmt: Stmt, frame: Frame) -> list[Any]:
         evaluate = super().evaluate
 
         def as_on_cpu(node: Expr) -> Expr:
@@ -139,9 +156,27 @@ class DeviceInterpreter(Interpreter):
                     return build.const(_FROM_C[node.op](*evaluate(node.args, stmt, frame)), node.dtype)
             return node
 
-        return evaluate(tuple(map(Rewriter(as_on_cpu), roots)) if _calls_c(roots) else roots, stmt, frame)
+        return evaluate(
+            tuple(map(Rewriter(as_on_cpu), roots)) if _analysed(roots).calls_c else roots, stmt, frame
+        )
+
+
+class _Analysis(NamedTuple):
+    calls_c: bool
+    reads_memory: bool
+    # The variables and the sized buffers that the values depend on, and the values for some of those.
+    variables: list[str]
+    buffers: list[str]
+    known: dict[tuple[Any, ...], list[Any]]
 
 
 @lru_cache(maxsize=1 << 12)
-def _calls_c(roots: tuple[Expr, ...]) -> bool:
-    return any(node.op in _FROM_C for node in walk(roots))
+def _analysed(roots: tuple[Expr, ...]) -> _Analysis:
+    nodes = walk(roots)
+    return _Analysis(
+        any(node.op in _FROM_C for node in nodes),
+        any(root.reads_memory for root in roots),
+        sorted(frozenset().union(*(root.free for root in roots))),
+        list(dict.fromkeys(node.value[0] for node in nodes if node.op == "size")),
+        {},
+    )

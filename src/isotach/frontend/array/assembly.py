@@ -12,6 +12,7 @@ import numpy as np
 
 from isotach.frontend.array import dtypes, views
 from isotach.frontend.array.builder import Builder, Point
+from isotach.frontend.array.host import library_call
 from isotach.frontend.array.indexing import assign, window
 from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import (
@@ -22,12 +23,14 @@ from isotach.frontend.array.operands import (
     as_index,
     as_items,
     as_operand,
+    fit_into,
     fixed,
     promoted,
     require_shape,
 )
 from isotach.frontend.array.reductions import deliver
 from isotach.frontend.array.registry import Unsupported, handles
+from isotach.frontend.array.segments import natural_numbers
 from isotach.frontend.array.values import Array, Scalar, as_scalar, call
 from isotach.ir import Expr, build
 from isotach.ir.build import op
@@ -216,14 +219,31 @@ def _remainder(position: Expr, size: Expr) -> Expr:
 def _repeat(builder: Builder, a: Any, repeats: Any, axis: Any = None) -> Array:
     array = as_array(builder, a)
     array, axis = (array.ravel(), 0) if axis is None else (array, as_axis(builder, axis, array.ndim))
-    (count,) = as_dims(builder, as_scalar(builder, repeats))
-    size = array.dims[axis]
+    size, counts = array.dims[axis], as_operand(builder, repeats)
+    if counts.dims:
+        return _repeat_each(
+            array, natural_numbers(builder, counts, ValueError, "repeats may not be negative"), axis
+        )
+    (count,) = as_dims(builder, as_scalar(builder, counts))
 
     def value(point: Point) -> Expr:
         position = build.ZERO if size is build.ONE else op("floordiv", point[axis], count)
         return array.at((*point[:axis], position, *point[axis + 1 :]))
 
     return builder.compute((*array.dims[:axis], size * count, *array.dims[axis + 1 :]), array.dtype, value)
+
+
+def _repeat_each(array: Array, counts: Array, axis: int) -> Array:
+    builder = array.builder
+    fit_into(builder, counts.dims, array.dims[axis : axis + 1])
+    total = as_scalar(builder, views.broadcast_view(counts, array.dims[axis : axis + 1]).sum(dtype=np.intp))
+    result = builder.allocate((*array.dims[:axis], total.expr, *array.dims[axis + 1 :]), array.dtype)
+    library_call(builder, "repeat", _repeat_into, (array, counts, axis, result), writes=(result,))
+    return result
+
+
+def _repeat_into(array: Any, counts: Any, axis: int, out: Any) -> None:
+    out[...] = np.repeat(array, counts, axis)
 
 
 @handles(np.diff)

@@ -25,7 +25,7 @@ SHORT = 24
 _BLOCK = 2048
 
 
-def _reduction(builder: Builder, combine: str, size: Expr, term: Callable[[Expr], Expr], lanes: int) -> Expr:
+def reduction(builder: Builder, combine: str, size: Expr, term: Callable[[Expr], Expr], lanes: int) -> Expr:
     """Combine `term(n)` for `n` in `[0, size)`."""
     name = builder.names.fresh("r")
     parts = dtypes.parts(term(build.var(name)))
@@ -107,7 +107,7 @@ def _row(
     lanes: int,
     point: Point,
 ) -> Expr:
-    return _reduction(builder, combine, size, lambda n: term((*point[:axis], n, *point[axis:])), lanes)
+    return reduction(builder, combine, size, lambda n: term((*point[:axis], n, *point[axis:])), lanes)
 
 
 def _may_be_long(builder: Builder, size: Expr, term: Expr) -> bool:
@@ -121,12 +121,12 @@ def _fold_blocks(
 ) -> Array | Scalar:
     def block(point: Point) -> Expr:
         first = point[0] * _BLOCK
-        return _reduction(
+        return reduction(
             builder, combine, build.minimum(size - first, _BLOCK), lambda n: term((first + n,)), LANES
         )
 
     count = build.op("floordiv", size + (_BLOCK - 1), build.const(_BLOCK))
     blocks = builder.compute((count,), dtype, block)
     return builder.value(
-        (), dtype, lambda _: _reduction(builder, combine, count, lambda n: blocks.at((n,)), LANES)
+        (), dtype, lambda _: reduction(builder, combine, count, lambda n: blocks.at((n,)), LANES)
     )

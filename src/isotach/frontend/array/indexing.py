@@ -440,3 +440,26 @@ def _copyto(builder: Builder, dst: Any, src: Any, casting: Any = "same_kind", wh
 @handles(np.ndarray.fill)
 def _fill(builder: Builder, array: Any, value: Any, /) -> None:
     assign(builder, as_target(builder, array), as_scalar(builder, value))
+
+
+@handles(np.putmask)
+def _putmask(builder: Builder, a: Any, /, mask: Any, values: Any) -> None:
+    target, where, source = as_target(builder, a), as_array(builder, mask), as_operand(builder, values)
+    for other in (where, source) if source.dims else (where,):
+        if other.ndim != target.ndim or not all(map(builder.unify, other.dims, target.dims)):
+            raise Unsupported("putmask compiles for a mask and values of the array's own shape")
+    if isinstance(source, Array) and not np.can_cast(source.dtype, target.dtype):
+        raise TypeError(f"Cannot cast array data from {source.dtype} to {target.dtype}")
+    assign(builder, target, source, where.astype(bool, copy=False))
+
+
+@handles(np.put)
+def _put(builder: Builder, a: Any, ind: Any, v: Any) -> None:
+    target, positions, values = as_target(builder, a), as_array(builder, ind), as_operand(builder, v)
+    alike = values.ndim == positions.ndim and all(map(builder.unify, values.dims, positions.dims))
+    if positions.dtype.kind not in "iu" or (values.dims and not alike):
+        raise Unsupported("put compiles for one value, or one for each index")
+    flat = target.reshape(-1)
+    setitem(builder, flat, positions, values)
+    if flat.buffer != target.buffer:
+        assign(builder, target, flat.reshape(target.shape))

@@ -1,10 +1,11 @@
-"""NumPy routines that are best left to their libraries: LAPACK, FFTs, sorting and searching.
+"""NumPy routines that are best left to their libraries: LAPACK, FFTs, sorting, searching and ranking.
 
 Their results' shapes follow from their operands', so they run between kernels without being callbacks.
 """
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -13,7 +14,16 @@ import numpy as np
 
 from isotach.frontend.array.builder import Builder
 from isotach.frontend.array.host import library_call
-from isotach.frontend.array.operands import as_array, as_axes, as_axis, as_index, as_items, broadcast, fixed
+from isotach.frontend.array.operands import (
+    as_array,
+    as_axes,
+    as_axis,
+    as_index,
+    as_items,
+    as_operand,
+    broadcast,
+    fixed,
+)
 from isotach.frontend.array.registry import Unsupported, handles
 from isotach.frontend.array.values import Array, Scalar, as_scalar, product
 from isotach.ir import Expr, build
@@ -198,3 +208,127 @@ def _sliding(function: Any, default: str, builder: Builder, a: Any, v: Any, mode
 
 handles(np.convolve)(partial(_sliding, np.convolve, "full"))
 handles(np.correlate)(partial(_sliding, np.correlate, "valid"))
+
+
+@handles(np.ndarray.sort)
+def _sort_in_place(builder: Builder, array: Any, /, axis: Any = -1, kind: Any = None) -> None:
+    array[...] = _sorted(np.sort, builder, array, operator.index(fixed(builder, axis)), kind)
+
+
+@handles(np.digitize)
+def _digitize(builder: Builder, x: Any, bins: Any, right: Any = False) -> Any:
+    values = as_array(builder, x)
+    return _run(builder, np.digitize, (values, as_array(builder, bins), right), {}, np.intp(), values.dims)
+
+
+@handles(np.isin)
+def _isin(builder: Builder, element: Any, test_elements: Any, *, invert: Any = False) -> Array:
+    values = as_array(builder, element)
+    found = _run(
+        builder,
+        np.isin,
+        (values, as_array(builder, test_elements)),
+        {"invert": invert},
+        np.True_,
+        values.dims,
+    )
+    return as_array(builder, found)
+
+
+@handles(np.linalg.matrix_power)
+def _matrix_power(builder: Builder, a: Any, n: Any) -> Any:
+    matrix = _matrices(builder, a)
+    if matrix.dtype.kind not in "fc" or not builder.decide(build.compare("ne", as_index(builder, n), 1)):
+        raise Unsupported("matrix_power compiles for floats, and a power that is known not to be one")
+    return _run(builder, np.linalg.matrix_power, (matrix, n), {}, _small(matrix), matrix.dims)
+
+
+def _covariance(
+    function: Any, builder: Builder, m: Any, y: Any = None, rowvar: Any = True, **options: Any
+) -> Any:
+    arrays, rowvar = [as_array(builder, data) for data in (m, y) if data is not None], fixed(builder, rowvar)
+    if not options.keys() <= {"bias", "ddof", "dtype"} or any(array.ndim not in (1, 2) for array in arrays):
+        raise Unsupported(f"{function.__name__} has no compiled form with these arguments")
+    # NumPy treats a single row or column apart.
+    if not all(builder.decide(build.compare("gt", size, 1)) for array in arrays for size in array.dims):
+        raise Unsupported(f"{function.__name__} compiles for two or more variables and observations")
+    count = sum((array.dims[not rowvar] if array.ndim == 2 else build.ONE for array in arrays), build.ZERO)
+    sample = np.zeros((), options.get("dtype") or np.result_type(float, *(array.dtype for array in arrays)))
+    result = _run(
+        builder,
+        function,
+        arrays,
+        {"rowvar": rowvar, **options},
+        sample,
+        () if count is build.ONE else (count, count),
+    )
+    return as_array(builder, result) if function is np.cov else result
+
+
+handles(np.cov)(partial(_covariance, np.cov))
+handles(np.corrcoef)(partial(_covariance, np.corrcoef))
+
+
+def _ranked(function: Any, builder: Builder, a: Any, levels: Sequence[Any], axis: Any, keepdims: Any) -> Any:
+    array, options = (
+        as_array(builder, a),
+        {"axis": fixed(builder, axis), "keepdims": fixed(builder, keepdims)},
+    )
+    axes, given = as_axes(builder, axis, array.ndim), [as_operand(builder, level) for level in levels]
+    dims = [
+        build.ONE if dim in axes else size
+        for dim, size in enumerate(array.dims)
+        if options["keepdims"] or dim not in axes
+    ]
+    sample = function(
+        _small(array), *(_small(q) if isinstance(q, Array) else q.type(1) for q in given), **options
+    )
+    return _run(
+        builder,
+        function,
+        (array, *given),
+        options,
+        sample,
+        [*(size for q in given for size in q.dims), *dims],
+    )
+
+
+def _median(function: Any, builder: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return _ranked(function, builder, a, (), axis, keepdims)
+
+
+def _quantile(
+    function: Any, builder: Builder, a: Any, q: Any, axis: Any = None, *, keepdims: Any = False
+) -> Any:
+    if as_array(builder, a).dtype.kind != "f":
+        raise Unsupported(f"{function.__name__} compiles for floats")
+    return _ranked(function, builder, a, (q,), axis, keepdims)
+
+
+for _function in (np.median, np.nanmedian):
+    handles(_function)(partial(_median, _function))
+for _name in ("percentile", "quantile"):
+    handles(getattr(np, _name))(partial(_quantile, getattr(np, _name)))
+
+
+@handles(np.histogram)
+def _histogram(
+    builder: Builder, a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    arrays = {"a": as_array(builder, a)} | (
+        {} if weights is None else {"weights": as_array(builder, weights)}
+    )
+    edges, density = as_operand(builder, bins), fixed(builder, density)
+    if edges.ndim > 1 or not (edges.dims or isinstance(edges, Scalar)):
+        raise Unsupported("histogram compiles for a number of bins or a vector of edges")
+    count = edges.dims[0] - 1 if edges.dims else as_index(builder, edges)
+    builder.require(build.compare("gt", count, 0), ValueError, "there must be at least one bin")
+    limits = None if range is None else [as_scalar(builder, limit) for limit in as_items(range)]
+    sample = np.histogram(
+        bins=np.arange(2).astype(edges.dtype) if edges.dims else 1,
+        range=limits and (limits[0].type(0), limits[-1].type(1)),
+        density=density,
+        **{name: _small(array) for name, array in arrays.items()},
+    )
+    options = {**arrays, "bins": edges, "range": limits, "density": density}
+    return _run(builder, np.histogram, (), options, sample, (count,), (count + 1,))

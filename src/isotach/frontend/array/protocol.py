@@ -18,7 +18,7 @@ BINARY_OPERATORS = (
 # Methods that are the function of the same name.
 _METHODS = (
     *("all", "any", "argmax", "argmin", "argsort", "clip", "conj", "conjugate", "cumprod", "cumsum"),
-    *("diagonal", "dot", "max", "mean", "min", "nonzero", "prod", "ravel", "repeat", "round"),
+    *("diagonal", "dot", "max", "mean", "min", "nonzero", "prod", "put", "ravel", "repeat", "round"),
     *("searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var"),
 )
 _ATTRIBUTES: dict[str, Callable[..., Any]] = {
@@ -52,7 +52,7 @@ class ArrayProtocol:
             return self.apply(_ATTRIBUTES[name], (self,), {})
         if name in _METHODS:
             return partial(self._method, getattr(np, name))
-        if name in ("astype", "copy", "fill", "flatten", "item", "reshape", "transpose"):
+        if name in ("astype", "copy", "fill", "flatten", "item", "reshape", "sort", "transpose"):
             return partial(self._method, getattr(np.ndarray, name))
         if not name.startswith("_") and (
             hasattr(np.ndarray, name) or hasattr(int, name) or hasattr(float, name)

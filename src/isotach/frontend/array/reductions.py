@@ -31,7 +31,7 @@ from isotach.frontend.array.values import Array, Scalar, as_scalar, call, produc
 from isotach.ir import Axis, Expr, For, build
 from isotach.ir.build import op
 
-_COMBINERS: dict[np.ufunc, str] = {
+COMBINERS: dict[np.ufunc, str] = {
     np.add: "add",
     np.multiply: "mul",
     np.minimum: "min",
@@ -82,12 +82,12 @@ def reduce(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    if ufunc not in _COMBINERS:
+    if ufunc not in COMBINERS:
         raise Unsupported(f"{ufunc.__name__}.reduce has no compiled form")
     source, mask = as_array(builder, array), as_where(builder, where)
     axes = as_axes(builder, axis, source.ndim) if source.dims else ()
     wanted = dtypes.supported(ufunc.reduce(np.ones(1, source.dtype), dtype=dtype).dtype)
-    name = combiner(_COMBINERS[ufunc], wanted)
+    name = combiner(COMBINERS[ufunc], wanted)
     if ufunc.identity is None and initial is None:
         if mask is not None:
             raise ValueError(f"{ufunc.__name__} has no identity, so a where mask needs an initial value")
@@ -251,7 +251,7 @@ handles(np.argmax)(partial(_position_of, "max"))
 def _accumulate(
     ufunc: np.ufunc, builder: Builder, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Any:
-    if ufunc not in _COMBINERS:
+    if ufunc not in COMBINERS:
         raise Unsupported(f"{ufunc.__name__}.accumulate has no compiled form")
     source = as_array(builder, array)
     axis = as_axis(builder, axis, source.ndim)

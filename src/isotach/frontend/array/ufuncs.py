@@ -330,3 +330,19 @@ def _angle(builder: Builder, z: Any, deg: Any = False) -> Any:
     parts = (value.imag, value.real) if value.dtype.kind == "c" else (0, value)
     angle = apply_ufunc(np.arctan2, builder, *parts)
     return apply_ufunc(np.multiply, builder, angle, 180 / math.pi) if fixed(builder, deg) else angle
+
+
+@handles(np.polyval)
+def _polyval(builder: Builder, p: Any, x: Any) -> Any:
+    coefficients, points = as_array(builder, p), as_array(builder, x)
+    total = call(builder, np.zeros_like, (points,))
+    for position in range(fixed(builder, call(builder, len, (coefficients,)))):
+        total = total * points + coefficients[position]
+    return total
+
+
+@handles(np.sinc)
+def _sinc(builder: Builder, x: Any) -> Any:
+    angle = as_array(builder, math.pi * as_array(builder, x))
+    safe = _where(builder, angle == 0, 1e-20, angle)
+    return apply_ufunc(np.sin, builder, safe) / safe

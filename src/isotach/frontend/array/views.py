@@ -93,6 +93,15 @@ handles(np.flipud)(lambda builder, m: _flip(builder, m, 0))
 handles(np.fliplr)(lambda builder, m: _flip(builder, m, 1))
 
 
+@handles(np.rot90)
+def _rot90(builder: Builder, m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    array = as_array(builder, m)
+    first, second = as_axes(builder, axes, array.ndim)
+    for _ in range(fixed(builder, k) % 4):
+        array = _swapaxes(builder, _flip(builder, array, second), first, second)
+    return array[...]
+
+
 @handles(np.expand_dims)
 def expand_dims(builder: Builder, a: Any, axis: Any) -> Array:
     array = as_array(builder, a)
@@ -139,6 +148,16 @@ def _broadcast_to(builder: Builder, array: Any, shape: Any) -> Array:
         raise ValueError("input operand has more dimensions than allowed by the axis remapping")
     fit_into(builder, source.dims, dims)
     return broadcast_view(source, dims)
+
+
+@handles(np.broadcast_arrays)
+def _broadcast_arrays(builder: Builder, /, *args: Any) -> Any:
+    arrays = [as_array(builder, arg) for arg in args]
+    dims = broadcast(builder, *(array.dims for array in arrays))
+    whole = [a.ndim == len(dims) and all(map(builder.unify, a.dims, dims)) for a in arrays]
+    return tuple(
+        a if is_whole else broadcast_view(a, dims) for a, is_whole in zip(arrays, whole, strict=True)
+    )
 
 
 @handles(np.diagonal)
@@ -215,8 +234,8 @@ def _new_dims(builder: Builder, array: Array, shape: Any) -> list[Expr]:
     canonical = builder.facts.canonical
     dims = [canonical(as_index(builder, size)) for size in as_items(shape)]
     signs = [builder.decide(build.compare("lt", size, 0)) for size in dims]
-    if None in signs:
-        raise Unsupported("a size that is given to reshape may be negative")
+    if None in signs and True not in signs:
+        return _late_dims(builder, array, dims, signs)
     if signs.count(True) > 1:
         raise ValueError("can only specify one unknown dimension")
     message = "cannot reshape the array into that shape"
@@ -235,6 +254,19 @@ def _new_dims(builder: Builder, array: Array, shape: Any) -> list[Expr]:
         old, new = list(array.dims), dims
     require_equal(builder, product(old), product(new), message, array.dims, dims)
     return dims
+
+
+def _late_dims(builder: Builder, array: Array, dims: list[Expr], signs: list[bool | None]) -> list[Expr]:
+    """The new shape, where only the run will tell which size, if any, is left to be worked out."""
+    total, settled = product(array.dims), list(dims)
+    for place, size in enumerate(dims):
+        if signs[place] is None:
+            others = product([*dims[:place], *dims[place + 1 :]])
+            is_left = op("and", build.compare("lt", size, 0), build.compare("gt", others, 0))
+            settled[place] = builder.let(build.blend(is_left, op("floordiv", total, others), size))
+    fits = [build.compare("eq", product(settled), total), *(build.compare("ge", size, 0) for size in settled)]
+    builder.require(build.all_of(fits), ValueError, "cannot reshape the array into that shape")
+    return settled
 
 
 def reshaped(array: Array, dims: Sequence[Expr], dense: bool = False) -> Array:

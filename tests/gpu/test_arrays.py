@@ -1,0 +1,150 @@
+"""Arrays that are already on the device are used in place, by every front end."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import isotach as it
+from benchmarks.stencils import triad
+from isotach import backends, lazy, mesh
+from isotach.backends.gpu import foreign
+from tests.gpu.support import assert_same_bits, on_device, traffic
+from tests.gpu.test_programs import numbers, smooth
+
+SHAPE = (4, 5, 6)
+Cell = mesh.Dimension("Cell")
+
+
+def no_copies(counts):
+    return counts["upload"] == counts["download"] == 0 < counts["launch"]
+
+
+def test_a_stencil_takes_device_and_host_arrays_together(gpu):
+    a, b, out = numbers(*SHAPE), numbers(*SHAPE, seed=1), on_device(gpu, np.zeros(SHAPE))
+    quantity = it.Quantity(on_device(gpu, a), ("i", "j", "k"), "m")
+    with traffic(gpu) as counts:
+        it.stencil(triad, gpu)(quantity, b, out, s=0.5)
+    assert (counts["upload"], counts["download"]) == (b.nbytes, 0)
+    assert_same_bits(out, a + 0.5 * b)
+
+
+def test_a_program_swaps_device_arrays_and_hands_them_to_callbacks(gpu):
+    seen = []
+
+    def steps(state):
+        smooth(state, 3)
+        it.callback(seen.append)(state.old)
+        smooth(state, 2)
+
+    expected = SimpleNamespace(old=numbers(500), new=np.zeros(500))
+    state = SimpleNamespace(**{name: on_device(gpu, array) for name, array in vars(expected).items()})
+    second = state.new
+    with traffic(gpu) as counts:
+        it.program(steps, backend=gpu)(state)
+    assert no_copies(counts)
+    assert seen[0] is second is state.old
+    smooth(expected, 5)
+    assert_same_bits(state.old, expected.old)
+
+
+@pytest.mark.parametrize("kind", ["foreign", "unified"])
+def test_results_stay_where_the_inputs_are(gpu, kind):
+    if kind == "unified" and not backends.load(gpu).open().has_unified_memory:
+        pytest.skip("the device has no unified memory")
+    x = lazy.placeholder("x", (300,), np.float64)
+    double = lazy.compile({"y": x * 2}, backend=gpu)
+    start = (
+        on_device(gpu, numbers(300))
+        if kind == "foreign"
+        else it.storage.from_array(numbers(300), backend=gpu)
+    )
+    with traffic(gpu) as counts:
+        result = double(x=double(x=start)["y"])["y"]
+    assert no_copies(counts)
+    assert type(result) is type(start)
+    assert_same_bits(result, numbers(300) * 4)
+
+
+def test_blas_takes_device_arrays_through_the_host(gpu):
+    def chain(a, b):
+        return np.linalg.solve(a, b * 2) - 1
+
+    a, b = numbers(20, 20), numbers(20, 3)
+    result = it.program(chain, backend=gpu)(on_device(gpu, a), on_device(gpu, b))
+    assert foreign.is_device_array(result)
+    assert_same_bits(result, chain(a, b))
+
+
+@mesh.field_operator
+def doubled(a: mesh.Field[[Cell], np.float64]) -> mesh.Field[[Cell], np.float64]:
+    return a * 2.0
+
+
+def test_a_mesh_operator_takes_device_arrays(gpu):
+    a, out = (mesh.as_field([Cell], on_device(gpu, array)) for array in (numbers(300), np.zeros(300)))
+    with traffic(gpu) as counts:
+        mesh.compile(doubled, backend=gpu)(a, out=out, offset_provider={})
+    assert no_copies(counts)
+    assert_same_bits(out.ndarray, numbers(300) * 2)
+
+
+def test_storage_outlives_its_first_array_and_rows_start_segments(gpu):
+    row = it.storage.ones((37, 5, 3), backend=gpu, aligned_index=(3, 0, 0))[3:, 2:, 1:]
+    others = [it.storage.zeros((37, 5, 3), backend=gpu)[3:, 2:, 1:] for _ in range(2)]
+    it.stencil(triad, gpu)(others[0], row, others[1], s=2.0)
+    assert type(row) is np.ndarray
+    assert row.ctypes.data % 128 == row.strides[1] % 128 == 0
+    assert (others[1] == 2).all()
+
+
+class Producer:
+    """Another library's array, whose contents arrive on stream 7 only when something waits for that."""
+
+    def __init__(self, cupy, values, read_only=False):
+        self.array, self.stream, self.read_only = cupy.asarray(values * np.nan), cupy.streams[7], read_only
+        self.stream.work.append(lambda: np.copyto(self.array.contents, values))
+
+
+class WithInterface(Producer):
+    @property
+    def __cuda_array_interface__(self):
+        data = self.array.contents.ctypes.data, self.read_only
+        return self.array.__cuda_array_interface__ | {"stream": 7, "data": data}
+
+
+class WithDlpack(Producer):
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, stream):
+        self.stream.synchronize()
+        return self.array
+
+
+@pytest.mark.parametrize("kind", [WithInterface, WithDlpack])
+def test_other_libraries_streams_are_honoured(cupy, kind):
+    a, out = numbers(*SHAPE), kind(cupy, np.zeros(SHAPE))
+    it.stencil(triad, "cuda")(kind(cupy, a), kind(cupy, a), out, s=1.0)
+    assert_same_bits(out.array.contents, a + a)
+
+
+def test_a_call_on_cupys_arrays_is_queued_on_its_current_stream(cupy):
+    cupy.current = cupy.streams[7]
+    a, out = cupy.asarray(numbers(*SHAPE)), cupy.asarray(np.zeros(SHAPE))
+    it.stencil(triad, "cuda")(a, a, out, s=1.0)
+    assert (len(cupy.streams[0].work), len(cupy.streams[7].work)) == (0, 1)
+    assert_same_bits(out.get(), a.get() * 2)
+
+
+def test_a_read_only_device_array_is_no_output(cupy):
+    a = numbers(*SHAPE)
+    with pytest.raises(ValueError, match=r"'out'.*read-only"):
+        it.stencil(triad, "cuda")(a, a, WithInterface(cupy, a, read_only=True), s=1.0)
+
+
+@pytest.mark.parametrize("name", ["cpu", "numpy", "opencl"])
+def test_a_cuda_array_on_another_back_end_is_refused(cupy, name):
+    a = cupy.asarray(numbers(*SHAPE))
+    with pytest.raises(TypeError, match=r"on a GPU.*backend='cuda'"):
+        it.stencil(triad, name)(a, a, np.zeros(SHAPE), s=1.0)
