@@ -38,7 +38,7 @@ def gt4py_numpy_build(module, folder):
 
 
 def stages(module, folder, native, primer=None):
-    """Seconds from the definition of `physics` to the end of each stage. A primer is lowered first, untimed."""
+    """Seconds from the definition of `physics` to the end of each stage. An untimed primer goes first."""
     import numpy as np
 
     import isotach as it

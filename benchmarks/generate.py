@@ -119,9 +119,10 @@ MODEL = """
 import dataclasses
 import isotach as it
 
+DIMS = ("i", "j", "k")
 Air = dataclasses.make_dataclass(
     "Air",
-    [(f"f{{n}}", it.Quantity, dataclasses.field(metadata={{"dims": ("i", "j", "k")}})) for n in range({fields})],
+    [(f"f{{n}}", it.Quantity, dataclasses.field(metadata={{"dims": DIMS}})) for n in range({fields})],
     bases=(it.State,),
 )
 {components}

@@ -1,4 +1,4 @@
-"""How long a new process waits for its first results: on an empty cache, on a full one, for a huge stencil."""
+"""How long a new process waits for results: on an empty cache, on a full one, for a huge stencil."""
 
 import tempfile
 

@@ -1,7 +1,7 @@
 """A stand-in for the part of CuPy that the `cuda` back end uses, which runs CUDA source on the host.
 
-It tests our side of the interface, and proves nothing about a real driver. Queued work runs only when something
-waits for its stream, so a missing wait gives a wrong result.
+It tests our side of the interface, and proves nothing about a real driver. Queued work runs only when
+something waits for its stream, so a missing wait gives a wrong result.
 """
 
 import ctypes

@@ -1,4 +1,4 @@
-"""Plain Python is the oracle: a program must return, raise, print and change exactly what its function does."""
+"""Plain Python is the oracle: a program must return, raise, print and change just what its function does."""
 
 import contextlib
 import dataclasses

@@ -130,7 +130,8 @@ class Writer:
             lambda: f"{self.name()}[:] = {self.array()}",
             lambda: f"{self.name()}[1:] = {self.name()}[:-1] + {self.number()}",
             lambda: (
-                f"{self.name()} {self.rng.choice(['+=', '*='])} {self.rng.choice([self.name(), self.number()])}"
+                f"{self.name()} {self.rng.choice(['+=', '*='])} "
+                f"{self.rng.choice([self.name(), self.number()])}"
             ),
             lambda: f"{self.name()}[{self.integer()} % {SIZE}] = {self.number()}",
             lambda: f"{self.name()} = {self.array()}",

@@ -117,13 +117,13 @@ def lists_and_tuples(s, a, b):
     fields.append(s.t)
     fields += [s.winds.u]
     first, *rest, last = fields
-    for left, right in zip(fields, fields[1:], strict=False):
+    for left, right in zip(fields, fields[1:], strict=False):  # noqa: RUF007
         left += right
     for field in reversed(rest):
         field *= 0.5
     for k in range(len(s.levels)):
         s.levels[k][k] = k
-    return first is a, last.sum() > 0, (1, 2) + a.shape, [0] * 2, a.shape == b.shape
+    return first is a, last.sum() > 0, (1, 2) + a.shape, [0] * 2, a.shape == b.shape  # noqa: RUF005
 
 
 @example

@@ -1,4 +1,4 @@
-"""Never stale: a call uses the arrays, values and code that it has now. And what needs no rebuild gets none."""
+"""Never stale: a call uses the arrays, values and code that it has now, and rebuilds only if it must."""
 
 import dataclasses
 import gc

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from types import TracebackType
@@ -145,7 +146,7 @@ class _EndJob:
     """An exception hook that reports the error as before, and then stops any other ranks."""
 
     def __init__(self) -> None:
-        self._report = sys.excepthook
+        self._report: Callable[..., None] = sys.excepthook
 
     def __call__(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         library = sys.modules.get("mpi4py.MPI")

@@ -95,7 +95,7 @@ class Decomposition:
         from isotach.gtscript import I, J
 
         nearest = max(2 * self.halo, 4) if reach is None else max(reach, 1)
-        externals = {}
+        externals: dict[str, Any] = {}
         for name, axis, edges in zip("ij", (I, J), self.topology.edges(self.rank), strict=True):
             before, after = (_FAR if gap is None or gap >= nearest else gap for gap in edges)
             externals |= {f"{name}_start": axis[0] - before, f"{name}_end": axis[-1] + after}

@@ -18,7 +18,11 @@ if TYPE_CHECKING:
     from isotach.frontend.python.hooks import Scope
 
 
-@inlined_as(lambda scope, dims: horizontal_first(scope.constant(dims)))
+def _horizontal_first_in_program(scope: Scope, dims: Any) -> tuple[tuple[int, ...], Stagger]:
+    return horizontal_first(scope.constant(dims))
+
+
+@inlined_as(_horizontal_first_in_program)
 def horizontal_first(dims: tuple[str, ...]) -> tuple[tuple[int, ...], Stagger]:
     """The order of dimensions that starts with I and J, and the stagger along those two."""
     order = dimensions.stencil_order(dims)

@@ -100,13 +100,19 @@ def _room_for(view: Any, points: Any) -> Any:
     return np.empty((points.shape[1], *view.shape[2:]), view.dtype)
 
 
-@inlined_as(lambda scope, *args: scope.host("message", _send, *args, returns=object))
+def _send_in_program(scope: Scope, *args: Any) -> Any:
+    return scope.host("message", _send, *args, returns=object)
+
+
+@inlined_as(_send_in_program)
 def _send(comm: Any, routes: tuple[Route, ...], packed: tuple[Any, ...]) -> Messages:
     return Messages(comm, routes, packed)
 
 
-@inlined_as(
-    lambda scope, messages, received: scope.host("message", _receive, messages, received, writes=received)
-)
+def _receive_in_program(scope: Scope, messages: Any, received: Any) -> None:
+    scope.host("message", _receive, messages, received, writes=received)
+
+
+@inlined_as(_receive_in_program)
 def _receive(messages: Any, received: tuple[Any, ...]) -> None:
     messages.deliver(received)

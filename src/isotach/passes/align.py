@@ -1,4 +1,4 @@
-"""Name and number the axes of stages alike, since only axes of one name are fused, and best at offset zero."""
+"""Name and number the axes of stages alike, since only axes of one name fuse, and best at offset zero."""
 
 from __future__ import annotations
 

@@ -126,10 +126,12 @@ class RowWriter(StatementWriter):
         lane, name = self.fresh("l"), self.fresh("i")
         self.variables[axis.name] = name
         header = f"{loop}_ROW({'long' if lanes == 8 else 'int'}, {lane}, {stop} - {start}, {lanes})"
-        with self.scope(condition, into=halves):
-            with self.scope(header, scope=self._scope(row.body, axis.name, is_loop=True, certain=True)):
-                self.line(f"{loop}_PASS long {name} = {start} + {lane};")
-                self._point(row.body)
+        with (
+            self.scope(condition, into=halves),
+            self.scope(header, scope=self._scope(row.body, axis.name, is_loop=True, certain=True)),
+        ):
+            self.line(f"{loop}_PASS long {name} = {start} + {lane};")
+            self._point(row.body)
         self.scopes[-1].lines += halves
         self.variables = outer
         return None

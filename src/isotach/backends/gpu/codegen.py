@@ -116,7 +116,7 @@ class _Generator:
         name, *bounds = step.axis
         return {
             "variable": name,
-            "bounds": list(map(self._encoder.expr, bounds)),  # type: ignore[arg-type]
+            "bounds": list(map(self._encoder.expr, bounds)),
             "backward": step.backward,
             "steps": self._steps(step.steps, (*loops, name)),
         }

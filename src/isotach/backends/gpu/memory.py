@@ -120,7 +120,7 @@ class _Mirror:
 
 
 def _bytes_at(address: int, size: int) -> Bytes:
-    return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
 
 
 def _downloaded(device: Device, place: Place, like: Any) -> tuple[NDArray[Any], Bytes, Place]:

@@ -131,7 +131,7 @@ class DeviceInterpreter(Interpreter):
         ]
 
     def evaluate(self, roots: tuple[Expr, ...], stmt: Stmt, frame: Frame) -> list[Any]:
-        """Most expressions have the same operands on every pass and in every call, and NumPy is slow on them."""
+        """Most expressions have the same operands on every pass and call, and NumPy is slow on them."""
         analysis = _analysed(roots)
         if analysis.reads_memory:
             return self._evaluate(roots, stmt, frame)

@@ -109,7 +109,8 @@ def _logspace(
 
 
 def _frequencies(is_real: bool, builder: Builder, n: Any, d: Any = 1.0) -> Any:
-    count = Scalar(builder, *as_dims(builder, n), int)
+    (length,) = as_dims(builder, n)
+    count = Scalar(builder, length, int)
     spacing = call(builder, operator.truediv, (1.0, count * d))
     cycles = call(builder, np.arange, (count // 2 + 1 if is_real else count,))
     if not is_real:

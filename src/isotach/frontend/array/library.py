@@ -326,7 +326,7 @@ def _histogram(
     limits = None if range is None else [as_scalar(builder, limit) for limit in as_items(range)]
     sample = np.histogram(
         bins=np.arange(2).astype(edges.dtype) if edges.dims else 1,
-        range=limits and (limits[0].type(0), limits[-1].type(1)),
+        range=(limits[0].type(0), limits[-1].type(1)) if limits else None,
         density=density,
         **{name: _small(array) for name, array in arrays.items()},
     )

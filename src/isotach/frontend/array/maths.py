@@ -35,12 +35,12 @@ _OUTSIDE: dict[str, Callable[..., Expr]] = {
     "log1p": _below(-1, "le"),
     "acosh": _below(1),
     "atanh": _beyond(1, "ge"),
-    "fmod": lambda x, y: op("or", op("isinf", x), is_zero(y)),
     **dict.fromkeys(("log", "log2", "log10"), _below(0, "le")),
     **dict.fromkeys(("asin", "acos"), _beyond(1)),
     **dict.fromkeys(("sin", "cos", "tan"), partial(op, "isinf")),
     **dict.fromkeys(("gamma", "lgamma"), _at_pole),
 }
+_OUTSIDE["fmod"] = lambda x, y: op("or", op("isinf", x), is_zero(y))
 # Where each function raises OverflowError, unless its argument is infinite.
 _TOO_LARGE: dict[str, Callable[..., Expr]] = {
     "exp2": _below(1024, "ge"),

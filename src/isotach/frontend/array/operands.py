@@ -127,7 +127,8 @@ def require_equal(builder: Builder, a: Expr, b: Expr, message: str, *shapes: Seq
 
 def broadcast(builder: Builder, *shapes: Sequence[Expr]) -> tuple[Expr, ...]:
     """The shape that all of `shapes` broadcast to."""
-    result = list(max(shapes, key=len, default=()))
+    longest = max(shapes, key=len, default=())
+    result = list(longest)
     for shape in shapes:
         for place, size in enumerate(shape, len(result) - len(shape)):
             common = _common_size(builder, result[place], size)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -59,6 +59,15 @@ class ArrayProtocol:
         ):
             raise Unsupported(f".{name} has no compiled form")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    if TYPE_CHECKING:  # these are attached below
+
+        def __eq__(self, other: object) -> Any: ...
+        def __sub__(self, other: Any) -> Any: ...
+        def __mul__(self, other: Any) -> Any: ...
+        def __rmul__(self, other: Any) -> Any: ...
+        def __floordiv__(self, other: Any) -> Any: ...
+        def __invert__(self) -> Any: ...
 
     def _method(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self.apply(function, (self, *args), kwargs)

@@ -136,7 +136,11 @@ def _ptp(builder: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -
 @handles(np.count_nonzero)
 def _count_nonzero(builder: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     count = reduce(np.add, builder, as_array(builder, a).astype(bool, copy=False), axis, keepdims=keepdims)
-    is_python = axis is None and isinstance(count, Scalar) and type(np.count_nonzero(np.ones(1))) is int
+    is_python = (
+        axis is None
+        and isinstance(count, Scalar)
+        and not isinstance(np.count_nonzero(np.ones(1)), np.integer)
+    )
     return Scalar(builder, count.expr, int) if is_python else count
 
 

@@ -55,7 +55,8 @@ def arithmetic(builder: Builder, name: str, *operands: Scalar) -> Scalar:
     if name == "truediv":
         return _number(builder, op("div", *(build.cast(value, _FLOAT) for value in values)))
     if name == "pow":
-        return _number(builder, _integer_power(builder, *values) if kind is int else power(builder, *values))
+        base, exponent = values
+        return _number(builder, (_integer_power if kind is int else power)(builder, base, exponent))
     if name in ("lshift", "rshift"):
         builder.require(op("ge", values[1], build.ZERO), ValueError, "negative shift count")
     result = values[0] if name == "pos" else op(_BITWISE.get(name, name), *values)
@@ -271,9 +272,8 @@ def _better_of(builder: Builder, better: Any, best: Scalar, other: Scalar) -> Sc
         return other if outcome else best
     # Python would keep the winner's own type; compiled code needs one type for both.
     kind = best.type if best.type is other.type else type(best.type(1) * other.type(1))
-    return Scalar(
-        builder, dtypes.choose(wins, *(dtypes.convert(n.expr, np.dtype(kind)) for n in (other, best))), kind
-    )
+    challenger, holder = (dtypes.convert(number.expr, np.dtype(kind)) for number in (other, best))
+    return Scalar(builder, dtypes.choose(wins, challenger, holder), kind)
 
 
 def _extreme_element(builder: Builder, better: Any, vector: Array) -> Any:

@@ -313,7 +313,7 @@ def _groups(
         a, b = facts.canonical(a), facts.canonical(b)
         return a is b or bool(facts.example(a) and facts.example(a) == facts.example(b) and facts.unify(a, b))
 
-    groups = []
+    groups: list[Any] = []
     while True:
         pairs = itertools.product(
             enumerate(_spans(before, old)[:-1], 1), enumerate(_spans(after, new)[:-1], 1)

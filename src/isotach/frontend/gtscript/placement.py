@@ -117,9 +117,9 @@ def requirements(
 ) -> list[Requirement]:
     """What keeps every unchecked access inside its array, less what is certain. Sizes may be left out."""
     found = _Requirements()
-    for axis, size in zip("IJK", domain, strict=True):
-        found.add(_at_most(0, size), f"the domain is negative along {axis}")
-        found.add(_at_most(size, limits.POSITION), f"the domain is too large along {axis}")
+    for letter, size in zip("IJK", domain, strict=True):
+        found.add(_at_most(0, size), f"the domain is negative along {letter}")
+        found.add(_at_most(size, limits.POSITION), f"the domain is too large along {letter}")
     if stencil.min_levels:
         message = f"the domain is too small along K: the intervals need at least {stencil.min_levels} levels"
         found.add(_at_most(stencil.min_levels, domain[2]), message)
@@ -211,7 +211,7 @@ class _Edge(NamedTuple):
 
     access: tuple[Span, int]
     is_lower: bool
-    index: Index
+    position: Index
     # A region can be empty in a narrow domain, and then asks for nothing.
     is_empty: Expr | None
 

@@ -8,6 +8,7 @@ import functools
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from types import CodeType, FunctionType
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ def assigned(roots: Iterable[ast.AST]) -> list[str]:
 
 def mentioned(roots: Iterable[ast.AST]) -> list[str]:
     """Every name that is read, in inner scopes too, in order of appearance."""
-    names = {}
+    names: dict[str, None] = {}
     for root in roots:
         for node in ast.walk(root):
             if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
@@ -232,9 +233,13 @@ def _obstacle(nodes: list[ast.AST]) -> str:
     for node in nodes:
         if isinstance(node, ast.Yield | ast.YieldFrom | ast.Await):
             return "it is a generator"
-        if isinstance(node, ast.Attribute) and node.attr == "shape" and isinstance(node.ctx, ast.Store):
-            if getattr(node.value, "id", "") != "self":
-                return "it changes the shape of an array in place"
+        if (
+            isinstance(node, ast.Attribute)
+            and node.attr == "shape"
+            and isinstance(node.ctx, ast.Store)
+            and getattr(node.value, "id", "") != "self"
+        ):
+            return "it changes the shape of an array in place"
         name = node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
         bare = (
             isinstance(node, ast.Call) and not node.args and getattr(node.func, "id", "") in ("vars", "dir")
@@ -271,7 +276,7 @@ def _analysed(function: FunctionType) -> Code | str:
     if isinstance(node, ast.AsyncFunctionDef):
         return "it is a coroutine"
     scopes = function.__code__.co_qualname.split(".")
-    classes = [name for name, rest in zip(scopes, scopes[1:], strict=False) if "<locals>" not in (name, rest)]
+    classes = [name for name, rest in pairwise(scopes) if "<locals>" not in (name, rest)]
     if classes and "__" in source.text:
         node = _mangled(node, classes[-1].lstrip("_"))
     return Code(node, source)
@@ -284,9 +289,9 @@ def _mangled(root: FunctionNode, owner: str) -> FunctionNode:
         for node in ast.walk(tree):
             for field in ("id", "attr", "arg", "name"):
                 name = getattr(node, field, None)
-                if isinstance(name, str) and name.startswith("__") and not name.endswith("__"):
-                    if node is not tree and not isinstance(node, ast.keyword):
-                        yield node, field
+                is_private = isinstance(name, str) and name.startswith("__") and not name.endswith("__")
+                if is_private and node is not tree and not isinstance(node, ast.keyword):
+                    yield node, field
 
     if not owner or next(private(root), None) is None:
         return root

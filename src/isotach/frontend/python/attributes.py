@@ -143,7 +143,7 @@ def _of_tuple(t: Trace, owner: tuple[Value, ...], name: str) -> Value:
 
 
 def _bind(t: Trace, entry: Any, instance: Value, cls: type, name: str) -> Value:
-    """What a class's entry becomes when it is read through an instance, or through the class if that is None."""
+    """What a class's entry becomes when read through an instance, or through the class if that is None."""
     path = f"{cls.__name__}.{name}"
     if isinstance(entry, staticmethod):
         return inputs.adopt(t, entry.__func__, path)
@@ -228,7 +228,7 @@ def _has_own(name: str, instance: Any) -> bool:
 
 
 def _is_shadowed(t: Trace, owner: Found, name: str, entry: Any) -> bool:
-    """Whether the instance has an attribute of the same name as its class's method. If not, that is guarded."""
+    """Whether the instance has an attribute that hides its class's method. If not, that is guarded."""
     if not owner.cls.__dictoffset__:
         return False
     roots = inputs.entry_roots(owner)
@@ -326,7 +326,7 @@ def store_plainly(t: Trace, owner: Found | Made, name: str, value: Value) -> Non
 
 
 def holds_already(t: Trace, getter: Callable[..., Any], owner: Value, key: Value, value: Value) -> bool:
-    """After `owner.key += ...` or `owner[key] += ...` has worked in place: whether storing it back does nothing."""
+    """Whether storing back does nothing, after `owner.key += x` or `owner[key] += x` worked in place."""
     owner = t.resolve(owner)
     if isinstance(owner, Array):
         return isinstance(value, Array) and value.buffer == owner.buffer

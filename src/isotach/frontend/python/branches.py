@@ -108,7 +108,7 @@ def _both_sides(t: Trace, holds: Expr, then: Side, orelse: Side, live: Live) -> 
             merging.arrivals(t, label)
             t.state = state
             return chosen
-    builder.emit(If(holds, *map(tuple, bodies)))
+    builder.emit(If(holds, tuple(bodies[0]), tuple(bodies[1])))
     return merging.land(t, label)
 
 

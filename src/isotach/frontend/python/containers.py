@@ -149,7 +149,7 @@ def _pick(t: Trace, items: Sequence[Value], position: Scalar) -> Value:
     return inputs.fetch(t, Source("object", picked.name, "item"), like)
 
 
-def set_item(t: Trace, container: Container, key: Value, value: Value) -> None:
+def set_item(t: Trace, container: Container, key: Value, value: Value) -> Any:
     try:
         key = key_of(t, key, eagerly=False) if not isinstance(key, slice) else constants.of(t, key)
     except Unsupported:
@@ -206,7 +206,7 @@ def method(t: Trace, container: Container, name: str, args: Sequence[Value], kwa
         return None
     if name in _CHANGES and isinstance(container, Found):
         return _change_in_python(t, container, name, args, kwargs)
-    if name in _CHANGES:
+    if name in _CHANGES and isinstance(container, Made):
         if args and name not in ("append", "extend", "update"):
             args = (constants.of(t, args[0]) if is_list else key_of(t, args[0]), *args[1:])
         changed = contents(t, container).copy()

@@ -99,9 +99,13 @@ def call(t: Trace, node: ast.Call, used: bool = True) -> Value:
         function = _method(t, evaluate(t, node.func.value), node.func)
     else:
         function = evaluate(t, node.func)
-    if len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp) and not node.keywords:
-        if any(function is folder for folder in comprehensions.FOLDS):
-            return comprehensions.evaluate(t, node.args[0], function)
+    if (
+        len(node.args) == 1
+        and isinstance(node.args[0], ast.GeneratorExp)
+        and not node.keywords
+        and any(function is folder for folder in comprehensions.FOLDS)
+    ):
+        return comprehensions.evaluate(t, node.args[0], function)
     args = arguments(t, node.args, lazily=intrinsics.consumes_iterables(function))
     return _at(t, node, function, args, kwargs=keywords(t, node.keywords), used=used)
 

@@ -30,7 +30,7 @@ from isotach.frontend.python.state import Frame, Trace
 from isotach.frontend.python.values import UNBOUND, Closure, Opaque, Value
 
 # How a piece ends: by reaching its end, or by one of these statements.
-_ENDINGS = {None: 0, ast.Return: 1, ast.Break: 2, ast.Continue: 3}
+_ENDINGS: dict[type | None, int] = {None: 0, ast.Return: 1, ast.Break: 2, ast.Continue: 3}
 
 
 class Piece(NamedTuple):
@@ -120,7 +120,7 @@ def piece_of(t: Trace, body: Sequence[ast.stmt]) -> Piece:
     frame, slots = t.frame, t.state.slots
     nodes = list(analysis.own_nodes(body))
     assigned = analysis.assigned(body)
-    implied = frame.code.parameters[:1] + ["__class__"] if any(map(_is_bare_super, nodes)) else []
+    implied = [*frame.code.parameters[:1], "__class__"] if any(map(_is_bare_super, nodes)) else []
     mentioned = dict.fromkeys([*analysis.mentioned(body), *implied, *assigned])
     variables = {name: local for name in mentioned if (local := names.local_of(frame, name))}
     live = frame.code.live_after(body[-1])

@@ -184,6 +184,9 @@ def _prefer_one_callback(t: Trace, emitted: int, callbacks: int) -> None:
     """A function that computes nothing, and keeps going back to Python, had better stay there."""
     reasons = [callback.why for callback in t.callbacks[callbacks:]]
     first = next((why for why in reasons if not isinstance(why, Unknown | Fails)), None)
-    if first and None not in reasons:
-        if not any(isinstance(stmt, Kernel) for stmt in visit.statements(t.builder.body[emitted:])):
-            raise Unsupported(first.reason)
+    if (
+        first
+        and None not in reasons
+        and not any(isinstance(stmt, Kernel) for stmt in visit.statements(t.builder.body[emitted:]))
+    ):
+        raise Unsupported(first.reason)

@@ -38,7 +38,7 @@ class Contains(NamedTuple):
 
 def raw_attribute(name: str, owner: Any) -> Any:
     """An attribute as it is stored, with no user code run."""
-    getter = type(owner).__getattribute__
+    getter: Any = type(owner).__getattribute__
     try:
         return (object.__getattribute__ if type(getter) is FunctionType else getter)(owner, name)
     except (AttributeError, ValueError):
@@ -92,7 +92,7 @@ def _is_geometry(place: Place) -> bool:
 
 
 def _lined_up(t: Trace, value: Value, role: tuple[Any, ...]) -> Value:
-    """Quantities share a variable for each size, and their halos are compiled in, so that kernels can fuse."""
+    """Quantities share a variable for each size, and their halos are compiled in, so that kernels fuse."""
     if type(value) in (tuple, slice):
         inner = [_lined_up(t, part, (*role, position)) for position, part in enumerate(parts(value))]
         return tuple(inner) if type(value) is tuple else slice(*inner)

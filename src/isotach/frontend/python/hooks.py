@@ -54,7 +54,7 @@ class Scope(Protocol):
         """`type(value)`."""
 
     def constant(self, value: Any) -> Any:
-        """The real value, which later calls must repeat: numbers and containers by content, others by identity."""
+        """The real value, which later calls must repeat: numbers and containers by content, else itself."""
 
     def array(self, value: Any) -> Array:
         """The array behind an array or an array-like."""
@@ -67,7 +67,7 @@ class Scope(Protocol):
         writes: Sequence[Array] = (),
         returns: type | None = None,
     ) -> Any:
-        """Call `function(*args)` at run time. It may touch only its arguments, and of the arrays only `writes`.
+        """Call `function(*args)` at run time. It may touch only its arguments, and change only `writes`.
 
         `returns` is None, a number type, or `object` for a result that is only passed on, such as a request.
         """

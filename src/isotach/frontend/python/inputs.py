@@ -186,7 +186,8 @@ def _fetch_array(t: Trace, source: Source, like: LikeArray) -> Array:
 
 def _fetch_parts(t: Trace, source: Source, like: LikeParts) -> Value:
     cls, guards = like.cls, t.state.epoch.guards
-    guards.append(Guard(source, "type", {Range: range, Partial: MethodType}.get(cls, cls)))
+    real: dict[type, type] = {Range: range, Partial: MethodType}
+    guards.append(Guard(source, "type", real.get(cls, cls)))
     if issubclass(cls, tuple):
         guards.append(Guard(source, "length", len(like.parts)))
         return retuple(cls, [fetch(t, _member(source, cls, n), part) for n, part in enumerate(like.parts)])

@@ -54,7 +54,7 @@ def initialise_fields(t: Trace, function: FunctionType, args: Sequence[Value], k
     instance = args[0]
     owners = (cls for cls in calls.type_of(t, instance).__mro__ if vars(cls).get("__init__") is function)
     cls: Any = next(owners, None)
-    if not dataclasses.is_dataclass(cls):
+    if not hasattr(cls, "__dataclass_fields__"):
         raise Unsupported("the source of this __init__ cannot be found")
     signature = inspect.signature(function)
     given = signature.bind(*args, **kwargs).arguments

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -41,7 +42,7 @@ class LikeConstant:
 class LikeNumber:
     type: type
     # Other types that it may have, and that are converted.
-    also: tuple[type, ...] = ()
+    also: tuple[builtins.type, ...] = ()
     # Whether it is a literal that every wider type holds exactly.
     literal: bool = False
     # The value that it had at entry, if nothing is thought to change it.
@@ -147,10 +148,14 @@ def join(t: Trace, a: Like, b: Like, loose: bool = True) -> Like:
         return a if a.dims and b.dims and t.same_sizes(a.dims, b.dims) else replace(a, dims=None)
     if isinstance(a, LikeObject) and isinstance(b, LikeObject) and a.cls is b.cls:
         return LikeObject(a.cls, tuple(dict.fromkeys(a.roots + b.roots)))
-    if isinstance(a, LikeParts) and isinstance(b, LikeParts) and a.cls is b.cls:
-        if len(a.parts) == len(b.parts):
-            pairs = zip(a.parts, b.parts, strict=True)
-            return LikeParts(a.cls, tuple(join(t, x, y, loose) for x, y in pairs))
+    if (
+        isinstance(a, LikeParts)
+        and isinstance(b, LikeParts)
+        and a.cls is b.cls
+        and len(a.parts) == len(b.parts)
+    ):
+        pairs = zip(a.parts, b.parts, strict=True)
+        return LikeParts(a.cls, tuple(join(t, x, y, loose) for x, y in pairs))
     return None
 
 

@@ -135,7 +135,7 @@ def _equal(t: Trace, a: Value, b: Value) -> Value:
     kinds = [is_number(side) or _is_sequence(side) for side in (a, b)]
     if any(kinds) and (a is None or b is None or str in (first, second)):
         return False
-    if all(cls.__eq__ in (object.__eq__, type(None).__eq__) for cls in (first, second)):  # type: ignore[comparison-overlap]
+    if all(cls.__eq__ in (object.__eq__, type(None).__eq__) for cls in (first, second)):
         return is_(t, a, b)
     if (isinstance(a, Scalar) and is_constant(b) and not isinstance(b, tuple)) or (
         isinstance(b, Scalar) and is_constant(a) and not isinstance(a, tuple)

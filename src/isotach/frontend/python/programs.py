@@ -31,7 +31,7 @@ class Program(Compiled):
         self.__name__: str = str(getattr(function, "__name__", type(function).__name__))
         self.leading: tuple[Any, ...] = ()
         if isinstance(function, MethodType):
-            function, self.leading = function.__func__, (function.__self__,)
+            self.leading, function = (function.__self__,), function.__func__
         elif not isinstance(function, FunctionType) and function is not operator.call:
             function, self.leading = operator.call, (function,)
         if isinstance(function, FunctionType):

@@ -64,7 +64,7 @@ class Scope:
     ) -> Any:
         t, name = self.trace, callbacks.name_of(self.trace, function).lstrip("_")
         given = self._value(args)
-        if returns in NUMBER_TYPES:
+        if returns is not None and returns in NUMBER_TYPES:
             number = t.builder.variable(returns)
             run = _parts_of(function) if len(number.parts) == 2 else function
             host.call(t, kind, run, given, name=name, results=number.parts, writes=writes, escape=False)

@@ -82,10 +82,8 @@ def count_of(t: Trace, size: Value) -> int:
 def range_(t: Trace, *bounds: Value) -> Value:
     if not 1 <= len(bounds) <= 3:
         raise Fails(TypeError("range expected 1 to 3 arguments"))
-    start, stop, step = (
-        *map(lambda bound: as_int(t, bound), (0, *bounds) if len(bounds) == 1 else bounds),
-        1,
-    )[:3]
+    given = [as_int(t, bound) for bound in ((0, *bounds) if len(bounds) == 1 else bounds)]
+    start, stop, step = (*given, 1)[:3]
     if not any(isinstance(bound, Scalar) for bound in (start, stop, step)):
         return range(start, stop, step)
     if isinstance(step, Scalar) and t.builder.example(step.expr) in (1, -1):

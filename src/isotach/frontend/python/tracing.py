@@ -49,7 +49,7 @@ def trace(
 
 @contextmanager
 def _room_to_recurse() -> Iterator[None]:
-    """Each call in the user's code takes dozens of frames to trace. Looking for garbage would only cost time."""
+    """Each call in the user's code takes dozens of frames to trace. Collecting garbage only costs time."""
     with _tracing:
         limit, collects = sys.getrecursionlimit(), gc.isenabled()
         gc.disable()

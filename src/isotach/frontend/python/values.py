@@ -79,7 +79,7 @@ class Found:
 
 @dataclass(eq=False, slots=True)
 class Made:
-    """A list, dict or instance that the program makes. Its contents are in the state until Python needs it."""
+    """A list, dict or instance that the program makes. The state holds its contents until Python needs it."""
 
     cls: type
     site: Hashable
@@ -167,7 +167,7 @@ def is_named_tuple(cls: type) -> bool:
 
 def retuple(cls: type, items: Any) -> Any:
     """A tuple or named tuple of `items`, without running any constructor."""
-    return tuple.__new__(cls, items)  # type: ignore[type-var]
+    return tuple.__new__(cls, items)
 
 
 def is_definition(value: Value) -> bool:

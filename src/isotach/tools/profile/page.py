@@ -164,7 +164,8 @@ def _codes(report: Report) -> Iterator[str]:
         )
         source, code = "".join(_source(row.places)), _generated(row.code)
         yield (
-            f'<details{" open" * (rank == 1)}><summary><span class="rank">{rank}</span><b>{_safe(row.name)}</b>'
+            f'<details{" open" * (rank == 1)}><summary><span class="rank">{rank}</span>'
+            f"<b>{_safe(row.name)}</b>"
             f'<span class="note">{facts}</span>{tags}</summary><div class="pair" id="kernel-{rank}">'
             f'<div class="pane"><h3>Your source</h3><div><pre>{source}</pre></div></div>'
             f'<div class="pane"><h3>{made}</h3><div class="generated">{code}</div></div>'
