@@ -7,11 +7,14 @@ something waits for its stream, so a missing wait gives a wrong result.
 import ctypes
 import re
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
+from isotach import backends, cache
 from isotach.backends.gpu import foreign
 
 HEADER = Path(__file__).with_suffix(".h")
@@ -118,3 +121,18 @@ def compile_for_host(source, folder):
         source += f'EXPORT({name})\nextern "C" {{ bool waits_{name} = {int("BARRIER" in body)}; }}\n'
     subprocess.run([*COMPILE, "-o", folder / "imitation.so"], input=source, text=True, check=True)
     return (folder / "imitation.so").read_bytes()
+
+
+def install(monkeypatch):
+    """Have backend "cuda" run on the imitation, which is returned."""
+
+    def compile_code(code, fma, toolchain):
+        with tempfile.TemporaryDirectory() as folder:
+            return cache.Contents({"kernel.cubin": compile_for_host(code.text, Path(folder))})
+
+    library, backend = Cupy(), backends.load("cuda")
+    monkeypatch.setitem(sys.modules, "cupy", library)
+    monkeypatch.setattr(backend, "_devices", {})
+    monkeypatch.setattr(backend, "toolchain", lambda: {"compiler": "imitation", "target": "sm_80"})
+    monkeypatch.setattr(backend, "compile", compile_code)
+    return library

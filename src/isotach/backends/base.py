@@ -57,6 +57,15 @@ class Launcher(Protocol):
     def __call__(self, buffers: Sequence[Any], scalars: Sequence[Any]) -> int: ...
 
 
+class TakesBuffers(NamedTuple):
+    """A host function that moves its own data. On a GPU it gets `Resident` buffers in place of arrays."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, *operands: Any) -> Any:
+        return self.function(*operands)
+
+
 class Backend(ABC):
     name: str
     # Whether the C runtime can check its arrays and call its kernels. If not, plans run in Python.

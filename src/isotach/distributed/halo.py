@@ -101,7 +101,7 @@ def _room_for(view: Any, points: Any) -> Any:
 
 
 def _send_in_program(scope: Scope, *args: Any) -> Any:
-    return scope.host("message", _send, *args, returns=object)
+    return scope.host("message", _send, *args, returns=object, takes_buffers=True)
 
 
 @inlined_as(_send_in_program)
@@ -110,7 +110,7 @@ def _send(comm: Any, routes: tuple[Route, ...], packed: tuple[Any, ...]) -> Mess
 
 
 def _receive_in_program(scope: Scope, messages: Any, received: Any) -> None:
-    scope.host("message", _receive, messages, received, writes=received)
+    scope.host("message", _receive, messages, received, writes=received, takes_buffers=True)
 
 
 @inlined_as(_receive_in_program)

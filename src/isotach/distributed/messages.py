@@ -6,10 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from isotach.distributed.comm import mpi, wait_all
 from isotach.distributed.routes import Route
+from isotach.distributed.staging import OnDevice, OnHost, staging_for
 
 # A field's position, some rows of its packed values, and their place in a message.
 Piece: TypeAlias = tuple[int, slice, Any]
@@ -20,31 +19,41 @@ _ADVICE = "all ranks must update the same fields, in the same order"
 
 
 def _lay_out(
-    parts: Sequence[dict[int, slice]], packed: Sequence[Any], given: dict[int, Any]
-) -> tuple[dict[int, Any], list[Piece]]:
-    """The bytes of a message for each rank, new unless given, and the pieces that they consist of."""
+    staging: OnHost | OnDevice,
+    parts: Sequence[dict[int, slice]],
+    packed: Sequence[Any],
+    given: dict[int, Any],
+) -> tuple[dict[int, Any], dict[int, int], list[Piece]]:
+    """The memory of a message for each rank, new unless given; its size; and the pieces of all messages."""
     sizes: dict[int, int] = {}
     places = []
     for n, (by_rank, values) in enumerate(zip(parts, packed, strict=True)):
         for rank, rows in by_rank.items():
             shape, offset = (rows.stop - rows.start, *values.shape[1:]), sizes.get(rank, 0)
-            sizes[rank] = offset + math.prod(shape) * values.itemsize
+            sizes[rank] = offset + math.prod(shape) * values.dtype.itemsize
             places.append((n, rows, rank, shape, offset))
-    messages = {rank: np.empty(size, np.uint8) for rank, size in sizes.items()} | given
-    return messages, [
-        (n, rows, np.ndarray(shape, packed[n].dtype, messages[rank], offset))
+    messages = {rank: staging.allocate(size) for rank, size in sizes.items()} | given
+    pieces = [
+        (n, rows, staging.piece(messages[rank], offset, shape, packed[n].dtype))
         for n, rows, rank, shape, offset in places
     ]
+    return messages, sizes, pieces
 
 
 class _Buffers:
     """Laid out once for each kind of update, since that takes longer than sending them."""
 
-    def __init__(self, me: int, routes: Sequence[Route], packed: Sequence[Any]) -> None:
-        self.outbox, self.outgoing = _lay_out([route.sends for route in routes], packed, {})
-        own = {me: self.outbox.pop(me, None)}
-        self.inbox, self.incoming = _lay_out([route.receives for route in routes], packed, own)
-        del self.inbox[me]
+    def __init__(
+        self, staging: OnHost | OnDevice, me: int, routes: Sequence[Route], packed: Sequence[Any]
+    ) -> None:
+        def for_mpi(messages: dict[int, Any], sizes: dict[int, int]) -> dict[int, Any]:
+            return {rank: staging.for_mpi(messages[rank], size) for rank, size in sizes.items() if rank != me}
+
+        sent, sizes, self.outgoing = _lay_out(staging, [route.sends for route in routes], packed, {})
+        self.outbox = for_mpi(sent, sizes)
+        own = {me: sent.get(me)}
+        received, sizes, self.incoming = _lay_out(staging, [route.receives for route in routes], packed, own)
+        self.inbox = for_mpi(received, sizes)
         self.statuses = [mpi().Status() for _ in range(len(self.inbox) + len(self.outbox))]
 
 
@@ -53,13 +62,16 @@ class Messages:
 
     def __init__(self, comm: Any, routes: tuple[Route, ...], packed: Sequence[Any]) -> None:
         self._spares = routes[0].spares if routes else {}
-        self._kind = (routes, *[(values.dtype, values.shape) for values in packed])
-        buffers = self._spares.pop(self._kind, None) or _Buffers(comm.Get_rank(), routes, packed)
+        self._staging = staging = staging_for(packed[0]) if packed else OnHost()
+        self._kind = (staging, routes, *[(values.dtype, values.shape) for values in packed])
+        buffers = self._spares.pop(self._kind, None) or _Buffers(staging, comm.Get_rank(), routes, packed)
         self._buffers = buffers
+        for n, rows, piece in buffers.outgoing:
+            staging.put(piece, packed[n], rows)
+        # This also ends the copies that the last update made from the inbox.
+        staging.wait()
         self._requests = [comm.Irecv(message, rank, _TAG) for rank, message in buffers.inbox.items()]
         _in_flight[self] = None
-        for n, rows, place in buffers.outgoing:
-            place[...] = packed[n][rows]
         self._requests += [comm.Isend(message, rank, _TAG) for rank, message in buffers.outbox.items()]
 
     def deliver(self, received: Sequence[Any]) -> None:
@@ -73,12 +85,12 @@ class Messages:
             ) from error
         del _in_flight[self]
         for (rank, message), status in zip(buffers.inbox.items(), buffers.statuses, strict=False):
-            if status.Get_count() != message.size:
+            if status.Get_count() != len(message):
                 raise ValueError(
-                    f"rank {rank} sent {status.Get_count()} bytes, not {message.size}: {_ADVICE}"
+                    f"rank {rank} sent {status.Get_count()} bytes, not {len(message)}: {_ADVICE}"
                 )
-        for n, rows, place in buffers.incoming:
-            received[n][rows] = place
+        for n, rows, piece in buffers.incoming:
+            self._staging.take(piece, received[n], rows)
         self._spares[self._kind] = buffers
         if len(self._spares) > _MOST_SPARES:
             del self._spares[next(iter(self._spares))]

@@ -33,6 +33,10 @@ def import_cupy() -> Any:
     return cupy
 
 
+def _address(place: Place) -> int:
+    return int(place.memory.ptr + place.offset)
+
+
 class _Borrowed:
     """Another library's memory. Like CuPy's own, it has a `ptr`."""
 
@@ -42,6 +46,7 @@ class _Borrowed:
 
 class CudaDevice(Device):
     has_unified_memory = True
+    has_addresses = True
 
     def __init__(self, cupy: Any, number: int) -> None:
         super().__init__()
@@ -65,15 +70,18 @@ class CudaDevice(Device):
         return Unified(memory, memory.ptr, size)
 
     def upload(self, place: Place, data: Bytes) -> None:
-        self._copy(place.memory.ptr + place.offset, data.ctypes.data, data.size)
+        self._copy(_address(place), data.ctypes.data, data.size)
+        self.synchronize()
 
     def download(self, place: Place, data: Bytes) -> None:
-        self._copy(data.ctypes.data, place.memory.ptr + place.offset, data.size)
+        self._copy(data.ctypes.data, _address(place), data.size)
+        self.synchronize()
+
+    def copy(self, target: Place, source: Place, size: int) -> None:
+        self._copy(_address(target), _address(source), size)
 
     def _copy(self, target: int, source: int, size: int) -> None:
-        stream = self._stream()
-        self._runtime.memcpyAsync(target, source, size, self._runtime.memcpyDefault, stream.ptr)
-        stream.synchronize()
+        self._runtime.memcpyAsync(target, source, size, self._runtime.memcpyDefault, self._stream().ptr)
 
     def load(self, entry: cache.Entry, names: Sequence[str]) -> Mapping[str, Any]:
         if (target := entry.key.toolchain["target"]) != self.architecture:

@@ -52,6 +52,8 @@ class Unified:
 class Device(ABC):
     name: str
     has_unified_memory: bool
+    # Whether its memory has a `ptr` that other libraries can use, and `copy` works.
+    has_addresses = False
 
     def __init__(self) -> None:
         self._unified: WeakValueDictionary[int, Unified] = WeakValueDictionary()
@@ -101,6 +103,10 @@ class Device(ABC):
         self, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...], size: int
     ) -> Any:
         """An array of the kind that users of this device know, on `size` fresh bytes."""
+
+    def copy(self, target: Place, source: Place, size: int) -> None:
+        """Queue a copy within the device."""
+        raise NotImplementedError
 
     def keeps_order(self, array: DeviceArray) -> bool:
         """Whether the array's library will queue its next work after ours, so that a call need not wait."""

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from isotach.backends import reference
+from isotach.backends.base import TakesBuffers
 from isotach.backends.gpu.device import Device
 from isotach.backends.gpu.memory import Foreign, Fresh, InPlace, Residency, Resident
 from isotach.backends.interpreter import Frame, Interpreter
@@ -109,6 +110,8 @@ class DeviceInterpreter(Interpreter):
         self._adopt(frame, stmt.buffers)
 
     def call(self, stmt: HostCall, frame: Frame) -> Any:
+        if isinstance(function := frame.functions[stmt.function], TakesBuffers):
+            return function(*super().operands(stmt.args, stmt, frame))
         if stmt.kind == "callback":
             self._residency.flush()
         try:

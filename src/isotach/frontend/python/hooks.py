@@ -66,10 +66,12 @@ class Scope(Protocol):
         *args: Any,
         writes: Sequence[Array] = (),
         returns: type | None = None,
+        takes_buffers: bool = False,
     ) -> Any:
         """Call `function(*args)` at run time. It may touch only its arguments, and change only `writes`.
 
         `returns` is None, a number type, or `object` for a result that is only passed on, such as a request.
+        With `takes_buffers`, whole arrays on a GPU stay there, as `backends.base.TakesBuffers` describes.
         """
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, TypeAlias
 
+from isotach.backends.base import TakesBuffers
 from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported, to_host
 from isotach.frontend.python import fallback, inputs
 from isotach.frontend.python.likeness import foresee
@@ -134,13 +135,20 @@ def call(
     writes: Sequence[Array] = (),
     reason: str = "",
     escape: bool = True,
+    takes_buffers: bool = False,
 ) -> None:
     """Emit a call of `function`, which is a traced value or one of the evaluator's own callables."""
     packer, kwargs = Packer(t, escape), kwargs or {}
     if not callable(function):
         function, args = operator.call, (function, *args)
     run = packer.applied(with_keywords(function, tuple(kwargs)), (*args, *kwargs.values()))
-    number = t.builder.function(lambda *values: run(values))
+
+    def on_operands(*values: Any) -> Any:
+        return run(values)
+
+    number = (
+        t.builder.function(TakesBuffers(on_operands)) if takes_buffers else t.builder.function(on_operands)
+    )
     written = tuple(dict.fromkeys(array.buffer for array in writes))
     t.builder.emit(HostCall(kind, number, name, tuple(packer.operands), tuple(results), written, reason))
 

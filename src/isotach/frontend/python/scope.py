@@ -61,6 +61,7 @@ class Scope:
         *args: Any,
         writes: Sequence[Array] = (),
         returns: type | None = None,
+        takes_buffers: bool = False,
     ) -> Any:
         t, name = self.trace, callbacks.name_of(self.trace, function).lstrip("_")
         given = self._value(args)
@@ -70,7 +71,17 @@ class Scope:
             host.call(t, kind, run, given, name=name, results=number.parts, writes=writes, escape=False)
             return number
         results = () if returns is None else (host.new_object(t),)
-        host.call(t, kind, function, given, name=name, results=results, writes=writes, escape=False)
+        host.call(
+            t,
+            kind,
+            function,
+            given,
+            name=name,
+            results=results,
+            writes=writes,
+            escape=False,
+            takes_buffers=takes_buffers,
+        )
         return Opaque(results[0].object, t.tick()) if results else None
 
 
