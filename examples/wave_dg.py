@@ -122,7 +122,7 @@ def tendencies(space, state, stage, xp=np):
     def jump(name):
         return state[name][:, shape.faces] - with_ghosts(space, state[name], (stage, name))[space.twins]
 
-    p, u, v = (state[name] for name in FIELDS)
+    p, u, v = state["p"], state["u"], state["v"]
     flux = space.scale * (space.nx * jump("u") + space.ny * jump("v") - jump("p"))
     p_r, p_s = derivative(shape.d_dr, p), derivative(shape.d_ds, p)
     divergence = derivative(shape.d_dr, space.rx * u + space.ry * v)

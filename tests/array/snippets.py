@@ -70,7 +70,7 @@ np.mgrid[0:k, 1:4], np.mgrid[-1 : x : 5j, 0 : 1 : k * 1j], np.ogrid[:k, 0:1:0.25
 np.r_[u, x, 0], np.r_[0:k, j], np.r_[f[0], 0.5], np.r_[0:1:3j, 2], np.c_[u, a], np.c_[u, 0 : len(u)]
 np.fft.fftfreq(len(u), x), np.fft.rfftfreq(6), np.fft.fftshift(a), np.fft.ifftshift(a, 1), np.rot90(a), np.rot90(c, -1, (2, 1))
 np.triu_indices(len(u), 1), np.tril_indices_from(a, -1), np.argwhere(mask), q[np.diag_indices_from(q)]
-np.unravel_index(a.argmax(), a.shape), np.unravel_index(j, (2, 5)), np.broadcast_arrays(a, v, x), np.polyval(w, a)
+np.unravel_index(a.argmax(), a.shape), np.unravel_index(j, (2, 5)), np.broadcast_arrays(a, v, x), np.polyval(w[:3], a)
 np.bincount(j), np.bincount(j, u[:4], minlength=9), np.repeat(a, abs(i[0]), 1), np.repeat(u, [2]), np.bincount(j[:0])
 np.add.reduceat(i, j), np.maximum.reduceat(a, [0, 2, 2, 5], axis=1), np.add.reduceat(y[0], [1, 3])
 np.median(a), np.median(i, 0), np.percentile(f, 30, axis=1), np.quantile(a, [0.1, x], 0, keepdims=True), np.isin(i, j)

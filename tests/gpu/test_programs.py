@@ -9,6 +9,7 @@ import pytest
 
 import isotach as it
 from examples import moist_transport, shallow_water
+from isotach.backends.gpu.codegen import LANGUAGES
 from isotach.distributed import Decomposition
 from isotach.distributed.comm import SingleRank
 from tests.gpu.support import assert_same_bits, launches, traffic
@@ -44,6 +45,29 @@ def test_a_time_loop_copies_each_array_once(gpu):
     assert counts == {"upload": 8000, "download": 8000, "launch": 7}
     assert found.new is first
     assert_same_bits(found.old, expected.old)
+
+
+def test_arrays_that_a_loop_replaces_come_back_once(gpu):
+    def decay(state, steps):
+        for _ in range(steps):
+            state.u = 0.5 * state.u + 1
+
+    found, expected = (SimpleNamespace(u=numbers(500)) for _ in range(2))
+    with traffic(gpu) as counts:
+        it.program(decay, backend=gpu)(found, 20)
+    decay(expected, 20)
+    assert counts["upload"] == 4000 and counts["download"] <= 12000
+    assert_same_bits(found.u, expected.u)
+
+
+def test_a_sweep_whose_columns_depend_on_each_other_is_launched_level_by_level(gpu):
+    def slanting(q, out):
+        for k in range(1, q.shape[2]):
+            out[1:-1, 1:, k] = q[1:-1, 1:, k] + 0.5 * (out[2:, 1:, k - 1] + out[1:-1, :-1, k - 1])
+
+    with traffic(gpu) as counts:
+        assert_as_on_cpu(slanting, gpu, lambda: (numbers(40, 30, 6), numbers(40, 30, 6, seed=1)))
+    assert counts["launch"] == 5
 
 
 def test_a_callback_sees_the_arrays_and_may_change_them(gpu):
@@ -144,12 +168,14 @@ def test_scalar_maths_between_kernels_gives_the_cpus_bits(gpu):
     assert_as_on_cpu(decay, gpu, lambda: (numbers(4), 1e-3))
 
 
-def test_more_arguments_than_a_launch_takes(gpu):
+def test_more_arguments_than_a_launch_takes(gpu, monkeypatch):
+    monkeypatch.setitem(LANGUAGES, "cuda", LANGUAGES["cuda"]._replace(parameter_bytes=1024))
+
     def total(out, parts):
         out[...] = sum(parts)
 
     low = assert_as_on_cpu(
-        total, gpu, lambda: (numbers(2, 2, 2, 2), [numbers(2, 2, 2, 2, seed=n) for n in range(90)])
+        total, gpu, lambda: (numbers(2, 2, 2, 2), [numbers(2, 2, 2, 2, seed=n) for n in range(110)])
     )
     assert any(launch["words_in_memory"] for launch in launches(low))
 

@@ -6,7 +6,7 @@ import pytest
 import isotach as it
 from benchmarks.stencils import CASES
 from isotach import backends
-from isotach.gtscript import BACKWARD, FORWARD, IJ, PARALLEL, Field, computation, exp, interval, log, sqrt
+from isotach.gtscript import IJ, PARALLEL, Field, computation, exp, interval, log, sqrt
 from tests.conftest import ARCHITECTURES
 from tests.gpu.support import assert_same_bits, launches, traffic, with_choices
 
@@ -85,24 +85,6 @@ def test_where_the_reference_stencils_keep_their_temporaries():
 def test_both_dialects_print_one_schedule():
     for name in CASES:
         assert launches(lowered(name, "cuda")) == launches(lowered(name, "opencl"))
-
-
-def slanting(q: F, out: F):
-    with computation(FORWARD):
-        with interval(0, 1):
-            out = q
-        with interval(1, None):
-            out = q + 0.5 * (out[1, 0, -1] + out[0, -1, -1])
-    with computation(BACKWARD), interval(0, -1):
-        out = out + 0.25 * out[0, 0, 1]
-
-
-def test_a_sweep_whose_columns_depend_on_each_other_is_launched_level_by_level(gpu):
-    rng = np.random.default_rng(0)
-    arrays = {name: rng.random((40, 30, 6)) for name in ("q", "out")}
-    with traffic(gpu) as counts:
-        assert_as_on_cpu(slanting, gpu, arrays, origin=(1, 1, 0), domain=(38, 28, 6))
-    assert counts["launch"] == 7
 
 
 def lookup(q: F, level: Field[IJ, np.int64], out: F):

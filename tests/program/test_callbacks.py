@@ -151,7 +151,7 @@ def stops_when_told(a):
         a += 1
 
 
-@example(callbacks=2)
+@example(callbacks=1)
 def numpy_that_is_lacking(a, b):
     a[:] = np.unwrap(b) + np.median(b)
     a *= 2

@@ -111,6 +111,5 @@ def test_the_twenty_kernels_match_numpy_without_callbacks(kernel, backend):
     for got, expected in zip(ours, theirs, strict=True):
         assert type(got) is type(expected)
         if expected is not None:
-            np.testing.assert_allclose(
-                got, expected, 0 if kernel.exact else 1e-11, 0 if kernel.exact else 1e-13
-            )
+            relative = 1e-6 if np.asarray(expected).dtype == np.float32 else 1e-11
+            np.testing.assert_allclose(got, expected, *((0, 0) if kernel.exact else (relative, 1e-13)))

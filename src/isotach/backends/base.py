@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -34,6 +35,20 @@ def host_view(value: Any) -> View | None:
     return View(address, value.shape, value.strides, value.itemsize, not read_only)
 
 
+def view_on(backend: str, value: Any) -> View | None:
+    """The view of a NumPy array or of one on that back end's device; None for what is no array."""
+    if (view := host_view(value)) is not None:
+        return view
+    from isotach.backends.gpu import foreign
+
+    if not foreign.is_device_array(value):
+        return None
+    array = foreign.describe(value)
+    if array.backend != backend:
+        raise TypeError(f"an array on a GPU needs backend={array.backend!r}, not {backend!r}")
+    return array.view
+
+
 class Code(NamedTuple):
     """The generated code of one kernel. `name` is for messages, and no part of any key."""
 
@@ -57,13 +72,20 @@ class Launcher(Protocol):
     def __call__(self, buffers: Sequence[Any], scalars: Sequence[Any]) -> int: ...
 
 
-class TakesBuffers(NamedTuple):
-    """A host function that moves its own data. On a GPU it gets `Resident` buffers in place of arrays."""
-
+@dataclass(frozen=True)
+class _Marked:
     function: Callable[..., Any]
 
     def __call__(self, *operands: Any) -> Any:
         return self.function(*operands)
+
+
+class TakesBuffers(_Marked):
+    """A host function that moves its own data. On a GPU it gets `Resident` buffers in place of arrays."""
+
+
+class KeepsArrays(_Marked):
+    """A host function that only keeps its arrays, so that their contents may stay on a GPU for now."""
 
 
 class Backend(ABC):
@@ -89,7 +111,7 @@ class Backend(ABC):
 
     def view(self, value: Any) -> View | None:
         """Where an argument lies, or None if it is no array that this back end takes."""
-        return host_view(value)
+        return view_on(self.name, value)
 
     @abstractmethod
     def generate(self, name: str, program: Program, choices: Mapping[str, Any]) -> Code:

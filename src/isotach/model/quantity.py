@@ -190,7 +190,12 @@ def as_array(data: Any) -> Any:
     """The array behind `data`; a new one only if `data` has no memory to share, like a list."""
     if isinstance(data, Quantity):
         return data.data
-    array = data if hasattr(data, "__cuda_array_interface__") else np.asarray(data)
+    if isinstance(data, np.ndarray):
+        array = np.asarray(data)
+    else:
+        from isotach.backends.gpu.foreign import is_device_array
+
+        array = data if is_device_array(data) else np.asarray(data)
     if array.dtype.kind not in "biufc":
         raise TypeError(f"a quantity holds numbers, not a {type(data).__name__} of dtype {array.dtype}")
     return array

@@ -7,10 +7,11 @@ callbacks that call again all see a sound one; a race only repeats work.
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from isotach import backends, log
-from isotach.backends.base import host_view
+from isotach.backends.base import view_on
 from isotach.runtime import native, trace
 from isotach.runtime.binder import Mismatch
 from isotach.runtime.binding import Tracer
@@ -67,7 +68,7 @@ class Dispatcher:
         return self._trace(args, kwargs)
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        view_of = host_view if self.backend == backends.REFERENCE else backends.load(self.backend).view
+        view_of = partial(view_on, self.backend)
         contract = Contract(self.tracer(args, kwargs), Form(len(args), tuple(kwargs)), view_of)
         try:
             inputs = contract.bind(args, kwargs)

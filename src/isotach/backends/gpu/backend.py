@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from isotach import cache
-from isotach.backends.base import Backend, Code, View, host_view
+from isotach.backends.base import Backend, Code
 from isotach.backends.cpu.build import cores
-from isotach.backends.gpu import foreign
 from isotach.backends.gpu.device import Device, NoDeviceError
 from isotach.backends.gpu.launcher import Launcher
 from isotach.backends.gpu.plans import DeviceInterpreter
@@ -72,14 +71,6 @@ class GpuBackend(Backend):
         device.synchronize()
         memory.fill(0)
         return memory
-
-    def view(self, value: Any) -> View | None:
-        if not foreign.is_device_array(value):
-            return host_view(value)
-        array = foreign.describe(value)
-        if array.backend != self.name:
-            raise TypeError(f"an array on a GPU needs backend={array.backend!r}, not {self.name!r}")
-        return array.view
 
     def generate(self, name: str, program: Program, choices: Mapping[str, Any]) -> Code:
         from isotach.backends.gpu.codegen import LANGUAGES, generate

@@ -72,8 +72,10 @@ def describe(value: Any) -> DeviceArray:
     if interface is None:
         from isotach.backends.gpu.cuda import import_cupy
 
-        # This has the producer order its work before CuPy's current stream.
-        return describe(import_cupy().from_dlpack(value))
+        # This has the producer order its work before CuPy's current stream. Its later work is not ordered
+        # after ours, so the array must not pass for CuPy's own.
+        borrowed = import_cupy().from_dlpack(value)
+        return replace(describe(borrowed), owner=(value, borrowed))
     if interface.get("mask") is not None:
         raise TypeError("a masked device array cannot be a field")
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])

@@ -6,7 +6,7 @@ import ctypes
 import math
 from abc import ABC, abstractmethod
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, ref
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -31,6 +31,7 @@ class Residency:
         self._mirrors: WeakSet[_Mirror] = WeakSet()
         # The mirrors that the host lags behind. They are held even when the program has done with them.
         self.ahead: dict[_Mirror, None] = {}
+        self._loans: dict[_Mirror, ref[_Loan]] = {}
 
     def adopt(self, array: Any) -> Resident:
         """Take in an array of the caller's. Nothing is copied yet."""
@@ -65,6 +66,15 @@ class Residency:
         self._mirrors.add(joint)
         return joint
 
+    def lend(self, mirror: _Mirror, array: NDArray[Any]) -> NDArray[Any]:
+        """A view of a new array. Once Python has dropped it, its mirror need never be brought back."""
+        for dropped in [old for old, loan in self._loans.items() if loan() is None]:
+            del self._loans[dropped]
+            self.ahead.pop(dropped, None)
+        loan = _Loan(array)
+        self._loans[mirror] = ref(loan)
+        return np.asarray(loan)
+
     def wait(self) -> None:
         if self.is_busy:
             self.device.synchronize()
@@ -80,6 +90,13 @@ class Residency:
         """The host may have changed anything."""
         for mirror in self._mirrors:
             mirror.is_current = False
+
+
+class _Loan:
+    """The base of every view that Python has of an array."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self.array, self.__array_interface__ = array, array.__array_interface__
 
 
 class _Mirror:
@@ -151,6 +168,10 @@ class Resident(ABC):
     @abstractmethod
     def host_wrote(self) -> None: ...
 
+    @abstractmethod
+    def handle(self) -> Any:
+        """The array that Python knows it as. It is up to date only after the next flush."""
+
     def visible(self) -> Any:
         """The array that Python knows it as, up to date."""
         return self.on_host()
@@ -196,6 +217,9 @@ class Mirrored(Resident):
         self.mirror.flush()
         return self._array
 
+    def handle(self) -> Any:
+        return self._array
+
     def host_wrote(self) -> None:
         self.mirror.is_current = False
 
@@ -225,17 +249,26 @@ class Fresh(Resident):
         self._is_written |= is_written
         return Place(self._memory)
 
+    def _show(self) -> Mirrored:
+        order = sorted(range(self.ndim), key=lambda dim: -self.strides[dim])
+        array = np.empty([self.shape[dim] for dim in order], self.dtype)
+        array = array if order == sorted(order) else array.transpose(np.argsort(order))
+        self._shown, self._handle = Mirrored(self.residency, array), array
+        mirror = self._shown.mirror
+        mirror.memory, mirror.lead, mirror.is_current = self._memory, 0, self._is_written
+        if self._is_written:
+            self._shown.place(is_written=True)
+        return self._shown
+
     def on_host(self) -> NDArray[Any]:
+        (self._shown or self._show()).on_host()
+        return self._handle
+
+    def handle(self) -> Any:
         if self._shown is None:
-            order = sorted(range(self.ndim), key=lambda dim: -self.strides[dim])
-            array = np.empty([self.shape[dim] for dim in order], self.dtype)
-            array = array if order == sorted(order) else array.transpose(np.argsort(order))
-            self._shown = Mirrored(self.residency, array)
-            mirror = self._shown.mirror
-            mirror.memory, mirror.lead, mirror.is_current = self._memory, 0, self._is_written
-            if self._is_written:
-                self._shown.place(is_written=True)
-        return self._shown.on_host()
+            mirror = self._show().mirror
+            self._handle = self.residency.lend(mirror, self._handle)
+        return self._handle
 
     def host_wrote(self) -> None:
         assert self._shown is not None
@@ -255,6 +288,9 @@ class InPlace(Resident):
 
     def on_host(self) -> NDArray[Any]:
         self.residency.wait()
+        return self._array
+
+    def handle(self) -> Any:
         return self._array
 
     def host_wrote(self) -> None:
@@ -291,6 +327,9 @@ class Foreign(Resident):
             (data, start), self._copy = self._copy, None
             self.residency.device.upload(start, data)
             self.residency.device.synchronize()
+
+    def handle(self) -> Any:
+        return self._given
 
     def visible(self) -> Any:
         self.residency.wait()

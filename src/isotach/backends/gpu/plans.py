@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from isotach.backends import reference
-from isotach.backends.base import TakesBuffers
+from isotach.backends.base import KeepsArrays, TakesBuffers
 from isotach.backends.gpu.device import Device
 from isotach.backends.gpu.memory import Foreign, Fresh, InPlace, Residency, Resident
 from isotach.backends.interpreter import Frame, Interpreter
@@ -110,8 +110,12 @@ class DeviceInterpreter(Interpreter):
         self._adopt(frame, stmt.buffers)
 
     def call(self, stmt: HostCall, frame: Frame) -> Any:
-        if isinstance(function := frame.functions[stmt.function], TakesBuffers):
+        function = frame.functions[stmt.function]
+        if isinstance(function, TakesBuffers):
             return function(*super().operands(stmt.args, stmt, frame))
+        if isinstance(function, KeepsArrays):
+            values = super().operands(stmt.args, stmt, frame)
+            return function(*[value.handle() if isinstance(value, Resident) else value for value in values])
         if stmt.kind == "callback":
             self._residency.flush()
         try:

@@ -332,11 +332,17 @@ def _angle(builder: Builder, z: Any, deg: Any = False) -> Any:
     return apply_ufunc(np.multiply, builder, angle, 180 / math.pi) if fixed(builder, deg) else angle
 
 
+_MOST_COEFFICIENTS = 64
+
+
 @handles(np.polyval)
 def _polyval(builder: Builder, p: Any, x: Any) -> Any:
     coefficients, points = as_array(builder, p), as_array(builder, x)
     total = call(builder, np.zeros_like, (points,))
-    for position in range(fixed(builder, call(builder, len, (coefficients,)))):
+    count = fixed(builder, call(builder, len, (coefficients,)))
+    if count > _MOST_COEFFICIENTS:
+        raise Unsupported(f"polyval compiles for a fixed number of up to {_MOST_COEFFICIENTS} coefficients")
+    for position in range(count):
         total = total * points + coefficients[position]
     return total
 

@@ -13,7 +13,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from isotach.frontend.array import Scalar, Unsupported
-from isotach.frontend.python import constants, host, inputs
+from isotach.frontend.python import constants, inputs, write_backs
 from isotach.frontend.python.likeness import ABSENT, NO_VALUE, Like, expect, join, like_of, pinned, unsettled
 from isotach.frontend.python.state import Place, Trace
 from isotach.frontend.python.values import MISSING, Found, Value, parts
@@ -187,7 +187,7 @@ def _stores_to(t: Trace, place: Place) -> Iterator[Place]:
 def store(t: Trace, place: Place, value: Value, write: Callable[[Any, Any, Any], None]) -> None:
     """Have `write(owner, key, value)` put the value there."""
     twins = list(_stores_to(t, place))
-    host.call(t, "library", write, (place.owner, place.key, value), name=WRITE_BACK)
+    write_backs.emit(t, write, place.owner, place.key, value)
     value = t.resolve(value)
     for target in (place, *twins):
         t.state.slots[target] = value
@@ -195,9 +195,6 @@ def store(t: Trace, place: Place, value: Value, write: Callable[[Any, Any, Any],
     written.update(dict.fromkeys(inputs.entry_roots(place.owner)))
     for root in place.owner.roots:
         expect(t, (inputs.identity(root), place.key), value)
-
-
-WRITE_BACK = "write back"
 
 
 def has_stores(t: Trace, container: Found) -> bool:

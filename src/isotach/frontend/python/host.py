@@ -146,9 +146,7 @@ def call(
     def on_operands(*values: Any) -> Any:
         return run(values)
 
-    number = (
-        t.builder.function(TakesBuffers(on_operands)) if takes_buffers else t.builder.function(on_operands)
-    )
+    number = t.builder.function(TakesBuffers(on_operands) if takes_buffers else on_operands)
     written = tuple(dict.fromkeys(array.buffer for array in writes))
     t.builder.emit(HostCall(kind, number, name, tuple(packer.operands), tuple(results), written, reason))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported
+from isotach.frontend.array import INDEXERS, Array, Scalar, Symbolic, Unsupported
 from isotach.frontend.array.protocol import BINARY_OPERATORS
 from isotach.frontend.python import (
     attributes,
@@ -228,6 +228,8 @@ def get_item(t: Trace, owner: Value, key: Value, /) -> Value:
     if isinstance(owner, Found) and owner.cls is type(np.s_):
         as_tuple = constants.of(t, attributes.get(t, owner, "maketuple"))
         return (key,) if as_tuple and not isinstance(key, tuple) else key
+    if isinstance(owner, Found) and owner.cls in INDEXERS:
+        return numeric.call(t, INDEXERS[owner.cls], (key,), {})
     if (method := _own_method(t, owner, "__getitem__")) is not MISSING:
         return calls.compiled(t, method, (key,), {})
     if isinstance(owner, tuple) or containers.is_container(owner):

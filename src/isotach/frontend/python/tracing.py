@@ -15,7 +15,7 @@ from typing import Any
 
 from isotach import log
 from isotach.errors import CompileError
-from isotach.frontend.python import calls, heap, host, inputs, rebinding
+from isotach.frontend.python import calls, heap, host, inputs, rebinding, write_backs
 from isotach.frontend.python.lowering import JumpRemover, Refetch
 from isotach.frontend.python.signals import Ended, Fails, Unknown
 from isotach.frontend.python.state import SKETCH, Epoch, Trace
@@ -114,7 +114,7 @@ def _finish(t: Trace, name: str) -> Traced:
         for buffer in buffers
         if buffer.kind != "argument" or buffer.name in bound
     )
-    body, temporaries = _completed(t, body, numbers)
+    body, temporaries = _completed(t, write_backs.joined(body, builder.functions), numbers)
     program = Program(
         name,
         (*kept, *temporaries),
