@@ -169,7 +169,7 @@ class Table:
         """A peer that cannot run a case earns a note, and the suite goes on."""
         try:
             yield
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # setuptools exits when a peer's build fails
             self.notes.append(f"{label} could not run: {type(error).__name__}: {str(error).strip()[:160]}")
 
     def show(self) -> None:

@@ -31,18 +31,18 @@ def edges(q: F, cx: F, cy: F, out: F):
             out = q
 
 
-def remap(q: F, old: F, new: F, out: F, lev: Field[gtscript.IJ, np.int64]):
+def remap(q: F, old: F, fresh: F, out: F, lev: Field[gtscript.IJ, np.int64]):
     """Conservative remapping from layers with the interfaces `old` to layers with the interfaces `new`."""
     with computation(FORWARD), interval(0, 1):
         lev = 0
     with computation(FORWARD), interval(0, -1):
-        top = new
+        top = fresh
         mass = 0.0
-        while old[0, 0, lev + 1] < new[0, 0, 1]:
+        while old[0, 0, lev + 1] < fresh[0, 0, 1]:
             mass += q[0, 0, lev] * (old[0, 0, lev + 1] - top)
             top = old[0, 0, lev + 1]
             lev += 1
-        out = (mass + q[0, 0, lev] * (new[0, 0, 1] - top)) / (new[0, 0, 1] - new)
+        out = (mass + q[0, 0, lev] * (fresh[0, 0, 1] - top)) / (fresh[0, 0, 1] - fresh)
         lev -= 1
 
 

@@ -22,7 +22,7 @@ class RemapCase(Case):
     def arrays(self, domain, **options):
         """Both sets of interfaces rise from 0 to 1 in every column."""
         arrays = super().arrays(domain, **options)
-        for name in ("old", "new"):
+        for name in ("old", "fresh"):
             height = np.cumsum(arrays[name], axis=2) - arrays[name][:, :, :1]
             arrays[name] = height / height[:, :, -1:]
         return arrays | {"lev": np.zeros(arrays["q"].shape[:2], dtype=np.int64)}
@@ -38,7 +38,7 @@ def physics(assignments, inputs, outputs, folder):
 def workloads(folder):
     text = Path(wider.__file__).read_text()
     edges = Case(wider.edges, {"q": (0, 1), "cx": (-0.4, 0.4), "cy": (-0.4, 0.4)}, ("out",))
-    remap = RemapCase(wider.remap, {"q": (0, 1), "old": (1, 2), "new": (1, 2)}, ("out",))
+    remap = RemapCase(wider.remap, {"q": (0, 1), "old": (1, 2), "fresh": (1, 2)}, ("out",))
     sweep = Case(wider.sweep, {"t": (220, 300), "dp": (800, 1500)}, ("u_tend", "v_tend"), {"rdx": 1e-4})
     single = SingleCase(wider.single, {"q": (0, 0.01), "t": (250, 300), "p": (5e4, 1e5)}, ("out",))
     return {

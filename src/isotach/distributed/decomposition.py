@@ -142,6 +142,8 @@ class Decomposition:
                 return None
             if whole is None:
                 raise ValueError("scatter needs the whole field on rank 0, but got None")
+            if isinstance(whole, np.ma.MaskedArray):
+                raise TypeError("scatter would lose the mask of a masked array; fill it first")
             plane, stagger = fields.interior(
                 whole if isinstance(whole, Quantity) else np.asarray(whole), self.shape, 0
             )
@@ -187,7 +189,7 @@ class Decomposition:
         kinds = self._everywhere(lambda: (own.shape[2:], own.dtype, stagger))
         if any(kind != kinds[0] for kind in kinds):
             raise ValueError("the ranks gather fields of different dtypes or dimensions")
-        parts = self._comm.gather(own, root=0)
+        parts = self._comm.gather(fields.on_host(own), root=0)
         if self.rank:
             return None
         whole = np.empty((self.shape[0] + stagger[0], self.shape[1] + stagger[1], *own.shape[2:]), own.dtype)

@@ -49,6 +49,15 @@ def require_shape(what: str, shape: tuple[int, ...], wanted: Pair) -> None:
         raise ValueError(f"{what} is {shape}, but on this rank it must start with {wanted}")
 
 
+def on_host(values: Any) -> Any:
+    """The array itself, or a copy of one that is on a GPU."""
+    if isinstance(values, np.ndarray):
+        return values
+    from isotach.backends.gpu import foreign
+
+    return foreign.to_host(values)
+
+
 def with_halo(field: Any, extent: Pair, halo: int) -> tuple[Any, Stagger]:
     """A view of the block and exactly `halo` points around it, and the field's stagger."""
     if not isinstance(field, Quantity):

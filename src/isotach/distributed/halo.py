@@ -79,6 +79,8 @@ def _unpack_in_program(scope: Scope, view: Array, points: Array, values: Array) 
 
 @inlined_as(lambda scope, view: None)  # a program's binder checks this
 def _require_writable(view: Any) -> None:
+    if not isinstance(view, np.ndarray):
+        raise TypeError("the halo of an array on a GPU can be updated only inside a program")
     if not view.flags.writeable:
         raise ValueError("cannot update the halo of a read-only array")
     if view.dtype.hasobject:

@@ -6,7 +6,6 @@ Every float is a whole multiple of a tiny power of two. A sum adds those integer
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from isotach.distributed.comm import assembled
+from isotach.distributed.fields import on_host
 from isotach.frontend.python.hooks import inlined_as
 
 if TYPE_CHECKING:
@@ -84,14 +84,19 @@ def _sum_in_program(scope: Scope, comm: Any, values: Array) -> Any:
 
 @inlined_as(_sum_in_program)
 def global_sum(comm: Any, values: Any) -> Any:
-    kind = _result_type(values.dtype, "biufc")
-    if kind is complex:
-        return complex(global_sum(comm, values.real), global_sum(comm, values.imag))
+    kind, values = _result_type(values.dtype, "biufc"), on_host(values)
     if kind is int:
-        count = _integer_sum(values)
-        return assembled(comm).allreduce(count, op=operator.add)
-    own = exact_sum(values)
-    return assembled(comm).allreduce(own, op=ExactSum.plus).rounded()
+        own = [ExactSum(_integer_sum(values), 0.0)]
+    else:
+        own = [exact_sum(part) for part in ((values.real, values.imag) if kind is complex else (values,))]
+    common, totals = assembled(comm).allreduce((kind, own), op=_added)
+    if common is None:
+        raise TypeError("the ranks sum fields of different dtypes")
+    return totals[0].units if kind is int else kind(*(total.rounded() for total in totals))
+
+
+def _added(a: tuple[Any, list[ExactSum]], b: tuple[Any, list[ExactSum]]) -> tuple[Any, list[ExactSum]]:
+    return (a[0], list(map(ExactSum.plus, a[1], b[1]))) if a[0] is b[0] else (None, [])
 
 
 def _extreme_in_program(scope: Scope, comm: Any, values: Array, which: str) -> Any:
@@ -105,7 +110,7 @@ def global_extreme(comm: Any, values: Any, which: str) -> Any:
     """The "max" or the "min"; NaN if any value is."""
     kind = _result_type(values.dtype, "biuf")
     ufunc = np.maximum if which == "max" else np.minimum
-    own = ufunc.reduce(values, axis=None) if values.size else None
+    own = ufunc.reduce(on_host(values), axis=None) if values.size else None
     extreme = assembled(comm).allreduce(own, op=partial(_either, ufunc))
     if extreme is None:
         raise ValueError(f"a field without points has no {which}")

@@ -1,25 +1,29 @@
-"""The immutable graph. Each operation is tried at once on the array layer, for its shape, type and errors."""
+"""The immutable graph."""
 
 from __future__ import annotations
 
 import hashlib
+import operator
 import sys
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from isotach.errors import Location
-from isotach.frontend.array import Array, Builder, Scalar, Symbolic, Unsupported, call
+from isotach.frontend.array import Builder, Unsupported
 from isotach.frontend.array.protocol import ArrayProtocol
-from isotach.frontend.array.registry import name_of
 from isotach.frontend.array.values import product
-from isotach.ir import Expr, build, visit, walk
+from isotach.ir import Expr, build
+from isotach.ir.affine import affine
 from isotach.ir.printer import format_expr
+from isotach.lazy import trial
+from isotach.lazy.trial import Form, Length, leaves, map_leaves
+
+_INTEGER = Form((), np.dtype(np.int64), int)
 
 
 @dataclass(frozen=True)
@@ -86,36 +90,38 @@ class Lazy(ArrayProtocol):
 
 
 class Size(Lazy):
-    """A length that each call settles: a name, or arithmetic on names. Equal formulas compare equal."""
+    """A length that each call settles: a name, or arithmetic on names."""
 
-    __slots__ = ("expr",)
+    __slots__ = ("expr", "measure")
 
-    def __init__(self, expr: Expr) -> None:
-        self.expr = expr
+    def __init__(self, expr: Expr, measure: LazyArray | None = None) -> None:
+        # If the formula holds only for large sizes, `measure` is the node that gives the true value.
+        self.expr, self.measure = expr, measure
 
     def __repr__(self) -> str:
         return format_expr(self.expr)
 
     def __eq__(self, other: object) -> Any:
-        if isinstance(other, LazyArray | np.ndarray):
-            return record(np.equal, (self, other), {})
-        return self.expr - other.expr is build.ZERO if isinstance(other, Size) else other == repr(self)
+        return self._compared(operator.eq, other)
 
     def __ne__(self, other: object) -> Any:
-        equal = self == other
-        return ~equal if isinstance(equal, LazyArray) else not equal
+        return self._compared(operator.ne, other)
+
+    def _compared(self, compare: Callable[[Any, Any], Any], other: Any) -> Any:
+        if not isinstance(other, Lazy | np.ndarray | np.number | int | float):
+            return compare(other, repr(self))
+        test = record(compare, (self, other), {})
+        if not isinstance(test, LazyArray) or not isinstance(other, Size | int | np.integer):
+            return test
+        gap = self.expr - (other.expr if isinstance(other, Size) else int(other))
+        if gap.op != "const" and not all(term.op in ("var", "mul", "floordiv") for term in affine(gap).terms):
+            return test
+        return _SizeTest(test, compare(gap is build.ZERO, True))
 
     def __hash__(self) -> int:
-        return hash(self.expr.free)
+        return hash(self.expr.value if self.expr.op == "const" else self.expr.free)
 
     __iter__ = None
-
-
-class Form(NamedTuple):
-    dims: tuple[Expr, ...]
-    dtype: np.dtype[Any]
-    # The type of a number, or None for an array.
-    kind: type | None = None
 
 
 class LazyArray(Lazy):
@@ -137,7 +143,11 @@ class LazyArray(Lazy):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(map(_length, self.form.dims))
+        dims, inexact = self.form.dims, self.form.inexact
+        return tuple(
+            _length(size, LazyArray(np.size, _INTEGER, (self, dim)) if dim in inexact else None)
+            for dim, size in enumerate(dims)
+        )
 
     @property
     def ndim(self) -> int:
@@ -145,7 +155,8 @@ class LazyArray(Lazy):
 
     @property
     def size(self) -> Any:
-        return _length(product(self.form.dims))
+        measure = LazyArray(np.size, _INTEGER, (self,)) if self.form.inexact else None
+        return _length(product(self.form.dims), measure)
 
     @property
     def itemsize(self) -> int:
@@ -167,8 +178,21 @@ class LazyArray(Lazy):
         raise TypeError("lazy arrays cannot be changed; build a new one with np.where or np.concatenate")
 
 
-def _length(size: Expr) -> int | Size:
-    return int(size.value) if size.op == "const" else Size(size)
+class _SizeTest(LazyArray):
+    """As an operand it compares each call's sizes. Its truth compares formulas, so that shapes compare."""
+
+    __slots__ = ("_truth",)
+
+    def __init__(self, test: LazyArray, truth: bool) -> None:
+        super().__init__(test.function, test.form, test.args)
+        self._truth = truth
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return self._truth
+
+
+def _length(size: Expr, measure: LazyArray | None) -> int | Size:
+    return int(size.value) if size.op == "const" and measure is None else Size(size, measure)
 
 
 def _callers_line() -> Location | None:
@@ -176,27 +200,6 @@ def _callers_line() -> Location | None:
     while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in ("isotach", "numpy"):
         frame = frame.f_back
     return frame and Location(frame.f_code.co_filename, frame.f_lineno, function=frame.f_code.co_name)
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, slice):
-        value = value.start, value.stop, value.step
-    if isinstance(value, tuple | list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
-    else:
-        yield value
-
-
-def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(value, tuple | list):
-        items = [map_leaves(item, change) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    if isinstance(value, dict):
-        return {key: map_leaves(value[key], change) for key in sorted(value)}
-    if isinstance(value, slice):
-        return slice(*map_leaves((value.start, value.stop, value.step), change))
-    return change(value)
 
 
 def wrap(data: Data) -> LazyArray:
@@ -223,63 +226,28 @@ def _frozen(operand: Any) -> Any:
 
 def record(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """The lazy result of `function(*args, **kwargs)`."""
-    frozen_args, frozen_kwargs = map_leaves((tuple(args), dict(kwargs)), _frozen)
-    trial = _Trial()
-    result = trial.run(function, frozen_args, frozen_kwargs)
+    operands = map_leaves((tuple(args), dict(kwargs)), _frozen)
+    outcome = trial.run(function, *map_leaves(operands, _described))
+    node_args, node_kwargs = map_leaves(operands, _measured)
 
     def lazily(value: Any, function: Any, args: tuple[Any, ...], kwargs: Any = None) -> Any:
-        if isinstance(value, Scalar) and value.type is int and value.expr.free <= trial.sizes:
-            return _length(trial.builder.facts.canonical(value.expr))
-        return LazyArray(function, trial.form(value), args, kwargs) if isinstance(value, Symbolic) else value
+        if isinstance(value, Length):
+            measure = None if value.is_exact else LazyArray(function, _INTEGER, args, kwargs)
+            return _length(value.expr, measure)
+        return LazyArray(function, value, args, kwargs) if isinstance(value, Form) else value
 
-    if not isinstance(result, tuple | list):
-        return lazily(result, function, frozen_args, frozen_kwargs)
-    results = LazyArray(function, Form((), np.dtype(object)), frozen_args, frozen_kwargs)
-    items = [lazily(item, Item(position), (results,)) for position, item in enumerate(result)]
-    return getattr(type(result), "_make", type(result))(items)
+    if isinstance(outcome, Form | Length) or not isinstance(outcome, tuple | list):
+        return lazily(outcome, function, node_args, node_kwargs)
+    results = LazyArray(function, Form((), np.dtype(object)), node_args, node_kwargs)
+    items = [lazily(item, Item(position), (results,)) for position, item in enumerate(outcome)]
+    return getattr(type(outcome), "_make", type(outcome))(items)
 
 
-class _Trial:
-    """One operation on stand-ins, with each symbolic size taken to be large and unlike the others."""
+def _described(leaf: Any) -> Any:
+    if isinstance(leaf, Size):
+        return Length(leaf.expr, leaf.measure is None)
+    return leaf.form if isinstance(leaf, LazyArray) else leaf
 
-    def __init__(self) -> None:
-        self.builder = Builder("lazy", immutable=True)
-        self.sizes: set[str] = set()
 
-    def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        builder = self.builder
-        try:
-            result = call(builder, function, *map_leaves((args, kwargs), self._stand_in))
-        except Unsupported as error:
-            raise TypeError(f"{name_of(function)} cannot be applied to lazy arrays: {error.reason}") from None
-        if any(builder.buffers[name].kind == "argument" for name in visit.buffers_written(builder.body)):
-            raise TypeError(
-                f"{name_of(function)} would change an array in place, which lazy arrays do not allow"
-            )
-        return result
-
-    def _stand_in(self, value: Any) -> Any:
-        builder = self.builder
-        if isinstance(value, Size):
-            self._declare((value.expr,))
-            return Scalar(builder, value.expr, int)
-        if not isinstance(value, LazyArray):
-            return value
-        dims, dtype, kind = value.form
-        if kind is not None:
-            return builder.variable(kind)
-        self._declare(dims)
-        return builder.fetched(builder.names.fresh("operand"), dtype, len(dims), 0, dims)
-
-    def _declare(self, sizes: Sequence[Expr]) -> None:
-        for node in walk(sizes):
-            if node.op == "var" and node.value not in self.sizes:
-                self.sizes.add(node.value)
-                # A multiple of every number up to 8, so that reshaping into short rows is accepted.
-                self.builder.scalar(node.value, 840 * (16 + zlib.crc32(node.value.encode()) % 1009))
-
-    def form(self, value: Symbolic) -> Form:
-        dims = tuple(map(self.builder.facts.canonical, value.dims))
-        if not all(size.free <= self.sizes for size in dims):
-            raise TypeError("the shape of a lazy array cannot depend on data; use np.where instead of a mask")
-        return Form(dims, value.dtype, None if isinstance(value, Array) else value.type)
+def _measured(leaf: Any) -> Any:
+    return leaf.measure if isinstance(leaf, Size) and leaf.measure is not None else leaf

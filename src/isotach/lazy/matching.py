@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from isotach.lazy.graph import LazyArray, Size
+from isotach.lazy.graph import LazyArray
 from isotach.lazy.order import Graph
 
 _MOST_FAULTS_SHOWN = 8
@@ -41,14 +41,15 @@ class Declaration(NamedTuple):
 
     sends: tuple[End, ...] = ()
     receives: tuple[End, ...] = ()
-    placeholders: tuple[str, ...] = ()
+    # The names of its placeholders and sizes.
+    keywords: tuple[str, ...] = ()
     # What went wrong before it got that far.
     error: str | None = None
 
 
 def declare(graph: Graph, rank: int) -> Declaration:
     def end(route: Route, array: LazyArray, node: LazyArray, after: tuple[Route, ...] = ()) -> End:
-        shape = tuple(None if isinstance(length, Size) else length for length in array.shape)
+        shape = tuple(size.value if size.op == "const" else None for size in array.form.dims)
         return End(route, shape, array.dtype.name, str(node.location), after)
 
     receives = [
@@ -63,7 +64,7 @@ def declare(graph: Graph, rank: int) -> Declaration:
         )
         for node, waits in zip(graph.sends, graph.waits(), strict=True)
     ]
-    return Declaration(tuple(sends), tuple(receives), tuple(graph.placeholders))
+    return Declaration(tuple(sends), tuple(receives), graph.keywords)
 
 
 def verify(declarations: Sequence[Declaration]) -> None:

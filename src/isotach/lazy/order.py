@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from isotach.frontend.array.registry import name_of
-from isotach.lazy.graph import Data, Item, LazyArray, Message, Placeholder, Receive, Send, map_leaves
+from isotach.ir import walk
+from isotach.lazy.graph import Data, Item, LazyArray, Message, Placeholder, Receive, Send, Size
+from isotach.lazy.trial import leaves, map_leaves
 
 # The terms of a sum are all computed before it, so this bounds how many may be alive at once.
 _MOST_TERMS = 32
@@ -47,6 +49,7 @@ class Graph:
         self.sends = sorted((n for n in self._nodes if isinstance(n.function, Send)), key=message_key)
         self.receives = sorted((n for n in self._nodes if isinstance(n.function, Receive)), key=message_key)
         self.placeholders = _placeholders(self._nodes)
+        self.keywords = (*self.placeholders, *size_names(self._nodes))
         # Receives from this very rank, each with what is sent to it.
         self.own_messages: list[tuple[LazyArray, LazyArray]] = []
         self._same: dict[int, LazyArray] = {}
@@ -150,3 +153,11 @@ def _placeholders(nodes: Iterable[LazyArray]) -> dict[str, LazyArray]:
             if other.form != node.form:
                 raise ValueError(f"the placeholder {node.function.name!r} is both {other!r} and {node!r}")
     return {name: found[name] for name in sorted(found)}
+
+
+def size_names(nodes: Sequence[LazyArray]) -> list[str]:
+    formulas = [size for node in nodes for size in node.form.dims]
+    formulas += [
+        leaf.expr for node in nodes for leaf in leaves((node.args, node.kwargs)) if isinstance(leaf, Size)
+    ]
+    return sorted(node.value for node in walk(formulas) if node.op == "var")

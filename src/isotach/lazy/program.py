@@ -8,12 +8,12 @@ from typing import Any
 from isotach import backends
 from isotach.distributed.comm import assembled, communicator
 from isotach.frontend.array import Builder
-from isotach.ir import Program, walk
+from isotach.ir import Program
 from isotach.lazy.exchange import Post
-from isotach.lazy.graph import LazyArray, Size, leaves
+from isotach.lazy.graph import LazyArray
 from isotach.lazy.inputs import Inputs
 from isotach.lazy.matching import Declaration, declare, verify
-from isotach.lazy.order import Graph
+from isotach.lazy.order import Graph, size_names
 from isotach.lazy.parts import partition
 from isotach.lazy.replay import Replay
 from isotach.lazy.sources import as_lazy
@@ -45,7 +45,7 @@ def compile(
     declarations = assembled(comm).allgather(declaration)
     verify(declarations)
     post = Post(comm, declarations) if comm.Get_size() > 1 else None
-    keywords = [keyword for other in declarations for keyword in other.placeholders]
+    keywords = [keyword for other in declarations for keyword in other.keywords]
     tracer = _Tracer(name, graph, comm.Get_rank(), post, tuple(outputs), keywords)
     return LazyProgram(Dispatcher(tracer, name=name, backend=backend, fma=fma))
 
@@ -76,14 +76,14 @@ class _Tracer:
         self._name, self._graph, self._post, self._outputs = name, graph, post, outputs
         nodes = graph.settle(rank)
         self._partition = partition(graph, nodes)
-        self._sizes = _size_names(
+        self._sizes = size_names(
             [*nodes, *graph.placeholders.values(), *(node for node, _ in graph.own_messages)]
         )
         for size in self._sizes:
             if size in graph.placeholders:
                 raise ValueError(f"{size!r} names both a size and a placeholder")
         # What only other ranks use is accepted too, so that all can make the same call.
-        self._keywords = {*keywords, *self._sizes}
+        self._keywords = set(keywords)
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
         known = ", ".join(self._graph.placeholders)
@@ -98,11 +98,3 @@ class _Tracer:
         body, buffers = builder.finish()
         program = Program(self._name, buffers, tuple(scalar.var for scalar in inputs.scalars), body)
         return Traced(program, (inputs.binding(),), tuple(builder.functions))
-
-
-def _size_names(nodes: list[LazyArray]) -> list[str]:
-    formulas = [size for node in nodes for size in node.form.dims]
-    formulas += [
-        leaf.expr for node in nodes for leaf in leaves((node.args, node.kwargs)) if isinstance(leaf, Size)
-    ]
-    return sorted(node.value for node in walk(formulas) if node.op == "var")

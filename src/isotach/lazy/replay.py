@@ -15,10 +15,11 @@ from isotach.frontend.array.values import as_scalar, length
 from isotach.ir import Expr, For, HostCall, If, ObjectRef, Return, build
 from isotach.ir.nodes import BufferKind
 from isotach.lazy.exchange import Exchange, Post
-from isotach.lazy.graph import Data, Item, LazyArray, Placeholder, Size, map_leaves
+from isotach.lazy.graph import Data, Item, LazyArray, Placeholder, Size
 from isotach.lazy.inputs import Inputs
 from isotach.lazy.order import Graph, bits, postorder
 from isotach.lazy.parts import Part, Partition
+from isotach.lazy.trial import map_leaves
 
 _EXCHANGE = ObjectRef("%exchange")
 # Their results are stored anyway, so computing them while messages travel costs no fusion.

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from isotach.backends.gpu import foreign
 from isotach.frontend.array.dtypes import NAMES
 from isotach.ir import Expr, build
-from isotach.lazy.graph import Data, Form, LazyArray, Placeholder, Receive, Send, Size, record, wrap
+from isotach.lazy.graph import Data, LazyArray, Placeholder, Receive, Send, Size, record, wrap
 from isotach.lazy.tags import canonical_tag
+from isotach.lazy.trial import Form
 
 
 def _name(name: Any) -> str:
@@ -56,6 +58,8 @@ def data(array: Any, name: str | None = None) -> LazyArray:
     """An existing array. It is not copied: each call reads what it holds then."""
     if isinstance(array, LazyArray):
         return array
+    if foreign.is_device_array(array):
+        raise TypeError("lazy.data takes arrays on the host; pass an array on a GPU for a placeholder")
     return wrap(Data(np.asanyarray(array), None if name is None else _name(name)))
 
 

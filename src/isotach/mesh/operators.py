@@ -119,6 +119,7 @@ def compile(op: Any, backend: Any = "cpu", static: Iterable[str] = (), *, fma: b
     if definition is None:
         raise TypeError(f"expected a field_operator, a scan_operator or a program, not {op!r}")
     names = (static,) if isinstance(static, str) else static
+    fma = fma or (isinstance(op, Operator) and op.fma)
     return Operator(definition, backend, (*static_names(op), *names), getattr(op, "bound_args", None), fma)
 
 

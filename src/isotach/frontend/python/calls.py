@@ -41,6 +41,7 @@ from isotach.frontend.python.values import (
     Value,
     is_constant,
 )
+from isotach.runtime.compiled import Compiled
 
 _TYPES: dict[type, type] = {Array: np.ndarray, Text: str, Range: range, Closure: FunctionType, Super: super}
 _CACHED = type(functools.cache(len))
@@ -131,6 +132,8 @@ def _call_object(
         from isotach.frontend.mesh.inline import inline
 
         return scope.run(t, inline, (owner, *args), kwargs)
+    if issubclass(owner.cls, Compiled):  # it has a plan of its own
+        raise Marked
     method = attributes.special(t, owner, "__call__")
     if method is MISSING:
         raise Fails(TypeError(f"'{owner.cls.__name__}' object is not callable"))
