@@ -24,6 +24,11 @@ def test_programs_on_one_rank(backend):
     checks.check_programs(SingleRank(), backend)
 
 
+def test_sums_on_seven_ranks_of_which_some_own_nothing():
+    code = "import tests.distributed.checks as c; from mpi4py import MPI; c.check_reductions(MPI.COMM_WORLD)"
+    assert launch(7, "-c", f"{code}; print('equal')").stdout.count("equal") == 7
+
+
 def test_many_ranks():
     sizes = (2, 3, 4)
     printed = launch(4, "-m", "tests.distributed.checks", *sizes).stdout

@@ -122,3 +122,32 @@ def test_the_least_change_of_a_constant_changes_the_program(one, other):
         it.stencil(fill, externals={"VALUE": value}).lower(out).fingerprint for value in (one, other, one)
     ]
     assert prints[0] == prints[2] != prints[1]
+
+
+def test_a_built_stencil_keeps_its_externals_constants_and_options():
+    factor = 0.1
+
+    def scaled(out: Field[np.float64]):
+        from __externals__ import W
+
+        with computation(PARALLEL), interval(...):
+            out = W * factor
+
+    built = it.stencil(scaled, externals={"W": 3.0}, literal_float_precision=32, name="mine", fma=True)
+    expected, factor = result(built), 5.0
+    again = it.stencil(built, "numpy")
+    assert result(again) == expected != 0.1 * 3.0
+    assert again.options == built.options
+    with pytest.raises(TypeError, match="frozen"):
+        it.stencil(built.freeze(origin=(0, 0, 0), domain=(1, 1, 1)))
+
+
+def test_a_misspelt_origin_is_refused():
+    @it.stencil
+    def fill(out: Field[np.float64]):
+        with computation(PARALLEL), interval(...):
+            out = 1.0
+
+    fill(np.zeros((3, 1, 1)), origin={"out": (2, 0, 0), "outer": (0, 0, 0)})
+    with pytest.raises(ValueError, match="'outt', but none for the field 'out'"):
+        fill(np.zeros((3, 1, 1)), origin={"outt": (2, 0, 0)})

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -108,3 +109,20 @@ def test_damaged_and_future_files_are_refused(tmp_path):
         file.isotach_format = 2
     with pytest.raises(ValueError, match="format 2"):
         Air.zeros(FACTORY).update_from_netcdf(future)
+
+
+def test_dates_come_back_and_nothing_is_lost_in_silence(tmp_path):
+    @dataclass
+    class Run(it.State):
+        when: datetime
+        tracers: dict
+        pair: tuple = (1.0, 2.0)
+
+    path = tmp_path / "run.nc"
+    with pytest.warns(UserWarning, match=r"pair\.0, pair\.1"):
+        Run(datetime(2020, 1, 2, 3, 4, 5, 6), {"qv": np.ones(2)}).to_netcdf(path)
+    with pytest.raises(ValueError, match=r"tracers\.qv"):
+        Run(datetime.min, {}).update_from_netcdf(path)
+    later = Run(datetime.min, {"qv": np.zeros(2)})
+    later.update_from_netcdf(path)
+    assert later.when == datetime(2020, 1, 2, 3, 4, 5, 6) and later.tracers["qv"].all()

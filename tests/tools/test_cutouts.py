@@ -265,3 +265,13 @@ def test_bad_arguments_are_named(tool):
         tool(it.program(combine), q)
     with pytest.raises(TypeError, match="float32"):
         tool(it.stencil(models.smooth), (q.astype("f4"), out), {"weight": 1.0})
+
+
+def test_a_strided_array_that_is_found_in_mid_call(tmp_path):
+    @it.callback
+    def column(m):
+        return m[::-1, 0]
+
+    cut = it.cutouts(it.program(lambda m: column(m) + 1), (np.arange(16.0).reshape(4, 4),))[-1]
+    cut.save(tmp_path / "cut")
+    assert [result.tolist() for result in it.load_cutout(tmp_path / "cut").run().values()] == [[13, 9, 5, 1]]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -94,3 +95,26 @@ def test_an_error_is_raised_after_the_state_is_back(tool, backend):
     with pytest.raises(IndexError):
         tool(it.program(failing, backend=backend), (a, 9))
     assert not a.any()
+
+
+def test_arrays_that_are_chosen_at_run_time_are_put_back(tool):
+    def step(state, steps):
+        larger = state.levels[0] if state.levels[0][0] > state.levels[1][0] else state.levels[1]
+        larger += 1
+        for n in range(steps):
+            state.levels[(n + 1) % 3][:] = state.levels[n % 3] + 1
+
+    state = SimpleNamespace(levels=[np.zeros(2) for _ in range(3)])
+    tool(it.program(step), (state, 4))
+    assert not np.any(state.levels)
+
+
+def test_what_the_program_stores_is_put_back_beside_a_callback(tool):
+    def step(state):
+        state.a += 1
+        state.started = True
+        print(end="")
+
+    state = SimpleNamespace(a=np.zeros(2), started=False)
+    tool(it.program(step), (state,))
+    assert not state.started and not state.a.any()

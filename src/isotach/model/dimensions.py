@@ -31,7 +31,7 @@ def checked_dims(dims: Iterable[str]) -> tuple[str, ...]:
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f"dims must be names such as ('i', 'j', 'k'), not {names!r}")
     meanings = [AXIS_OF.get(name, name) for name in names]
-    if len(set(meanings)) != len(names):
+    if any(meanings[n] in meanings[:n] for n in range(len(names))):
         raise ValueError(f"dims {names} name one axis twice")
     return names
 

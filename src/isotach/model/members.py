@@ -60,6 +60,14 @@ def members(owner: Any, prefix: str = "") -> Iterator[Member]:
             yield from members(value, f"{name}.")
 
 
+def collection_prefixes(owner: Any, prefix: str = "") -> Iterator[str]:
+    """How the names of the items of each dict and list below `owner` begin."""
+    if isinstance(owner, dict | list):
+        yield prefix
+    for key, value in _children(owner) or ():
+        yield from collection_prefixes(value, f"{prefix}{key}.")
+
+
 def _children(value: Any) -> list[tuple[Any, Any]] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]

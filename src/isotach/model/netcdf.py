@@ -12,14 +12,23 @@ import re
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from isotach.model.members import Member, as_quantity, declared_type, members, saved_members
-from isotach.model.quantity import Quantity, import_extra
+from isotach import log
+from isotach.model.members import (
+    Member,
+    as_quantity,
+    collection_prefixes,
+    declared_type,
+    members,
+    saved_members,
+)
+from isotach.model.quantity import Local, Quantity, import_extra
 
 FORMAT_VERSION = 1
 _FORMAT = "isotach_format"
@@ -27,16 +36,27 @@ _HALOS = "halos"
 _OWN_ATTRIBUTES = ("member", "member_dims", "member_dtype", "halo_before", "halo_after", "units", "dtype")
 
 
+def _with_dates(state: Any) -> dict[str, Member]:
+    dates = (m for m in members(state) if isinstance(m.value, date) and not isinstance(m.owner, tuple))
+    return saved_members(state) | {member.name: member for member in dates}
+
+
 def save(state: Any, path: str | os.PathLike[str]) -> None:
-    saved = saved_members(state)
+    saved = _with_dates(state)
+    lost = [m.name for m in members(state) if m.name not in saved and not isinstance(m.value, Local | None)]
+    if lost:
+        log.warn_once(
+            f"unsaved {lost}", f"NetCDF files do not hold these members of the state: {', '.join(lost)}."
+        )
     with _published(path) as draft, import_extra("netCDF4").Dataset(draft, "w") as file:
         file.setncattr(_FORMAT, FORMAT_VERSION)
         file.createGroup(_HALOS)
         for member in saved.values():
             name = _free_name(member.name, file)
-            if isinstance(member.value, str):
+            if isinstance(member.value, str | date):
+                text = member.value.isoformat() if isinstance(member.value, date) else member.value
                 variable = file.createVariable(name, str)
-                variable[...] = np.array(member.value, object)
+                variable[...] = np.array(text, object)
             else:
                 variable = _write_quantity(file, name, as_quantity(member))
             variable.setncattr("member", member.name)
@@ -114,12 +134,21 @@ def _halo_mask(quantity: Quantity) -> Any:
 
 def restore(state: Any, path: str | os.PathLike[str]) -> None:
     stored = _read(path)
-    changes = [_change(member, stored, path) for member in saved_members(state).values()]
+    changes = [_change(member, stored, path) for member in _with_dates(state).values()]
+    _refuse_extra_items(state, stored, path)
     for member in members(state):
         if member.value is None and (value := _optional(member, stored)) is not None:
             changes.append(partial(member.replace, value))
     for change in changes:
         change()
+
+
+def _refuse_extra_items(state: Any, stored: dict[str, Quantity | str], path: Any) -> None:
+    """A tracer that the file holds must not vanish because the state's dict is still empty."""
+    held, collections = {member.name for member in members(state)}, tuple(collection_prefixes(state))
+    for name in stored:
+        if name.startswith(collections) and not any(f"{name}.".startswith(f"{own}.") for own in held):
+            raise ValueError(f"{os.fspath(path)} holds '{name}', which the state lacks: allocate it first")
 
 
 def _read(path: str | os.PathLike[str]) -> dict[str, Quantity | str]:
@@ -178,6 +207,10 @@ def _change(member: Member, stored: dict[str, Quantity | str], path: Any) -> Cal
     if member.name not in stored:
         raise ValueError(f"there is no {where}")
     source, held = stored[member.name], member.value
+    if isinstance(held, date):
+        if not isinstance(source, str):
+            raise ValueError(f"{where} is not a date")
+        return partial(member.replace, type(held).fromisoformat(source))
     if not isinstance(held, Quantity | np.ndarray):
         if isinstance(source, str) != isinstance(held, str) or np.ndim(source):
             raise ValueError(f"{where} is not a single {type(held).__name__}")

@@ -117,6 +117,8 @@ class Traced:
     samples: Mapping[str, Any] | None = None
     # The buffers of later bindings that will share memory with no other of their binding.
     fresh: frozenset[str] = frozenset()
+    # The attributes and keys of Python's objects that the program itself stores to.
+    stored_keys: frozenset[Any] = frozenset()
 
 
 # Called with a call's arguments when no binding holds. It raises the error that a bad call deserves.

@@ -142,7 +142,8 @@ class Contract:
             for node in walk((condition,))
         ]
         names = ", ".join(f"'{path}'" for path in dict.fromkeys(paths) if path)
-        return f"{format_expr(condition)} does not hold" + (f" for {names}" if names else "")
+        text = re.sub(r"@\d+", "", format_expr(condition))
+        return f"{text} does not hold" + (f" for {names}" if names else "")
 
     def check_outputs(self, views: Mapping[str, View]) -> None:
         for name, view in views.items():

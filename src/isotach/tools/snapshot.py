@@ -29,19 +29,21 @@ class Snapshot:
     """The state that a call's arguments and bindings lead to.
 
     Without callbacks every change is the program's, and all are undone. A callback's own bookkeeping, such
-    as a log, is left: then only arrays, the places that hold them, and what the program reads go back.
+    as a log, is left: then only arrays, the places that hold them, and what the program uses go back.
     """
 
     def __init__(self, call: Call) -> None:
         contract = call.contract
         self._contract = contract
+        # An array that is bound in mid-call may be any that can be reached.
+        self._keeps_all = contract.has_callbacks or len(contract.traced.bindings) > 1
         self._arrays: dict[int, tuple[Any, Any]] = {}
         self._owners: list[tuple[Any, dict[Any, Any]]] = []
         self._holds_arrays: dict[int, bool] = {}
         self._named: list[tuple[Any, Any, Any]] = []
         find = Finder(call.args, call.kwargs, {})
         for name, array in call.inputs.arrays.items():
-            if contract.has_callbacks or name in contract.written:
+            if self._keeps_all or name in contract.written:
                 self._keep(array)
         for source, names in contract.previews:
             if not contract.written.isdisjoint(names):
@@ -78,7 +80,7 @@ class Snapshot:
         if id(value) not in self._holds_arrays:
             is_array = isinstance(value, np.ndarray) or foreign.is_device_array(value)
             self._holds_arrays[id(value)] = is_array
-            if is_array and self._contract.has_callbacks:
+            if is_array and self._keeps_all:
                 self._keep(value)
             elif not is_array and not _is_namespace(value):
                 contents = _contents(value)
@@ -95,7 +97,8 @@ class Snapshot:
                 _refill(owner, before, now)
                 continue
             for key, value in before.items():
-                if now.get(key, _ABSENT) is not value and (everything or self._holds_arrays.get(id(value))):
+                is_programs = everything or key in self._contract.traced.stored_keys
+                if now.get(key, _ABSENT) is not value and (is_programs or self._holds_arrays.get(id(value))):
                     _put(owner, key, value)
         for owner, key, value in self._named:
             if _get(owner, key) is not value:

@@ -47,6 +47,8 @@ class Builder:
         self.kernel_name = kernel_name
         # Whether arrays never change once made, so that views and copies cannot be told apart.
         self.immutable = immutable
+        # Whether holding either of two numbers as that type changes no later result.
+        self.may_widen: Callable[[Scalar, Scalar, type], bool] = lambda a, b, kind: False
         self.location: Location | None = None
         self.names = Names()
         self.facts = Facts()

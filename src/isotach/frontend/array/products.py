@@ -36,6 +36,7 @@ _SHORT = 4
 # A matrix of up to this many elements stays in the first cache, and up to this many terms are written out.
 _SMALL_MATRIX = 4096
 _MOST_TERMS = 96
+_TINY = 8
 
 
 class Factor(NamedTuple):
@@ -185,8 +186,11 @@ def _suits_loops(builder: Builder, a: Array, b: Array, dtype: dtypes.DType) -> b
         return True
     # A product with a vector reads each element once, so BLAS gains nothing and fusion is lost.
     corners = [array.at((build.ZERO,) * array.ndim) for array in (a, b)]
-    is_plain = dtype.kind == "f" or a.ndim == b.ndim or builder.varies_in_loop(*a.dims, *b.dims, *corners)
-    return min(a.ndim, b.ndim) == 1 and is_plain
+    if min(a.ndim, b.ndim) == 1:
+        return dtype.kind == "f" or a.ndim == b.ndim or builder.varies_in_loop(*a.dims, *b.dims, *corners)
+    # In a loop over tiny matrices, a library call would cost more than the product, and end the kernel.
+    are_tiny = build.all_of(build.compare("le", size, _TINY) for size in (*a.dims[-2:], b.dims[-1]))
+    return builder.varies_in_loop(*corners) and bool(builder.decide(are_tiny))
 
 
 def _matmul_into(a: Any, b: Any, out: Any) -> None:

@@ -18,9 +18,11 @@ _ufunc_methods: dict[str, Callable[..., Any]] = {}
 class Unsupported(Exception):
     """This cannot be compiled, though Python may well run it. Nothing has been emitted for it."""
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str, follows_loop: bool = False) -> None:
         super().__init__(reason)
         self.reason = reason
+        # Whether it might compile if the loop around it were unrolled.
+        self.follows_loop = follows_loop
 
 
 def handles(*functions: Any) -> Callable[[Handler], Handler]:

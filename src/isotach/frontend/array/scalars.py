@@ -272,6 +272,9 @@ def _better_of(builder: Builder, better: Any, best: Scalar, other: Scalar) -> Sc
         return other if outcome else best
     # Python would keep the winner's own type; compiled code needs one type for both.
     kind = best.type if best.type is other.type else type(best.type(1) * other.type(1))
+    if best.type is not other.type and not builder.may_widen(best, other, kind):
+        names = f"{best.type.__name__} or {other.type.__name__}"
+        raise Unsupported(f"whether the result is {names} depends on the data; give both operands one type")
     challenger, holder = (dtypes.convert(number.expr, np.dtype(kind)) for number in (other, best))
     return Scalar(builder, dtypes.choose(wins, challenger, holder), kind)
 

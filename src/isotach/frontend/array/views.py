@@ -215,9 +215,10 @@ def _merges(array: Array, axes: Sequence[int], dense: bool) -> bool:
     def holds(axes: Sequence[int]) -> bool:
         pairs = [(strides[outer], strides[inner] * array.dims[inner]) for outer, inner in pairwise(axes)]
         pairs += [(strides[last], build.ONE) for last in axes[-1:] if dense]
-        outcome = builder.decide(build.all_of(build.compare("eq", a, b) for a, b in pairs))
-        if outcome is None:
-            raise Unsupported("whether reshaping copies the array is known only when the program runs")
+        is_even = build.all_of(build.compare("eq", a, b) for a, b in pairs)
+        if (outcome := builder.decide(is_even)) is None:
+            reason = "whether reshaping copies the array is known only when the program runs"
+            raise Unsupported(reason, builder.varies_in_loop(is_even))
         return outcome
 
     # The stride of an axis of length one means nothing.

@@ -122,7 +122,8 @@ class Call:
         self._guard(source, "keys", tuple(value))
         normalise = functools.partial(arguments.as_position, what="origin")
         names = [name for name in ("_all_", *self._arrays) if name in value]
-        return {name: self._position(_Found(source.item(name), value[name]), normalise) for name in names}
+        found_at = {name: _Found(source.item(name), value[name]) for name in names}
+        return dict.fromkeys(value) | {name: self._position(at, normalise) for name, at in found_at.items()}
 
     def _attached_origin(self, name: str) -> Sequence[_Found] | None:
         source, value = self._given[name]

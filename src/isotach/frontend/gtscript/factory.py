@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping
 from time import perf_counter
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from isotach.errors import CompileError, IsotachWarning
 from isotach.frontend.gtscript.analysis import check, paused_collection
 from isotach.frontend.gtscript.definitions import Definition
 from isotach.frontend.gtscript.scope import Build
-from isotach.frontend.gtscript.stencils import Stencil
+from isotach.frontend.gtscript.stencils import LazyStencil, Stencil
 
 _BUILD_TIMES = ("parse_time", "module_time", "codegen_time", "build_time", "load_time")
 
@@ -32,7 +32,7 @@ def stencil(
     externals: Mapping[str, Any] | None = None,
     dtypes: Mapping[Any, Any] | None = None,
     name: str | None = None,
-    fma: bool = False,
+    fma: bool | None = None,
     literal_int_precision: int | None = None,
     literal_float_precision: int | None = None,
     build_info: dict[str, Any] | None = None,
@@ -53,31 +53,39 @@ def stencil(
     _expect("build_info", build_info, dict)
     _expect("fma", fma, bool)
     _refuse_misspelt(backend_opts)
-    int_bits = literal_precision("int", literal_int_precision)
-    float_bits = literal_precision("float", literal_float_precision)
+    precisions = {"int": literal_int_precision, "float": literal_float_precision}
+    for kind, bits in precisions.items():
+        literal_precision(kind, bits)
 
     def decorate(definition: Any) -> Stencil:
         start = perf_counter()
-        function = _function_of(definition)
-        build = Build(
-            dict(externals or {}), _literal_types(dtypes or {}), f"int{int_bits}", f"float{float_bits}"
+        earlier = _Earlier.of(definition)
+        int_bits, float_bits = (
+            literal_precision(kind, bits or earlier.options.get(f"literal_{kind}_precision"))
+            for kind, bits in precisions.items()
         )
-        with paused_collection():
-            checked = check(Definition(function, frozen=False), build)
-        for warning in build.warnings.values():
-            _warn(warning)
-        module, _, short_name = (name or "").rpartition(".")
+        if isinstance(earlier.built, Stencil) and not (externals or dtypes or any(precisions.values())):
+            checked, constants = earlier.built.checked, earlier.built.constants
+        else:
+            names, types = {**earlier.externals, **(externals or {})}, {**earlier.dtypes, **(dtypes or {})}
+            build = Build(names, _literal_types(types), f"int{int_bits}", f"float{float_bits}")
+            with paused_collection():
+                checked = check(Definition(earlier.function, frozen=earlier.built is not None), build)
+            for warning in build.warnings.values():
+                _warn(warning)
+            constants = build.constants
+        module, _, short_name = (name or earlier.options.get("name", "")).rpartition(".")
         options = {
             "name": short_name or checked.definition.function.__name__,
             "module": module or checked.definition.function.__module__,
-            "fma": fma,
+            "fma": earlier.options.get("fma", False) if fma is None else fma,
             "literal_int_precision": int_bits,
             "literal_float_precision": float_bits,
             "backend_opts": backend_opts,
         }
         if build_info is not None:
             build_info.update(dict.fromkeys(_BUILD_TIMES, 0.0), parse_time=perf_counter() - start)
-        return Stencil(checked, backend, options, build.constants)
+        return Stencil(checked, backend, options, constants)
 
     return decorate if definition is None else decorate(definition)
 
@@ -114,14 +122,36 @@ def _literal_types(dtypes: Mapping[Any, Any]) -> dict[Any, Any]:
     return dict(dtypes)
 
 
+class _Earlier(NamedTuple):
+    """A definition, and how it was built if it comes as a stencil, ours or GT4Py's."""
+
+    function: Any
+    built: Any = None
+    options: Mapping[str, Any] = {}
+    externals: Mapping[str, Any] = {}
+    dtypes: Mapping[Any, Any] = {}
+
+    @classmethod
+    def of(cls, given: Any) -> _Earlier:
+        if hasattr(given, "stencil_object"):
+            raise TypeError(
+                "a frozen stencil cannot be built again; pass its stencil_object, and freeze that"
+            )
+        if isinstance(given, LazyStencil):
+            given = given.implementation
+        if builder := getattr(given, "__dict__", {}).get("builder"):  # GT4Py's lazy stencil
+            return cls(builder.definition, None, builder.options.as_dict(), builder.externals, builder.dtypes)
+        if hasattr(given, "definition_func"):
+            return cls(given.definition_func, given, given.options)
+        return cls(_function_of(given))
+
+
 def _function_of(definition: Any) -> Any:
-    """The function behind a built stencil, ours or GT4Py's, a static method or a callable object."""
+    """The function behind a static method or a callable object."""
     if isinstance(definition, staticmethod):
         return definition.__func__
     if hasattr(definition, "__code__"):
         return definition
-    if hasattr(definition, "definition_func"):
-        return definition.definition_func
     if callable(definition) and hasattr(definition.__call__, "__code__"):
         return definition.__call__
     raise TypeError(f"a stencil is made from a Python function, not {type(definition).__name__}")

@@ -5,6 +5,7 @@ Everything here works on IR expressions, so it serves a direct call and a call i
 
 from __future__ import annotations
 
+import difflib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
@@ -49,6 +50,12 @@ def used_scalars(stencil: Checked) -> list[str]:
     return [name for name, info in stencil.parameter_info.items() if info.access]
 
 
+def _refuse_misspelt(field: str, strays: list[str]) -> None:
+    """Other keys are allowed, since models share one dict of origins among their stencils."""
+    if close := difflib.get_close_matches(field, [key for key in strays if key != "_all_"], 1, 0.8):
+        raise ValueError(f"origin has an entry for {close[0]!r}, but none for the field '{field}'")
+
+
 def choose_origins(
     stencil: Checked,
     origin: Mapping[str, Sequence[T] | None] | Sequence[T] | None,
@@ -70,6 +77,8 @@ def choose_origins(
             info = stencil.field_info[name]
             own = [common["IJK".index(axis)] for axis in info.axes]
             own += common[3:] if len(common) == 3 + len(info.data_dims) else ()
+        if own is None:
+            _refuse_misspelt(name, [key for key in given if key not in stencil.parameters])
         chosen[name] = attached(name) if own is None else own
     halo = dict.fromkeys("IJK", 0)
     for name in (name for name, own in chosen.items() if own is None):

@@ -13,6 +13,7 @@ from isotach.frontend.array import Array, Scalar, Unsupported, supports
 from isotach.frontend.python import (
     attributes,
     callbacks,
+    constants,
     containers,
     functions,
     hooks,
@@ -65,6 +66,8 @@ def call(
         why = None
     except Exception as error:
         why = as_reason(error)
+        if isinstance(error, Unsupported) and error.follows_loop and t.loops:
+            constants.unroll(t.loops[-1], eagerly=True)
     return callbacks.call(t, function, args, kwargs, why, used=used)
 
 
@@ -132,7 +135,7 @@ def _call_object(
         from isotach.frontend.mesh.inline import inline
 
         return scope.run(t, inline, (owner, *args), kwargs)
-    if issubclass(owner.cls, Compiled):  # it has a plan of its own
+    if owner.cls.__call__ is Compiled.__call__:  # it has a plan of its own
         raise Marked
     method = attributes.special(t, owner, "__call__")
     if method is MISSING:

@@ -7,7 +7,7 @@ from typing import Any
 from isotach.frontend.array import Scalar, Unsupported
 from isotach.frontend.python import containers, inputs
 from isotach.frontend.python.signals import Retrace, Unknown
-from isotach.frontend.python.state import Trace
+from isotach.frontend.python.state import Loop, Trace
 from isotach.frontend.python.values import (
     Found,
     Made,
@@ -78,7 +78,11 @@ def unroll_around(t: Trace, value: Value, eagerly: bool) -> None:
     names = set(variables(value))
     for loop in reversed(t.loops):
         if loop.axis in names or not names.isdisjoint(loop.carried):
-            if loop.plan.rolled or not (eagerly or loop.short):
-                return
-            loop.plan.unroll = True
-            raise Retrace(loop)
+            unroll(loop, eagerly)
+            return
+
+
+def unroll(loop: Loop, eagerly: bool) -> None:
+    if not loop.plan.rolled and (eagerly or loop.short):
+        loop.plan.unroll = True
+        raise Retrace(loop)

@@ -159,6 +159,15 @@ def join(t: Trace, a: Like, b: Like, loose: bool = True) -> Like:
     return None
 
 
+def may_widen(t: Trace, a: Scalar, b: Scalar, target: type) -> bool:
+    """Whether one of two numbers may be held as a `target`, by the rule for the two sides of a branch."""
+    likes = [like_of(t, n.constant if n.is_python and n.expr.op == "const" else n) for n in (a, b)]
+    return all(
+        isinstance(like, LikeNumber) and (like.type is target or _widens(t, like, target, loose=True))
+        for like in likes
+    )
+
+
 def _join_numbers(t: Trace, a: LikeNumber, b: LikeNumber, loose: bool) -> Like:
     for narrow, wide in ((a, b), (b, a)):
         if narrow.type is wide.type or narrow.type in wide.also or _widens(t, narrow, wide.type, loose):

@@ -7,15 +7,17 @@ import inspect
 import operator
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from types import FunctionType
 from typing import Any
 
 from isotach import log
 from isotach.errors import CompileError
-from isotach.frontend.python import calls, heap, host, inputs, rebinding, write_backs
+from isotach.frontend.python import calls, heap, host, inputs, likeness, rebinding, write_backs
 from isotach.frontend.python.lowering import JumpRemover, Refetch
 from isotach.frontend.python.signals import Ended, Fails, Unknown
 from isotach.frontend.python.state import SKETCH, Epoch, Trace
@@ -36,6 +38,7 @@ def trace(
     compile_later: Callable[[], Callable[..., Any]],
 ) -> Traced:
     t = Trace(name, compile_later)
+    t.builder.may_widen = partial(likeness.may_widen, weakref.proxy(t))
     labels = _labels(function, name, args, kwargs)
     with _room_to_recurse():
         values = [inputs.wrap(t, Source("argument", n, labels[n]), arg) for n, arg in enumerate(args)]
@@ -114,6 +117,7 @@ def _finish(t: Trace, name: str) -> Traced:
         for buffer in buffers
         if buffer.kind != "argument" or buffer.name in bound
     )
+    stored = write_backs.keys(body, builder.functions)
     body, temporaries = _completed(t, write_backs.joined(body, builder.functions), numbers)
     program = Program(
         name,
@@ -124,7 +128,13 @@ def _finish(t: Trace, name: str) -> Traced:
     )
     _anticipate(t, epochs[1:])
     bindings = tuple(_binding(t, epoch) for epoch in epochs)
-    return Traced(program, bindings, tuple(builder.functions), fresh=alone | t.fresh)
+    return Traced(
+        program,
+        bindings,
+        tuple(builder.functions),
+        fresh=alone | t.fresh,
+        stored_keys=stored,
+    )
 
 
 def _anticipate(t: Trace, later: list[Epoch]) -> None:

@@ -15,6 +15,7 @@ from isotach.frontend.python import host
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import Value
 from isotach.ir import Block, HostCall, Kernel, Stmt, visit
+from isotach.runtime.contract import outer_statements
 
 _NAME = "write back"
 
@@ -25,6 +26,7 @@ class _Stores:
     parts: tuple[tuple[int, host.Rebuild], ...]
     # Whether the values are all arrays, whose contents a store does not look at.
     only_arrays: bool
+    key: Any = None
 
     def __call__(self, *operands: Any) -> None:
         calls, start = [], 0
@@ -38,15 +40,22 @@ class _Stores:
 def emit(t: Trace, write: Callable[[Any, Any, Any], None], owner: Value, key: Value, value: Value) -> None:
     packer = host.Packer(t)
     prepare = packer.applied(lambda *args: (write, *args), (owner, key, value))
-    stores = _Stores(((len(packer.operands), prepare),), isinstance(value, Array))
+    stores = _Stores(((len(packer.operands), prepare),), isinstance(value, Array), key)
     t.builder.emit(HostCall("library", t.builder.function(stores), _NAME, tuple(packer.operands)))
+
+
+def _is_store(stmt: Stmt) -> bool:
+    return isinstance(stmt, HostCall) and stmt.kind == "library" and stmt.name == _NAME
+
+
+def keys(block: Block, functions: Sequence[Any]) -> frozenset[Any]:
+    """The attributes and keys that the block stores to, before it is `joined`."""
+    calls = (stmt for stmt in outer_statements(block) if isinstance(stmt, HostCall))
+    return frozenset(functions[call.function].key for call in calls if _is_store(call))
 
 
 def joined(block: Block, functions: list[Callable[..., Any]]) -> Block:
     """The block with each run of stores made one call, whose function is added to `functions`."""
-
-    def is_store(stmt: Stmt) -> bool:
-        return isinstance(stmt, HostCall) and stmt.kind == "library" and stmt.name == _NAME
 
     def one_call(run: Sequence[Any]) -> Stmt:
         each: list[Any] = [functions[stmt.function] for stmt in run]
@@ -56,7 +65,7 @@ def joined(block: Block, functions: list[Callable[..., Any]]) -> Block:
         return HostCall("library", len(functions) - 1, _NAME, operands, loc=run[0].loc)
 
     def rewrite(body: Block) -> Iterator[Stmt]:
-        for are_stores, run in groupby(body, is_store):
+        for are_stores, run in groupby(body, _is_store):
             if are_stores:
                 yield one_call(list(run))
             else:

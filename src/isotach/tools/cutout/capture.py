@@ -30,6 +30,7 @@ from isotach.ir import (
     walk,
 )
 from isotach.runtime.contract import access_path, connected
+from isotach.runtime.layout import is_dense
 from isotach.tools.cutout.specimen import Slot, Specimen, arrange, differing, without_repeats
 from isotach.tools.cutout.spool import Spool, Stored
 from isotach.tools.snapshot import Snapshot
@@ -154,6 +155,19 @@ def _as_arguments(buffers: Sequence[Buffer], touched: Sequence[str]) -> list[Buf
     return [replace(b, kind="argument", epoch=0, overlap=overlaps.get(b.name, 0)) for b in buffers]
 
 
+def _fitted(program: Program, slots: Sequence[Slot]) -> Program:
+    """Without the promise of a unit stride for arrays, found in mid-call, that turned out to lack one."""
+    views = {slot.buffer: slot.view for slot in slots}
+    touched = {*visit.buffers_read(program.body), *visit.buffers_written(program.body)}
+
+    def fitted(buffer: Buffer) -> Buffer:
+        is_checked = buffer.name in views and buffer.name in touched
+        holds = not is_checked or is_dense(views[buffer.name], buffer.order or ())
+        return buffer if holds else replace(buffer, dense=False)
+
+    return replace(program, buffers=tuple(map(fitted, program.buffers)))
+
+
 class _Cut:
     """One cut as a program of its own, and the probes that complete it."""
 
@@ -227,7 +241,9 @@ class _Cut:
         subject, site = self._subject, self._sites[0]
         size_class = subject.variant.size_class if subject.variant else None
         options = subject.backend, subject.dispatcher.fma, size_class
-        specimen = Specimen(self.program, site.loc, *options, slots, self._scalars, self._before, after)
+        specimen = Specimen(
+            _fitted(self.program, slots), site.loc, *options, slots, self._scalars, self._before, after
+        )
         self._found.append(Captured(site, specimen))
 
     def _slots(self, arrays: dict[str, Any]) -> tuple[Slot, ...]:
