@@ -65,7 +65,7 @@ def gravity(pos, mass, softening, acc):
 
 
 def nbody(steps, pos, vel, mass, dt, softening):
-    energy = np.empty(steps)
+    energy = np.empty(steps, np.float64)
     acc = np.empty_like(pos)
     gravity(pos, mass, softening, acc)
     for n in range(steps):
@@ -78,7 +78,7 @@ def nbody(steps, pos, vel, mass, dt, softening):
 
 
 def csr_matvec(indptr, indices, values, x):
-    y = np.empty(indptr.shape[0] - 1)
+    y = np.empty(indptr.shape[0] - 1, np.float64)
     for row in dace.map[0 : indptr.shape[0] - 1]:
         total = 0.0
         for n in range(indptr[row], indptr[row + 1]):
@@ -128,3 +128,17 @@ def shallow_water(h, u, v, steps, dt, dx, f):
         wrap(u)
         wrap(v)
     return np.max(np.abs(u))
+
+
+def covariance(data):
+    centred = data - np.mean(data, axis=0)
+    cov = np.zeros((data.shape[1], data.shape[1]), np.float64)
+    for i in range(data.shape[1]):
+        cov[i, i:] = centred[:, i] @ centred[:, i:] / (data.shape[0] - 1.0)
+        cov[i:, i] = cov[i, i:]
+    return cov
+
+
+def softmax(x):
+    weights = np.exp(x - np.max(x, axis=3)[:, :, :, None])
+    return weights / np.sum(weights, axis=3)[:, :, :, None]
