@@ -116,13 +116,16 @@ class RowWriter(StatementWriter):
         (axis,) = row.axes
         start, stop = self.value(axis.start), self.value(axis.stop)
         halves: list[str] = []
+        wanted, loop = ("BY_VECTORS", "SHORT") if packed else ("BY_LINES", "REST")
         if is_repeatable(stage):
-            with self.scope(f"if (BY_VECTORS && {stop} - {start} >= {lanes})", into=halves):
+            if not packed and self._streamed(stage, self._outputs(stage)):
+                wanted = f"(BY_LINES || (BY_VECTORS && {self.value(STREAMING)}))"
+            with self.scope(f"if ({wanted} && {stop} - {start} >= {lanes})", into=halves):
                 self._overlapping_vectors(stage, lanes, packed)
-            condition, loop = f"else if ({start} < {stop})", "SHORT"
+            condition = f"else if ({start} < {stop})"
         else:
-            start = self._whole_vectors(stage, lanes, packed)
-            condition, loop = f"if ({start} < {stop})", "MASKED" if self._is_maskable(stage) else "SHORT"
+            start = self._whole_vectors(stage, lanes, packed, wanted)
+            condition, loop = f"if ({start} < {stop})", "MASKED" if self._is_maskable(stage) else loop
         lane, name = self.fresh("l"), self.fresh("i")
         self.variables[axis.name] = name
         header = f"{loop}_ROW({'long' if lanes == 8 else 'int'}, {lane}, {stop} - {start}, {lanes})"
@@ -136,7 +139,7 @@ class RowWriter(StatementWriter):
         self.variables = outer
         return None
 
-    def _whole_vectors(self, stage: Stage, lanes: int, packed: packing.Packing | None) -> str:
+    def _whole_vectors(self, stage: Stage, lanes: int, packed: packing.Packing | None, wanted: str) -> str:
         """As many vectors as fit. Returns the name of where the rest begins."""
         (axis,) = stage.axes
         first = self.fresh("n")
@@ -145,7 +148,7 @@ class RowWriter(StatementWriter):
         fits = f"{first} <= {self.value(axis.stop - lanes)}"
         vectors = self._scope(stage.body, axis.name, first, is_loop=True, certain=True)
         with (
-            self.scope(f"if (BY_VECTORS && {fits})"),
+            self.scope(f"if ({wanted} && {fits})"),
             self.scope(f"for (; {fits}; {first} += {lanes})", scope=vectors),
         ):
             self._prefetch(stage, first, [], packed)
@@ -191,7 +194,7 @@ class RowWriter(StatementWriter):
         first, step, streams = self.fresh("n"), self.fresh("step"), self.fresh("streams")
         self.variables[first] = first
         at_start, at_first = {axis.name: axis.start}, {axis.name: build.var(first)}
-        outputs = [store for store in stage.stores if self._is_contiguous(store, axis)]
+        outputs = self._outputs(stage)
         streamed = self._streamed(stage, outputs)
         self.line(f"long {step} = {lanes};")
         if outputs:
@@ -209,8 +212,15 @@ class RowWriter(StatementWriter):
                 for store in streamed
             )
             self.line(f"if (!({self.value(STREAMING)} && {aligned})) {streams}_to = {start} - 1;")
+        # Up to three runs share one loop. Its step is constant, so that the compiler keeps addresses simple.
+        end = self.fresh("end")
+        unfinished = f"{first} != {last} + {lanes}"
+        runs = (
+            f"for (long {first} = {start}, {end} = {step} == {lanes} ? {last} : {start}; {unfinished}; "
+            f"{first} = {end} < {last} ? {start} + {step} : {unfinished} ? {last} : {first}, {end} = {last})"
+        )
         vectors = self._scope(stage.body, axis.name, first, is_loop=True, certain=True)
-        with self.scope(f"for (long {first} = {start};; {step} = {lanes})", scope=vectors):
+        with self.scope(runs, f"for (; {first} <= {end}; {first} += {lanes})", scope=vectors):
             self._prefetch(stage, first, streamed, packed)
             for store in streamed:
                 self._held[store] = self.fresh("held")
@@ -221,14 +231,10 @@ class RowWriter(StatementWriter):
                 moves = [(self._address(store, at_first), self._held.pop(store)) for store in streamed]
                 fast, plain = (
                     " ".join(f"{move}({target}, {held}, sizeof {held});" for target, held in moves)
-                    for move in ("STREAM", "__builtin_memcpy")
+                    for move in ("STREAM", "STORE")
                 )
                 self.line(f"if ({first} <= {streams}_to && {first} >= {streams}_from) {{ {fast} }}")
                 self.line(f"else {{ {plain} }}")
-            self.line(f"if (({first} += {step}) > {last}) {{")
-            self.line(f"  if ({first} - {step} == {last}) break;")
-            self.line(f"  {first} = {last};")
-            self.line("}")
 
     def _vector(self, stage: Stage, first: str, lanes: int, packed: packing.Packing | None) -> None:
         """The points from `first` on, in one pass."""
@@ -244,6 +250,9 @@ class RowWriter(StatementWriter):
         with self.scope("#pragma omp simd", f"for (long {lane} = 0; {lane} < {lanes}; {lane}++)", scope=one):
             self.line(f"long {name} = {first} + {lane};")
             self._point(body)
+
+    def _outputs(self, stage: Stage) -> list[Access]:
+        return [store for store in stage.stores if self._is_contiguous(store, stage.axes[0])]
 
     def _streamed(self, stage: Stage, outputs: list[Access]) -> list[Access]:
         found = [s for s in outputs if s.buffer in self._plan.streamable and _always(s, stage.body)]

@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
-# Only gcc is known to turn a loop of one vector's length into one pass; others get the plain loop.
+# Only gcc is known to turn a loop of one cache line's length into straight code. That beats its own loop where
+# a vector is a whole line, as a plain loop then leaves long remainders. Elsewhere it pays only to pack gathers
+# or to stream.
 ROWS = """\
+#define PLAIN_ROW(T, lane, count, lanes) _Pragma("omp simd") for (long lane = 0; lane < (count); lane++)
 #if defined(__GNUC__) && !defined(__clang__) && defined(_OPENMP)
 #define BY_VECTORS 1
 #define SHORT_ROW(T, lane, count, lanes) for (long lane = 0; lane < (count); lane++)
 #define SHORT_PASS __asm__ volatile("");
 #else
 #define BY_VECTORS 0
-#define SHORT_ROW(T, lane, count, lanes) _Pragma("omp simd") for (long lane = 0; lane < (count); lane++)
+#define SHORT_ROW PLAIN_ROW
 #define SHORT_PASS
 #endif
-#if BY_VECTORS && defined(__AVX512F__)
+#if BY_VECTORS && (defined(__AVX512F__) || defined(ISOTACH_BY_LINES))
+#define BY_LINES 1
+#define REST_ROW SHORT_ROW
+#define REST_PASS SHORT_PASS
 #define MASKED_ROW(T, lane, count, lanes) \\
   _Pragma("omp simd") for (T lane = 0; lane < lanes; lane++) if (lane < (T)(count))
-#define MASKED_PASS
 #else
-#define MASKED_ROW SHORT_ROW
-#define MASKED_PASS SHORT_PASS
+#define BY_LINES 0
+#define REST_ROW PLAIN_ROW
+#define REST_PASS
+#define MASKED_ROW PLAIN_ROW
 #endif
+#define MASKED_PASS
 """
 
 STREAMS = """\
@@ -35,7 +43,12 @@ typedef double piece __attribute__((vector_size(32), may_alias));
 #define STREAM(to, from, bytes) for (unsigned n = 0; n < (bytes) / sizeof(piece); n++) \\
   STREAM_PIECE((double *)((piece *)(to) + n), ((piece *)(from))[n])
 #define STREAMS_DONE __builtin_ia32_sfence()
+/* Not memcpy, which may move narrower pieces and so force the vector through the stack. */
+typedef piece loose_piece __attribute__((aligned(4)));
+#define STORE(to, from, bytes) for (unsigned n = 0; n < (bytes) / sizeof(piece); n++) \\
+  ((loose_piece *)(to))[n] = ((piece *)(from))[n]
 #else
+#define STORE __builtin_memcpy
 #define STREAM __builtin_memcpy
 #define STREAMS_DONE
 #endif

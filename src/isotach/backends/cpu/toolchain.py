@@ -14,7 +14,8 @@ from isotach.cache.store import PROBE_KIND
 
 KERNEL_FLAGS = ("-O2", "-ftree-vectorize")
 # These passes of gcc turn chains of selects back into branches, which then vectorise badly or not at all.
-GCC_FLAGS = ("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre")
+# The last unrolls the loop over one cache line, where that takes more than one vector.
+GCC_FLAGS = ("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre", "-fpeel-loops")
 # Microcode updates have made x86's gather instructions several times slower than the separate loads that
 # gcc, from version 12, can put in their place.
 _NO_GATHERS = "-mtune-ctrl=^use_gather,^use_gather_2parts,^use_gather_4parts"
