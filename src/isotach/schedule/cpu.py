@@ -100,6 +100,12 @@ def _fused(
     vector = vector_axis(stages, in_memory)
     tiling = choose_tiling(stages, in_memory, vector, table, shapes)
     outer = sorted((name for name in in_memory if name != vector), key=lambda name: name not in tiling.spans)
+    if (
+        in_memory[-1:] == [vector]
+        and outer != in_memory[:-1]
+        and _is_one_pass(tiling.clipped, in_memory, shapes)
+    ):
+        outer = in_memory[:-1]
     order = [*(outer[::-1] if choices.swap_loops else outer), *filter(None, [vector])]
     slabs = None
     if vector is not None and vector in tiling.spans and vector != in_memory[-1]:
@@ -135,6 +141,15 @@ def _fused(
         _bytes(stages, table, shapes),
         maker.short_lived.difference(common),
     )
+
+
+def _is_one_pass(stages: Sequence[Stage], order: Sequence[str], private: Collection[str]) -> bool:
+    """Whether all sweeps fuse into one loop. No column is then visited twice, so memory's order is best."""
+    if len({sweep.backward for stage in stages for sweep in stage.sweeps}) != 1 or not all(
+        map(vectorises, stages)
+    ):
+        return False
+    return len(LoopMaker(stages, order, order[-1], private, _ROW_WORK).nest(list(map(Guarded, stages)))) == 1
 
 
 def _streamable(stages: Sequence[Stage], private: Collection[str]) -> tuple[str, ...]:

@@ -18,6 +18,8 @@ from isotach.passes.stages import Access, Stage
 
 # How many earlier loops a stage tries before it starts its own; the limit keeps scheduling linear.
 _MOST_TRIES = 4
+# So little work gains more from keeping its result in a register than from being vectorised.
+_TRIFLE = 3
 
 
 class Guarded(NamedTuple):
@@ -125,7 +127,9 @@ class RowMaker:
             kin = alike.setdefault((guards, stage.axes, vectorises(stage) or not stage.axes), [])
             work = cost(stage.nodes)
             tries = kin[bisect_left(kin, bound) :][:_MOST_TRIES] if bound >= 0 else kin[-1:]
-            fitting = (n for n in tries if rows[n].work + work <= self._most_work or not stage.axes)
+            fitting = [n for n in tries if rows[n].work + work <= self._most_work or not stage.axes]
+            if work <= _TRIFLE and bound in alike.get((guards, stage.axes, False), [])[-_MOST_TRIES:]:
+                fitting.insert(0, bound)
             number = next((n for n in fitting if rows[n].admits(stage)), len(rows))
             if number == len(rows):
                 rows.append(_Row(guards, stage.axes))

@@ -200,6 +200,17 @@ _FULL_SCALING = """power = power < $least_power ? $least_power : power;
   power = power > $most_power ? $most_power : power;
   $T result = $scale(p, base > 0.0 ? power : $rounder);"""
 
+# Beyond `far` either way, x is scaled by a square. The rounding errors of root and product are undone.
+_INVERSE_ROOT_CUBED = """
+    $inline $T $self($T x) {
+      $T size = $fabs(x), shrink = size > $far ? $near : 1.0, factor = size < $near ? $far : shrink;
+      $T scaled = x * (factor * factor), root = $sqrt(scaled), product = scaled * root, r = 1.0 / product;
+      $T error = $fma($fma(-root, root, scaled), 0.5 * root, $fma(scaled, root, -product));
+      $T result = $fma(error * r, -r, r) * (factor * factor) * factor;
+      result = x == 0.0 ? $inf : result;
+      return size == $inf ? 0.0 : result;
+    }"""
+
 _SHORT_POWERS = {
     0.0: "return 1.0;",
     1.0: "return x;",
@@ -207,6 +218,7 @@ _SHORT_POWERS = {
     3.0: "return x * x * x;",
     4.0: "return (x * x) * (x * x);",
     -1.0: "return 1.0 / x;",
+    -0.5: "$T result = 1.0 / $fabs($sqrt(x)); return x == -$inf ? 0.0 : result;",
     0.5: "$T root = $fabs($sqrt(x)); return x == -$inf ? $inf : root;",
     1.5: "$T result = $fabs(x * $sqrt(x)); return x == -$inf ? $inf : result;",
 }
@@ -220,6 +232,9 @@ def constant_power(exponent: float, dtype: DType) -> Helper:
     """`pow` for one exponent, which `has_own_routine`."""
     if exponent in _SHORT_POWERS:
         return Helper(f"$inline $T $self($T x) {{ {_SHORT_POWERS[exponent]} }}")
+    if exponent == -1.5:
+        far = 2.0 ** (256 if dtype == "float64" else 40)
+        return Helper(_INVERSE_ROOT_CUBED, {**_constants(dtype), "far": far, "near": 1 / far})
     y_ln2, y_ln2_rest = _split(Fraction(exponent) * LN2, dtype, _spare_bits(dtype))
     return Helper(
         _SMALL_POW,
