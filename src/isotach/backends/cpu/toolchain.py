@@ -14,8 +14,9 @@ from isotach.cache.store import PROBE_KIND
 
 KERNEL_FLAGS = ("-O2", "-ftree-vectorize")
 # These passes of gcc turn chains of selects back into branches, which then vectorise badly or not at all.
-# The last unrolls the loop over one cache line, where that takes more than one vector.
-GCC_FLAGS = ("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre", "-fpeel-loops")
+GCC_FLAGS = ("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre")
+# Where a cache line takes several vectors, these unroll the loops over one, and the shortest other loops.
+_UNROLLING = ("-fpeel-loops", "-funroll-loops", "--param=max-unroll-times=2", "--param=max-unrolled-insns=60")
 # Microcode updates have made x86's gather instructions several times slower than the separate loads that
 # gcc, from version 12, can put in their place.
 _NO_GATHERS = "-mtune-ctrl=^use_gather,^use_gather_2parts,^use_gather_4parts"
@@ -116,7 +117,7 @@ class Toolchain(NamedTuple):
             return ()
         major = self.version.split()[1].partition(".")[0]
         emulates = target.machine() == "x86_64" and major.isdigit() and int(major) >= 12
-        return (*GCC_FLAGS, _NO_GATHERS) if emulates else GCC_FLAGS
+        return (*GCC_FLAGS, *[_NO_GATHERS] * emulates, *(() if "avx512f" in self.needs else _UNROLLING))
 
     def needs_for(self, kind: str) -> tuple[str, ...]:
         """What a machine must have to load a unit of this kind."""
