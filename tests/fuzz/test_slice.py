@@ -1,6 +1,10 @@
 """A quick slice of each campaign. `python -m tests.fuzz` runs long ones."""
 
 import collections
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -71,3 +75,17 @@ def test_what_gt4py_accepts_is_accepted():
     pytest.importorskip("gt4py.cartesian")
     outcomes = collections.Counter(checks.check_refusal(careless.generate(seed), seed) for seed in range(100))
     assert outcomes["refused by both"] >= 20 and outcomes["accepted"] >= 20
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc's sanitizers")
+def test_under_the_sanitizers():
+    """The first of these packs a mask into half a cache line."""
+    command = [sys.executable, "-m", "tests.fuzz", "4536", "4540", "--sanitize", "--tries", "0"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("seed", range(2600, 2606))
+def test_rows_as_printed_for_the_widest_vectors(seed, monkeypatch):
+    monkeypatch.setenv("ISOTACH_CFLAGS", "-DISOTACH_BY_LINES")
+    assert checks.check_backend(generate(seed), seed, backend="cpu") == "equal"

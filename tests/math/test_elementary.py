@@ -12,7 +12,30 @@ from isotach.ir.types import FLOATS
 from tests.math import harness
 from tests.math.harness import Compiled, OnDevice, differing, edge_cases, inputs, operand
 
-EXPONENTS = (0, 1, 2, 3, 4, -1, 0.5, 1.5, -0.5, -1.5, 0.1364, -0.81, 0.83, -2, -3, 2.5, 3.99, -3.7, 1e-30, 5, 7.3, np.nan)
+EXPONENTS = (
+    0,
+    1,
+    2,
+    3,
+    4,
+    -1,
+    0.5,
+    1.5,
+    -0.5,
+    -1.5,
+    0.1364,
+    -0.81,
+    0.83,
+    -2,
+    -3,
+    2.5,
+    3.99,
+    -3.7,
+    1e-30,
+    5,
+    7.3,
+    np.nan,
+)
 EXACT = {"exp": mpmath.exp, "log": mpmath.log, "pow": mpmath.power}
 BOUNDS = {"exp": 1, "log": 1, "pow": 2}
 

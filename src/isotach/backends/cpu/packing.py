@@ -102,7 +102,8 @@ def write_packed(writer: ValueWriter, packing: Packing, first: Expr, lanes: int)
     for name, value in packing.values.items():
         kind, per_line = writer.printer.type(value.dtype), CACHE_LINE // ITEMSIZE[value.dtype]
         items = [writer.value(move(value)) for move in moves]
-        writer.line(f"{kind} {name}[{lanes}] __attribute__((aligned({CACHE_LINE})));")
+        # PACK fills a whole line, also for fewer lanes.
+        writer.line(f"{kind} {name}[{max(lanes, per_line)}] __attribute__((aligned({CACHE_LINE})));")
         for start in range(0, lanes, per_line):
             line = items[start : start + per_line]
             low, high = ", ".join(line[: per_line // 2]), ", ".join(line[per_line // 2 :])
