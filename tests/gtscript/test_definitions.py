@@ -151,3 +151,14 @@ def test_a_misspelt_origin_is_refused():
     fill(np.zeros((3, 1, 1)), origin={"out": (2, 0, 0), "outer": (0, 0, 0)})
     with pytest.raises(ValueError, match="'outt', but none for the field 'out'"):
         fill(np.zeros((3, 1, 1)), origin={"outt": (2, 0, 0)})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_integer_has_no_negative_zero(backend, dtype):
+    def there_and_back(a: Field[real], out: Field[real]):  # noqa: F821
+        with computation(PARALLEL), interval(...):
+            out = gtscript.int32(a)
+
+    a, out = np.full((20, 2, 1), -0.5, dtype, order="F"), np.ones((20, 2, 1), dtype, order="F")
+    it.stencil(there_and_back, backend, dtypes={"real": dtype})(a, out)
+    assert not out.any() and not np.signbit(out).any()

@@ -122,10 +122,11 @@ def float_to_integer(source: DType, target: DType, dialect: Dialect) -> Helper:
     convert = "$result whole = ($result)safe;"
     if dialect is C and ITEMSIZE[target] == 8:
         convert = _WIDE_FROM_FLOAT
+    # Fractions become 0 like NaN, as gcc 12 turns a conversion there and back into `trunc`, which gives -0.0.
     return Helper(
         """
         $inline $result $self($T x) {
-          $T safe = x == x ? x : 0.0;
+          $T safe = $fabs(x) >= 1.0 ? x : 0.0;
           safe = safe > $lowest ? safe : $lowest;
           safe = safe < $highest ? safe : $highest;
           $convert

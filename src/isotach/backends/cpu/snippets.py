@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-# Only gcc is known to turn a loop of one cache line's length into straight code. That beats its own loop where
-# a vector is a whole line, as a plain loop then leaves long remainders. Elsewhere it pays only to pack gathers
-# or to stream.
+# Only gcc is known to turn a loop of one cache line's length into straight code. That beats its own loop
+# where a vector is a whole line, as a plain loop then leaves long remainders. Elsewhere it pays only to pack
+# gathers or to stream.
 ROWS = """\
 #define PLAIN_ROW(T, lane, count, lanes) _Pragma("omp simd") for (long lane = 0; lane < (count); lane++)
 #if defined(__GNUC__) && !defined(__clang__) && defined(_OPENMP)
