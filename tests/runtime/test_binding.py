@@ -221,7 +221,7 @@ def test_guards(backend, guard, good, bad):
     run = guarded(backend, guard)
     for value in good * 2:
         assert run(x=value, y=SHARED) == 1
-    assert run.traces == 1 and (backend == "numpy" or run.slow_calls == 1)
+    assert run.traces == 1 and (backend != "cpu" or run.slow_calls == 1)
     for value in bad:
         with pytest.raises((TypeError, ValueError), match="'x"):
             run(x=value, y=SHARED)
