@@ -77,8 +77,10 @@ def measure(name, options, table):
         if options.wants(peer, needs=peer):
             with table.attempt(f"{name}, {peer}"):
                 contender, got = prepared(make, name, start, options.folder)
-                if agrees(table, name, peer, got, expected):
+                if agrees(Table(peer), name, peer, got, expected):
                     contenders[peer] = contender
+                else:
+                    table.notes.append(f"{name}, {peer} is left out: its results differ from NumPy's.")
     times = race(contenders, options)
     times |= options.earlier_times(table, name, ["numpy", *PEERS])
     others = [peer for peer in times if peer != "isotach"]
