@@ -35,9 +35,9 @@ class Workplace:
 
 
 def expected(module):
-    """The step in plain Python, on the reference backend."""
+    """The step in plain Python. NumPy's `exp` and `log` would not do: their last bits tip branches."""
     air = first_call.seeded_air(module)
-    module.Model(first_call.DOMAIN, backend="numpy")(air, 1)
+    module.Model(first_call.DOMAIN)(air, 1)
     return np.array([quantity.data for quantity in vars(air).values()])
 
 
@@ -61,9 +61,9 @@ def run(options):
     warm = min(starts, key=lambda start: start["seconds"])
     for name, facts in (("cold", cold), ("warm", warm), ("one stencil edited", edit)):
         table.add(name, {"time": Seconds(facts["seconds"]), "kernels compiled": facts["compiled"]})
-    table.check("cold", cold["fields"], expected(original), tolerance=1e-12)
+    table.check("cold", cold["fields"], expected(original))
     table.check("warm", warm["fields"], cold["fields"])
-    table.check("edited", edit["fields"], expected(edited), tolerance=1e-12)
+    table.check("edited", edit["fields"], expected(edited))
     table.target("Cold build", Seconds(cold["seconds"]), at_most=90)
     table.target("Warm start", Seconds(warm["seconds"]), at_most=3)
     table.target("Kernels compiled at a warm start", sum(start["compiled"] for start in starts), at_most=0)

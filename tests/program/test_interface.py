@@ -12,6 +12,7 @@ import pytest
 import isotach as it
 from benchmarks.kernels import KERNELS
 from benchmarks.programs import ocean, shallow_water
+from isotach.ir import Allocate, visit
 from tests.program.harness import check
 
 
@@ -113,3 +114,8 @@ def test_the_twenty_kernels_match_numpy_without_callbacks(kernel, backend):
         if expected is not None:
             relative = 1e-6 if np.asarray(expected).dtype == np.float32 else 1e-11
             np.testing.assert_allclose(got, expected, *((0, 0) if kernel.exact else (relative, 1e-13)))
+
+
+def test_inlined_temporaries_are_not_allocated():
+    low = it.program(lambda a: (a + 1) * (a - 2) + 3).lower(np.ones(8))
+    assert sum(isinstance(stmt, Allocate) for stmt in visit.statements(low.optimised.body)) == 1

@@ -15,7 +15,7 @@ from isotach.passes.naming import name_kernels
 from isotach.passes.outline import Failure, Outlined, outline
 from isotach.passes.partition import partition
 from isotach.passes.reductions import interchange_reductions, unroll_reductions
-from isotach.passes.temporaries import remove_dead_stores, split_temporaries
+from isotach.passes.temporaries import drop_unused_buffers, remove_dead_stores, split_temporaries
 
 PASSES: tuple[Callable[[Program], Program], ...] = (
     unroll_reductions,
@@ -30,6 +30,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     absorb_loops,
     align_axes,
     interchange_reductions,
+    drop_unused_buffers,
     choose_layouts,
     partition,
 )

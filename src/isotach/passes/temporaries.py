@@ -134,7 +134,7 @@ def remove_dead_stores(program: Program) -> Program:
                 readers[read.buffer] = readers.get(read.buffer, 0) + 1
     for region in reversed(regions):
         _sweep_up(region, seen, readers)
-    return _without_unused(rebuild(Region.statements))
+    return drop_unused_buffers(rebuild(Region.statements))
 
 
 def _sweep_up(region: Region, seen: set[str], readers: dict[str, int]) -> None:
@@ -168,7 +168,7 @@ def _sweep_up(region: Region, seen: set[str], readers: dict[str, int]) -> None:
     region.stages = kept[::-1]
 
 
-def _without_unused(program: Program) -> Program:
+def drop_unused_buffers(program: Program) -> Program:
     used = handed_out(program) | {*visit.buffers_read(program.body), *visit.buffers_written(program.body)}
 
     def pruned(block: Block, needed: set[str]) -> Iterator[Stmt]:

@@ -10,6 +10,7 @@ from isotach.ir import Kernel
 from isotach.runtime import layout, native
 from isotach.runtime.binder import Inputs
 from isotach.runtime.call import Call, misaligned, misaligned_error
+from isotach.runtime.collector import collector_paused
 from isotach.runtime.compilation import Compilation
 from isotach.runtime.contract import Contract
 from isotach.runtime.plan import launch_of
@@ -24,6 +25,7 @@ Around = Callable[[Kernel, "Frame", Callable[[], None]], None]
 
 
 class Variant:
+    @collector_paused()
     def __init__(
         self, contract: Contract, signature: Signature, backend: Backend, fma: bool, size: int
     ) -> None:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,18 +54,6 @@ class Checked:
     @property
     def least(self) -> Least:
         return _least(self.min_levels)
-
-
-@contextmanager
-def paused_collection() -> Iterator[None]:
-    """Large trees hold no garbage, yet looking for some as they grow takes a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def check(definition: Definition, build: Build) -> Checked:

@@ -13,10 +13,11 @@ import numpy as np
 
 from isotach import backends
 from isotach.errors import CompileError, IsotachWarning
-from isotach.frontend.gtscript.analysis import check, paused_collection
+from isotach.frontend.gtscript.analysis import check
 from isotach.frontend.gtscript.definitions import Definition
 from isotach.frontend.gtscript.scope import Build
 from isotach.frontend.gtscript.stencils import LazyStencil, Stencil
+from isotach.runtime.collector import collector_paused
 
 _BUILD_TIMES = ("parse_time", "module_time", "codegen_time", "build_time", "load_time")
 
@@ -69,7 +70,7 @@ def stencil(
         else:
             names, types = {**earlier.externals, **(externals or {})}, {**earlier.dtypes, **(dtypes or {})}
             build = Build(names, _literal_types(types), f"int{int_bits}", f"float{float_bits}")
-            with paused_collection():
+            with collector_paused():
                 checked = check(Definition(earlier.function, frozen=earlier.built is not None), build)
             for warning in build.warnings.values():
                 _warn(warning)

@@ -10,11 +10,12 @@ from typing import NamedTuple
 from isotach import ir
 from isotach.errors import Location
 from isotach.frontend.gtscript import boxes, limits, nodes
-from isotach.frontend.gtscript.analysis import Checked, paused_collection
+from isotach.frontend.gtscript.analysis import Checked
 from isotach.frontend.gtscript.boxes import EVERYWHERE, Box, Span
 from isotach.frontend.gtscript.nodes import Access, IntervalBlock, Operation, Step, Value, Variable
 from isotach.frontend.gtscript.placement import FieldView, Position, bounds
 from isotach.ir import Expr, build
+from isotach.runtime.collector import collector_paused
 
 _AXES = tuple(ir.axis_name(dim) for dim in range(3))
 
@@ -40,7 +41,7 @@ def inline(
     `fields`, `origins` and `scalars` have an entry for each used parameter. Fields must have their declared
     dtype and rank; scalars are cast. Locations get `caller` at the outer end of their call chain.
     """
-    with paused_collection():
+    with collector_paused():
         return _Lowering(stencil, fields, scalars, origins, domain, names, caller).run()
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import inspect
 import operator
 import sys
@@ -23,6 +22,7 @@ from isotach.frontend.python.signals import Ended, Fails, Unknown
 from isotach.frontend.python.state import SKETCH, Epoch, Trace
 from isotach.ir import Assign, Block, Buffer, Fetch, Kernel, Program, Return, Stmt, build, substitution, visit
 from isotach.runtime.binding import ArrayInput, Binding, Guard, Source, Traced
+from isotach.runtime.collector import collector_paused
 from isotach.runtime.contract import outer_statements
 
 _RECURSION_LIMIT = 20_000
@@ -52,17 +52,14 @@ def trace(
 
 @contextmanager
 def _room_to_recurse() -> Iterator[None]:
-    """Each call in the user's code takes dozens of frames to trace. Collecting garbage only costs time."""
-    with _tracing:
-        limit, collects = sys.getrecursionlimit(), gc.isenabled()
-        gc.disable()
+    """Each call in the user's code takes dozens of frames to trace."""
+    with _tracing, collector_paused(keeps_all=False):
+        limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:
             yield
         finally:
             sys.setrecursionlimit(limit)
-            if collects:
-                gc.enable()
 
 
 def _labels(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
