@@ -270,7 +270,7 @@ def simulate(model, fluid, days, backend):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--size", type=int, nargs=2, default=(576, 288), metavar=("NX", "NY"), help="cells")
+    parser.add_argument("--size", type=int, nargs=2, default=(480, 240), metavar=("NX", "NY"), help="cells")
     parser.add_argument("--days", type=float, default=4.0)
     parser.add_argument("--boundary", choices=PERIODIC, default="periodic", help="a channel has two walls")
     parser.add_argument("--layout", type=int, nargs=2, metavar=("PX", "PY"), help="ranks along each axis")
