@@ -99,7 +99,7 @@ def run(options):
             calls["no static scalars"]()
             measured = race(calls, options)
             times.add(row, measured | {"speed-up": speed_up(measured, "isotach", over=["gtfn_cpu"])})
-    builds.notes.append(f"gtfn_cpu was timed when it was first built; remove {folder} to time it again")
+    builds.notes.append("gtfn_cpu was timed when it was first built; an empty --folder times it again.")
     times.target("ICON: a call, over gtfn_cpu (geometric mean)", times.mean("speed-up"), at_least=1.5)
     builds.target("ICON: a cold build, over gtfn_cpu (least)", builds.least("speed-up"), at_least=15)
     yield times.with_geometric_mean()
