@@ -47,6 +47,17 @@ def map_blocks(stmt: Stmt, change: Callable[[Block], Iterable[Stmt]]) -> Stmt:
     return stmt
 
 
+def outer_statements(block: Block) -> Iterator[Stmt]:
+    """Every statement that is in no kernel, parents first."""
+    pending = list(reversed(block))
+    while pending:
+        stmt = pending.pop()
+        yield stmt
+        if not isinstance(stmt, Kernel):
+            for inner in reversed(blocks(stmt)):
+                pending += reversed(inner)
+
+
 def statements(block: Iterable[Stmt]) -> Iterator[Stmt]:
     """Every statement at any depth, in source order, parents first."""
     pending = list(block)[::-1]

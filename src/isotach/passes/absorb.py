@@ -35,7 +35,6 @@ from isotach.ir import (
 from isotach.passes.dependence import halos, hazards
 from isotach.passes.footprints import span
 from isotach.passes.merge import merge_block
-from isotach.passes.regions import outer_statements
 from isotach.passes.stages import Stage, find_overlaps, is_regular, to_stages
 
 _ABSORBABLE = (Kernel, Parallel, Store, Assign, Require, Allocate, If, While, For, Break, Continue)
@@ -43,7 +42,7 @@ _ABSORBABLE = (Kernel, Parallel, Store, Assign, Require, Allocate, If, While, Fo
 
 def absorb_loops(program: Program) -> Program:
     """A time loop stays in the plan, where it can be interrupted and each of its kernels is threaded."""
-    if not any(isinstance(stmt, For) for stmt in outer_statements(program.body)):
+    if not any(isinstance(stmt, For) for stmt in visit.outer_statements(program.body)):
         return program
     absorber = _Absorber(program)
     body = tuple(absorber.block(program.body))

@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from isotach.ir import Kernel, Program, Stmt, Store, visit
-from isotach.passes.regions import outer_statements
 
 
 def name_kernels(optimised: Program, original: Program) -> Program:
     """The passes keep the very objects that are the statements' locations, and so those tell."""
     origins = {
         id(stmt.loc): kernel.name
-        for kernel in outer_statements(original.body)
+        for kernel in visit.outer_statements(original.body)
         if isinstance(kernel, Kernel)
         for stmt in visit.statements(kernel.body)
         if stmt.loc is not None

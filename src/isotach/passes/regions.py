@@ -38,22 +38,13 @@ class Region:
 def handed_out(program: Program) -> set[str]:
     """The buffers whose contents something other than a regular kernel can see."""
     names = {buffer.name for buffer in program.buffers if buffer.kind != "temporary"}
-    for stmt in outer_statements(program.body):
+    for stmt in visit.outer_statements(program.body):
         names.update(load.value for load in visit.loads(visit.own_exprs(stmt)))
         if not isinstance(stmt, Allocate | Kernel):
             names.update(visit.buffers_named(stmt))
         elif isinstance(stmt, Kernel) and not all(map(is_regular, stmt.body)):
             names.update(visit.buffers_read(stmt.body) + visit.buffers_written(stmt.body))
     return names
-
-
-def outer_statements(block: Block) -> Iterator[Stmt]:
-    """Every statement down to kernels, but not inside them."""
-    for stmt in block:
-        yield stmt
-        if not isinstance(stmt, Kernel):
-            for inner in visit.blocks(stmt):
-                yield from outer_statements(inner)
 
 
 def measured(block: Block) -> set[str]:

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from isotach import cache
 from isotach.backends.base import Backend, Binary, Code
 from isotach.cache.keys import checksum
-from isotach.ir import Expr, HostCall, Kernel, Program, serial
+from isotach.ir import Expr, HostCall, Kernel, Program, serial, visit
 from isotach.runtime import native, trace, tuning
 from isotach.runtime.collector import collector_paused
-from isotach.runtime.contract import outer_statements
 from isotach.runtime.plan import FORMAT, Plan, from_record
 
 if TYPE_CHECKING:
@@ -143,7 +142,7 @@ def _key(parts: dict[str, str], choices: Choices) -> cache.Key:
 def _names_in_plan(program: Program) -> list[str]:
     """The names that the fingerprint ignores, but that profiles and the conditions of bindings use."""
     names = []
-    for stmt in outer_statements(program.body):
+    for stmt in visit.outer_statements(program.body):
         if isinstance(stmt, Kernel):
             names.append(stmt.name)
         elif isinstance(stmt, HostCall):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from isotach.backends.base import View
-from isotach.ir import Block, Buffer, BufferRef, Expr, HostCall, Kernel, Rebind, Return, Stmt, visit, walk
+from isotach.ir import Buffer, BufferRef, Expr, HostCall, Rebind, Return, Stmt, visit, walk
 from isotach.runtime import layout
 from isotach.runtime.binder import (
     Finder,
@@ -40,17 +40,6 @@ class Preview(NamedTuple):
 def access_path(name: str) -> str:
     """What users call a buffer. One that is found again is named `path@epoch`, a namesake `path#2`."""
     return re.sub(r"([@#]\d+)+$", "", name)
-
-
-def outer_statements(block: Block) -> Iterator[Stmt]:
-    """Every statement that is in no kernel, parents first."""
-    pending = list(reversed(block))
-    while pending:
-        stmt = pending.pop()
-        yield stmt
-        if not isinstance(stmt, Kernel):
-            for inner in reversed(visit.blocks(stmt)):
-                pending += reversed(inner)
 
 
 def exposed_buffers(statements: Iterable[Stmt]) -> list[str]:
@@ -92,7 +81,7 @@ class Contract:
         self.program = traced.program
         self.entry = traced.bindings[0]
         self.table = self.program.buffer_table()
-        outer = list(outer_statements(self.program.body))
+        outer = list(visit.outer_statements(self.program.body))
         self.has_callbacks = any(isinstance(stmt, HostCall) and stmt.kind == "callback" for stmt in outer)
         self.exposed = frozenset(exposed_buffers(outer))
         self.linked = rebound_together(outer)

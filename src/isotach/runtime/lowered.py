@@ -10,7 +10,7 @@ from isotach import backends
 from isotach.errors import Location
 from isotach.ir import HostCall, Kernel, Program, printer, serial, visit
 from isotach.runtime.compilation import Compilation
-from isotach.runtime.contract import access_path, outer_statements
+from isotach.runtime.contract import access_path
 
 if TYPE_CHECKING:
     from isotach.backends.base import Code
@@ -101,13 +101,13 @@ class Lowered:
                 paths(visit.buffers_read(stmt.body)),
                 paths(visit.buffers_written(stmt.body)),
             )
-            for stmt in outer_statements(program.body)
+            for stmt in visit.outer_statements(program.body)
             if isinstance(stmt, Kernel)
         ]
 
     @property
     def callbacks(self) -> list[CallbackInfo]:
-        calls = (stmt for stmt in outer_statements(self.program.body) if isinstance(stmt, HostCall))
+        calls = (stmt for stmt in visit.outer_statements(self.program.body) if isinstance(stmt, HostCall))
         return [CallbackInfo(call.name, call.loc, call.reason) for call in calls if call.kind == "callback"]
 
     def compile(self) -> Lowered:

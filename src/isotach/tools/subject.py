@@ -36,7 +36,7 @@ from isotach.runtime import native
 from isotach.runtime.binding import ArrayInput, Binding, ScalarInput, Source, Traced
 from isotach.runtime.compilation import Compilation, Product
 from isotach.runtime.compiled import Compiled
-from isotach.runtime.contract import Contract, outer_statements
+from isotach.runtime.contract import Contract
 from isotach.runtime.dispatch import Dispatcher
 from isotach.runtime.lowering import Lowering
 from isotach.runtime.plan import from_record, launch_of
@@ -139,7 +139,9 @@ class Subject:
         program = self.variant.plan.program if self.variant else self.call.contract.program
         self.body = rewrite(program.body, lambda stmt: [replace(stmt)])
         self.table = (self.lowering.optimised if self.variant else program).buffer_table()
-        self.sites = [stmt for stmt in outer_statements(self.body) if isinstance(stmt, Kernel | HostCall)]
+        self.sites = [
+            stmt for stmt in visit.outer_statements(self.body) if isinstance(stmt, Kernel | HostCall)
+        ]
 
     @classmethod
     def of(cls, tool: str, target: Any, args: Any, kwargs: Any, afresh: bool = False) -> Subject:

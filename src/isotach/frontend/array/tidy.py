@@ -32,7 +32,7 @@ def tidy(body: Block, buffers: Mapping[str, Buffer]) -> tuple[Block, tuple[Buffe
     """`body` without the temporaries and variables that nothing uses, and the buffers that remain."""
     makers: dict[str, list[Stmt]] = {}
     pending: list[Stmt] = []
-    for stmt in outer_statements(body):
+    for stmt in visit.outer_statements(body):
         made = _made_by(stmt, buffers)
         for name in made or ():
             makers.setdefault(name, []).append(stmt)
@@ -53,13 +53,6 @@ def tidy(body: Block, buffers: Mapping[str, Buffer]) -> tuple[Block, tuple[Buffe
 
     kept = (buffer for buffer in buffers.values() if buffer.kind == "argument" or buffer.name in used)
     return tuple(sweep(body)), tuple(kept)
-
-
-def outer_statements(block: Block) -> Iterable[Stmt]:
-    for stmt in block:
-        yield stmt
-        for inner in () if isinstance(stmt, Kernel) else visit.blocks(stmt):
-            yield from outer_statements(inner)
 
 
 def _made_by(stmt: Stmt, buffers: Mapping[str, Buffer]) -> list[str] | None:

@@ -23,7 +23,6 @@ from isotach.frontend.python.state import SKETCH, Epoch, Trace
 from isotach.ir import Assign, Block, Buffer, Fetch, Kernel, Program, Return, Stmt, build, substitution, visit
 from isotach.runtime.binding import ArrayInput, Binding, Guard, Source, Traced
 from isotach.runtime.collector import collector_paused
-from isotach.runtime.contract import outer_statements
 
 _RECURSION_LIMIT = 20_000
 _tracing = threading.RLock()
@@ -102,7 +101,7 @@ def _finish(t: Trace, name: str) -> Traced:
     if body and body[-1] == Return():
         body = body[:-1]
     body, buffers = builder.finish(body)
-    fetched = {stmt.binding for stmt in outer_statements(body) if isinstance(stmt, Fetch)}
+    fetched = {stmt.binding for stmt in visit.outer_statements(body) if isinstance(stmt, Fetch)}
     t.entry.guards += heap.alias_guards(t)
     t.entry.arrays += [ArrayInput(Source("constant", real, n), n) for n, real in builder.constants.items()]
     # Epochs that were traced and then taken back leave no mark, not even a gap in the numbers.

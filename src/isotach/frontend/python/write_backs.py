@@ -15,7 +15,6 @@ from isotach.frontend.python import host
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import Value
 from isotach.ir import Block, HostCall, Kernel, Stmt, visit
-from isotach.runtime.contract import outer_statements
 
 _NAME = "write back"
 
@@ -50,7 +49,7 @@ def _is_store(stmt: Stmt) -> bool:
 
 def keys(block: Block, functions: Sequence[Any]) -> frozenset[Any]:
     """The attributes and keys that the block stores to, before it is `joined`."""
-    calls = (stmt for stmt in outer_statements(block) if isinstance(stmt, HostCall))
+    calls = (stmt for stmt in visit.outer_statements(block) if isinstance(stmt, HostCall))
     return frozenset(functions[call.function].key for call in calls if _is_store(call))
 
 

@@ -34,13 +34,14 @@ from isotach.ir import (
     Stmt,
     While,
     build,
+    visit,
 )
 from isotach.ir.types import ITEMSIZE
 from isotach.runtime import native
 from isotach.runtime.binder import Finder, Inputs
 from isotach.runtime.binding import Binding
 from isotach.runtime.call import Call
-from isotach.runtime.contract import Contract, exposed_buffers, outer_statements, rebound_together
+from isotach.runtime.contract import Contract, exposed_buffers, rebound_together
 from isotach.runtime.native.assembler import DATA, Assembler, number, words
 from isotach.runtime.native.expressions import Expressions
 from isotach.runtime.native.lifetimes import releases
@@ -167,7 +168,7 @@ class _Encoder:
 
     def _pooled_buffers(self) -> dict[str, None]:
         """The temporaries that Python never sees, under any name. All others are arrays of NumPy's."""
-        outer = list(outer_statements(self._plan.program.body))
+        outer = list(visit.outer_statements(self._plan.program.body))
         seen = {name for name, buffer in self._table.items() if buffer.kind != "temporary"}
         seen.update(exposed_buffers(outer))
         seen = seen.union(*(group for group in rebound_together(outer) if not seen.isdisjoint(group)))
