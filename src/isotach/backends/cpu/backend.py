@@ -43,7 +43,7 @@ class CpuKernel:
                 return None
             return arena.ctypes.data + -arena.ctypes.data % _ALIGNMENT
 
-        return int(self._function(packed, _Scratch(scratch)))
+        return int(self._function(packed, _Scratch(scratch), None))
 
 
 def _pack(value: Any) -> bytes:

@@ -20,6 +20,8 @@ from isotach.schedule.tiles import PHASE, THREAD, THREADS
 
 # Below this much work, waking the other threads takes longer than it saves.
 _WORTH_THREADS = 1e5
+# A team that already stands is quicker to call on.
+_WORTH_TEAM = 2.5e4
 # A kernel that moves this many bytes has pushed its first results out of cache before anything reads them.
 _WORTH_STREAMING = 64e6
 _WORTH_PREFETCHING = 16e6
@@ -27,35 +29,51 @@ _WORTH_PREFETCHING = 16e6
 _HEAD = """\
 typedef union { long i; double f; void *p; } argument;
 typedef void *(*allocator)(long);
+typedef struct Team Team;
+typedef long (*Share)(const argument *, allocator, char **, Team *, long, long, long);
+struct Team {
+  long threads;
+  long (*run)(Team *, Share, const argument *, long phases);
+  void (*meet)(Team *);
+  void (*convene)(void (*)(void *, long, long), void *);
+};
 """
 _SHARE = (
-    "static long share(const argument *arguments, allocator scratch, char **common,\n"
+    "static long share(const argument *arguments, allocator scratch, char **common, Team *team,\n"
     "                  long thread, long threads, long phase)"
 )
 # The first thread's arena also holds what all share, and so it asks for that only once.
 _SHARED_SCRATCH = """\
 if (!phase && !thread) *common = scratch({first_size});
-  if (!phase && threads > 1) {{
+  if (!phase && team) team->meet(team);
+  else if (!phase && threads > 1) {{
     #pragma omp barrier
   }}
   if (!*common) return -1;
   char *arena = thread ? scratch({size}) : *common + {common};"""
-_ENTRY = "long isotach_kernel(const argument *arguments, allocator scratch)"
+_ENTRY = "long isotach_kernel(const argument *arguments, allocator scratch, Team *team)"
 _OPENMP = """\
 #ifdef _OPENMP
 int omp_get_max_threads(void), omp_get_num_threads(void), omp_get_thread_num(void);
+static inline void convene(void (*member)(void *, long, long), void *data) {
+  #pragma omp parallel
+  member(data, omp_get_thread_num(), omp_get_num_threads());
+}
 #endif
 """
 _TEAM = """\
 #ifdef _OPENMP
-  if ({worthwhile} && omp_get_max_threads() > 1) {{
+  if (team && team->threads) {{
+    if ({worth_team}) return team->run(team, share, arguments, {phases});
+  }} else if ({worth_threads} && omp_get_max_threads() > 1) {{
+    if (team) team->convene = convene;
     long failure = 0;
     #pragma omp parallel
     for (long phase = 0; phase < {phases}; phase++) {{
       if (phase) {{
         #pragma omp barrier
       }}
-      long mine = share(arguments, scratch, &common, omp_get_thread_num(), omp_get_num_threads(), phase);
+      long mine = share(arguments, scratch, &common, 0, omp_get_thread_num(), omp_get_num_threads(), phase);
       if (mine) {{
         #pragma omp critical(isotach_failure)
         if (!failure || mine < failure) failure = mine;
@@ -182,8 +200,10 @@ def _entry(writer: _Writer, plan: Schedule, choices: Choices) -> list[str]:
     writer.line("char *common = 0;")
     if plan.work is not None and choices.threaded is not False:
         writer.unpack(buffers=False)
-        least = build.const(0.0 if choices.threaded else _WORTH_THREADS, "float64")
-        worthwhile = writer.value(build.op("ge", plan.work, least))
-        writer.line(_TEAM.format(worthwhile=worthwhile, phases=plan.phases))
-    writer.line("return share(arguments, scratch, &common, 0, 1, 0);")
+        worth_team, worth_threads = (
+            writer.value(build.op("ge", plan.work, build.const(0.0 if choices.threaded else least, "float64")))
+            for least in (_WORTH_TEAM, _WORTH_THREADS)
+        )
+        writer.line(_TEAM.format(worth_team=worth_team, worth_threads=worth_threads, phases=plan.phases))
+    writer.line("return share(arguments, scratch, &common, 0, 0, 1, 0);")
     return writer.function(_ENTRY)

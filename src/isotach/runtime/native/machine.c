@@ -23,7 +23,7 @@ enum Op {
 typedef struct {
     word op, d, a, b, c;
 } Instruction;
-typedef word (*Kernel)(const Register *, void *(*)(word));
+typedef word (*Kernel)(const Register *, void *(*)(word), Team *);
 typedef struct {
     word register_count, slot_count, positional_count, keyword_count;
     Object *const *keywords;
@@ -125,10 +125,10 @@ static int take(Register *buffer, word rank, word itemsize, const word *order) {
     return block != NULL;
 }
 
-static word launch(Kernel kernel, const Register *r, word count, const word *table) {
+static word launch(Kernel kernel, const Register *r, word count, const word *table, Team *team) {
     Register arguments[count + 1];
     for (word n = 0; n < count; n++) arguments[n] = r[table[n]];
-    return kernel(arguments, scratch);
+    return kernel(arguments, scratch, team);
 }
 
 static Object *box(word kind, Register value, Register imaginary) {
@@ -165,12 +165,20 @@ static int accept(const Binding *binding, Object *answer, Register *r, Object **
 #define B r[at->b]
 #define TABLE ((const word *)at->c)
 
-/* The first switch runs what it can without Python. What leaves it by `break` goes on in the second. */
-static Object *execute(const Image *image, word start, Register *r, Object **slots) {
-    const Kernel *kernels = image->kernels;
-    void *thread = NULL;
-    word passes = POLL_PASSES, next_poll = 0, started = 0;
-    for (const Instruction *next = image->code + start;;) {
+typedef struct {
+    Team team;
+    const Instruction *code, *at;
+    const Kernel *kernels;
+    Register *r;
+    Object **slots;
+    void *thread; /* Python's, while the GIL is dropped */
+    word passes, next_poll, started;
+} Machine;
+
+/* Run from `m->at` up to an instruction that needs Python, or up to a kernel that is worth a team. */
+static void advance(Machine *m) {
+    Register *r = m->r;
+    for (const Instruction *next = m->at;;) {
         const Instruction *at = next++;
         switch (at->op) {
         case CONST: D.i = at->a; continue;
@@ -227,9 +235,9 @@ static Object *execute(const Image *image, word start, Register *r, Object **slo
             continue;
         case TO_INTEGER: D.i = saturate(A.f, (const Number *)at->c); continue;
         case LOAD: D = load(r, &A, at->b, TABLE); continue;
-        case JUMP: next = image->code + at->d; continue;
+        case JUMP: next = m->code + at->d; continue;
         case JUMP_UNLESS:
-            if (!A.i) next = image->code + at->d;
+            if (!A.i) next = m->code + at->d;
             continue;
         case MISS_UNLESS:
             if (A.i) continue;
@@ -241,31 +249,58 @@ static Object *execute(const Image *image, word start, Register *r, Object **slo
             if (take(&D, at->a, at->b, TABLE)) continue;
             break;
         case GIVE: give(&D); continue;
-        case TICK: started = now(); continue;
-        case TOCK: ((word *)at->c)[0]++, ((word *)at->c)[1] += now() - started; continue;
+        case TICK: m->started = now(); continue;
+        case TOCK: ((word *)at->c)[0]++, ((word *)at->c)[1] += now() - m->started; continue;
         case KERNEL:
-            if (!thread) thread = PyEval_SaveThread();
-            D.i = launch(kernels[at->a], r, at->b, TABLE);
-            passes = 0;
+            if (m->team.convene && !m->team.threads && may_spin) break;
+            if (!m->thread) m->thread = PyEval_SaveThread();
+            D.i = launch(m->kernels[at->a], r, at->b, TABLE, &m->team);
+            m->passes = 0;
             continue;
-        case MOVE_OBJECT: slots[at->d] = slots[at->a], slots[at->a] = NULL; continue;
+        case MOVE_OBJECT: m->slots[at->d] = m->slots[at->a], m->slots[at->a] = NULL; continue;
         case POLL: {
-            if (passes-- > 0) continue;
+            if (m->passes-- > 0) continue;
             word time = now();
-            passes = POLL_PASSES;
-            if (!next_poll) next_poll = time + POLL_NANOSECONDS;
-            if (time < next_poll) continue;
-            next_poll = 0;
+            m->passes = POLL_PASSES;
+            if (!m->next_poll) m->next_poll = time + POLL_NANOSECONDS;
+            if (time < m->next_poll) continue;
+            m->next_poll = 0;
         }
         }
-        if (thread) PyEval_RestoreThread(thread), thread = NULL;
+        m->at = at;
+        return;
+    }
+}
+
+static void take_part(void *machine, word thread, word threads) {
+    Machine *m = machine;
+    if (thread) {
+        follow(&m->team, thread);
+        return;
+    }
+    m->team.threads = threads;
+    advance(m);
+    post(&m->team, NULL, NULL, 0);
+}
+
+/* The team parts before Python runs, so that callbacks and libraries have the cores to themselves. */
+static Object *execute(const Image *image, word start, Register *r, Object **slots) {
+    Machine machine, *m = &machine;
+    m->code = image->code, m->kernels = image->kernels, m->r = r, m->slots = slots;
+    m->thread = NULL, m->passes = POLL_PASSES, m->next_poll = m->started = 0;
+    for (m->at = m->code + start;; m->at++) {
+        reset_team(&m->team);
+        advance(m);
+        if (m->at->op == KERNEL) m->team.convene(take_part, m);
+        if (m->thread) PyEval_RestoreThread(m->thread), m->thread = NULL;
+        const Instruction *at = m->at;
         Object *made = NULL;
         switch (at->op) {
         case MISS_UNLESS: return owned(missed);
         case TAKE: return PyErr_NoMemory();
         case POLL:
             if (PyErr_CheckSignals()) return NULL;
-            thread = PyEval_SaveThread();
+            m->thread = PyEval_SaveThread();
             continue;
         case RAISE_IF:
             if ((made = PyLong_FromLong(A.i)))
@@ -287,14 +322,14 @@ static Object *execute(const Image *image, word start, Register *r, Object **slo
             const Binding *binding = (const Binding *)at->d;
             int outcome = bind(binding, r, slots);
             if (outcome == NO)
-                outcome = accept(binding, call((Object *)at->a, slots, at->b, TABLE), r, slots, &kernels);
+                outcome = accept(binding, call((Object *)at->a, slots, at->b, TABLE), r, slots, &m->kernels);
             if (outcome != YES) return NULL;
             continue;
         }
         case BOX: made = box(at->c, A, B); break;
         case CALL:
             made = call((Object *)at->a, slots, at->b, TABLE);
-            passes = 0;
+            m->passes = 0;
             break;
         case ITEM: made = PySequence_GetItem(slots[at->a], at->b); break;
         case COPY_OBJECT: made = owned(slots[at->a]); break;
@@ -358,6 +393,7 @@ static Object *dispatch(Object *self, Object *const *arguments, word count) {
 Object *isotach_start(Object *array_type, Object *equal_function, Object *miss) {
     static MethodDef method = {"dispatch", dispatch, METH_FASTCALL, NULL};
     if (!missed && pthread_key_create(&memory_key, free_memory)) return PyErr_NoMemory();
+    read_wait_policy();
     ndarray = owned(array_type), python_equal = owned(equal_function), missed = owned(miss);
     return PyCFunction_NewEx(&method, NULL, NULL);
 }

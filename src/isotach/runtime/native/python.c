@@ -63,6 +63,8 @@ typedef struct {
     long seconds, nanoseconds;
 } Time;
 int clock_gettime(int, Time *), posix_memalign(void **, uword, uword), madvise(void *, uword, int);
+int nanosleep(const Time *, Time *), sched_yield(void), strcasecmp(const char *, const char *);
+char *getenv(const char *);
 void *calloc(uword, uword), free(void *), *memset(void *, int, uword);
 int pthread_key_create(ThreadKey *, void (*)(void *)), pthread_setspecific(ThreadKey, const void *);
 void *pthread_getspecific(ThreadKey);
