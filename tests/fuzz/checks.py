@@ -34,6 +34,7 @@ CPU_CHOICES = {
     "swap_loops": (True,),
     "recompute": (0, 1000),
     "row_work": (4, 1000),
+    "pieces": (True, False),
     "vector_bits": (128, 256),
     "threaded": (True,),
     "streaming": (True,),

@@ -42,12 +42,22 @@ def atanh_tail(q):
     return sum(q ** (n - 2) / (4**n * (2 * n + 1)) for n in range(2, 40))
 
 
+def taylor_tail(coefficient):
+    return lambda z: sum(coefficient(n) * (-z) ** n for n in range(3, 70)) / z**3 if z else -coefficient(3)
+
+
 PROBLEMS = {
+    "sin": (taylor_tail(lambda n: 1 / mp.factorial(2 * n + 1)), lambda z: z**3, 0, 0.6169),
+    "cos": (taylor_tail(lambda n: 1 / mp.factorial(2 * n)), lambda z: z**3, 0, 0.6169),
+    "atan": (taylor_tail(lambda n: 1 / mp.mpf(2 * n + 1)), lambda z: z**3, 0, 0.1716),
     "exp": (lambda r: (mp.expm1(r) - r) / r**2, lambda r: r**2 / mp.exp(r), -0.3467, 0.3467),
     "log": (lambda f: (mp.log1p(f) - f) / f**2, lambda f: f**2 / abs(mp.log1p(f)), -0.2929, 0.41422),
     "atanh": (atanh_tail, lambda q: q**2, 0, 0.11776),
 }
-TERMS = {np.float64: {"exp": 10, "log": 21, "atanh": 7}, np.float32: {"exp": 5, "log": 9, "atanh": 3}}
+TERMS = {
+    np.float64: {"exp": 10, "log": 21, "atanh": 7, "sin": 5, "cos": 5, "atan": 10},
+    np.float32: {"exp": 5, "log": 9, "atanh": 3},
+}
 
 if __name__ == "__main__":
     for dtype, counts in TERMS.items():

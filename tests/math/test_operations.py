@@ -126,3 +126,21 @@ def test_casts_saturate():
     values = np.array([np.nan, -np.inf, -1.9, 2.0**63, 1e30])
     root = b.cast(operand(0, "float64"), "int64")
     assert reference(root, values).tolist() == [0, -(2**63), -1, 2**63 - 1, 2**63 - 1]
+
+
+@pytest.mark.parametrize("flags", [[], ["-ffp-contract=fast"]])
+def test_division_by_a_whole_number_is_correctly_rounded(flags, tmp_path):
+    divisors = (3, 5, 6, 7, 9, 10, 12, 24, 49, 60, 98, 1000, 86400, 2**20 - 1, 2**20 - 2)
+    roots = [b.op("div", operand(0, "float64"), b.const(n, "float64")) for n in divisors]
+    compiled = Compiled(roots, tmp_path, "gcc", [*harness.vector_flags("gcc"), *flags])
+    rng = np.random.default_rng(0)
+    for divisor, root in zip(divisors, roots, strict=True):
+        # Any bits at all; then subnormal quotients, and among them the ties.
+        ties = (
+            rng.integers(0, 2**53 // divisor, 50_000) >> rng.integers(0, 50, 50_000)
+        ) * divisor + divisor // 2
+        bits = [rng.integers(0, 2**63, 200_000), rng.integers(0, 2**57, 100_000), np.arange(5000), ties]
+        x = np.concatenate([*(part.view(np.float64) for part in bits), harness.edge_values("float64")])
+        x = np.concatenate([x, -x])
+        with np.errstate(all="ignore"):
+            assert not differing(compiled(root, x), x / divisor).any(), divisor

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from isotach.ir import Program
 from isotach.passes.absorb import absorb_loops
 from isotach.passes.align import align_axes
+from isotach.passes.columns import copy_reused_columns
+from isotach.passes.complex_numbers import compare_squares, split_complex
 from isotach.passes.inline import inline_temporaries
 from isotach.passes.layouts import choose_layouts
 from isotach.passes.legalise import legalise
@@ -14,7 +16,9 @@ from isotach.passes.merge import merge_kernels
 from isotach.passes.naming import name_kernels
 from isotach.passes.outline import Failure, Outlined, outline
 from isotach.passes.partition import partition
+from isotach.passes.products import batch_products
 from isotach.passes.reductions import interchange_reductions, unroll_reductions
+from isotach.passes.repeats import bunch_time_steps
 from isotach.passes.temporaries import drop_unused_buffers, remove_dead_stores, split_temporaries
 
 PASSES: tuple[Callable[[Program], Program], ...] = (
@@ -26,13 +30,19 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     # Dead readers would count against inlining.
     remove_dead_stores,
     inline_temporaries,
+    compare_squares,
     # After inlining, since a loop with scratch of unbounded size cannot be absorbed.
     absorb_loops,
+    batch_products,
     align_axes,
     interchange_reductions,
     drop_unused_buffers,
     choose_layouts,
+    copy_reused_columns,
+    bunch_time_steps,
     partition,
+    # Last, as it leaves stages of more than one statement.
+    split_complex,
 )
 
 

@@ -19,6 +19,11 @@ _WEIGHTS = {
     "exp": 22.0,
     "log": 28.0,
     "pow": 70.0,
+    "log_tail": 22.0,
+    "log_end": 10.0,
+    "pow_power": 10.0,
+    "pow_rest": 14.0,
+    "pow_end": 24.0,
     "load": 0.5,
 }
 _GATHER = 2.0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from isotach.ir import Axis, Expr, build
+from isotach.ir import Axis, Expr, build, walk
 from isotach.ir.affine import Affine, affine, at_most
 from isotach.passes.stages import Access, Stage, shared_sweeps
 
@@ -60,6 +60,12 @@ def footprint(stage: Stage, access: Access, fixed_sweeps: int = 0) -> list[Span 
     axes = {name: axis for name, axis in axes.items() if all(a == axis for a in running if a.name == name)}
     varying = stage.local_names.union(axis.name for axis in running)
     return [span(index, axes, varying) for index in access.indices]
+
+
+def always_evaluated(value: Expr) -> list[Expr]:
+    """The nodes that are reached through no guard and no reduction; operands come first."""
+    inner = walk((value,), lambda node: node.op in ("reduce", "select"))
+    return list(dict.fromkeys((*(part for node in inner for part in (*node.args, node)), value)))
 
 
 def fills_its_box(stage: Stage, fixed_sweeps: int = 0) -> bool:

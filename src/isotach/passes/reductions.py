@@ -19,11 +19,15 @@ from isotach.ir import (
     walk,
 )
 from isotach.ir.affine import difference
-from isotach.passes.layouts import axis_order
+from isotach.passes.cost import cost
+from isotach.passes.footprints import always_evaluated
+from isotach.passes.layouts import axis_order, choose_layouts
 from isotach.passes.regions import Region, map_regions
 from isotach.passes.stages import Stage, Sweep
 
 _MOST_UNROLLED = 16
+_JAMMED_ROWS = 8
+_MOST_JAMMED_WORK = 8
 
 
 def unroll_reductions(program: Program) -> Program:
@@ -59,24 +63,46 @@ def _tree(combine: str, sums: list[Expr]) -> Expr:
 
 def interchange_reductions(program: Program) -> Program:
     """A reduction across rows becomes a sweep that updates a row of accumulators."""
-    names = Names("sum.")
+    if not any(node.op == "reduce" for node in visit.nodes(program.body)):
+        return program
+    names, likely = Names("sum."), choose_layouts(program).buffer_table()
 
     def change(region: Region) -> None:
-        region.stages = [part for stage in region.stages for part in _interchanged(stage, region, names)]
+        region.stages = _side_by_side(
+            [_interchanged(stage, region, names, likely) for stage in region.stages]
+        )
 
     return map_regions(program, change)
 
 
-def _interchanged(stage: Stage, region: Region, names: Names) -> list[Stage]:
+def _side_by_side(split: list[list[Stage]]) -> list[Stage]:
+    """Neighbouring reductions over the same rows go step by step together, so that they can share a sweep."""
+    groups: list[list[list[Stage]]] = []
+    written: set[str] = set()
+    for parts in split:
+        alike = (
+            len(parts) > 2 and not parts[-1].sweeps and groups and _sweeps(groups[-1][0]) == _sweeps(parts)
+        )
+        if not (alike and written.isdisjoint(read.buffer for part in parts for read in part.reads)):
+            groups.append([])
+            written = set()
+        groups[-1].append(parts)
+        written.update(write.buffer for part in parts for write in part.writes)
+    return [part for group in groups for step in zip(*group, strict=True) for part in step]
+
+
+def _sweeps(parts: list[Stage]) -> list[list[Axis]]:
+    return [[sweep.axis for sweep in part.sweeps] for part in parts]
+
+
+def _interchanged(stage: Stage, region: Region, names: Names, likely: dict[str, Buffer]) -> list[Stage]:
+    """`likely` has the layouts that buffers will probably get."""
     sums = [node for node in stage.nodes if node.op == "reduce"]
     if not (stage.store and stage.axes and sums) or stage.can_fail:
         return [stage]
     if any(sweep.axis.name in bound.free for sweep in stage.sweeps for bound in stage.bounds):
         return [stage]
-    # Those that the store reaches through no other reduction and no guard.
-    plain = walk((stage.store.value,), lambda node: node.op in ("reduce", "select"))
-    outermost = [arg for node in plain for arg in node.args] + [stage.store.value]
-    node = next((node for node in outermost if node.op == "reduce"), None)
+    node = next((node for node in always_evaluated(stage.store.value) if node.op == "reduce"), None)
     if node is None or any(bound.reads_memory for bound in (*node.args[:2], *stage.bounds)):
         return [stage]
     start, stop, mask, body = node.args
@@ -99,14 +125,36 @@ def _interchanged(stage: Stage, region: Region, names: Names) -> list[Stage]:
     update = storing(
         element, build.select(mask, build.op(combine, element, body), element), Axis(name, start, stop)
     )
-    region.table[total] = Buffer(total, dtype, len(shape), "temporary")
-    if axis_order([update], region.table)[-1] not in [axis.name for axis in stage.axes]:
-        del region.table[total]
+    likely[total] = Buffer(total, dtype, len(shape), "temporary")
+    if axis_order([update], likely)[-1] not in [axis.name for axis in stage.axes]:
         return [stage]
+    region.table[total] = likely[total]
     region.allocations[total] = Allocate(total, shape, loc=stage.loc)
     each = Axis(name, build.ZERO, build.const(lanes))
     clear = storing(accumulator(each.var), build.identity(combine, dtype), *[each] * (lanes > 1))
     result = _tree(combine, [accumulator(lane) for lane in range(lanes)])
     rest = Rewriter(lambda other: result if other is node else other)
     finish = stage.with_body((visit.map_exprs(stage.store, rest),))
-    return [clear, update, *_interchanged(finish, region, names)]
+    updates = _jammed(update, node, element) if lanes == 1 and mask is build.TRUE else [update]
+    return [clear, *updates, *_interchanged(finish, region, names, likely)]
+
+
+def _jammed(update: Stage, node: Expr, element: Expr) -> list[Stage]:
+    """Take several rows of terms in one pass: the accumulators move less, and more rows stream in at once."""
+    assert update.store is not None
+    *outer, sweep = update.sweeps
+    name, start, stop = sweep.axis
+    if update.has_loops or cost(update.nodes) > _MOST_JAMMED_WORK:
+        return [update]
+    passes = build.op("floordiv", build.maximum(stop - start, 0), build.const(_JAMMED_ROWS))
+    total = element
+    for row in range(_JAMMED_ROWS):
+        here = substitute(node.args[3], {name: start + sweep.axis.var * _JAMMED_ROWS + row})
+        total = build.op(node.value.op, total, here)
+    many, rest = Axis(name, build.ZERO, passes), Axis(name, start + passes * _JAMMED_ROWS, stop)
+    return [
+        replace(
+            update, body=(replace(update.store, value=value),), sweeps=(*outer, replace(sweep, axis=axis))
+        )
+        for value, axis in ((total, many), (update.store.value, rest))
+    ]

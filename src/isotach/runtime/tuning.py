@@ -19,6 +19,7 @@ _CPU_KNOBS: dict[str, tuple[Any, ...]] = {
     "prefetch": (False, True),
     "vector_bits": (256, 512),
     "row_work": (50, 220, 1000, 25),
+    "pieces": (False, True),
     "recompute": (24, 80),
     "fuse": (False,),
     "swap_loops": (True,),

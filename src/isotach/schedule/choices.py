@@ -20,6 +20,8 @@ class Choices:
     fuse: bool | None = None
     # The most work per point that one row loop takes on before another is begun.
     row_work: int | None = None
+    # Whether a costly row is cut into several loops that take turns on short pieces of it.
+    pieces: bool | None = None
     # The width of a vector, in bits.
     vector_bits: int | None = None
     # Whether to use all threads, or one, whatever the size of the domain.

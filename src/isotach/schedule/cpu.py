@@ -18,17 +18,19 @@ from isotach.ir import (
     build,
     visit,
 )
-from isotach.ir.types import BOOL, ITEMSIZE
+from isotach.ir.types import BOOL, ITEMSIZE, DType
 from isotach.passes.cost import cost
 from isotach.passes.dependence import varying_names
 from isotach.passes.footprints import disjoint, fills_its_box, span
 from isotach.passes.inline import inline
 from isotach.passes.layouts import axis_order, vector_axis
 from isotach.passes.regions import Region
+from isotach.passes.repeats import repeats
 from isotach.passes.stages import Access, Overlaps, Stage, find_overlaps, is_regular, may_share, to_stages
 from isotach.schedule.choices import Choices
 from isotach.schedule.loops import LoopMaker
 from isotach.schedule.peeling import peel_rows
+from isotach.schedule.pieces import RowCutter
 from isotach.schedule.rows import Guarded, vectorises
 from isotach.schedule.scratch import Dimension, Scratch, lay_out, split_allocations
 from isotach.schedule.slabs import SlabMaker
@@ -40,6 +42,8 @@ _ROW_WORK = 110
 _STRIDED_ROW = 16
 # With the columns transposed into slabs, this many hide the sweep's latency and stay in the second cache.
 _SLAB_ROW = 64
+# A row that is gone over many times should stay in the first cache.
+_REPEATED_ROW_BYTES = 24 << 10
 _SCALAR_SLOWDOWN = 8
 # Generous, so that a plain copy is threaded like its neighbours, and data stays with its thread.
 _STORE_WORK = 4
@@ -86,7 +90,14 @@ def schedule(program: Program, choices: Choices) -> Schedule:
         Scratch(table[name], tuple(Dimension(build.maximum(length, 0)) for length in shape))
         for name, shape in shapes.items()
     )
-    return Schedule((), scratch, peel_rows(tuple(_in_sequence(body, table, overlaps, choices))), overlaps)
+    cutter = RowCutter(overlaps, _mask_type(table), choices.pieces)
+    loops = cutter.cut(peel_rows(tuple(_in_sequence(body, table, overlaps, choices))))
+    return Schedule((), (*scratch, *cutter.scratch), loops, overlaps)
+
+
+def _mask_type(table: Mapping[str, Buffer]) -> DType:
+    """A mask as wide as the numbers beside it leaves the loop with as many lanes as they need."""
+    return "int64" if any(buffer.dtype in ("float64", "complex128") for buffer in table.values()) else "int32"
 
 
 def _fused(
@@ -103,6 +114,7 @@ def _fused(
     if (
         in_memory[-1:] == [vector]
         and outer != in_memory[:-1]
+        and not repeats(stages)
         and _is_one_pass(tiling.clipped, in_memory, shapes)
     ):
         outer = in_memory[:-1]
@@ -113,8 +125,7 @@ def _fused(
     apart = order[-2:-1] if choices.fuse is False else ()
     maker = LoopMaker(tiling.clipped, order, vector, shapes, choices.row_work or _ROW_WORK, slabs, apart)
     loops = maker.nest([Guarded(stage) for stage in tiling.clipped])
-    # A mask as wide as the numbers beside it leaves the loop with as many lanes as they need.
-    mask = "int64" if any(buffer.dtype == "float64" for buffer in table.values()) else "int32"
+    mask = _mask_type(table)
     stored = {
         name: (replace(table[name], dtype=mask) if table[name].dtype == BOOL else table[name], shape)
         for name, shape in shapes.items()
@@ -127,12 +138,17 @@ def _fused(
     limits = {}
     if vector is not None and (choices.row_tile or vector != in_memory[-1]):
         limits[vector] = choices.row_tile or (_SLAB_ROW if slabs and slabs.scratch else _STRIDED_ROW)
+    elif vector is not None and repeats(stages):
+        touched = {access.buffer for stage in stages for access in stage.accesses}
+        each = sum(ITEMSIZE[table[name].dtype] for name in touched)
+        limits[vector] = max(_REPEATED_ROW_BYTES // each, _SLAB_ROW)
     if choices.column_tile and vector is not None and len(order) > 1:
         limits[order[-2]] = choices.column_tile
-    before, body = tiling.wrap(peel_rows(tuple(loops)), scratch, limits)
+    cutter = RowCutter(overlaps, mask, choices.pieces)
+    before, body = tiling.wrap(cutter.cut(peel_rows(tuple(loops))), scratch, limits)
     return Schedule(
         before,
-        tuple(scratch),
+        (*scratch, *cutter.scratch),
         body,
         overlaps,
         _work(stages) if tiling.spans else None,

@@ -29,8 +29,13 @@ class Guarded(NamedTuple):
     guards: tuple[Expr, ...] = ()
 
 
+def calls_library(nodes: Iterable[Expr], varying: Set[str]) -> bool:
+    """Whether a loop along those variables holds a call. One that is the same throughout moves out."""
+    return any(node.op in LIBM and not node.free.isdisjoint(varying) for node in nodes)
+
+
 def vectorises(stage: Stage) -> bool:
-    return not (stage.has_loops or stage.can_fail or any(node.op in LIBM for node in stage.nodes))
+    return not (stage.has_loops or stage.can_fail or calls_library(stage.nodes, stage.local_names))
 
 
 def is_repeatable(row: Stage) -> bool:
@@ -43,7 +48,7 @@ def is_repeatable(row: Stage) -> bool:
         for load in visit.loads(e for inner in visit.statements((stmt,)) for e in visit.own_exprs(inner)):
             read = Access(load.value, load.args)
             harmless = (
-                (write == read and read in stored) or _apart(write, read, row.local_names)
+                (write == read and read in stored) or are_apart(write, read, row.local_names)
                 for write in writes.get(read.buffer, ())
             )
             if not all(harmless):
@@ -79,7 +84,7 @@ class _Row:
         names = self.local_names | stage.local_names
         return all(
             (same_point(stage, mine, theirs) and _is_steady(theirs, names - stage.local_names))
-            or _apart(mine, theirs, names)
+            or are_apart(mine, theirs, names)
             for own, known in ((stage.writes, self.accesses), (stage.reads, self.writes))
             for mine in own
             for theirs in known.get(mine.buffer, ())
@@ -91,7 +96,7 @@ def _is_steady(access: Access, names: set[str]) -> bool:
     return all(len(index.free) < 2 or index.free.isdisjoint(names) for index in access.indices or ())
 
 
-def _apart(a: Access, b: Access, local_names: Set[str]) -> bool:
+def are_apart(a: Access, b: Access, local_names: Set[str]) -> bool:
     return any(
         not x.reads_memory and x.free.isdisjoint(local_names) and difference(x, y)
         for x, y in zip(a.indices or (), b.indices or (), strict=False)

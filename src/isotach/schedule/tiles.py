@@ -25,6 +25,8 @@ _FEWEST_ROWS = 8
 # What a tile's temporaries may take: single rows should stay near the first cache level, slabs in the second.
 _ROW_BYTES = 96 << 10
 _SLAB_BYTES = 512 << 10
+# But a row that is cut short streams from memory so much worse that a slab's rows are seldom cut.
+_LONG_SLAB_BYTES = 2 << 20
 
 
 def _divide(a: Expr, b: Expr | int) -> Expr:
@@ -198,7 +200,9 @@ class _Tiles(Tiling):
             limit = build.const(most[name]) if name in most else None
             if holders and limit is None:
                 each = sum((_bytes_per_index(s, name, lengths) for s in holders), build.ZERO)
-                budget = _ROW_BYTES if each.op == "const" and name == self._vector else _SLAB_BYTES
+                budget = _SLAB_BYTES
+                if name == self._vector:
+                    budget = _ROW_BYTES if each.op == "const" else _LONG_SLAB_BYTES
                 limit = build.maximum(
                     _divide(build.const(budget), each),
                     _SHORTEST_ROW if name == self._vector else _FEWEST_ROWS,

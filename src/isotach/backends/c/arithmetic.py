@@ -11,10 +11,12 @@ import numpy as np
 
 from isotach.backends.c.dialect import C, Dialect
 from isotach.backends.c.library import Helper
+from isotach.ir import Expr
 from isotach.ir.types import FLOATS, ITEMSIZE, SIGNED, DType, integer_limits
 
 # AVX2 cannot convert between 64-bit integers and floats, and compilers give up on the whole loop.
 _LACKS_WIDE_CONVERSIONS = "#if defined(__AVX2__) && !defined(__AVX512DQ__)"
+_LARGEST_DIVISOR = 1 << 20
 
 
 def _fixed(text: str) -> Callable[[DType], Helper]:
@@ -109,6 +111,43 @@ def _shift_right(dtype: DType) -> Helper:
           $T shifted = ($T)(a >> (count & $top_bit)), beyond = ($T)({beyond});
           return ($U)count <= $top_bit ? shifted : beyond;
         }}""")(dtype)
+
+
+def is_small_divisor(value: Expr) -> bool:
+    """Whether `divide` takes it. A power of two needs no help."""
+    if value.op != "const" or value.dtype != "float64" or not 2 < value.value < _LARGEST_DIVISOR:
+        return False
+    return bool(value.value.is_integer() and int(value.value).bit_count() > 1)
+
+
+def divide(divisor: int) -> Helper:
+    """The correctly rounded quotient, without the divider, which takes up to eight times as long.
+
+    The estimate's excess is exact. A quotient lies 1/(4 divisor) of a unit or more from a tie, which is far
+    more than the correction's error. Only a subnormal one can be a tie, and only if the divisor is even; then
+    the correction is first rounded at a larger scale, which makes it exact. `min` keeps infinity from NaN.
+    """
+    scale = 1.0 if divisor % 2 else 256.0 * _LARGEST_DIVISOR
+    return Helper(
+        """
+        $inline $T $self($T x) {
+          #if defined(__FMA__) || defined(__aarch64__)
+          $T estimate = x * $inverse, excess = $fma(estimate, $divisor, -x)$scaling;
+          excess = excess < $largest ? excess : $largest;
+          return $fma(-excess, $factor, estimate);
+          #else
+          return x / $divisor;
+          #endif
+        }""",
+        {
+            "divisor": float(divisor),
+            "inverse": 1 / divisor,
+            "scaling": "" if divisor % 2 else " * $scaled_inverse",
+            "scaled_inverse": scale / divisor,
+            "factor": 1 / divisor if divisor % 2 else 1 / scale,
+            "largest": float(np.finfo(np.float64).max),
+        },
+    )
 
 
 def float_to_integer(source: DType, target: DType, dialect: Dialect) -> Helper:

@@ -16,9 +16,8 @@ import numpy as np
 from isotach.backends.c.library import Helper, unsigned
 from isotach.backends.c.precision import LN2, PRECISIONS
 from isotach.ir.types import ITEMSIZE, DType
+from isotach.schedule.steps import SMALL_EXPONENT
 
-# Up to this size of exponent, the error of a plain logarithm keeps `pow` within its bound.
-_SMALL_EXPONENT = 4
 # Below this one, no power of a finite number overflows or underflows.
 _SAFE_EXPONENT = 0.82
 
@@ -41,7 +40,7 @@ def _constants(dtype: DType) -> dict[str, float | str]:
     fraction, bias = PRECISIONS[dtype][:2]
     digits = fraction + 1
     ln2, ln2_rest = _split(LN2, dtype)
-    # It must hold any exponent of a float, times `_SMALL_EXPONENT`.
+    # It must hold any exponent of a float, times `SMALL_EXPONENT`.
     ln2_short, ln2_short_rest = _split(LN2, dtype, _spare_bits(dtype))
     root_half = int(np.dtype(dtype).type(math.sqrt(0.5)).view(unsigned(dtype)))
     twelfth, twelfth_rest = _split(Fraction(1, 12), dtype)
@@ -75,7 +74,7 @@ def _constants(dtype: DType) -> dict[str, float | str]:
 
 
 def _spare_bits(dtype: DType) -> int:
-    return (PRECISIONS[dtype].bias * 2 * _SMALL_EXPONENT).bit_length()
+    return (PRECISIONS[dtype].bias * 2 * SMALL_EXPONENT).bit_length()
 
 
 def _routine(text: str) -> Callable[[DType], Helper]:
@@ -137,10 +136,16 @@ _LOG_K = """
 _LOG_F = """
     $inline $T $self($T x) { return $from_bits(($log_bits(x) & $fraction_mask) + $root_half) - 1.0; }"""
 
+_LOG_TAIL = """
+    $inline $T $self($T x) { return $log_series($log_f(x)); }"""
+
 _LOG = """
-    $inline $T $self($T x) {
+    $inline $T $self($T x) { return $log_end(x, $log_tail(x)); }"""
+
+_LOG_END = """
+    $inline $T $self($T x, $T series) {
       $T k = $log_k(x), f = $log_f(x);
-      $T y = $fma(k, $ln2, f + $fma(f * f, $log_series(f), k * $ln2_rest));
+      $T y = $fma(k, $ln2, f + $fma(f * f, series, k * $ln2_rest));
       $T special = x < 0.0 ? $nan : x;
       special = x == 0.0 ? -$inf : special;
       return $is_ordinary(x) ? y : special;
@@ -181,13 +186,22 @@ _POW = """
     }"""
 
 # With y log(2) split like log(2) itself, the large parts of the exponential's argument cancel exactly.
-_SMALL_POW = """
-    $inline $T $self($T x) {
-      $T base = $base, k = $log_k(base), f = $log_f(base), square = f * f, series = $log_series(f);
-      $T large = k * $y_ln2, estimate = $fma($y, $fma(square, series, f), large);
-      $T power = $fma($fma(k, $y_ln2_rest, estimate), $log2e, $rounder), n = power - $rounder;
-      $T small = $fma(square * $y, series, $fma(n, -$ln2_short_rest, k * $y_ln2_rest));
-      $T p = $exp_near_zero($fma(f, $y, $fma(n, -$ln2_short, large)) + small);
+_POW_POWER = """
+    $inline $T $self($T base, $T series) {
+      $T k = $log_k(base), f = $log_f(base), estimate = $fma($y, $fma(f * f, series, f), k * $y_ln2);
+      return $fma($fma(k, $y_ln2_rest, estimate), $log2e, $rounder);
+    }"""
+
+_POW_REST = """
+    $inline $T $self($T base, $T series, $T power) {
+      $T k = $log_k(base), f = $log_f(base), n = power - $rounder;
+      $T small = $fma(f * f * $y, series, $fma(n, -$ln2_short_rest, k * $y_ln2_rest));
+      return $fma(f, $y, $fma(n, -$ln2_short, k * $y_ln2)) + small;
+    }"""
+
+_POW_END = """
+    $inline $T $self($T x, $T rest, $T power) {
+      $T base = $base, p = $exp_near_zero(rest);
       $scaling
       result = base > 0.0 ? result : $nan;
       result = base == 0.0 ? $at_zero : result;
@@ -224,20 +238,19 @@ _SHORT_POWERS = {
 }
 
 
-def has_own_routine(exponent: float) -> bool:
-    return abs(exponent) <= _SMALL_EXPONENT
-
-
-def constant_power(exponent: float, dtype: DType) -> Helper:
-    """`pow` for one exponent, which `has_own_routine`."""
-    if exponent in _SHORT_POWERS:
-        return Helper(f"$inline $T $self($T x) {{ {_SHORT_POWERS[exponent]} }}")
+def short_power(exponent: float, dtype: DType) -> Helper:
+    """`pow` for one of the `SHORT_EXPONENTS`."""
     if exponent == -1.5:
         far = 2.0 ** (256 if dtype == "float64" else 40)
         return Helper(_INVERSE_ROOT_CUBED, {**_constants(dtype), "far": far, "near": 1 / far})
+    return Helper(f"$inline $T $self($T x) {{ {_SHORT_POWERS[exponent]} }}")
+
+
+def power_step(step: str, exponent: float, dtype: DType) -> Helper:
+    """One of the steps that `isotach.schedule.steps` makes of `pow` with a small exponent."""
     y_ln2, y_ln2_rest = _split(Fraction(exponent) * LN2, dtype, _spare_bits(dtype))
     return Helper(
-        _SMALL_POW,
+        {"pow_power": _POW_POWER, "pow_rest": _POW_REST, "pow_end": _POW_END}[step],
         {
             **_constants(dtype),
             "y": exponent,
@@ -262,6 +275,8 @@ HELPERS: dict[str, Callable[[DType], Helper]] = {
     "log_k": _routine(_LOG_K),
     "log_f": _routine(_LOG_F),
     "is_ordinary": _routine(_IS_ORDINARY),
+    "log_tail": _routine(_LOG_TAIL),
+    "log_end": _routine(_LOG_END),
     "log": _routine(_LOG),
     "pow": _routine(_POW),
 }

@@ -2,7 +2,7 @@
 
 In a helper's text, `$name` is one of its constants, a maths function, another helper for the same type, or a
 type: `T` itself, its unsigned twin `U`, `W` to compute without overflow, or the boolean `B`. Decimal literals
-take the type `T` if that is a float.
+take the type `T` if that is a float. A helper that is already in use may also be called by its C name.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from isotach.backends.c.dialect import Dialect, short_name
 from isotach.ir.types import BOOL, FLOATS, ITEMSIZE, DType
 
 _TOKEN = re.compile(r"\$(\w+)|\b(\d+\.\d+(?:e[-+]?\d+)?)")
+_SYMBOL = re.compile(r"\biso_\w+")
 _BUILT_IN = ("copysign", "fabs", "floor", "fma", "fmod", "rint", "sqrt", "trunc")
 
 
@@ -60,7 +61,7 @@ class Library:
         symbol = f"iso_{name}_{short_name(dtype)}"
         if symbol not in self._used:
             helper = (make or self._known[name])(dtype)
-            callees: list[str] = []
+            callees = _SYMBOL.findall(helper.text)
             text = textwrap.dedent(helper.text).strip().replace("$self", symbol)
             text = self._expand(text, helper, dtype, callees)
             self._used[symbol] = (

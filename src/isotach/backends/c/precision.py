@@ -1,4 +1,4 @@
-"""The numbers that `exp`, `log` and `pow` need in each precision.
+"""The numbers that `exp`, `log`, `pow` and the trigonometric functions need.
 
 The polynomials are minimax fits, constant term first, from tests/math/fit_polynomials.py.
 """
@@ -11,6 +11,22 @@ from typing import NamedTuple
 from isotach.ir.types import DType
 
 LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068")
+HALF_PI = Fraction("1.5707963267948966192313216916397514420985846996875529104874723")
+
+# In `float64`, P(z) in f(r) = r^n (1 + c1 z + c2 z^2 + z^3 P(z)), for z = r^2, with Taylor's c1 and c2.
+# |r| is at most pi / 4 for the first two, and tan(pi / 8) for the last.
+TRIGONOMETRIC_TAILS = {
+    "sin": """
+        -0.00019841269841267112 2.7557319220184997e-06 -2.5052106390823846e-08 1.6058544659828284e-10
+        -7.587042344862485e-13""",
+    "cos": """
+        -0.0013888888888884253 2.4801587295131545e-05 -2.755731583581473e-07 2.0875908955925858e-09
+        -1.1368588652992856e-11""",
+    "atan": """
+        -0.14285714285670387 0.11111111104625031 -0.0909090869467289 0.0769229428970282 -0.06666385030399832
+        0.05878467707746063 -0.052271218152559265 0.045368762941565194 -0.03420658099601981
+        0.01589913522154607""",
+}
 
 
 class Precision(NamedTuple):

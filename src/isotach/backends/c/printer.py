@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from isotach.backends.c import arithmetic, elementary
 from isotach.backends.c.dialect import C, Dialect, short_name
-from isotach.backends.c.library import Library, wide_unsigned
+from isotach.backends.c.library import Helper, Library, wide_unsigned
 from isotach.errors import InternalError
-from isotach.ir import Expr
+from isotach.ir import Expr, build, walk
 from isotach.ir.ops import LIBM
 from isotach.ir.types import BOOL, COMPLEX_PART, FLOATS, INTEGERS, ITEMSIZE, SIGNED, DType
+from isotach.schedule import steps
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -35,6 +37,10 @@ _LOGIC = {
     "blend": "(({0} & {1}) | ((!{0}) & {2}))",
     **{name: f"({{0}} {symbol} {{1}})" for name, symbol in _BITWISE.items()},
 }
+
+
+def _as_name(exponent: float) -> str:
+    return repr(exponent).replace(".", "p").replace("-", "m")
 
 
 class Printer:
@@ -109,6 +115,9 @@ class Printer:
 
     def _on_floats(self, node: Expr, operands: Sequence[str]) -> str | None:
         op, dtype, a, b = node.op, node.args[0].dtype, operands[0], operands[-1]
+        if op == "div" and self.dialect is C and arithmetic.is_small_divisor(node.args[1]):
+            divisor = int(node.args[1].value)
+            return f"{self._library.use(f'div_{divisor}', dtype, lambda _: arithmetic.divide(divisor))}({a})"
         if op in _ARITHMETIC:
             return f"({a} {_ARITHMETIC[op]} {b})"
         if op in _FUNCTIONS:
@@ -129,16 +138,34 @@ class Printer:
                 return self._extreme(node, a, b)
             case "complex":
                 return self.dialect.structure.format(self.type(node.dtype), f"{{{a}, {b}}}")
-            case "pow" if node.args[1].op == "const" and elementary.has_own_routine(node.args[1].value):
-                return self._constant_power(a, node.args[1].value, dtype)
-            case "exp" | "log" | "pow" | "floordiv" | "mod":
+            case "pow" if node.args[1].op == "const":
+                return self._constant_power(node, a, b)
+            case "pow_power" | "pow_rest" | "pow_end":
+                make = partial(elementary.power_step, op, node.value)
+                return (
+                    f"{self._library.use(f'{op}_{_as_name(node.value)}', dtype, make)}({', '.join(operands)})"
+                )
+            case "exp" | "log" | "log_tail" | "log_end" | "pow" | "floordiv" | "mod":
                 return self._call(op, dtype, operands)
         return None
 
-    def _constant_power(self, base: str, exponent: float, dtype: DType) -> str:
-        name = "pow_" + repr(exponent).replace(".", "p").replace("-", "m")
-        name = self._library.use(name, dtype, lambda _: elementary.constant_power(exponent, dtype))
-        return f"{name}({base})"
+    def _constant_power(self, node: Expr, base: str, exponent: str) -> str:
+        value, dtype = node.args[1].value, node.dtype
+        if value in steps.SHORT_EXPONENTS:
+            name = self._library.use(f"pow_{_as_name(value)}", dtype, partial(elementary.short_power, value))
+            return f"{name}({base})"
+        x = build.var("x", dtype)
+        if (last := steps.in_steps(build.op("pow", x, node.args[1]))).op == "pow":
+            return self._call("pow", dtype, (base, exponent))
+
+        def whole(_: DType) -> Helper:
+            texts, lines = {x: "x"}, ""
+            for step in walk((last,), texts.__contains__):
+                texts[step] = f"step{len(texts)}"
+                lines += f"  $T {texts[step]} = {self.operation(step, [texts[arg] for arg in step.args])};\n"
+            return Helper(f"$inline $T $self($T x) {{\n{lines}  return {texts[last]};\n}}")
+
+        return f"{self._library.use(f'pow_{_as_name(value)}', dtype, whole)}({base})"
 
     def _extreme(self, node: Expr, a: str, b: str) -> str:
         """`min` or `max`. Beside a constant that is a number, one comparison also passes on a NaN."""

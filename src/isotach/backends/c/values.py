@@ -61,6 +61,15 @@ def _split_offset(
     return fixed, moving
 
 
+def _before_wrapping(check: Expr) -> Expr | None:
+    """If the checked position is an index with the length added where it is negative: that index."""
+    position, length = check.args
+    if position.op not in ("blend", "select"):
+        return None
+    condition, wrapped, given = position.args
+    return given if condition is build.op("lt", given, build.ZERO) and wrapped is given + length else None
+
+
 class ValueWriter:
     def __init__(self, printer: Printer, memory: Mapping[str, Memory], variables: Mapping[str, str]) -> None:
         self.printer = printer
@@ -157,6 +166,8 @@ class ValueWriter:
                     pending += one & other
             elif node.op == "reduce":
                 pending += node.args[:2]
+            elif node.op == "checked":
+                pending += (_before_wrapping(node) or node.args[0], node.args[1])
             elif node.op == "load":
                 # The address is split by what varies, so only its terms are wanted.
                 pending += (term for index in node.args if index.reads_memory for term in affine(index).terms)
@@ -183,9 +194,7 @@ class ValueWriter:
                 node, kind, f"{text} != 0" if node.dtype == "bool" else text, self._for_load(node, depth)
             )
         elif node.op == "checked":
-            position, length = (self.value(arg) for arg in node.args)
-            self.line(f"if ({position} < 0 || {position} >= {length}) {self.fail(node.value)}")
-            self._define(node, kind, position, len(self.scopes) - 1)
+            self._check(node)
         elif node.op in ("select", "reduce"):
             name = self._select(node) if node.op == "select" else self._reduce(node)
             self._remember(node, name, len(self.scopes) - 1)
@@ -193,6 +202,17 @@ class ValueWriter:
             operands = [self._evaluate(arg) for arg in node.args]
             texts = [operand.text for operand in operands]
             self._define(node, kind, self.operation(node, texts), max(operand.depth for operand in operands))
+
+    def _check(self, node: Expr) -> None:
+        """One unsigned comparison settles the usual case, also for an index that may count from the end."""
+        given = _before_wrapping(node)
+        position = self._result_of(node, given or node.args[0])
+        length = self._result_of(node, build.op("max", node.args[1], build.ZERO))
+        self._define(node, self.printer.type(INDEX), position, len(self.scopes) - 1)
+        name, unsigned = self._values[node].text, self.printer.type("uint64")
+        outside = f"if (({unsigned}){name} >= ({unsigned}){length})"
+        check = f"{outside} {self.fail(node.value)}"
+        self.line(f"{outside} {{ {name} += ({unsigned}){length}; {check} }}" if given else check)
 
     def operation(self, node: Expr, operands: list[str]) -> str:
         # Compilers find strides and gathers only in plain signed arithmetic.
@@ -268,25 +288,38 @@ class ValueWriter:
             )
             return total
         self.line(f"{kind} {total}[{lanes}];")
-        self.line(f"for (int {lane} = 0; {lane} < {lanes}; {lane}++) {total}[{lane}] = {empty};")
-        self.line(f"{index_kind} {first} = {start};")
-        pragma = [] if node.can_fail else self.vector_loop()
         each = f"for ({index_kind} {lane} = 0; {lane} < {{}}; {lane}++)"
-        with self.scope(f"for (; {first} + {lanes} <= {stop}; {first} += {lanes})"):
-            self._accumulate(node, f"{total}[{lane}]", [*pragma, each.format(lanes)], f"{first} + {lane}")
-        self._accumulate(node, f"{total}[{lane}]", [each.format(f"{stop} - {first}")], f"{first} + {lane}")
+        with self.scope(*self.across_lanes(lanes), each.format(lanes)):
+            self.line(f"{total}[{lane}] = {empty};")
+        self.fill_lanes(node, total, start, stop)
         for width in (lanes >> step for step in range(1, lanes.bit_length())):
-            with self.scope(each.format(width)):
+            with self.scope(*self.across_lanes(width), each.format(width)):
                 self.line(f"{kind} low = {total}[{lane}], high = {total}[{lane} + {width}];")
                 self.line(f"{total}[{lane}] = {self._combined(node, 'low', 'high')};")
         return f"{total}[0]"
 
-    def _accumulate(self, node: Expr, total: str, header: list[str], position: str) -> None:
+    def across_lanes(self, width: int) -> list[str]:
+        """The lines that come before a loop over that many accumulators."""
+        return []
+
+    def fill_lanes(self, node: Expr, total: str, start: str, stop: str) -> None:
+        """Join each term of a reduction to its accumulator in the array `total`."""
+        lanes, kind = node.value.lanes, self.printer.type(INDEX)
+        first, lane = self.fresh("n"), self.fresh("l")
+        self.line(f"{kind} {first} = {start};")
+        each = f"for ({kind} {lane} = 0; {lane} < {{}}; {lane}++)"
+        with self.scope(f"for (; {first} + {lanes} <= {stop}; {first} += {lanes})"):
+            self._accumulate(node, f"{total}[{lane}]", [each.format(lanes)], f"{first} + {lane}")
+        self._accumulate(node, f"{total}[{lane}]", [each.format(f"{stop} - {first}")], f"{first} + {lane}")
+
+    def _accumulate(
+        self, node: Expr, total: str, header: list[str], position: str, certain: bool = False
+    ) -> None:
         # A variable of its own, as the same reduction may be printed twice or within itself.
         counter = self.fresh("r")
         self.variables[counter] = counter
         mask, body = (substitute(part, {node.value.var: build.var(counter)}) for part in node.args[2:])
-        with self.scope(*header, scope=Scope((counter,), is_loop=True)):
+        with self.scope(*header, scope=Scope((counter,), certain=certain, is_loop=True)):
             self.line(f"{self.printer.type(INDEX)} {counter} = {position};")
             with (
                 self.scope(f"if ({self._result_of(node, mask)})") if mask is not build.TRUE else nullcontext()

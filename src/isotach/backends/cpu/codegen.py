@@ -201,7 +201,9 @@ def _entry(writer: _Writer, plan: Schedule, choices: Choices) -> list[str]:
     if plan.work is not None and choices.threaded is not False:
         writer.unpack(buffers=False)
         worth_team, worth_threads = (
-            writer.value(build.op("ge", plan.work, build.const(0.0 if choices.threaded else least, "float64")))
+            writer.value(
+                build.op("ge", plan.work, build.const(0.0 if choices.threaded else least, "float64"))
+            )
             for least in (_WORTH_TEAM, _WORTH_THREADS)
         )
         writer.line(_TEAM.format(worth_team=worth_team, worth_threads=worth_threads, phases=plan.phases))

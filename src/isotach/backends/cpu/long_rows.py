@@ -6,13 +6,14 @@ A C compiler's time grows much faster than a function's length, and than the num
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 
 from isotach.backends.c import Printer
 from isotach.backends.cpu.rows import RowWriter
-from isotach.ir import Block, Buffer, Expr, Parallel, visit
+from isotach.ir import Block, Buffer, Expr, For, Parallel, Stmt, visit
 from isotach.schedule.choices import Choices
 from isotach.schedule.cpu import Schedule
+from isotach.schedule.pieces import PIECES
 from isotach.schedule.scratch import Scratch
 
 # Up to this many rows, one function compiles about as quickly, and spares the calls.
@@ -22,6 +23,16 @@ _NAME = re.compile(r"\b[A-Za-z_]\w*")
 
 def _rows(block: Block) -> list[Parallel]:
     return [stmt for stmt in visit.statements(block) if isinstance(stmt, Parallel)]
+
+
+def _turns(block: Block) -> Iterator[Stmt]:
+    """The rows in order. Loops that take turns on the pieces of one row count as one."""
+    for stmt in block:
+        if isinstance(stmt, Parallel) or (isinstance(stmt, For) and stmt.axis.name == PIECES):
+            yield stmt
+        else:
+            for inner in visit.blocks(stmt):
+                yield from _turns(inner)
 
 
 def hosts(body: Block, scratch: Sequence[Scratch], short_lived: Collection[str]) -> dict[str, str]:
@@ -39,7 +50,7 @@ def hosts(body: Block, scratch: Sequence[Scratch], short_lived: Collection[str])
             for name in dict.fromkeys(visit.buffers_written((row,)) + visit.buffers_read((row,)))
             if name in kinds
         ]
-        for row in _rows(body)
+        for row in _turns(body)
     ]
     last = {name: number for number, names in enumerate(uses) for name in names}
     found: dict[str, str] = {}

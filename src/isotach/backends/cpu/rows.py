@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from isotach.backends.c import Printer
-from isotach.backends.c.statements import StatementWriter
-from isotach.backends.cpu import packing, snippets
+from isotach.backends.cpu import packing, snippets, trigonometry
+from isotach.backends.cpu.sums import SumWriter
 from isotach.ir import Axis, Block, Buffer, Expr, For, Parallel, Stmt, Store, build, substitution, visit
 from isotach.ir.affine import affine, difference
 from isotach.ir.types import BOOL, ITEMSIZE
@@ -15,6 +15,7 @@ from isotach.passes.cost import cost
 from isotach.passes.stages import Access, Stage
 from isotach.schedule.choices import Choices
 from isotach.schedule.cpu import Schedule
+from isotach.schedule.pieces import PIECES, call_on_piece
 from isotach.schedule.rows import is_repeatable, vectorises
 from isotach.schedule.scratch import CACHE_LINE
 from isotach.schedule.tiles import is_tile_count
@@ -35,7 +36,7 @@ class _Enclosing(NamedTuple):
     step: int
 
 
-class RowWriter(StatementWriter):
+class RowWriter(SumWriter):
     def __init__(
         self, printer: Printer, table: Mapping[str, Buffer], plan: Schedule, choices: Choices
     ) -> None:
@@ -64,7 +65,9 @@ class RowWriter(StatementWriter):
         return super().operation(node, operands)
 
     def block(self, block: Block) -> None:
-        first_loop = next((stmt for stmt in block if isinstance(stmt, For)), None)
+        first_loop = next(
+            (stmt for stmt in block if isinstance(stmt, For) and stmt.axis.name != PIECES), None
+        )
         copies = [stmt for stmt in block if isinstance(stmt, Parallel) and len(stmt.axes) == 2]
         if self._upcoming:
             self._prefetch_slabs()
@@ -94,7 +97,7 @@ class RowWriter(StatementWriter):
     def statement(self, stmt: Stmt) -> None:
         if isinstance(stmt, Store) and (held := self._held.get(Access(stmt.buffer, stmt.indices))):
             self.line(f"{held}[{self._lane}] = {self.value(stmt.value)};")
-        elif isinstance(stmt, For):
+        elif isinstance(stmt, For) and stmt.axis.name != PIECES:
             self._loops.append(_Enclosing(stmt.axis, -1 if stmt.backward else 1))
             super().statement(stmt)
             self._loops.pop()
@@ -104,6 +107,8 @@ class RowWriter(StatementWriter):
     def row(self, row: Parallel) -> None:
         if len(row.axes) == 2:
             return self._transpose(row)
+        if (call := call_on_piece(row)) and call.op in trigonometry.NAMES and call.dtype == "float64":
+            return self._trigonometry(row, call)
         stage = Stage(row.axes, row.body, (), None, self._plan.overlaps)
         if not (row.axes and vectorises(stage)) or self._choices.vector_bits:
             return super().row(row)
@@ -157,7 +162,7 @@ class RowWriter(StatementWriter):
 
     def _is_maskable(self, stage: Stage) -> bool:
         return all(
-            self._is_contiguous(access, stage.axes[0])
+            self.is_contiguous(access, stage.axes[0].name)
             and ITEMSIZE[self.memory[access.buffer].dtype] in (4, 8)
             for access in stage.stores + stage.reads
             if any(not index.free.isdisjoint(stage.local_names) for index in access.indices or ())
@@ -252,21 +257,12 @@ class RowWriter(StatementWriter):
             self._point(body)
 
     def _outputs(self, stage: Stage) -> list[Access]:
-        return [store for store in stage.stores if self._is_contiguous(store, stage.axes[0])]
+        return [store for store in stage.stores if self.is_contiguous(store, stage.axes[0].name)]
 
     def _streamed(self, stage: Stage, outputs: list[Access]) -> list[Access]:
         found = [s for s in outputs if s.buffer in self._plan.streamable and _always(s, stage.body)]
         pays = self._choices.streaming or cost(stage.nodes) <= _MOST_STREAMED_WORK * len(found)
         return found if pays else []
-
-    def _is_contiguous(self, access: Access, axis: Axis) -> bool:
-        if access.indices is None or any(index.reads_memory for index in access.indices):
-            return False
-        steps = self.memory[access.buffer].strides
-        moving = [pair for pair in zip(access.indices, steps, strict=True) if axis.name in pair[0].free]
-        return (
-            len(moving) == 1 and moving[0][1] is build.ONE and axis.name not in (moving[0][0] - axis.var).free
-        )
 
     def _ahead(
         self, stage: Stage, streamed: list[Access], packed: packing.Packing | None
@@ -285,7 +281,7 @@ class RowWriter(StatementWriter):
         for access in stage.accesses:
             along = [index for index in access.indices or () if loop.axis.name in index.free]
             outside = access.buffer in self._table and self._table[access.buffer].kind == "argument"
-            regular = access in gathers or self._is_contiguous(access, stage.axes[0])
+            regular = access in gathers or self.is_contiguous(access, stage.axes[0].name)
             if along and outside and regular and access not in streamed:
                 lead = loop.step * affine(along[0]).constant
                 if access.buffer not in leaders or lead > leaders[access.buffer][0]:
@@ -299,6 +295,15 @@ class RowWriter(StatementWriter):
                 if access in gathers:
                     later = substitution({stage.axes[0].name: stage.axes[0].var + 4})
                     yield Access(name, tuple(map(later, indices)))
+
+    def _trigonometry(self, row: Parallel, call: Expr) -> None:
+        (axis,), (target,) = row.axes, visit.buffers_written(row.body)
+        self.snippets |= dict.fromkeys(trigonometry.definitions(call.op))
+        arrays = (
+            self.element(name, (build.ZERO,)) for name in (target, call.args[0].value, call.args[-1].value)
+        )
+        self.line(f"{call.op}_row(&{', &'.join(arrays)}, {self.value(axis.stop - axis.start)});")
+        self.forget(buffers=(target,))
 
     def _transpose(self, copy: Parallel) -> None:
         sides = _sides(copy)

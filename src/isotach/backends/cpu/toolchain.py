@@ -14,7 +14,9 @@ from isotach.cache.store import PROBE_KIND
 
 KERNEL_FLAGS = ("-O2", "-ftree-vectorize")
 # These passes of gcc turn chains of selects back into branches, which then vectorise badly or not at all.
-GCC_FLAGS = ("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre")
+_KEEP_SELECTS = ("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre")
+# A loop that clears accumulators would become a `memset`, which takes longer to start than a short sum.
+GCC_FLAGS = (*_KEEP_SELECTS, "-fno-tree-loop-distribute-patterns")
 # Where a cache line takes several vectors, these unroll the loops over one, and the shortest other loops.
 _UNROLLING = ("-fpeel-loops", "-funroll-loops", "--param=max-unroll-times=2", "--param=max-unrolled-insns=60")
 # Microcode updates have made x86's gather instructions several times slower than the separate loads that

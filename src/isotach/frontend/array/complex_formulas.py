@@ -12,6 +12,7 @@ from isotach.frontend.array.dtypes import choose, parts
 from isotach.frontend.array.formulas import FORMULAS, Formula, is_negative, is_zero, like, truth
 from isotach.ir import Expr, build
 from isotach.ir.build import blend, complex_, op
+from isotach.ir.magnitude import magnitude
 
 
 def _partwise(name: str) -> Formula:
@@ -42,15 +43,6 @@ def divide(z: Expr, w: Expr, by_reciprocal: bool = True) -> Expr:
     if by_reciprocal:
         return complex_(*(part * op("div", like(1, c), denominator) for part in top))
     return complex_(*(op("div", part, denominator) for part in top))
-
-
-def magnitude(z: Expr) -> Expr:
-    """The form that NumPy uses on arrays, which needs no library call."""
-    a, b = (op("abs", part) for part in parts(z))
-    large, small = op("max", a, b), op("min", a, b)
-    ratio = blend(is_zero(large), large, op("div", small, large))
-    infinite = op("or", op("isinf", a), op("isinf", b))
-    return blend(infinite, like(math.inf, a), op("sqrt", ratio * ratio + like(1, a)) * large)
 
 
 def _exp(z: Expr) -> Expr:
@@ -133,7 +125,7 @@ COMPLEX_FORMULAS: dict[np.ufunc, Formula] = {
     np.square: lambda z: multiply(z, z),
     np.divide: divide,
     np.reciprocal: lambda z: divide(_number(1, z), z, by_reciprocal=False),
-    np.absolute: magnitude,
+    np.absolute: lambda z: magnitude(*parts(z)),
     np.power: power,
     np.float_power: power,
     np.exp: _exp,

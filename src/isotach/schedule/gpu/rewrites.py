@@ -17,10 +17,10 @@ from isotach.ir import (
     build,
     substitute,
     visit,
-    walk,
 )
 from isotach.ir.affine import difference
 from isotach.passes.dependence import position, varying_names
+from isotach.passes.footprints import always_evaluated
 from isotach.passes.inline import inline
 from isotach.passes.regions import Region
 from isotach.passes.stages import Stage
@@ -69,8 +69,7 @@ def with_lanes_as_threads(
     """Give each accumulator of a reduction a thread, so that their loads coalesce. The order is the IR's."""
     if stage.store is None or stage.sweeps or not all(is_plain(axis, ()) for axis in stage.axes):
         return [stage]
-    unguarded = walk((stage.store.value,), lambda node: node.op in ("reduce", "select"))
-    outermost = [stage.store.value, *(arg for node in unguarded for arg in node.args)]
+    outermost = always_evaluated(stage.store.value)
     node = next((node for node in outermost if node.op == "reduce" and _is_long(node)), None)
     if node is None:
         return [stage]

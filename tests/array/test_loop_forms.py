@@ -1,0 +1,168 @@
+"""Programs that the passes and the schedule reshape the most, against the `numpy` backend.
+
+ISOTACH_TEST_SEEDS=start:stop runs more random ones.
+"""
+
+import os
+import random
+
+import numpy as np
+import pytest
+
+import isotach as it
+from isotach.runtime import tuning
+from tests.array.harness import as_function, leaves
+from tests.math.harness import differing
+
+SEEDS = range(*map(int, os.environ.get("ISOTACH_TEST_SEEDS", "0:12").split(":")))
+SHAPES = ((3, 5), (37, 19), (9, 300), (2, 1), (6, 530))
+
+
+def arrays(shape, seed=0, dtype=np.float64):
+    """`front` is negative in long stretches, so that whole pieces of a row take one side of a blend."""
+    rng = np.random.default_rng(seed)
+    n, m = shape
+    a, b, c = rng.uniform(-2, 2, (3, n, m)).astype(dtype)
+    front = np.where(rng.random((n, m)) < rng.choice([0, 0.003, 0.5, 1], (n, 1)), 1.0, -1.0).astype(dtype)
+    z = (a + 1j * b).astype(np.result_type(dtype, np.complex64))
+    square = rng.uniform(-1, 1, (m, m)).astype(dtype)
+    steps = int(rng.choice([0, 1, 5, 33, 70]))
+    return dict(a=a, b=b, c=c, front=front, z=z, square=square, steps=steps, x=0.75, n=n, m=m)
+
+
+def outcome(program, parameters, inputs):
+    given = {name: inputs[name] for name in parameters}
+    with np.errstate(all="ignore"):
+        try:
+            result = program(**given)
+        except (IndexError, ValueError) as error:
+            result = type(error).__name__
+    return [np.asarray(value) for value in (*leaves(result), *given.values()) if value is not None]
+
+
+def assert_same_bits(source, first, second, cases):
+    _, parameters = as_function(source, arrays((1, 1)))
+    for case in cases:
+        ours, theirs = (outcome(program, parameters, arrays(*case)) for program in (first, second))
+        for got, expected in zip(ours, theirs, strict=True):
+            assert got.shape == expected.shape and not differing(got, expected).any(), (case, source)
+
+
+def compiled(source, backend):
+    return it.program(as_function(source, arrays((1, 1)))[0], backend=backend, strict=True)
+
+
+def check(source, backend, shapes=SHAPES, dtype=np.float64):
+    cases = [(shape, seed, dtype) for seed, shape in enumerate(shapes)]
+    assert_same_bits(source, compiled(source, backend), compiled(source, "numpy"), cases)
+
+
+EXACT = (
+    "np.sqrt(np.abs({}) + 0.5)",
+    "({} / (1.5 + np.abs({})))",
+    "np.sqrt(np.sqrt(np.abs({})) / 7.0 + 1.0) / 1.3",
+    "({} - {}) / 6",
+    "({} * {})",
+    "np.maximum({}, {})",
+    "np.where(front > 0, np.sqrt(np.abs({})) / (1.0 + np.sqrt(np.abs({}))), {})",
+    "np.where(front < 0, {}, np.sqrt(np.abs({}) / 1.7) / 1.1)",
+    "np.where(np.sqrt(np.abs({})) / 1.1 > 1.2, np.sqrt(np.abs({}) / 1.7) / 1.1, {})",
+)
+INEXACT = (
+    *EXACT,
+    *(
+        "np.sin({})",
+        "np.cos({})",
+        "np.arctan2({}, {})",
+        "np.arcsin({} / 3)",
+        "np.tanh({})",
+        "np.arctan2({}, x)",
+    ),
+    *("np.exp(-np.abs({}))", "np.log(np.abs({}))", "np.abs({}) ** 0.286", "{} ** -3.0", "np.abs({}) ** x"),
+    "np.where(front > 0, np.exp(np.sin({})), {})",
+)
+
+
+def random_source(seed, forms):
+    rng, names = random.Random(seed), ["a", "b", "c"]
+
+    def value(depth):
+        if not depth or rng.random() < 0.1:
+            name = rng.choice(names)
+            return rng.choice([name] * 8 + [f"np.roll({name}, 1, axis=1)", f"{name}[:1]", f"{name}[:, :1]"])
+        form = rng.choice(forms)
+        return f"({form.format(*(value(depth - rng.randint(1, depth)) for _ in range(form.count('{}'))))})"
+
+    lines = []
+    for number in range(rng.randint(1, 5)):
+        target = rng.choice(["a[:]", "b[:]", f"t{number}", f"t{number}"])
+        lines.append(f"{target} = {value(rng.randint(1, 3))}" + " + 0.0 * c" * (target[0] == "t"))
+        names += [target] * (target[0] == "t")
+    lines.append(f"a[:] = {value(2)} + {names[-1]}")
+    if rng.random() < 0.4:
+        lines = ["for step in range(steps):", *(f"    {line}" for line in lines), "    b += step % 3"]
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_costly_rows_have_the_references_bits(seed, compiled_backend):
+    check(random_source(seed, EXACT), compiled_backend, dtype=np.float64 if seed % 4 else np.float32)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_rows_in_pieces_have_the_bits_of_whole_ones(seed, monkeypatch):
+    source = random_source(seed, INEXACT)
+
+    def with_pieces(pieces):
+        program = compiled(source, "cpu")
+
+        def call(**arguments):
+            monkeypatch.setattr(tuning, "choices_for", lambda *_: {"pieces": pieces, "threaded": True})
+            return program(**arguments)
+
+        return call
+
+    dtype = np.float64 if seed % 4 else np.float32
+    assert_same_bits(source, with_pieces(True), with_pieces(False), [(s, seed, dtype) for s in SHAPES])
+
+
+PRODUCTS = "out = np.zeros((m, m))\nfor i in range({}):\n    {}\nout"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        PRODUCTS.format("m", "out[i, i:] = a[:, i] @ a[:, i:] / 3.0; out[i:, i] = out[i, i:]"),
+        PRODUCTS.format("steps", "out[i, i:] = a[:, i] @ b[:, i:]; out[i:, i] = out[i, i:]"),
+        PRODUCTS.format("1, m", "out[i] = square @ square[i - 1] + out[i - 1, ::-1]"),
+        PRODUCTS.format("1, m", "k = i - 1; out[i] = square[k] @ square + out[k, ::-1]"),
+        PRODUCTS.format("1, m", "out[i] = out[i - 1] @ square / m + square[i]"),
+        PRODUCTS.format("m", "out[i] = square[i] @ square; square[:, i] = 0.5"),
+        PRODUCTS.format("m - 1", "out[i, i + 1 :] = out[i + 1 :, i] = a[:, i] @ a[:, i + 1 :]"),
+        "a.sum(axis=0), (a * b).sum(axis=0), a.max(axis=0), (a > 0).sum(axis=0)",
+        "total = a.sum(axis=0)\n(a - total).sum(axis=0), total",
+        "d = a[:, :1].T - a[:, :1]\n(d * d) @ b[:, 0], d * b[:, -1]",
+        "a[:, 0] += 1\nd = a[:, 0] * b[:, :1]\na[:, 0] *= 2\nd + a[:, 0]",
+        "a.sum(axis=1), (a * x).max(axis=1), (a * b[0]).min(axis=1), (a / 4 + 1).prod(axis=1)",
+        "w = z.copy()\nfor i in range(steps):\n    inside = np.abs(w) < 2.0\n    a[inside] = i\n"
+        "    w[inside] = w[inside] ** 2 + z[inside]\nw.real + w.imag",
+    ],
+)
+def test_products_columns_and_complex_loops(source, compiled_backend):
+    check(source, compiled_backend, shapes=((3, 5), (37, 19), (17, 40), (2, 1), (0, 6), (41, 70)))
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_a_magnitude_compares_as_its_rounded_value_does(dtype, compiled_backend):
+    def compare(z, limit):
+        return np.abs(z) < limit, np.abs(z) >= limit, limit >= np.abs(z)
+
+    rng, real = np.random.default_rng(0), np.finfo(dtype)
+    ours, theirs = (it.program(compare, backend=name, strict=True) for name in (compiled_backend, "numpy"))
+    edges = np.array([0, 1, np.inf, np.nan, real.max, real.tiny, real.smallest_subnormal])
+    for limit in (2.0, 0.3, 0.0, -1.0, np.inf, np.nan, float(real.max) / 4, float(real.tiny) * 4):
+        with np.errstate(all="ignore"):
+            near = limit * (1 + real.eps * rng.integers(-90, 90, 2000)) * np.exp(7j * rng.random(2000))
+            grid = [complex(re, im) for re in edges for im in edges]
+            z = np.concatenate([near, grid, rng.normal(size=600) * (1 + 1j)]).astype(dtype)
+            np.testing.assert_array_equal(ours(z, limit), theirs(z, limit))
