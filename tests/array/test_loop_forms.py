@@ -27,7 +27,17 @@ def arrays(shape, seed=0, dtype=np.float64):
     z = (a + 1j * b).astype(np.result_type(dtype, np.complex64))
     square = rng.uniform(-1, 1, (m, m)).astype(dtype)
     steps = int(rng.choice([0, 1, 5, 33, 70]))
-    return dict(a=a, b=b, c=c, front=front, z=z, square=square, steps=steps, x=0.75, n=n, m=m)
+    return {
+        "a": a,
+        "b": b,
+        "c": c,
+        "front": front,
+        "z": z,
+        "square": square,
+        "steps": steps,
+        "x": 0.75,
+        "m": m,
+    }
 
 
 def outcome(program, parameters, inputs):

@@ -1,4 +1,4 @@
-"""In a loop of products with one matrix, take several at once, so that the matrix is read once for them all."""
+"""In a loop of products with one matrix, take several at once, so that they share the matrix's loads."""
 
 from __future__ import annotations
 

@@ -109,6 +109,8 @@ def _fused(
 ) -> Schedule:
     in_memory = axis_order(stages, table)
     vector = vector_axis(stages, in_memory)
+    if in_memory[-1:] != [vector] and _is_mostly_scalar(stages):
+        vector = None
     tiling = choose_tiling(stages, in_memory, vector, table, shapes)
     outer = sorted((name for name in in_memory if name != vector), key=lambda name: name not in tiling.spans)
     if (
@@ -157,6 +159,12 @@ def _fused(
         _bytes(stages, table, shapes),
         maker.short_lived.difference(common),
     )
+
+
+def _is_mostly_scalar(stages: Sequence[Stage]) -> bool:
+    """Whether so little would run in vectors that columns are best taken one by one, in memory's order."""
+    scalar = [stage for stage in stages if stage.can_fail or (stage.has_loops and not stage.store)]
+    return 2 * sum(cost(stage.nodes) for stage in scalar) > sum(cost(stage.nodes) for stage in stages)
 
 
 def _is_one_pass(stages: Sequence[Stage], order: Sequence[str], private: Collection[str]) -> bool:

@@ -34,6 +34,10 @@ class StatementWriter(ValueWriter):
         super().__init__(printer, memory, variables)
         self._overlaps = overlaps
 
+    def short_loop(self) -> list[str]:
+        """The lines that come before a loop that seldom takes many passes."""
+        return []
+
     def declare(self, block: Block) -> None:
         """Declare the variables that a block assigns, but for those of its rows."""
         for name, dtype in _assigned(block).items():
@@ -60,7 +64,7 @@ class StatementWriter(ValueWriter):
             case If():
                 self._branch(stmt)
             case While():
-                with self.scope("for (;;)", scope=self._scope(stmt.body, is_loop=True)):
+                with self.scope(*self.short_loop(), "while (1)", scope=self._scope(stmt.body, is_loop=True)):
                     self.line(f"if (!{self.value(stmt.condition)}) break;")
                     self.block(stmt.body)
             case For():

@@ -10,7 +10,7 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 
 from isotach.backends.c import Printer
 from isotach.backends.cpu.rows import RowWriter
-from isotach.ir import Block, Buffer, Expr, For, Parallel, Stmt, visit
+from isotach.ir import Block, Buffer, Expr, For, Parallel, Stmt, While, visit
 from isotach.schedule.choices import Choices
 from isotach.schedule.cpu import Schedule
 from isotach.schedule.pieces import PIECES
@@ -73,7 +73,10 @@ class RowFunctionWriter(RowWriter):
     ) -> None:
         super().__init__(printer, table, plan, choices)
         self.functions: list[str] = []
-        self._is_long = sum(len(row.axes) == 1 for row in _rows(plan.body)) > _MOST_ROWS
+        rows = [row for row in _rows(plan.body) if len(row.axes) == 1]
+        # A search needs all the registers for itself.
+        searches = any(isinstance(stmt, While) for stmt in visit.statements(rows))
+        self._is_long = searches or len(rows) > _MOST_ROWS
         # The C type of each name that holds a value.
         self._types: dict[str, str] = {}
         # While a row is being printed: the depth of its function, and the names that this declares.

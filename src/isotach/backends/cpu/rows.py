@@ -56,6 +56,9 @@ class RowWriter(SumWriter):
         bits = self._choices.vector_bits
         return ["#pragma omp simd" + (f" simdlen({bits // 64})" if bits else "")]
 
+    def short_loop(self) -> list[str]:
+        return ["#pragma GCC unroll 1"]
+
     def signed_arithmetic_wraps(self, node: Expr) -> bool:
         return True  # -fwrapv
 
