@@ -6,33 +6,37 @@ import os
 import numpy as np
 import pytest
 
+from isotach.backends.c import C
 from isotach.backends.cpu import trigonometry
 from isotach.schedule.pieces import PIECE
 from tests.math import harness
 
 COUNT = int(os.environ.get("ISOTACH_TEST_POINTS", 100_000))
 _DRIVER = """
-void rows_NAME(double *out, double *a, double *b, long count) {
+void rows_NAME(T *out, T *a, T *b, long count) {
   for (long n = 0; n < count; n += SIZE) NAME_row(out + n, a + n, b + n, count - n < SIZE ? count - n : SIZE);
 }
-void points_NAME(double *out, double *a, double *b, long count) {
-  for (long n = 0; n < count; n++) out[n] = __builtin_NAME(OPERANDS);
+void points_NAME(T *out, T *a, T *b, long count) {
+  for (long n = 0; n < count; n++) out[n] = CALL;
 }
 """
 
 
 def build(folder, compiler, flags, spoil=False):
-    texts = dict.fromkeys(text for name in trigonometry.NAMES for text in trigonometry.definitions(name))
+    texts = dict.fromkeys(text for kind in trigonometry.KINDS for text in trigonometry.definitions(*kind))
     source = "".join(texts).replace("out[n] = slow", "out[n] = UNSURE" if spoil else "out[n] = slow")
-    for name in trigonometry.NAMES:
-        operands = "a[n], b[n]" if name == "atan2" else "a[n]"
-        source += _DRIVER.replace("NAME", name).replace("SIZE", str(PIECE)).replace("OPERANDS", operands)
+    for name, dtype in trigonometry.KINDS:
+        point = C.function(name, dtype) + ("(a[n], b[n])" if name == "atan2" else "(a[n])")
+        driver = _DRIVER.replace("T *", f"{C.type(dtype)} *").replace("NAME", f"{name}_{dtype}")
+        source += driver.replace("SIZE", str(PIECE)).replace("CALL", point)
     harness.compile_c(source, folder, compiler, [*harness.vector_flags(compiler), *flags])
     library = ctypes.CDLL(str(folder / "library.so"))
 
     def call(name, a, b):
         out = np.empty_like(a)
-        library[name](*(ctypes.c_void_p(x.ctypes.data) for x in (out, a, b)), ctypes.c_long(len(a)))
+        library[f"{name}_{a.dtype}"](
+            *(ctypes.c_void_p(x.ctypes.data) for x in (out, a, b)), ctypes.c_long(len(a))
+        )
         return out
 
     return call
@@ -60,8 +64,9 @@ def arguments(name):
 @pytest.mark.parametrize(("compiler", "flags"), [("gcc", []), ("gcc", ["-ffp-contract=fast"]), ("clang", [])])
 def test_rows_have_the_bits_of_the_library(compiler, flags, tmp_path):
     call = build(tmp_path, compiler, flags)
-    for name in trigonometry.NAMES:
-        a, b = arguments(name)
+    for name, dtype in trigonometry.KINDS:
+        with np.errstate(over="ignore"):
+            a, b = (values.astype(dtype) for values in arguments(name))
         wrong = harness.differing(call(f"rows_{name}", a, b), call(f"points_{name}", a, b))
         assert not wrong.any(), (name, a[wrong][:5], b[wrong][:5])
 
@@ -71,5 +76,5 @@ def test_most_points_need_no_call(tmp_path):
         pytest.skip("every point goes to the library here")
     call = build(tmp_path, "gcc", [], spoil=True)
     a, b = np.random.default_rng(0).uniform(-1, 1, (2, 10_000))
-    for name in trigonometry.NAMES:
-        assert np.isnan(call(f"rows_{name}", a, b)).mean() < 0.14
+    for name, dtype in trigonometry.KINDS:
+        assert np.isnan(call(f"rows_{name}", a.astype(dtype), b.astype(dtype))).mean() < 0.15

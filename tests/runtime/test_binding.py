@@ -167,7 +167,8 @@ def test_the_c_binder_agrees_with_python_on_random_views():
         seen = call.observe()
         assert accepted == [variant for variant in dispatcher._variants if seen.suits(variant.signature)]
         outcomes.add(bool(accepted))
-        assert native.dispatch((dispatcher.variant(call).image.encoded,), (), kwargs) is None
+        image = dispatcher.variant(call).image
+        assert native.dispatch((image.encoded,), (), kwargs) is None
     assert outcomes == {True, False}
 
 

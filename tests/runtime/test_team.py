@@ -48,6 +48,18 @@ for caller in callers:
     caller.join()
 assert len(done) == 3
 
+def with_blas(a, b, log):
+    for step in range(6):
+        a[1:-1] = np.floor((a[2:] + a[:-2]) / 2) + (a @ b)[1:-1] % 3
+        if step == 3:
+            it.callback(note)(log, a)
+
+crowded = it.program(with_blas)
+for _ in range(3):
+    ours, theirs = ([*np.random.default_rng(1).integers(0, 9, (2, 300, 300)) * 1.0, []] for _ in range(2))
+    crowded(*ours), with_blas(*theirs)
+    assert all(np.array_equal(mine, other) for mine, other in zip(ours, theirs))
+
 @it.program
 def for_ever(a, b):
     while True:

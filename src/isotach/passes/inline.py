@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import Counter
 
 from isotach.ir import Allocate, Expr, Names, Program, Rewriter, build, substitute, visit
 from isotach.ir.affine import affine
@@ -85,7 +86,7 @@ class _Inliner:
             return work <= 1
         if work > _LARGEST and not all(in_loops):
             return False
-        return work * (len(uses) - 1) <= self._budget
+        return work * (_most_reads([read for _, read in uses]) - 1) <= self._budget
 
     def _is_safe(self, number: int, stage: Stage) -> bool:
         assert stage.store is not None
@@ -121,6 +122,14 @@ class _Inliner:
         writers = self._writers.get(buffer, [])
         place = bisect_right(writers, after)
         return writers[place] if place < len(writers) else len(self._stages)
+
+
+def _most_reads(reads: list[Access]) -> int:
+    """How often one element may be read. Reads at other constant indices, as in a short sum, never meet."""
+    for indices in zip(*(read.indices or () for read in reads), strict=False):
+        if all(index.op == "const" for index in indices):
+            return max(Counter(indices).values())
+    return len(reads)
 
 
 def _inner_variables(reader: Stage, read: Access) -> bool:

@@ -44,6 +44,8 @@ _STRIDED_ROW = 16
 _SLAB_ROW = 64
 # A row that is gone over many times should stay in the first cache.
 _REPEATED_ROW_BYTES = 24 << 10
+# A row across a transposed array touches a cache line for each point.
+_TRANSPOSED_ROW = 384
 _SCALAR_SLOWDOWN = 8
 # Generous, so that a plain copy is threaded like its neighbours, and data stays with its thread.
 _STORE_WORK = 4
@@ -138,12 +140,10 @@ def _fused(
     for whole in lay_out(stages, common, {}, {}, order):
         scratch.append(tiling.share(whole, maker.windows.get(whole.buffer.name, {})))
     limits = {}
-    if vector is not None and (choices.row_tile or vector != in_memory[-1]):
+    if vector is not None and vector != in_memory[-1]:
         limits[vector] = choices.row_tile or (_SLAB_ROW if slabs and slabs.scratch else _STRIDED_ROW)
-    elif vector is not None and repeats(stages):
-        touched = {access.buffer for stage in stages for access in stage.accesses}
-        each = sum(ITEMSIZE[table[name].dtype] for name in touched)
-        limits[vector] = max(_REPEATED_ROW_BYTES // each, _SLAB_ROW)
+    elif vector is not None and (longest := choices.row_tile or _longest_row(stages, order, table)):
+        limits[vector] = longest
     if choices.column_tile and vector is not None and len(order) > 1:
         limits[order[-2]] = choices.column_tile
     cutter = RowCutter(overlaps, mask, choices.pieces)
@@ -159,6 +159,19 @@ def _fused(
         _bytes(stages, table, shapes),
         maker.short_lived.difference(common),
     )
+
+
+def _longest_row(stages: Sequence[Stage], order: Sequence[str], table: Mapping[str, Buffer]) -> int | None:
+    """A limit for rows whose cache lines are wanted again: by the next pass of a sweep, or by the next row."""
+    if repeats(stages):
+        touched = {access.buffer for stage in stages for access in stage.accesses}
+        return max(_REPEATED_ROW_BYTES // sum(ITEMSIZE[table[name].dtype] for name in touched), _SLAB_ROW)
+    for name, indices in (access for stage in stages for access in stage.accesses):
+        *across, along = [indices[dim] for dim in table[name].order or () if indices] or [build.ZERO]
+        is_turned = any(order[-1] in index.free and not index.reads_memory for index in across)
+        if is_turned and table[name].kind == "argument" and not along.free.isdisjoint(order[:-1]):
+            return _TRANSPOSED_ROW
+    return None
 
 
 def _is_mostly_scalar(stages: Sequence[Stage]) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from typing import NamedTuple
 
 from isotach.ir import Axis, Expr, For, If, Stmt, build, substitution, visit
@@ -186,6 +187,10 @@ class LoopMaker:
                 guards.append(build.op("lt", loop.var, stop))
             inner.append(Guarded(_inside(item.stage, axis, delay, sweeps), tuple(guards)))
         nest: Stmt = For(loop, tuple(self.nest(inner)), backward, loc=placed[0][0].stage.loc)
+        # A loop in which nothing would run may still be long.
+        wanted = dict.fromkeys(build.all_of(g for g in item.guards if g not in common) for item, _ in placed)
+        if build.TRUE not in wanted:
+            common.append(reduce(partial(build.op, "or"), wanted))
         return [If(build.all_of(common), (nest,)) if common else nest]
 
     @staticmethod

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,8 +21,6 @@ from isotach.schedule.tiles import PHASE, THREAD, THREADS
 
 # Below this much work, waking the other threads takes longer than it saves.
 _WORTH_THREADS = 1e5
-# A team that already stands is quicker to call on.
-_WORTH_TEAM = 2.5e4
 # A kernel that moves this many bytes has pushed its first results out of cache before anything reads them.
 _WORTH_STREAMING = 64e6
 _WORTH_PREFETCHING = 16e6
@@ -32,8 +31,8 @@ typedef void *(*allocator)(long);
 typedef struct Team Team;
 typedef long (*Share)(const argument *, allocator, char **, Team *, long, long, long);
 struct Team {
-  long threads;
-  long (*run)(Team *, Share, const argument *, long phases);
+  long takes_jobs;
+  long (*run)(Team *, Share, const argument *, long phases, double work, long most_threads);
   void (*meet)(Team *);
   void (*convene)(void (*)(void *, long, long), void *);
 };
@@ -63,9 +62,9 @@ static inline void convene(void (*member)(void *, long, long), void *data) {
 """
 _TEAM = """\
 #ifdef _OPENMP
-  if (team && team->threads) {{
-    if ({worth_team}) return team->run(team, share, arguments, {phases});
-  }} else if ({worth_threads} && omp_get_max_threads() > 1) {{
+  if (team && team->takes_jobs)
+    return team->run(team, share, arguments, {phases}, {work}, omp_get_max_threads());
+  if ({work} >= {least} && omp_get_max_threads() > 1) {{
     if (team) team->convene = convene;
     long failure = 0;
     #pragma omp parallel
@@ -200,12 +199,7 @@ def _entry(writer: _Writer, plan: Schedule, choices: Choices) -> list[str]:
     writer.line("char *common = 0;")
     if plan.work is not None and choices.threaded is not False:
         writer.unpack(buffers=False)
-        worth_team, worth_threads = (
-            writer.value(
-                build.op("ge", plan.work, build.const(0.0 if choices.threaded else least, "float64"))
-            )
-            for least in (_WORTH_TEAM, _WORTH_THREADS)
-        )
-        writer.line(_TEAM.format(worth_team=worth_team, worth_threads=worth_threads, phases=plan.phases))
+        work = writer.value(build.const(math.inf, "float64") if choices.threaded else plan.work)
+        writer.line(_TEAM.format(work=work, least=_WORTH_THREADS, phases=plan.phases))
     writer.line("return share(arguments, scratch, &common, 0, 0, 1, 0);")
     return writer.function(_ENTRY)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from isotach.backends.c import Printer
 from isotach.backends.cpu import packing, snippets, trigonometry
+from isotach.backends.cpu.flattening import flattened
 from isotach.backends.cpu.sums import SumWriter
 from isotach.ir import Axis, Block, Buffer, Expr, For, Parallel, Stmt, Store, build, substitution, visit
 from isotach.ir.affine import affine, difference
@@ -110,9 +111,19 @@ class RowWriter(SumWriter):
     def row(self, row: Parallel) -> None:
         if len(row.axes) == 2:
             return self._transpose(row)
-        if (call := call_on_piece(row)) and call.op in trigonometry.NAMES and call.dtype == "float64":
+        if (call := call_on_piece(row)) and (call.op, call.dtype) in trigonometry.KINDS:
             return self._trigonometry(row, call)
         stage = Stage(row.axes, row.body, (), None, self._plan.overlaps)
+        if flat := flattened(stage, self.memory):
+            halves: list[str] = []
+            for header, version in ((f"if ({self.value(flat[0])})", flat[1]), ("else", row)):
+                with self.scope(header, scope=self._scope(row.body), into=halves):
+                    self._row(version, stage.with_body(version.body))
+            self.scopes[-1].lines += halves
+            return None
+        return self._row(row, stage)
+
+    def _row(self, row: Parallel, stage: Stage) -> None:
         if not (row.axes and vectorises(stage)) or self._choices.vector_bits:
             return super().row(row)
         packed = packing.pack(stage, self)
@@ -301,11 +312,11 @@ class RowWriter(SumWriter):
 
     def _trigonometry(self, row: Parallel, call: Expr) -> None:
         (axis,), (target,) = row.axes, visit.buffers_written(row.body)
-        self.snippets |= dict.fromkeys(trigonometry.definitions(call.op))
+        self.snippets |= dict.fromkeys(trigonometry.definitions(call.op, call.dtype))
         arrays = (
             self.element(name, (build.ZERO,)) for name in (target, call.args[0].value, call.args[-1].value)
         )
-        self.line(f"{call.op}_row(&{', &'.join(arrays)}, {self.value(axis.stop - axis.start)});")
+        self.line(f"{call.op}_{call.dtype}_row(&{', &'.join(arrays)}, {self.value(axis.stop - axis.start)});")
         self.forget(buffers=(target,))
 
     def _transpose(self, copy: Parallel) -> None:

@@ -1,4 +1,4 @@
-"""Rows of trigonometric functions in `float64`: mostly in vectors, and yet with the maths library's bits.
+"""Rows of trigonometric functions: mostly in vectors, and yet with the maths library's bits.
 
 A vector loop finds each result to about 1/200 of a unit in the last place. glibc's results are within 0.55
 units, so they are the correctly rounded ones unless the true value lies within 0.05 of a tie. The loop leaves
@@ -11,10 +11,14 @@ from __future__ import annotations
 from fractions import Fraction
 from math import factorial
 
+from isotach.backends.c import C
 from isotach.backends.c.precision import HALF_PI, TRIGONOMETRIC_TAILS
+from isotach.ir.types import DType
 from isotach.schedule.pieces import PIECE
 
+# How near a tie, in units of the last place, the library's error and this one's could change the rounding.
 _DOUBT = 0.05 + 0.01
+_SINGLE_DOUBT = 0.061 + 0.004
 
 
 def _parts(value: Fraction, count: int = 2) -> list[float]:
@@ -72,8 +76,8 @@ static inline __attribute__((always_inline)) double if_sure(double high, double 
   double sum = high + low, rest = (high - sum) + low;
   return FMA(rest, {0.5 / (0.5 - _DOUBT)!r}, sum) == sum ? sum : UNSURE;
 }}
-#define ROW(name, quick, slow) \\
-__attribute__((noinline)) static void name(double *out, const double *a, const double *b, long count) {{ \\
+#define ROW(name, T, quick, slow) \\
+__attribute__((noinline)) static void name(T *out, const T *a, const T *b, long count) {{ \\
   if (KNOWN_LIBRARY) quick else EACH out[n] = UNSURE; \\
   for (long first = 0, n; first < count; first += 64) {{ \\
     unsigned long unsure = 0, length = count - first < 64 ? count - first : 64; \\
@@ -155,19 +159,55 @@ _OTHER_SIDE = """\
 }
 """
 
+# In `float32` the library is within 0.561 units, and plain arithmetic in `float64` is accurate enough.
+_SINGLE_STEPS = "".join(
+    f"    q = FMA(q, z, {(-1) ** n / factorial(2 * n + 1)!r});\n" for n in reversed(range(7))
+)
+_SINGLE_SINES = f"""\
+__attribute__((noinline)) static void single_sines(float *out, const float *a, double shift, long count) {{
+  double PIECE(r), PIECE(sine);
+  EACH {{
+    double x = a[n];
+    both_ways whole = {{FMA(x, {float(1 / (2 * HALF_PI))!r}, shift) + 0x3p51}};
+    double k = 2.0 * (whole.f - 0x3p51 - shift);
+    both_ways rest = {{FMA(k, -{_QUARTER_TURN[1]!r}, FMA(k, -{_QUARTER_TURN[0]!r}, x))}};
+    rest.u ^= whole.u << 63;
+    r[n] = (__builtin_fabs(x) < 120.0) & (__builtin_fabs(rest.f) > 0x1p-12) ? rest.f : UNSURE;
+  }}
+  EACH {{
+    double z = r[n] * r[n], q = {-1 / factorial(15)!r};
+{_SINGLE_STEPS}\
+    sine[n] = q * r[n];
+  }}
+  EACH {{
+    float rounded = sine[n], moved = FMA(sine[n] - rounded, {0.5 / (0.5 - _SINGLE_DOUBT)!r}, rounded);
+    out[n] = moved == rounded ? rounded : UNSURE;
+  }}
+}}
+"""
+
 _FUNCTIONS = {
-    "sin": ((_SINES,), "sines(out, a, 0, count);"),
-    "cos": ((_SINES,), "sines(out, a, 1, count);"),
-    "atan": ((_ANGLES,), "ANGLES(a[n], 0.0, 1.0, 0.0)"),
-    "atan2": ((_ANGLES,), "ANGLES(a[n], 0.0, b[n], 0.0)"),
-    "asin": ((_ANGLES, _OTHER_SIDE), "WITH_OTHER_SIDE(ANGLES(a[n], 0.0, other[n], other_low[n]))"),
-    "acos": ((_ANGLES, _OTHER_SIDE), "WITH_OTHER_SIDE(ANGLES(other[n], other_low[n], a[n], 0.0))"),
+    ("sin", "float32"): ((_SINGLE_SINES,), "single_sines(out, a, 0.0, count);"),
+    ("cos", "float32"): ((_SINGLE_SINES,), "single_sines(out, a, 0.5, count);"),
+    ("sin", "float64"): ((_SINES,), "sines(out, a, 0, count);"),
+    ("cos", "float64"): ((_SINES,), "sines(out, a, 1, count);"),
+    ("atan", "float64"): ((_ANGLES,), "ANGLES(a[n], 0.0, 1.0, 0.0)"),
+    ("atan2", "float64"): ((_ANGLES,), "ANGLES(a[n], 0.0, b[n], 0.0)"),
+    ("asin", "float64"): (
+        (_ANGLES, _OTHER_SIDE),
+        "WITH_OTHER_SIDE(ANGLES(a[n], 0.0, other[n], other_low[n]))",
+    ),
+    ("acos", "float64"): (
+        (_ANGLES, _OTHER_SIDE),
+        "WITH_OTHER_SIDE(ANGLES(other[n], other_low[n], a[n], 0.0))",
+    ),
 }
-NAMES = tuple(_FUNCTIONS)
+# Each function and type that has a row.
+KINDS = tuple(_FUNCTIONS)
 
 
-def definitions(name: str) -> tuple[str, ...]:
-    """The texts that define `{name}_row(out, a, b, count)`, for at most a piece. Only `atan2` reads `b`."""
-    needs, quick = _FUNCTIONS[name]
-    operands = "a[n], b[n]" if name == "atan2" else "a[n]"
-    return _COMMON, *needs, f"ROW({name}_row, {quick}, __builtin_{name}({operands}))\n"
+def definitions(name: str, dtype: DType) -> tuple[str, ...]:
+    """The texts that define `{name}_{dtype}_row(out, a, b, count)`, for at most a piece. `b` is for `atan2`."""
+    needs, quick = _FUNCTIONS[name, dtype]
+    slow = f"{C.function(name, dtype)}({'a[n], b[n]' if name == 'atan2' else 'a[n]'})"
+    return _COMMON, *needs, f"ROW({name}_{dtype}_row, {C.type(dtype)}, {quick}, {slow})\n"

@@ -42,6 +42,7 @@ from isotach.runtime.binder import Finder, Inputs
 from isotach.runtime.binding import Binding
 from isotach.runtime.call import Call
 from isotach.runtime.contract import Contract, exposed_buffers, rebound_together
+from isotach.runtime.native import team
 from isotach.runtime.native.assembler import DATA, Assembler, number, words
 from isotach.runtime.native.expressions import Expressions
 from isotach.runtime.native.lifetimes import releases
@@ -183,6 +184,8 @@ class _Encoder:
         for condition in contract.entry.conditions:
             assembler.emit("MISS_UNLESS", 0, value(condition))
         body = assembler.here
+        if any(map(team.crowds, visit.outer_statements(self._plan.program.body))):
+            assembler.emit("NOTE_BLAS")
         self._block(self._plan.program.body)
         assembler.emit("RETURN", 0, -1)
         preview = self._preview()
@@ -369,9 +372,12 @@ class _Encoder:
         assembler = self._assembler
         operands = [self._operand(arg, position, value) for position, arg in enumerate(stmt.args)]
         returned = assembler.spare_slot("returned")
+        assembler.emit("REST" if team.is_numpy(stmt) else "DISMISS")
         self._tick()
         assembler.call(self._contract.traced.functions[stmt.function], operands, returned)
         self._tock(stmt)
+        if team.crowds(stmt):
+            assembler.emit("NOTE_BLAS")
         if len(stmt.results) > 1:
             assembler.call(partial(_items, len(stmt.results)), [returned], returned)
         for position, result in enumerate(stmt.results):

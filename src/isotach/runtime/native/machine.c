@@ -11,6 +11,8 @@ enum Op {
     JUMP, JUMP_UNLESS, POLL, MISS_UNLESS, RAISE_IF, RETURN,
     /* Memory from the pool, kernels, and their clock. */
     TAKE, GIVE, KERNEL, TICK, TOCK,
+    /* Ahead of a host call: only hired threads stay, or none. NOTE_BLAS gives the team the time since REST. */
+    REST, DISMISS, NOTE_BLAS,
     /* On slots. ADOPT fills a buffer's registers from the array in a slot. */
     BOX, UNBOX, CALL, ITEM, MOVE_OBJECT, COPY_OBJECT, DROP, DROP_SHARED, ADOPT, FETCH
 };
@@ -36,12 +38,6 @@ typedef struct {
 } Image;
 
 static Object *missed;
-
-static word now(void) {
-    Time time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.seconds * 1000000000 + time.nanoseconds;
-}
 
 static word integer_power(word base, uword exponent, const word *kinds) {
     if (kinds[1] == SIGNED && (word)exponent < 0)
@@ -172,10 +168,12 @@ typedef struct {
     Register *r;
     Object **slots;
     void *thread; /* Python's, while the GIL is dropped */
-    word passes, next_poll, started;
+    word passes, next_poll, started, rested;
+    int is_done;
+    Object *result;
 } Machine;
 
-/* Run from `m->at` up to an instruction that needs Python, or up to a kernel that is worth a team. */
+/* Run from `m->at` up to an instruction that needs Python, or that needs the team to gather or part. */
 static void advance(Machine *m) {
     Register *r = m->r;
     for (const Instruction *next = m->at;;) {
@@ -252,11 +250,19 @@ static void advance(Machine *m) {
         case TICK: m->started = now(); continue;
         case TOCK: ((word *)at->c)[0]++, ((word *)at->c)[1] += now() - m->started; continue;
         case KERNEL:
-            if (m->team.convene && !m->team.threads && may_spin) break;
+            if (m->team.convene && !m->team.takes_jobs && may_spin) break;
             if (!m->thread) m->thread = PyEval_SaveThread();
             D.i = launch(m->kernels[at->a], r, at->b, TABLE, &m->team);
             m->passes = 0;
             continue;
+        case REST:
+        case DISMISS:
+            if (m->team.threads && !m->team.hired) break;
+            if (at->op == DISMISS) let_go(&m->team);
+            if (at->op == REST) m->rested = now();
+            m->team.convene = NULL;
+            continue;
+        case NOTE_BLAS: note_blas(&m->team, m->rested ? now() - m->rested : 0); continue;
         case MOVE_OBJECT: m->slots[at->d] = m->slots[at->a], m->slots[at->a] = NULL; continue;
         case POLL: {
             if (m->passes-- > 0) continue;
@@ -272,26 +278,13 @@ static void advance(Machine *m) {
     }
 }
 
-static void take_part(void *machine, word thread, word threads) {
-    Machine *m = machine;
-    if (thread) {
-        follow(&m->team, thread);
-        return;
-    }
-    m->team.threads = threads;
-    advance(m);
-    post(&m->team, NULL, NULL, 0);
-}
-
-/* The team parts before Python runs, so that callbacks and libraries have the cores to themselves. */
-static Object *execute(const Image *image, word start, Register *r, Object **slots) {
-    Machine machine, *m = &machine;
-    m->code = image->code, m->kernels = image->kernels, m->r = r, m->slots = slots;
-    m->thread = NULL, m->passes = POLL_PASSES, m->next_poll = m->started = 0;
-    for (m->at = m->code + start;; m->at++) {
-        reset_team(&m->team);
+/* Run to the end and give the result, or stop where the team is to gather or part. */
+static Object *proceed(Machine *m) {
+    Register *r = m->r;
+    Object **slots = m->slots;
+    for (m->is_done = 1;; m->at++) {
         advance(m);
-        if (m->at->op == KERNEL) m->team.convene(take_part, m);
+        if (m->at->op == KERNEL || m->at->op == REST || m->at->op == DISMISS) return m->is_done = 0, NULL;
         if (m->thread) PyEval_RestoreThread(m->thread), m->thread = NULL;
         const Instruction *at = m->at;
         Object *made = NULL;
@@ -337,6 +330,30 @@ static Object *execute(const Image *image, word start, Register *r, Object **slo
         if (!made) return NULL;
         put(&slots[at->d], made);
     }
+}
+
+static void take_part(void *machine, word thread, word threads) {
+    Machine *m = machine;
+    if (thread) {
+        follow(&m->team, thread);
+        return;
+    }
+    m->team.threads = threads, m->team.takes_jobs = 1;
+    m->result = proceed(m);
+    post(&m->team, NULL, NULL, 0);
+}
+
+static Object *execute(const Image *image, word start, Register *r, Object **slots) {
+    Machine machine, *m = &machine;
+    m->code = image->code, m->at = m->code + start, m->kernels = image->kernels, m->r = r, m->slots = slots;
+    m->thread = NULL, m->passes = POLL_PASSES, m->next_poll = m->started = m->rested = m->team.is_crowded = 0;
+    do {
+        reset_team(&m->team);
+        m->result = proceed(m);
+        if (!m->is_done) m->team.convene(take_part, m);
+    } while (!m->is_done);
+    let_go(&m->team);
+    return m->result;
 }
 
 /* The arguments go into the first slots. */
@@ -393,7 +410,7 @@ static Object *dispatch(Object *self, Object *const *arguments, word count) {
 Object *isotach_start(Object *array_type, Object *equal_function, Object *miss) {
     static MethodDef method = {"dispatch", dispatch, METH_FASTCALL, NULL};
     if (!missed && pthread_key_create(&memory_key, free_memory)) return PyErr_NoMemory();
-    read_wait_policy();
+    prepare_for_teams();
     ndarray = owned(array_type), python_equal = owned(equal_function), missed = owned(miss);
     return PyCFunction_NewEx(&method, NULL, NULL);
 }

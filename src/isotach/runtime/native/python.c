@@ -63,9 +63,12 @@ typedef struct {
     long seconds, nanoseconds;
 } Time;
 int clock_gettime(int, Time *), posix_memalign(void **, uword, uword), madvise(void *, uword, int);
-int nanosleep(const Time *, Time *), sched_yield(void), strcasecmp(const char *, const char *);
+int sched_yield(void), strcasecmp(const char *, const char *);
 char *getenv(const char *);
 void *calloc(uword, uword), free(void *), *memset(void *, int, uword);
 int pthread_key_create(ThreadKey *, void (*)(void *)), pthread_setspecific(ThreadKey, const void *);
+int pthread_mutex_init(void *, const void *), pthread_mutex_lock(void *), pthread_mutex_unlock(void *);
+int pthread_cond_init(void *, const void *), pthread_cond_wait(void *, void *), pthread_cond_broadcast(void *);
+int pthread_create(void **, const void *, void *(*)(void *), void *), pthread_join(void *, void **);
 void *pthread_getspecific(ThreadKey);
 double fmod(double, double), floor(double), copysign(double, double);

@@ -1,39 +1,72 @@
 /* A team of threads that stays together from one kernel of a plan to the next. OpenMP starts it, and so still
-   decides its size and where it runs; but each of OpenMP's own forks and barriers costs a system call. */
+   decides its size and where it runs; but each of OpenMP's own forks and barriers costs a system call.
+
+   OpenMP's idle threads also spin without yielding. Beside a BLAS with threads of its own, that costs a time
+   slice at every turn. A plan that keeps such a BLAS busy is "crowded": it hires plain threads, which sleep. */
 
 #define SPINS 4000
 #define YIELDS 4000
-#define NAP_NANOSECONDS 50000
+#define SPINS_IN_CROWD 100
+/* The least work, as kernels estimate it, that repays calling on a team, and waking a crowded one. */
+#define WORTH_TEAM 2.5e4
+#define WORTH_WAKING 1e6
+/* A shorter call of BLAS has not used its threads. */
+#define BUSY_BLAS_NANOSECONDS 50000
 
 typedef struct Team Team;
 typedef word (*Share)(const void *arguments, void *(*scratch)(word), char **common, Team *, word thread,
                       word threads, word phase);
 typedef struct {
+    Team *team;
+    word thread;
+    void *handle;
+} Hand;
+typedef struct {
     _Alignas(2 * LINE) uword value;
 } Counter;
 struct Team {
-    /* Kernels see these four. `threads` is 0 until the team stands, and `convene` null until one forks. */
-    word threads;
-    word (*run)(Team *, Share, const void *arguments, word phases);
+    /* Kernels see these four. One that forks by itself leaves `convene`, which starts a team in OpenMP. */
+    word takes_jobs;
+    word (*run)(Team *, Share, const void *arguments, word phases, double work, word most_threads);
     void (*meet)(Team *);
     void (*convene)(void (*member)(void *, word thread, word threads), void *);
+    /* 0 until the team stands. */
+    word threads;
+    int is_crowded;
+    Hand *hired;
     /* The present job; a null `share` dismisses the team. */
     _Alignas(2 * LINE) uword posted;
     Share share;
     const void *arguments;
     word phases, failure;
     char *common;
-    Counter arrived, finished;
+    Counter arrived, finished, sleepers;
 };
 
-static int may_spin;
+static int may_spin, may_hire, blas_is_busy;
+/* Room for a mutex and a condition, on which the sleepers of all teams wait. */
+static _Alignas(LINE) char bed_lock[2 * LINE], alarm_bell[2 * LINE];
 
-/* Spinning gives way to yielding and then to sleeping, for when threads outnumber cores or work is serial. */
-static void await(const uword *counter, uword least) {
+static word now(void) {
+    Time time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.seconds * 1000000000 + time.nanoseconds;
+}
+
+static void sleep_until(Team *team, const uword *counter, uword least) {
+    pthread_mutex_lock(bed_lock);
+    __atomic_fetch_add(&team->sleepers.value, 1, __ATOMIC_SEQ_CST);
+    while (__atomic_load_n(counter, __ATOMIC_SEQ_CST) < least) pthread_cond_wait(alarm_bell, bed_lock);
+    __atomic_fetch_sub(&team->sleepers.value, 1, __ATOMIC_RELAXED);
+    pthread_mutex_unlock(bed_lock);
+}
+
+/* Spinning gives way to yielding and then to sleep, for when threads outnumber cores or work is serial. */
+static void await(Team *team, const uword *counter, uword least) {
     for (word tries = 0; __atomic_load_n(counter, __ATOMIC_ACQUIRE) < least; tries++) {
-        if (tries >= SPINS + YIELDS)
-            nanosleep(&(Time){0, NAP_NANOSECONDS}, NULL);
-        else if (tries >= SPINS)
+        if (tries > (team->is_crowded ? SPINS_IN_CROWD : SPINS + YIELDS))
+            sleep_until(team, counter, least);
+        else if (tries > SPINS)
             sched_yield();
 #if defined(__x86_64__)
         __builtin_ia32_pause();
@@ -43,9 +76,19 @@ static void await(const uword *counter, uword least) {
     }
 }
 
+/* Count one more. Returns the next multiple of `round`, and on reaching that wakes those who wait for it. */
+static uword count_in(Team *team, uword *counter, uword round) {
+    uword before = __atomic_fetch_add(counter, 1, __ATOMIC_SEQ_CST), goal = before - before % round + round;
+    if (before + 1 == goal && __atomic_load_n(&team->sleepers.value, __ATOMIC_SEQ_CST)) {
+        pthread_mutex_lock(bed_lock);
+        pthread_mutex_unlock(bed_lock);
+        pthread_cond_broadcast(alarm_bell);
+    }
+    return goal;
+}
+
 static void meet(Team *team) {
-    uword before = __atomic_fetch_add(&team->arrived.value, 1, __ATOMIC_ACQ_REL);
-    await(&team->arrived.value, before - before % team->threads + team->threads);
+    await(team, &team->arrived.value, count_in(team, &team->arrived.value, team->threads));
 }
 
 static void do_share(Team *team, word thread) {
@@ -59,33 +102,71 @@ static void do_share(Team *team, word thread) {
     }
 }
 
-static void post(Team *team, Share share, const void *arguments, word phases) {
+static uword post(Team *team, Share share, const void *arguments, word phases) {
     team->share = share, team->arguments = arguments, team->phases = phases;
     team->failure = 0, team->common = NULL;
-    __atomic_store_n(&team->posted, team->posted + 1, __ATOMIC_RELEASE);
-}
-
-static word run_job(Team *team, Share share, const void *arguments, word phases) {
-    post(team, share, arguments, phases);
-    do_share(team, 0);
-    await(&team->finished.value, team->posted * (team->threads - 1));
-    return team->failure;
+    return count_in(team, &team->posted, 1);
 }
 
 static void follow(Team *team, word thread) {
-    for (uword job = 1; await(&team->posted, job), team->share; job++) {
+    for (uword job = 1; await(team, &team->posted, job), team->share; job++) {
         do_share(team, thread);
-        __atomic_fetch_add(&team->finished.value, 1, __ATOMIC_RELEASE);
+        count_in(team, &team->finished.value, team->threads - 1);
     }
 }
 
-static void reset_team(Team *team) {
-    team->threads = 0, team->run = run_job, team->meet = meet, team->convene = NULL;
-    team->posted = team->arrived.value = team->finished.value = 0;
+static void *follow_as_hired(void *hand) {
+    follow(((Hand *)hand)->team, ((Hand *)hand)->thread);
+    return NULL;
 }
 
-/* Users who have asked OpenMP not to spin get its forks and barriers alone. */
-static void read_wait_policy(void) {
+/* If the system refuses a thread, the team is smaller. */
+static void hire(Team *team, word threads) {
+    if (!(team->hired = calloc(threads, sizeof(Hand)))) return;
+    for (team->threads = 1; team->threads < threads; team->threads++) {
+        Hand *hand = team->hired + team->threads;
+        hand->team = team, hand->thread = team->threads;
+        if (pthread_create(&hand->handle, NULL, follow_as_hired, hand)) break;
+    }
+}
+
+static word run_job(Team *team, Share share, const void *arguments, word phases, double work, word most_threads) {
+    int pays = work >= (team->is_crowded ? WORTH_WAKING : WORTH_TEAM);
+    if (pays && !team->threads && most_threads > 1) hire(team, most_threads);
+    char *common = NULL;
+    if (!pays || team->threads < 2) return share(arguments, scratch, &common, NULL, 0, 1, 0);
+    uword job = post(team, share, arguments, phases);
+    do_share(team, 0);
+    await(team, &team->finished.value, job * (team->threads - 1));
+    return team->failure;
+}
+
+static void reset_team(Team *team) {
+    team->takes_jobs = team->is_crowded, team->threads = 0, team->hired = NULL;
+    team->run = run_job, team->meet = meet, team->convene = NULL;
+    team->posted = team->arrived.value = team->finished.value = team->sleepers.value = 0;
+}
+
+static void let_go(Team *team) {
+    if (!team->hired) return;
+    post(team, NULL, NULL, 0);
+    for (word thread = 1; thread < team->threads; thread++) pthread_join(team->hired[thread].handle, NULL);
+    free(team->hired);
+    reset_team(team);
+}
+
+/* What a plan's calls of BLAS have shown holds for all later plans that call it. */
+static void note_blas(Team *team, word nanoseconds) {
+    if (nanoseconds > BUSY_BLAS_NANOSECONDS && may_hire) __atomic_store_n(&blas_is_busy, 1, __ATOMIC_RELAXED);
+    if (!team->threads) team->takes_jobs = team->is_crowded = __atomic_load_n(&blas_is_busy, __ATOMIC_RELAXED);
+}
+
+/* Users who have asked OpenMP not to spin get its forks and barriers alone; those who bind its threads to
+   cores get no others. */
+static void prepare_for_teams(void) {
+    pthread_mutex_init(bed_lock, NULL);
+    pthread_cond_init(alarm_bell, NULL);
     const char *policy = getenv("OMP_WAIT_POLICY"), *count = getenv("GOMP_SPINCOUNT");
     may_spin = !(policy && !strcasecmp(policy, "passive")) && !(count && *count == '0');
+    may_hire = may_spin && !getenv("OMP_PROC_BIND") && !getenv("OMP_PLACES") && !getenv("GOMP_CPU_AFFINITY");
 }

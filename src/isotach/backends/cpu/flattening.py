@@ -1,0 +1,64 @@
+"""A reshaped array is indexed by quotients and remainders. Where its rows adjoin, no division is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+from dataclasses import replace
+
+from isotach.backends.c.values import Memory
+from isotach.ir import Block, Expr, Parallel, Rewriter, Stmt, Store, build, visit
+from isotach.ir.types import INDEX, UNSIGNED
+from isotach.passes.stages import Access, Stage
+
+
+def flattened(row: Stage, memory: Mapping[str, Memory]) -> tuple[Expr, Parallel] | None:
+    """A condition on strides, and the row with indices that run on past the ends of dimensions if it holds."""
+    if not any(node.op == "mod" and node.dtype in UNSIGNED for node in row.nodes):
+        return None
+    written = {write.buffer for write in row.writes}
+    conditions: dict[Expr, None] = {}
+    moved: dict[Access, tuple[Expr, ...]] = {}
+    for access in dict.fromkeys(row.stores + row.reads):
+        place = memory[access.buffer]
+        # What is known about two accesses to one buffer rests on their indices being in bounds.
+        others = (other for other in row.accesses if other.buffer == access.buffer and other != access)
+        if place.localise or (access.buffer in written and any(others)):
+            continue
+        indices = list(access.indices or ())
+        for dim in range(1, len(indices)):
+            if split := _undivided(indices[dim - 1], indices[dim], row.local_names):
+                indices[dim - 1], (indices[dim], length) = build.ZERO, split
+                conditions[build.op("eq", place.strides[dim - 1], place.strides[dim] * length)] = None
+                moved[access] = tuple(indices)
+    if not moved or (adjoin := build.all_of(conditions)) is build.FALSE:
+        return None
+
+    def loaded(node: Expr) -> Expr:
+        indices = moved.get(Access(node.value, node.args)) if node.op == "load" else None
+        return node if indices is None else build.load(node.value, node.dtype, indices)
+
+    def stored(block: Block) -> list[Stmt]:
+        return [
+            replace(stmt, indices=moved.get(Access(stmt.buffer, stmt.indices), stmt.indices))
+            if isinstance(stmt, Store)
+            else visit.map_blocks(stmt, stored)
+            for stmt in block
+        ]
+
+    read = Rewriter(loaded, keep=lambda node: not node.reads_memory)
+    return adjoin, Parallel(row.axes, tuple(visit.map_exprs(stmt, read) for stmt in stored(row.body)))
+
+
+def _undivided(outer: Expr, inner: Expr, varying: Set[str]) -> tuple[Expr, Expr] | None:
+    """The dividend and the divisor, if the indices are a quotient and its remainder."""
+    if outer.op != "cast" or inner.op != "cast" or inner.reads_memory or inner.can_fail:
+        return None
+    (quotient,), (remainder,) = outer.args, inner.args
+    if (quotient.op, remainder.op) != ("floordiv", "mod") or quotient.args != remainder.args:
+        return None
+    if quotient.dtype not in UNSIGNED or not quotient.args[1].free.isdisjoint(varying):
+        return None
+    dividend, divisor = quotient.args
+    # An index that is in bounds loses nothing on its way through 64 unsigned bits.
+    is_plain = dividend.op == "cast" and dividend.dtype == "uint64" and dividend.args[0].dtype == INDEX
+    return dividend.args[0] if is_plain else build.index(dividend), build.index(divisor)
