@@ -162,7 +162,7 @@ def _fused(
 
 
 def _longest_row(stages: Sequence[Stage], order: Sequence[str], table: Mapping[str, Buffer]) -> int | None:
-    """A limit for rows whose cache lines are wanted again: by the next pass of a sweep, or by the next row."""
+    """A limit for rows whose cache lines are wanted again, by the next pass of a sweep or the next row."""
     if repeats(stages):
         touched = {access.buffer for stage in stages for access in stage.accesses}
         return max(_REPEATED_ROW_BYTES // sum(ITEMSIZE[table[name].dtype] for name in touched), _SLAB_ROW)

@@ -24,7 +24,7 @@ _SHORTEST_ROW = 128
 _FEWEST_ROWS = 8
 # What a tile's temporaries may take: single rows should stay near the first cache level, slabs in the second.
 _ROW_BYTES = 96 << 10
-_SLAB_BYTES = 512 << 10
+_SLAB_BYTES = 256 << 10
 # But a row that is cut short streams from memory so much worse that a slab's rows are seldom cut.
 _LONG_SLAB_BYTES = 2 << 20
 
@@ -214,7 +214,7 @@ class _Tiles(Tiling):
 
 def _bytes_per_index(scratch: Scratch, axis: str, lengths: Mapping[str, Expr]) -> Expr:
     others = (d for d in scratch.dimensions if d.tile != axis)
-    sizes = (d.length if d.tile is None else lengths.get(d.tile, build.const(_FEWEST_ROWS)) for d in others)
+    sizes = (d.length if d.tile is None else lengths.get(d.tile, build.ONE) for d in others)
     return _product(sizes) * ITEMSIZE[scratch.buffer.dtype]
 
 

@@ -12,7 +12,7 @@ from isotach.passes.stages import Access, Stage
 
 
 def flattened(row: Stage, memory: Mapping[str, Memory]) -> tuple[Expr, Parallel] | None:
-    """A condition on strides, and the row with indices that run on past the ends of dimensions if it holds."""
+    """A condition on strides and, if that holds, the same row with indices that run past their dimensions."""
     if not any(node.op == "mod" and node.dtype in UNSIGNED for node in row.nodes):
         return None
     written = {write.buffer for write in row.writes}

@@ -207,7 +207,7 @@ KINDS = tuple(_FUNCTIONS)
 
 
 def definitions(name: str, dtype: DType) -> tuple[str, ...]:
-    """The texts that define `{name}_{dtype}_row(out, a, b, count)`, for at most a piece. `b` is for `atan2`."""
+    """The texts that define `{name}_{dtype}_row(out, a, b, count)` for up to a piece. `b` is for `atan2`."""
     needs, quick = _FUNCTIONS[name, dtype]
     slow = f"{C.function(name, dtype)}({'a[n], b[n]' if name == 'atan2' else 'a[n]'})"
     return _COMMON, *needs, f"ROW({name}_{dtype}_row, {C.type(dtype)}, {quick}, {slow})\n"
