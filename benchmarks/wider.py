@@ -1,9 +1,22 @@
-"""Stencils unlike the six: edge regions, a search, a sweep with neighbours, single precision."""
+"""Stencils unlike the six: edge regions, a search, a sweep with neighbours, float32, a rare branch."""
 
 import numpy as np
 
 from isotach import gtscript
-from isotach.gtscript import FORWARD, PARALLEL, Field, I, J, computation, exp, horizontal, interval, region
+from isotach.gtscript import (
+    FORWARD,
+    PARALLEL,
+    Field,
+    I,
+    J,
+    computation,
+    exp,
+    horizontal,
+    interval,
+    log,
+    region,
+    sqrt,
+)
 
 F = Field[np.float64]
 F32 = Field[np.float32]
@@ -73,3 +86,26 @@ def single(q: F32, t: F32, p: F32, out: F32):
         smooth = q - 0.02 * (lap[1, 0, 0] + lap[-1, 0, 0] + lap[0, 1, 0] + lap[0, -1, 0] - 4.0 * lap)
         es = 611.2 * exp(17.67 * (t - 273.15) / (t - 29.65))
         out = min(smooth, 0.622 * es / (p - 0.378 * es))
+
+
+def clouds(t: F, qv: F, qc: F, p: F, heating: F, rain: F, *, dt: float):
+    """Warm and cold microphysics, which only the few cloudy points need."""
+    with computation(PARALLEL), interval(...):
+        heating = 0.0
+        rain = 0.0
+        if qc > 1.0e-6:
+            rho = p / (287.0 * t)
+            es = 611.2 * exp(17.67 * (t - 273.15) / (t - 29.65))
+            qs = 0.622 * es / (p - 0.378 * es)
+            slope = (8.0e6 * 3141.6 / (rho * qc)) ** 0.25
+            ventilation = 0.78 / (slope * slope) + 210.0 * sqrt(1.2 / rho) * slope**-2.9
+            evaporation = max(1.0 - qv / qs, 0.0) * ventilation * 5.0e7 / (rho * (5.4e5 + 2.55e8 / es))
+            collection = 1350.0 * qc**2.47 * (100.0 * rho) ** -1.79 + 67.0 * (0.1 * qc * qc) ** 1.15
+            if t < 273.15:
+                ice = 611.2 * exp(22.46 * (t - 273.15) / (t - 0.53))
+                nuclei = 5.0 * exp(0.304 * (273.15 - t))
+                freezing = 100.0 * (exp(0.66 * (273.15 - t)) - 1.0) * rho * qc * qc / 1.0e11
+                deposition = (es / ice - 1.0) * 1.0e-9 * (nuclei / rho) ** 0.667 * log(1.0 + 1.0e4 * qc)
+                heating = 332.0 * min(freezing + deposition, qc / dt)
+            heating = heating - 2490.0 * min(evaporation, qc / dt)
+            rain = min(collection * dt, qc)

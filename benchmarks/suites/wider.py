@@ -28,6 +28,15 @@ class RemapCase(Case):
         return arrays | {"lev": np.zeros(arrays["q"].shape[:2], dtype=np.int64)}
 
 
+@dataclass(frozen=True)
+class CloudCase(Case):
+    def arrays(self, domain, **options):
+        """Broken cloud fills the lowest quarter of the levels, and the air above is clear."""
+        arrays = super().arrays(domain, **options)
+        is_low = np.arange(domain[2]) >= 0.75 * domain[2]
+        return arrays | {"qc": np.maximum(arrays["qc"], 0.0) * is_low}
+
+
 def physics(assignments, inputs, outputs, folder):
     name, text = f"physics_{assignments}", generate.physics(assignments, inputs, outputs)
     ranges = {f"in{n}": (0, 1) for n in range(inputs)}
@@ -41,11 +50,14 @@ def workloads(folder):
     remap = RemapCase(wider.remap, {"q": (0, 1), "old": (1, 2), "fresh": (1, 2)}, ("out",))
     sweep = Case(wider.sweep, {"t": (220, 300), "dp": (800, 1500)}, ("u_tend", "v_tend"), {"rdx": 1e-4})
     single = SingleCase(wider.single, {"q": (0, 0.01), "t": (250, 300), "p": (5e4, 1e5)}, ("out",))
+    air = {"t": (255, 290), "qv": (0, 0.01), "qc": (-0.001, 0.001), "p": (5e4, 1e5)}
+    clouds = CloudCase(wider.clouds, air, ("heating", "rain"), {"dt": 30.0})
     return {
         "edges": Workload(edges, "wider", text),
         "remap": Workload(remap, "wider", text),
         "sweep": Workload(sweep, "wider", text, tolerance=1e-11),
         "single": Workload(single, "wider", text, {"literal_float_precision": 32}, tolerance=1e-5),
+        "clouds": Workload(clouds, "wider", text),
         "physics": physics(500, 8, 4, folder),
     }
 

@@ -180,3 +180,34 @@ def test_a_magnitude_compares_as_its_rounded_value_does(dtype, compiled_backend)
             grid = [complex(re, im) for re in edges for im in edges]
             z = np.concatenate([near, grid, rng.normal(size=600) * (1 + 1j)]).astype(dtype)
             np.testing.assert_array_equal(ours(z, limit), theirs(z, limit))
+
+
+def random_solver(seed):
+    """Sweeps that reuse their work arrays, and that may or may not set all that they read."""
+    rng, lines = random.Random(seed), ["p = a * 2.0", "q = b * 3.0"]
+    in_loop = rng.random() < 0.6
+    lines += ["for step in range(3):"] * in_loop
+    for _ in range(rng.randint(1, 3)):
+        dim, way, lag = rng.randint(0, 1), rng.choice([1, -1]), rng.choice([1, 1, 2])
+        size, target = f"a.shape[{dim}]", rng.choice("pq")
+
+        def at(name, index, dim=dim, across=rng.choice([":", "1:-1"])):  # noqa: B008
+            across = across if rng.random() < 0.93 else ":" if across == ":" else "2:"
+            return f"{name}[{across}, {index}]" if dim else f"{name}[{index}, {across}]"
+
+        edges = [n if way > 0 else -1 - n for n in range(lag) if rng.random() < 0.85]
+        span = f"{lag + (rng.random() < 0.15)}, {size}" if way > 0 else f"{size} - {lag + 1}, -1, -1"
+        body = [f"{at(target, edge)} = {at('c', edge)}" for edge in edges]
+        body += [f"for i in range({span}):"]
+        body += [
+            f"    {at(target, 'i')} = 0.5 * {at(target, f'i - {way * lag}')} + {at(rng.choice('abpq'), 'i')}"
+        ]
+        part = rng.choice(["[:]", "[:]", "[1:-1, 1:-1]"])
+        body += [f"{rng.choice('ab')}{part} = {target}{part} * 0.5 + c{part}"]
+        lines += ["    " * in_loop + line for line in body]
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_solvers_that_reuse_work_arrays(seed, compiled_backend):
+    check(random_solver(seed), compiled_backend, shapes=((4, 5), (37, 19), (2, 2), (150, 140)))

@@ -36,6 +36,7 @@ from isotach.passes.dependence import halos, hazards
 from isotach.passes.footprints import span
 from isotach.passes.merge import merge_block
 from isotach.passes.stages import Stage, find_overlaps, is_regular, to_stages
+from isotach.passes.temporaries import split_temporaries
 
 _ABSORBABLE = (Kernel, Parallel, Store, Assign, Require, Allocate, If, While, For, Break, Continue)
 
@@ -49,7 +50,9 @@ def absorb_loops(program: Program) -> Program:
     # A kernel takes these on entry, also where the loop would have been the first to assign them.
     unset = [var for var in absorber.exchanged if var not in program.scalars]
     zeroes = tuple(Assign(var.value, build.const(0, var.dtype), loc=absorber.exchanged[var]) for var in unset)
-    return replace(program, buffers=tuple(absorber.table.values()), body=zeroes + body)
+    absorbed = replace(program, buffers=tuple(absorber.table.values()), body=zeroes + body)
+    # What new sweeps carry from pass to pass may now be seen to stay within their kernel.
+    return split_temporaries(absorbed, "swept.") if absorber.has_absorbed else absorbed
 
 
 def _mentions(block: Block) -> Counter[str]:
@@ -70,6 +73,7 @@ class _Absorber:
         self._mentions = _mentions(program.body)
         self._names = Names("loop.")
         self._name = program.name
+        self.has_absorbed = False
         self.exchanged: dict[Expr, Location | None] = {}
 
     def block(self, block: Block) -> list[Stmt]:
@@ -79,6 +83,7 @@ class _Absorber:
             absorbed = self._absorbed(stmt) if isinstance(stmt, For) else None
             changed = changed or absorbed is not None
             out += absorbed or [stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, self.block)]
+        self.has_absorbed |= changed
         return merge_block(out, self.table) if changed else out
 
     def _absorbed(self, loop: For) -> list[Stmt] | None:

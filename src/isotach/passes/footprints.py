@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from isotach.ir import Axis, Expr, build, walk
-from isotach.ir.affine import Affine, affine, at_most
+from isotach.ir import Axis, Expr, build, substitute, walk
+from isotach.ir.affine import Affine, affine, at_most, difference
 from isotach.passes.stages import Access, Stage, shared_sweeps
 
 
@@ -113,6 +113,55 @@ def covers(writer: Stage, other: Stage, access: Access) -> bool:
     return fills_its_box(writer, fixed) and contains(
         footprint(writer, writer.stores[0], fixed), footprint(other, access, fixed)
     )
+
+
+def unwritten_in_sweep(reader: Stage, read: Access, writers: Sequence[Stage]) -> list[Span | None]:
+    """The footprint of a read, less what one of `writers` has stored on earlier passes of the reader's sweep."""
+    box = footprint(reader, read)
+    if len(reader.sweeps) != 1 or read.indices is None:
+        return box
+    (sweep,) = reader.sweeps
+    name, start, stop = sweep.axis
+    for writer in writers:
+        if writer.sweeps != reader.sweeps or writer.store is None or not fills_its_box(writer):
+            continue
+        dim = next(dim for dim, index in enumerate(writer.store.indices) if name in index.free)
+        lag = difference(writer.store.indices[dim], read.indices[dim])
+        behind = lag is not None and (lag < 0 if sweep.backward else lag > 0)
+        if lag and behind and _contains_across(footprint(writer, writer.stores[0]), box, dim):
+            edge = substitute(read.indices[dim], {name: stop - 1 if sweep.backward else start})
+            box[dim] = Span(edge + lag + 1, edge) if sweep.backward else Span(edge, edge + lag - 1)
+            break
+    return box
+
+
+def cover_together(stored: Sequence[Sequence[Span | None]], box: Sequence[Span | None]) -> bool:
+    """Whether full boxes cover another between them, each taking a slice off one of its ends."""
+    rest, unused = list(box), list(stored)
+    while not any(contains(other, rest) for other in unused):
+        cuts = ((other, dim, _shorn(other, rest, dim)) for other in unused for dim in range(len(rest)))
+        found = next((cut for cut in cuts if cut[2]), None)
+        if found is None:
+            return False
+        unused.remove(found[0])
+        rest[found[1]] = found[2]
+    return True
+
+
+def _shorn(cut: Sequence[Span | None], box: Sequence[Span | None], dim: int) -> Span | None:
+    """What is left of the box along `dim`, if `cut` takes in one of its ends. An empty cut takes nothing."""
+    mine, theirs = box[dim], cut[dim]
+    if mine is None or theirs is None or not _contains_across(cut, box, dim):
+        return None
+    if at_most(theirs.first, mine.first) and not at_most(theirs.last + 1, mine.first):
+        return Span(theirs.last + 1, mine.last)
+    if at_most(mine.last, theirs.last) and not at_most(mine.last + 1, theirs.first):
+        return Span(mine.first, theirs.first - 1)
+    return None
+
+
+def _contains_across(outer: Sequence[Span | None], inner: Sequence[Span | None], dim: int) -> bool:
+    return contains([*outer[:dim], *outer[dim + 1 :]], [*inner[:dim], *inner[dim + 1 :]])
 
 
 def disjoint(stage: Stage, access: Access, other: Stage, theirs: Access, fixed_sweeps: int = 0) -> bool:

@@ -24,8 +24,9 @@ def sharing_axes(stages: Sequence[Stage], table: Mapping[str, Buffer]) -> list[s
     common = [name for name in order if all(stage.axis(name) for stage in stages)]
     vector = vector_axis(stages, order)
     # Tiles of the contiguous axis alone would cut every row short and shrink no temporary.
-    if any(len(stage.axes) > 1 for stage in stages):
-        return [name for name in common if name != vector]
+    others = [name for name in common if name != vector]
+    if any(len(stage.axes) > 1 for stage in stages) and (others or not any(stage.sweeps for stage in stages)):
+        return others
     return common
 
 
@@ -88,7 +89,20 @@ class _Partitioner:
             else:
                 groups.append((start, stop))
             stop = start
-        return groups[::-1]
+        groups.reverse()
+        for place in range(1, len(groups)):
+            (start, cut), (_, stop) = groups[place - 1 : place + 1]
+            later = cut + 1
+            if later < stop and self._crossing(later) < self._crossing(cut):
+                if self._tiles(start, later) and self._tiles(later, stop):
+                    groups[place - 1 : place + 1] = (start, later), (later, stop)
+        return groups
+
+    def _crossing(self, cut: int) -> int:
+        """How many temporaries a cut there would keep in full."""
+        return sum(
+            self._first[name] < cut <= self._last[name] for name in self._candidates & self._first.keys()
+        )
 
     def kernels(self) -> Iterator[Stmt]:
         allocations = self._region.allocations

@@ -6,22 +6,32 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from isotach.ir import Allocate, Block, Kernel, Names, Program, Stmt, build, visit
-from isotach.passes.footprints import covers, disjoint
+from isotach.passes.footprints import (
+    Span,
+    cover_together,
+    covers,
+    disjoint,
+    fills_its_box,
+    footprint,
+    unwritten_in_sweep,
+)
 from isotach.passes.regions import Region, find_regions, handed_out, measured
 from isotach.passes.stages import Access, Stage, shared_sweeps
 
 # A temporary written more often than this without a full overwrite is left as one value.
 _MOST_PARTIAL_WRITES = 24
+# So many writes are tried for whether they overwrite together what none does alone.
+_MOST_PIECES = 5
 
 
-def split_temporaries(program: Program) -> Program:
+def split_temporaries(program: Program, prefix: str = "web.") -> Program:
     """A reused name then ties no values together, and scratch that kernels share becomes each one's own."""
     regions, rebuild = find_regions(program)
     seen = handed_out(program)
     webs = {id(region): _Webs(region, seen) for region in regions}
     for region in regions:
         seen |= webs[id(region)].exposed - region.private
-    names = Names("web.")
+    names = Names(prefix)
     return rebuild(lambda region: webs[id(region)].rename(seen, names))
 
 
@@ -55,6 +65,7 @@ class _Webs:
         stage, writers = stages[reader], self._writers.get(name, [])
         sources: list[int] = []
         settled_in = 0
+        pieces: list[list[Span | None]] = []
         for step in range(earlier):
             number = writers[earlier - 1 - step]
             careful = step < _MOST_PARTIAL_WRITES
@@ -64,6 +75,15 @@ class _Webs:
                 break
             if not careful or self._may_meet(stages[number], stage, read):
                 sources.append(number)
+            if (
+                step < _MOST_PIECES
+                and _is_full_box(stages[number])
+                and not shared_sweeps(stages[number], stage)
+            ):
+                pieces.append(footprint(stages[number], stages[number].stores[0]))
+                nearby = [stages[n] for n in writers[max(earlier - _MOST_PIECES, 0) : earlier + _MOST_PIECES]]
+                if cover_together(pieces, unwritten_in_sweep(stage, read, nearby)):
+                    break
         else:
             self.exposed.add(name)
         if settled_in < len(stage.sweeps):
@@ -114,6 +134,10 @@ class _Webs:
             shape = tuple(build.size(name, dim) for dim in range(region.table[name].rank))
             region.allocations[twin] = Allocate(twin, shape, loc=region.kernel.loc)
         return twin
+
+
+def _is_full_box(stage: Stage) -> bool:
+    return fills_its_box(stage) and not any(bound.reads_memory for bound in stage.bounds)
 
 
 def _renamed(stage: Stage, read: dict[str, str], written: dict[str, str]) -> Stage:

@@ -287,23 +287,26 @@ class ValueWriter:
                 node, total, [f"for ({index_kind} {first} = {start}; {first} < {stop}; {first}++)"], first
             )
             return total
-        self.line(f"{kind} {total}[{lanes}];")
-        each = f"for ({index_kind} {lane} = 0; {lane} < {{}}; {lane}++)"
-        with self.scope(*self.across_lanes(lanes), each.format(lanes)):
-            self.line(f"{total}[{lane}] = {empty};")
-        self.fill_lanes(node, total, start, stop)
-        for width in (lanes >> step for step in range(1, lanes.bit_length())):
-            with self.scope(*self.across_lanes(width), each.format(width)):
-                self.line(f"{kind} low = {total}[{lane}], high = {total}[{lane} + {width}];")
-                self.line(f"{total}[{lane}] = {self._combined(node, 'low', 'high')};")
-        return f"{total}[0]"
+        result, each = self.fresh(), f"for ({index_kind} {lane} = 0; {lane} < {{}}; {lane}++)"
+        self.line(f"{kind} {result} = {empty};")
+        with self.scope(f"if ({start} < {stop})"):
+            self.line(f"{kind} {total}[{lanes}];")
+            with self.scope(*self.across_lanes(lanes), each.format(lanes)):
+                self.line(f"{total}[{lane}] = {empty};")
+            self.fill_lanes(node, total, start, stop)
+            for width in (lanes >> step for step in range(1, lanes.bit_length())):
+                with self.scope(*self.across_lanes(width), each.format(width)):
+                    self.line(f"{kind} low = {total}[{lane}], high = {total}[{lane} + {width}];")
+                    self.line(f"{total}[{lane}] = {self._combined(node, 'low', 'high')};")
+            self.line(f"{result} = {total}[0];")
+        return result
 
     def across_lanes(self, width: int) -> list[str]:
         """The lines that come before a loop over that many accumulators."""
         return []
 
     def fill_lanes(self, node: Expr, total: str, start: str, stop: str) -> None:
-        """Join each term of a reduction to its accumulator in the array `total`."""
+        """Join each term of a reduction, which has at least one, to its accumulator in the array `total`."""
         lanes, kind = node.value.lanes, self.printer.type(INDEX)
         first, lane = self.fresh("n"), self.fresh("l")
         self.line(f"{kind} {first} = {start};")

@@ -74,9 +74,9 @@ class RowFunctionWriter(RowWriter):
         super().__init__(printer, table, plan, choices)
         self.functions: list[str] = []
         rows = [row for row in _rows(plan.body) if len(row.axes) == 1]
-        # A search needs all the registers for itself.
+        # A search needs all the registers for itself, and the bounds of strips leave too few.
         searches = any(isinstance(stmt, While) for stmt in visit.statements(rows))
-        self._is_long = searches or len(rows) > _MOST_ROWS
+        self._is_long = searches or plan.phases > 1 or len(rows) > _MOST_ROWS
         # The C type of each name that holds a value.
         self._types: dict[str, str] = {}
         # While a row is being printed: the depth of its function, and the names that this declares.

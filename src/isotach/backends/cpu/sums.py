@@ -29,32 +29,31 @@ class SumWriter(StatementWriter):
         first, lane = self.fresh("n"), self.fresh("l")
         inside = walk(node.args[2:])
         moving = [load for load in visit.loads(node.args[2:]) if name in load.free]
-        with self.scope(f"if ({start} < {stop})"):
-            if (
-                node.can_fail
-                or calls_library(inside, {name})
-                or any(index.reads_memory and name in index.free for load in moving for index in load.args)
-            ):
-                # Scalar code gains nothing from passes of many terms, and one loop's end is easier to guess.
-                header = f"for (long {first} = {start}; {first} < {stop}; {first}++)"
-                self._accumulate(node, f"{total}[({first} - {start}) & {lanes - 1}]", [header], first, True)
-                return
-            self.line(f"long {first} = {start};")
-            here, place = f"{total}[{lane}]", f"{first} + {lane}"
-            each = f"for (long {lane} = 0; {lane} < {{}}; {lane}++)"
-            whole = Scope(certain=True)
-            with self.scope(f"for (; {first} + {lanes} <= {stop}; {first} += {lanes})", scope=whole):
-                self._accumulate(node, here, [*self.vector_loop(), each.format(lanes)], place, True)
-            maskable = all(
-                self.is_contiguous(Access(load.value, load.args), name)
-                and ITEMSIZE[self.memory[load.value].dtype] == ITEMSIZE[node.dtype]
-                for load in moving
-            )
-            branches = node.args[2] is not build.TRUE or any(n.op in ("select", "reduce") for n in inside)
-            if maskable and not branches and ITEMSIZE[node.dtype] >= 4:
-                self._masked_pass(node, total, first, stop)
-            else:
-                self._accumulate(node, here, [each.format(f"{stop} - {first}")], place, True)
+        if (
+            node.can_fail
+            or calls_library(inside, {name})
+            or any(index.reads_memory and name in index.free for load in moving for index in load.args)
+        ):
+            # Scalar code gains nothing from passes of many terms, and one loop's end is easier to guess.
+            header = f"for (long {first} = {start}; {first} < {stop}; {first}++)"
+            self._accumulate(node, f"{total}[({first} - {start}) & {lanes - 1}]", [header], first, True)
+            return
+        self.line(f"long {first} = {start};")
+        here, place = f"{total}[{lane}]", f"{first} + {lane}"
+        each = f"for (long {lane} = 0; {lane} < {{}}; {lane}++)"
+        whole = Scope(certain=True)
+        with self.scope(f"for (; {first} + {lanes} <= {stop}; {first} += {lanes})", scope=whole):
+            self._accumulate(node, here, [*self.vector_loop(), each.format(lanes)], place, True)
+        maskable = all(
+            self.is_contiguous(Access(load.value, load.args), name)
+            and ITEMSIZE[self.memory[load.value].dtype] == ITEMSIZE[node.dtype]
+            for load in moving
+        )
+        branches = node.args[2] is not build.TRUE or any(n.op in ("select", "reduce") for n in inside)
+        if maskable and not branches and ITEMSIZE[node.dtype] >= 4:
+            self._masked_pass(node, total, first, stop)
+        else:
+            self._accumulate(node, here, [each.format(f"{stop} - {first}")], place, True)
 
     def _masked_pass(self, node: Expr, total: str, first: str, stop: str) -> None:
         """The last terms, and the identity in the lanes beyond them, which changes no accumulator."""
@@ -63,7 +62,7 @@ class SumWriter(StatementWriter):
         lane, counter, term, old = self.fresh("l"), self.fresh("r"), self.fresh(), self.fresh()
         self.variables[counter] = counter
         each = f"for ({narrow} {lane} = 0; {lane} < {lanes}; {lane}++)"
-        with self.scope(f"if ({first} < {stop})", *self.vector_loop(), each, scope=Scope(certain=True)):
+        with self.scope(*self.vector_loop(), each, scope=Scope(certain=True)):
             self.line(f"{kind} {term} = {self.value(build.identity(combine, node.dtype))};")
             active = Scope((counter,), certain=True, is_loop=True)
             with self.scope(f"if ({lane} < ({narrow})({stop} - {first}))", scope=active):

@@ -18,7 +18,11 @@ _KEEP_SELECTS = ("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre")
 # A loop that clears accumulators would become a `memset`, which takes longer to start than a short sum.
 GCC_FLAGS = (*_KEEP_SELECTS, "-fno-tree-loop-distribute-patterns")
 # Where a cache line takes several vectors, these unroll the loops over one, and the shortest other loops.
-_UNROLLING = ("-fpeel-loops", "-funroll-loops", "--param=max-unroll-times=2", "--param=max-unrolled-insns=60")
+_UNROLLING = (
+    *("-fpeel-loops", "-funroll-loops", "--param=max-unroll-times=2", "--param=max-unrolled-insns=60"),
+    # The few points after a row's last vector are not worth a loop of narrower ones.
+    "--param=vect-epilogues-nomask=0",
+)
 # Microcode updates have made x86's gather instructions several times slower than the separate loads that
 # gcc, from version 12, can put in their place.
 _NO_GATHERS = "-mtune-ctrl=^use_gather,^use_gather_2parts,^use_gather_4parts"
