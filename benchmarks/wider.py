@@ -88,11 +88,11 @@ def single(q: F32, t: F32, p: F32, out: F32):
         out = min(smooth, 0.622 * es / (p - 0.378 * es))
 
 
-def clouds(t: F, qv: F, qc: F, p: F, heating: F, rain: F, *, dt: float):
+def clouds(t: F, qv: F, qc: F, p: F, heating: F, fallout: F, *, dt: float):
     """Warm and cold microphysics, which only the few cloudy points need."""
     with computation(PARALLEL), interval(...):
         heating = 0.0
-        rain = 0.0
+        fallout = 0.0
         if qc > 1.0e-6:
             rho = p / (287.0 * t)
             es = 611.2 * exp(17.67 * (t - 273.15) / (t - 29.65))
@@ -108,4 +108,4 @@ def clouds(t: F, qv: F, qc: F, p: F, heating: F, rain: F, *, dt: float):
                 deposition = (es / ice - 1.0) * 1.0e-9 * (nuclei / rho) ** 0.667 * log(1.0 + 1.0e4 * qc)
                 heating = 332.0 * min(freezing + deposition, qc / dt)
             heating = heating - 2490.0 * min(evaporation, qc / dt)
-            rain = min(collection * dt, qc)
+            fallout = min(collection * dt, qc)

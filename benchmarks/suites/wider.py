@@ -51,7 +51,7 @@ def workloads(folder):
     sweep = Case(wider.sweep, {"t": (220, 300), "dp": (800, 1500)}, ("u_tend", "v_tend"), {"rdx": 1e-4})
     single = SingleCase(wider.single, {"q": (0, 0.01), "t": (250, 300), "p": (5e4, 1e5)}, ("out",))
     air = {"t": (255, 290), "qv": (0, 0.01), "qc": (-0.001, 0.001), "p": (5e4, 1e5)}
-    clouds = CloudCase(wider.clouds, air, ("heating", "rain"), {"dt": 30.0})
+    clouds = CloudCase(wider.clouds, air, ("heating", "fallout"), {"dt": 30.0})
     return {
         "edges": Workload(edges, "wider", text),
         "remap": Workload(remap, "wider", text),

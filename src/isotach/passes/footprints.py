@@ -116,7 +116,7 @@ def covers(writer: Stage, other: Stage, access: Access) -> bool:
 
 
 def unwritten_in_sweep(reader: Stage, read: Access, writers: Sequence[Stage]) -> list[Span | None]:
-    """The footprint of a read, less what one of `writers` has stored on earlier passes of the reader's sweep."""
+    """A read's footprint, less what one of `writers` has stored on earlier passes of the reader's sweep."""
     box = footprint(reader, read)
     if len(reader.sweeps) != 1 or read.indices is None:
         return box

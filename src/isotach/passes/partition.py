@@ -93,9 +93,9 @@ class _Partitioner:
         for place in range(1, len(groups)):
             (start, cut), (_, stop) = groups[place - 1 : place + 1]
             later = cut + 1
-            if later < stop and self._crossing(later) < self._crossing(cut):
-                if self._tiles(start, later) and self._tiles(later, stop):
-                    groups[place - 1 : place + 1] = (start, later), (later, stop)
+            saves = later < stop and self._crossing(later) < self._crossing(cut)
+            if saves and self._tiles(start, later) and self._tiles(later, stop):
+                groups[place - 1 : place + 1] = (start, later), (later, stop)
         return groups
 
     def _crossing(self, cut: int) -> int:

@@ -147,7 +147,7 @@ def _fused(
     if choices.column_tile and vector is not None and len(order) > 1:
         limits[order[-2]] = choices.column_tile
     cutter = RowCutter(overlaps, mask, choices.pieces)
-    before, body = tiling.wrap(cutter.cut(peel_rows(tuple(loops))), scratch, limits)
+    before, body = tiling.wrap(cutter.cut(peel_rows(tuple(loops))), scratch, limits, maker.rows.is_uneven)
     return Schedule(
         before,
         (*scratch, *cutter.scratch),

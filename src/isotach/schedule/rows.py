@@ -15,6 +15,7 @@ from isotach.ir.ops import LIBM
 from isotach.passes.cost import cost
 from isotach.passes.dependence import same_point
 from isotach.passes.stages import Access, Stage
+from isotach.schedule import demand
 
 # How many earlier loops a stage tries before it starts its own; the limit keeps scheduling linear.
 _MOST_TRIES = 4
@@ -108,8 +109,27 @@ class RowMaker:
         self._users, self._short_lived, self._most_work = users, short_lived, most_work
         self._names = Names("register.")
         self.in_registers: set[str] = set()
+        # Whether some stages run only where the data needs them.
+        self.is_uneven = False
 
     def make(self, items: Sequence[Guarded]) -> list[Stmt]:
+        out: list[Stmt] = []
+        waiting: list[Guarded] = []
+        stretches: dict[tuple[object, ...], Axis] = {}
+        alike = [(stage.axes, guards) for stage, guards in items]
+        wanted = demand.needs([item.stage for item in items], alike, self._users)
+        for (stage, guards), points, needs in zip(items, alike, wanted, strict=True):
+            for depth, need in enumerate(needs, 1):
+                if (key := (points, needs[:depth])) not in stretches:
+                    search, stretches[key] = demand.stretch(stage.axes[0], need, self._names)
+                    out += self._loops(waiting)
+                    out += [If(build.all_of(guards), tuple(search))] if guards else search
+                    waiting, self.is_uneven = [], True
+                stage = stage.within((stretches[key],), stage.sweeps)
+            waiting.append(Guarded(stage, guards))
+        return out + self._loops(waiting)
+
+    def _loops(self, items: Sequence[Guarded]) -> list[Stmt]:
         out: list[Stmt] = []
         for guards, rows in groupby(self._merge(items), lambda row: row.guards):
             loops = tuple(Parallel(row.axes, self._body(row), loc=row.stages[0].loc) for row in rows)

@@ -18,6 +18,7 @@ THREAD, THREADS, PHASE = (build.var(name) for name in ("%thread", "%threads", "%
 
 # With this many tiles a thread, one more or less hardly matters.
 _PLENTY = 8
+_SLICES = 64
 # Tiles of the vector axis start on a multiple of this, and are at least that long.
 _VECTOR_STEP = 16
 _SHORTEST_ROW = 128
@@ -67,8 +68,13 @@ class Tiling:
         """Lay out one of `shared`, given at its full size."""
         raise NotImplementedError
 
-    def wrap(self, body: Block, scratch: Sequence[Scratch], most: Mapping[str, int]) -> tuple[Block, Block]:
-        """What a thread works out before it takes its scratch, and `body` for each of its tiles."""
+    def wrap(
+        self, body: Block, scratch: Sequence[Scratch], most: Mapping[str, int], uneven: bool
+    ) -> tuple[Block, Block]:
+        """What a thread works out before it takes its scratch, and `body` for each of its tiles.
+
+        `most` limits tiles along some axes. Work is `uneven` if it depends on the data.
+        """
         return (), body
 
 
@@ -147,9 +153,18 @@ class _Tiles(Tiling):
                 axes[place] = axes[place]._replace(stop=limits[whole.name][1])
         return clipped.within(tuple(axes), clipped.sweeps)
 
-    def wrap(self, body: Block, scratch: Sequence[Scratch], most: Mapping[str, int]) -> tuple[Block, Block]:
+    def wrap(
+        self, body: Block, scratch: Sequence[Scratch], most: Mapping[str, int], uneven: bool
+    ) -> tuple[Block, Block]:
         extents = {axis.name: axis.stop - axis.start for axis in self._axes}
         counts = self._blocks(extents, scratch, most)
+        outermost = self._axes[0].name
+        # Cloud comes in layers, so threads take thin slices in turn rather than one thick one each.
+        in_turn = uneven and outermost != self._vector and not self._has_halo(outermost)
+        if in_turn:
+            counts[outermost] = build.maximum(
+                counts[outermost], build.minimum(extents[outermost], THREADS * _SLICES)
+            )
         for name, extent in extents.items():
             # Tiles of the vector axis differ in length, so threads share the other axes if they can.
             total = _product(
@@ -163,8 +178,9 @@ class _Tiles(Tiling):
             shared = build.minimum(
                 _divide_up(counts[name], THREADS) * THREADS, build.maximum(pieces, counts[name])
             )
-            has_halo = any(halo.low or halo.high for halo in self.spans[name].halos)
-            split = shared if has_halo or name == self._vector else build.blend(even, shared, pieces)
+            split = (
+                shared if self._has_halo(name) or name == self._vector else build.blend(even, shared, pieces)
+            )
             counts[name] = build.blend(balanced, counts[name], split)
         before: list[Stmt] = []
         inside: list[Stmt] = []
@@ -186,8 +202,16 @@ class _Tiles(Tiling):
             ]
         filled = build.all_of(build.op("lt", _named("start", name), _named("stop", name)) for name in extents)
         total = _product(_named("count", name) for name in extents)
+        if in_turn:
+            turns = Axis("%turn", build.ZERO, _divide_up(total - THREAD, THREADS))
+            return tuple(before), (
+                For(turns, (Assign(tile.value, THREAD + turns.var * THREADS), *inside, If(filled, body))),
+            )
         mine = Axis(tile.value, _divide(total * THREAD, THREADS), _divide(total * (THREAD + 1), THREADS))
         return tuple(before), (For(mine, (*inside, If(filled, body))),)
+
+    def _has_halo(self, axis: str) -> bool:
+        return any(halo.low or halo.high for halo in self.spans[axis].halos)
 
     def _blocks(
         self, extents: Mapping[str, Expr], scratch: Sequence[Scratch], most: Mapping[str, int]
@@ -280,7 +304,9 @@ class _Strips(Tiling):
         dimensions[at.track.dim] = whole
         return scratch._replace(dimensions=tuple(dimensions))
 
-    def wrap(self, body: Block, scratch: Sequence[Scratch], most: Mapping[str, int]) -> tuple[Block, Block]:
+    def wrap(
+        self, body: Block, scratch: Sequence[Scratch], most: Mapping[str, int], uneven: bool
+    ) -> tuple[Block, Block]:
         name, extent = self._axis.name, build.maximum(self._axis.stop - self._axis.start, 0)
         count = build.minimum(THREADS, build.maximum(_divide(extent, 2 * self._near + 1), 1))
         start, stop = (self._axis.start + _divide(extent * (THREAD + end), count) for end in (0, 1))
