@@ -2,6 +2,7 @@
 
 import os
 import random
+import warnings
 
 import numpy as np
 import pytest
@@ -62,11 +63,11 @@ def fields(shape, order, seed):
     return {name: np.array(array, order=order) for name, array in made.items()}
 
 
-@pytest.mark.filterwarnings("ignore:.*written but never read")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_results_are_the_references(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(tuning, "choices_for", lambda *_: {"threaded": True})
     definition = import_text(f"rare_branches_{seed}", source(seed), tmp_path).physics
+    warnings.filterwarnings("ignore", ".*written but never read")
     stencils = [it.stencil(definition, backend=backend) for backend in ("cpu", "numpy")]
     order = "CF"[seed % 2]
     for shape in ((45, 7, 38), (3, 3, 2), (300, 4, 3), (4, 9, 300)):
