@@ -211,3 +211,30 @@ def random_solver(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_solvers_that_reuse_work_arrays(seed, compiled_backend):
     check(random_solver(seed), compiled_backend, shapes=((4, 5), (37, 19), (2, 2), (150, 140)))
+
+
+def random_relaxation(seed):
+    """Loops over points, and perhaps whole rows, that read neighbours on every side of what they write."""
+    rng = random.Random(seed)
+
+    def element():
+        return f"{rng.choice('aaabc')}[i + {rng.randint(-2, 2)}, j + {rng.randint(-2, 2)}]"
+
+    def row(name=None):
+        shift = rng.randint(-2, 2) * (name is None)
+        return f"{name or rng.choice('aabc')}[i + {rng.randint(-1, 1)}, {2 + shift} : m - {2 - shift}]"
+
+    lines = ["total = 0.0", "for i in range(2, a.shape[0] - 2):"]
+    lines += [
+        f"    {row(rng.choice('ab'))} += {row()} * 0.25 - {row()} / 8" for _ in range(rng.randint(0, 2))
+    ]
+    lines += ["    for j in range(2, m - 2):", f"        near = a[i, j - 1] + {element()} - {element()}"]
+    lines += [f"        if {element()} > 0:\n            b[i, j] = near / 3.0"] * (rng.random() < 0.3)
+    lines += [f"        a[i, j] = (near + {element()}) / 5.0"]
+    lines += ["        total = total * 0.5 + near"] * (rng.random() < 0.15)
+    return "\n".join(["m = a.shape[1]", *lines, "total"])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_relaxation_sweeps(seed, compiled_backend):
+    check(random_relaxation(seed), compiled_backend, shapes=((5, 5), (23, 7), (14, 26), (4, 9)))

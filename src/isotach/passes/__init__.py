@@ -20,6 +20,7 @@ from isotach.passes.products import batch_products
 from isotach.passes.reductions import interchange_reductions, unroll_reductions
 from isotach.passes.repeats import bunch_time_steps
 from isotach.passes.temporaries import drop_unused_buffers, remove_dead_stores, split_temporaries
+from isotach.passes.wavefronts import skew_recurrences
 
 PASSES: tuple[Callable[[Program], Program], ...] = (
     unroll_reductions,
@@ -33,6 +34,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     compare_squares,
     # After inlining, since a loop with scratch of unbounded size cannot be absorbed.
     absorb_loops,
+    skew_recurrences,
     batch_products,
     align_axes,
     interchange_reductions,

@@ -55,7 +55,7 @@ def absorb_loops(program: Program) -> Program:
     return split_temporaries(absorbed, "swept.") if absorber.has_absorbed else absorbed
 
 
-def _mentions(block: Block) -> Counter[str]:
+def mentions(block: Block) -> Counter[str]:
     """How many statements read each variable, and name each buffer."""
     counts: Counter[str] = Counter()
     for stmt in visit.statements(block):
@@ -70,7 +70,7 @@ def _mentions(block: Block) -> Counter[str]:
 class _Absorber:
     def __init__(self, program: Program) -> None:
         self.table = program.buffer_table()
-        self._mentions = _mentions(program.body)
+        self._mentions = mentions(program.body)
         self._names = Names("loop.")
         self._name = program.name
         self.has_absorbed = False
@@ -90,7 +90,7 @@ class _Absorber:
         inside = list(visit.statements((loop,)))
         if not all(isinstance(stmt, _ABSORBABLE) for stmt in inside) or not _walks_arrays(loop, inside):
             return None
-        own = _mentions((loop,))
+        own = mentions((loop,))
         allocations = [stmt for stmt in inside if isinstance(stmt, Allocate)]
         if any(
             own[a.buffer] != self._mentions[a.buffer] or self.table[a.buffer].kind != "temporary"
@@ -103,7 +103,7 @@ class _Absorber:
         ):
             return None
         shared = {s.name: s.value.dtype for s in inside if isinstance(s, Assign)}
-        needs = _read_before_assigned((loop,), set())
+        needs = read_before_assigned((loop,), set())
         shared = {
             name: dtype
             for name, dtype in shared.items()
@@ -114,7 +114,7 @@ class _Absorber:
         if before is None:
             return None
         kernel = Kernel(
-            self._name, self._parallelised((nest,), _mentions((nest,)) + Counter(list(shared))), loc=loop.loc
+            self._name, self._parallelised((nest,), mentions((nest,)) + Counter(list(shared))), loc=loop.loc
         )
         if any(map(_is_worth_threads, inside)) and not self._is_tileable(kernel):
             return None
@@ -149,7 +149,7 @@ class _Absorber:
                     hoisted.append(replace(stmt, shape=tuple(found.last for found in spans if found)))
 
         (result,) = without((nest,), {})
-        (result,) = _as_variables((result,), numbers)
+        (result,) = as_variables((result,), numbers)
         return (None if unbounded else hoisted), result
 
     def _parallelised(self, block: Block, reads: Counter[str]) -> Block:
@@ -168,7 +168,7 @@ class _Absorber:
             return self._if_independent(loop, (*axes, *inner.axes), inner.body, reads)
         if is_regular(loop) and any(isinstance(stmt, Parallel) and stmt.axes for stmt in body):
             return None  # As a sweep over rows it keeps its vector loops.
-        return self._if_independent(loop, axes, tuple(_as_points(body)), reads)
+        return self._if_independent(loop, axes, tuple(as_points(body)), reads)
 
     def _if_independent(
         self, loop: For, axes: tuple[Axis, ...], body: Block, reads: Counter[str]
@@ -179,8 +179,8 @@ class _Absorber:
         ):
             return None
         assigned = {stmt.name for stmt in stage.statements if isinstance(stmt, Assign)}
-        inside = _mentions(body)
-        if assigned & _read_before_assigned(body, set()) or any(
+        inside = mentions(body)
+        if assigned & read_before_assigned(body, set()) or any(
             inside[name] < reads[name] for name in assigned
         ):
             return None
@@ -264,7 +264,7 @@ def _unwrapped(block: Block) -> Iterator[Stmt]:
             yield visit.map_blocks(stmt, _unwrapped)
 
 
-def _as_points(block: Block) -> Iterator[Stmt]:
+def as_points(block: Block) -> Iterator[Stmt]:
     """The same work as plain loops, for one point of an enclosing axis to run."""
     for stmt in block:
         if isinstance(stmt, Parallel):
@@ -273,7 +273,7 @@ def _as_points(block: Block) -> Iterator[Stmt]:
                 body = (For(axis, body, loc=stmt.loc),)
             yield from body
         else:
-            yield visit.map_blocks(stmt, _as_points)
+            yield visit.map_blocks(stmt, as_points)
 
 
 def _leaves_early(block: Block) -> bool:
@@ -284,7 +284,7 @@ def _leaves_early(block: Block) -> bool:
     )
 
 
-def _read_before_assigned(block: Block, assigned: set[str]) -> set[str]:
+def read_before_assigned(block: Block, assigned: set[str]) -> set[str]:
     """The variables whose value on entry may be read. Adds those certainly assigned to `assigned`."""
     needed: set[str] = set()
     for stmt in block:
@@ -292,7 +292,7 @@ def _read_before_assigned(block: Block, assigned: set[str]) -> set[str]:
             needed |= expr.free - assigned
         outcomes = [set(assigned) for _ in visit.blocks(stmt)]
         for inner, outcome in zip(visit.blocks(stmt), outcomes, strict=True):
-            needed |= _read_before_assigned(inner, outcome)
+            needed |= read_before_assigned(inner, outcome)
         if isinstance(stmt, Assign):
             assigned.add(stmt.name)
         elif isinstance(stmt, If):
@@ -306,7 +306,7 @@ def _propagated(block: Block, shared: set[str]) -> Block:
     values: dict[str, Expr] = {}
 
     def uses(statements: Block, name: str) -> int:
-        return _mentions(statements)[name]
+        return mentions(statements)[name]
 
     def rest(statements: Block) -> Iterator[Stmt]:
         for place, stmt in enumerate(statements):
@@ -323,11 +323,11 @@ def _propagated(block: Block, shared: set[str]) -> Block:
             else:
                 yield visit.map_blocks(stmt, rest)
 
-    total = _mentions(block)
+    total = mentions(block)
     return tuple(rest(block))
 
 
-def _as_variables(block: Block, numbers: dict[str, Expr]) -> Block:
+def as_variables(block: Block, numbers: dict[str, Expr]) -> Block:
     if not numbers:
         return block
     read = Rewriter(lambda node: numbers.get(node.value, node) if node.op == "load" else node)
