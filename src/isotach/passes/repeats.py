@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from isotach.ir import (
@@ -12,6 +12,7 @@ from isotach.ir import (
     Block,
     Expr,
     For,
+    If,
     Kernel,
     Names,
     Program,
@@ -21,11 +22,16 @@ from isotach.ir import (
     walk,
 )
 from isotach.ir.affine import difference
+from isotach.passes.absorb import mentions
+from isotach.passes.cost import cost
 from isotach.passes.dependence import halos
+from isotach.passes.layouts import axis_order
 from isotach.passes.stages import Stage, find_overlaps, is_regular, to_block, to_stages
 
-# The plan keeps a loop over bunches of this many passes, so that it can still be interrupted.
-_PASSES_AT_ONCE = 32
+# The plan keeps a loop over bunches of passes, so that it can still be interrupted. A bunch has at most this
+# many, and this much work in vector additions: a few tenths of a second.
+_MOST_PASSES = 32
+_MOST_WORK = 1e9
 # In a shorter row, each pass would wait for the one before.
 _SHORTEST_ROW = 32
 
@@ -33,24 +39,44 @@ _SHORTEST_ROW = 32
 def bunch_time_steps(program: Program) -> Program:
     table, names = program.buffer_table(), Names("bunch.")
 
-    def bunched(block: Block) -> Iterator[Stmt]:
-        for stmt in block:
-            if isinstance(stmt, For) and stmt.body:
-                *allocations, kernel = stmt.body
-                if (
-                    all(_is_same_each_pass(other, stmt) for other in allocations)
-                    and isinstance(kernel, Kernel)
-                    and all(map(is_regular, kernel.body))
-                    and has_steady_bounds(stmt)
-                    and _keep_to_their_points(to_stages(kernel.body, find_overlaps(kernel.body, table)), stmt)
-                ):
-                    bunches, passes = in_bunches(stmt.axis, _PASSES_AT_ONCE, names.fresh("number"))
-                    swept = replace(kernel, body=(For(passes, kernel.body, loc=stmt.loc),))
-                    yield For(bunches, (*allocations, swept), loc=stmt.loc)
-                    continue
-            yield stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, bunched)
+    def bunched(loop: For) -> If | None:
+        *allocations, kernel = loop.body
+        if not (isinstance(kernel, Kernel) and all(map(is_regular, kernel.body)) and has_steady_bounds(loop)):
+            return None
+        stages = to_stages(kernel.body, find_overlaps(kernel.body, table))
+        fresh = [stmt.buffer for stmt in allocations if isinstance(stmt, Allocate)]
+        if not all(_is_same_each_pass(stmt, loop) for stmt in allocations) or not _keep_to_their_points(
+            stages, loop
+        ):
+            return None
+        lengths = {axis.name: axis.stop - axis.start for axis in stages[-1].axes}
+        size = _bunch_size(stages, lengths.values())
+        if any(node.op == "size" and node.value[0] in fresh for node in walk((size,))):
+            return None
+        bunches, passes = in_bunches(loop.axis, size, names.fresh("number"))
+        swept = replace(kernel, body=(For(passes, kernel.body, loc=loop.loc),))
+        is_long = build.compare("ge", lengths[axis_order(stages, table)[-1]], _SHORTEST_ROW)
+        # Each version needs temporaries of its own, or neither kernel could keep them to itself.
+        own, everywhere = mentions((loop,)), mentions(program.body)
+        twins = {name: names.fresh("value") for name in fresh if own[name] == everywhere[name]}
+        table.update({twin: replace(table[name], name=twin) for name, twin in twins.items()})
+        plain = visit.rename_buffers((loop,), twins)
+        return If(is_long, (For(bunches, (*allocations, swept), loc=loop.loc),), plain, loc=loop.loc)
 
-    return replace(program, body=tuple(bunched(program.body)))
+    def block(body: Block) -> Iterator[Stmt]:
+        for stmt in body:
+            found = bunched(stmt) if isinstance(stmt, For) and stmt.body else None
+            yield found or (stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, block))
+
+    body = tuple(block(program.body))
+    return replace(program, buffers=tuple(table.values()), body=body)
+
+
+def _bunch_size(stages: Sequence[Stage], lengths: Iterable[Expr]) -> Expr:
+    passes = build.const(_MOST_WORK / (1 + sum(cost(stage.nodes) for stage in stages)))
+    for length in lengths:
+        passes = build.op("floordiv", passes, build.maximum(length, 1))
+    return build.maximum(build.minimum(passes, _MOST_PASSES), 1)
 
 
 def repeats(stages: Sequence[Stage]) -> bool:
@@ -96,10 +122,10 @@ def _keep_to_their_points(stages: Sequence[Stage], loop: For) -> bool:
     return all(halos(swept, name, ()) for name in dict.fromkeys(a.name for s in stages for a in s.axes))
 
 
-def in_bunches(axis: Axis, size: int, name: str) -> tuple[Axis, Axis]:
+def in_bunches(axis: Axis, size: Expr | int, name: str) -> tuple[Axis, Axis]:
     """An axis of that name over bunches of passes, and the axis cut down to one bunch."""
     _, start, stop = axis
-    count = build.op("floordiv", stop - start - 1, build.const(size)) + 1
+    count = build.op("floordiv", stop - start - 1, build.index(size)) + 1
     bunches = Axis(name, build.ZERO, build.blend(build.op("lt", start, stop), count, build.ZERO))
     first = start + bunches.var * size
     return bunches, Axis(axis.name, first, first + build.minimum(stop - first, size))

@@ -43,9 +43,10 @@ from isotach.schedule.steps import in_steps
 PIECE = 256
 PIECES = "%piece"
 _ROOM = "link_"
-_SHORTEST_ROW = 16
-# In a longer kernel, more loops cost compile time and gain nothing; there only calls are cut out.
-_MOST_ROWS = 24
+_SHORTEST_ROW = 12
+# Each loop costs compile time. Once a kernel has this many, only calls are cut out, and then nothing.
+_MANY_LOOPS = 16
+_MOST_LOOPS = 32
 # In cycles: the shortest chain that is cut, and the shortest rest of one that is cut again.
 _WORTH_CUTTING = 70
 _WORTH_CUTTING_AGAIN = 65
@@ -61,6 +62,7 @@ class RowCutter:
         self._names = Names("link.")
         # Within a side that is known to be needed, no further side is looked for.
         self._is_settled = False
+        self._loop_count = 0
 
     @property
     def scratch(self) -> list[Scratch]:
@@ -69,11 +71,12 @@ class RowCutter:
     def cut(self, loops: Block) -> Block:
         if self._wanted is False:
             return loops
-        rows = sum(isinstance(stmt, Parallel) for stmt in visit.statements(loops))
-        slow = SLOW if self._wanted or rows <= _MOST_ROWS else LIBM
+        self._loop_count = sum(isinstance(stmt, Parallel) for stmt in visit.statements(loops))
 
         def block(body: Block) -> Iterator[Stmt]:
             for stmt in body:
+                made = 0 if self._wanted else self._loop_count
+                slow = SLOW if made < _MANY_LOOPS else LIBM if made < _MOST_LOOPS else ()
                 yield self._row(stmt, slow) if isinstance(stmt, Parallel) else visit.map_blocks(stmt, block)
 
         return tuple(block(loops))
@@ -90,7 +93,13 @@ class RowCutter:
         if len(loops) == 1 and isinstance(loops[0], Parallel):
             return row
         pieces = build.op("floordiv", axis.stop - axis.start + (PIECE - 1), build.const(PIECE))
-        return For(Axis(PIECES, build.ZERO, pieces), loops, loc=row.loc)
+        cut = For(Axis(PIECES, build.ZERO, pieces), loops, loc=row.loc)
+        self._loop_count += sum(isinstance(stmt, Parallel) for stmt in visit.statements(loops)) - 1
+        if not any(node.op in LIBM for node in visit.nodes(row.body)):
+            return cut
+        # A row of a few points, such as a vector's components, is quicker with plain calls.
+        is_long = build.compare("ge", axis.stop - axis.start, _SHORTEST_ROW)
+        return If(is_long, (cut,), (For(axis, (Parallel((), row.body, loc=row.loc),), loc=row.loc),))
 
     def _loops(self, stores: list[Store], piece: Axis, taken: frozenset[str], least: int) -> Iterator[Stmt]:
         """Loops that make the stores, with no use of the `taken` room. Shorter chains than `least` stay."""

@@ -1,4 +1,4 @@
-"""A reshaped array is indexed by quotients and remainders. Where its rows adjoin, no division is needed."""
+"""Where the rows of arrays adjoin in memory, short ones run as one, and reshaped ones need no division."""
 
 from __future__ import annotations
 
@@ -6,9 +6,56 @@ from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from isotach.backends.c.values import Memory
-from isotach.ir import Block, Expr, Parallel, Rewriter, Stmt, Store, build, visit
+from isotach.ir import Block, Expr, For, Parallel, Rewriter, Stmt, Store, build, visit, walk
 from isotach.ir.types import INDEX, UNSIGNED
-from isotach.passes.stages import Access, Stage
+from isotach.passes.dependence import position
+from isotach.passes.stages import Access, Overlaps, Stage
+from isotach.schedule.rows import vectorises
+
+_SHORT_ROW = 32
+
+
+def joined(loop: For, memory: Mapping[str, Memory], overlaps: Overlaps) -> For:
+    """A loop over short rows takes one pass, along a row as long as them all, if its arrays allow that."""
+    row = loop.body[0] if len(loop.body) == 1 and not loop.backward else None
+    if not isinstance(row, Parallel) or len(row.axes) != 1:
+        return loop
+    (along,), down, stage = row.axes, loop.axis, Stage(row.axes, row.body, (), None, overlaps)
+    names, length = (down.name, along.name), along.stop - along.start
+    bounds = (*stage.bounds, down.start, down.stop)
+    if not vectorises(stage) or any(bound.reads_memory or down.name in bound.free for bound in bounds):
+        return loop
+    values = (s.value if isinstance(s, Store) else e for s in stage.statements for e in visit.own_exprs(s))
+    if any(node.op == "var" and node.value in names for node in walk(values, lambda node: node.op == "load")):
+        return loop
+    conditions = [build.op("gt", length, build.ZERO), build.op("lt", length, build.const(_SHORT_ROW))]
+    for access in dict.fromkeys(stage.accesses):
+        if any(write.buffer == access.buffer and write != access for write in stage.writes):
+            return loop
+        indices = access.indices or ()
+        moving = [
+            dim
+            for dim, index in enumerate(indices)
+            if not index.free.isdisjoint((*names, *stage.local_names))
+        ]
+        if not moving and access not in stage.writes:
+            continue
+        outer, inner = (position(access, name, stage.local_names.union(names)) for name in names)
+        place = memory[access.buffer]
+        if (
+            not (outer and inner and len(moving) == 2 and outer.track.scale == inner.track.scale == 1)
+            or place.localise
+        ):
+            return loop
+        conditions.append(
+            build.op("eq", place.strides[outer.track.dim], place.strides[inner.track.dim] * length)
+        )
+    adjoin = build.all_of(dict.fromkeys(conditions))
+    once = down._replace(stop=build.blend(adjoin, build.minimum(down.start + 1, down.stop), down.stop))
+    whole = along._replace(
+        stop=build.blend(adjoin, along.start + length * (down.stop - down.start), along.stop)
+    )
+    return replace(loop, axis=once, body=(replace(row, axes=(whole,)),))
 
 
 def flattened(row: Stage, memory: Mapping[str, Memory]) -> tuple[Expr, Parallel] | None:

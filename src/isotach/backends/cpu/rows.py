@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from isotach.backends.c import Printer
 from isotach.backends.cpu import packing, snippets, trigonometry
-from isotach.backends.cpu.flattening import flattened
+from isotach.backends.cpu.flattening import flattened, joined
 from isotach.backends.cpu.sums import SumWriter
 from isotach.ir import Axis, Block, Buffer, Expr, For, Parallel, Stmt, Store, build, substitution, visit
 from isotach.ir.affine import affine, difference
@@ -103,7 +103,7 @@ class RowWriter(SumWriter):
             self.line(f"{held}[{self._lane}] = {self.value(stmt.value)};")
         elif isinstance(stmt, For) and stmt.axis.name != PIECES:
             self._loops.append(_Enclosing(stmt.axis, -1 if stmt.backward else 1))
-            super().statement(stmt)
+            super().statement(joined(stmt, self.memory, self._plan.overlaps))
             self._loops.pop()
         else:
             super().statement(stmt)

@@ -99,13 +99,14 @@ __attribute__((noinline)) static void sines(double *out, const double *a, long i
     double k = whole.f - 0x3p51, t = FMA(k, -{_QUARTER_TURN[0]!r}, x), p = FMA(k, {_QUARTER_TURN[1]!r}, 0.0);
     double rest = ((t - (t - p)) - p) - FMA(k, {_QUARTER_TURN[1]!r}, -p);
     /* Very near a zero, the library's own pi is too short for its usual accuracy. */
-    r[n] = __builtin_fabs(t - p) > __builtin_fabs(k) * 0x1p-36 ? t - p : UNSURE;
+    r[n] = __builtin_fabs(t - p) >= __builtin_fabs(k) * 0x1p-36 ? t - p : UNSURE;
     r_low[n] = FMA(k, {-_QUARTER_TURN[2]!r}, rest), turns[n] = whole.u + is_cosine;
   }}
 {_series([f"(odd ? {c!r} : {s!r})" for s, c in zip(_SINE, _COSINE, strict=True)], _ODD)}
   EACH {{
     {_ODD}double f = odd ? 1.0 : r[n], f_low = odd ? 0.0 : r_low[n], high = FMA(f, v[n], 0.0);
-    both_ways result = {{if_sure(high, FMA(f, v[n], -high) + FMA(f, v_low[n], f_low * v[n]))}};
+    double size = if_sure(high, FMA(f, v[n], -high) + FMA(f, v_low[n], f_low * v[n]));
+    both_ways result = {{__builtin_copysign(size, f)}};
     result.u ^= (unsigned long)(turns[n] & 2) << 62;
     out[n] = result.f;
   }}
@@ -172,7 +173,7 @@ __attribute__((noinline)) static void single_sines(float *out, const float *a, d
     double k = 2.0 * (whole.f - 0x3p51 - shift);
     both_ways rest = {{FMA(k, -{_QUARTER_TURN[1]!r}, FMA(k, -{_QUARTER_TURN[0]!r}, x))}};
     rest.u ^= whole.u << 63;
-    r[n] = (__builtin_fabs(x) < 120.0) & (__builtin_fabs(rest.f) > 0x1p-12) ? rest.f : UNSURE;
+    r[n] = (__builtin_fabs(x) < 120.0) & (__builtin_fabs(rest.f) >= k * k * 0x1p-16) ? rest.f : UNSURE;
   }}
   EACH {{
     double z = r[n] * r[n], q = {-1 / factorial(15)!r};
