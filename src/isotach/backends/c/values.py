@@ -90,6 +90,10 @@ class ValueWriter:
         """The lines that come before a loop whose passes are independent."""
         return []
 
+    def seldom(self, condition: str) -> str:
+        """A condition that hardly ever holds."""
+        return condition
+
     def fresh(self, stem: str = "t") -> str:
         self._count += 1
         return f"{stem}{self._count}"
@@ -210,7 +214,7 @@ class ValueWriter:
         length = self._result_of(node, build.op("max", node.args[1], build.ZERO))
         self._define(node, self.printer.type(INDEX), position, len(self.scopes) - 1)
         name, unsigned = self._values[node].text, self.printer.type("uint64")
-        outside = f"if (({unsigned}){name} >= ({unsigned}){length})"
+        outside = f"if ({self.seldom(f'({unsigned}){name} >= ({unsigned}){length}')})"
         check = f"{outside} {self.fail(node.value)}"
         self.line(f"{outside} {{ {name} += ({unsigned}){length}; {check} }}" if given else check)
 

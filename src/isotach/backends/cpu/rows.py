@@ -57,6 +57,9 @@ class RowWriter(SumWriter):
         bits = self._choices.vector_bits
         return ["#pragma omp simd" + (f" simdlen({bits // 64})" if bits else "")]
 
+    def seldom(self, condition: str) -> str:
+        return f"__builtin_expect({condition}, 0)"
+
     def short_loop(self) -> list[str]:
         return ["#pragma GCC unroll 1"]
 
@@ -138,7 +141,8 @@ class RowWriter(SumWriter):
         wanted, loop = ("BY_VECTORS", "SHORT") if packed else ("BY_LINES", "REST")
         if is_repeatable(stage):
             if not packed and self._streamed(stage, self._outputs(stage)):
-                wanted = f"(BY_LINES || (BY_VECTORS && {self.value(STREAMING)}))"
+                is_long = f"{stop} - {start} > {_WORTH_ALIGNING * lanes}"
+                wanted = f"(BY_LINES || (BY_VECTORS && {self.value(STREAMING)} && {is_long}))"
             with self.scope(f"if ({wanted} && {stop} - {start} >= {lanes})", into=halves):
                 self._overlapping_vectors(stage, lanes, packed)
             condition = f"else if ({start} < {stop})"
