@@ -17,7 +17,7 @@ from isotach.schedule.pieces import PIECES
 from isotach.schedule.scratch import Scratch
 
 # Up to this many rows, one function compiles about as quickly, and spares the calls.
-_MOST_ROWS = 12
+_MOST_ROWS = 6
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
 
 

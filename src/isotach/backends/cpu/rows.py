@@ -279,7 +279,10 @@ class RowWriter(SumWriter):
 
     def _streamed(self, stage: Stage, outputs: list[Access]) -> list[Access]:
         found = [s for s in outputs if s.buffer in self._plan.streamable and _always(s, stage.body)]
-        pays = self._choices.streaming or cost(stage.nodes) <= _MOST_STREAMED_WORK * len(found)
+        is_light = PIECES not in stage.axes[0].start.free and cost(stage.nodes) <= _MOST_STREAMED_WORK * len(
+            found
+        )
+        pays = self._choices.streaming or is_light
         return found if pays else []
 
     def _ahead(
