@@ -7,9 +7,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from isotach.cli import cache, diff, doctor, replay
+from isotach.cli import cache, diff, doctor, replay, run
 
-_COMMANDS = {"doctor": doctor, "cache": cache, "diff": diff, "replay": replay}
+_COMMANDS = {"run": run, "doctor": doctor, "cache": cache, "diff": diff, "replay": replay}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,0 +1,54 @@
+"""Run an unedited script, with Isotach in place of GT4Py's compiled backends and NDSL's orchestration."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import runpy
+import sys
+import traceback
+
+from isotach import backends
+from isotach.plugins import takeover
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "isotach run [--backend NAME] (SCRIPT | -m MODULE) [ARG ...]"
+    parser.add_argument("--backend", default="cpu", choices=("cpu", *backends.GPUS), help="default: cpu")
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module, as for python -m")
+    parser.add_argument("script", nargs=argparse.REMAINDER, help="the script, and its arguments")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    is_module = arguments.module is not None
+    command = [*arguments.module, *arguments.script] if is_module else arguments.script
+    if command[:1] == ["--"]:
+        command = command[1:]
+    if not command:
+        raise ValueError("name a script, or a module after -m")
+    target = command[0]
+    if not is_module and not os.path.exists(target):
+        raise ValueError(f"there is no script {target!r}")
+    takeover.install(arguments.backend)
+    sys.argv[:] = command
+    if not sys.flags.safe_path:
+        sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
+    try:
+        if is_module:
+            runpy.run_module(target, run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(target, run_name="__main__")
+    except Exception as error:  # The script's own: it must not pass for bad input to this command.
+        _report(error)
+        return 1
+    return 0
+
+
+def _report(error: Exception) -> None:
+    """As Python would, through the script's hook and without the frames that started the script."""
+    trace = error.__traceback__
+    for frame, _ in traceback.walk_tb(trace):
+        if trace is None or frame.f_globals.get("__name__") not in (__name__, "runpy"):
+            break
+        trace = trace.tb_next
+    sys.excepthook(type(error), error.with_traceback(trace), trace)
