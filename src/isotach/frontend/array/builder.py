@@ -60,6 +60,8 @@ class Builder:
         self.layout_guards: dict[str, Callable[[Any], bool]] = {}
         self.layouts: dict[str, Layout] = {}
         self.models: dict[str, Model] = {}
+        # New buffers whose axes are certain to have the order in memory that they would have in NumPy.
+        self.ordered: set[str] = set()
         # For arrays of indices that can never change: their least and greatest element.
         self.extremes: dict[str, tuple[int, int]] = {}
         # Variables and buffers whose values follow a loop's variable.

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from isotach.frontend.array.builder import Builder
     from isotach.frontend.array.values import Array
 
+_UNKNOWN_ORDER = "the order of the array's elements in memory is known only when the program runs"
+
 
 class Layout(NamedTuple):
     # Dimensions from the shortest stride to the longest.
@@ -71,6 +73,47 @@ def follow(result: Any, *operands: Any, axes: Any = None, outermost: Sequence[in
     if rank > 1 and not builder.immutable:
         sources = [(item, axes or range(rank - item.ndim, rank)) for item in operands if item.ndim > 1]
         builder.models[result.buffer] = Model(rank, tuple(sources), outermost)
+
+
+def follow_exactly(result: Any, *operands: Any) -> None:
+    """Like `follow`, for an element-wise result. Its order is certain if those of its operands are."""
+    follow(result, *operands)
+    builder = result.builder
+    if result.ndim > 1 and all(item.ndim < 2 or _is_ordered(item) for item in operands):
+        builder.ordered.add(result.buffer)
+
+
+def _is_ordered(array: Array) -> bool:
+    builder, name = array.builder, array.buffer
+    if builder.buffers[name].kind == "argument":
+        return name in builder.layouts
+    return len(array.buffer_dims) < 2 or name in builder.ordered
+
+
+def memory_order(array: Array) -> list[int]:
+    """The axes from the longest stride to the shortest, as NumPy's order "K" takes them."""
+    builder = array.builder
+
+    def holds(condition: Expr) -> bool:
+        outcome = builder.decide(condition)
+        if outcome is None:
+            raise Unsupported(_UNKNOWN_ORDER, builder.varies_in_loop(condition))
+        return outcome
+
+    if array.ndim < 2:
+        return list(range(array.ndim))
+    # First, as it also gives the array its order for a callback that is asked instead.
+    strides = strides_of(array)
+    if not _is_ordered(array):
+        raise Unsupported(_UNKNOWN_ORDER)
+    # Axes of one element or none may go anywhere.
+    long = [axis for axis, size in enumerate(array.dims) if holds(build.compare("gt", size, 1))]
+    steps = {a: strides[a] if holds(build.compare("ge", strides[a], 0)) else -strides[a] for a in long}
+    long.sort(key=lambda axis: -(builder.example(steps[axis]) or 0))
+    falling = pairwise([*(steps[axis] for axis in long), build.ZERO])
+    if len(long) > 1 and not all(holds(build.compare("gt", outer, inner)) for outer, inner in falling):
+        raise Unsupported("the order in memory of a broadcast or self-overlapping view is ambiguous")
+    return [*(axis for axis in range(array.ndim) if axis not in long), *long]
 
 
 def strides_of(array: Array) -> list[Expr]:

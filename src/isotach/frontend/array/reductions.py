@@ -97,6 +97,9 @@ def reduce(
         fit_into(builder, mask.dims, source.dims)
     elif axes and (selection := masks.selection_of(builder, source)):
         source, mask, over = selection.values, selection.mask.array, tuple(range(selection.values.ndim))
+    elif source.ndim == 1 == len(axes) and name not in ("add", "mul"):
+        source = views.unflattened(source)
+        over = tuple(range(source.ndim))
     neutral = dtypes.convert(build.identity(name, dtypes.real_part(wanted).name), wanted)
 
     def term(point: Point) -> Expr:

@@ -14,7 +14,7 @@ from isotach.frontend.array.builder import Builder, Point
 from isotach.frontend.array.complex_formulas import COMPLEX_FORMULAS
 from isotach.frontend.array.dtypes import DType
 from isotach.frontend.array.formulas import COMPARISONS, FORMULAS, Formula, is_negative, like
-from isotach.frontend.array.layout import follow
+from isotach.frontend.array.layout import follow_exactly
 from isotach.frontend.array.operands import (
     as_array,
     as_operand,
@@ -59,7 +59,7 @@ def elementwise(
     dims = broadcast(builder, *(item.dims for item in (*operands, where) if item is not None))
     if out is None:
         result = builder.value(dims, dtype, over(operands, dims))
-        follow(result, *operands)
+        follow_exactly(result, *operands)
     else:
         if len(dims) > out.ndim:
             raise ValueError(f"non-broadcastable output operand with shape {describe(builder, out.dims)}")

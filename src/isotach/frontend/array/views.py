@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -15,7 +15,7 @@ import numpy as np
 from isotach.frontend.array import dtypes
 from isotach.frontend.array.builder import Builder
 from isotach.frontend.array.indexing import window
-from isotach.frontend.array.layout import strides_of
+from isotach.frontend.array.layout import memory_order, strides_of
 from isotach.frontend.array.operands import (
     as_array,
     as_axes,
@@ -357,16 +357,38 @@ def _reshape_method(builder: Builder, array: Any, first: Any, /, *others: Any, o
     return _reshape(builder, array, (first, *others) if others else first, order)
 
 
+def _in_order(array: Array, order: Any) -> Array:
+    """The view whose rows run as `order` does."""
+    if order not in ("A", "K"):
+        return array.T if _is_fortran(order) else array
+    axes = memory_order(array)
+    if order == "K":
+        return permuted(array, axes)
+    return array.T if is_contiguous(array.T) else array
+
+
 @handles(np.ravel)
 def _ravel(builder: Builder, a: Any, order: Any = "C") -> Array:
-    array = as_array(builder, a)
-    return reshaped(array.T if _is_fortran(order) else array, [product(array.dims)], dense=True)
+    array = _in_order(as_array(builder, a), order)
+    flat = reshaped(array, [product(array.dims)], dense=True)
+    if array.ndim > 1:
+        builder.remember(_flat_key(flat), array, (array.buffer, flat.buffer))
+    return flat
+
+
+def _flat_key(flat: Array) -> Hashable:
+    return "flattened", flat.buffer, flat.part, flat.index, flat.dims
+
+
+def unflattened(array: Array) -> Array:
+    """What `array` was flattened from, if that is known: it has the same elements, found without division."""
+    source: Array | None = array.builder.recall(_flat_key(array))
+    return array if source is None else source
 
 
 @handles(np.ndarray.flatten)
 def _flatten(builder: Builder, array: Any, /, order: Any = "C") -> Array:
-    source = as_array(builder, array)
-    return _ravel(builder, copied(source.T if _is_fortran(order) else source))
+    return _ravel(builder, copied(_in_order(as_array(builder, array), order)))
 
 
 def _split(evenly: bool, builder: Builder, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Array]:
