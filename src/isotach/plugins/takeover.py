@@ -13,22 +13,28 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-# Once the module on the left has run, `take_over(backend)` of the plug-in on the right is called.
+# The module on the left brings in the plug-in on the right, whose `take_over(backend)` is then called.
 _PLUGINS: dict[str, str] = {
+    "gt4py.cartesian": "gt4py_cartesian",
+    "ndsl": "ndsl",
     "gt4py.next": "gt4py_next",
 }
+_WATCHED = (*_PLUGINS, *(f"isotach.plugins.{name}" for name in _PLUGINS.values()))
 
 
 def install(backend: str) -> None:
     """From now on, the frameworks' compiled backends mean this one of Isotach's."""
     sys.meta_path.insert(0, _Finder(backend))
-    for name in _PLUGINS:
-        if name in sys.modules:
-            _take_over(name, backend)
+    for name in [name for name in _WATCHED if name in sys.modules]:
+        _imported(name, backend)
 
 
-def _take_over(name: str, backend: str) -> None:
-    import_module(f"isotach.plugins.{_PLUGINS[name]}").take_over(backend)
+def _imported(name: str, backend: str) -> None:
+    """A script may import a plug-in itself, which then is only half there when its framework has run."""
+    if name in _PLUGINS:
+        import_module(f"isotach.plugins.{_PLUGINS[name]}")
+    else:
+        sys.modules[name].take_over(backend)
 
 
 class _Finder(MetaPathFinder):
@@ -38,7 +44,7 @@ class _Finder(MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in _PLUGINS:
+        if name not in _WATCHED:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             if (spec := finder.find_spec(name, path, target)) is not None:
@@ -61,4 +67,4 @@ class _Loader(Loader):
         package, _, last = module.__name__.rpartition(".")
         if package:
             setattr(sys.modules[package], last, module)
-        _take_over(module.__name__, self.backend)
+        _imported(module.__name__, self.backend)
