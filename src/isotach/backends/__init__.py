@@ -5,6 +5,8 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from isotach.plugins import recognition
+
 if TYPE_CHECKING:
     from isotach.backends.base import Backend
 
@@ -13,8 +15,6 @@ REFERENCE = "numpy"
 _MODULES = {"cpu": "cpu.backend", "cuda": "gpu.cuda", "opencl": "gpu.opencl"}
 GPUS = ("cuda", "opencl")
 NAMES = ("cpu", REFERENCE, *GPUS)
-_ALIASES = {"debug": REFERENCE, "reference": REFERENCE, "gt:gpu": "cuda", "dace:gpu": "cuda"}
-_CPU_PREFIXES = ("gt:cpu_", "dace:cpu")
 
 
 def canonical(name: str) -> str:
@@ -23,12 +23,10 @@ def canonical(name: str) -> str:
         raise TypeError(f"backend must be a name such as 'cpu', not {type(name).__name__}")
     if name in NAMES:
         return name
-    if name in _ALIASES:
-        return _ALIASES[name]
-    if name.startswith(_CPU_PREFIXES):
-        return "cpu"
-    if name.startswith("dace:gpu"):
-        return "cuda"
+    if name == "reference":
+        return REFERENCE
+    if (ours := recognition.backend_for(name)) is not None:
+        return ours
     raise ValueError(f"unknown backend {name!r}: choose one of {', '.join(NAMES)}, or one of GT4Py's names")
 
 

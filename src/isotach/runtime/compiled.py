@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from isotach.runtime.dispatch import Dispatcher
     from isotach.runtime.lowered import Lowered
+
+# While a tool watches a program: what runs each block that the program compiles on its way.
+block_runner: ContextVar[Callable[[Dispatcher, tuple[Any, ...], dict[str, Any]], Any] | None] = ContextVar(
+    "block_runner", default=None
+)
 
 
 class Compiled:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from isotach import backends, log
 from isotach.backends.base import view_on
-from isotach.runtime import native, trace
+from isotach.runtime import clock, native, trace
 from isotach.runtime.binder import Mismatch
 from isotach.runtime.binding import Tracer
 from isotach.runtime.call import Call
@@ -67,6 +67,7 @@ class Dispatcher:
                     return Call(contract, args, kwargs, contract.bind(args, kwargs))
         return self._trace(args, kwargs)
 
+    @clock.stopped()
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         view_of = partial(view_on, self.backend)
         contract = Contract(self.tracer(args, kwargs), Form(len(args), tuple(kwargs)), view_of)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from isotach.backends.base import Backend, Binary, Launcher
 from isotach.ir import Kernel
-from isotach.runtime import layout, native
+from isotach.runtime import clock, layout, native
 from isotach.runtime.binder import Inputs
 from isotach.runtime.call import Call, misaligned, misaligned_error
 from isotach.runtime.collector import collector_paused
@@ -25,6 +25,7 @@ Around = Callable[[Kernel, "Frame", Callable[[], None]], None]
 
 
 class Variant:
+    @clock.stopped()
     @collector_paused()
     def __init__(
         self, contract: Contract, signature: Signature, backend: Backend, fma: bool, size: int

@@ -34,6 +34,7 @@ from isotach.ir import (
 )
 from isotach.runtime import native
 from isotach.runtime.binding import ArrayInput, Binding, ScalarInput, Source, Traced
+from isotach.runtime.call import Call
 from isotach.runtime.compilation import Compilation, Product
 from isotach.runtime.compiled import Compiled
 from isotach.runtime.contract import Contract
@@ -56,6 +57,7 @@ class Timings(NamedTuple):
     wall: float
     # One for each of `Subject.sites`.
     sites: list[Clock]
+    result: Any = None
 
 
 class Probes:
@@ -208,8 +210,11 @@ class Subject:
 
     def prepare(
         self, probes: Probes | None = None, body: Block | None = None, schedules: Schedules | None = None
-    ) -> Callable[[], Timings]:
-        """A function that runs `body`, which is the plan with probes in it, and times each site."""
+    ) -> Callable[..., Timings]:
+        """A function that runs `body`, which is the plan with probes in it, and times each site.
+
+        It may be given another call of the same variant.
+        """
         probes = probes or Probes(self)
         watch = probes.watch
         numbers = {id(site): number for number, site in enumerate(self.sites)}
@@ -227,19 +232,20 @@ class Subject:
         timed = (*probes.prologue, probes.call(watch.start), *timed, probes.call(watch.finish))
         contract = copy.copy(self.call.contract)
         contract.traced = replace(contract.traced, functions=tuple(probes.functions))
-        call = self.call._replace(contract=contract)
         variant = self.rebuilt(schedules, timed, contract) if self.variant else None
 
-        def run() -> Timings:
+        def run(call: Call = self.call) -> Timings:
+            call = call._replace(contract=contract)
             if variant is None:
-                Interpreter(replace(contract.program, body=timed)).run(call.frame())
+                result = Interpreter(replace(contract.program, body=timed)).run(call.frame())
             elif variant.image is None:
-                variant.run(call)
+                result = variant.run(call)
             else:
-                for stmt, calls, seconds in variant.image.run_timed(call)[1]:
+                result, timings = variant.image.run_timed(call)
+                for stmt, calls, seconds in timings:
                     if id(stmt) in numbers:
                         watch.clocks[numbers[id(stmt)]] = Clock(calls, seconds)
-            return Timings(watch.wall, watch.clocks)
+            return Timings(watch.wall, watch.clocks, result)
 
         return run
 

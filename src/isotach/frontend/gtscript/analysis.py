@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,6 +51,8 @@ class Checked:
     min_levels: int
     # A write and a read in one loop, of fields that might be one array, and how many axes are parallel there.
     loop_pairs: list[tuple[Access, Access, int]]
+    # Tells stencils apart in reports. It is no key of the cache, which follows the IR.
+    digest: str
 
     @property
     def least(self) -> Least:
@@ -93,7 +96,14 @@ def check(definition: Definition, build: Build) -> Checked:
         parameter_info,
         min_levels,
         _loop_pairs(blocks),
+        _digest(build, parameters),
     )
+
+
+def _digest(build: Build, parameters: list[Variable]) -> str:
+    texts = [getattr(ingredient, "text", ingredient) for ingredient in build.ingredients]
+    types = [(variable.dtype, variable.axes, variable.data_dims) for variable in parameters]
+    return hashlib.sha256(repr((texts, types, build.int_type, build.float_type)).encode()).hexdigest()[:10]
 
 
 def _least(min_levels: int) -> Least:

@@ -72,6 +72,8 @@ class Call:
         self._numbers = {name: self._scalar(name) for name in placement.used_scalars(stencil)}
         origin = self._origin(self._given["_origin_" if is_run else "origin"])
         self._origins = placement.choose_origins(stencil, origin, self._attached_origin)
+        common = origin.get("_all_") if isinstance(origin, Mapping) else origin
+        self.common_origin = {} if common is None else {"_all_": tuple(map(_number, common))}
         self._domain = self._position(self._given["_domain_" if is_run else "domain"], arguments.as_domain)
         self.origins = {name: tuple(map(_number, entries)) for name, entries in self._origins.items()}
         self.domain = self._validated_domain()

@@ -30,6 +30,7 @@ from isotach.frontend.gtscript.nodes import (
 )
 from isotach.frontend.gtscript.scope import Build, Constant, Frame
 from isotach.ir.types import BOOL, FLOATS, integer_limits
+from isotach.plugins import recognition
 
 Result: TypeAlias = Value | Tensor
 
@@ -304,7 +305,7 @@ def callee(node: ast.Call, frame: Frame) -> Any:
         raise frame.error(f"{node.func.id}() cannot be used here", node, _OUT_OF_PLACE[node.func.id])
     function = frame.lookup(node.func)
     name = getattr(function, "__name__", None)
-    is_ours = getattr(function, "__module__", None) in ("isotach.gtscript", "gt4py.cartesian.gtscript")
+    is_ours = getattr(function, "__module__", None) in ("isotach.gtscript", recognition.GTSCRIPT)
     if (is_ours and name in BUILTINS) or (isinstance(function, type) and name in ELEMENT_TYPES):
         return name
     if hasattr(function, "__code__"):

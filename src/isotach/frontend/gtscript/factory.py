@@ -17,6 +17,7 @@ from isotach.frontend.gtscript.analysis import check
 from isotach.frontend.gtscript.definitions import Definition
 from isotach.frontend.gtscript.scope import Build
 from isotach.frontend.gtscript.stencils import LazyStencil, Stencil
+from isotach.plugins import recognition
 from isotach.runtime.collector import collector_paused
 
 _BUILD_TIMES = ("parse_time", "module_time", "codegen_time", "build_time", "load_time")
@@ -92,7 +93,7 @@ def stencil(
 
 
 def literal_precision(kind: str, given: int | None) -> int:
-    variable = f"GT4PY_LITERAL_{kind.upper()}_PRECISION"
+    variable = recognition.precision_variable(kind)
     bits = os.environ.get(variable, "64") if given is None else str(given)
     if bits not in ("32", "64"):
         raise ValueError(

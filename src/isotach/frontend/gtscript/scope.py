@@ -15,7 +15,7 @@ import numpy as np
 from isotach.errors import CompileError, Location
 from isotach.frontend.gtscript import limits
 from isotach.frontend.gtscript.definitions import MISSING, Definition, dotted_name
-from isotach.frontend.gtscript.language import AXES, Axis, ShiftedAxis, adopt
+from isotach.frontend.gtscript.language import AXES, Axis, AxisIndex, ShiftedAxis, adopt
 from isotach.frontend.gtscript.nodes import Counter, Variable
 from isotach.ir.types import DType
 
@@ -29,6 +29,8 @@ class Build:
     int_type: DType
     float_type: DType
     constants: dict[str, Any] = field(default_factory=dict)
+    # The functions that are read, and the values that are looked up, as far as text can tell them apart.
+    ingredients: dict[Any, None] = field(default_factory=dict)
     # By line and text, so that a function inlined many times warns once.
     warnings: dict[tuple[str, int, str], CompileError] = field(default_factory=dict)
 
@@ -65,6 +67,7 @@ class Frame:
         self.caller = caller
         self.names: dict[str, Meaning] = {}
         self.counters: list[str] = []
+        build.ingredients[definition.source] = None
         if definition.owner is not MISSING:
             self.names[definition.function.__code__.co_varnames[0]] = Constant(definition.owner)
         for name, node in definition.outline.externals.items():
@@ -116,6 +119,8 @@ class Frame:
             value = self._follow(value, path, node)
         else:
             raise self.error(f"'{root}' is not defined", node, self._hint_for_unknown(root))
+        if isinstance(value, int | float | np.generic | str | AxisIndex):
+            self.build.ingredients[f"{name}={value!r}"] = None
         if isinstance(value, int | float | np.number | np.bool_):
             self.build.constants.setdefault(name, value)
         return value

@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from isotach import backends
-from isotach.frontend.gtscript import arguments, placement
+from isotach.frontend.gtscript import arguments, placement, timing
 from isotach.frontend.gtscript.analysis import Checked
 from isotach.frontend.gtscript.calls import Call, call_signature, run_signature
 from isotach.frontend.gtscript.info import DomainInfo
@@ -26,13 +26,19 @@ _MOST_FROZEN = 1024
 
 
 class Stencil(Compiled):
-    """A checked definition. It is compiled at its first call, when the layouts of its fields are known."""
+    """A checked definition. It is compiled at its first call, when the layouts of its fields are known.
+
+    As in GT4Py, each stencil has a class of its own, whose name is its key in `exec_info`.
+    """
+
+    _gt_id_: str
 
     def __init__(
         self, checked: Checked, backend: str, options: dict[str, Any], constants: dict[str, Any]
     ) -> None:
         self.checked = checked
         self.backend = backend
+        self._target = backends.canonical(backend)
         self.options = options
         self.constants = constants
         self.field_info = checked.field_info
@@ -43,6 +49,7 @@ class Stencil(Compiled):
         self.__name__: str = options["name"]
         self.__doc__, self.__module__ = function.__doc__, function.__module__
         self._frozen: dict[object, FrozenStencil] = {}
+        self.__class__ = type(self.__name__, (Stencil,), {"__module__": __name__, "_gt_id_": checked.digest})
 
     @functools.cached_property
     def __signature__(self) -> inspect.Signature:
@@ -64,30 +71,43 @@ class Stencil(Compiled):
         from isotach.runtime.dispatch import Dispatcher
 
         tracer = functools.partial(_trace, self.checked, self.__name__, signature)
-        backend = backends.canonical(self.backend)
-        return Dispatcher(tracer, name=self.__name__, backend=backend, fma=self.options["fma"])
+        return Dispatcher(tracer, name=self.__name__, backend=self._target, fma=self.options["fma"])
 
     @property
     def source(self) -> str:
         """The text of the definition."""
         return textwrap.dedent(self.checked.definition.source.text)
 
+    @functools.cached_property
+    def _places(self) -> timing.Places:
+        return timing.Places(
+            functools.partial(_checked_call, self.checked, self.__name__, self.__signature__)
+        )
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         """Run in place. Besides the definition's parameters it takes domain, origin and exec_info."""
-        if kwargs.get("exec_info") is None:
+        exec_info = kwargs.get("exec_info")
+        if exec_info is None:
             self.dispatcher.call(args, kwargs)
-        else:
-            self._timed(
-                self.dispatcher, self.__signature__, args, kwargs, kwargs["exec_info"], ("call", "call_run")
-            )
+            return
+        timing.require_dict(exec_info)
+        exec_info["call_start_time"] = exec_info["call_run_start_time"] = perf_counter()
+        exec_info["domain"], exec_info["origin"] = self._places(args, kwargs)
+        timing.run(self.dispatcher.call, args, kwargs, exec_info)
+        exec_info["call_end_time"] = exec_info["call_run_end_time"] = perf_counter()
+        if exec_info.setdefault("__aggregate_data", False):
+            timing.aggregate(exec_info, exec_info.setdefault(type(self).__name__, {}))
 
     def run(self, /, *args: Any, **kwargs: Any) -> None:
         """`run(_domain_=, _origin_=, exec_info=, **arguments)`: a call that converts scalars of any type."""
         exec_info = args[2] if len(args) > 2 else kwargs.get("exec_info")
         if exec_info is None:
             self.run_dispatcher.call(args, kwargs)
-        else:
-            self._timed(self.run_dispatcher, self._run_signature, args, kwargs, exec_info, ())
+            return
+        timing.require_dict(exec_info)
+        exec_info["domain"] = args[0] if args else kwargs.get("_domain_")
+        exec_info["origin"] = args[1] if len(args) > 1 else kwargs.get("_origin_")
+        timing.run(self.run_dispatcher.call, args, kwargs, exec_info)
 
     def freeze(self, *, origin: Any, domain: Any) -> FrozenStencil:
         """The stencil with its origins and domain fixed. It shares the stencil's compiled code."""
@@ -102,28 +122,6 @@ class Stencil(Compiled):
     def clean_call_args_cache(self) -> None:
         """Forget the frozen forms. Arguments need no forgetting: every call checks its own."""
         self._frozen.clear()
-
-    def _timed(
-        self,
-        dispatcher: Dispatcher,
-        signature: inspect.Signature,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        exec_info: dict[str, Any],
-        outer_stages: tuple[str, ...],
-    ) -> None:
-        if not isinstance(exec_info, dict):
-            raise TypeError(f"exec_info must be a dict or None, not {type(exec_info).__name__}")
-        for stage in outer_stages:
-            exec_info[f"{stage}_start_time"] = perf_counter()
-        call = _checked_call(self.checked, self.__name__, signature, args, kwargs)
-        exec_info["domain"], exec_info["origin"] = call.domain, call.origins
-        exec_info["run_start_time"] = perf_counter()
-        dispatcher.call(args, kwargs)
-        for stage in ("run", *reversed(outer_stages)):
-            exec_info[f"{stage}_end_time"] = perf_counter()
-        if "call" in outer_stages and exec_info.setdefault("__aggregate_data", False):
-            _aggregate(exec_info, exec_info.setdefault(self.__name__, {}))
 
     def __deepcopy__(self, memo: object) -> Stencil:
         return self
@@ -161,11 +159,12 @@ class FrozenStencil(Compiled):
         exec_info = kwargs.pop("exec_info", None)
         if exec_info is None:
             self.dispatcher.call(self._leading + args, kwargs)
-        else:
-            owner = self.stencil_object
-            owner._timed(
-                self.dispatcher, owner._run_signature, self._leading + args, kwargs, exec_info, ("call_run",)
-            )
+            return
+        timing.require_dict(exec_info)
+        exec_info["call_run_start_time"] = perf_counter()
+        exec_info["domain"], exec_info["origin"] = self.domain, self.origin.copy()
+        timing.run(self.dispatcher.call, self._leading + args, kwargs, exec_info)
+        exec_info["call_run_end_time"] = perf_counter()
 
     def __deepcopy__(self, memo: object) -> FrozenStencil:
         return self
@@ -192,8 +191,11 @@ class LazyStencil(Compiled):
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         self.implementation(*args, **kwargs)
 
+    def run(self, /, *args: Any, **kwargs: Any) -> None:
+        self.implementation.run(*args, **kwargs)
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "implementation":
+        if (name.startswith("_") and name != "_gt_id_") or name == "implementation":
             raise AttributeError(name)
         return getattr(self.implementation, name)
 
@@ -227,14 +229,3 @@ def _trace(
     checked: Checked, name: str, signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Traced:
     return _checked_call(checked, name, signature, args, kwargs).trace(name)
-
-
-def _aggregate(exec_info: dict[str, Any], totals: dict[str, Any]) -> None:
-    totals["ncalls"] = totals.get("ncalls", 0) + 1
-    totals["call_start_time"], totals["call_end_time"] = (
-        exec_info["call_start_time"],
-        exec_info["call_end_time"],
-    )
-    for stage in ("call", "run"):
-        seconds = totals[f"{stage}_time"] = exec_info[f"{stage}_end_time"] - exec_info[f"{stage}_start_time"]
-        totals[f"total_{stage}_time"] = totals.get(f"total_{stage}_time", 0.0) + seconds

@@ -15,13 +15,15 @@ from typing import NamedTuple
 from isotach.errors import CompileError
 from isotach.frontend.array import Unsupported
 from isotach.frontend.source import FunctionSource, source_of
+from isotach.plugins import recognition
 
 Names = frozenset[str]
 FunctionNode = ast.FunctionDef | ast.Lambda
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _NO_NAMES: Names = frozenset()
-_INTROSPECTION = frozenset({"locals", "eval", "exec", "breakpoint", "_getframe", "currentframe", "f_back"})
+_INTROSPECTION = frozenset({"locals", "eval", "exec", "breakpoint"})
+_FRAME_WALKERS = frozenset({"_getframe", "currentframe", "f_back"})
 
 
 def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -109,9 +111,13 @@ class Code:
         self._inner = [n for n in nodes if isinstance(n, SCOPES)]
         self._loops = [n for n in nodes if isinstance(n, ast.For | ast.While)]
         self.obstacle = _obstacle(nodes)
-        # NDSL's mark for a callback leaves no trace on the function itself.
+        named = (getattr(n, "id", None) or getattr(n, "attr", None) for n in nodes)
+        self.inspects_frames = not _FRAME_WALKERS.isdisjoint(named)
+        # Whether Python runs it in a frame like the one that is traced: it is not made up from other code.
+        self.is_own_frame = True
+        self.qualified_name = self.name
         decorators = (ast.unparse(decorator) for decorator in getattr(node, "decorator_list", ()))
-        self.is_inhibited = any(text.rpartition(".")[2] == "dace_inhibitor" for text in decorators)
+        self.is_inhibited = any(text.rpartition(".")[2] == recognition.CALLBACK_MARK for text in decorators)
         # For a piece that was made up from statements, what Python compiled it to.
         self.compiled: CodeType | None = None
         self._children: dict[object, Code] = {}
@@ -120,7 +126,9 @@ class Code:
 
     def child(self, key: object, node: FunctionNode) -> Code:
         if key not in self._children:
-            self._children[key] = Code(node, self.source)
+            child = self._children[key] = Code(node, self.source)
+            child.is_own_frame = key is node
+            child.qualified_name = self.qualified_name + f".<locals>.{child.name}" * child.is_own_frame
         return self._children[key]
 
     def known_child(self, key: object) -> Code | None:
@@ -279,24 +287,43 @@ def _analysed(function: FunctionType) -> Code | str:
     classes = [name for name, rest in pairwise(scopes) if "<locals>" not in (name, rest)]
     if classes and "__" in source.text:
         node = _mangled(node, classes[-1].lstrip("_"))
-    return Code(node, source)
+    code = Code(node, source)
+    code.qualified_name = function.__code__.co_qualname
+    return code
+
+
+def inspects_frames(code: CodeType) -> bool:
+    return not _FRAME_WALKERS.isdisjoint(code.co_names)
+
+
+def does_nothing(stmt: ast.stmt) -> bool:
+    return isinstance(stmt, ast.Pass) or (isinstance(stmt, ast.Expr) and isinstance(stmt.value, ast.Constant))
+
+
+def forwarded(code: Code) -> str | None:
+    """The parameter whose items a generator yields, if that is all that it does."""
+    match [stmt for stmt in code.body if not does_nothing(stmt)]:
+        case [ast.Expr(ast.YieldFrom(ast.Name(name)))] if name in code.parameters:
+            return name
+    return None
+
+
+def private_names(tree: ast.AST) -> Iterator[tuple[ast.AST, str]]:
+    """The nodes inside that hold a name which a class would mangle, each with the field that holds it."""
+    for node in ast.walk(tree):
+        for field in ("id", "attr", "arg", "name"):
+            name = getattr(node, field, None)
+            is_private = isinstance(name, str) and name.startswith("__") and not name.endswith("__")
+            if is_private and node is not tree and not isinstance(node, ast.keyword):
+                yield node, field
 
 
 def _mangled(root: FunctionNode, owner: str) -> FunctionNode:
     """The tree with private names spelt as Python spells them inside the class `owner`."""
-
-    def private(tree: ast.AST) -> Iterator[tuple[ast.AST, str]]:
-        for node in ast.walk(tree):
-            for field in ("id", "attr", "arg", "name"):
-                name = getattr(node, field, None)
-                is_private = isinstance(name, str) and name.startswith("__") and not name.endswith("__")
-                if is_private and node is not tree and not isinstance(node, ast.keyword):
-                    yield node, field
-
-    if not owner or next(private(root), None) is None:
+    if not owner or next(private_names(root), None) is None:
         return root
     root = copy.deepcopy(root)
-    for node, field in list(private(root)):
+    for node, field in list(private_names(root)):
         setattr(node, field, f"_{owner}{getattr(node, field)}")
     return root
 

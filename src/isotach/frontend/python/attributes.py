@@ -15,18 +15,32 @@ from types import (
 from typing import Any
 
 from isotach.frontend.array import Array, Scalar, Unsupported
-from isotach.frontend.python import calls, containers, heap, inputs, numeric
+from isotach.frontend.python import (
+    analysis,
+    calls,
+    classes,
+    containers,
+    exceptions,
+    frames,
+    heap,
+    inputs,
+    numeric,
+)
 from isotach.frontend.python.programs import Program
-from isotach.frontend.python.signals import Fails, Unknown
+from isotach.frontend.python.signals import Fails, NeedsCaller, Raises, Unknown
 from isotach.frontend.python.state import Place, Trace
 from isotach.frontend.python.values import (
     MISSING,
+    Closure,
     Found,
+    FrameLocals,
+    LocalClass,
     Made,
     Member,
     Opaque,
     Partial,
     Range,
+    StackFrame,
     Super,
     Text,
     Value,
@@ -51,9 +65,10 @@ def _guarded_lookup(t: Trace, cls: type, name: str, after: type | None = None) -
     """`lookup`, with a guard that notices when the class is patched."""
     entry = lookup(cls, name, after)
     key = (cls, name, after)
-    if entry is not MISSING and cls.__flags__ & _HEAP_TYPE and (key, "is") not in t.entry.known:
+    may_change = cls.__flags__ & _HEAP_TYPE and not isinstance(cls, LocalClass)
+    if entry is not MISSING and may_change and (key, "is") not in t.entry.known:
         source = Source("constant", cls, cls.__name__)
-        if after is None and type(entry) in (FunctionType, property):
+        if after is None and (type(entry) is FunctionType or _is_property(entry)):
             source = source.attribute(name)
         else:
             source = source.apply(functools.partial(lookup, name=name, after=after))
@@ -64,7 +79,7 @@ def _guarded_lookup(t: Trace, cls: type, name: str, after: type | None = None) -
 def get(t: Trace, owner: Value, name: str) -> Value:
     value = find(t, owner, name)
     if value is MISSING:
-        raise Fails(AttributeError(f"'{calls.type_of(t, owner).__name__}' object has no attribute {name!r}"))
+        raise Raises(AttributeError(f"'{calls.type_of(t, owner).__name__}' object has no attribute {name!r}"))
     return value
 
 
@@ -72,6 +87,10 @@ def find(t: Trace, owner: Value, name: str) -> Value:
     """`owner.name`, or MISSING."""
     owner = t.resolve(owner)
     match owner:
+        case Made(template=LocalClass() as template):
+            return classes.member(t, template, name)
+        case StackFrame() | FrameLocals():
+            return frames.attribute(t, owner, name)
         case Found() | Made():
             return _of_instance(t, owner, name)
         case Array() | Scalar():
@@ -124,6 +143,8 @@ def _of_module(t: Trace, module: ModuleType, name: str) -> Value:
 
 
 def _of_class(t: Trace, cls: type, name: str) -> Value:
+    if isinstance(cls, LocalClass):
+        return classes.member(t, cls, name)
     entry = lookup(cls, name)
     if name in ("__name__", "__qualname__", "__module__"):
         return getattr(cls, name)
@@ -145,6 +166,9 @@ def _of_tuple(t: Trace, owner: tuple[Value, ...], name: str) -> Value:
 def _bind(t: Trace, entry: Any, instance: Value, cls: type, name: str) -> Value:
     """What a class's entry becomes when read through an instance, or through the class if that is None."""
     path = f"{cls.__name__}.{name}"
+    if isinstance(cls, LocalClass) and name in vars(cls):
+        member = classes.member(t, cls, name)
+        return Partial(member, (instance,)) if isinstance(member, Closure) else member
     if isinstance(entry, staticmethod):
         return inputs.adopt(t, entry.__func__, path)
     if isinstance(entry, classmethod):
@@ -157,17 +181,22 @@ def _bind(t: Trace, entry: Any, instance: Value, cls: type, name: str) -> Value:
         )
     if not hasattr(type(entry), "__get__") or isinstance(entry, Program):
         return inputs.adopt(t, entry, path)
-    if instance is None and (is_constant(entry) or isinstance(entry, property)):
+    if instance is None and (is_constant(entry) or _is_property(entry)):
         return inputs.adopt(t, entry, path)
     if is_constant(entry):
         is_known = isinstance(entry, FunctionType) or entry.__objclass__ is object
         return Partial(entry, (instance,)) if is_known else _foreign_method(t, entry, instance, name)
-    if type(entry) is property and entry.fget is not None:
+    if _is_property(entry) and entry.fget is not None:
         return calls.compiled(t, inputs.adopt(t, entry.fget, path), (instance,), {})
     getter = lookup(type(entry), "__get__")
     if isinstance(getter, FunctionType):
         return calls.compiled(t, getter, (inputs.handle(t, entry, path), instance, cls), {})
     raise Unsupported(f"'{path}' is worked out by code that does not compile")
+
+
+def _is_property(entry: Any, hook: str = "__get__") -> bool:
+    """Whether it is a property, or of a class derived from that which leaves this hook as it is."""
+    return lookup(type(entry), hook) is vars(property)[hook]
 
 
 def _foreign_method(t: Trace, entry: Any, instance: Value, name: str) -> Value:
@@ -183,12 +212,30 @@ def special(t: Trace, owner: Value, name: str) -> Value:
 
 
 def _of_instance(t: Trace, owner: Found | Made, name: str) -> Value:
-    if heap.is_intercepted(owner.cls):
-        return calls.compiled(t, special(t, owner, "__getattribute__"), (name,), {})
-    value = find_plainly(t, owner, name)
-    if value is MISSING and (fallback := special(t, owner, "__getattr__")) is not MISSING:
-        return calls.compiled(t, fallback, (name,), {})
-    return value
+    def first_try() -> Value:
+        if heap.is_intercepted(owner.cls):
+            return _call_hook(t, owner, "__getattribute__", name)
+        return find_plainly(t, owner, name)
+
+    if lookup(owner.cls, "__getattr__") is MISSING:
+        return first_try()
+    value = without_raising(t, first_try)
+    return _call_hook(t, owner, "__getattr__", name) if value is MISSING else value
+
+
+def without_raising(t: Trace, look: Callable[[], Value]) -> Value:
+    """What `look` finds, or MISSING if it raises AttributeError."""
+    return exceptions.caught(t, AttributeError, look, MISSING)
+
+
+def _call_hook(t: Trace, owner: Found | Made, hook: str, *args: Value) -> Value:
+    try:
+        return calls.compiled(t, special(t, owner, hook), args, {})
+    except Unsupported as why:
+        function = lookup(owner.cls, hook)
+        if isinstance(function, FunctionType) and analysis.inspects_frames(function.__code__):
+            raise NeedsCaller(why.reason, len(t.frames)) from None
+        raise
 
 
 def _is_data_descriptor(entry: Any) -> bool:
@@ -200,7 +247,7 @@ def find_plainly(t: Trace, owner: Found | Made, name: str) -> Value:
     cls = owner.cls
     entry = lookup(cls, name)
     if name == "__class__":
-        return cls
+        return classes.value_of(cls)
     if name == "__dict__" and entry is not MISSING:
         return namespace(t, owner)
     if _is_data_descriptor(entry):
@@ -290,7 +337,7 @@ def store(t: Trace, owner: Value, name: str, value: Value) -> None:
         return heap.store(
             t, Place(inputs.handle(t, vars(owner), "globals"), "item", name), value, operator.setitem
         )
-    if isinstance(owner, type | FunctionType):
+    if isinstance(owner, type | FunctionType) or (isinstance(owner, Made) and owner.template):
         t.memory.note_volatile(name)
         raise Unsupported("an attribute of a class or a function is assigned")
     if isinstance(owner, Array) and name in ("real", "imag"):
@@ -299,7 +346,7 @@ def store(t: Trace, owner: Value, name: str, value: Value) -> None:
     if not isinstance(owner, Found | Made) or cls in containers.KINDS:
         raise Unsupported(f"assigning to this object's '{name}' has no compiled form")
     if isinstance(lookup(cls, "__setattr__"), FunctionType):
-        calls.compiled(t, special(t, owner, "__setattr__"), (name, value), {})
+        _call_hook(t, owner, "__setattr__", name, value)
     else:
         store_plainly(t, owner, name, value)
 
@@ -310,12 +357,11 @@ def store_plainly(t: Trace, owner: Found | Made, name: str, value: Value) -> Non
     entry = lookup(cls, name)
     if _is_data_descriptor(entry):
         held = inputs.handle(t, _guarded_lookup(t, cls, name), f"{cls.__name__}.{name}")
-        setter = entry.fset if type(entry) is property else special(t, held, "__set__")
+        is_property = _is_property(entry, "__set__")
+        setter = entry.fset if is_property else special(t, held, "__set__")
         if setter is None:
             raise Fails(AttributeError(f"property {name!r} has no setter"))
-        calls.compiled(
-            t, inputs.adopt(t, setter, name) if type(entry) is property else setter, (owner, value), {}
-        )
+        calls.compiled(t, inputs.adopt(t, setter, name) if is_property else setter, (owner, value), {})
     elif isinstance(entry, GetSetDescriptorType) or not (cls.__dictoffset__ or isinstance(entry, _STORAGE)):
         raise Unsupported(f"assigning to '{cls.__name__}.{name}' has no compiled form")
     elif isinstance(owner, Made):

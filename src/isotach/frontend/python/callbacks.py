@@ -106,7 +106,7 @@ def emit(
     host.call(
         t, "callback", function, args, kwargs, name=name, results=(result,) if result else (), reason=reason
     )
-    t.callbacks.append(Callback(name, t.builder.location, why))
+    t.callbacks.append(Callback(name, t.builder.location, why, len(t.builder.functions) - 1))
     t.refetch()
     return inputs.fetch(t, Source("object", result.object, f"{name}()"), like) if result else None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from types import FunctionType, MethodType
+from types import FrameType, FunctionType, MethodType
 
 import numpy as np
 
@@ -13,8 +13,11 @@ from isotach.frontend.array import Array, Scalar, Unsupported, supports
 from isotach.frontend.python import (
     attributes,
     callbacks,
+    classes,
     constants,
     containers,
+    exceptions,
+    frames,
     functions,
     hooks,
     inputs,
@@ -24,27 +27,38 @@ from isotach.frontend.python import (
     scope,
 )
 from isotach.frontend.python.programs import Program
-from isotach.frontend.python.signals import Fails, Marked, Unknown, as_reason
+from isotach.frontend.python.signals import Fails, Marked, NeedsCaller, Raises, Unknown, as_reason
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import (
     MISSING,
     Closure,
     Found,
+    FrameLocals,
     Keywords,
+    LocalClass,
     Made,
     Member,
     Opaque,
     Partial,
     Range,
     Series,
+    StackFrame,
     Super,
     Text,
     Value,
     is_constant,
 )
+from isotach.plugins import recognition
 from isotach.runtime.compiled import Compiled
 
-_TYPES: dict[type, type] = {Array: np.ndarray, Text: str, Range: range, Closure: FunctionType, Super: super}
+_TYPES: dict[type, type] = {
+    Array: np.ndarray,
+    Text: str,
+    Range: range,
+    Closure: FunctionType,
+    Super: super,
+    StackFrame: FrameType,
+}
 _CACHED = type(functools.cache(len))
 
 
@@ -66,9 +80,18 @@ def call(
         why = None
     except Exception as error:
         why = as_reason(error)
-        if isinstance(error, Unsupported) and error.follows_loop and t.loops:
+        pass_on(t, why)
+        if why.follows_loop and t.loops:
             constants.unroll(t.loops[-1], eagerly=True)
     return callbacks.call(t, function, args, kwargs, why, used=used)
+
+
+def pass_on(t: Trace, why: Unsupported) -> None:
+    """Leave the operation, where a callback in its place would not do."""
+    if isinstance(why, Raises):
+        exceptions.go_to_handler(t, type(why.error))
+    if isinstance(why, NeedsCaller) and why.depth == len(t.frames):
+        raise why
 
 
 def compiled(
@@ -88,6 +111,8 @@ def compiled(
             raise Unknown
         case Closure():
             return functions.inline_closure(t, function, args, kwargs)
+        case Made(template=LocalClass()):
+            return classes.construct(t, function, args, kwargs)
         case Found() | Made() if function.cls is not FunctionType:
             return _call_object(t, function, args, kwargs, is_tail)
         case Found():
@@ -111,6 +136,8 @@ def _method(t: Trace, member: Member, args: Sequence[Value], kwargs: Keywords) -
         raise member.why
     if isinstance(owner, Opaque):
         raise Unknown
+    if isinstance(owner, FrameLocals):
+        return frames.get(t, owner, *args, **kwargs)
     if containers.is_container(owner):
         return containers.method(t, owner, member.name, args, kwargs)
     return numeric.method(t, owner, member.name, args, kwargs)
@@ -119,7 +146,7 @@ def _method(t: Trace, member: Member, args: Sequence[Value], kwargs: Keywords) -
 def _call_object(
     t: Trace, owner: Found | Made, args: Sequence[Value], kwargs: Keywords, is_tail: bool
 ) -> Value:
-    if isinstance(owner, Found) and owner.cls is Program:
+    if isinstance(owner, Found) and issubclass(owner.cls, Program):
         function, leading = (attributes.get(t, owner, name) for name in ("function", "leading"))
         return compiled(t, function, (*leading, *args), kwargs, is_tail)
     if isinstance(owner, Found) and owner.cls is functools.partial:
@@ -131,7 +158,7 @@ def _call_object(
         return compiled(t, attributes.get(t, owner, "__wrapped__"), args, kwargs)
     if (handler := getattr(owner.cls, hooks.HANDLER, None)) is not None:
         return scope.run(t, handler, (owner, *args), kwargs)
-    if owner.cls.__module__.startswith("gt4py.next.") and hasattr(owner.cls, "definition"):
+    if recognition.is_mesh_operator(owner.cls):
         from isotach.frontend.mesh.inline import inline
 
         return scope.run(t, inline, (owner, *args), kwargs)
@@ -152,8 +179,8 @@ def type_of(t: Trace, value: Value) -> type:
         return MethodType if value.keywords is None else functools.partial
     if isinstance(value, Opaque):
         raise Unknown
-    if isinstance(value, Member | Series):
-        raise Unsupported("the type of a method or an iterator is needed")
+    if isinstance(value, Member | Series | FrameLocals):
+        raise Unsupported("the type of a method, an iterator or a frame's variables is needed")
     return _TYPES.get(type(value), type(value))
 
 

@@ -7,7 +7,7 @@ import contextlib
 import io
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -18,7 +18,9 @@ from isotach.frontend.python import (
     analysis,
     attributes,
     calls,
+    classes,
     constants,
+    exceptions,
     expressions,
     fallback,
     host,
@@ -26,7 +28,7 @@ from isotach.frontend.python import (
     unwinding,
 )
 from isotach.frontend.python.state import Trace
-from isotach.frontend.python.values import MISSING, Member, Opaque, Value
+from isotach.frontend.python.values import MISSING, Closure, LocalClass, Member, Opaque, Value
 
 # Context managers, and functions that make them, that are known to let every exception through.
 _TRANSPARENT = (
@@ -99,6 +101,9 @@ def _may_swallow(t: Trace, manager: Value) -> bool:
     maker = manager.maker if isinstance(manager, Opaque) else calls.type_of(t, manager)
     if any(maker is known for known in _TRANSPARENT):
         return False
+    if isinstance(maker, LocalClass):
+        method = classes.member(t, maker, "__exit__")
+        return not isinstance(method, Closure) or _may_return_true([method.node])
     function = attributes.lookup(maker, "__exit__") if isinstance(maker, type) else maker
     while isinstance(function, FunctionType) and "__wrapped__" in vars(function):
         function = vars(function)["__wrapped__"]
@@ -115,8 +120,15 @@ def _may_swallow(t: Trace, manager: Value) -> bool:
         if isinstance(maker, type)
         else [n for n in ast.walk(node) if getattr(n, "name", "") == "__exit__"]
     )
-    returns = (n.value for found in exits for n in ast.walk(found) if isinstance(n, ast.Return) and n.value)
-    return not exits or not all(isinstance(value, ast.Constant) and not value.value for value in returns)
+    return not exits or _may_return_true(exits)
+
+
+def _may_return_true(functions: Sequence[ast.AST]) -> bool:
+    results = [
+        n.value for found in functions for n in ast.walk(found) if isinstance(n, ast.Return) and n.value
+    ]
+    results += [found.body for found in functions if isinstance(found, ast.Lambda)]
+    return not all(isinstance(value, ast.Constant) and not value.value for value in results)
 
 
 def _catches(node: ast.AST) -> bool:
@@ -126,9 +138,12 @@ def _catches(node: ast.AST) -> bool:
 
 
 def try_statement(t: Trace, stmt: ast.Try) -> None:
-    if stmt.handlers:
-        raise Unsupported("exceptions are caught by Python")
-    changed = set(analysis.assigned(stmt.body))
+    def body() -> None:
+        return exceptions.try_except(t, stmt) if stmt.handlers else statements.block(t, stmt.body)
+
+    if not stmt.finalbody:
+        return body()
+    changed = set(analysis.assigned([*stmt.body, *stmt.handlers, *stmt.orelse]))
     if fallback.jumps_in(stmt.finalbody) or not changed.isdisjoint(analysis.mentioned(stmt.finalbody)):
         raise Unsupported("the `finally` block depends on how far the `try` block got")
     piece = fallback.piece_of(t, stmt.finalbody)
@@ -140,4 +155,4 @@ def try_statement(t: Trace, stmt: ast.Try) -> None:
         (*piece.cells, *piece.inputs.values()),
         name="try",
     )
-    _protect(t, lambda: statements.block(t, stmt.body), lambda: statements.block(t, stmt.finalbody))
+    _protect(t, body, lambda: statements.block(t, stmt.finalbody))

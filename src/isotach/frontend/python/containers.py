@@ -11,7 +11,7 @@ from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.array import call as call_array
 from isotach.frontend.python import attributes, calls, constants, heap, host, inputs, series
 from isotach.frontend.python.likeness import NO_VALUE, Like, join, like_of
-from isotach.frontend.python.signals import Fails, Unknown
+from isotach.frontend.python.signals import Fails, Raises, Unknown
 from isotach.frontend.python.state import Place, Trace
 from isotach.frontend.python.values import (
     MISSING,
@@ -108,17 +108,18 @@ def get_item(t: Trace, container: Value, key: Value) -> Value:
     if is_sequence and isinstance(key, Scalar):
         return _pick(t, container if isinstance(container, tuple) else contents(t, container), key)
     key = constants.of(t, key) if is_sequence else key_of(t, key)
-    if isinstance(container, tuple):
-        return container[key]
-    if is_sequence and isinstance(key, slice):
+    if is_sequence and isinstance(key, slice) and not isinstance(container, tuple):
         return make(t, contents(t, container)[key])
-    if isinstance(container, Made):
-        return contents(t, container)[key]
+    if isinstance(container, tuple | Made):
+        try:
+            return (container if isinstance(container, tuple) else contents(t, container))[key]
+        except LookupError as error:
+            raise Raises(error) from None
     if is_sequence and operator.index(key) < 0 and heap.has_stores(t, container):
         key = range(constants.of(t, size(t, container)))[key]
     value = _load(t, container, operator.index(key) if is_sequence else key)
     if value is MISSING:
-        raise Fails(IndexError("list index out of range") if is_sequence else KeyError(key))
+        raise Raises(IndexError("list index out of range") if is_sequence else KeyError(key))
     return value
 
 

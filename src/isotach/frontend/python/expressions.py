@@ -117,6 +117,7 @@ def _method(t: Trace, owner: Value, node: ast.Attribute) -> Value:
             with t.attempt():
                 return attributes.get(t, owner, node.attr)
         except Unsupported as why:
+            calls.pass_on(t, why)
             return Member(owner, node.attr, why)
     return Member(owner, node.attr)
 
@@ -233,6 +234,14 @@ def closure(t: Trace, node: ast.FunctionDef | ast.Lambda) -> Closure:
     defaults = arguments(t, node.args.defaults)
     pairs = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
     return Closure(node, t.frame, defaults, {arg.arg: evaluate(t, value) for arg, value in pairs if value})
+
+
+def decorated(t: Trace, node: ast.FunctionDef) -> Value:
+    decorators = [evaluate(t, decorator) for decorator in node.decorator_list]
+    function: Value = closure(t, node)
+    for decorator in reversed(decorators):
+        function = calls.call(t, decorator, (function,))
+    return function
 
 
 def _comprehension(t: Trace, node: ast.ListComp | ast.DictComp | ast.SetComp | ast.GeneratorExp) -> Value:

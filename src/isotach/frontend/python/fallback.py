@@ -25,7 +25,7 @@ from isotach.frontend.python import (
 )
 from isotach.frontend.python.analysis import Code
 from isotach.frontend.python.likeness import Like, LikeNumber, LikeParts
-from isotach.frontend.python.signals import Unknown
+from isotach.frontend.python.signals import Deferred, NeedsCaller, Unknown
 from isotach.frontend.python.state import Frame, Trace
 from isotach.frontend.python.values import UNBOUND, Closure, Opaque, Value
 
@@ -44,16 +44,11 @@ class Piece(NamedTuple):
     cells: tuple[Value, ...]
 
 
-class _Deferred(Unknown):
-    def __init__(self) -> None:
-        Unsupported.__init__(self, "from here on the block is compiled once a callback's result is known")
-
-
 def run(t: Trace, body: Sequence[ast.stmt], why: Unsupported | None) -> None:
     """Run statements of the present function in Python; or, if `why` is None, as a program of their own."""
     frame = t.frame
     t.builder.location = frame.code.source.location(body[0], frame.caller)
-    piece = piece_of(t, body)
+    piece = piece_of(t, body, shows_self=isinstance(why, NeedsCaller))
     t.prepare_loops()
     for made in host.virtual_parts(t, tuple(piece.inputs.values())):
         host.realise(t, made)
@@ -62,7 +57,7 @@ def run(t: Trace, body: Sequence[ast.stmt], why: Unsupported | None) -> None:
     start = partial(_start, runner, piece.make, len(piece.cells))
     name = _describe(body[0]) if why else "block"
     args = (*piece.cells, *piece.inputs.values())
-    ending, value, *outputs = callbacks.emit(t, start, args, {}, why or _Deferred(), name, like)
+    ending, value, *outputs = callbacks.emit(t, start, args, {}, why or Deferred(), name, like)
     for output, result in zip(piece.outputs, outputs, strict=True):
         names.store(t, output, result)
     for kind in dict.fromkeys(map(type, jumps_in(body))):
@@ -116,11 +111,13 @@ def jumps_in(body: Sequence[ast.AST], in_loop: bool = False) -> list[ast.stmt]:
     return found
 
 
-def piece_of(t: Trace, body: Sequence[ast.stmt]) -> Piece:
+def piece_of(t: Trace, body: Sequence[ast.stmt], shows_self: bool = False) -> Piece:
+    """With `shows_self`, its frame has the first parameter too, for code that looks there."""
     frame, slots = t.frame, t.state.slots
     nodes = list(analysis.own_nodes(body))
     assigned = analysis.assigned(body)
     implied = [*frame.code.parameters[:1], "__class__"] if any(map(_is_bare_super, nodes)) else []
+    implied += frame.code.parameters[:1] if shows_self else []
     mentioned = dict.fromkeys([*analysis.mentioned(body), *implied, *assigned])
     variables = {name: local for name in mentioned if (local := names.local_of(frame, name))}
     live = frame.code.live_after(body[-1])
@@ -138,7 +135,10 @@ def piece_of(t: Trace, body: Sequence[ast.stmt]) -> Piece:
                 _captured(t, frame, name)
             elif name in outputs and not variables[name].frame.code.is_stable(name):
                 raise Unsupported(f"a local function that Python runs uses '{name}', which changes")
-    given = {name: slots.get(local, UNBOUND) for name, local in variables.items()}
+    kept = {
+        name: value for name, value in frame.arguments.items() if shows_self and frame.code.is_stable(name)
+    }
+    given = {name: slots.get(local, kept.get(name, UNBOUND)) for name, local in variables.items()}
     inputs = {n: None if v is UNBOUND else v for n, v in given.items() if v is not UNBOUND or n in outputs}
     key = (*body, tuple(inputs), tuple(outputs))
     outer = [name for name in mentioned if name not in variables]

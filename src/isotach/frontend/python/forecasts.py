@@ -20,7 +20,7 @@ import numpy as np
 
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.array.dtypes import NAMES
-from isotach.frontend.python import calls, functions, host
+from isotach.frontend.python import callbacks, calls, functions, host, loggers
 from isotach.frontend.python.likeness import Like, LikeArray, LikeConstant, LikeNumber, LikeParts, like_of
 from isotach.frontend.python.signals import Ended, Fails, Signal
 from isotach.frontend.python.state import Trace
@@ -88,6 +88,8 @@ def of_call(
     real = calls.real_function(t, function)
     if isinstance(why, Fails):
         return Forecast()
+    if (name := callbacks.name_of(t, function)) in loggers.FUNCTIONS:
+        t.memory.note_volatile(name)
     if real is print:
         return Forecast(LikeConstant(None))
     if real is setattr and len(args) == 3 and isinstance(args[1], str):
@@ -115,8 +117,8 @@ class _Studied(Signal):
 
 def study(t: Trace, run: Callable[[], Value]) -> Like:
     """Trace `run` only to learn from it. Raises Unsupported if it cannot be traced."""
-    outer = t.budget, t.loops, t.cleanups, t.raises
-    t.budget, t.loops, t.cleanups = _BUDGET if t.budget is None else t.budget, [], []
+    outer = t.budget, t.loops, t.cleanups, t.handlers, t.raises
+    t.budget, t.loops, t.cleanups, t.handlers = _BUDGET if t.budget is None else t.budget, [], [], ()
     try:
         with t.attempt():
             # What is read from here on lands in a binding that will never run.
@@ -129,7 +131,7 @@ def study(t: Trace, run: Callable[[], Value]) -> Like:
     except Exception as error:
         raise Unsupported(str(error)) from None
     finally:
-        t.budget, t.loops, t.cleanups, t.raises = outer
+        t.budget, t.loops, t.cleanups, t.handlers, t.raises = outer
 
 
 def _like_of_result(t: Trace, value: Value) -> Like:
@@ -146,6 +148,7 @@ def note_stores(t: Trace, code: CodeType) -> None:
     ]
     if "setattr" in code.co_names or any(step.opname == "STORE_SUBSCR" for step in instructions):
         names += [constant for constant in code.co_consts if isinstance(constant, str)]
+    names += [name for name in loggers.FUNCTIONS if name in code.co_names]
     for name in names:
         t.memory.note_volatile(name)
     for constant in code.co_consts:

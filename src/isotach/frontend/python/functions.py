@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 import sysconfig
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
@@ -21,6 +22,7 @@ from isotach.frontend.python import (
     instances,
     merging,
     scope,
+    series,
     statements,
 )
 from isotach.frontend.python.analysis import Code
@@ -28,15 +30,14 @@ from isotach.frontend.python.signals import Ended, Fails, Marked, Unknown
 from isotach.frontend.python.state import Frame, Local, Place, Trace
 from isotach.frontend.python.values import Closure, Found, Keywords, Value
 from isotach.ir import Kernel, visit
+from isotach.plugins import recognition
 
 _DEEPEST = 150
 _MOST_RECURSIVE_CALLS = 500
 # Their functions hold nothing that compiles, so looking inside would only cost time.
-# These members of GT4Py's fields and tables only hand back an attribute.
-_FIELD_GETTERS = ("ndarray", "domain", "shape", "codomain", "skip_value")
 _LIBRARIES = frozenset(
     {"numpy", "scipy", "xarray", "pandas", "matplotlib", "netCDF4", "h5py", "h5netcdf", "zarr", "mpi4py"}
-    | {"cupy", "jax", "torch", "numba", "dace", "gt4py", "tqdm", "rich", "_pytest", "dask"}
+    | {"cupy", "jax", "torch", "numba", "tqdm", "rich", "_pytest", "dask", *recognition.LIBRARIES}
 )
 _STANDARD = ("<frozen", sysconfig.get_path("stdlib"))
 _STENCILS = "isotach.frontend.gtscript.stencils"
@@ -47,9 +48,7 @@ def is_library(function: FunctionType) -> bool:
     if file.startswith(_STANDARD) and "-packages" not in file:
         return True
     module = str(function.__globals__.get("__name__"))
-    if module.startswith("gt4py.next.") and function.__name__ in _FIELD_GETTERS:
-        return False
-    return module.partition(".")[0] in _LIBRARIES
+    return module.partition(".")[0] in _LIBRARIES and not recognition.is_field_getter(function)
 
 
 def _handler(function: FunctionType) -> Callable[..., Any] | None:
@@ -69,10 +68,12 @@ def inline(
     if not isinstance(real, FunctionType):
         raise Unknown
     if (handler := _handler(real)) is not None:
+        if handler is hooks.only_moves_data and not t.is_dry:
+            raise Marked
         if isinstance(function, Found):
             inputs.settle(t, function, "is")
         return scope.run(t, handler, args, kwargs)
-    if is_library(real):
+    if is_library(real) and not real.__code__.co_flags & inspect.CO_GENERATOR:
         raise Unsupported(f"{real.__qualname__} has no compiled form")
     held = function if isinstance(function, Found) else inputs.handle(t, real, real.__name__)
     compiled: CodeType = inputs.settle(t, held, "is", "__code__")
@@ -87,8 +88,10 @@ def inline(
         raise Marked
     namespace = inputs.settle(t, held, "is", "__globals__") if held is function else real.__globals__
     variables = _match(t, code, args, kwargs, functools.partial(_defaults, t, held, held is not function))
+    if (name := analysis.forwarded(code)) is not None:
+        return series.iterator(t, variables[name])
     module = inputs.handle(t, namespace, "globals")
-    return _run(t, _frame(t, code, function, module, compiled.co_freevars, None), variables, is_tail)
+    return _run(t, _frame(t, code, function, module, compiled.co_freevars, None, variables), is_tail)
 
 
 def _defaults(t: Trace, function: Found, is_fixed: bool) -> tuple[Sequence[Value], Keywords]:
@@ -102,13 +105,17 @@ def _defaults(t: Trace, function: Found, is_fixed: bool) -> tuple[Sequence[Value
 
 def inline_closure(t: Trace, closure: Closure, args: Sequence[Value], kwargs: Keywords) -> Value:
     code = closure.frame.code.child(closure.node, closure.node)
+    if code.is_inhibited and not t.is_dry:
+        raise Marked
     variables = _match(t, code, args, kwargs, lambda: (closure.defaults, closure.keyword_defaults))
+    if (name := analysis.forwarded(code)) is not None:
+        return series.iterator(t, variables[name])
     return run_inside(t, code, closure.frame, variables)
 
 
 def run_inside(t: Trace, code: Code, parent: Frame, variables: Keywords) -> Value:
     """Trace a function that sees the variables of `parent`."""
-    return _run(t, _frame(t, code, parent.function, parent.globals, parent.free_names, parent), variables)
+    return _run(t, _frame(t, code, parent.function, parent.globals, parent.free_names, parent, variables))
 
 
 def _match(
@@ -140,25 +147,40 @@ def _match(
 
 
 def _frame(
-    t: Trace, code: Code, function: Value, module: Found, free_names: tuple[str, ...], parent: Frame | None
+    t: Trace,
+    code: Code,
+    function: Value,
+    module: Found,
+    free_names: tuple[str, ...],
+    parent: Frame | None,
+    variables: Keywords,
 ) -> Frame:
     if code.obstacle:
         raise Unsupported(code.obstacle)
-    earlier = next((frame for frame in t.frames if frame.code is code), None)
+    depth = t.branch_depth, len(t.loops), len(t.edges)
+    place = t.builder.location, (t.site, code), depth
+    frame = Frame(code, function, module, free_names, parent, *place, arguments=variables)
+    earlier = next((f for f in t.frames if f.code is code and _callee(f) == _callee(frame)), None)
     t.recursive_calls += earlier is not None
     if len(t.frames) > _DEEPEST or (earlier and t.recursive_calls > _MOST_RECURSIVE_CALLS):
         raise Unsupported("it recurses too deeply")
-    if earlier and (t.is_dry or earlier.depth != (t.branch_depth, len(t.loops), len(t.edges))):
+    if earlier and (t.is_dry or earlier.depth != depth):
         raise Unsupported("how deeply it recurses is known only when the program runs")
-    depth = t.branch_depth, len(t.loops), len(t.edges)
-    return Frame(code, function, module, free_names, parent, t.builder.location, (t.site, code), depth)
+    return frame
 
 
-def _run(t: Trace, frame: Frame, variables: Keywords, is_tail: bool = False) -> Value:
+def _callee(frame: Frame) -> list[list[Hashable]]:
+    """Nested components may share their code, or a wrapper's. For other objects, that is no recursion."""
+    first = frame.arguments.get(frame.code.parameters[0]) if frame.code.parameters else None
+    found = (value for value in (frame.function, first) if isinstance(value, Found))
+    return [[inputs.identity(root) for root in inputs.entry_roots(value)] for value in found]
+
+
+def _run(t: Trace, frame: Frame, is_tail: bool = False) -> Value:
     builder, code = t.builder, frame.code
     outer = builder.location, builder.kernel_name
     emitted, callbacks = len(builder.body), len(t.callbacks)
-    t.state.slots.update({Local(frame, name): value for name, value in variables.items()})
+    t.state.slots.update({Local(frame, name): value for name, value in frame.arguments.items()})
     t.frames.append(frame)
     try:
         builder.kernel_name = builder.kernel_name if frame.parent or is_tail else code.name
@@ -174,6 +196,8 @@ def _run(t: Trace, frame: Frame, variables: Keywords, is_tail: bool = False) -> 
     finally:
         t.frames.pop()
         builder.location, builder.kernel_name = outer
+        if code.inspects_frames and len(t.callbacks) > callbacks:
+            raise Unsupported("it looks at its own frame")
     merging.drop_dead(t.state, frame.exit, code.captured)
     if frame.parent is None and len(t.callbacks) > callbacks + 1 and not t.is_dry:
         _prefer_one_callback(t, emitted, callbacks)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from isotach.frontend.array import Scalar, Unsupported
 from isotach.frontend.python import constants, inputs, write_backs
 from isotach.frontend.python.likeness import ABSENT, NO_VALUE, Like, expect, join, like_of, pinned, unsettled
+from isotach.frontend.python.signals import Unknown
 from isotach.frontend.python.state import Place, Trace
 from isotach.frontend.python.values import MISSING, Found, Value, parts
 from isotach.ir import build
@@ -195,6 +196,20 @@ def store(t: Trace, place: Place, value: Value, write: Callable[[Any, Any, Any],
     written.update(dict.fromkeys(inputs.entry_roots(place.owner)))
     for root in place.owner.roots:
         expect(t, (inputs.identity(root), place.key), value)
+
+
+def decide(t: Trace, found: Found, predicate: Callable[[Any], bool]) -> bool:
+    """`predicate(found)`, which is taken for configuration: it is asked at entry, and guarded."""
+    roots = inputs.entry_roots(found)
+    answers = [predicate(root.sample) for root in roots]
+    if len(roots) < len(found.roots) or len(set(answers)) != 1:
+        raise Unknown
+    for root in roots:
+        inputs.guard_once(t.entry, (root, predicate), root.source.apply(predicate), "is", answers[0])
+    if t.state.epoch is not t.entry:
+        source = inputs.source_now(t, found).apply(predicate)
+        inputs.guard_once(t.state.epoch, (found, predicate), source, "is", answers[0])
+    return answers[0]
 
 
 def has_stores(t: Trace, container: Found) -> bool:

@@ -56,6 +56,12 @@ class Scope(Protocol):
     def constant(self, value: Any) -> Any:
         """The real value, which later calls must repeat: numbers and containers by content, else itself."""
 
+    def decide(self, value: Any, predicate: Callable[[Any], bool]) -> bool:
+        """`predicate(value)` for an object outside the program, which later calls must repeat."""
+
+    def selves(self) -> list[Any]:
+        """The parameter `self` of each call that is being traced."""
+
     def array(self, value: Any) -> Array:
         """The array behind an array or an array-like."""
 
@@ -83,6 +89,15 @@ def inlined_as(handler: Callable[..., Any]) -> Callable[[Function], Function]:
         return function
 
     return attach
+
+
+def changes_only_arrays(function: Function) -> Function:
+    """Keep `function` in Python. It returns None, and of what programs read it changes only arrays."""
+    return inlined_as(only_moves_data)(function)
+
+
+def only_moves_data(scope: Scope, /, *args: Any, **kwargs: Any) -> None:
+    """The handler of such a function. It serves only while a callback is studied."""
 
 
 def callback(function: Function) -> Function:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from isotach.backends.base import TakesBuffers
 from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported, to_host
-from isotach.frontend.python import fallback, inputs
+from isotach.frontend.python import classes, fallback, inputs
 from isotach.frontend.python.likeness import foresee
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import (
@@ -208,9 +208,18 @@ def realise(t: Trace, made: Made) -> Value:
     name = made.cls.__name__
     if isinstance(contents, list):
         built = compute(t, _list, contents, name=name)
+    elif made.template is not None:
+        built = compute(
+            t, classes.builder(made.template), (tuple(contents), *contents.values()), name="class"
+        )
+        t.state.slots[made] = built
+        return built
+    elif made.cls is dict:
+        built = compute(t, _dict, (tuple(contents), *contents.values()), name=name)
     else:
-        build = _dict if made.cls is dict else functools.partial(_instance, made.cls)
-        built = compute(t, build, (tuple(contents), *contents.values()), name=name)
+        built = compute(
+            t, _instance, (classes.value_of(made.cls), tuple(contents), *contents.values()), name=name
+        )
     source = Source("object", built.name, f"{name}()")
     real = t.state.slots[made] = Found(
         made.cls, source, t.state.epoch, (made.site,), name=built.name, born=built.born

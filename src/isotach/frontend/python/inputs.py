@@ -12,12 +12,14 @@ import numpy as np
 
 from isotach.backends.gpu import foreign
 from isotach.frontend.array import Array, Scalar, Unsupported
+from isotach.frontend.python import classes
 from isotach.frontend.python.likeness import Like, LikeArray, LikeConstant, LikeNumber, LikeObject, LikeParts
 from isotach.frontend.python.signals import Unknown
 from isotach.frontend.python.state import Epoch, Trace
 from isotach.frontend.python.values import (
     NUMBER_TYPES,
     Found,
+    LocalClass,
     Opaque,
     Partial,
     Range,
@@ -138,7 +140,10 @@ def fetch(t: Trace, source: Source, like: Like) -> Value:
         case LikeArray():
             return _fetch_array(t, source, like)
         case LikeObject():
-            epoch.guards.append(Guard(source, "type", like.cls))
+            if isinstance(like.cls, LocalClass):
+                epoch.guards.append(Guard(source, "predicate", classes.recogniser(like.cls)))
+            else:
+                epoch.guards.append(Guard(source, "type", like.cls))
             name = source.key if source.step == "object" else None
             return Found(like.cls, source, epoch, like.roots, name=name, born=epoch.born)
         case LikeParts():
@@ -229,6 +234,18 @@ def guard_once(epoch: Epoch, subject: Hashable, source: Source, test: Test, expe
     if (subject, test) not in epoch.known:
         epoch.known[subject, test] = True
         epoch.guards.append(Guard(source, test, expected))
+
+
+def is_writeable(t: Trace, buffer: str) -> bool:
+    """Whether the array is one found at entry, which a guard then requires to be writeable."""
+    if buffer not in t.memory.arrays:
+        return False
+    source, sample = t.memory.arrays[buffer]
+    if not isinstance(sample, np.ndarray):
+        return True
+    flag = source.attribute("flags").attribute("writeable")
+    guard_once(t.entry, (source, "writeable"), flag, "is", sample.flags.writeable)
+    return bool(sample.flags.writeable)
 
 
 def settle(t: Trace, found: Found, test: Test, attribute: str = "") -> Any:

@@ -24,8 +24,8 @@ def construct(t: Trace, cls: type, args: Sequence[Value], kwargs: Keywords) -> V
         given = inspect.signature(creator).bind(cls, *args, **kwargs).arguments
         defaults = {name: inputs.adopt(t, value, name) for name, value in cls._field_defaults.items()}  # type: ignore[attr-defined]
         return retuple(cls, [(defaults | given)[name] for name in cls._fields])  # type: ignore[attr-defined]
-    made = Made(cls, (t.site, cls))
     if cls is SimpleNamespace and not args:
+        made = Made(cls, (t.site, cls))
         t.state.slots[made] = dict(kwargs)
         return made
     initialise = attributes.lookup(cls, "__init__")
@@ -38,8 +38,14 @@ def construct(t: Trace, cls: type, args: Sequence[Value], kwargs: Keywords) -> V
         or (isinstance(initialise, FunctionType) and functions.is_library(initialise))
     ):
         raise Unsupported(f"{cls.__name__} has no compiled form")
+    return initialised(t, cls, args, kwargs)
+
+
+def initialised(t: Trace, cls: type, args: Sequence[Value], kwargs: Keywords) -> Made:
+    """A new instance of a class that leaves its making to `object`."""
+    made = Made(cls, (t.site, cls))
     t.state.slots[made] = {}
-    if initialise is object.__init__ and (args or kwargs):
+    if attributes.lookup(cls, "__init__") is object.__init__ and (args or kwargs):
         raise TypeError(f"{cls.__name__}() takes no arguments")
     calls.compiled(t, attributes.special(t, made, "__init__"), args, kwargs)
     return made

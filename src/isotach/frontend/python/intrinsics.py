@@ -5,9 +5,11 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import inspect
 import itertools
 import math
 import operator
+import sys
 import typing
 from collections.abc import Callable
 from functools import partial
@@ -20,16 +22,19 @@ from isotach.frontend.python import (
     attributes,
     branches,
     calls,
+    classes,
     constants,
     containers,
+    frames,
     instances,
+    loggers,
     names,
     numeric,
     operators,
     series,
     strings,
 )
-from isotach.frontend.python.signals import Fails
+from isotach.frontend.python.signals import Fails, Raises
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import (
     MISSING,
@@ -54,13 +59,8 @@ def _getattr(t: Trace, owner: Value, name: Value, default: Value = _NOTHING, /) 
 
 
 def _find_without_raising(t: Trace, owner: Value, name: Value) -> Value:
-    """An AttributeError from the user's own code could not be caught once that code is compiled."""
-    raises, callbacks = t.raises, len(t.callbacks)
-    try:
-        return attributes.find(t, owner, constants.of(t, name))
-    finally:
-        if t.raises != raises or len(t.callbacks) != callbacks:
-            raise Unsupported("whether this attribute exists is known only when the program runs")
+    key = constants.of(t, name)
+    return attributes.without_raising(t, lambda: attributes.find(t, owner, key))
 
 
 def _setattr(t: Trace, owner: Value, name: Value, value: Value, /) -> None:
@@ -68,20 +68,20 @@ def _setattr(t: Trace, owner: Value, name: Value, value: Value, /) -> None:
 
 
 def _instance(t: Trace, owner: Value) -> Found | Made:
-    if not isinstance(owner, Found | Made):
+    if not isinstance(owner, Found | Made) or owner.cls is type:
         raise Unsupported(f"this has no compiled form for a {calls.type_of(t, owner).__name__}")
     return owner
 
 
 def _get_plainly(t: Trace, owner: Value, name: Value, /) -> Value:
-    value = attributes.find_plainly(t, _instance(t, owner), constants.of(t, name))
+    value = attributes.find_plainly(t, _instance(t, owner), key := constants.of(t, name))
     if value is MISSING:
-        raise Unsupported("the attribute is missing")
+        raise Raises(AttributeError(f"'{owner.cls.__name__}' object has no attribute {key!r}"))
     return value
 
 
-def _isinstance(t: Trace, value: Value, classes: Value, /) -> bool:
-    return issubclass(calls.type_of(t, value), constants.of(t, classes))
+def _isinstance(t: Trace, value: Value, wanted: Value, /) -> bool:
+    return issubclass(calls.type_of(t, value), constants.of(t, wanted))
 
 
 def _super(t: Trace, *args: Value) -> Super:
@@ -201,7 +201,7 @@ def _consumers() -> dict[Any, Callable[..., Value]]:
         reversed: series.reversed_,
         map: series.map_,
         filter: _filter,
-        iter: lambda t, iterable: dataclasses.replace(series.of(t, iterable), is_view=False),
+        iter: series.iterator,
         next: _next,
         len: operators.length,
         list: lambda t, items=(): containers.make(t, list(series.items(t, items))),
@@ -223,6 +223,7 @@ def _consumers() -> dict[Any, Callable[..., Value]]:
 def _handlers() -> dict[Any, Callable[..., Value]]:
     return {
         **operators.HANDLERS,
+        **loggers.HANDLERS,
         **_consumers(),
         getattr: _getattr,
         hasattr: lambda t, owner, name: _find_without_raising(t, owner, name) is not MISSING,
@@ -234,7 +235,9 @@ def _handlers() -> dict[Any, Callable[..., Value]]:
         ),
         object.__init__: lambda t, instance: None,
         isinstance: _isinstance,
-        type: lambda t, value: calls.type_of(t, value),
+        type: lambda t, value: classes.value_of(calls.type_of(t, value)),
+        inspect.currentframe: lambda t: frames.current(t),
+        sys._getframe: frames.current,
         callable: _callable,
         super: _super,
         range: series.range_,

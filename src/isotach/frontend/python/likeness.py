@@ -97,7 +97,7 @@ def like_of(t: Trace, value: Value) -> Like:
         )
     if isinstance(value, Found):
         return LikeObject(value.cls, value.roots)
-    if isinstance(value, Made):
+    if isinstance(value, Made) and value.template is None:
         foresee(t, value)
         return LikeObject(value.cls, (value.site,))
     if isinstance(value, tuple | slice | Range) or (isinstance(value, Partial) and value.keywords is None):
@@ -117,7 +117,7 @@ def expect(t: Trace, subject: Hashable, value: Value) -> None:
 def foresee(t: Trace, made: Made) -> None:
     """Note what later bindings may find in an object of the program's, once it is real."""
     contents = t.state.slots[made]
-    if made.cls in (list, dict):
+    if made.cls in (list, dict, type):
         t.memory.resized.add(made.site)
         return
     # An object that holds itself is met again as an empty one.

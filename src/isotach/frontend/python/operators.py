@@ -18,6 +18,7 @@ from isotach.frontend.python import (
     calls,
     constants,
     containers,
+    frames,
     host,
     inputs,
     numeric,
@@ -30,10 +31,12 @@ from isotach.frontend.python.values import (
     MISSING,
     Closure,
     Found,
+    FrameLocals,
     Made,
     Opaque,
     Range,
     Series,
+    StackFrame,
     Value,
     is_constant,
     is_number,
@@ -174,6 +177,8 @@ def is_(t: Trace, a: Value, b: Value, /) -> Value:
     if a is b or (is_constant(a) and is_constant(b)):
         return a is b
     if not isinstance(a, Opaque) and not isinstance(b, Opaque):
+        if isinstance(a, StackFrame) and isinstance(b, StackFrame):
+            return a.frame is b.frame
         if calls.type_of(t, a) is not calls.type_of(t, b) or any(
             isinstance(v, Made | Closure) for v in (a, b)
         ):
@@ -196,6 +201,8 @@ def _at_entry(t: Trace, value: Value) -> tuple[Source | None, Any]:
 
 
 def contains(t: Trace, container: Value, item: Value, /) -> Value:
+    if isinstance(container, FrameLocals):
+        return frames.find(t, container, item) is not MISSING
     if (method := _own_method(t, container, "__contains__")) is not MISSING:
         return branches.truth(t, calls.compiled(t, method, (item,), {}))
     if containers.is_container(container) and container.cls is not list:
@@ -225,6 +232,8 @@ def contains(t: Trace, container: Value, item: Value, /) -> Value:
 def get_item(t: Trace, owner: Value, key: Value, /) -> Value:
     if isinstance(owner, Symbolic):
         return numeric.call(t, operator.getitem, (owner, key), {})
+    if isinstance(owner, FrameLocals):
+        return frames.item(t, owner, key)
     if isinstance(owner, Found) and owner.cls is type(np.s_):
         as_tuple = constants.of(t, attributes.get(t, owner, "maketuple"))
         return (key,) if as_tuple and not isinstance(key, tuple) else key

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
+from isotach.frontend.python.slowness import Watch
 from isotach.frontend.python.unwinding import open_blocks, unwind
-from isotach.runtime.compiled import Compiled
+from isotach.runtime.compiled import Compiled, block_runner
 
 if TYPE_CHECKING:
     from isotach.runtime.binding import Traced
@@ -40,7 +41,13 @@ class Program(Compiled):
             remember_file(function)
         self.function = function
         self.backend, self.strict, self.fma = backend, bool(strict), bool(fma)
-        tracer = functools.partial(_trace, function, self.__name__, (backend, self.strict, self.fma))
+        code = getattr(function, "__code__", None)
+        self._watch = Watch(
+            self.__name__, f"slow {self.__name__} {code and (code.co_filename, code.co_firstlineno)}"
+        )
+        tracer = functools.partial(
+            _trace, function, self.__name__, (backend, self.strict, self.fma), self._watch
+        )
         self.dispatcher = Dispatcher(tracer, name=self.__name__, backend=backend, fma=fma)
 
     def route(
@@ -49,12 +56,17 @@ class Program(Compiled):
         return self.dispatcher, self.leading + args, kwargs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        depth = len(open_blocks.exits)
+        depth, watch = len(open_blocks.exits), self._watch
+        if watch.is_on:
+            watch.start()
         try:
-            return self.dispatcher.call(self.leading + args, kwargs)
+            result = self.dispatcher.call(self.leading + args, kwargs)
         except BaseException as error:
             unwind(depth, error)
             raise
+        if watch.is_on:
+            watch.stop()
+        return result
 
     def __get__(self, instance: Any, owner: type | None = None) -> Program:
         """As a method. All instances share the variants, as they would share a function."""
@@ -79,16 +91,33 @@ class Program(Compiled):
         return f"<program {self.__name__}, backend {self.backend!r}>"
 
 
+class _Block:
+    """The rest of a block, compiled when it is reached. Its callbacks count against the program around it."""
+
+    def __init__(self, options: tuple[str, bool, bool], watch: Watch) -> None:
+        from isotach.runtime.dispatch import Dispatcher
+
+        tracer = functools.partial(_trace, operator.call, "call", options, watch, is_block=True)
+        self.dispatcher = Dispatcher(tracer, name="call", backend=options[0], fma=options[2])
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (tool := block_runner.get()) is not None:
+            return tool(self.dispatcher, args, kwargs)
+        return self.dispatcher.call(args, kwargs)
+
+
 def _trace(
     function: Callable[..., Any],
     name: str,
     options: tuple[str, bool, bool],
+    watch: Watch,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
+    is_block: bool = False,
 ) -> Traced:
     from isotach.frontend.python.tracing import trace
 
-    return trace(function, name, args, kwargs, options[1], lambda: Program(operator.call, *options))
+    return trace(function, name, args, kwargs, options[1], lambda: _Block(options, watch), watch, is_block)
 
 
 @overload

@@ -10,8 +10,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, islice
 
-import numpy as np
-
 from isotach.frontend.array import Array
 from isotach.frontend.array.tidy import buffers_named
 from isotach.frontend.python import inputs
@@ -50,12 +48,8 @@ def can_begin(t: Trace, arrays: Sequence[Value]) -> bool:
     if not _are_distinct_wholes(arrays):
         return False
     # The runtime takes it that all the arrays that a loop permutes may be written.
-    for source, sample in (t.memory.arrays[a.buffer] for a in arrays if a.buffer in t.memory.arrays):
-        if isinstance(sample, np.ndarray):
-            flag = source.attribute("flags").attribute("writeable")
-            inputs.guard_once(t.entry, (source, "writeable"), flag, "is", sample.flags.writeable)
-            if not sample.flags.writeable:
-                return False
+    if not all(inputs.is_writeable(t, array.buffer) for array in arrays if array.buffer in t.memory.arrays):
+        return False
     buffers = [t.builder.buffers[array.buffer] for array in arrays]
     private = [name for name in t.aliased_temporaries if name not in t.escaped]
     # Only the arrays of one binding are known not to overlap.

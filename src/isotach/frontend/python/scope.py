@@ -7,13 +7,35 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from isotach.frontend.array import Array, Builder
-from isotach.frontend.python import attributes, callbacks, calls, constants, host, inputs, numeric, series
+from isotach.frontend.python import (
+    attributes,
+    callbacks,
+    calls,
+    constants,
+    heap,
+    host,
+    inputs,
+    numeric,
+    series,
+)
+from isotach.frontend.python.signals import Fails, Raises, Unknown
 from isotach.frontend.python.state import Trace
-from isotach.frontend.python.values import NUMBER_TYPES, Keywords, Opaque, Value, is_constant, is_traced
+from isotach.frontend.python.values import (
+    NUMBER_TYPES,
+    Found,
+    Keywords,
+    Opaque,
+    Value,
+    is_constant,
+    is_traced,
+)
 
 
 def run(t: Trace, handler: Callable[..., Any], args: Sequence[Value], kwargs: Keywords) -> Value:
-    return numeric.traced(t, handler(Scope(t), *map(t.resolve, args), **kwargs))
+    try:
+        return numeric.traced(t, handler(Scope(t), *map(t.resolve, args), **kwargs))
+    except Raises as why:  # The real function need not raise what its handler does.
+        raise Fails(why.error) from None
 
 
 class Scope:
@@ -50,6 +72,14 @@ class Scope:
 
     def constant(self, value: Any) -> Any:
         return constants.of(self.trace, self._value(value))
+
+    def decide(self, value: Any, predicate: Callable[[Any], bool]) -> bool:
+        if not isinstance(value, Found):
+            raise Unknown
+        return heap.decide(self.trace, value, predicate)
+
+    def selves(self) -> list[Any]:
+        return [frame.arguments["self"] for frame in self.trace.frames if "self" in frame.arguments]
 
     def array(self, value: Any) -> Array:
         return numeric.array_of(self.trace, value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from isotach.frontend.array import Array, Scalar, Unsupported
@@ -39,6 +40,13 @@ def of(t: Trace, value: Value) -> Series:
         case Opaque():
             raise Unknown
     raise Unsupported(f"a {calls.type_of(t, value).__name__} is iterated over in Python")
+
+
+def iterator(t: Trace, value: Value) -> Series:
+    """`iter(value)`."""
+    items = replace(of(t, value), is_view=False)
+    is_range = isinstance(value, Range | range)
+    return replace(items, numbers=Range(value.start, value.stop, value.step)) if is_range else items
 
 
 def _of_container(t: Trace, container: Found | Made) -> Series:

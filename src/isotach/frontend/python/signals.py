@@ -18,11 +18,29 @@ class Fails(Unsupported):
         self.error = error
 
 
+class Raises(Fails):
+    """As `Fails`, and guards make the exception certain, so an `except` clause may rely on it."""
+
+
+class NeedsCaller(Unsupported):
+    """A hook that looks at its caller's frame must run in Python, so its caller's statement must too."""
+
+    def __init__(self, reason: str, depth: int) -> None:
+        super().__init__(reason)
+        # How many calls are being traced at that statement.
+        self.depth = depth
+
+
 class Unknown(Unsupported):
     """An operand comes from Python at run time, so not even its type is known."""
 
     def __init__(self) -> None:
         super().__init__("it uses a value whose type is known only at run time")
+
+
+class Deferred(Unknown):
+    def __init__(self) -> None:
+        Unsupported.__init__(self, "from here on the block is compiled once a callback's result is known")
 
 
 class Marked(Unsupported):

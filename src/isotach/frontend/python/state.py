@@ -12,7 +12,7 @@ from isotach.frontend.array import Builder, Unsupported
 from isotach.frontend.python.lowering import Refetch
 from isotach.frontend.python.signals import Ended, Retrace
 from isotach.frontend.python.values import Found, Made, Value
-from isotach.ir import Block, Buffer, Expr, Kernel, Names, Stmt
+from isotach.ir import Assign, Block, Buffer, Expr, Kernel, Names, Stmt
 from isotach.ir.types import BOOL, ITEMSIZE
 from isotach.runtime.binding import ArrayInput, Guard, ObjectInput, ScalarInput, Source, Step
 
@@ -59,6 +59,8 @@ class Frame:
     exit: Label | None = None
     # Where `break` and `continue` lead, innermost last.
     loops: list[tuple[Label, Label]] = field(default_factory=list)
+    # What its parameters were given.
+    arguments: dict[str, Value] = field(default_factory=dict)
 
 
 class Local(NamedTuple):
@@ -114,6 +116,13 @@ class Label:
     live: Callable[[], frozenset[str]] | None = None
 
 
+class Handler(NamedTuple):
+    """An `except` clause."""
+
+    classes: Any
+    label: Label
+
+
 @dataclass(eq=False)
 class Edge:
     """One way to a label."""
@@ -156,6 +165,13 @@ class Callback(NamedTuple):
     location: Location | None
     # None for one that the user asked for.
     why: Unsupported | None
+    # Its number among the builder's functions.
+    function: int
+
+    @property
+    def cause(self) -> str:
+        assert self.why is not None
+        return f"'{self.name}'" + (f" at {self.location}" if self.location else "") + f": {self.why.reason}"
 
 
 class Running(NamedTuple):
@@ -179,6 +195,8 @@ class Trace:
         self.running: list[Running] = []
         self.loops: list[Loop] = []
         self.cleanups: list[Callable[[], None]] = []
+        # The clauses that an exception would meet, in order.
+        self.handlers: tuple[Handler, ...] = ()
         self.edges: list[Edge] = []
         self.callbacks: list[Callback] = []
         self.plans: dict[Hashable, Plan] = {}
@@ -223,6 +241,11 @@ class Trace:
             place.column,
             place.end_column,
         )
+
+    @staticmethod
+    def is_sketch(kernel: Kernel) -> bool:
+        first = kernel.body[0] if kernel.body else None
+        return isinstance(first, Assign) and first.name == SKETCH
 
     def plan(self, node: Hashable) -> Plan:
         return self.plans.setdefault((self.frame.site, node, self.is_dry), Plan())

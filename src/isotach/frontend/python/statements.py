@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import operator
 import sys
 from collections.abc import Callable, Sequence
@@ -14,8 +13,10 @@ from isotach.frontend.python import (
     attributes,
     branches,
     calls,
+    classes,
     cleanups,
     containers,
+    exceptions,
     expressions,
     fallback,
     host,
@@ -27,17 +28,7 @@ from isotach.frontend.python import (
 from isotach.frontend.python.signals import Defer, Ended, Fails, as_reason
 from isotach.frontend.python.state import Running, Trace
 from isotach.frontend.python.values import Opaque, Value
-from isotach.ir import Require, Return, build
-
-# The exceptions that compiled code raises itself, so that a loop that may raise them is still one kernel.
-_PLAIN_ERRORS = (
-    "ValueError",
-    "TypeError",
-    "IndexError",
-    "RuntimeError",
-    "AssertionError",
-    "ZeroDivisionError",
-)
+from isotach.ir import Return
 
 
 def block(t: Trace, body: Sequence[ast.stmt]) -> None:
@@ -220,62 +211,17 @@ def _return(t: Trace, stmt: ast.Return) -> None:
     leave_function(t, None if stmt.value is None else expressions.evaluate(t, stmt.value))
 
 
-def _throw(error: Any, *cause: Any) -> None:
-    if cause:
-        raise error from cause[0]
-    raise error
-
-
-def _raise_plainly(t: Trace, cls: Value, args: Sequence[Value]) -> None:
-    name = getattr(cls, "__name__", "") if isinstance(cls, type) else ""
-    is_plain = (len(args) == 1 and type(args[0]) is str) or (cls is AssertionError and not args)
-    if name in _PLAIN_ERRORS and cls is getattr(builtins, name) and is_plain:
-        # With a location, the runtime would add that to the user's message.
-        t.builder.body.append(Require(build.FALSE, name, args[0] if args else ""))
-    else:
-        host.call(t, "library", lambda cls, *args: _throw(cls(*args)), (cls, *args), name="raise")
-
-
-def _raise(t: Trace, stmt: ast.Raise) -> NoReturn:
-    if stmt.exc is None:
-        raise Unsupported("a bare `raise` has no compiled form")
-    error = stmt.exc
-    is_simple = isinstance(error, ast.Call) and not error.keywords and stmt.cause is None
-    if (
-        isinstance(error, ast.Call)
-        and is_simple
-        and calls.is_exception(cls := expressions.evaluate(t, error.func))
-    ):
-        _raise_plainly(t, cls, expressions.arguments(t, error.args))
-    else:
-        operands = [expressions.evaluate(t, node) for node in (error, stmt.cause) if node is not None]
-        host.call(t, "library", _throw, operands, name="raise")
-    _stop(t)
-
-
-def _stop(t: Trace) -> NoReturn:
-    """End a path on which an exception has been raised."""
-    t.raises += 1
-    if not isinstance(t.builder.body[-1], Require):
-        t.builder.emit(Return())
-    raise Ended
-
-
 def _assert(t: Trace, stmt: ast.Assert) -> None:
     def fail() -> None:
-        _raise_plainly(t, AssertionError, [] if stmt.msg is None else [expressions.evaluate(t, stmt.msg)])
-        _stop(t)
+        message = [] if stmt.msg is None else [expressions.evaluate(t, stmt.msg)]
+        exceptions.raise_new(t, AssertionError, message)
 
     if not sys.flags.optimize:
         branches.branch(t, stmt, branches.condition(t, stmt.test), lambda: None, fail)
 
 
 def _define(t: Trace, stmt: ast.FunctionDef) -> None:
-    decorators = [expressions.evaluate(t, decorator) for decorator in stmt.decorator_list]
-    function: Value = expressions.closure(t, stmt)
-    for decorator in reversed(decorators):
-        function = calls.call(t, decorator, (function,))
-    names.store(t, stmt.name, function)
+    names.store(t, stmt.name, expressions.decorated(t, stmt))
 
 
 def _import(t: Trace, stmt: ast.Import | ast.ImportFrom) -> None:
@@ -311,9 +257,10 @@ _HANDLERS: dict[type, Callable[[Trace, Any], None]] = {
     ast.Break: lambda t, stmt: leave_pass(t, is_break=True),
     ast.Continue: lambda t, stmt: leave_pass(t, is_break=False),
     ast.Return: _return,
-    ast.Raise: _raise,
+    ast.Raise: lambda t, stmt: exceptions.raise_statement(t, stmt),
     ast.Assert: _assert,
     ast.FunctionDef: _define,
+    ast.ClassDef: lambda t, stmt: classes.define(t, stmt),
     ast.Import: _import,
     ast.ImportFrom: _import,
     ast.Pass: _nothing,

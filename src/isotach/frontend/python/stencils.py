@@ -48,11 +48,14 @@ def _run(scope: Scope, handle: Value, /, *args: Value, **kwargs: Value) -> None:
     _emit(t, stencil, given, _origin(t, given["_origin_"]), _position(t, given["_domain_"]), False)
 
 
+def _lazy_run(scope: Scope, handle: Value, /, *args: Value, **kwargs: Value) -> None:
+    _run(scope, scope.constant(handle).implementation, *args, **kwargs)
+
+
 def _frozen_call(scope: Scope, handle: Value, /, *args: Value, **kwargs: Value) -> None:
     t, frozen = scope.trace, scope.constant(handle)
     stencil = frozen.stencil_object
-    if kwargs.pop("exec_info", None) is not None:
-        raise Unsupported("exec_info is filled in by Python")
+    _ignore_exec_info(t, kwargs.pop("exec_info", None))
     given = _match(t, stencil._run_signature, (None, None, None, *args), kwargs)
     origins = {
         name: [
@@ -76,6 +79,7 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
     Stencil.freeze: _freeze,
     FrozenStencil.__call__: _frozen_call,
     LazyStencil.__call__: _lazy_call,
+    LazyStencil.run: _lazy_run,
 }
 
 
@@ -94,9 +98,14 @@ def _match(t: Trace, signature: inspect.Signature, args: Sequence[Value], kwargs
             if type(parameter.default) is object:
                 raise TypeError(f"missing a required argument: '{name}'")
             given[name] = inputs.adopt(t, parameter.default, name)
-    if given["exec_info"] is not None:
-        raise Unsupported("exec_info is filled in by Python")
+    _ignore_exec_info(t, given["exec_info"])
     return given
+
+
+def _ignore_exec_info(t: Trace, exec_info: Value) -> None:
+    """A stencil that is fused with its neighbours has no time of its own."""
+    if exec_info is not None and not issubclass(calls.type_of(t, exec_info), dict):
+        raise TypeError("exec_info must be a dict or None")
 
 
 def _position(t: Trace, value: Value) -> list[Expr] | None:

@@ -18,7 +18,8 @@ from isotach import log
 from isotach.errors import CompileError
 from isotach.frontend.python import calls, heap, host, inputs, likeness, rebinding, write_backs
 from isotach.frontend.python.lowering import JumpRemover, Refetch
-from isotach.frontend.python.signals import Ended, Fails, Unknown
+from isotach.frontend.python.signals import Deferred, Ended, Fails, Unknown
+from isotach.frontend.python.slowness import Watch
 from isotach.frontend.python.state import SKETCH, Epoch, Trace
 from isotach.ir import Assign, Block, Buffer, Fetch, Kernel, Program, Return, Stmt, build, substitution, visit
 from isotach.runtime.binding import ArrayInput, Binding, Guard, Source, Traced
@@ -35,6 +36,8 @@ def trace(
     kwargs: dict[str, Any],
     strict: bool,
     compile_later: Callable[[], Callable[..., Any]],
+    watch: Watch,
+    is_block: bool,
 ) -> Traced:
     t = Trace(name, compile_later)
     t.builder.may_widen = partial(likeness.may_widen, weakref.proxy(t))
@@ -46,6 +49,7 @@ def trace(
             result = calls.call(t, function, values, named, is_tail=True)
             t.builder.emit(Return(host.operand(t, result)))
         _report(t, strict)
+        _watch_callbacks(t, watch, is_block)
         return _finish(t, name)
 
 
@@ -85,7 +89,7 @@ def _labels(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, A
 
 
 def _report(t: Trace, strict: bool) -> None:
-    for name, location, why in t.callbacks:
+    for name, location, why, _ in t.callbacks:
         # What follows from another callback's result, or merely raises, is no fault of its own.
         if why is None or isinstance(why, Unknown | Fails):
             continue
@@ -93,6 +97,22 @@ def _report(t: Trace, strict: bool) -> None:
             hint = "mark the function with @isotach.callback to run it in Python, or leave out strict=True"
             raise CompileError(f"'{name}' cannot be compiled: {why.reason}", location, hint)
         log.info(f"{location}: '{name}' stays in Python: {why.reason}")
+
+
+def _watch_callbacks(t: Trace, watch: Watch, is_block: bool) -> None:
+    unmarked = [each for each in t.callbacks if each.why and not isinstance(each.why, Deferred | Fails)]
+    if not unmarked:
+        return
+    functions = t.builder.functions
+    for callback in unmarked:
+        functions[callback.function] = watch.timed(functions[callback.function], callback.cause)
+    first = next((each for each in unmarked if not isinstance(each.why, Unknown)), None)
+    # What only follows from a marked callback's result is no sign that compiling has failed.
+    has_kernels = is_block or first is None or any(isinstance(each.why, Deferred) for each in t.callbacks)
+    has_kernels = has_kernels or any(
+        isinstance(s, Kernel) for s in visit.outer_statements(tuple(t.builder.body))
+    )
+    watch.traced((first or unmarked[0]).cause, has_kernels)
 
 
 def _finish(t: Trace, name: str) -> Traced:

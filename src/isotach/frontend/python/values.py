@@ -18,11 +18,12 @@ from types import (
     UnionType,
     WrapperDescriptorType,
 )
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported
+from isotach.plugins import recognition
 from isotach.runtime.binding import Source
 
 if TYPE_CHECKING:
@@ -83,6 +84,34 @@ class Made:
 
     cls: type
     site: Hashable
+    # For a class that the program defines, what its instances have as their `cls`.
+    template: LocalClass | None = None
+
+
+class ClassDefinition(NamedTuple):
+    value: Made
+    members: Keywords
+    qualified_name: str
+    # Tells the real classes that this statement makes from all others.
+    mark: object
+
+
+class LocalClass(type):
+    """Stands for the class of an instance, where the program defines that class. Python never sees it."""
+
+    _isotach_: ClassDefinition
+
+
+@dataclass(eq=False, slots=True)
+class StackFrame:
+    """What `inspect.currentframe()` gives."""
+
+    frame: Frame
+
+
+@dataclass(eq=False, slots=True)
+class FrameLocals:
+    frame: Frame
 
 
 @dataclass(eq=False, slots=True)
@@ -192,7 +221,9 @@ def is_constant(value: Value) -> bool:
 def is_label(value: Value) -> bool:
     """Whether this is a mesh's dimension, ours or GT4Py's: an immutable name, which serves as a key."""
     cls = type(value)
-    return cls.__name__ == "Dimension" and cls.__module__.startswith(("isotach.", "gt4py."))
+    return cls.__name__ == "Dimension" and (
+        cls.__module__.startswith("isotach.") or recognition.is_dimension(cls)
+    )
 
 
 def is_traced(value: Value) -> bool:

@@ -43,14 +43,14 @@ def emit(t: Trace, write: Callable[[Any, Any, Any], None], owner: Value, key: Va
     t.builder.emit(HostCall("library", t.builder.function(stores), _NAME, tuple(packer.operands)))
 
 
-def _is_store(stmt: Stmt) -> bool:
+def is_store(stmt: Stmt) -> bool:
     return isinstance(stmt, HostCall) and stmt.kind == "library" and stmt.name == _NAME
 
 
 def keys(block: Block, functions: Sequence[Any]) -> frozenset[Any]:
     """The attributes and keys that the block stores to, before it is `joined`."""
     calls = (stmt for stmt in visit.outer_statements(block) if isinstance(stmt, HostCall))
-    return frozenset(functions[call.function].key for call in calls if _is_store(call))
+    return frozenset(functions[call.function].key for call in calls if is_store(call))
 
 
 def joined(block: Block, functions: list[Callable[..., Any]]) -> Block:
@@ -64,7 +64,7 @@ def joined(block: Block, functions: list[Callable[..., Any]]) -> Block:
         return HostCall("library", len(functions) - 1, _NAME, operands, loc=run[0].loc)
 
     def rewrite(body: Block) -> Iterator[Stmt]:
-        for are_stores, run in groupby(body, _is_store):
+        for are_stores, run in groupby(body, is_store):
             if are_stores:
                 yield one_call(list(run))
             else:

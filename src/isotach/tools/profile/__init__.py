@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from isotach.ir import Assign, If, Kernel, Stmt, build, printer, visit
+from isotach.frontend.python.signals import Deferred
+from isotach.ir import Assign, HostCall, If, Kernel, Stmt, build, printer, visit
 from isotach.runtime import dataflow
+from isotach.runtime.compiled import block_runner
+from isotach.runtime.dispatch import Dispatcher
 from isotach.tools import units
 from isotach.tools.cutout import subject_of
 from isotach.tools.profile import machine
@@ -29,28 +33,14 @@ def profile(
 ) -> Report:
     """Run the program, or a cutout, with a clock on each kernel and callback, and put its state back."""
     subject = subject_of("profile", program, args, kwargs)
-    probes = Probes(subject)
-    meters = {
-        id(site): _Meter(Traffic(subject.kernel(site), subject.table))
-        for site in subject.sites
-        if isinstance(site, Kernel)
-    }
-
-    def metered(stmt: Stmt) -> Iterator[Stmt]:
-        if id(stmt) in meters:
-            yield from probes.off_the_clock(*meters[id(stmt)].statements(probes))
-        yield stmt
-
-    timed = subject.prepare(probes, rewrite(subject.body, metered))
     measured = machine.measure(subject.backend, subject.dispatcher.fma)
-    wall, clocks = _typical_run(subject, timed)
-    rows = [
-        _kernel_row(subject, site, clock, wall, meters[id(site)].total(clock.calls), measured.bandwidth)
-        if isinstance(site, Kernel)
-        else Row(site.kind, site.name, site.loc, *clock, clock.seconds / wall, reason=site.reason)
-        for site, clock in zip(subject.sites, clocks, strict=True)
-    ]
-    ran = sorted((row for row in rows if row.calls), key=lambda row: -row.seconds)
+    timed, blocks = _Timed(subject), _Blocks()
+    with blocks.watched():
+        wall, clocks, _ = _typical_run(subject, timed.run)
+    wall -= blocks.overhead
+    rows = timed.rows(blocks.taken_from(subject, clocks), wall, measured.bandwidth)
+    later = [row for block in blocks.rows(wall, measured.bandwidth) for row in block]
+    ran = sorted((row for row in rows + later if row.calls), key=lambda row: -row.seconds)
     groups = (
         [row for row in ran if row.kind in kinds]
         for kinds in (["kernel"], ["callback"], ["library", "message"])
@@ -59,6 +49,78 @@ def profile(
     return Report(
         subject.name, subject.backend, measured, wall, kernels, callbacks, host_calls, _flow(subject, rows)
     )
+
+
+class _Timed:
+    """A call's plan, with a clock on each site and a meter on each kernel."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        probes = Probes(subject)
+        self._meters = {
+            id(site): _Meter(Traffic(subject.kernel(site), subject.table))
+            for site in subject.sites
+            if isinstance(site, Kernel)
+        }
+
+        def metered(stmt: Stmt) -> Iterator[Stmt]:
+            if id(stmt) in self._meters:
+                yield from probes.off_the_clock(*self._meters[id(stmt)].statements(probes))
+            yield stmt
+
+        self.run = subject.prepare(probes, rewrite(subject.body, metered))
+
+    def rows(self, clocks: Sequence[Clock], wall: float, bandwidth: float) -> list[Row]:
+        return [
+            _kernel_row(self.subject, site, clock, wall, self._meters[id(site)].total(clock.calls), bandwidth)
+            if isinstance(site, Kernel)
+            else Row(site.kind, site.name, site.loc, *clock, clock.seconds / wall, reason=site.reason)
+            for site, clock in zip(self.subject.sites, clocks, strict=True)
+        ]
+
+
+class _Blocks:
+    """The blocks that a program compiles on its way. Each is a callback to it, but has sites of its own."""
+
+    def __init__(self) -> None:
+        self._known: dict[Any, tuple[_Timed, list[Clock]]] = {}
+        # The seconds that went into preparing the blocks, and not into running them.
+        self.overhead = 0.0
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        token = block_runner.set(self._run)
+        try:
+            yield
+        finally:
+            block_runner.reset(token)
+
+    def _run(self, dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        start = time.perf_counter()
+        with dispatcher.bind(args, kwargs).aligned() as call:
+            key = dispatcher.variant(call) or call.contract
+            if key not in self._known:
+                subject = Subject(dispatcher, args, kwargs)
+                self._known[key] = _Timed(subject), [Clock(0, 0.0)] * len(subject.sites)
+            timed, totals = self._known[key]
+            wall, clocks, result = timed.run(call)
+        totals[:] = [
+            Clock(a.calls + b.calls, a.seconds + b.seconds) for a, b in zip(totals, clocks, strict=True)
+        ]
+        self.overhead += time.perf_counter() - start - wall
+        return result
+
+    @staticmethod
+    def taken_from(subject: Subject, clocks: Sequence[Clock]) -> list[Clock]:
+        """The clocks without those of the blocks, whose time is shown site by site."""
+        return [
+            Clock(0, 0.0) if isinstance(site, HostCall) and site.reason == Deferred().reason else clock
+            for site, clock in zip(subject.sites, clocks, strict=True)
+        ]
+
+    def rows(self, wall: float, bandwidth: float) -> Iterator[list[Row]]:
+        for timed, totals in self._known.values():
+            yield timed.rows(self.taken_from(timed.subject, totals), wall, bandwidth)
 
 
 def _typical_run(subject: Subject, timed: Callable[[], Timings]) -> Timings:
@@ -71,7 +133,7 @@ def _typical_run(subject: Subject, timed: Callable[[], Timings]) -> Timings:
             runs.append(timed())
         finally:
             snapshot.restore()
-    return sorted(runs)[(len(runs) - 1) // 2]
+    return sorted(runs, key=lambda run: run.wall)[(len(runs) - 1) // 2]
 
 
 class _Meter:
