@@ -17,7 +17,7 @@ from tests.mesh.meshes import Cell, Edge, K, Mesh, same
 SEEDS = int(os.environ.get("ISOTACH_TEST_SEEDS", "120"))
 # The model's levels. Fields start further in, and some end further in.
 LEVELS = np.arange(-12, 22)
-PARAMETERS = "a: Cells, b: Cells, c: Edges, d: Edges, n: int32, flag: bool"
+PARAMETERS = "a: Cells, b: Cells, c: Edges, d: Edges, level: Field[Dims[K], int32], n: int32, flag: bool"
 
 
 class Model(NamedTuple):
@@ -47,7 +47,7 @@ class Writer:
 
     def write(self):
         x = self.pick()
-        steps = [self.arithmetic, self.shift, self.gather, self.region, self.region, self.branch]
+        steps = [self.arithmetic, self.shift, self.gather, self.region, self.region, self.branch, self.guard]
         text, dim, values, exists = steps[self.rng.integers(len(steps))](x, self.pick(x.dim))
         self.fields.append(Model(f"t{len(self.lines)}", dim, values, exists))
         self.lines.append(f"{self.fields[-1].name} = {text}")
@@ -63,7 +63,14 @@ class Writer:
             ),
         ]
         text, values = forms[self.rng.integers(len(forms))]
-        return text.format(x.name, y.name), x.dim, values, x.exists & y.exists
+        exists = y.exists & (x.exists | (self.n <= LEVELS) & ("concat_where" in text))
+        return text.format(x.name, y.name), x.dim, values, exists
+
+    def guard(self, x, y):
+        text, _, values, exists = self.shift(x, y)
+        chosen = (LEVELS > 1) & (self.n > LEVELS)
+        values, exists = np.where(chosen, values, y.values), np.where(chosen, exists, y.exists)
+        return f"where((level > 1) & (level < n), {text}, {y.name})", x.dim, values, exists
 
     def shift(self, x, _):
         by = int(self.rng.choice([-2, -1, 1]))
@@ -114,13 +121,17 @@ def check(seed, folder, backend):
     window = slice(*rows), slice(*np.searchsorted(LEVELS, levels))
     for result, field, box in zip(results, expected, boxes, strict=True):
         field[box] = result.values[window]
+    # Ranges are boxes: a horizontal cut can make a call need more than its points do.
+    cut = any("Cell" in line or "Edge" in line for line in writer.lines) or seed % 2
+    inputs["level"] = mesh.Field({K: (LEVELS[0], LEVELS[-1] + 1)}, LEVELS.astype(np.int32))
     try:
         call = operator.with_backend(backend)
         call(**inputs, n=n, flag=flag, out=tuple(outs), domain=tuple(boxes), offset_provider=m.tables)
+    except IndexError:  # a guarded read, so the outputs may be partly written
+        assert cut or not all(result.exists[window].all() for result in results)
+        return False
     except ValueError:
         expected = before
-        # Ranges are boxes: a horizontal cut can make a call need more than its points do.
-        cut = any("Cell" in line or "Edge" in line for line in writer.lines) or seed % 2
         assert cut or not all(result.exists[window].all() for result in results)
     else:
         assert all(result.exists[window].all() for result in results)

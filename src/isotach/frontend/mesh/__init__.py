@@ -7,5 +7,6 @@ A call goes through these modules in turn:
 | `arguments`, `inline` | describe the arguments of a call from Python, or from inside a program |
 | `interpreter`, `operations` | run the definition on symbolic values, which builds a `graph` of fields |
 | `placement` | choose the fields that get a temporary |
+| `guards` | find the reads that a choice guards, which may leave their field |
 | `lowering`, `ranges` | work back from the outputs to the range that each needs, and emit checks and stores |
 """

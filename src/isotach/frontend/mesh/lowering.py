@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from isotach.errors import Location
 from isotach.frontend.mesh.dimensions import Dimension, DimensionKind, ordered
 from isotach.frontend.mesh.graph import Concat, Gather, Node, Read, Scalar, Scan, reachable
+from isotach.frontend.mesh.guards import may_guard_a_shift, vertical
 from isotach.frontend.mesh.outputs import Assignment, Output
 from isotach.frontend.mesh.placement import place
 from isotach.frontend.mesh.points import Point, Points, element
@@ -32,18 +33,33 @@ from isotach.ir import (
 from isotach.ir.types import INTEGERS, DType
 
 
-def lower(assignments: Sequence[Assignment], names: Names) -> tuple[list[Stmt], list[Buffer]]:
-    """Outer statements, and the temporaries that they allocate."""
+def lower(
+    assignments: Sequence[Assignment], names: Names, decide: Callable[[Expr], bool | None]
+) -> tuple[list[Stmt], list[Buffer]]:
+    """Outer statements, and the temporaries that they allocate.
+
+    `decide` says whether a test of sizes and scalars holds, and keeps the result to calls that agree.
+    """
     body: list[Stmt] = []
     buffers: list[Buffer] = []
     for run in _runs(assignments):
-        ranges = Ranges(names)
-        kernels = [_Kernel(assignment, ranges, names) for assignment in run]
-        work = [stmt for kernel in kernels for stmt in kernel.emit()]
+        ranges, kernels, work = _emit(run, [False] * len(run), names)
+        # Reads that check themselves do not vectorise, so they serve only the calls that need them.
+        guards = [kernel.needs_guards(decide) for kernel in kernels]
+        if any(guards):
+            ranges, kernels, work = _emit(run, guards, names)
         prelude, bounds = ranges.prelude(run[0].location)
         body += prelude + work
         buffers += bounds + [buffer for kernel in kernels for buffer in kernel.buffers]
     return body, buffers
+
+
+def _emit(
+    run: Sequence[Assignment], guards: Sequence[bool], names: Names
+) -> tuple[Ranges, list[_Kernel], list[Stmt]]:
+    ranges = Ranges(names)
+    kernels = [_Kernel(assignment, ranges, names, flag) for assignment, flag in zip(run, guards, strict=True)]
+    return ranges, kernels, [stmt for kernel in kernels for stmt in kernel.emit()]
 
 
 def _runs(assignments: Sequence[Assignment]) -> list[list[Assignment]]:
@@ -71,14 +87,15 @@ class _Stage:
 
 
 class _Kernel:
-    def __init__(self, assignment: Assignment, ranges: Ranges, names: Names) -> None:
+    def __init__(self, assignment: Assignment, ranges: Ranges, names: Names, guards: bool) -> None:
         self._assignment = assignment
         self._ranges = ranges
         self._names = names
         roots = [output.node for output in assignment.outputs]
         self._placement = place(roots)
-        self._points = Points(self._placement, ranges, names)
-        boxes = [node.dims for node in reachable(roots)] + [tuple(out.box) for out in assignment.outputs]
+        self._points = Points(self._placement, ranges, names, guards)
+        self._nodes = reachable(roots)
+        boxes = [node.dims for node in self._nodes] + [tuple(out.box) for out in assignment.outputs]
         self._horizontal_rank = max([1] + [len(_horizontal(dims)) for dims in boxes])
         tests = [self._conditions(output) for output in assignment.outputs]
         # These hold wherever the kernel runs, so its bounds need not repeat them.
@@ -107,6 +124,13 @@ class _Kernel:
         location, condition = self._assignment.location, build.all_of(self._given)
         kernel = Kernel(self._assignment.name, tuple(body), loc=location)
         return [kernel if condition is build.TRUE else If(condition, (kernel,), loc=location)]
+
+    def needs_guards(self, decide: Callable[[Expr], bool | None]) -> bool:
+        """Once it is emitted: whether a vertical read may leave its field, perhaps where it is not chosen."""
+        if not may_guard_a_shift(self._nodes):
+            return False
+        uses = [(array, dim, need) for array, need in self._points.uses for dim in vertical(need.spans)]
+        return not decide(self._ranges.covered(uses))
 
     def _outputs(self) -> tuple[list[_Stage], list[Stmt]]:
         """Results pass through temporaries, so that all is read before anything is written."""
@@ -185,9 +209,8 @@ class _Kernel:
             return (Parallel(tuple(axes.values()), stores, loc=location),) if axes else stores
 
         before = at(levels.var - 1 if scan.forward else levels.var + 1)
-        values = {
-            name: self._value(stage, arg, point) for name, arg in zip(scan.parameters, node.args, strict=True)
-        }
+        operands = zip(scan.parameters, node.args, self._points.operand_points(node, point), strict=True)
+        values = {name: self._value(stage, arg, where) for name, arg, where in operands}
         for name, buffer, init in zip(scan.carry, buffers, scan.init, strict=True):
             values[name] = build.load(buffer, init.dtype, before)
         results = list(map(substitution(values), scan.results))
@@ -219,8 +242,7 @@ class _Kernel:
 
     def _point(self, need: Need) -> Point:
         horizontal = _horizontal(tuple(need.spans))
-        vertical = [dim for dim in need.spans if dim not in horizontal]
-        numbered = [*enumerate(horizontal), *enumerate(vertical, self._horizontal_rank)]
+        numbered = [*enumerate(horizontal), *enumerate(vertical(need.spans), self._horizontal_rank)]
         return Point(need, {dim: build.var(axis_name(number)) for number, dim in numbered})
 
     def _open(self, need: Need) -> Need:

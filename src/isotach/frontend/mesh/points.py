@@ -25,6 +25,7 @@ from isotach.frontend.mesh.graph import (
     apply,
     reachable,
 )
+from isotach.frontend.mesh.guards import extent, guarded_operands, vertical
 from isotach.frontend.mesh.placement import Placement
 from isotach.frontend.mesh.ranges import Need, Ranges
 from isotach.ir import Expr, Names, Rewriter, build
@@ -38,15 +39,22 @@ class Point(NamedTuple):
     indices: dict[Dimension, Expr]
     # The dimensions along which `as_offset` may have left the span, so that each read is checked instead.
     loose: tuple[Dimension, ...] = ()
+    # Whether a choice guards it, so that its vertical positions are checked when read, and not beforehand.
+    guarded: bool = False
+
+    @property
+    def checked(self) -> tuple[Dimension, ...]:
+        return (*self.loose, *vertical(self.indices)) if self.guarded else self.loose
 
     def only(self, dims: tuple[Dimension, ...]) -> Point:
         loose = tuple(dim for dim in dims if dim in self.loose)
-        return Point(self.need.only(dims), {dim: self.indices[dim] for dim in dims}, loose)
+        guarded = self.guarded and bool(vertical(dims))
+        return Point(self.need.only(dims), {dim: self.indices[dim] for dim in dims}, loose, guarded)
 
     def moved(self, dim: Dimension, index: Expr, span: tuple[Expr, Expr], loose: bool) -> Point:
         others = tuple(other for other in self.loose if other != dim)
         need = Need(self.need.conditions, self.need.spans | {dim: span})
-        return Point(need, self.indices | {dim: index}, (*others, dim) if loose else others)
+        return Point(need, self.indices | {dim: index}, (*others, dim) if loose else others, self.guarded)
 
 
 class Temporary(NamedTuple):
@@ -60,7 +68,9 @@ Steps = Generator[tuple[Node, Point], Expr, Expr]
 
 
 class Points:
-    def __init__(self, placement: Placement, ranges: Ranges, names: Names) -> None:
+    def __init__(self, placement: Placement, ranges: Ranges, names: Names, guards: bool) -> None:
+        """With `guards`, what a choice leaves aside need not exist along vertical dimensions."""
+        self._guards = guards
         self._placement = placement
         self._ranges = ranges
         self._names = names
@@ -69,6 +79,8 @@ class Points:
         self.needs: dict[Node, list[Need]] = {}
         # The stored nodes that were read since this was last cleared.
         self.read: dict[Node, None] = {}
+        # What is needed of the arguments, short of the reads that check themselves.
+        self.uses: list[tuple[Array, Need]] = []
 
     def temporary(self, node: Node, item: int = 0) -> Temporary:
         if (node, item) not in self._temporaries:
@@ -90,15 +102,20 @@ class Points:
                 result = self._values[stack.pop()[0]] = done.value
                 continue
             point = point.only(node.dims)
-            key = (node, point.need.key(node.dims), *point.indices.values(), point.loose)
+            key = (node, point.need.key(node.dims), *point.indices.values(), point.loose, point.guarded)
             result = self._values.get(key)
             if result is None:
                 stack.append((key, self._steps(node, point, False)))
         assert isinstance(result, Expr)
         return result
 
+    def operand_points(self, node: Node, point: Point) -> list[Point]:
+        """Where each operand of an element-wise operation or a scan is evaluated."""
+        guarded = guarded_operands(node) if self._guards else ()
+        return [point._replace(guarded=True) if n in guarded else point for n in range(len(node.args))]
+
     def _steps(self, node: Node, point: Point, compute: bool) -> Steps:
-        if node in self._placement.stored and not (compute or point.loose):
+        if node in self._placement.stored and not (compute or point.checked):
             return build.cast(self._load(node, 0, self._placement.stored_as(node), point), node.dtype)
         match op := node.op:
             case Scalar():
@@ -111,8 +128,8 @@ class Points:
                 return self._load(node.args[0], op.item, node.dtype, point)
             case Map():
                 args = []
-                for arg in node.args:
-                    args.append((yield arg, point))
+                for arg, at in zip(node.args, self.operand_points(node, point), strict=True):
+                    args.append((yield arg, at))
                 if op.op == "unless missing":
                     args[1] = _assuming(args[0], args[1])
                 return apply(op.op, node.dtype, args)
@@ -130,21 +147,27 @@ class Points:
         raise InternalError(f"cannot evaluate {type(op).__name__} at a point")
 
     def _load(self, node: Node, item: int, dtype: str, point: Point) -> Expr:
-        self.needs.setdefault(node, []).append(point.need)
+        need = point.need
+        # A scan cannot be computed point by point, so it covers only the levels that its operands have.
+        for dim in vertical(node.dims) if point.guarded else ():
+            need = self._ranges.narrow(need, dim, *extent(node, dim)) or need
+        self.needs.setdefault(node, []).append(need)
         self.read[node] = None
         buffer, origins = self.temporary(node, item)
         indices = []
         for dim in node.dims:
             index = point.indices[dim]
-            if dim in point.loose:
-                start, stop = point.need.spans[dim]
+            if dim in point.checked:
+                start, stop = need.spans[dim]
                 index = build.checked(index - start, stop - start, node.name) + start
             indices.append(index - origins[dim])
         return build.load(buffer, dtype, indices)
 
     def _read(self, node: Node, array: Array, slot: int | None, point: Point) -> Expr:
-        spans = {dim: span for dim, span in point.need.spans.items() if dim not in point.loose}
-        self._ranges.use(array, Need(point.need.conditions, spans), node.location)
+        spans = {dim: span for dim, span in point.need.spans.items() if dim not in point.checked}
+        need = Need(point.need.conditions, spans)
+        self._ranges.use(array, need, node.location)
+        self.uses.append((array, need))
         return build.load(array.buffer, array.dtype, element(array, slot, point))
 
     def _entry(self, node: Node, table: Table, slot: int, point: Point) -> Expr:
@@ -187,7 +210,7 @@ def element(array: Array, slot: int | None, point: Point) -> tuple[Expr, ...]:
     indices = []
     for dim, start, size in zip(array.dims, array.starts, array.sizes, strict=True):
         index = point.indices[dim] - start if dim in point.indices else build.const(slot)
-        indices.append(build.checked(index, size, array.buffer) if dim in point.loose else index)
+        indices.append(build.checked(index, size, array.buffer) if dim in point.checked else index)
     return array.locate(tuple(indices))
 
 

@@ -189,6 +189,15 @@ class Ranges:
             ):
                 uses.append((need.conditions, span))
 
+    def covered(self, uses: Iterable[tuple[Array, Dimension, Need]]) -> Expr:
+        """A test of sizes and scalars that the arrays cover these needs, whatever the tables hold."""
+        widest: dict[str, Expr] = {}
+        for first, stop in self._reaches.values():
+            widest |= {first.value: build.const(-_FAR), stop.value: build.const(_FAR)}
+        distinct = dict.fromkeys((array, dim, need.conditions, need.spans[dim]) for array, dim, need in uses)
+        tests = dict.fromkeys(_covers(*use) for use in distinct)
+        return substitute(build.all_of(tests), self._expanded(widest))
+
     def prelude(self, location: Location | None) -> tuple[list[Stmt], list[Buffer]]:
         """The statements that find the bounds and check them, and the buffers that those make."""
         ends = [end for span in self._reaches.values() for end in span]
@@ -229,13 +238,10 @@ class Ranges:
         # Outputs first: a domain that is too large explains all that follows from it.
         for key, uses in sorted(self._uses.items(), key=lambda item: not item[0][2]):
             array, dim, written = key
-            first = array.starts[array.dims.index(dim)]
-            last = first + array.sizes[array.dims.index(dim)]
             tests: dict[tuple[str, ...], list[Expr]] = {}
-            for conditions, (start, stop) in uses:
-                within = build.op("and", _not_above(first, start), _not_above(stop, last))
-                test = build.op("or", build.op("not", build.all_of(conditions)), within)
-                tests.setdefault(self._tables_behind(substitute(start, values)), []).append(test)
+            for conditions, span in uses:
+                test = _covers(array, dim, conditions, span)
+                tests.setdefault(self._tables_behind(substitute(span[0], values)), []).append(test)
             for tables, group in tests.items():
                 if (test := build.all_of(group)) is not build.TRUE:
                     message = _message(array, dim, written, tables)
@@ -244,6 +250,13 @@ class Ranges:
     def _tables_behind(self, bound: Expr) -> tuple[str, ...]:
         names = (reach.table.name for reach, span in self._reaches.items() if span[0].value in bound.free)
         return tuple(dict.fromkeys(names))
+
+
+def _covers(array: Array, dim: Dimension, conditions: Sequence[Expr], span: Span) -> Expr:
+    first = array.starts[array.dims.index(dim)]
+    last = first + array.sizes[array.dims.index(dim)]
+    within = build.op("and", _not_above(first, span[0]), _not_above(span[1], last))
+    return build.op("or", build.op("not", build.all_of(conditions)), within)
 
 
 def _not_above(a: Expr, b: Expr) -> Expr:

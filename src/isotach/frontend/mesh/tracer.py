@@ -12,7 +12,7 @@ from isotach.frontend.mesh.arguments import Arguments, fit, split_call
 from isotach.frontend.mesh.definition import Definition
 from isotach.frontend.mesh.graph import Array
 from isotach.frontend.mesh.lowering import lower
-from isotach.ir import Buffer, Expr, Names, Program, build
+from isotach.ir import Buffer, Expr, Names, Program, Rewriter, build
 from isotach.ir.types import INDEX, REALS, DType
 from isotach.runtime.binding import ArrayInput, Binding, Guard, ScalarInput, Source, Test, Traced
 
@@ -44,7 +44,7 @@ def trace(
     for owner, name, value in arguments.calls.watched.values():
         source = Source("constant", owner, getattr(owner, "__name__", type(owner).__name__))
         reader.constant(Handle(value, source.attribute(name)))
-    body, temporaries = lower(arguments.calls.assignments, Names())
+    body, temporaries = lower(arguments.calls.assignments, Names(), reader.decide)
     scalars = tuple(scalar.var for scalar in reader.scalars)
     program = Program(definition.name, (*reader.buffers, *temporaries), scalars, tuple(body))
     return Traced(program, (reader.binding(),))
@@ -57,11 +57,22 @@ class _Reader:
         self._guards: dict[tuple[Source, Test], Guard] = {}
         self._arrays: list[ArrayInput] = []
         self._conditions: list[Expr] = []
-        self._shapes: dict[str, tuple[int, ...]] = {}
+        # The sizes and scalars of this call.
+        self._examples: dict[Expr, Expr] = {}
 
     def binding(self) -> Binding:
         inputs = tuple(self._guards.values()), tuple(self._arrays), tuple(self.scalars)
         return Binding(*inputs, conditions=tuple(self._conditions))
+
+    def decide(self, test: Expr) -> bool:
+        holds = Rewriter(lambda node: self._examples.get(node, node))(test)
+        if holds.op != "const":  # it takes a function that is not folded
+            from isotach.backends.reference import evaluate
+
+            holds = build.const(evaluate((holds,), {}, {})[0], test.dtype)
+        if test.op != "const":
+            self._conditions.append(test if holds.value else build.op("not", test))
+        return bool(holds.value)
 
     def _guard(self, handle: Handle, test: Test, expected: Any) -> None:
         self._guards.setdefault((handle.source, test), Guard(handle.source, test, expected))
@@ -94,6 +105,7 @@ class _Reader:
     def scalar(self, handle: Handle, label: str, dtype: DType) -> Expr:
         fit(handle.value, dtype, label)
         self.scalars.append(ScalarInput(handle.source, build.var(label, dtype), (type(handle.value),)))
+        self._examples[self.scalars[-1].var] = build.const(handle.value, dtype)
         return self.scalars[-1].var
 
     def start(self, handle: Handle, label: str) -> Expr:
@@ -116,12 +128,11 @@ class _Reader:
             raise TypeError(f"'{label}' has dtype {data.dtype}; fields hold booleans, integers or floats")
         self.buffers.append(Buffer(label, data.dtype.name, data.ndim))
         self._arrays.append(ArrayInput(handle.source, label))
-        self._shapes[label] = data.shape
-        return Array(
-            label, label, data.dtype.name, (), (), tuple(build.size(label, n) for n in range(data.ndim))
-        )
+        sizes = tuple(build.size(label, n) for n in range(data.ndim))
+        self._examples.update(zip(sizes, map(build.const, data.shape), strict=True))
+        return Array(label, label, data.dtype.name, (), (), sizes)
 
     def length(self, array: Array, dim: int) -> int:
-        length = self._shapes[array.buffer][dim]
+        length = int(self._examples[array.sizes[dim]].value)
         self._conditions.append(build.compare("eq", array.sizes[dim], length))
         return length
