@@ -13,6 +13,8 @@ from isotach import backends
 
 def backend_name(backend: Any) -> str:
     name = getattr(backend, "name", backend)
+    if isinstance(name, str) and name.startswith("isotach_"):
+        name = name.removeprefix("isotach_")
     if isinstance(name, str) and name.startswith(("run_", "gtfn_", "roundtrip")):
         return "numpy" if name.startswith("roundtrip") else "cuda" if "gpu" in name else "cpu"
     return "cpu" if backend is None else backends.canonical(name)

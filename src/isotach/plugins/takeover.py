@@ -18,6 +18,7 @@ _PLUGINS: dict[str, str] = {
     "gt4py.cartesian": "gt4py_cartesian",
     "ndsl": "ndsl",
     "gt4py.next": "gt4py_next",
+    "icon4py.model.common.model_backends": "icon4py",
 }
 _WATCHED = (*_PLUGINS, *(f"isotach.plugins.{name}" for name in _PLUGINS.values()))
 

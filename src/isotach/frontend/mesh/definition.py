@@ -96,8 +96,13 @@ def as_definition(value: Any) -> Definition | None:
         return Definition(value.definition, "program", value.past_stage.closure_vars)
     if not hasattr(value, "foast_stage"):
         return None
-    constants, scan = value.foast_stage.closure_vars, value.definition_stage.attributes
+    kind, sweep = operator_kind(value.definition_stage)
+    return Definition(value.definition, kind, value.foast_stage.closure_vars, sweep)
+
+
+def operator_kind(stage: Any) -> tuple[Kind, Sweep | None]:
+    """What the definition stage of one of GT4Py's operators describes."""
+    scan = stage.attributes
     if "axis" not in scan:
-        return Definition(value.definition, "field_operator", constants)
-    sweep = Sweep(as_dimension(scan["axis"]), scan["forward"], scan["init"])
-    return Definition(value.definition, "scan_operator", constants, sweep)
+        return "field_operator", None
+    return "scan_operator", Sweep(as_dimension(scan["axis"]), scan["forward"], scan["init"])
