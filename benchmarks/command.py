@@ -31,6 +31,7 @@ SUITES = {
     "ranks": "benchmarks.suites.ranks",
     "lazy": "benchmarks.lazy",
     "icon": "benchmarks.icon",
+    "icon_model": "benchmarks.icon_model",
     "tuning": "benchmarks.tuning",
     "gpu": "benchmarks.gpu",
 }

@@ -46,9 +46,7 @@ def sample_call(
 
 def _sample(kind: Type, tables: Mapping[str, Any], new_field: NewField) -> Any:
     if isinstance(kind, ScalarType):
-        # The commonest type for each, so that the trace often serves the real call too.
-        zero = np.dtype(kind.dtype).type(0)
-        return zero.item() if kind.dtype in ("bool", "float64") else zero
+        return np.dtype(kind.dtype).type(0)
     if isinstance(kind, TupleType):
         items = [_sample(item, tables, new_field) for item in kind.items]
         return kind.record(*items) if kind.record else tuple(items)

@@ -39,8 +39,8 @@ class Reader(Protocol):
     def constant(self, handle: Any) -> Any:
         """The value itself, which then shapes the program."""
 
-    def scalar(self, handle: Any, label: str, dtype: DType) -> Expr:
-        """A number that may change between calls."""
+    def scalar(self, handle: Any, label: str, dtype: DType, declared: bool = False) -> Expr:
+        """A number that may change between calls. If `dtype` is `declared`, so may the number's own type."""
 
     def start(self, handle: Any, label: str) -> Expr:
         """The position of a field's first element."""
@@ -153,11 +153,11 @@ class Arguments:
             return self._scalar(self._reader.attribute(handle, "_value_"), label, dtype, static)
         given = dtype_of(kind)
         weak = dtype is None and kind in (int, float)
-        dtype = dtype or given
+        declared, dtype = dtype is not None, dtype or given
         if given is None or dtype is None or not _converts(given, dtype):
             raise TypeError(f"'{label}' must be a number of type {dtype}, not {kind.__name__}")
         if not static:
-            return self._ops.scalar(self._reader.scalar(handle, label, dtype), weak)
+            return self._ops.scalar(self._reader.scalar(handle, label, dtype, declared), weak)
         number = self._reader.constant(handle)
         fit(number, dtype, label)
         return self._ops.scalar(build.const(number, dtype), weak)

@@ -68,7 +68,7 @@ class _Reader:
     def constant(self, handle: Any) -> Any:
         return self._scope.constant(handle)
 
-    def scalar(self, handle: Any, label: str, dtype: DType) -> Expr:
+    def scalar(self, handle: Any, label: str, dtype: DType, declared: bool = False) -> Expr:
         if not isinstance(handle, Scalar):
             fit(handle, dtype, label)
             return build.const(handle, dtype)

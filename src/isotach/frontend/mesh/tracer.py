@@ -16,6 +16,9 @@ from isotach.ir import Buffer, Expr, Names, Program, Rewriter, build
 from isotach.ir.types import INDEX, REALS, DType
 from isotach.runtime.binding import ArrayInput, Binding, Guard, ScalarInput, Source, Test, Traced
 
+# A parameter with an annotation treats these alike, so they share a trace.
+_ALIKE: tuple[tuple[type, ...], ...] = ((float, np.float64), (int, np.int32, np.int64), (bool, np.bool_))
+
 
 class Handle(NamedTuple):
     """A value of this call, and how to find its like in later ones."""
@@ -102,9 +105,13 @@ class _Reader:
         self._guard(handle, "equal", handle.value)
         return handle.value
 
-    def scalar(self, handle: Handle, label: str, dtype: DType) -> Expr:
+    def scalar(self, handle: Handle, label: str, dtype: DType, declared: bool = False) -> Expr:
         fit(handle.value, dtype, label)
-        self.scalars.append(ScalarInput(handle.source, build.var(label, dtype), (type(handle.value),)))
+        types: tuple[type, ...] = (type(handle.value),)
+        if declared:  # the binder checks `types` itself
+            types = next((alike for alike in _ALIKE if types[0] in alike), types)
+            self._guards.pop((handle.source, "type"), None)
+        self.scalars.append(ScalarInput(handle.source, build.var(label, dtype), types))
         self._examples[self.scalars[-1].var] = build.const(handle.value, dtype)
         return self.scalars[-1].var
 

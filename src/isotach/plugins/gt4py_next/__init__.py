@@ -18,8 +18,9 @@ require("gt4py", gt4py.__version__, ">=1.2.1,<1.3")
 
 def take_over(backend: str) -> None:
     """From now on, all of GT4Py's compiled backends mean the one of this name."""
-    from isotach.plugins.gt4py_next import backends, parsing
+    from isotach.plugins.gt4py_next import backends, calls, parsing
 
+    calls.install()
     backends.replace_compiled(backends.BACKENDS[backend])
     parsing.defer()
 

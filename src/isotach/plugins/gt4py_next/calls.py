@@ -7,10 +7,11 @@ has parsed the definition, and without saying whether the call or an ahead-of-ti
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gt4py.next.ffront import decorator
+from gt4py.next.ffront import decorator, past_process_args
+from gt4py.next.type_system.type_translation import from_value
 
 from isotach.plugins.gt4py_next.backends import serving
 from isotach.plugins.gt4py_next.pool import Pool
@@ -22,6 +23,7 @@ _make_own_pool = _ENTRY_POINT._make_compiled_programs_pool
 _call_own_way = PROGRAM.__call__
 
 
+@functools.cache
 def install() -> None:
     _ENTRY_POINT._make_compiled_programs_pool = _make_pool
     PROGRAM.__call__ = _call
@@ -37,7 +39,7 @@ def _make_pool(entry: Any, static_params: Sequence[str], static_domains: bool) -
 def _call(
     program: Any, /, *args: Any, offset_provider: Any = None, enable_jit: bool | None = None, **kwargs: Any
 ) -> None:
-    """GT4Py's call without its check of the types, which takes longer than many programs do."""
+    """GT4Py's call, but for its check of the types, which takes longer than many programs do."""
     if not serving(program.backend):
         _call_own_way(program, *args, offset_provider=offset_provider, enable_jit=enable_jit, **kwargs)
         return
@@ -46,4 +48,14 @@ def _call(
     with decorator.program_call_context(
         program=program, args=args, offset_provider=provider, enable_jit=jit, kwargs=kwargs
     ):
-        program._compiled_programs(*args, **kwargs, offset_provider=provider, enable_jit=jit)
+        try:
+            program._compiled_programs(*args, **kwargs, offset_provider=provider, enable_jit=jit)
+        except TypeError:
+            _check_types(program, args, kwargs)
+            raise
+
+
+def _check_types(program: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """Raises the error that GT4Py has for wrong arguments, which its users may expect."""
+    types = {name: from_value(value) for name, value in kwargs.items()}
+    past_process_args._validate_args(program.past_stage.past_node, list(map(from_value, args)), types)

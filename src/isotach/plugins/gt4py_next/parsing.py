@@ -28,6 +28,7 @@ def _defer(cls: Any, stage: str) -> None:
     """`stage` is the cached property of `cls` that holds the parsed definition."""
     check: Callable[[Any], None] = cls.__post_init__
     parse: Callable[[Any], Any] = getattr(cls, stage).func
+    call: Callable[..., Any] = cls.__call__
 
     def remember(entry: Any) -> None:
         if entry.definition_stage is None or not (entry.backend is None or serving(entry.backend)):
@@ -45,10 +46,16 @@ def _defer(cls: Any, stage: str) -> None:
         check(twin)
         return getattr(twin, stage)
 
+    @functools.wraps(call)
+    def parse_and_call(entry: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if entry.backend is None:  # embedded mode would otherwise run what GT4Py refuses
+            getattr(entry, stage)
+        return call(entry, *args, **kwargs)
+
     parsed = functools.cached_property(parse_late)
     parsed.__set_name__(cls, stage)
     setattr(cls, stage, parsed)
-    cls.__post_init__ = remember
+    cls.__post_init__, cls.__call__ = remember, parse_and_call
 
 
 def _as_it_was(definition: Definition) -> FunctionType:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import itertools
 import time
 from collections.abc import Mapping, Sequence
@@ -78,9 +77,7 @@ class Pool(compiled_program.CompiledProgramsPool):  # type: ignore[misc]
             )
         keys = list(itertools.product(*(static[name] for name in self._static)))
         for provider in offset_providers:
-            # Zeros leave the domains empty, so the small stand-in fields are large enough.
-            given = {name: _zero_like(values[0]) for name, values in static.items() if values}
-            if kwargs := sample_call(self._definition, provider, given, {}, self._new_field):
+            if kwargs := sample_call(self._definition, provider, {}, {}, self._new_field):
                 self._build(*self._by_position((), kwargs))
             for key in keys:
                 if key not in self.compiled_programs:
@@ -122,10 +119,6 @@ class Pool(compiled_program.CompiledProgramsPool):  # type: ignore[misc]
     def _new_field(self, sizes: Mapping[Dimension, int], dtype: str) -> Any:
         box = {gtx.Dimension(dim.value, gtx.DimensionKind(dim.kind.value)): n for dim, n in sizes.items()}
         return gtx.empty(box, dtype, allocator=self.backend)
-
-
-def _zero_like(value: Any) -> Any:
-    return type(value)(0) if gtx.is_scalar_type(value) and not isinstance(value, enum.Enum) else value
 
 
 def _operator_for(entry: Any, target: str) -> Operator:
