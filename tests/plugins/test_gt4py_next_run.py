@@ -110,3 +110,10 @@ assert not parsed
 def test_another_release_is_refused(module, plugin, tmp_path):
     done = python(tmp_path, f"import {module}\n{module}.__version__ = '9.0'\nimport isotach.plugins.{plugin}")
     assert f"Isotach does not support {module.partition('.')[0]} 9.0: install" in done.stderr.splitlines()[-1]
+
+
+def test_under_isotach_run_another_release_is_refused_at_its_first_use(tmp_path):
+    script = f"import gt4py\ngt4py.__version__ = '1.1.0'\nimport gt4py.next\nprint('imported'){MODEL}"
+    done = python(tmp_path, script, "-m", "isotach", "run")
+    assert (done.returncode, done.stdout) == (1, "imported\n")
+    assert "Isotach does not support gt4py 1.1.0: install" in done.stderr.splitlines()[-1]

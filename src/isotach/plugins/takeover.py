@@ -6,6 +6,7 @@ does not use.
 
 from __future__ import annotations
 
+import pkgutil
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -13,12 +14,18 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from isotach.plugins.versions import UnsupportedVersionError
+
 # The module on the left brings in the plug-in on the right, whose `take_over(backend)` is then called.
 _PLUGINS: dict[str, str] = {
     "gt4py.cartesian": "gt4py_cartesian",
     "ndsl": "ndsl",
     "gt4py.next": "gt4py_next",
     "icon4py.model.common.model_backends": "icon4py",
+}
+# Before 1.2, `import gt4py` brings in `gt4py.next`. So a release is refused only once one of these is made.
+_FIRST_USES = {
+    "gt4py.next": ("gt4py.next.ffront.decorator:Program", "gt4py.next.ffront.decorator:FieldOperator")
 }
 _WATCHED = (*_PLUGINS, *(f"isotach.plugins.{name}" for name in _PLUGINS.values()))
 
@@ -33,9 +40,27 @@ def install(backend: str) -> None:
 def _imported(name: str, backend: str) -> None:
     """A script may import a plug-in itself, which then is only half there when its framework has run."""
     if name in _PLUGINS:
-        import_module(f"isotach.plugins.{_PLUGINS[name]}")
+        try:
+            import_module(f"isotach.plugins.{_PLUGINS[name]}")
+        except UnsupportedVersionError as error:
+            if not _refuse_later(_FIRST_USES.get(name, ()), error):
+                raise
     else:
         sys.modules[name].take_over(backend)
+
+
+def _refuse_later(names: Sequence[str], error: Exception) -> bool:
+    """Let these classes raise `error` when they are called. False if that cannot be arranged."""
+
+    def refuse(*args: object, **kwargs: object) -> None:
+        raise error
+
+    try:
+        for name in names:
+            pkgutil.resolve_name(name).__init__ = refuse
+    except (ImportError, AttributeError):
+        return False
+    return bool(names)
 
 
 class _Finder(MetaPathFinder):

@@ -15,22 +15,16 @@ from isotach.plugins.versions import require
 # Before anything is imported from it, as other releases keep things elsewhere.
 require("gt4py", gt4py.__version__, ">=1.2.1,<1.3")
 
-
-def take_over(backend: str) -> None:
-    """From now on, all of GT4Py's compiled backends mean the one of this name."""
-    from isotach.plugins.gt4py_next import backends, calls, parsing
-
-    calls.install()
-    backends.replace_compiled(backends.BACKENDS[backend])
-    parsing.defer()
-
-
-# Under `isotach run` this import may be what calls `take_over`, so it comes after that and before the rest.
-import gt4py.next  # noqa: E402
-
-from isotach.plugins.gt4py_next import calls  # noqa: E402
+from isotach.plugins.gt4py_next import backends, calls, parsing  # noqa: E402
 from isotach.plugins.gt4py_next.backends import BACKENDS, cpu, cuda, opencl  # noqa: E402
 
 calls.install()
+
+
+def take_over(backend: str) -> None:
+    """From now on, all of GT4Py's compiled backends mean the one of this name."""
+    backends.replace_compiled(BACKENDS[backend])
+    parsing.defer()
+
 
 __all__ = ["BACKENDS", "cpu", "cuda", "opencl", "take_over"]

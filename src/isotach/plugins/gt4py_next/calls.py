@@ -23,7 +23,6 @@ _make_own_pool = _ENTRY_POINT._make_compiled_programs_pool
 _call_own_way = PROGRAM.__call__
 
 
-@functools.cache
 def install() -> None:
     _ENTRY_POINT._make_compiled_programs_pool = _make_pool
     PROGRAM.__call__ = _call
