@@ -5,7 +5,7 @@ from __future__ import annotations
 import string
 from collections.abc import Hashable, Sequence
 from functools import partial, reduce
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +37,8 @@ _SHORT = 4
 _SMALL_MATRIX = 4096
 _MOST_TERMS = 96
 _TINY = 8
+# The length that each axis is taken to have when the order of an einsum is chosen.
+_TYPICAL = 16
 
 
 class Factor(NamedTuple):
@@ -143,6 +145,9 @@ def _einsum(
         raise TypeError(f"the operands of einsum cannot be cast safely to {wanted}")
     if len(factors) == 1 and output and out is None and set(factors[0].labels) == set(output):
         return _rearranged(builder, factors[0], output, subscripts)
+    if len(factors) > 2:
+        sizes = _sizes(builder, factors)
+        factors = [_without_broadcasts(builder, factor, sizes) for factor in factors]
     while len(factors) > 2 and (pair := _best_pair(factors, output)):
         rest = [factor for place, factor in enumerate(factors) if place not in pair]
         joined = [factors[place] for place in pair]
@@ -163,18 +168,46 @@ def _needed(
 ) -> tuple[Hashable, ...]:
     own = dict.fromkeys(label for factor in joined for label in factor.labels)
     later = dict.fromkeys((*output, *(label for factor in rest for label in factor.labels)))
-    return tuple(label for label in later if label in own)
+    # Its rows run along those of the result, if they can.
+    return tuple(
+        sorted((label for label in later if label in own), key=lambda label: label in output[1:][-1:])
+    )
+
+
+def _without_broadcasts(builder: Builder, factor: Factor, sizes: dict[Hashable, Expr]) -> Factor:
+    """A factor does not vary along an axis that is stretched, so a sum over that axis can go first."""
+    canonical = builder.facts.canonical
+    kept = [
+        canonical(size) is not build.ONE or canonical(sizes[label]) is build.ONE
+        for label, size in zip(factor.labels, factor.array.dims, strict=True)
+    ]
+    if all(kept):
+        return factor
+    view = factor.array[(*(slice(None) if is_kept else 0 for is_kept in kept), ...)]
+    return Factor(view, tuple(compress(factor.labels, kept)))
+
+
+def _work(factors: Sequence[Sequence[Hashable]], output: Sequence[Hashable]) -> int:
+    """Operations and stores, if all axes were of one length. A sum's order must not follow the sizes."""
+    loops = len({label for labels in factors for label in labels})
+    operations = len(factors) - 1 + (loops > len(output))
+    return int(operations * _TYPICAL**loops + _TYPICAL ** len(output))
 
 
 def _best_pair(factors: Sequence[Factor], output: Sequence[Hashable]) -> tuple[int, int] | None:
-    """Two factors whose product takes fewer nested loops than the whole and sums over something."""
-    best, fewest = None, len({label for factor in factors for label in factor.labels})
+    """The two factors that it pays best to multiply first, if any."""
+    best, least = None, _work([factor.labels for factor in factors], output)
     for pair in combinations(range(len(factors)), 2):
         joined = [factors[place] for place in pair]
-        loops = len({label for factor in joined for label in factor.labels})
         rest = [factor for place, factor in enumerate(factors) if place not in pair]
-        if len(_needed(joined, rest, output)) < loops < fewest:
-            best, fewest = pair, loops
+        kept = _needed(joined, rest, output)
+        # An outer product might not fit in memory.
+        is_outer = len(kept) == len({*joined[0].labels, *joined[1].labels}) and all(
+            set(kept) != set(factor.labels) for factor in joined
+        )
+        work = _work([f.labels for f in joined], kept) + _work([kept, *(f.labels for f in rest)], output)
+        if work < least and not is_outer:
+            best, least = pair, work
     return best
 
 
