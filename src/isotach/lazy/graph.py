@@ -6,7 +6,8 @@ import hashlib
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
@@ -14,14 +15,15 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from isotach.errors import Location
-from isotach.frontend.array import Builder, Unsupported
-from isotach.frontend.array.protocol import ArrayProtocol
+from isotach.frontend.array import Builder, Unsupported, segments
+from isotach.frontend.array.protocol import BINARY_OPERATORS, ArrayProtocol
 from isotach.frontend.array.values import product
 from isotach.ir import Expr, build
 from isotach.ir.affine import affine
 from isotach.ir.printer import format_expr
 from isotach.lazy import trial
 from isotach.lazy.trial import Form, Length, leaves, map_leaves
+from isotach.lazy.unordered import Unordered
 
 _INTEGER = Form((), np.dtype(np.int64), int)
 
@@ -37,6 +39,28 @@ class Data:
     name: str | None = None
     # For a copy of an operand: the original, whose identity must not be used again while the copy lives.
     original: object = None
+
+
+@dataclass(frozen=True)
+class Literal:
+    """The values of a constant. Equal ones are one node, however they were made."""
+
+    digest: bytes
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    array: np.ndarray[Any, Any] = field(compare=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A call of a `lazy.function`."""
+
+    name: str
+    # Its program's keywords: for the node's arguments, and then for the arrays that take the results.
+    keywords: tuple[str, ...]
+    results: tuple[Form, ...]
+    # From a backend and `fma` to that program.
+    program: Callable[[str, bool], Callable[..., Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +90,13 @@ class Lazy(ArrayProtocol):
     __slots__ = ()
 
     def apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        return record(function, args, kwargs)
+        rewrite = _REWRITES.get(function)
+        return record(function, args, kwargs) if rewrite is None else rewrite(function, *args, **kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if any(map(_holds_objects, args)) and all(map(_holds_objects, kwargs.get("out", ()))):
+            return _for_each_object(partial(getattr(ufunc, method), **kwargs), args)
+        return super().__array_ufunc__(ufunc, method, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -89,6 +119,47 @@ class Lazy(ArrayProtocol):
         return self
 
 
+def _opts_out(value: Any) -> bool:
+    """Whether it asks arrays to leave operators to its own methods."""
+    return getattr(type(value), "__array_ufunc__", True) is None
+
+
+def _holds_objects(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "O"
+
+
+def _for_each_object(function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """As a number does, a lazy array without dimensions meets each member of an array of objects."""
+
+    def boxed(value: Any) -> Any:
+        if not isinstance(value, Lazy):
+            return value
+        if getattr(value, "ndim", 0):
+            raise TypeError(f"{value!r} cannot be broadcast against an array of objects")
+        box = np.empty((), object)
+        box[()] = value
+        return box
+
+    return function(*map(boxed, args))
+
+
+def _operator(function: Callable[[Any, Any], Any], is_reflected: bool) -> Callable[[Lazy, Any], Any]:
+    def method(self: Lazy, other: Any) -> Any:
+        if _opts_out(other):
+            return NotImplemented
+        args = (other, self) if is_reflected else (self, other)
+        return _for_each_object(function, args) if _holds_objects(other) else self.apply(function, args, {})
+
+    return method
+
+
+for _name in (*BINARY_OPERATORS, "divmod", "eq", "ne", "lt", "le", "gt", "ge"):
+    _function = divmod if _name == "divmod" else getattr(operator, f"__{_name}__")
+    setattr(Lazy, f"__{_name}__", _operator(_function, is_reflected=False))
+    if hasattr(Lazy, f"__r{_name}__"):
+        setattr(Lazy, f"__r{_name}__", _operator(_function, is_reflected=True))
+
+
 class Size(Lazy):
     """A length that each call settles: a name, or arithmetic on names."""
 
@@ -108,6 +179,8 @@ class Size(Lazy):
         return self._compared(operator.ne, other)
 
     def _compared(self, compare: Callable[[Any, Any], Any], other: Any) -> Any:
+        if _opts_out(other):
+            return NotImplemented
         if not isinstance(other, Lazy | np.ndarray | np.number | int | float):
             return compare(other, repr(self))
         test = record(compare, (self, other), {})
@@ -165,6 +238,9 @@ class LazyArray(Lazy):
     @property
     def nbytes(self) -> Any:
         return self.size * self.itemsize
+
+    def _as_index(self) -> LazyArray:
+        return self
 
     def __len__(self) -> int:
         if not self.ndim or isinstance(self.shape[0], Size):
@@ -251,3 +327,36 @@ def _described(leaf: Any) -> Any:
 
 def _measured(leaf: Any) -> Any:
     return leaf.measure if isinstance(leaf, Size) and leaf.measure is not None else leaf
+
+
+def _bincount(function: Any, x: Any, weights: Any = None, minlength: Any = 0) -> Any:
+    """With bins that are known now, so is the result's length."""
+    is_known = not isinstance(x, Lazy) or isinstance(getattr(x, "function", None), Literal)
+    if not is_known or weights is None:
+        return record(function, (x, weights, minlength), {})
+    totals = record(np.zeros, (len(np.bincount(np.asarray(x), minlength=minlength)),), {})
+    bins = np.asarray(x, np.intp)
+    if np.shape(weights) != bins.shape:
+        raise ValueError("The weights and list don't have the same length.")
+    amounts = record(np.ndarray.astype, (weights, float), {"casting": "safe"})
+    return record(segments.added_at, (totals, bins, amounts), {})
+
+
+def _flatten(function: Any, a: Any, order: Any = "C") -> Any:
+    if order not in ("K", "A"):
+        return record(function, (a, order), {})
+    flat = record(function, (a, "C"), {})
+    return flat if np.ndim(a) < 2 else Unordered(flat)
+
+
+def _getitem(function: Any, array: Any, key: Any) -> Any:
+    key = map_leaves(key, lambda leaf: leaf._as_index() if isinstance(leaf, LazyArray) else leaf)
+    return record(function, (array, key), {})
+
+
+_REWRITES: dict[Any, Callable[..., Any]] = {
+    operator.getitem: _getitem,
+    np.bincount: _bincount,
+    np.ravel: _flatten,
+    np.ndarray.flatten: _flatten,
+}

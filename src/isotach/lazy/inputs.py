@@ -73,7 +73,8 @@ class Inputs:
             raise TypeError(f"'{source.path}' must be an array of shape {node.shape}, not a number")
         if np.result_type(value, node.dtype) != node.dtype:
             raise TypeError(f"'{source.path}' is of type {type(value).__name__}, but must be {node.dtype}")
-        typed: Scalar = call(self._builder, node.dtype.type, (self._scalar(source, known=False),))
+        kind = node.form.kind or node.dtype.type
+        typed: Scalar = call(self._builder, kind, (self._scalar(source, known=False),))
         return typed
 
     def _scalar(self, source: Source, known: bool) -> Scalar:

@@ -11,7 +11,7 @@ import numpy as np
 
 from isotach.frontend.array.registry import name_of
 from isotach.ir import walk
-from isotach.lazy.graph import Data, Item, LazyArray, Message, Placeholder, Receive, Send, Size
+from isotach.lazy.graph import Call, Data, Item, LazyArray, Literal, Message, Placeholder, Receive, Send, Size
 from isotach.lazy.trial import leaves, map_leaves
 
 # The terms of a sum are all computed before it, so this bounds how many may be alive at once.
@@ -43,9 +43,11 @@ def message_key(node: LazyArray) -> tuple[int, str]:
 class Graph:
     """All that some outputs need. Nodes compare element-wise, so its tables go by `id`."""
 
-    def __init__(self, outputs: Mapping[str, LazyArray]) -> None:
+    def __init__(self, outputs: Mapping[str, LazyArray], inputs: Sequence[LazyArray] | None = None) -> None:
         self.outputs = {name: outputs[name] for name in sorted(outputs)}
-        self._nodes = postorder(self.outputs.values(), lambda node: node.inputs)
+        self._nodes = postorder([*self.outputs.values(), *(inputs or ())], lambda node: node.inputs)
+        if inputs is not None:
+            _check_inputs(self._nodes, inputs)
         self.sends = sorted((n for n in self._nodes if isinstance(n.function, Send)), key=message_key)
         self.receives = sorted((n for n in self._nodes if isinstance(n.function, Receive)), key=message_key)
         self.placeholders = _placeholders(self._nodes)
@@ -133,6 +135,10 @@ def _title(node: LazyArray) -> str:
     function = node.function
     if isinstance(function, Data):
         return f"data {function.name}"
+    if isinstance(function, Call):
+        return function.name
+    if isinstance(function, Literal):
+        return f"constant {function.dtype}"
     if isinstance(function, Placeholder | Item | Message):
         return repr(function)
     return name_of(function)
@@ -143,6 +149,16 @@ def _described(leaf: Any) -> str:
     if isinstance(leaf, np.generic):
         return f"{leaf.dtype} {leaf.tobytes().hex()}"
     return "lazy" if isinstance(leaf, LazyArray) else f"{type(leaf).__name__} {leaf!r}"
+
+
+def _check_inputs(nodes: Iterable[LazyArray], inputs: Sequence[LazyArray]) -> None:
+    listed = set(map(id, inputs))
+    for node in nodes:
+        if isinstance(node.function, Placeholder) and id(node) not in listed:
+            raise ValueError(
+                f"the outputs use the placeholder {node.function.name!r} made at {node.location}, "
+                "which is not among the inputs"
+            )
 
 
 def _placeholders(nodes: Iterable[LazyArray]) -> dict[str, LazyArray]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from isotach import backends
@@ -10,13 +10,13 @@ from isotach.distributed.comm import assembled, communicator
 from isotach.frontend.array import Builder
 from isotach.ir import Program
 from isotach.lazy.exchange import Post
-from isotach.lazy.graph import LazyArray
+from isotach.lazy.graph import LazyArray, Placeholder
 from isotach.lazy.inputs import Inputs
 from isotach.lazy.matching import Declaration, declare, verify
 from isotach.lazy.order import Graph, size_names
 from isotach.lazy.parts import partition
 from isotach.lazy.replay import Replay
-from isotach.lazy.sources import as_lazy
+from isotach.lazy.sources import as_lazy, placeholder_like
 from isotach.runtime.binding import Traced
 from isotach.runtime.compiled import Compiled
 from isotach.runtime.dispatch import Dispatcher
@@ -26,6 +26,7 @@ def compile(
     outputs: Mapping[str, Any],
     comm: Any = None,
     *,
+    inputs: Iterable[LazyArray] | None = None,
     backend: str = "cpu",
     fma: bool = False,
     name: str = "lazy",
@@ -33,11 +34,12 @@ def compile(
     """A program that takes the placeholders as keywords and returns the named outputs.
 
     Every rank of `comm` must call this. If their messages do not fit together, all raise ValueError.
+    `inputs` lists the placeholders, for a program that takes some which its outputs may not use.
     """
     comm = communicator(comm)
     try:
         backends.canonical(backend)
-        graph = Graph(_checked(outputs))
+        graph = Graph(_checked(outputs), None if inputs is None else _checked_inputs(inputs))
         declaration = declare(graph, comm.Get_rank())
     except Exception as error:
         assembled(comm).allgather(Declaration(error=str(error)))
@@ -46,8 +48,25 @@ def compile(
     verify(declarations)
     post = Post(comm, declarations) if comm.Get_size() > 1 else None
     keywords = [keyword for other in declarations for keyword in other.keywords]
-    tracer = _Tracer(name, graph, comm.Get_rank(), post, tuple(outputs), keywords)
+    tracer = _Tracer(name, graph, comm.Get_rank(), post, tuple(outputs), keywords, (backend, fma))
     return LazyProgram(Dispatcher(tracer, name=name, backend=backend, fma=fma))
+
+
+def subprogram(
+    name: str, parameters: Sequence[LazyArray], outputs: Mapping[str, LazyArray], backend: str, fma: bool
+) -> LazyProgram:
+    """A program without messages, which stores each output in the argument of its name."""
+    targets = [placeholder_like(keyword, output) for keyword, output in outputs.items()]
+    graph = Graph(outputs, [*parameters, *targets])
+    tracer = _Tracer(name, graph, 0, None, None, graph.keywords, (backend, fma))
+    return LazyProgram(Dispatcher(tracer, name=name, backend=backend, fma=fma))
+
+
+def _checked_inputs(inputs: Iterable[Any]) -> list[LazyArray]:
+    nodes = list(inputs)
+    if not all(isinstance(node, LazyArray) and isinstance(node.function, Placeholder) for node in nodes):
+        raise TypeError("the inputs of lazy.compile must be placeholders")
+    return nodes
 
 
 def _checked(outputs: Any) -> dict[str, LazyArray]:
@@ -70,9 +89,12 @@ class _Tracer:
         graph: Graph,
         rank: int,
         post: Post | None,
-        outputs: tuple[str, ...],
+        outputs: tuple[str, ...] | None,
         keywords: Iterable[str],
+        options: tuple[str, bool],
     ) -> None:
+        """Without the order of the `outputs`, they are stored in arguments rather than returned."""
+        self._options = options
         self._name, self._graph, self._post, self._outputs = name, graph, post, outputs
         nodes = graph.settle(rank)
         self._partition = partition(graph, nodes)
@@ -94,7 +116,7 @@ class _Tracer:
                 raise TypeError(f"{keyword!r} is not a placeholder that the outputs use; they use: {known}")
         builder = Builder(self._name, immutable=True)
         inputs = Inputs(builder, kwargs, self._graph.placeholders, self._sizes)
-        Replay(builder, self._graph, inputs, self._post).run(self._partition, self._outputs)
+        Replay(builder, self._graph, inputs, self._post, self._options).run(self._partition, self._outputs)
         body, buffers = builder.finish()
         program = Program(self._name, buffers, tuple(scalar.var for scalar in inputs.scalars), body)
         return Traced(program, (inputs.binding(),), tuple(builder.functions))

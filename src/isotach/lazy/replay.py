@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from isotach.frontend.array import Array, Builder, Scalar, Unsupported, call, to_host
-from isotach.frontend.array.operands import as_operand, require_shape
+from isotach.frontend.array.host import library_call
+from isotach.frontend.array.operands import as_array, as_operand, require_shape
 from isotach.frontend.array.values import as_scalar, length
 from isotach.ir import Expr, For, HostCall, If, ObjectRef, Return, build
 from isotach.ir.nodes import BufferKind
 from isotach.lazy.exchange import Exchange, Post
-from isotach.lazy.graph import Data, Item, LazyArray, Placeholder, Size
+from isotach.lazy.graph import Call, Data, Item, LazyArray, Literal, Placeholder, Size
 from isotach.lazy.inputs import Inputs
 from isotach.lazy.order import Graph, bits, postorder
 from isotach.lazy.parts import Part, Partition
@@ -27,15 +28,19 @@ _HEAVY = (np.einsum, np.matmul, np.dot, np.tensordot, operator.matmul)
 
 
 class Replay:
-    def __init__(self, builder: Builder, graph: Graph, inputs: Inputs, post: Post | None) -> None:
+    def __init__(
+        self, builder: Builder, graph: Graph, inputs: Inputs, post: Post | None, options: tuple[str, bool]
+    ) -> None:
+        # The backend and `fma`, for the functions that the graph calls.
+        self._options = options
         self._builder, self._graph, self._inputs, self._post = builder, graph, inputs, post
         self._values: dict[int, Any] = {}
         self._inboxes: list[Array] = []
         self._outboxes: list[Array] = []
         self._arrived = 0
 
-    def run(self, partition: Partition, names: Sequence[str]) -> None:
-        """Emit the whole program. It returns the outputs in the order of `names`."""
+    def run(self, partition: Partition, names: Sequence[str] | None) -> None:
+        """Emit the whole program. It returns the outputs in the order of `names`, or fills their inputs."""
         is_open = self._open()
         for stage in partition.stages:
             if len(stage) > 1:
@@ -47,6 +52,11 @@ class Replay:
         for received, source in self._graph.own_messages:
             message = f"mismatched: the message {received.function.tag} of this rank to itself changes shape"
             require_shape(self._builder, self._operand(source).dims, self._dims(received), message)
+        if names is None:
+            for name, node in self._graph.outputs.items():
+                self._builder.location = self._graph.same(node).location
+                self._copy(node, as_array(self._builder, self._inputs.values[name]))
+            return
         outputs = {name: self._output(node) for name, node in self._graph.outputs.items()}
         self._builder.location = None
         if is_open:
@@ -99,20 +109,38 @@ class Replay:
         if isinstance(function, Placeholder):
             return self._inputs.values[function.name]
         if isinstance(function, Data):
-            array = builder.constant(function.array, function.name)
-            require_shape(builder, array.dims, node.form.dims, "wrapped data has changed its shape")
-            if function.original is not None and node.dtype.kind in "iu" and function.array.size:
-                builder.extremes[array.buffer] = (
-                    int(function.array.min()),
-                    min(int(function.array.max()), 1 << 62),
-                )
-            return array
+            return self._bind(node, function.name, is_fixed=function.original is not None)
+        if isinstance(function, Literal):
+            return self._bind(node, None, is_fixed=True)
         args, kwargs = map_leaves((node.args, node.kwargs), self._value)
+        if isinstance(function, Call):
+            return self._call(function, args)
         return (
             args[0][function.position]
             if isinstance(function, Item)
             else call(builder, function, args, kwargs)
         )
+
+    def _bind(self, node: LazyArray, name: str | None, is_fixed: bool) -> Array:
+        builder, values = self._builder, node.function.array
+        array = builder.constant(values, name)
+        require_shape(builder, array.dims, node.form.dims, "wrapped data has changed its shape")
+        if is_fixed and node.dtype.kind in "iu" and values.size:
+            builder.extremes[array.buffer] = (int(values.min()), min(int(values.max()), 1 << 62))
+        return array
+
+    def _call(self, function: Call, args: Sequence[Any]) -> list[Array]:
+        program, keywords = function.program(*self._options), function.keywords
+        results = [
+            self._builder.allocate(list(map(self._inputs.sized, form.dims)), form.dtype)
+            for form in function.results
+        ]
+
+        def run(*values: Any) -> None:
+            program(**dict(zip(keywords, values, strict=True)))
+
+        library_call(self._builder, function.name, run, (*args, *results), writes=results)
+        return results
 
     def _copy(self, node: LazyArray, target: Array) -> None:
         source = self._operand(node)
@@ -192,7 +220,10 @@ class Replay:
     def _as_data_arrives(self, parts: list[Part]) -> None:
         builder = self._builder
         self._evaluate(
-            node for part in parts for node in part.nodes if isinstance(node.function, Placeholder | Data)
+            node
+            for part in parts
+            for node in part.nodes
+            if isinstance(node.function, Placeholder | Data | Literal)
         )
         exports = [[node for node in part.exports if id(node) not in self._values] for part in parts]
         stores = {id(node): self._allocate(node, "temporary") for nodes in exports for node in nodes}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from isotach.backends.gpu import foreign
-from isotach.frontend.array.dtypes import NAMES
+from isotach.frontend.array.dtypes import NAMES, PYTHON_NUMBERS
 from isotach.ir import Expr, build
 from isotach.lazy.graph import Data, LazyArray, Placeholder, Receive, Send, Size, record, wrap
 from isotach.lazy.tags import canonical_tag
@@ -52,6 +52,17 @@ def _form(shape: Any, dtype: Any) -> Form:
 def placeholder(name: str, shape: Any, dtype: Any = np.float64) -> LazyArray:
     """An array that each call supplies, as the keyword `name`. A string in `shape` is a symbolic size."""
     return LazyArray(Placeholder(_name(name)), _form(shape, dtype))
+
+
+def placeholder_like(name: str, value: Any) -> LazyArray:
+    """A placeholder for values of this shape and type. For a Python number, it promotes as those do."""
+    if type(value) in PYTHON_NUMBERS:
+        form = Form((), np.dtype(type(value)), type(value))
+    elif isinstance(value, LazyArray) and value.form.kind in PYTHON_NUMBERS:
+        form = value.form
+    else:
+        form = _form(value.shape, value.dtype)
+    return LazyArray(Placeholder(_name(name)), form)
 
 
 def data(array: Any, name: str | None = None) -> LazyArray:
