@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 
-from isotach.errors import IsotachWarning
+from isotach.errors import IsotachWarning, Location
 
 _warned: dict[str, object] = {}
 
@@ -23,11 +23,15 @@ def info(message: str) -> None:
         sys.stderr.flush()
 
 
-def warn_once(topic: str, message: str) -> None:
+def warn_once(topic: str, message: str, place: Location | None = None) -> None:
     """Warn, unless this process has already warned about `topic`."""
     claim = object()
-    if _warned.setdefault(topic, claim) is claim:
+    if _warned.setdefault(topic, claim) is not claim:
+        return
+    if place is None:
         warnings.warn(message, IsotachWarning, stacklevel=2)
+    else:
+        warnings.warn_explicit(message, IsotachWarning, place.file, place.line)
 
 
 def forget_warnings() -> None:

@@ -333,3 +333,28 @@ def test_quantities_are_found_anew_without_python(monkeypatch):
 def test_the_boundary_along_k_is_that_of_gt4py_unless_more_is_needed(body, boundary):
     stencil = build(wrap(body, "a: F, n: N, out: F", "computation(PARALLEL), interval(1, -1)"))
     assert stencil.field_info["n"].boundary[2] == boundary
+
+
+def test_exec_info_has_what_gt4py_gives():
+    stencil, info = build(TEXT), {"__aggregate_data": True}
+    for start in (1, 2, 1):
+        stencil(*arrays(), origin=(start, 0, 0), exec_info=info)
+        assert (info["origin"]["_all_"], info["origin"]["p"]) == ((start, 0, 0), (start, 0))
+        assert info["domain"] == (6 - start, 4, 3)
+    assert info["run_start_time"] <= info["run_cpp_start_time"] < info["run_cpp_end_time"]
+    totals = info[type(stencil).__name__]
+    assert totals["total_call_time"] >= totals["total_run_cpp_time"] > totals["run_cpp_time"] > 0
+
+
+def test_exec_info_does_not_check_a_repeated_call_in_python(monkeypatch):
+    stencil, info = build(TEXT), {}
+    stencil(*arrays(), exec_info=info)
+    monkeypatch.setattr("isotach.frontend.gtscript.stencils.Call", None)
+    stencil(*arrays(), exec_info=(again := {}))
+    assert (again["domain"], again["origin"]) == (info["domain"], info["origin"])
+
+
+def test_the_id_of_a_stencil_follows_its_externals():
+    text = wrap("q *= factor", "q: F").replace("    with", "    from __externals__ import factor\n    with")
+    first, same, other = (build(text, externals={"factor": factor})._gt_id_ for factor in (2.0, 2.0, 3.0))
+    assert first == same != other

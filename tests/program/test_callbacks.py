@@ -47,7 +47,7 @@ def sees_memory_up_to_date(a, n, log):
         a *= 2
 
 
-@example(callbacks=3)
+@example(callbacks=2)
 def prints_and_logs(a, n, x, name):
     for step in range(n):
         a += x

@@ -219,7 +219,7 @@ def make_core():
 def test_a_core_like_fv3s(backend):
     lowered = check(Core.step, make_core, backend, calls=3).lower(*make_core())
     names = {callback.name for callback in lowered.callbacks}
-    assert names == {"_adapt", "_acoustic_step", "start", "wait", "clock", "__enter__", "__exit__"}
+    assert names == {"_adapt", "_acoustic_step", "start", "wait", "__enter__", "__exit__"}
 
 
 def test_kernels_name_their_arrays_by_access_path():
@@ -228,3 +228,13 @@ def test_kernels_name_their_arrays_by_access_path():
 
     (kernel,) = it.program(run).lower(*make_core()).kernels
     assert (list(kernel.reads), list(kernel.writes)) == (["state.tracers['qv']"], ["state.u"])
+
+
+def test_exec_info_keeps_no_stencil_out_of_a_program():
+    stencil, timings = it.stencil(diffuse), {"__aggregate_data": True}
+
+    def run(q, out):
+        stencil(q, out, 0.1, exec_info=timings)
+        stencil.run(q=q, out=out, weight=0.1, _origin_=(1, 1, 0), _domain_=(2, 2, 2), exec_info=timings)
+
+    assert not it.program(run).lower(*fields(2)).callbacks

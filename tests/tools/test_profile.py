@@ -180,3 +180,21 @@ def test_the_page_in_chromium(page, tmp_path):
     assert plot["top"] < dot["top"] < dot["bottom"] < plot["bottom"]
     assert seen["source"]["height"] > 0 and seen["source"]["left"] + 400 < seen["code"]["left"]
     assert seen["code"]["top"] <= seen["source"]["top"] < seen["code"]["bottom"]
+
+
+def test_a_block_that_is_compiled_on_the_way_shows_its_kernels(backend):
+    def numbers(count):
+        for number in range(count):
+            yield number * 1.0
+
+    def step(q):
+        for number in numbers(3):
+            q[:] = q + number
+        return q.sum()
+
+    program, q = it.program(step, backend=backend), np.zeros(8)
+    assert any("compiled once" in callback.reason for callback in program.lower(q).callbacks)
+    report = it.profile(program, (q,))
+    assert {row.calls for row in report.kernels} == {1, 3}
+    assert not any("compiled once" in row.reason for row in report.callbacks)
+    assert not q.any()

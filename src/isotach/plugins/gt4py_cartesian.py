@@ -57,7 +57,7 @@ class IsotachBackend(base.Backend):  # type: ignore[misc]
                 f"Unknown options {unknown} for backend '{self.name}'", RuntimeWarning, stacklevel=2
             )
         # `builder.definition` would have GT4Py parse it.
-        make = functools.partial(
+        make: Callable[[], Any] = functools.partial(
             stencil,
             builder._definition,
             self.target,

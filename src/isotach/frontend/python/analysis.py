@@ -84,10 +84,11 @@ def parameters(arguments: ast.arguments) -> list[str]:
 
 
 class Exits(NamedTuple):
-    """The live variables where `break` and `continue` lead."""
+    """The live variables where `break`, `continue` and exceptions lead."""
 
     after: Names = _NO_NAMES
     head: Names = _NO_NAMES
+    caught: Names = _NO_NAMES
 
 
 class Code:
@@ -164,7 +165,7 @@ class Code:
     def _block(self, block: Sequence[ast.stmt], live: Names, exits: Exits) -> Names:
         for stmt in reversed(block):
             self._live_after[stmt] = live
-            live = self._statement(stmt, live, exits)
+            live = self._statement(stmt, live, exits) | exits.caught
         return live
 
     def _statement(self, stmt: ast.stmt, live: Names, exits: Exits) -> Names:
@@ -179,8 +180,9 @@ class Code:
             case ast.Try() | ast.TryStar() | ast.Match():
                 # Any statement of it may be followed by any other.
                 live = live | _reads(stmt) | exits.after | exits.head
+                catches = not isinstance(stmt, ast.Match)
                 for block in blocks_of(stmt):
-                    self._block(block, live, Exits(live, live))
+                    self._block(block, live, Exits(live, live, live if catches else exits.caught))
                 return live
             case ast.Break():
                 return exits.after
@@ -195,11 +197,12 @@ class Code:
     def _loop(self, loop: ast.For | ast.While, live: Names, exits: Exits) -> Names:
         head = self._block(loop.orelse, live, exits) | self._live_at_head.get(loop, _NO_NAMES)
         while True:
-            body = self._block(loop.body, head, Exits(live, head))
+            body = self._block(loop.body, head, Exits(live, head, exits.caught))
             if isinstance(loop, ast.For):
                 wider = head | body - _certainly_bound([loop.target]) | _reads(loop.target)
             else:
                 wider = head | body | _reads(loop.test)
+            wider |= exits.caught
             if wider == head:
                 break
             head = wider

@@ -126,6 +126,8 @@ def caught(t: Trace, cls: type[Exception], look: Callable[[], Value], default: V
 
 def try_except(t: Trace, stmt: ast.Try) -> None:
     """The statement, less its `finally` block."""
+    if t.is_dry:  # No guard holds a callback to the path that its study takes.
+        raise Unsupported("exceptions are caught by Python")
     code, builder = t.frame.code, t.builder
     named = [_classes_of(t, clause) for clause in stmt.handlers]
     done = merging.open_label(
@@ -175,8 +177,6 @@ def _handle(t: Trace, clause: ast.ExceptHandler) -> None:
 
 
 def _refuse_unforeseen(t: Trace, body: Sequence[Stmt], handled: tuple[Any, ...]) -> None:
-    if t.is_dry:
-        return
     inside = list(visit.statements(body))
     errors = [stmt.error for stmt in inside if isinstance(stmt, Require)]
     errors += ["IndexError" for node in visit.nodes(body) if node.op == "checked"]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from isotach.frontend.array import Unsupported
 from isotach.frontend.python import constants, heap, inputs
@@ -25,7 +26,8 @@ FUNCTIONS = ("setLevel", "disable", "basicConfig", "dictConfig", "fileConfig")
 _SWITCHES = (*FUNCTIONS, "disabled")
 
 
-class _IsEnabled(NamedTuple):
+@dataclass(frozen=True)
+class _IsEnabled:
     level: int
     # The module's own functions also give the root logger a handler, if it has none.
     sets_up: bool = False

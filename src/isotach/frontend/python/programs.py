@@ -41,10 +41,7 @@ class Program(Compiled):
             remember_file(function)
         self.function = function
         self.backend, self.strict, self.fma = backend, bool(strict), bool(fma)
-        code = getattr(function, "__code__", None)
-        self._watch = Watch(
-            self.__name__, f"slow {self.__name__} {code and (code.co_filename, code.co_firstlineno)}"
-        )
+        self._watch = Watch(self.__name__, function)
         tracer = functools.partial(
             _trace, function, self.__name__, (backend, self.strict, self.fma), self._watch
         )

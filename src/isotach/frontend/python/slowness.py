@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from isotach import log
+from isotach.errors import Location
 from isotach.runtime import clock
 
 # Less time than this in callbacks is not worth a word, and may be a first call's imports.
@@ -19,8 +20,9 @@ _ADVICE = "`lower(...).callbacks` lists all causes; mark with @isotach.callback 
 class Watch:
     """Times a program's calls, and the callbacks in them that nobody marked."""
 
-    def __init__(self, name: str, topic: str) -> None:
-        self._name, self._topic = name, topic
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        code = getattr(function, "__code__", None)
+        self._name, self._place = name, code and Location(code.co_filename, code.co_firstlineno)
         # Whether there is anything to time. Other programs pay nothing.
         self.is_on = False
         self._has_warned = False
@@ -67,7 +69,5 @@ class Watch:
 
     def _warn(self, fault: str, more: str = "") -> None:
         self.is_on, self._has_warned = False, True
-        log.warn_once(
-            self._topic,
-            f"program '{self._name}' {fault}. The first cause is {self._first_cause}.{more} {_ADVICE}",
-        )
+        message = f"program '{self._name}' {fault}. The first cause is {self._first_cause}.{more} {_ADVICE}"
+        log.warn_once(f"slow {self._name} {self._place}", message, self._place)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -62,7 +61,8 @@ def _member_of_local_state(scope: Scope, state: Any, name: Any, /) -> Any:
     if not issubclass(scope.type_of(member), ndsl.Local):
         return member
     owner = scope.call(object.__getattribute__, state, "_parent_runtime")
-    is_inside = any(scope.call(operator.is_, caller, owner) is True for caller in scope.selves())
+    callers = [each for each in scope.selves() if scope.type_of(each) is scope.type_of(owner)]
+    is_inside = any(scope.constant(caller) is scope.constant(owner) for caller in callers)
     if not is_inside and not scope.decide(owner, _is_on_the_stack):
         raise Unsupported("a Local is used outside the component that owns it")
     return member

@@ -212,7 +212,7 @@ def _sampler(bench: Bench, choices: Choices) -> Callable[[], float]:
 
 
 def _jobs(subject: Subject) -> list[_Job]:
-    found, (_, clocks) = capture(subject, lambda kernel: subject.variant is not None, together=False)
+    found, (_, clocks, _) = capture(subject, lambda kernel: subject.variant is not None, together=False)
     clock_of = {id(site): clock for site, clock in zip(subject.sites, clocks, strict=True)}
     total = sum(clock.seconds for clock in clocks) or 1.0
     by_unit: dict[int, list[tuple[Specimen, Kernel]]] = {}
