@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+import typing
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import gt4py.next as gtx
 from gt4py.next.instrumentation import metrics
 from gt4py.next.otf import compiled_program
 from gt4py.next.otf.arguments import StaticArg
+from gt4py.next.type_system.type_translation import from_type_hint
 
 from isotach.frontend.mesh.definition import as_definition
 from isotach.frontend.mesh.dimensions import Dimension
@@ -36,6 +38,7 @@ class Pool(compiled_program.CompiledProgramsPool):  # type: ignore[misc]
         self._definition = self._operator.__isotach_definition__
         self._names = tuple(self._definition.signature.parameters)
         self._static = tuple(static)
+        self.argument_descriptor_mapping = {StaticArg: self._static} if static else {}
         self._timed: set[Key] = set()
         for name in static:
             if name not in self._names:
@@ -75,6 +78,10 @@ class Pool(compiled_program.CompiledProgramsPool):  # type: ignore[misc]
                 f"the static parameters must be the same for all compiled programs, "
                 f"got {list(static)}, expected {list(self._static)}"
             )
+        hints = typing.get_type_hints(self.definition) if static else {}
+        for name, values in static.items():
+            for value in values if name in hints else ():
+                StaticArg(value).validate(name, from_type_hint(hints[name]))
         keys = list(itertools.product(*(static[name] for name in self._static)))
         for provider in offset_providers:
             if kwargs := sample_call(self._definition, provider, {}, {}, self._new_field):
