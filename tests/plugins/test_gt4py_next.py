@@ -113,8 +113,24 @@ def test_one_build_ahead_of_time_serves_all_static_values(traces):
         program(levels=levels, by=np.float64(1), f=f, out=out, offset_provider=tables)
         same(out.ndarray, top(levels))
     assert traces == ["gather_levels"]
+    with pytest.raises(gtx.errors.DSLTypeError, match="'levels', expected 'int32'"):
+        program.compile(offset_provider=tables, levels=[3.0], by=[1.0])
     with pytest.raises(RuntimeError, match=r"No program compiled .*'levels': 3"):
         program(f, 1.0, out, 3, offset_provider=tables)
+
+
+@pytest.mark.parametrize(("ahead", "builds"), [([True], 2), ([True, False], 1)])
+def test_a_static_boolean_is_compiled_in_unless_both_values_are_asked_for(ahead, builds, traces):
+    @gtx.field_operator(backend=gt4py_next.cpu)
+    def signed(f: Cells, flip: bool) -> Cells:
+        return -f if flip else f
+
+    f, out = gtx.as_field([Cell, K], SUMS), gtx.zeros({Cell: 3, K: 5})
+    signed.compile(offset_provider={}, flip=ahead)
+    for flip in (True, False, True):
+        signed(f, flip, out=out)
+        same(out.ndarray, -SUMS if flip else SUMS)
+    assert len(traces) == builds
 
 
 def test_copies_share_their_builds(traces):

@@ -14,8 +14,10 @@ from gt4py.next.otf import compiled_program
 from gt4py.next.otf.arguments import StaticArg
 from gt4py.next.type_system.type_translation import from_type_hint
 
+from isotach.frontend.mesh.annotations import ScalarType
 from isotach.frontend.mesh.definition import as_definition
 from isotach.frontend.mesh.dimensions import Dimension
+from isotach.ir.types import BOOL
 from isotach.mesh.operators import Operator
 from isotach.mesh.samples import sample_call
 from isotach.plugins.gt4py_next.backends import IsotachBackend
@@ -26,16 +28,17 @@ Key = tuple[Any, ...]
 class Pool(compiled_program.CompiledProgramsPool):  # type: ignore[misc]
     """Stands in for GT4Py's pool, which needs GT4Py's parse of the definition and builds for each mesh.
 
-    One build serves all values of the static parameters. They still tell GT4Py's variants apart, for its
-    metrics and for `enable_jit=False`.
+    Static booleans are compiled in, as they often switch whole schemes off. One build serves all values of
+    the other static parameters, which only tell GT4Py's variants apart, for its metrics and `enable_jit`.
     """
 
     def __init__(self, entry: Any, backend: IsotachBackend, static: Sequence[str]) -> None:
         self.backend = backend
         self.definition_stage = entry.definition_stage
         self.compiled_programs: dict[Key, Operator] = {}
-        self._operator = _operator_for(entry, backend.target)
-        self._definition = self._operator.__isotach_definition__
+        definition = as_definition(entry)
+        assert definition is not None
+        self._definition = definition
         self._names = tuple(self._definition.signature.parameters)
         self._static = tuple(static)
         self.argument_descriptor_mapping = {StaticArg: self._static} if static else {}
@@ -44,6 +47,7 @@ class Pool(compiled_program.CompiledProgramsPool):  # type: ignore[misc]
             if name not in self._names:
                 raise gtx.errors.DSLTypeError(None, f"'{self._definition.name}' has no parameter '{name}'")
         self._positions = [self._names.index(name) for name in static]
+        self._operator = self._operator_for(static)
 
     def __repr__(self) -> str:
         return f"<pool of {self._operator!r}>"
@@ -83,12 +87,27 @@ class Pool(compiled_program.CompiledProgramsPool):  # type: ignore[misc]
             for value in values if name in hints else ():
                 StaticArg(value).validate(name, from_type_hint(hints[name]))
         keys = list(itertools.product(*(static[name] for name in self._static)))
+        if not self.compiled_programs:  # a boolean that takes both values would double the builds
+            self._operator = self._operator_for([name for name in self._static if len(static[name]) == 1])
+        switches = self._operator.static
         for provider in offset_providers:
-            if kwargs := sample_call(self._definition, provider, {}, {}, self._new_field):
-                self._build(*self._by_position((), kwargs))
+            for setting in itertools.product(*(static[name] for name in switches)):
+                given = dict(zip(switches, setting, strict=True))
+                if kwargs := sample_call(self._definition, provider, given, {}, self._new_field):
+                    self._build(*self._by_position((), kwargs))
             for key in keys:
                 if key not in self.compiled_programs:
                     self._announce(key, provider)
+
+    def _operator_for(self, static: Sequence[str]) -> Operator:
+        """Models call `with_backend` in their time loops, so its copies share this through their stage."""
+        definition, target = self._definition, self.backend.target
+        switches = tuple(name for name in static if definition.types.get(name) == ScalarType(BOOL))
+        operators: dict[Key, Operator] = vars(self.definition_stage).setdefault("_isotach_operators", {})
+        known = operators.get((target, switches))
+        if known is None or not _same(known.__isotach_definition__.constants, definition.constants):
+            known = operators[target, switches] = Operator(definition, target, switches)
+        return known
 
     def _by_position(self, args: Key, kwargs: dict[str, Any]) -> tuple[Key, dict[str, Any]]:
         """One form for all calls, so that they share a trace. It takes the parameters out of `kwargs`."""
@@ -126,17 +145,6 @@ class Pool(compiled_program.CompiledProgramsPool):  # type: ignore[misc]
     def _new_field(self, sizes: Mapping[Dimension, int], dtype: str) -> Any:
         box = {gtx.Dimension(dim.value, gtx.DimensionKind(dim.kind.value)): n for dim, n in sizes.items()}
         return gtx.empty(box, dtype, allocator=self.backend)
-
-
-def _operator_for(entry: Any, target: str) -> Operator:
-    """Models call `with_backend` in their time loops. Its copies share a definition stage, and so this."""
-    definition = as_definition(entry)
-    assert definition is not None
-    operators: dict[str, Operator] = vars(entry.definition_stage).setdefault("_isotach_operators", {})
-    known = operators.get(target)
-    if known is None or not _same(known.__isotach_definition__.constants, definition.constants):
-        known = operators[target] = Operator(definition, target)
-    return known
 
 
 def _same(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
