@@ -29,6 +29,12 @@ def test_it_runs_a_module(tmp_path):
     assert (done.stdout, done.returncode) == ("__main__ ['--steps', '3', '--', 'x']\n", 0)
 
 
+def test_the_script_is_still_main_when_python_exits(tmp_path):
+    text = "import atexit, pickle\nclass A: pass\natexit.register(lambda: print(bool(pickle.dumps(A()))))\n"
+    (tmp_path / "model.py").write_text(text)
+    assert run(tmp_path, "model.py").stdout == run(tmp_path, "-m", "model").stdout == "True\n"
+
+
 @pytest.mark.parametrize("error", ["ValueError", "OSError"])
 def test_the_scripts_error_is_its_own(tmp_path, error):
     (tmp_path / "model.py").write_text(f"raise {error}('bad')\n")

@@ -7,6 +7,8 @@ import os
 import runpy
 import sys
 import traceback
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
 
 from isotach import backends
 from isotach.plugins import takeover
@@ -27,17 +29,21 @@ def run(arguments: argparse.Namespace) -> int:
     if not command:
         raise ValueError("name a script, or a module after -m")
     target = command[0]
-    if not is_module and not os.path.exists(target):
+    if not is_module and not os.path.isfile(target):
         raise ValueError(f"there is no script {target!r}")
     takeover.install(arguments.backend)
     sys.argv[:] = command
     if not sys.flags.safe_path:
         sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
+    # It stays `__main__` to the end, for exit handlers and for the order in which objects are finalised.
+    main = sys.modules["__main__"] = ModuleType("__main__")
     try:
         if is_module:
-            runpy.run_module(target, run_name="__main__", alter_sys=True)
+            runpy._run_module_as_main(target)  # type: ignore[attr-defined]
         else:
-            runpy.run_path(target, run_name="__main__")
+            main.__file__ = os.path.abspath(target)
+            main.__loader__ = loader = SourceFileLoader("__main__", main.__file__)
+            exec(loader.source_to_code(loader.get_data(target), main.__file__), vars(main))
     except Exception as error:  # The script's own: it must not pass for bad input to this command.
         _report(error)
         return 1
@@ -48,7 +54,12 @@ def _report(error: Exception) -> None:
     """As Python would, through the script's hook and without the frames that started the script."""
     trace = error.__traceback__
     for frame, _ in traceback.walk_tb(trace):
-        if trace is None or frame.f_globals.get("__name__") not in (__name__, "runpy"):
+        if trace is None or frame.f_globals.get("__name__") not in (
+            __name__,
+            "runpy",
+            "importlib._bootstrap",
+            "importlib._bootstrap_external",
+        ):
             break
         trace = trace.tb_next
     sys.excepthook(type(error), error.with_traceback(trace), trace)
