@@ -24,6 +24,6 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike, allocator: Any, device: A
     """For a GPU back end, in memory that the device shares, so that it stays there between calls."""
     for place in (allocator, device):
         if isinstance(getattr(place, "name", place), str) and (name := backend_name(place)) in backends.GPUS:
-            size = math.prod(shape) * np.dtype(dtype).itemsize
+            size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
             return np.ndarray(shape, dtype, backends.load(name).memory(max(size, 1)))
     return np.empty(shape, dtype)
