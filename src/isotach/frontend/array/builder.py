@@ -40,6 +40,8 @@ Point: TypeAlias = tuple[Expr, ...]
 
 # Last axes of up to this fixed length, such as an element's nodes or a face's points, share one name.
 _SHORT_ROW = 64
+# It is the name of a dimension that no array has, since the passes replace any other kind of name.
+_ROW = axis_name(31)
 
 
 class Builder:
@@ -287,7 +289,7 @@ class Builder:
         if self.immutable and 0 < dim == len(dims) - 1:
             size = self.facts.canonical(dims[dim])
             if size.op == "const" and size.value <= _SHORT_ROW:
-                return "%row"
+                return _ROW
         return axis_name(dim)
 
     def packed(self, array: Array) -> Array:
