@@ -11,6 +11,7 @@ import pytest
 
 import isotach as it
 from isotach import lazy
+from isotach.ir import Parallel, visit
 from isotach.lazy.tags import canonical_tag
 from tests.array.harness import assert_same, execute, inputs, leaves
 from tests.array.snippets import CLOSE, EXACT
@@ -230,3 +231,14 @@ def test_without_mpi_a_rank_is_its_own_neighbour():
         print(lazy.compile({"y": y}, backend="numpy")(x=np.arange(3.0))["y"])
     """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[2. 0. 1.]\n"
+
+
+def test_elements_and_their_rows_share_loops_whatever_the_rank_of_the_arrays():
+    shapes = {"metric": (3, 2, 500, 10), "d": (2, 10, 10), "u": (500, 10)}
+    metric, d, u = (lazy.placeholder(name, shape) for name, shape in shapes.items())
+    gradient = np.einsum("xrej,rij,ej->xei", metric, d, u)
+    program = lazy.compile({"gradient": gradient, "smooth": u @ d[0]})
+    lowered = program.lower(**{name: np.ones(shape) for name, shape in shapes.items()})
+    loops = [s.axes for s in visit.statements(lowered.optimised.body) if isinstance(s, Parallel)]
+    names = {(axis.name, axes[-1].name) for axes in loops for axis in axes if axis.stop.value == 500}
+    assert len(names) == 1

@@ -42,7 +42,8 @@ class Constant(LazyArray):
 
     def apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         try:
-            operands, options = map_leaves(args, _known), kwargs and map_leaves(dict(kwargs), _known)
+            operands = [arg.value if type(arg) is Constant else map_leaves(arg, _known) for arg in args]
+            options = kwargs and map_leaves(dict(kwargs), _known)
         except _NotKnown:
             return super().apply(function, args, kwargs)
         # NumPy's `at` ignores the flag that guards against other writes.

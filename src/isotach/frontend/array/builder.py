@@ -286,11 +286,14 @@ class Builder:
 
     def axis_name(self, dim: int, dims: Sequence[Expr]) -> str:
         """A kernel vectorises the axes of one name, which must serve its arrays of every rank."""
-        if self.immutable and 0 < dim == len(dims) - 1:
-            size = self.facts.canonical(dims[dim])
-            if size.op == "const" and size.value <= _SHORT_ROW:
-                return _ROW
-        return axis_name(dim)
+        if not self.immutable:
+            return axis_name(dim)
+        are_short = [n.op == "const" and n.value <= _SHORT_ROW for n in map(self.facts.canonical, dims)]
+        if 0 < dim == len(dims) - 1 and are_short[dim]:
+            return _ROW
+        # Likewise the long axis, such as the elements', has one name even behind a few components.
+        long = next((place for place, is_short in enumerate(are_short[:-1]) if not is_short), 0)
+        return axis_name(0 if dim == long else dim + (dim < long))
 
     def packed(self, array: Array) -> Array:
         """A C-ordered copy, made once at entry, if `array` is a fixed view of an input that never changes."""
