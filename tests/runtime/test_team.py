@@ -69,6 +69,8 @@ def for_ever(a, b):
             break
 
 for_ever(-np.ones((300, 300)), np.ones((300, 300)))
+# A background job inherits an ignored SIGINT.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
 try:
     for_ever(np.ones((300, 300)), np.ones((300, 300)))
