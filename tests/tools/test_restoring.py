@@ -1,5 +1,6 @@
 """Each tool runs the program once, and puts its state back."""
 
+import random
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -118,3 +119,38 @@ def test_what_the_program_stores_is_put_back_beside_a_callback(tool):
     state = SimpleNamespace(a=np.zeros(2), started=False)
     tool(it.program(step), (state,))
     assert not state.started and not state.a.any()
+
+
+NOISE = np.random.default_rng(1)
+
+
+class Stochastic:
+    shared = random.Random(2)
+
+    def __init__(self):
+        self.a = np.zeros(3)
+        self.modern, self.legacy = np.random.default_rng(3), np.random.RandomState(4)
+        self.nested = {"members": [random.Random(5), np.random.Generator(np.random.Philox(6))]}
+        self.bound = partial(np.random.default_rng(7).normal, 1.0)
+        hidden = np.random.default_rng(8)
+        self.closure = lambda: hidden.random()
+        NOISE.bit_generator.state = np.random.PCG64(1).state
+        for shared in (self.shared, random, np.random):
+            shared.seed(9)
+
+    @it.callback
+    def draw(self):
+        first, second = self.nested["members"]
+        held = [self.legacy.normal(), first.gauss(0, 1), second.random(), self.bound(), self.closure()]
+        shared = [self.shared.random(), NOISE.random(), random.random(), np.random.normal()]
+        return [*held, *shared, self.modern.random(), self.modern.spawn(1)[0].random()]
+
+
+def test_random_generators_go_back(tool):
+    def step(state):
+        state.a += state.modern.normal(size=3)
+        state.draw()
+
+    expected, state = Stochastic().draw(), Stochastic()
+    tool(it.program(step), (state,))
+    assert state.draw() == expected

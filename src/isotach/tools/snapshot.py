@@ -17,6 +17,7 @@ from isotach.runtime.binding import Source
 from isotach.runtime.call import Call
 from isotach.runtime.compiled import Compiled
 from isotach.runtime.contract import access_path
+from isotach.tools.generators import rewinders
 
 # State is shallow; these keep the search out of whatever else an object happens to refer to.
 _DEEPEST = 24
@@ -29,7 +30,8 @@ class Snapshot:
     """The state that a call's arguments and bindings lead to.
 
     Without callbacks every change is the program's, and all are undone. A callback's own bookkeeping, such
-    as a log, is left: then only arrays, the places that hold them, and what the program uses go back.
+    as a log, is left: then only arrays, the places that hold them, random generators, and what the
+    program uses go back.
     """
 
     def __init__(self, call: Call) -> None:
@@ -58,6 +60,9 @@ class Snapshot:
                     self._name(find(step.parent), step.key)
         for root in self._roots:
             self._visit(root, 0)
+        self._rewinders = (
+            rewinders([*self._roots, *contract.traced.functions]) if contract.has_callbacks else []
+        )
 
     def _keep(self, array: Any) -> None:
         if id(array) in self._arrays:
@@ -103,6 +108,8 @@ class Snapshot:
         for owner, key, value in self._named:
             if _get(owner, key) is not value:
                 _put(owner, key, value)
+        for rewind in self._rewinders:
+            rewind()
         for array, saved in self._arrays.values():
             if isinstance(array, np.ndarray):
                 array[...] = saved
