@@ -288,6 +288,22 @@ def test_variants_are_bounded(monkeypatch):
     assert len(dispatcher._variants) == len(dispatcher._contracts) == len(dispatcher._images) == 4
 
 
+def test_many_variants_are_traced_once_and_found_at_the_second_try(backend):
+    traces, tries = [], []
+
+    def tracer(args, kwargs):
+        traces.append(label := args[0])
+        guard = Guard(Source("argument", 0, "n"), "predicate", lambda n: tries.append(n) or n == label)
+        return Traced(Program("n", (), (), (Return(build.const(label)),)), (Binding((guard,)),))
+
+    dispatcher, labels = Dispatcher(tracer, name="n", backend=backend), list(range(200))
+    for order in (labels, labels[::-1], labels[::7], labels):
+        assert [dispatcher.call((n,), {}) for n in order] == order
+    tries.clear()
+    assert [dispatcher.call((n,), {}) for n in labels] == traces == labels
+    assert len(tries) == 2 * len(labels)
+
+
 def test_nothing_is_kept_or_leaked(backend):
     state, token = argument("state"), object()
     body = (

@@ -105,6 +105,9 @@ class Backend(ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Wait until the kernels that have been launched have ended."""
 
+    def release(self) -> None:  # noqa: B027
+        """Give back the device's memory that is kept for later calls, as a variant has gone."""
+
     def memory(self, size: int) -> np.typing.NDArray[np.uint8]:
         """Zeroed bytes that both NumPy and this back end's kernels can use."""
         return np.zeros(size, np.uint8)

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from isotach.runtime.specialise import Signature
     from isotach.runtime.variant import Variant
 
-MOST_VARIANTS = 64
+# Only a bound on memory, for callers whose configuration never repeats.
+MOST_VARIANTS = 4096
 
 
 class Dispatcher:
@@ -35,6 +36,8 @@ class Dispatcher:
         self.name = name
         self.backend = backends.canonical(backend)
         self.fma = bool(fma)
+        # The place of the contract that held last.
+        self.latest = 0
         self.forget()
 
     def forget(self) -> None:
@@ -61,10 +64,15 @@ class Dispatcher:
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """Find and check the inputs of a call, tracing it if no known binding holds. Nothing runs."""
         form = Form(len(args), tuple(kwargs))
-        for contract in self._contracts:
-            if contract.form == form:
+        contracts, latest = self._contracts, self.latest
+        # As in the C runtime: calls tend to repeat, or to come round in the order in which they first came.
+        for step in range(len(contracts)):
+            place = (latest - step) % len(contracts)
+            if (contract := contracts[place]).form == form:
                 with suppress(Mismatch):
-                    return Call(contract, args, kwargs, contract.bind(args, kwargs))
+                    inputs = contract.bind(args, kwargs)
+                    self.latest = place
+                    return Call(contract, args, kwargs, inputs)
         return self._trace(args, kwargs)
 
     @clock.stopped()
@@ -75,7 +83,7 @@ class Dispatcher:
             inputs = contract.bind(args, kwargs)
         except Mismatch as mismatch:
             raise mismatch.kind(f"{self.name}: {mismatch}") from mismatch.__cause__
-        self._contracts = (contract, *self._contracts[: MOST_VARIANTS - 1])
+        self._contracts, self.latest = (contract, *self._contracts[: MOST_VARIANTS - 1]), 0
         return Call(contract, args, kwargs, inputs)
 
     def run(self, call: Call) -> Any:

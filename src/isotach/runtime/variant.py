@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +45,8 @@ class Variant:
             from isotach.runtime.native.image import Image
 
             self.image = Image(self, native.load(binaries[-1]))
+        else:
+            weakref.finalize(self, backend.release).atexit = False
 
     def compilation(self) -> Compilation:
         return Compilation(self.program, self.backend, self.fma, self.size_class)

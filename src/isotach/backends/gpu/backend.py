@@ -60,6 +60,9 @@ class GpuBackend(Backend):
     def synchronize(self) -> None:
         self.open().synchronize()
 
+    def release(self) -> None:
+        self.open().release()
+
     def memory(self, size: int) -> np.typing.NDArray[np.uint8]:
         """Zeroed bytes for `it.storage`, which the device uses in place if it can."""
         device = self.open()

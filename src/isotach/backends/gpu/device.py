@@ -65,6 +65,9 @@ class Device(ABC):
     def allocate(self, size: int) -> Any:
         """At least one byte from a pool. Raises MemoryError."""
 
+    def release(self) -> None:  # noqa: B027
+        """Free what lies idle in the pool, if that is Isotach's own."""
+
     @abstractmethod
     def allocate_unified(self, size: int) -> Unified: ...
 

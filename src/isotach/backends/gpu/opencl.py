@@ -125,6 +125,10 @@ class OpenclDevice(Device):
         with self._allocating(size):
             return self._pool.allocate(max(size, 1))
 
+    def release(self) -> None:
+        if os.getpid() == self._process:
+            self._pool.free_held()
+
     def allocate_unified(self, size: int) -> Unified:
         cl = self._cl
         flags = cl.svm_mem_flags.READ_WRITE | cl.svm_mem_flags.SVM_FINE_GRAIN_BUFFER

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 import weakref
+from array import array
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -66,7 +67,10 @@ class Image:
     def __init__(self, variant: Variant, library: ctypes.CDLL) -> None:
         self._variant = variant
         self._library = library
-        self.encoded = _Encoder(variant, library, timed=False).encode()
+        # A `Usage` of machine.c.
+        self._usage = words([0, 0])
+        self.encoded = _Encoder(variant, library, timed=False).encode(self._usage)
+        weakref.finalize(self, _retire, library, self._usage).atexit = False
 
     def run(self, call: Call) -> Any:
         """Run on the inputs that Python's binder found."""
@@ -78,15 +82,19 @@ class Image:
         """As `run`, with a clock on each kernel and host call. Ordinary calls have no such code."""
         encoder = _Encoder(self._variant, self._library, timed=True)
         given = _given(call.contract.entry, call.inputs)
-        result = native.dispatch((encoder.encode(),), call.args, call.kwargs, given)
+        result = native.dispatch((encoder.encode(self._usage),), call.args, call.kwargs, given)
         return result, [
             Timing(stmt, calls, nanoseconds / 1e9) for stmt, (calls, nanoseconds) in encoder.counters
         ]
 
 
+def _retire(library: ctypes.CDLL, usage: array[int]) -> None:
+    library.isotach_retire(ctypes.c_long(usage[1]))
+
+
 def _given(binding: Binding, inputs: Inputs) -> tuple[Any, ...]:
     return (
-        *(inputs.arrays[array.buffer] for array in binding.arrays),
+        *(inputs.arrays[item.buffer] for item in binding.arrays),
         *(inputs.scalars[scalar.var.value] for scalar in binding.scalars),
         *(inputs.objects[item.name] for item in binding.objects),
     )
@@ -175,7 +183,7 @@ class _Encoder:
         seen = seen.union(*(group for group in rebound_together(outer) if not seen.isdisjoint(group)))
         return dict.fromkeys(buffer.name for buffer in self._plan.program.buffers if buffer.name not in seen)
 
-    def encode(self) -> tuple[bytes, list[Any]]:
+    def encode(self, usage: array[int]) -> tuple[bytes, list[Any]]:
         assembler, contract = self._assembler, self._contract
         entry = self._binding().encode(
             "AT_ENTRY", contract.entry, self._rows(0, self._variant.signature.entry)
@@ -192,12 +200,13 @@ class _Encoder:
         pooled = [assembler.place(name).start for name in self._pooled]
         positional, keywords = contract.form
         header = [
+            usage.buffer_info()[0],
             *(assembler.register_count, assembler.slot_count, positional, len(keywords)),
             assembler.data(assembler.pointer(sys.intern(str(keyword))) for keyword in keywords),
             *(entry, preview, assembler.data(assembler.code), body),
             *(assembler.data(_addresses(self._variant.kernels())), len(pooled), assembler.data(pooled)),
         ]
-        return words(header).tobytes(), assembler.kept
+        return words(header).tobytes(), [usage, assembler.kept]
 
     def _binding(self) -> BindingTable:
         return BindingTable(self._assembler, self._contract.form, self._arguments)
@@ -393,7 +402,7 @@ class _Encoder:
     def _fetch(self, stmt: Fetch, value: Expressions) -> None:
         assembler, table = self._assembler, self._binding()
         binding = self._contract.traced.bindings[stmt.binding]
-        rows = self._rows(stmt.binding, [self._variant.later[array.buffer] for array in binding.arrays])
+        rows = self._rows(stmt.binding, [self._variant.later[item.buffer] for item in binding.arrays])
         address = table.encode("MID_CALL", binding, rows)
         slots = [*range(self._arguments), *map(assembler.object, table.objects)]
         refetch = _Refetch(self._variant, stmt.binding, table.objects)

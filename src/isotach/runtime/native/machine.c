@@ -27,6 +27,13 @@ typedef struct {
 } Instruction;
 typedef word (*Kernel)(const Register *, void *(*)(word), Team *);
 typedef struct {
+    /* In a dispatcher's newest image: which of its images ran last. */
+    word latest;
+    /* How much memory the pools and arenas have gained while it ran. */
+    word grown_bytes;
+} Usage;
+typedef struct {
+    Usage *usage;
     word register_count, slot_count, positional_count, keyword_count;
     Object *const *keywords;
     const Binding *entry, *preview;
@@ -379,6 +386,7 @@ static Object *run(const Image *image, Object *args, Object *kwargs, Object *giv
     if (outcome == YES)
         outcome = given ? install(image->entry, given, r, slots) : bind(image->entry, r, slots);
     if (outcome == YES && image->preview && !given) outcome = bind(image->preview, r, slots);
+    word before = begin_run();
     if (outcome == YES)
         result = execute(image, given ? image->body : 0, r, slots);
     else if (outcome == NO && !given)
@@ -386,22 +394,32 @@ static Object *run(const Image *image, Object *args, Object *kwargs, Object *giv
     if (!result && !PyErr_Occurred())
         PyErr_SetString(PyExc_SystemError, "Isotach's runtime was given inputs that do not fit the program");
     for (word n = 0; n < image->pooled_count; n++) give(r + image->pooled[n]);
+    image->usage->grown_bytes += end_run() - before;
     for (word slot = 0; slot < image->slot_count; slot++) put(&slots[slot], NULL);
     if (r != small) free(r);
     return result;
 }
 
-/* dispatch(images, args, kwargs, given=None) runs the first image whose binding holds, or returns `missed`.
-   Each image is a tuple of its header's bytes and of all that these point to. */
+/* Each image is a tuple of its header's bytes and of all that these point to. */
+static const Image *image_at(Object *images, word n) {
+    return (const Image *)PyBytes_AsString(PyTuple_GetItem(PyTuple_GetItem(images, n), 0));
+}
+
+/* dispatch(images, args, kwargs, given=None) runs an image whose binding holds, or returns `missed`. The newest
+   comes first. The search starts at the one that ran last, and goes on in the order in which they were made. */
 static Object *dispatch(Object *self, Object *const *arguments, word count) {
     Object *images = arguments[0], *args = arguments[1], *kwargs = arguments[2];
     word positional = PyTuple_Size(args), keywords = PyDict_Size(kwargs);
     if (positional < 0 || keywords < 0) return NULL;
-    for (word n = 0, size = PyTuple_Size(images); n < size; n++) {
-        const Image *image = (const Image *)PyBytes_AsString(PyTuple_GetItem(PyTuple_GetItem(images, n), 0));
+    word size = PyTuple_Size(images);
+    if (size <= 0) return size ? NULL : owned(missed);
+    const Image *newest = image_at(images, 0);
+    word n = newest->usage->latest < size ? newest->usage->latest : 0;
+    for (word left = size; left--; n = (n ? n : size) - 1) {
+        const Image *image = n ? image_at(images, n) : newest;
         if (image->positional_count != positional || image->keyword_count != keywords) continue;
         Object *result = run(image, args, kwargs, count > 3 ? arguments[3] : NULL);
-        if (result != missed) return result;
+        if (result != missed) return newest->usage->latest = n, result;
         Py_DecRef(result);
     }
     return owned(missed);
@@ -409,7 +427,7 @@ static Object *dispatch(Object *self, Object *const *arguments, word count) {
 
 Object *isotach_start(Object *array_type, Object *equal_function, Object *miss) {
     static MethodDef method = {"dispatch", dispatch, METH_FASTCALL, NULL};
-    if (!missed && pthread_key_create(&memory_key, free_memory)) return PyErr_NoMemory();
+    if (!missed && pthread_key_create(&memory_key, vacate)) return PyErr_NoMemory();
     prepare_for_teams();
     ndarray = owned(array_type), python_equal = owned(equal_function), missed = owned(miss);
     return PyCFunction_NewEx(&method, NULL, NULL);

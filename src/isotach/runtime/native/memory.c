@@ -1,42 +1,91 @@
-/* Each thread's scratch arena and pool of temporaries. Nothing is shared, so nothing is locked. */
+/* Each thread's scratch arena and pool of temporaries. While any plan runs, a thread touches only its own,
+   so nothing is locked. */
 
 #define PAGE 4096
 #define LINE 64
 #define HUGE_FROM (4L << 20)
 #define MADV_HUGEPAGE 14
+/* A program that has added less leaves the memory to those that remain. */
+#define WORTH_RELEASING (1L << 20)
 
 typedef struct Block {
     struct Block *next;
     word capacity;
     char *data;
 } Block;
-typedef struct {
+typedef struct Memory {
+    struct Memory *next;
+    /* Whether its thread has ended, so that another may have it. */
+    int is_vacant;
     void *arena;
     word arena_bytes, idle_bytes, busy_bytes, peak_bytes, made;
     Block *idle;
 } Memory;
 
 static ThreadKey memory_key;
+static Memory *memories;
+static word allocated_bytes;
+/* These two change only under the GIL. */
+static word running, is_release_due;
 
-static void free_memory(void *pointer) {
-    Memory *memory = pointer;
-    for (Block *block = memory->idle, *next; block; block = next) {
+/* A thread that ends may do this while `release` does. */
+static void empty(Memory *memory) {
+    for (Block *block = __atomic_exchange_n(&memory->idle, NULL, __ATOMIC_ACQ_REL), *next; block; block = next) {
         next = block->next;
         free(block);
     }
-    free(memory->arena);
-    free(memory);
+    free(__atomic_exchange_n(&memory->arena, NULL, __ATOMIC_ACQ_REL));
+    __atomic_store_n(&memory->idle_bytes, 0, __ATOMIC_RELAXED);
+    __atomic_store_n(&memory->peak_bytes, 0, __ATOMIC_RELAXED);
+}
+
+static void vacate(void *memory) {
+    empty(memory);
+    __atomic_store_n(&((Memory *)memory)->is_vacant, 1, __ATOMIC_RELEASE);
 }
 
 static Memory *own_memory(void) {
     Memory *memory = pthread_getspecific(memory_key);
-    if (!memory && (memory = calloc(1, sizeof *memory))) pthread_setspecific(memory_key, memory);
+    if (memory) return memory;
+    memory = __atomic_load_n(&memories, __ATOMIC_ACQUIRE);
+    while (memory && !__atomic_exchange_n(&memory->is_vacant, 0, __ATOMIC_ACQ_REL)) memory = memory->next;
+    if (!memory && (memory = calloc(1, sizeof *memory)))
+        while (!__atomic_compare_exchange_n(&memories, &memory->next, memory, 0, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+            continue;
+    pthread_setspecific(memory_key, memory);
     return memory;
+}
+
+/* Give all threads' memory back to the system. No plan is running. */
+static void release(void) {
+    for (Memory *memory = __atomic_load_n(&memories, __ATOMIC_ACQUIRE); memory; memory = memory->next) empty(memory);
+#ifdef __linux__
+    if (malloc_trim) malloc_trim(0);
+#endif
+    is_release_due = 0;
+}
+
+/* Both give the bytes that have been allocated so far. */
+static word begin_run(void) {
+    running++;
+    return __atomic_load_n(&allocated_bytes, __ATOMIC_RELAXED);
+}
+
+static word end_run(void) {
+    if (!--running && is_release_due) release();
+    return __atomic_load_n(&allocated_bytes, __ATOMIC_RELAXED);
+}
+
+/* An image is gone that had made memory grow by so much. The others take again what they need. */
+void isotach_retire(word grown_bytes) {
+    is_release_due |= grown_bytes >= WORTH_RELEASING;
+    if (!running && is_release_due) release();
 }
 
 static void *aligned(word alignment, word bytes) {
     void *pointer;
     if (bytes < 0 || posix_memalign(&pointer, alignment, bytes)) return NULL;
+    __atomic_fetch_add(&allocated_bytes, bytes, __ATOMIC_RELAXED);
 #ifdef __linux__
     if (bytes >= HUGE_FROM) madvise(pointer, bytes, MADV_HUGEPAGE);
 #endif

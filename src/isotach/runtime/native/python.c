@@ -71,4 +71,8 @@ int pthread_mutex_init(void *, const void *), pthread_mutex_lock(void *), pthrea
 int pthread_cond_init(void *, const void *), pthread_cond_wait(void *, void *), pthread_cond_broadcast(void *);
 int pthread_create(void **, const void *, void *(*)(void *), void *), pthread_join(void *, void **);
 void *pthread_getspecific(ThreadKey);
+#ifdef __linux__
+/* Only glibc has it. */
+__attribute__((weak)) int malloc_trim(uword);
+#endif
 double fmod(double, double), floor(double), copysign(double, double);
