@@ -56,7 +56,7 @@ class Compiled(Interpreter):
             return address + _FENCE
 
         library.isotach_kernel.restype = ctypes.c_long
-        result = library.isotach_kernel(packed, scratch, None)
+        result = library.isotach_kernel(packed + bytes(8), scratch, None)
         for address, size in arenas:
             fences = ctypes.string_at(address, _FENCE) + ctypes.string_at(address + _FENCE + size, _FENCE)
             _libc.free(address)

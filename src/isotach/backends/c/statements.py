@@ -38,6 +38,10 @@ class StatementWriter(ValueWriter):
         """The lines that come before a loop that seldom takes many passes."""
         return []
 
+    def poll(self, loop: While) -> list[str]:
+        """The lines by which an iteration looks for Ctrl-C. What they need ahead of the loop is emitted."""
+        return []
+
     def declare(self, block: Block) -> None:
         """Declare the variables that a block assigns, but for those of its rows."""
         for name, dtype in _assigned(block).items():
@@ -64,8 +68,10 @@ class StatementWriter(ValueWriter):
             case If():
                 self._branch(stmt)
             case While():
+                poll = self.poll(stmt)
                 with self.scope(*self.short_loop(), "while (1)", scope=self._scope(stmt.body, is_loop=True)):
                     self.line(f"if (!{self.value(stmt.condition)}) break;")
+                    self.scopes[-1].lines += poll
                     self.block(stmt.body)
             case For():
                 header = self.loop_header(stmt.axis, stmt.backward)

@@ -16,6 +16,7 @@ from isotach.backends.cpu.build import Built, Unit, build, fetch, is_built, tool
 from isotach.ir import Program
 
 _ALIGNMENT = 64
+_NO_SIGNALS = 0
 _Scratch = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_long)
 _libraries: dict[str, ctypes.CDLL] = {}
 
@@ -33,7 +34,7 @@ class CpuKernel:
         words: list[Any] = []
         for array in buffers:
             words += [array.ctypes.data, *(stride // array.itemsize for stride in array.strides)]
-        packed = b"".join(map(_pack, [*words, *scalars]))
+        packed = b"".join(map(_pack, [*words, *scalars, _NO_SIGNALS]))
         arenas = {}
 
         def scratch(size: int) -> int | None:

@@ -12,7 +12,7 @@ from isotach.backends.c.values import Memory
 from isotach.backends.cpu import snippets
 from isotach.backends.cpu.long_rows import RowFunctionWriter, hosts
 from isotach.backends.cpu.rows import PREFETCHING, STREAMING
-from isotach.ir import Expr, Program, build
+from isotach.ir import Expr, For, Parallel, Program, While, build, visit
 from isotach.ir.types import FLOATS
 from isotach.schedule.choices import Choices
 from isotach.schedule.cpu import Schedule, schedule
@@ -24,6 +24,9 @@ _WORTH_THREADS = 1e5
 # A kernel that moves this many bytes has pushed its first results out of cache before anything reads them.
 _WORTH_STREAMING = 64e6
 _WORTH_PREFETCHING = 16e6
+
+# A `while` looks for Ctrl-C after so many iterations, or so many if it holds loops.
+_POLL_EVERY, _POLL_NEST_EVERY = 1024, 8
 
 _HEAD = """\
 typedef union { long i; double f; void *p; } argument;
@@ -38,9 +41,25 @@ struct Team {
 };
 """
 _SHARE = (
-    "static long share(const argument *arguments, allocator scratch, char **common, Team *team,\n"
+    "static long {name}(const argument *arguments, allocator scratch, char **common, Team *team,\n"
     "                  long thread, long threads, long phase)"
 )
+_SIGNALS = """\
+typedef struct Signals Signals;
+struct Signals {
+  long (*poll)(Signals *), (*finish)(Signals *, long thread, long threads, long phase);
+};
+__attribute__((cold, noinline)) static long poll_signals(Signals *signals) {
+  return signals ? signals->poll(signals) : 0;
+}
+"""
+_POLLING_SHARE = """\
+{header} {{
+  Signals *signals = arguments[{slot}].p;
+  long failure = work(arguments, scratch, common, team, thread, threads, phase);
+  long interrupted = signals && threads > 1 ? signals->finish(signals, thread, threads, phase) : 0;
+  return interrupted ? interrupted : failure;
+}}"""
 # The first thread's arena also holds what all share, and so it asks for that only once.
 _SHARED_SCRATCH = """\
 if (!phase && !thread) *common = scratch({first_size});
@@ -92,9 +111,8 @@ def generate(program: Program, choices: Choices) -> str:
         _share(writer, plan, choices),
         _entry(_Writer(program, plan, printer, choices), plan, choices),
     )
-    return "\n".join(
-        (_HEAD + _OPENMP, *writer.snippets, printer.prelude(), *writer.functions, *share, "", *entry, "")
-    )
+    head = _HEAD + _OPENMP + _SIGNALS * writer.polls
+    return "\n".join((head, *writer.snippets, printer.prelude(), *writer.functions, *share, "", *entry, ""))
 
 
 class _Writer(RowFunctionWriter):
@@ -104,6 +122,24 @@ class _Writer(RowFunctionWriter):
             var.value: var.value[1:] for var in (THREAD, THREADS, PHASE, STREAMING, PREFETCHING)
         }
         self._program = program
+        self.polls = any(isinstance(stmt, While) for stmt in visit.statements(program.body))
+        arguments = (buffer for buffer in program.buffers if buffer.kind == "argument")
+        self.signals_slot = sum(1 + buffer.rank for buffer in arguments) + len(program.scalars)
+
+    def poll(self, loop: While) -> list[str]:
+        if not self.polls:
+            return []  # The schedule's own searches end.
+        is_nest = any(isinstance(stmt, While | For | Parallel) for stmt in visit.statements(loop.body))
+        is_nest |= any(node.op == "reduce" for node in visit.nodes((loop,)))
+        period, left = _POLL_NEST_EVERY if is_nest else _POLL_EVERY, self.fresh("left")
+        self._types["signals"] = "Signals *"
+        self.line(f"int {left} = {period};")
+        return [
+            f"if (__builtin_expect(!--{left}, 0)) {{",
+            f"  {left} = {period};",
+            "  if (poll_signals(signals)) return -2;",
+            "}",
+        ]
 
     def unpack(self, buffers: bool) -> None:
         slot = 0
@@ -178,6 +214,8 @@ def _localise(dimensions: Sequence[Dimension], indices: Sequence[Expr]) -> list[
 def _share(writer: _Writer, plan: Schedule, choices: Choices) -> list[str]:
     """One thread's part of one phase."""
     writer.unpack(buffers=True)
+    if writer.polls:
+        writer.line(f"Signals *signals = arguments[{writer.signals_slot}].p;")
     writer.declare(plan.before + plan.body)
     writer.block(plan.before)
     writer.take_scratch(plan)
@@ -192,7 +230,12 @@ def _share(writer: _Writer, plan: Schedule, choices: Choices) -> list[str]:
     if snippets.STREAMS in writer.snippets:
         writer.line("if (streaming) STREAMS_DONE;")
     writer.line("return 0;")
-    return writer.function(f"__attribute__((noinline)) {_SHARE}")
+    lines = writer.function(
+        "__attribute__((noinline)) " + _SHARE.format(name="work" if writer.polls else "share")
+    )
+    if writer.polls:
+        lines.append(_POLLING_SHARE.format(header=_SHARE.format(name="share"), slot=writer.signals_slot))
+    return lines
 
 
 def _entry(writer: _Writer, plan: Schedule, choices: Choices) -> list[str]:

@@ -20,7 +20,7 @@ MISSED = object()
 _HEAD_WORDS = object.__basicsize__ // struct.calcsize("P")
 # All that the unit's source takes from the interpreter at hand.
 FLAVOUR = f"#define HEAD_WORDS {_HEAD_WORDS}"
-_FILES = ("python.c", "memory.c", "team.c", "binder.c", "machine.c")
+_FILES = ("python.c", "memory.c", "team.c", "signals.c", "binder.c", "machine.c")
 
 # Set by `load`. See the end of machine.c.
 dispatch: Callable[..., Any]

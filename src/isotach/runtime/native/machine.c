@@ -17,7 +17,6 @@ enum Op {
     BOX, UNBOX, CALL, ITEM, MOVE_OBJECT, COPY_OBJECT, DROP, DROP_SHARED, ADOPT, FETCH
 };
 
-#define POLL_NANOSECONDS 50000000
 #define POLL_PASSES 1024
 #define SMALL_FRAME 256
 
@@ -128,9 +127,11 @@ static int take(Register *buffer, word rank, word itemsize, const word *order) {
     return block != NULL;
 }
 
-static word launch(Kernel kernel, const Register *r, word count, const word *table, Team *team) {
+static word launch(Kernel kernel, const Register *r, word count, const word *table, Team *team,
+                   Signals *signals) {
     Register arguments[count + 1];
     for (word n = 0; n < count; n++) arguments[n] = r[table[n]];
+    arguments[count].p = signals, signals->finished = 0;
     return kernel(arguments, scratch, team);
 }
 
@@ -174,8 +175,8 @@ typedef struct {
     const Kernel *kernels;
     Register *r;
     Object **slots;
-    void *thread; /* Python's, while the GIL is dropped */
-    word passes, next_poll, started, rested;
+    Signals signals;
+    word passes, started, rested;
     int is_done;
     Object *result;
 } Machine;
@@ -258,8 +259,8 @@ static void advance(Machine *m) {
         case TOCK: ((word *)at->c)[0]++, ((word *)at->c)[1] += now() - m->started; continue;
         case KERNEL:
             if (m->team.convene && !m->team.takes_jobs && may_spin) break;
-            if (!m->thread) m->thread = PyEval_SaveThread();
-            D.i = launch(m->kernels[at->a], r, at->b, TABLE, &m->team);
+            if (!m->signals.thread) m->signals.thread = PyEval_SaveThread();
+            D.i = launch(m->kernels[at->a], r, at->b, TABLE, &m->team, &m->signals);
             m->passes = 0;
             continue;
         case REST:
@@ -271,14 +272,10 @@ static void advance(Machine *m) {
             continue;
         case NOTE_BLAS: note_blas(&m->team, m->rested ? now() - m->rested : 0); continue;
         case MOVE_OBJECT: m->slots[at->d] = m->slots[at->a], m->slots[at->a] = NULL; continue;
-        case POLL: {
+        case POLL:
             if (m->passes-- > 0) continue;
-            word time = now();
             m->passes = POLL_PASSES;
-            if (!m->next_poll) m->next_poll = time + POLL_NANOSECONDS;
-            if (time < m->next_poll) continue;
-            m->next_poll = 0;
-        }
+            if (!is_due(&m->signals)) continue;
         }
         m->at = at;
         return;
@@ -292,7 +289,7 @@ static Object *proceed(Machine *m) {
     for (m->is_done = 1;; m->at++) {
         advance(m);
         if (m->at->op == KERNEL || m->at->op == REST || m->at->op == DISMISS) return m->is_done = 0, NULL;
-        if (m->thread) PyEval_RestoreThread(m->thread), m->thread = NULL;
+        if (m->signals.thread) PyEval_RestoreThread(m->signals.thread), m->signals.thread = NULL;
         const Instruction *at = m->at;
         Object *made = NULL;
         switch (at->op) {
@@ -300,9 +297,10 @@ static Object *proceed(Machine *m) {
         case TAKE: return PyErr_NoMemory();
         case POLL:
             if (PyErr_CheckSignals()) return NULL;
-            m->thread = PyEval_SaveThread();
+            m->signals.thread = PyEval_SaveThread();
             continue;
         case RAISE_IF:
+            if (m->signals.status) return NULL;
             if ((made = PyLong_FromLong(A.i)))
                 Py_DecRef(PyObject_CallFunctionObjArgs((Object *)at->c, made, NULL));
             Py_DecRef(made);
@@ -353,7 +351,8 @@ static void take_part(void *machine, word thread, word threads) {
 static Object *execute(const Image *image, word start, Register *r, Object **slots) {
     Machine machine, *m = &machine;
     m->code = image->code, m->at = m->code + start, m->kernels = image->kernels, m->r = r, m->slots = slots;
-    m->thread = NULL, m->passes = POLL_PASSES, m->next_poll = m->started = m->rested = m->team.is_crowded = 0;
+    m->signals = (Signals){poll_in_kernel, finish_share, pthread_self()};
+    m->passes = POLL_PASSES, m->started = m->rested = m->team.is_crowded = 0;
     do {
         reset_team(&m->team);
         m->result = proceed(m);

@@ -63,14 +63,14 @@ typedef struct {
     long seconds, nanoseconds;
 } Time;
 int clock_gettime(int, Time *), posix_memalign(void **, uword, uword), madvise(void *, uword, int);
-int sched_yield(void), strcasecmp(const char *, const char *);
+int sched_yield(void), nanosleep(const Time *, Time *), strcasecmp(const char *, const char *);
 char *getenv(const char *);
 void *calloc(uword, uword), free(void *), *memset(void *, int, uword);
 int pthread_key_create(ThreadKey *, void (*)(void *)), pthread_setspecific(ThreadKey, const void *);
 int pthread_mutex_init(void *, const void *), pthread_mutex_lock(void *), pthread_mutex_unlock(void *);
 int pthread_cond_init(void *, const void *), pthread_cond_wait(void *, void *), pthread_cond_broadcast(void *);
 int pthread_create(void **, const void *, void *(*)(void *), void *), pthread_join(void *, void **);
-void *pthread_getspecific(ThreadKey);
+void *pthread_getspecific(ThreadKey), *pthread_self(void);
 #ifdef __linux__
 /* Only glibc has it. */
 __attribute__((weak)) int malloc_trim(uword);

@@ -61,6 +61,14 @@ static void sleep_until(Team *team, const uword *counter, uword least) {
     pthread_mutex_unlock(bed_lock);
 }
 
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
 /* Spinning gives way to yielding and then to sleep, for when threads outnumber cores or work is serial. */
 static void await(Team *team, const uword *counter, uword least) {
     for (word tries = 0; __atomic_load_n(counter, __ATOMIC_ACQUIRE) < least; tries++) {
@@ -68,11 +76,7 @@ static void await(Team *team, const uword *counter, uword least) {
             sleep_until(team, counter, least);
         else if (tries > SPINS)
             sched_yield();
-#if defined(__x86_64__)
-        __builtin_ia32_pause();
-#elif defined(__aarch64__)
-        __asm__ volatile("isb");
-#endif
+        relax();
     }
 }
 
