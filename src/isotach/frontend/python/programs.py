@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 from isotach.frontend.python.slowness import Watch
 from isotach.frontend.python.unwinding import open_blocks, unwind
 from isotach.runtime.compiled import Compiled, block_runner
+from isotach.runtime.float_errors import are_trapped
 
 if TYPE_CHECKING:
     from isotach.runtime.binding import Traced
@@ -53,6 +54,9 @@ class Program(Compiled):
         return self.dispatcher, self.leading + args, kwargs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if are_trapped():
+            # Only NumPy can stop at the very operation, with the state as it is then.
+            return self.function(*self.leading, *args, **kwargs)
         depth, watch = len(open_blocks.exits), self._watch
         if watch.is_on:
             watch.start()
