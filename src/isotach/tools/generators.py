@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import random
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -18,6 +19,7 @@ _MOST_OBJECTS = 200_000
 _PLAIN = frozenset((str, bytes, int, float, bool, type(None)))
 # These lead to all of the interpreter, or to the compiler's own data.
 _DEAD_ENDS = (ModuleType, FrameType, CodeType, Dispatcher)
+_LIBRARIES = frozenset((*sys.stdlib_module_names, "numpy", "isotach")) - {"__main__"}
 
 
 def rewinders(roots: Iterable[Any]) -> list[Callable[[], object]]:
@@ -55,13 +57,22 @@ def _reachable(roots: list[Any]) -> Iterator[Any]:
 def _held_by(item: Any) -> list[Any]:
     if type(item) is np.ndarray and item.dtype == object:
         return list(item.flat)
+    if issubclass(type(item), type) and _is_library(type.__getattribute__(item, "__module__")):
+        return []
     is_namespace = type(item) is dict and "__builtins__" in item
     return [] if is_namespace else gc.get_referents(item)
+
+
+def _is_library(module: Any) -> bool:
+    """Whether its globals and classes are known to hold none of a model's state."""
+    return type(module) is str and module.partition(".")[0] in _LIBRARIES
 
 
 def _named_by(function: FunctionType) -> Iterator[Any]:
     """Its closure, defaults and attributes, and the globals that it names, also those of other modules."""
     yield from (function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function))
+    if _is_library(function.__globals__.get("__name__")):
+        return
     codes = [function.__code__]
     for code in codes:
         codes += (constant for constant in code.co_consts if type(constant) is CodeType)
