@@ -68,6 +68,8 @@ class IsotachBackend(base.Backend):  # type: ignore[misc]
             literal_int_precision=getattr(options, "literal_int_precision", None),
             literal_float_precision=getattr(options, "literal_float_precision", None),
             build_info=options.build_info,
+            # Those who run a model that was written for GT4Py seldom own its stencils.
+            style_warnings=False,
         )
         return lambda: self._as_stencil_object(make())
 

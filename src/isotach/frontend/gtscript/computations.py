@@ -30,7 +30,18 @@ from isotach.ir.types import BOOL, INDEX
 
 def read_blocks(frame: Frame) -> list[IntervalBlock]:
     """The stencil's interval blocks, in the order in which they run."""
-    return _StencilReader(frame).read()
+    parameters, widths = dict(frame.names), frame.build.widths
+    while True:
+        try:
+            blocks = _StencilReader(frame).read()
+            if not widths.has_grown:
+                return blocks
+        except CompileError:
+            # It may be about a type that has been outgrown.
+            if not widths.has_grown:
+                raise
+        frame.names, frame.counters = dict(parameters), []
+        widths.restart()
 
 
 class _StencilReader:
@@ -55,7 +66,8 @@ class _StencilReader:
                 raise frame.error("a stencil cannot return", node, "assign the result to a field parameter")
             elif not isinstance(node, ast.AnnAssign):
                 raise frame.error("this statement is outside any computation", node, WITH_HINT + " around it")
-        self._warn_of_unread()
+        if frame.build.style_warnings:
+            self._warn_of_unread()
         return self._blocks
 
     def _declare(self, node: ast.AnnAssign) -> None:

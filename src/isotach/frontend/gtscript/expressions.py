@@ -7,6 +7,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FunctionType, MethodType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +28,7 @@ from isotach.frontend.gtscript.nodes import (
     Tensor,
     Value,
     Variable,
+    accesses_in,
 )
 from isotach.frontend.gtscript.scope import Build, Constant, Frame
 from isotach.ir.types import BOOL, FLOATS, integer_limits
@@ -124,7 +126,8 @@ class ExpressionReader(ABC):
         result = self.value(node, frame)
         if result.dtype != BOOL:
             message = f"a condition must be boolean, but '{_brief(node)}' is {arithmetic.type_of(result)}"
-            raise frame.error(message, node, f"compare it, as in '{_brief(node)} != 0'")
+            hint = self._widening_hint(result) or f"compare it, as in '{_brief(node)} != 0'"
+            raise frame.error(message, node, hint)
         return result
 
     def integer(self, node: ast.expr, frame: Frame, what: str) -> Value:
@@ -133,8 +136,16 @@ class ExpressionReader(ABC):
     def expect_integer(self, result: Value, node: ast.expr, frame: Frame, what: str) -> Value:
         if not result.dtype.startswith("int"):
             message = f"{what} must be an integer, but '{_brief(node)}' is {arithmetic.type_of(result)}"
-            raise frame.error(message, node, "use an integer, or convert it with int()")
+            hint = self._widening_hint(result) or "use an integer, or convert it with int()"
+            raise frame.error(message, node, hint)
         return result
+
+    def _widening_hint(self, value: Value) -> str | None:
+        for read in accesses_in([value]):
+            if loc := self.build.widths.widened_at(read.variable):
+                name = read.variable.name
+                return f"'{name}' is {read.dtype} to hold what it is given at {loc}; convert that value"
+        return None
 
     def literal(self, value: Any, node: ast.expr, frame: Frame) -> Value:
         build = self.build
@@ -306,9 +317,11 @@ def callee(node: ast.Call, frame: Frame) -> Any:
     function = frame.lookup(node.func)
     name = getattr(function, "__name__", None)
     is_ours = getattr(function, "__module__", None) in ("isotach.gtscript", recognition.GTSCRIPT)
+    # A wrapper takes the name and module of what it wraps.
+    is_ours = is_ours and not hasattr(function, "__wrapped__")
     if (is_ours and name in BUILTINS) or (isinstance(function, type) and name in ELEMENT_TYPES):
         return name
-    if hasattr(function, "__code__"):
+    if type(function.__func__ if type(function) is MethodType else function) is FunctionType:
         return function
     hint = f"write the builtin {name}(...)" if name in BUILTINS else "call a builtin or a GTScript function"
     raise frame.error(f"'{_brief(node.func)}' cannot be called in a stencil", node.func, hint)

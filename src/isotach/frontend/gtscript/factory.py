@@ -14,7 +14,7 @@ import numpy as np
 from isotach import backends
 from isotach.errors import CompileError, IsotachWarning
 from isotach.frontend.gtscript.analysis import check
-from isotach.frontend.gtscript.definitions import Definition
+from isotach.frontend.gtscript.definitions import stencil_definition
 from isotach.frontend.gtscript.scope import Build
 from isotach.frontend.gtscript.stencils import LazyStencil, Stencil
 from isotach.plugins import recognition
@@ -38,6 +38,7 @@ def stencil(
     literal_int_precision: int | None = None,
     literal_float_precision: int | None = None,
     build_info: dict[str, Any] | None = None,
+    style_warnings: bool = True,
     **backend_opts: Any,
 ) -> Stencil | Callable[[Any], Stencil]:
     """Make a stencil from a GTScript definition; without one, return a decorator.
@@ -54,6 +55,7 @@ def stencil(
     _expect("name", name, str)
     _expect("build_info", build_info, dict)
     _expect("fma", fma, bool)
+    _expect("style_warnings", style_warnings, bool)
     _refuse_misspelt(backend_opts)
     precisions = {"int": literal_int_precision, "float": literal_float_precision}
     for kind, bits in precisions.items():
@@ -70,9 +72,11 @@ def stencil(
             checked, constants = earlier.built.checked, earlier.built.constants
         else:
             names, types = {**earlier.externals, **(externals or {})}, {**earlier.dtypes, **(dtypes or {})}
-            build = Build(names, _literal_types(types), f"int{int_bits}", f"float{float_bits}")
+            build = Build(
+                names, _literal_types(types), f"int{int_bits}", f"float{float_bits}", style_warnings
+            )
             with collector_paused():
-                checked = check(Definition(earlier.function, frozen=earlier.built is not None), build)
+                checked = check(stencil_definition(earlier.function, frozen=earlier.built is not None), build)
             for warning in build.warnings.values():
                 _warn(warning)
             constants = build.constants

@@ -26,8 +26,6 @@ class Variable:
     # "copy" is a temporary that holds an argument or the result of a function.
     kind: Literal["field", "scalar", "temporary", "copy"]
     loc: Location
-    # Whether the type was taken from the first value assigned.
-    inferred: bool = False
 
     @property
     def is_parameter(self) -> bool:

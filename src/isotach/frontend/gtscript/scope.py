@@ -17,6 +17,7 @@ from isotach.frontend.gtscript import limits
 from isotach.frontend.gtscript.definitions import MISSING, Definition, dotted_name
 from isotach.frontend.gtscript.language import AXES, Axis, AxisIndex, ShiftedAxis, adopt
 from isotach.frontend.gtscript.nodes import Counter, Variable
+from isotach.frontend.gtscript.widening import Widths
 from isotach.ir.types import DType
 
 
@@ -28,6 +29,10 @@ class Build:
     dtypes: Mapping[Any, Any]
     int_type: DType
     float_type: DType
+    # Whether to warn of what has no bearing on results too.
+    style_warnings: bool = True
+    widths: Widths = field(default_factory=Widths)
+    definitions: dict[Any, Definition] = field(default_factory=dict)
     constants: dict[str, Any] = field(default_factory=dict)
     # The functions that are read, and the values that are looked up, as far as text can tell them apart.
     ingredients: dict[Any, None] = field(default_factory=dict)
@@ -50,7 +55,7 @@ class Constant(NamedTuple):
 
 
 class Unassigned(NamedTuple):
-    """An argument that has no value yet. That is a fault only if the function uses it."""
+    """An argument that has no value yet, or `*args`. That is a fault only if the function uses it."""
 
     error: CompileError
 
@@ -67,6 +72,8 @@ class Frame:
         self.caller = caller
         self.names: dict[str, Meaning] = {}
         self.counters: list[str] = []
+        # For `*args` and `**kwargs`: the entry in `names` for each position or keyword.
+        self.packs: dict[str, dict[Any, str]] = {}
         build.ingredients[definition.source] = None
         if definition.owner is not MISSING:
             self.names[definition.function.__code__.co_varnames[0]] = Constant(definition.owner)
@@ -109,7 +116,7 @@ class Frame:
             return self._follow(meaning.value, path, node) if isinstance(meaning, Constant) else MISSING
         if root in definition.outline.externals:
             value = self._follow(self.build.externals[root], path, node)
-        elif root in definition.outline.assigned or root in definition.outline.updated:
+        elif root in definition.outline.assigned:
             raise self.read_too_early(root, node)
         elif name in AXES:
             return AXES[name]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from isotach.frontend.gtscript import arithmetic, headers, indexing, limits, tensors
 from isotach.frontend.gtscript.annotations import read_local_type
+from isotach.frontend.gtscript.binding import Target
 from isotach.frontend.gtscript.expressions import ExpressionReader, Result
-from isotach.frontend.gtscript.inlining import Inliner, Target, unwrapped
+from isotach.frontend.gtscript.inlining import Inliner, unwrapped
 from isotach.frontend.gtscript.nodes import (
     Access,
     Assignment,
@@ -22,12 +23,11 @@ from isotach.frontend.gtscript.nodes import (
     Region,
     Statement,
     Tensor,
-    Value,
     Variable,
     WhileLoop,
 )
 from isotach.frontend.gtscript.scope import Build, Constant, Frame, is_integer
-from isotach.ir.types import FLOATS
+from isotach.frontend.gtscript.simultaneous import at_once
 
 _UNSUPPORTED: dict[type, tuple[str, str]] = {
     ast.Break: ("'break'", "put the test in the condition of a 'while' loop"),
@@ -59,6 +59,7 @@ class StatementReader(ExpressionReader):
             ast.For: self._for,
             ast.With: self._region,
             ast.Return: self.inliner.read_return,
+            ast.Expr: self.inliner.read_call,
         }
 
     def inline_for_value(self, function: Any, node: ast.Call, frame: Frame) -> Result:
@@ -69,15 +70,19 @@ class StatementReader(ExpressionReader):
         if self._nesting > limits.NESTING:
             message = f"blocks and calls are nested more than {limits.NESTING} deep"
             raise frame.error(message, body[0], "flatten the branches, or split the stencil")
-        for node in resolve_inlined(body, frame):
+        pending = resolve_inlined(body, frame)
+        for node in pending:
             self.count_statement(node, frame)
             if type(node) not in self._handlers:
                 default = ("this statement", "use assignments, 'if', 'while', 'for' and horizontal regions")
                 what, hint = _UNSUPPORTED.get(type(node), default)
-                if isinstance(node, ast.Expr):
-                    raise frame.error("the value of this expression is not used", node, "assign it to a name")
                 raise frame.error(f"{what} is not part of GTScript", node, hint)
-            self._handlers[type(node)](node, frame)
+            if node in frame.definition.outline.exits:
+                self._handlers[type(node)](_with_rest(node, list(pending), frame), frame)
+            else:
+                self._handlers[type(node)](node, frame)
+            if isinstance(node, ast.Return):
+                break
         self._nesting -= 1
 
     def count_statement(self, node: ast.AST, frame: Frame) -> None:
@@ -112,24 +117,21 @@ class StatementReader(ExpressionReader):
         target, value = target._replace(node=unwrapped(target.node)), unwrapped(value)
         if isinstance(value, ast.Call) and self.inliner.into_target(value, frame, target):
             return
-        if not isinstance(target.node, ast.Tuple | ast.List):
-            self.store(self._place(target, result := self.expression(value, frame)), result, node, frame)
-            return
-        parts = target.node.elts
-        count = len(value.elts) if isinstance(value, ast.Tuple) else 1
-        if not isinstance(value, ast.Tuple) or count != len(parts):
-            message = f"{count} value(s) cannot be assigned to {len(parts)} target(s)"
-            raise frame.error(message, value, "give as many targets as values")
-        results = [self.expression(element, frame) for element in value.elts]
-        first = len(self.body)
-        for part, result in zip(parts, results, strict=True):
-            self.store(self._place(Target(part, target.frame), result), result, node, frame)
-        self._warn_of_lost_swap(self.body[first:])
+        parts, values = [target.node], [value]
+        if isinstance(target.node, ast.Tuple | ast.List):
+            parts, values = target.node.elts, value.elts if isinstance(value, ast.Tuple) else values
+            if not isinstance(value, ast.Tuple) or len(values) != len(parts):
+                message = f"{len(values)} value(s) cannot be assigned to {len(parts)} target(s)"
+                raise frame.error(message, value, "give as many targets as values")
+        pairs = zip(parts, [self.expression(element, frame) for element in values], strict=True)
+        self.store(
+            ((self._place(Target(part, target.frame), each), each) for part, each in pairs), node, frame
+        )
 
     def _update(self, node: ast.AugAssign, frame: Frame) -> None:
         old = self.expression(node.target, frame)
         result = self.operate(node.op, old, self.expression(node.value, frame), node, frame)
-        self.store(self._place(Target(node.target, frame), result), result, node, frame)
+        self.store([(self._place(Target(node.target, frame), result), result)], node, frame)
 
     def _typed_assign(self, node: ast.AnnAssign, frame: Frame) -> None:
         self.declare(node, frame)
@@ -147,13 +149,13 @@ class StatementReader(ExpressionReader):
             return None
         variable = self._new_temporary(node.target, frame, str(declared.dtype))
         variable.axes = "".join(axis.name for axis in declared.axes)
-        variable.data_dims, variable.inferred = declared.data_dims, False
+        variable.data_dims = declared.data_dims
         return variable
 
     def _new_temporary(self, node: ast.Name, frame: Frame, dtype: str) -> Variable:
         if node.id in frame.definition.outline.externals:
             raise frame.error(f"the external '{node.id}' cannot be assigned", node, "use another name")
-        variable = Variable(node.id, dtype, "IJK", (), "temporary", frame.locate(node), inferred=True)
+        variable = Variable(node.id, dtype, "IJK", (), "temporary", frame.locate(node))
         frame.names[node.id] = variable
         self.temporaries.append((variable, frame))
         return variable
@@ -172,7 +174,7 @@ class StatementReader(ExpressionReader):
             if isinstance(result, Tensor) or isinstance(getattr(node, "value", None), ast.Subscript):
                 hint = f"declare it before the computations: {root.id}: Field[IJK, (np.float64, (3,))] = 0"
                 raise frame.error("a temporary with data dimensions must be declared", node, hint)
-            self._new_temporary(root, frame, arithmetic.type_of(result))
+            self.build.widths.add(self._new_temporary(root, frame, arithmetic.type_of(result)))
         variable = frame.variable(root)
         if variable is None or variable.kind == "scalar":
             what = (
@@ -189,25 +191,33 @@ class StatementReader(ExpressionReader):
             raise frame.error("this cannot be assigned to", node, "write field[0, 0, 0][i, j]")
         return access
 
-    def store(self, place: Access, result: Result, node: ast.AST, frame: Frame) -> None:
+    def store(self, pairs: Iterable[tuple[Access, Result]], node: ast.AST, frame: Frame) -> None:
+        """Assign each result to its place, all at once. A place may depend on those before it."""
+        first = len(self.body)
+        parts = [part for place, result in pairs for part in self._store_one(place, result, node, frame)]
+        if len(parts) > 1:
+            self.body[first:] = at_once(self.body[first:], parts)
+
+    def _store_one(self, place: Access, result: Result, node: ast.AST, frame: Frame) -> list[Assignment]:
         variable = place.variable
         self._check_writable(place)
+        self.inliner.check_write(place, node)
         shape = () if place.index else variable.data_dims
         if isinstance(result, Tensor) and result.shape != shape:
             message = f"data dimensions {result.shape} cannot be assigned to '{variable.name}', which takes "
             raise frame.error(message + str(shape or "one number"), node, "choose a component, as in v.A[0]")
         places = tensors.split(place)
         values = result.items if isinstance(result, Tensor) else [result] * len(places)
-        loc, first = frame.locate(node), len(self.body)
+        loc, parts = frame.locate(node), []
         for component, value in zip(places, values, strict=True):
-            if value.dtype != variable.dtype and variable.inferred:
-                self._warn_of_truncation(place, value)
-            self.body.append(Assignment(loc, component, arithmetic.convert(value, variable.dtype)))
+            self.build.widths.make_room(variable, value, loc)
+            parts.append(Assignment(loc, component, arithmetic.convert(value, variable.dtype)))
+        self.body += parts
         if shape:
-            self.repeat(self.body[first + 1 :], node, frame)
-            self._warn_of_lost_swap(self.body[first:])
+            self.repeat([*parts[1:]], node, frame)
         if not self._in_region:
             self._written_outside_regions.setdefault(variable, place)
+        return parts
 
     def _check_writable(self, place: Access) -> None:
         name, axes, parallel = place.variable.name, place.variable.axes, self.order == "PARALLEL"
@@ -227,52 +237,26 @@ class StatementReader(ExpressionReader):
             return
         raise place.frame.error(message, place.node, hint)
 
-    def _warn_of_truncation(self, place: Access, value: Value) -> None:
-        variable = place.variable
-        is_whole = isinstance(value, Number) and float(value.value).is_integer()
-        if value.dtype in FLOATS and variable.dtype not in FLOATS and not is_whole:
-            self.build.warn(
-                f"a float is truncated: '{variable.name}' has been {variable.dtype} since its first "
-                f"assignment, at {variable.loc}",
-                place.loc,
-                "assign a float there, such as 0.0, or convert here with int()",
-            )
-
-    def _warn_of_lost_swap(self, statements: list[Statement]) -> None:
-        written: set[tuple[Any, ...]] = set()
-        for statement in statements:
-            if not isinstance(statement, Assignment):
-                continue
-            for read in statement.reads:
-                if (read.variable, read.offset, read.index) in written:
-                    self.build.warn(
-                        f"'{read.variable.name}' is read here after this same statement has overwritten it",
-                        read.loc,
-                        "elements are assigned one after another; keep the old value in a temporary",
-                    )
-            written.add((statement.target.variable, statement.target.offset, statement.target.index))
-
     def _branch(self, node: ast.If, frame: Frame) -> None:
         condition = self.condition(node.test, frame)
         then, orelse = self._block(node.body, frame), self._block(node.orelse, frame)
         self.body.append(Branch(frame.locate(node), condition, then, orelse))
 
     def _while(self, node: ast.While, frame: Frame) -> None:
-        if node.orelse:
-            hint = "put its statements after the loop, or remove them"
-            self.build.warn("the 'else' of a 'while' is ignored", frame.locate(node.orelse[0]), hint)
         with self.nested_body(guarded=False) as calls:
             condition = self.condition(node.test, frame)
         if isinstance(condition, Number) and condition.value:
             raise frame.error("this loop never ends", node.test, "give it a condition that can become false")
         body = self._block(node.body, frame) + self.repeat(calls, node, frame)
         self.body += [*calls, WhileLoop(frame.locate(node), condition, body)]
+        self._loop_else(node, frame)
+
+    def _loop_else(self, node: ast.While | ast.For, frame: Frame) -> None:
+        """There is no `break`, so it always runs."""
+        if node.orelse:
+            self.statements(node.orelse, frame)
 
     def _for(self, node: ast.For, frame: Frame) -> None:
-        if node.orelse:
-            raise frame.error(
-                "a 'for' cannot have an 'else'", node.orelse[0], "put its statements after the loop"
-            )
         name, (start, stop, step) = _counter_name(node, frame), _range_arguments(node.iter, frame)
         stride = frame.constant(step)
         if not is_integer(stride) or not 0 < abs(stride) <= limits.POSITION:
@@ -292,6 +276,7 @@ class StatementReader(ExpressionReader):
             body = self._block(node.body, frame)
             self.body.append(CountedLoop(frame.locate(node), counter, first, last, int(stride), body))
         del frame.names[frame.counters.pop()]
+        self._loop_else(node, frame)
 
     def _unroll(self, node: ast.For, name: str, passes: range, frame: Frame) -> None:
         self._copies *= len(passes)
@@ -347,6 +332,16 @@ def resolve_inlined(body: list[ast.stmt], frame: Frame) -> Iterator[ast.stmt]:
                 raise frame.error(message, node, "check the externals and constants of this build")
         elif not _does_nothing(node):
             yield node
+
+
+def _with_rest(node: ast.stmt, rest: list[ast.stmt], frame: Frame) -> ast.stmt:
+    """A block that holds a `return`. What follows it moves into its branches, where the `return` ends it."""
+    if isinstance(node, ast.If):
+        return ast.copy_location(ast.If(node.test, node.body + rest, node.orelse + rest), node)
+    if rest or not isinstance(node, ast.With):
+        what = "region" if isinstance(node, ast.With) else "loop"
+        raise frame.error(f"a 'return' cannot leave this {what}", node, "move it to the end of the function")
+    return node
 
 
 def _does_nothing(node: ast.stmt) -> bool:
