@@ -2,6 +2,9 @@
 
 I is contiguous, then come J and K, and data dimensions are outermost. Every row starts a cache line at
 `aligned_index`. For a GPU they are NumPy arrays too, in unified memory, which kernels use in place.
+
+Under one of GT4Py's backend names the strides are GT4Py's instead, since a model that takes a view with
+`reshape` relies on them.
 """
 
 from __future__ import annotations
@@ -15,6 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from isotach import backends
+from isotach.plugins import recognition
 
 __all__ = ["empty", "from_array", "full", "ones", "opencl_queue", "zeros"]
 
@@ -43,19 +47,26 @@ def empty(
     "K" or, for data dimensions, "0", "1" and so on, in that order by default. A dtype `(t, (3,))` appends
     data dimensions.
     """
-    backend = backends.canonical(backend)
+    target = backends.canonical(backend)
     sizes = _integers(shape, "shape")
     aligned = (0,) * len(sizes) if aligned_index is None else _integers(aligned_index, "aligned_index")
     if len(aligned) != len(sizes):
         raise ValueError(
             f"aligned_index {aligned} must have an entry for each dimension of the shape {sizes}"
         )
-    order = _fastest_first(dimensions, len(sizes))
+    names = _dimension_names(dimensions, len(sizes))
     element = np.dtype(dtype)
     if element.hasobject or not element.base.itemsize:
         raise TypeError(f"a field cannot have the dtype {element}")
-    order += reversed(range(len(sizes), len(sizes) + element.ndim))
-    return _allocate(sizes + element.shape, element.base, order, aligned[order[0]] if sizes else 0, backend)
+    sizes, aligned = sizes + element.shape, aligned + (0,) * element.ndim
+    if backend in recognition.LAYOUTS:
+        axes, row_multiple = recognition.LAYOUTS[backend]
+        order = _order_of_gt4py(names, len(sizes), axes)
+    else:
+        keys = [(1, -int(name)) if name.isdecimal() else (0, ord(name)) for name in names]
+        order = [*sorted(range(len(names)), key=keys.__getitem__), *reversed(range(len(names), len(sizes)))]
+        row_multiple = None
+    return _allocate(sizes, element.base, order, aligned[order[0]] if sizes else 0, target, row_multiple)
 
 
 def full(
@@ -132,7 +143,7 @@ def _integers(values: Any, what: str) -> tuple[int, ...]:
     return numbers
 
 
-def _fastest_first(dimensions: Iterable[Any] | None, rank: int) -> list[int]:
+def _dimension_names(dimensions: Iterable[Any] | None, rank: int) -> list[str]:
     if dimensions is None:
         dimensions = [*"IJK", *range(rank - 3)][:rank]
     names = [str(getattr(name, "__gt_axis_name__", name)) for name in dimensions]
@@ -142,13 +153,25 @@ def _fastest_first(dimensions: Iterable[Any] | None, rank: int) -> list[int]:
         raise ValueError(
             f"dimensions must be distinct, and each 'I', 'J', 'K' or a number, not {tuple(names)}"
         )
-    keys = [(1, -int(name)) if name.isdecimal() else (0, ord(name)) for name in names]
-    return sorted(range(rank), key=keys.__getitem__)
+    return names
+
+
+def _order_of_gt4py(names: list[str], rank: int, axes: str) -> list[int]:
+    """Fastest first. GT4Py takes the axes to lead, in the order I, J, K, however `names` lists them."""
+    present = sorted(name for name in names if name in axes)
+    spatial = [present.index(axis) for axis in reversed(axes) if axis in present]
+    return [*spatial, *reversed(range(len(present), rank))]
 
 
 def _allocate(
-    shape: tuple[int, ...], dtype: np.dtype[Any], order: list[int], aligned: int, backend: str
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    order: list[int],
+    aligned: int,
+    backend: str,
+    row_multiple: int | None,
 ) -> NDArray[Any]:
+    """`order` lists the fastest dimension first. Without `row_multiple`, padding is chosen for speed."""
     on_gpu = backend in backends.GPUS
     line = _GPU_LINE if on_gpu else _LINE
     strides = [0] * len(shape)
@@ -156,7 +179,9 @@ def _allocate(
     for dim in order:
         strides[dim] = step
         step *= max(shape[dim], 1)
-        if dim != order[-1]:
+        if row_multiple is not None:
+            step += -step % (row_multiple * dtype.itemsize)
+        elif dim != order[-1]:
             step += -step % line
             step += 0 if step % _CONFLICT else line
     # Zeroed, so that the padding holds nothing that a vector load could be slow on.

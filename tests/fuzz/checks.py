@@ -264,7 +264,7 @@ def check_mutant(source, seed, backend=None):
         assert "<cell-" in str(error), error
         return "index out of range"
     except ValueError as error:
-        if not (is_refused_sharing(error, caller) or "too small" in str(error)):
+        if not (is_refused_sharing(error, caller) or re.search("too small|negative power", str(error))):
             raise
         return "call refused"
     outcome = check_passes(source, seed)
@@ -320,6 +320,17 @@ def _unoptimised_gt4py(kept=None):
         yield
 
 
+@contextmanager
+def _assigning_as_gt4py():
+    """Temporaries keep their first type, and tuples go in sequence. Other tests cover those differences."""
+    with (
+        mock.patch("isotach.frontend.gtscript.widening.Widths.make_room"),
+        mock.patch("isotach.frontend.gtscript.statements.at_once", lambda statements, parts: statements),
+    ):
+        yield
+
+
+@_assigning_as_gt4py()
 def check_gt4py(source, seed, peer):
     """The reference against one of GT4Py's backends."""
     from gt4py.cartesian import gtscript

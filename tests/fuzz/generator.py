@@ -251,6 +251,9 @@ class Generator(Expressions):
         dk = self.written_level(name)
         is_update = name.kind != "bool" and self.is_filled(name, None if dk else 0) and self.chance(0.35)
         kind = self.random.choice(["float", "int", "bool"]) if self.chance(0.2, "wild") else name.kind
+        # A temporary would widen, and then be no index or condition.
+        if name.role == "temporary" and name.kind != "float":
+            kind = name.kind
         with self.assigning(name, whole=not dk):
             operator = self.random.choice(["+=", "+=", "-=", "*="]) if is_update else "="
             return [f"{self.subscripted(name, 0, 0, dk, is_target=True)} {operator} {self.value(kind)}"]
@@ -280,8 +283,11 @@ class Generator(Expressions):
     def tuple_assignment(self):
         names = self.plain_targets()
         with self.assigning(*names):
-            values = ", ".join(self.value(name.kind) for name in names)
-        return [f"{', '.join(name.text for name in names)} = {values}"]
+            values = [self.value(name.kind) for name in names]
+            if "extensions" in self.features and names[0] in self.names and self.is_filled(names[0]):
+                self.note_read(names[0])
+                values[-1] += f" - {names[0].text}"
+        return [f"{', '.join(name.text for name in names)} = {', '.join(values)}"]
 
     def plain_targets(self):
         names = dict.fromkeys(self.target("float") for _ in range(2))
@@ -419,6 +425,7 @@ class Generator(Expressions):
             f"{counter.text} = 0",
             f"while {test}:",
             *(body + advance if self.chance(0.7) else advance + body),
+            *(["else:", *self.nested()] if self.chance(0.2, "extensions") else []),
         ]
 
     def for_loop(self):

@@ -8,7 +8,8 @@ import pytest
 
 import isotach as it
 from isotach import gtscript
-from tests.gtscript.support import load
+from isotach.plugins.recognition import LAYOUTS
+from tests.gtscript.support import load, wrap
 
 theirs = pytest.importorskip("gt4py.cartesian.gtscript")
 
@@ -32,7 +33,7 @@ CASES = {
         def bump(q, r):
             q += 1.0
             r = r * 2.0
-            return r, q - r
+            return r, r - 1
         @lazy_function()
         def late(p):
             return p[0, 1] + 1
@@ -95,7 +96,7 @@ CASES = {
         def s(a: F, n: N, stop: Levels, out: F, count: F):
             with computation(FORWARD), interval(...):
                 i = 0
-                total = 0.0
+                total: float = 0.0
                 while i < n:
                     total += a.at(K=i) * K
                     i += 1
@@ -153,6 +154,64 @@ def test_same_results(name, bits, backend, tmp_path):
         stencil(**actual, origin=(3, 3, 0), domain=(6, 5, 6))
         np.testing.assert_equal(actual, expected)
         assert name == "levels" or described(stencil) == described(oracle)
+
+
+@pytest.mark.parametrize("name", [name for name in LAYOUTS if "gpu" not in name])
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((3, 4, 5), {"aligned_index": (1, 1, 0)}),
+        ((3, 4, 5), {"dimensions": "KJI"}),
+        ((3, 4), {"dimensions": "IK"}),
+        ((3, 4, 5, 2), {}),
+        ((3, 4, 2), {"dimensions": "IJ0"}),
+        ((3, 4, 5), {"dtype": (np.float32, (2, 6))}),
+    ],
+)
+def test_storage_has_the_same_strides(name, shape, options):
+    storage = pytest.importorskip("gt4py.storage")
+    assert (
+        it.storage.empty(shape, backend=name, **options).strides
+        == storage.empty(shape, backend=name, **options).strides
+    )
+
+
+def test_a_function_keeps_a_constant_that_gt4py_replaces_with_that_of_its_callee():
+    inner = load("SCALE = 10.0\n@function\ndef inner(x):\n    return SCALE * x\n", theirs.__name__)["inner"]
+    cell = load(
+        """
+        SCALE = 2.0
+        def outer(x):
+            return SCALE + inner(x)
+        def s(a: F):
+            with computation(PARALLEL), interval(...):
+                a = outer(a)
+        """,
+        theirs.__name__,
+    )
+    cell["inner"] = inner
+    assert theirs.function(cell["outer"])._gtscript_["nonlocals"]["SCALE"] == 10
+    it.stencil(cell["s"], "numpy")(a := np.ones((1, 1, 1)))
+    assert a.item() == 12
+
+
+@pytest.mark.parametrize(
+    "marks", ["@doubled\n@function", "@function\n@doubled", "@doubled\n@lazy_function()"]
+)
+def test_a_decorator_takes_effect_beside_the_marks_of_gt4py(marks):
+    before = "import functools\ndef doubled(f):\n    return functools.wraps(f)(lambda x: 2.0 * f(x))\n"
+    text = wrap("a = raised(a)", "a: F", before=f"{before}{marks}\ndef raised(x):\n    return x + 1.0\n")
+    it.stencil(load(text, theirs.__name__)["s"], "numpy")(a := np.ones((1, 1, 1)))
+    assert a.item() == 4
+
+
+def test_the_plug_in_gives_no_warning_on_style():
+    pytest.importorskip("isotach.plugins.gt4py_cartesian")
+    definition = load(wrap("unread = a\nout = a"), theirs.__name__)["s"]
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        theirs.stencil("isotach:cpu", definition)
+        it.stencil(definition)
+    assert sum("never read" in str(each.message) for each in caught) == 1
 
 
 def test_every_public_name_is_offered():

@@ -93,9 +93,9 @@ def test_attached_origins_and_dimensions(backend):
     for start in (1, 2):
         a, p, out = arrays()
         stencil(
-            Wrapped(a.T, __gt_dims__=("K", "J", "I"), __gt_origin__=(start, 0, 0)),
+            Wrapped(a.transpose(0, 2, 1), __gt_dims__=("I", "K", "J"), __gt_origin__=(start, 0, 0)),
             Wrapped(p, __gt_origin__=(start, 0)),
-            Wrapped(out.transpose(1, 0, 2), __gt_dims__="JIK", __gt_origin__=[start, 0, 0]),
+            Wrapped(out.transpose(0, 2, 1), __gt_dims__="IKJ", __gt_origin__=[start, 0, 0]),
         )
         assert_array_equal(out, expected((start, 0, 0), (6 - start, 4, 3)))
     with pytest.raises(ValueError, match="field 'p' has the dimensions"):

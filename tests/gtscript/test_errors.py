@@ -233,9 +233,6 @@ def test_hints_suggest_the_remedy():
     ("body", "pattern"),
     [
         ("outt = a", ":3: the temporary 'outt' is written but never read.*did you mean 'out'"),
-        ("while out < 0:\n    out += 1\nelse:\n    out = a", ":6: the 'else' of a 'while' is ignored"),
-        ("t = 0\nt = a\nout = t", ":4: a float is truncated.*:3"),
-        ("t = a\nt, out = out, t", ":4: 't' is read here after"),
         (
             "with horizontal(region[:, J[0]]):\n    t = a\nout = t[0, -1, 0]",
             ":5: .*assignment at .*:4 does not",
@@ -251,6 +248,20 @@ def test_warnings(body, pattern):
 def test_no_warning_for_a_temporary_that_a_removed_branch_reads():
     stencil = build(wrap("t, _ = a, a\nif __INLINED(False):\n    out = t"))
     assert not stencil.field_info["out"].access
+
+
+def test_no_warning_for_an_unwritten_point_whose_value_is_dropped():
+    body = "with horizontal(region[0, :]):\n    t = a\nwith horizontal(region[1, :]):\n    out = t\n"
+    assert build(wrap(body + "    out = a")).field_info["out"].access
+    with pytest.warns(IsotachWarning, match="does not reach"):
+        build(wrap(body + "    out = a + out"))
+
+
+def test_without_style_warnings_only_those_on_results_are_given():
+    body = "unread = a\nwith horizontal(region[0, :]):\n    t = a\nout = t"
+    with pytest.warns(IsotachWarning, match="does not reach") as caught:
+        build(wrap(body), style_warnings=False)
+    assert len(caught) == 1
 
 
 def test_calls_that_multiply_are_refused_by_size(monkeypatch):

@@ -75,7 +75,7 @@ UNWRITTEN = {
         wrap(
             "if a > 2:\n    t = 9.0\nout = t\nt[0, 0, 1] = a", header="computation(FORWARD), interval(0, -1)"
         ),
-        [0, 1, 9],
+        [0, 1, 0],
     ),
     "component": (
         wrap("t: Vector\nt[0, 0, 0][int(a) % 2] = a\nout = t.A[1]"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from isotach import CompileError, IsotachWarning
+from isotach import CompileError
 from isotach.gtscript import Field, I, J, K
 from tests.gtscript.support import build, column, load, noise, wrap
 
@@ -122,11 +122,6 @@ def test_a_loop_variable_as_an_offset_and_as_an_index_of_constants(backend):
     assert out[1, 0, 1] == out.sum() == 840
 
 
-def test_tuples_are_assigned_in_sequence():
-    with pytest.warns(IsotachWarning):
-        assert run(wrap("t = a\nt, out = out + 5, t"), "numpy", column(1)) == [5]
-
-
 def test_functions(backend):
     text = """
         def scaled(x, by=2, *, plus=0.0):
@@ -142,8 +137,8 @@ def test_functions(backend):
             from __externals__ import given
             with computation(PARALLEL), interval(...):
                 t = scaled(a, plus=scaled(a + 1, 10))
-                u, v = ops.both(a)
-                if scaled(u) > 5:
+                a, v = ops.both(a)
+                if scaled(a) > 5:
                     out = t + 100 * v + given(1000, -1)
     """
     a = column(1, 2)

@@ -35,6 +35,18 @@ def test_order_in_memory(shape, options, fastest_first):
     np.testing.assert_array_equal(array, values)
 
 
+@pytest.mark.parametrize("name", ["gt:cpu_kfirst", "dace:cpu_kfirst", "numpy", "debug"])
+def test_a_write_through_reshape_is_kept_under_a_k_first_name(name):
+    array = storage.zeros((3, 4, 5), backend=name, aligned_index=(1, 1, 1))
+    array.reshape(12, 5)[:, 2] = 1
+    assert array[..., 2].all() and array.sum() == 12
+
+
+@pytest.mark.parametrize(("name", "strides"), [("gt:cpu_ifirst", (8, 24, 96)), ("dace:cpu", (32, 8, 96))])
+def test_other_names_of_gt4py_have_its_strides(name, strides):
+    assert storage.empty((3, 4, 5), backend=name).strides == strides
+
+
 def test_from_array_copies_and_defaults_to_float64():
     data = np.arange(24).reshape(2, 4, 3)
     copy = storage.from_array(data, backend="gt:cpu_ifirst")

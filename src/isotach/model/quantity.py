@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 class Quantity:
     """Wraps `data` without copying it. `origin` and `extent` mark the interior; the rest is halo.
 
-    To NumPy, to indexing and to stencils it is all of `data`. `field` and `view` leave out the halo.
+    To NumPy and to indexing it is all of `data`. `field`, `view` and a stencil's default domain leave out
+    the halo.
     """
 
     # Tells binders which attribute holds the array, so that they need no protocol to reach it.

@@ -14,6 +14,14 @@ GTSCRIPT = "gt4py.cartesian.gtscript"
 CALLBACK_MARK = "dace_inhibitor"
 # These members of GT4Py's fields and tables only hand back an attribute.
 _FIELD_GETTERS = ("ndarray", "domain", "shape", "codomain", "skip_value")
+# For each backend of `gt4py.cartesian`: its axes from the slowest in memory to the fastest, and the number
+# of elements to which it pads a row.
+LAYOUTS = {
+    **dict.fromkeys(("numpy", "debug", "gt:cpu_kfirst", "dace:cpu_kfirst", "dace:gpu_IJK"), ("IJK", 1)),
+    **dict.fromkeys(("gt:cpu_ifirst", "dace:cpu_KJI", "dace:gpu"), ("KJI", 1)),
+    "gt:gpu": ("KJI", 32),
+    "dace:cpu": ("KIJ", 1),
+}
 
 
 def backend_for(name: str) -> str | None:
@@ -33,6 +41,10 @@ def precision_variable(kind: str) -> str:
 def is_field_getter(function: FunctionType) -> bool:
     module = str(function.__globals__.get("__name__"))
     return module.startswith("gt4py.next.") and function.__name__ in _FIELD_GETTERS
+
+
+def is_quantity(cls: type) -> bool:
+    return any(base.__name__ == "Quantity" and base.__module__.startswith("ndsl.") for base in cls.__mro__)
 
 
 def is_dimension(cls: type) -> bool:

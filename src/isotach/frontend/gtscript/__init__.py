@@ -3,7 +3,7 @@
 `analysis.check` lists its stages. To put a stencil call into other IR, start from `stencil.checked`:
 
     origins = choose_origins(checked, origin, attached)      # a frozen stencil has .origin and .domain
-    domain = default_domain(checked, shapes, origins)        # if the call gives none
+    domain = default_domain(checked, shapes, origins, ends)  # if the call gives none
     for holds, message, field in requirements(checked, shapes, origins, domain): ...
     statements, temporaries = inline(checked, fields, scalars, origins, domain, names)
 

@@ -49,6 +49,8 @@ class Checked:
     field_info: dict[str, FieldInfo]
     parameter_info: dict[str, ParameterInfo]
     min_levels: int
+    # For each field that is written, how far past the last level; negative if its intervals stop short.
+    write_reaches: dict[str, int]
     # A write and a read in one loop, of fields that might be one array, and how many axes are parallel there.
     loop_pairs: list[tuple[Access, Access, int]]
     # Tells stencils apart in reports. It is no key of the cache, which follows the IR.
@@ -95,6 +97,7 @@ def check(definition: Definition, build: Build) -> Checked:
         field_info,
         parameter_info,
         min_levels,
+        _write_reaches(blocks),
         _loop_pairs(blocks),
         _digest(build, parameters),
     )
@@ -165,6 +168,19 @@ def _level_reaches(blocks: list[IntervalBlock], *, in_indices: bool) -> _Reaches
                 reach = block.stop.offset + offset
                 reaches[variable, 1] = max(reaches.get((variable, 1), reach), reach)
     return reaches
+
+
+def _write_reaches(blocks: list[IntervalBlock]) -> dict[str, int]:
+    reaches: dict[str, list[int]] = {}
+    for block in blocks:
+        for access, is_write, _, _ in (use for step in block.steps for use in step.uses):
+            if is_write and access.variable.is_parameter:
+                own = reaches.setdefault(access.variable.name, [])
+                if access.level is not None:
+                    own.append(0)
+                elif block.stop.from_end:
+                    own.append(block.stop.offset + access.offset[2])
+    return {name: max(own, default=0) for name, own in reaches.items()}
 
 
 def _level_boundary(variable: Variable, stated: _Reaches, needed: _Reaches) -> tuple[int, int]:

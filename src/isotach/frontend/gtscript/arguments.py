@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from isotach.backends.gpu import foreign
 from isotach.frontend.gtscript.annotations import is_scalar_of
 from isotach.frontend.gtscript.nodes import Variable
 from isotach.ir.types import BOOL, FLOATS, integer_limits
+from isotach.plugins import recognition
 
 _ARRAY_PROTOCOLS = ("__array_interface__", "__array_struct__", "__array__")
 
@@ -31,12 +32,24 @@ def as_array(value: Any, variable: Variable, is_written: bool) -> Any:
     if array.ndim != len(wanted):
         message = f"field '{name}' must have {len(wanted)} dimensions ({', '.join(wanted)}), not {array.ndim}"
         raise ValueError(message)
-    dims = _dimension_names(value, wanted)
-    if dims is None or dims == wanted:
-        return array
+    order = dimension_order(value, variable)
+    return array if order == sorted(order) else array.transpose(order)
+
+
+def dimension_order(value: Any, variable: Variable) -> list[int]:
+    """For each dimension of the field, the one of the array-like that it is."""
+    wanted = _dimensions_of(variable)
+    dims = _dimension_names(value, wanted) or wanted
     if sorted(dims) != sorted(wanted):
-        raise ValueError(f"field '{name}' has the dimensions {dims}, but the stencil expects {wanted}")
-    return array.transpose([dims.index(dim) for dim in wanted])
+        raise ValueError(
+            f"field '{variable.name}' has the dimensions {dims}, but the stencil expects {wanted}"
+        )
+    return [dims.index(dim) for dim in wanted]
+
+
+def is_quantity(cls: type) -> bool:
+    """Whether its `origin` and `extent` mark an interior, in the order of the array's dimensions."""
+    return (hasattr(cls, "__isotach_array__") and hasattr(cls, "extent")) or recognition.is_quantity(cls)
 
 
 def holding_attribute(value: Any, variable: Variable) -> str | None:
@@ -74,9 +87,22 @@ def _dimension_names(value: Any, wanted: tuple[str, ...]) -> tuple[str, ...] | N
     return tuple(map(str, labels or ())) if is_labelled else None
 
 
-def attached_origin(value: Any) -> tuple[int, ...] | None:
+def attached_origin(value: Any, variable: Variable) -> tuple[int, ...] | None:
     origin = getattr(value, "__gt_origin__", None)
-    return None if origin is None else as_position(origin, "__gt_origin__")
+    if origin is None:
+        return None
+    position = as_position(origin, "__gt_origin__")
+    if any(position[a] != position[b] for a, b in exchanged(dimension_order(value, variable), len(position))):
+        raise ValueError(
+            f"field '{variable.name}' is transposed, so its __gt_origin__ {position} could be in the order "
+            "of its own dimensions or in the order I, J, K; pass origin=, or use an isotach.Quantity"
+        )
+    return position
+
+
+def exchanged(order: Sequence[int], length: int) -> list[tuple[int, int]]:
+    """The entries of an attached origin that must be equal for it to mean the same in either order."""
+    return [(a, b) for a, b in enumerate(order) if a != b and max(a, b) < length]
 
 
 def as_position(value: Any, what: str) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from isotach.frontend.gtscript.language import ELEMENT_TYPES
-from isotach.frontend.gtscript.nodes import Number, Operation, Value
+from isotach.frontend.gtscript.nodes import Level, Number, Operation, Value
 from isotach.ir.types import BOOL, FLOATS, DType, wrap_integer
 
 FLOAT_FUNCTIONS = (
@@ -89,6 +89,16 @@ def _power(base: Value, exponent: Value) -> Value:
     if exponent.dtype in FLOATS:
         return Operation("pow", dtype, (base, convert(exponent, dtype)), widened)
     return Operation("powi", dtype, (base, convert(exponent, "int64")), widened)
+
+
+def may_fail(value: Value) -> bool:
+    """Whether this is a power of integers whose exponent could turn out to be negative."""
+    if not isinstance(value, Operation) or value.op != "powi" or value.dtype in FLOATS:
+        return False
+    exponent = value.args[1]
+    while isinstance(exponent, Operation) and exponent.op == "cast" and exponent.dtype == "int64":
+        exponent = exponent.args[0]
+    return not isinstance(exponent, Number | Level)
 
 
 def compare(op: str, left: Value, right: Value) -> Value:

@@ -13,6 +13,7 @@ from isotach.frontend.gtscript.expressions import Result
 from isotach.frontend.gtscript.language import adopt
 from isotach.frontend.gtscript.nodes import Access, Statement, Tensor, Variable
 from isotach.frontend.gtscript.scope import Constant, Frame, Meaning, Unassigned
+from isotach.frontend.gtscript.updates import Updates
 
 if TYPE_CHECKING:
     from isotach.frontend.gtscript.statements import StatementReader
@@ -44,10 +45,11 @@ class InlinedCall:
 
 
 class Binder:
-    """As in Python, `x[0, 0, 0] = e` writes the caller's field, and `x = e` does not."""
+    """As in Python, `x[0, 0, 0] = e` and `x += e` write the caller's field, and `x = e` does not."""
 
     def __init__(self, reader: StatementReader) -> None:
         self._reader = reader
+        self.updates = Updates()
         # Copies of arguments that are no fields, where a write would be lost.
         self._values: set[Variable] = set()
         # Copies of fields, for as long as in Python the name might still be the caller's.
@@ -72,17 +74,19 @@ class Binder:
         """A bare name or a constant is substituted, unless the function needs its own. The rest is copied."""
         reader, caller, outline = self._reader, call.caller, call.frame.definition.outline
         meaning = given if isinstance(given, Constant) else _meaning(given, caller)
-        is_field = isinstance(meaning, Variable) and meaning.kind != "scalar" and meaning not in self._values
         is_statement = call.use == "statement"
-        is_local = name in outline.rebound or (name in outline.updated and not is_statement)
-        if isinstance(meaning, Variable) and is_field and not is_local:
-            call.shared.add(meaning)
-            return meaning
+        variable = meaning if isinstance(meaning, Variable) and meaning.kind != "scalar" else None
+        is_field = variable is not None and variable not in self._values
+        if (
+            variable
+            and name not in outline.rebound
+            and (is_field or (name in outline.updated and not is_statement))
+        ):
+            call.shared.add(variable)
+            return variable
         if meaning is not None and name not in outline.assigned:
             return meaning
-        if (is_statement or (is_field and name not in outline.rebound)) and (
-            lost := outline.lost_write(name)
-        ):
+        if is_statement and (lost := outline.lost_write(name)):
             message = f"this assignment to '{name}' is never read, and does not reach the caller"
             hint = f"return the value, or pass a field by its bare name and write {name}[0, 0, 0] = ..."
             raise call.frame.error(message, lost, hint)
@@ -111,6 +115,12 @@ class Binder:
     def check_write(self, place: Access, statement: ast.AST, calls: list[InlinedCall]) -> None:
         """Refuse a write to an argument that would be lost, or would happen out of turn."""
         variable, frame = place.variable, place.frame
+        is_update = isinstance(statement, ast.AugAssign)
+        if is_update and isinstance(place.node, ast.Name) and calls and calls[-1].use != "statement":
+            if variable in calls[-1].shared:
+                is_operand = any(call.use == "operand" and variable in call.shared for call in calls)
+                self.updates.note(place, place.node.id, is_operand=is_operand)
+            return
         if variable in self._values:
             message = f"'{variable.name}' is written, but the argument for it is not a field"
             raise frame.error(message, place.node, "pass a field by its bare name")
@@ -119,12 +129,10 @@ class Binder:
             raise frame.error(message, place.node, "call it on a line of its own, and assign its result")
         if (owner := self._shadows.get(variable)) is None:
             return
-        is_update = isinstance(statement, ast.AugAssign)
-        is_by_name = frame is owner.frame and isinstance(place.node, ast.Name)
-        if not is_by_name or (is_update and owner.use == "statement"):
+        if is_update or frame is not owner.frame or not isinstance(place.node, ast.Name):
             message = f"this would write the caller's field, but '{variable.name}' is also assigned by name"
             raise frame.error(message, place.node, "give the function's own value another name")
-        if self._reader.body is owner.body and not is_update:
+        if self._reader.body is owner.body:
             del self._shadows[variable]
 
 

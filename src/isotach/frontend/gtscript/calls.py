@@ -70,11 +70,16 @@ class Call:
         self._is_strict = not is_run and self._flag(self._given["validate_args"])
         self._arrays = {name: self._array(name) for name in placement.used_fields(stencil)}
         self._numbers = {name: self._scalar(name) for name in placement.used_scalars(stencil)}
+        self._domain = self._position(self._given["_domain_" if is_run else "domain"], arguments.as_domain)
+        self._interiors = {
+            name: (self._geometry(name, "origin"), self._geometry(name, "extent"))
+            for name in self._arrays
+            if self._domain is None and arguments.is_quantity(type(self._given[name].value))
+        }
         origin = self._origin(self._given["_origin_" if is_run else "origin"])
         self._origins = placement.choose_origins(stencil, origin, self._attached_origin)
         common = origin.get("_all_") if isinstance(origin, Mapping) else origin
         self.common_origin = {} if common is None else {"_all_": tuple(map(_number, common))}
-        self._domain = self._position(self._given["_domain_" if is_run else "domain"], arguments.as_domain)
         self.origins = {name: tuple(map(_number, entries)) for name, entries in self._origins.items()}
         self.domain = self._validated_domain()
         self._refuse_aliases_in_loops()
@@ -131,11 +136,21 @@ class Call:
         source, value = self._given[name]
         if type(value) is np.ndarray:
             return None
-        origin = arguments.attached_origin(value)
-        if origin is None:
-            return self._position(_Found(source.apply(arguments.attached_origin), None))
-        normalise = functools.partial(arguments.as_position, what="__gt_origin__")
-        return self._position(_Found(source.attribute("__gt_origin__"), value.__gt_origin__), normalise)
+        if name in self._interiors:
+            return self._interiors[name][0]
+        if arguments.is_quantity(type(value)) and hasattr(value, "__gt_origin__"):
+            return self._position(_Found(source.attribute("__gt_origin__"), value.__gt_origin__))
+        attached = functools.partial(arguments.attached_origin, variable=self._stencil.parameters[name])
+        return self._position(_Found(source.apply(attached), attached(value)))
+
+    def _geometry(self, name: str, attribute: str) -> list[_Found]:
+        """A quantity's origin or extent along the field's axes."""
+        source, value = self._given[name]
+        variable = self._stencil.parameters[name]
+        labels = "__gt_dims__" if hasattr(value, "__gt_dims__") else "dims"
+        self._guard(source.attribute(labels), "equal", getattr(value, labels))
+        entries = self._position(_Found(source.attribute(attribute), getattr(value, attribute))) or []
+        return [entries[dim] for dim in arguments.dimension_order(value, variable)[: len(variable.axes)]]
 
     def _position(self, found: _Found, normalise: Any = tuple) -> list[_Found] | None:
         """The entries of a sequence of integers. Only unusual ones cost a Python call to read."""
@@ -154,7 +169,13 @@ class Call:
         stencil = self._stencil
         shapes = {name: array.value.shape for name, array in self._arrays.items()}
         if self._domain is None:
-            domain = tuple(size.value for size in placement.default_domain(stencil, shapes, self.origins))
+            ends = {
+                name: [_number(start) + _number(length) for start, length in zip(*interior, strict=True)]
+                for name, interior in self._interiors.items()
+            }
+            domain = tuple(
+                size.value for size in placement.default_domain(stencil, shapes, self.origins, ends)
+            )
         else:
             domain = tuple(map(_number, self._domain))
         failures = placement.requirements(stencil, shapes, self.origins, domain)
@@ -206,7 +227,9 @@ class Call:
         origins, origin_variables = self._bind_origins()
         prologue: list[ir.Stmt] = []
         if self._domain is None:
-            domain = placement.default_domain(stencil, shapes, origins)
+            ends, end_variables = self._bind_ends()
+            origin_variables += end_variables
+            domain = placement.default_domain(stencil, shapes, origins, ends)
             prologue += [ir.Assign(size.value, value) for size, value in zip(_DOMAIN, domain, strict=True)]
         else:
             domain = tuple(self._bind(entry, size) for entry, size in zip(self._domain, _DOMAIN, strict=True))
@@ -230,6 +253,18 @@ class Call:
         source = entry.source if isinstance(entry, _Found) else Source("constant", entry, variable.value)
         self._scalars.append(ScalarInput(source, variable, _WHOLE_NUMBERS))
         return variable
+
+    def _bind_ends(self) -> tuple[dict[str, list[Expr]], list[Expr]]:
+        """Where the interior of each quantity ends, and the variables that this takes."""
+        ends, variables = {}, []
+        for name, interior in self._interiors.items():
+            starts, lengths = (
+                [self._bind(entry, build.var(f"{name}.{what}[{dim}]")) for dim, entry in enumerate(entries)]
+                for what, entries in zip(("origin", "extent"), interior, strict=True)
+            )
+            ends[name] = [start + length for start, length in zip(starts, lengths, strict=True)]
+            variables += starts + lengths
+        return ends, variables
 
     def _bind_origins(self) -> tuple[dict[str, list[Expr]], list[Expr]]:
         """Origins that are equal now share a variable, so that the passes see their accesses line up."""

@@ -19,6 +19,7 @@ from isotach.frontend.gtscript.nodes import (
     Operation,
     Order,
     Step,
+    Use,
     Value,
     Variable,
     accesses_in,
@@ -66,8 +67,10 @@ class _StencilReader:
                 raise frame.error("a stencil cannot return", node, "assign the result to a field parameter")
             elif not isinstance(node, ast.AnnAssign):
                 raise frame.error("this statement is outside any computation", node, WITH_HINT + " around it")
+        uses = [use for block in self._blocks for step in block.steps for use in step.uses]
+        self._reader.inliner.check_updates(uses)
         if frame.build.style_warnings:
-            self._warn_of_unread()
+            self._warn_of_unread(uses)
         return self._blocks
 
     def _declare(self, node: ast.AnnAssign) -> None:
@@ -166,8 +169,7 @@ class _StencilReader:
         self._assign_everywhere(held, bound, node)
         return Access(held, held.dtype, node, frame, False)
 
-    def _warn_of_unread(self) -> None:
-        uses = (use for block in self._blocks for step in block.steps for use in step.uses)
+    def _warn_of_unread(self, uses: list[Use]) -> None:
         read = {use.access.variable for use in uses if not use.is_write}
         for variable, frame in self._reader.temporaries:
             name, definition = variable.name, frame.definition

@@ -8,7 +8,7 @@ import inspect
 import weakref
 from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from isotach.errors import CompileError
 from isotach.frontend.source import FunctionSource, closure_of, source_of
@@ -123,7 +123,7 @@ class Definition:
     def __init__(self, function: Callable[..., Any], *, frozen: bool) -> None:
         self.given = function
         self.owner = getattr(function, "__self__", MISSING)
-        self.function: FunctionType = getattr(function, "__func__", function)
+        self.function = cast(FunctionType, getattr(function, "__func__", function))
         self.source = source_of(self.function)
         if self.source not in _outlines:
             _outlines[self.source] = Outline(self.source)

@@ -66,7 +66,7 @@ class ExpressionReader(ABC):
         # The levels of the block being read, and whether it has a bound found at run time.
         self.levels: Span = DOMAIN
         self.has_runtime_bounds = False
-        # How many accesses so far are checked at run time.
+        # How many accesses and powers so far are checked at run time.
         self.checks = 0
         self._operations = 0
         self._depth = 0
@@ -225,10 +225,15 @@ class ExpressionReader(ABC):
                 raise TypeFault("bit operators are not part of GTScript", "use 'and', 'or' or arithmetic")
             if isinstance(left, Tensor) or isinstance(right, Tensor):
                 self.spend(tensors.size(left) + tensors.size(right), node, frame)
-                return tensors.each(lambda a, b: arithmetic.binary(name, a, b, float_type), left, right)
-            return arithmetic.binary(name, left, right, float_type)
+                return tensors.each(functools.partial(self._binary, name), left, right)
+            return self._binary(name, left, right)
         except TypeFault as fault:
             raise frame.error(fault.args[0], node, fault.args[1]) from None
+
+    def _binary(self, name: str, left: Value, right: Value) -> Value:
+        result = arithmetic.binary(name, left, right, self.build.float_type)
+        self.checks += arithmetic.may_fail(result)
+        return result
 
     def _unary(self, node: ast.UnaryOp, frame: Frame) -> Result:
         if isinstance(node.op, ast.Not):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from isotach.errors import CompileError
@@ -10,7 +11,7 @@ from isotach.frontend.gtscript import indexing
 from isotach.frontend.gtscript.binding import Binder, InlinedCall, Target
 from isotach.frontend.gtscript.definitions import Definition, is_lazy_function
 from isotach.frontend.gtscript.expressions import Result, callee
-from isotach.frontend.gtscript.nodes import Access
+from isotach.frontend.gtscript.nodes import Access, Use
 from isotach.frontend.gtscript.scope import Frame
 
 if TYPE_CHECKING:
@@ -50,6 +51,10 @@ class Inliner:
 
     def check_write(self, place: Access, statement: ast.AST) -> None:
         self._binder.check_write(place, statement, self._calls)
+
+    def check_updates(self, uses: Iterable[Use]) -> None:
+        """Once the whole stencil is read."""
+        self._binder.updates.check(uses)
 
     def read_return(self, node: ast.Return, frame: Frame) -> None:
         if not self._calls:

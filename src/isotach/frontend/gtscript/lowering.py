@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from isotach import ir
 from isotach.errors import Location
-from isotach.frontend.gtscript import boxes, limits, nodes
+from isotach.frontend.gtscript import arithmetic, boxes, limits, nodes
 from isotach.frontend.gtscript.analysis import Checked
 from isotach.frontend.gtscript.boxes import EVERYWHERE, Box, Span
 from isotach.frontend.gtscript.nodes import Access, IntervalBlock, Operation, Step, Value, Variable
@@ -73,6 +73,8 @@ class _Lowering:
         }
         self._counters: dict[nodes.Counter, Expr] = {}
         self._values: dict[Value, Expr] = {}
+        # For each value that holds a power that may fail, the condition that it does not.
+        self._valid: dict[Value, Expr] = {}
         self._loads: dict[tuple[object, ...], Expr] = {}
         self._layouts: dict[object, tuple[tuple[Expr, ...], tuple[Expr, ...]]] = {}
         self._points: dict[object, tuple[Expr, ...]] = {}
@@ -168,8 +170,30 @@ class _Lowering:
     def _block(self, body: list[nodes.Statement], box: Box) -> ir.Block:
         lowered: list[ir.Stmt] = []
         for statement in body:
-            lowered += self._statement(statement, box, self._locate(statement.loc))
+            loc = self._locate(statement.loc)
+            lowered += self._checks(statement, loc) + self._statement(statement, box, loc)
         return tuple(lowered)
+
+    def _checks(self, statement: nodes.Statement, loc: Location) -> ir.Block:
+        """As in NumPy, an integer to a negative integer power is an error."""
+        for value in statement.evaluated:
+            self._value(value)
+        valid = build.all_of(map(self._validity, statement.evaluated)) if self._valid else build.TRUE
+        message = "an integer cannot be raised to a negative power"
+        return () if valid is build.TRUE else (ir.Require(valid, "ValueError", message, loc=loc),)
+
+    def _validity(self, value: Value) -> Expr:
+        if isinstance(value, Access):
+            return build.all_of(map(self._validity, value.computed_parts))
+        return self._valid.get(value, build.TRUE)
+
+    def _note_validity(self, node: Operation, args: list[Expr]) -> None:
+        needs = [self._validity(arg) for arg in node.args]
+        if node.op == "choose" and any(need is not build.TRUE for need in needs[1:]):
+            needs[1:] = [build.blend(args[0], *needs[1:])]
+        if arithmetic.may_fail(node):
+            needs.append(build.compare("ge", args[1], build.const(0, node.dtype)))
+        self._valid[node] = build.all_of(needs)
 
     def _statement(self, statement: nodes.Statement, box: Box, loc: Location) -> ir.Block:
         match statement:
@@ -193,7 +217,8 @@ class _Lowering:
                 return (ir.If(inside, body, loc=loc),) if body and inside is not build.TRUE else body
             case nodes.WhileLoop():
                 condition = self._value(statement.condition)
-                return (ir.While(condition, self._block(statement.body, box), loc=loc),)
+                body = self._block(statement.body, box) + self._checks(statement, loc)
+                return (ir.While(condition, body, loc=loc),)
             case nodes.CountedLoop():
                 return self._counted_loop(statement, box, loc)
         raise AssertionError(statement)
@@ -245,6 +270,8 @@ class _Lowering:
                 continue
             pending.pop()
             args = [done[arg] if isinstance(arg, Operation) else self._leaf(arg) for arg in node.args]
+            if self._valid or arithmetic.may_fail(node):
+                self._note_validity(node, args)
             if node.op == "cast":
                 done[node] = build.cast(args[0], node.dtype)
             else:

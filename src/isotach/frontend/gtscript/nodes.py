@@ -127,10 +127,10 @@ def accesses_in(values: Iterable[Value]) -> list[Access]:
 class Statement:
     """`reads` are the accesses that it makes itself, without those of the statements inside it."""
 
-    __slots__ = ("loc", "reads")
+    __slots__ = ("evaluated", "loc", "reads")
 
     def __init__(self, loc: Location, *evaluated: Value) -> None:
-        self.loc = loc
+        self.loc, self.evaluated = loc, evaluated
         self.reads = accesses_in(evaluated)
 
     @property

@@ -9,7 +9,7 @@ import difflib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from isotach.frontend.gtscript import limits
 from isotach.frontend.gtscript.analysis import Checked
@@ -109,16 +109,37 @@ def _check_common_length(stencil: Checked, length: int) -> None:
         raise ValueError(f"an origin for all fields has an entry for each of I, J and K, not {length}")
 
 
-def default_domain(stencil: Checked, shapes: Shapes, origins: Shapes) -> tuple[Expr, ...]:
-    """The largest domain that every used field has room for."""
+def default_domain(stencil: Checked, shapes: Shapes, origins: Shapes, ends: Shapes) -> tuple[Expr, ...]:
+    """The largest domain that every used field has room for, with no more levels than the tallest has.
+
+    `ends` says where the interior of each quantity ends. That bounds the domain if the quantity is written,
+    or along an axis that no written quantity has.
+    """
+    return tuple(build.index(_default_size(stencil, axis, shapes, origins, ends)) for axis in "IJK")
+
+
+def _default_size(stencil: Checked, axis: str, shapes: Shapes, origins: Shapes, ends: Shapes) -> Index:
+    infos = {name: stencil.field_info[name] for name in used_fields(stencil)}
+    dims = {name: info.axes.index(axis) for name, info in infos.items() if axis in info.axes}
+    if not dims:
+        return 1
+    # Each limit is a field, an index at which it ends, and how far past the domain it is used.
+    reaches = {name: infos[name].boundary["IJK".index(axis)][1] for name in dims}
+    stops = [(name, shapes[name][dim], reaches[name]) for name, dim in dims.items()]
+    quantities = [name for name in dims if name in ends]
+    for name in [name for name in quantities if name in stencil.write_reaches] or quantities:
+        reach = stencil.write_reaches.get(name, min(reaches[name], 0)) if axis == "K" else 0
+        stops.append((name, ends[name][dims[name]], reach))
     # Fields mostly share their origin and halo, so these come off the least of their sizes.
-    sizes: dict[str, dict[Index, list[Index]]] = {axis: {} for axis in "IJK"}
-    for name in used_fields(stencil):
-        info = stencil.field_info[name]
-        for axis, size, start in zip(info.axes, shapes[name], origins[name], strict=False):
-            sizes[axis].setdefault(_sum(start, info.boundary["IJK".index(axis)][1]), []).append(size)
-    rooms = ([_least(group) - margin for margin, group in groups.items()] for groups in sizes.values())
-    return tuple(build.index(_least(room) if room else 1) for room in rooms)
+    groups: dict[Index, list[Index]] = {}
+    for name, stop, reach in stops:
+        groups.setdefault(_sum(origins[name][dims[name]], reach), []).append(stop)
+    rooms = [_extreme("min", group) - margin for margin, group in groups.items()]
+    if axis == "K" and not any(reach >= 0 for name, _, reach in stops[len(dims) if quantities else 0 :]):
+        # Intervals that stop short leave room for a level that no field has, which would move them all up.
+        levels = [ends.get(name, shapes[name])[dim] - origins[name][dim] for name, dim in dims.items()]
+        rooms.append(_extreme("max", levels))
+    return _extreme("min", rooms)
 
 
 def requirements(
@@ -259,8 +280,8 @@ def _at_most(a: Index, b: Index) -> Expr:
     return build.TRUE if a <= b else build.FALSE
 
 
-def _least(values: list[Index]) -> Index:
+def _extreme(op: Literal["min", "max"], values: list[Index]) -> Index:
     numbers = [value for value in values if not isinstance(value, Expr)]
     if len(numbers) == len(values):
-        return min(numbers)
-    return functools.reduce(functools.partial(build.op, "min"), map(build.index, values))
+        return min(numbers) if op == "min" else max(numbers)
+    return functools.reduce(functools.partial(build.op, op), dict.fromkeys(map(build.index, values)))

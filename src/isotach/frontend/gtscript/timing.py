@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from isotach.frontend.gtscript.arguments import is_quantity
 from isotach.frontend.gtscript.calls import Call
 
 Place = tuple[tuple[int, ...], dict[str, tuple[int, ...]]]
@@ -52,7 +53,8 @@ def _outline(value: Any, name: str = "") -> Any:
     if isinstance(value, _NUMBERS) or name == "exec_info":
         return None
     labels = (getattr(value, attribute, None) for attribute in ("__gt_origin__", "__gt_dims__", "dims"))
-    return value.shape, *labels
+    interior = (value.origin, value.extent) if is_quantity(type(value)) else None
+    return value.shape, interior, *labels
 
 
 def run(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -128,13 +129,13 @@ class _Analysis:
         """Check the reads, and add to `written` what every path assigns at the current point."""
         if mask is not NO_MASK and boxes.is_empty(boxes.meet(box, (*mask, EVERYWHERE)), self._least):
             return
-        for statement in body:
+        for at, statement in enumerate(body):
             for read in statement.reads:
                 variable = read.variable
                 if variable.is_parameter or read.offset[2] or read.level is not None:
                     continue
                 if read.is_sideways or (variable, _component(read)) not in written:
-                    self._read(read, box, mask)
+                    self._read(read, box, mask, itertools.islice(body, at, None))
             if isinstance(statement, Assignment):
                 target = statement.target
                 if not (target.variable.is_parameter or target.offset[2] or target.computed_parts):
@@ -152,7 +153,8 @@ class _Analysis:
         self._walk(body, box, mask, written)
         return dict(reversed([written.popitem() for _ in range(len(written) - count)]))
 
-    def _read(self, access: Access, box: Box, mask: Mask) -> None:
+    def _read(self, access: Access, box: Box, mask: Mask, onwards: Iterable[Statement] = ()) -> None:
+        """`onwards` is the statement that reads, and those that follow it in its body."""
         variable, least = access.variable, self._least
         history = self._history(variable)
         wanted = touched(access, box, mask)
@@ -166,7 +168,7 @@ class _Analysis:
             defined = [*reversed(own), *(whole if component is not None else ())]
             missing = boxes.minus_all(wanted, defined, least)
             if missing != []:
-                self._warn_if_never_written(access, wanted, history)
+                self._warn_if_never_written(access, wanted, history, onwards)
                 self._zero(variable, history, missing or [wanted])
             own[wanted] = None
 
@@ -189,12 +191,14 @@ class _Analysis:
             self.at_start.append((variable, part))
             whole[part] = None
 
-    def _warn_if_never_written(self, read: Access, wanted: Box, history: _History) -> None:
+    def _warn_if_never_written(
+        self, read: Access, wanted: Box, history: _History, onwards: Iterable[Statement]
+    ) -> None:
         reached = history.reached | self._block_writes.get(read.variable, {})
         if read.level is not None or not reached or boxes.is_empty(wanted, _HUGE):
             return
         unwritten = boxes.minus_all(wanted, reached, _HUGE)
-        if unwritten == [wanted] or (unwritten and not read.guarded):
+        if (unwritten == [wanted] or (unwritten and not read.guarded)) and not _is_overwritten(onwards):
             write = next(iter(reached.values()))
             self._build.warn(
                 f"the temporary '{read.variable.name}' is read at points that its assignment at {write.loc} "
@@ -202,6 +206,23 @@ class _Analysis:
                 read.loc,
                 "assign it at every point that is read",
             )
+
+
+def _is_overwritten(statements: Iterable[Statement]) -> bool:
+    """Whether the others replace what the first assigns, before anything reads it."""
+    first, *others = *statements, None
+    if not isinstance(first, Assignment) or first.target.computed_parts:
+        return False
+    target = first.target
+    for statement in others:
+        if not isinstance(statement, Assignment) or any(
+            r.variable is target.variable for r in statement.reads
+        ):
+            break
+        other = statement.target
+        if (other.variable, other.offset, other.index) == (target.variable, target.offset, target.index):
+            return other.level is None
+    return False
 
 
 def _component(access: Access) -> tuple[object, ...] | None:

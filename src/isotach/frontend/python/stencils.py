@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import islice
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -122,28 +124,45 @@ def _origin(t: Trace, value: Value) -> Any:
 
 def _field(t: Trace, value: Value, variable: Variable) -> Array:
     array = numeric.array_of(t, value)
-    wanted = (*variable.axes, *map(str, range(len(variable.data_dims))))
-    if array.dtype != variable.dtype or array.ndim != len(wanted):
+    if array.dtype != variable.dtype or array.ndim != len(variable.axes) + len(variable.data_dims):
         raise TypeError(f"field '{variable.name}' has the wrong dtype or number of dimensions")
     if array.part is not None:
         raise Unsupported("a stencil is given a part of a complex array")
-    if isinstance(value, Array):
+    order = _dimension_order(t, value, variable)
+    if order == sorted(order):
         return array
-    labels = attributes.find(t, value, "__gt_dims__")
-    is_labelled = labels is not MISSING and labels is not None
-    labels = labels if is_labelled else attributes.find(t, value, "dims")
-    if not is_labelled and not isinstance(labels, tuple):
-        return array
-    dims = [str(getattr(dim, "__gt_axis_name__", dim)) for dim in constants.of(t, labels)]
-    if tuple(dims) == wanted or (not is_labelled and sorted(dims) != sorted(wanted)):
-        return array
-    transposed: Array = numeric.call(t, np.transpose, (array, tuple(map(dims.index, wanted))), {})
+    transposed: Array = numeric.call(t, np.transpose, (array, tuple(order)), {})
     return transposed
 
 
-def _attached_origin(t: Trace, value: Value) -> list[Expr] | None:
-    origin = MISSING if isinstance(value, Array) else attributes.find(t, value, "__gt_origin__")
-    return None if origin is MISSING else _position(t, origin)
+def _dimension_order(t: Trace, value: Value, variable: Variable) -> list[int]:
+    labels = {}
+    for name in () if isinstance(value, Array) else ("__gt_dims__", "dims"):
+        found = attributes.find(t, value, name)
+        if isinstance(found, tuple) or (name == "__gt_dims__" and found is not MISSING and found is not None):
+            labels[name] = constants.of(t, found)
+            break
+    return arguments.dimension_order(SimpleNamespace(**labels), variable)
+
+
+def _is_quantity(t: Trace, value: Value) -> bool:
+    return not isinstance(value, Array) and arguments.is_quantity(calls.type_of(t, value))
+
+
+def _geometry(t: Trace, value: Value, variable: Variable, attribute: str) -> list[Expr]:
+    """A quantity's origin or extent along the field's axes."""
+    entries = _position(t, attributes.find(t, value, attribute)) or []
+    return [entries[dim] for dim in _dimension_order(t, value, variable)[: len(variable.axes)]]
+
+
+def _attached_origin(t: Trace, value: Value, variable: Variable) -> list[Expr] | None:
+    found = MISSING if isinstance(value, Array) else attributes.find(t, value, "__gt_origin__")
+    origin = None if found is MISSING else _position(t, found)
+    if origin is not None and not _is_quantity(t, value):
+        for a, b in arguments.exchanged(_dimension_order(t, value, variable), len(origin)):
+            if not t.builder.decide(build.compare("eq", origin[a], origin[b])):
+                raise ValueError(f"the __gt_origin__ of the transposed field '{variable.name}' is ambiguous")
+    return origin
 
 
 def _scalar(t: Trace, value: Value, variable: Variable, is_strict: bool) -> Expr:
@@ -191,17 +210,27 @@ def _emit(
         return
     builder, checked = t.builder, stencil.checked
     declared = checked.parameters
-    arrays = {
-        name: _field(t, t.resolve(given[name]), declared[name]) for name in placement.used_fields(checked)
+    fields = {name: t.resolve(given[name]) for name in placement.used_fields(checked)}
+    arrays = {name: _field(t, value, declared[name]) for name, value in fields.items()}
+    starts = {
+        name: _geometry(t, value, declared[name], "origin")
+        for name, value in fields.items()
+        if domain is None and _is_quantity(t, value)
     }
     scalars = {
         name: _scalar(t, given[name], declared[name], is_strict) for name in placement.used_scalars(checked)
     }
-    chosen = placement.choose_origins(checked, origin, lambda name: _attached_origin(t, given[name]))
+    chosen = placement.choose_origins(
+        checked, origin, lambda name: starts.get(name) or _attached_origin(t, fields[name], declared[name])
+    )
     origins = {name: _merged(t, entries, declared[name].axes, "origin") for name, entries in chosen.items()}
     if domain is None:
         shapes = {name: _merged(t, array.dims, declared[name].axes, "size") for name, array in arrays.items()}
-        domain = placement.default_domain(checked, shapes, origins)
+        ends = {
+            name: list(map(operator.add, start, _geometry(t, fields[name], declared[name], "extent")))
+            for name, start in starts.items()
+        }
+        domain = placement.default_domain(checked, shapes, origins, ends)
     elif len(domain) == 3:
         domain = _merged(t, domain, "IJK", "domain")
     else:
