@@ -119,6 +119,18 @@ def test_a_wrapper_passes_on_keywords_offsets_tuples_and_writes():
     assert run("t, u = pair(a, by=2.0)\nput(out, value=t + u + root(a))", before)[1] == [4, 6]
 
 
+def test_a_decorated_method_gets_its_owner():
+    before = DECORATORS + textwrap.dedent("""
+        class Physics:
+            gravity = 10.0
+            @negated
+            def weight(self, mass):
+                return self.gravity * mass
+        physics = Physics()
+    """)
+    assert run("out = physics.weight(a)", before)[1] == [10, -30]
+
+
 @pytest.mark.parametrize("decorator", ["logged", "functools.cache"])
 def test_a_decorator_that_cannot_be_compiled_is_refused(decorator):
     with pytest.raises(CompileError, match=r"cannot be (used|called)"):

@@ -156,7 +156,7 @@ def _match_arguments(definition: Definition, node: ast.Call, caller: Frame) -> d
     signature, name = definition.signature, definition.source.name
     parameters = signature.parameters
     hint = f"it takes ({', '.join(parameters)})"
-    args: list[ast.expr] = []
+    args: list[ast.expr | Constant] = [Constant(definition.owner)] if definition.packs_owner else []
     for arg in node.args:
         args += _unpacked(arg.value, int, caller).values() if isinstance(arg, ast.Starred) else [arg]
     keywords: dict[str, ast.expr] = {}

@@ -151,11 +151,16 @@ class Definition:
         ]
         return {name: value for name, value in captured.items() if name not in mixed}
 
+    @property
+    def packs_owner(self) -> bool:
+        """Whether it is a bound method whose owner comes first in `*args`."""
+        return self.owner is not MISSING and not self.function.__code__.co_argcount
+
     @functools.cached_property
     def signature(self) -> inspect.Signature:
-        """Without the first parameter, for a bound method."""
+        """Without the parameter that takes a bound method's owner."""
         signature = inspect.signature(self.function, follow_wrapped=False)
-        if self.owner is MISSING:
+        if self.owner is MISSING or self.packs_owner:
             return signature
         return signature.replace(parameters=list(signature.parameters.values())[1:])
 

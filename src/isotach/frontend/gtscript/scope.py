@@ -75,7 +75,7 @@ class Frame:
         # For `*args` and `**kwargs`: the entry in `names` for each position or keyword.
         self.packs: dict[str, dict[Any, str]] = {}
         build.ingredients[definition.source] = None
-        if definition.owner is not MISSING:
+        if definition.owner is not MISSING and not definition.packs_owner:
             self.names[definition.function.__code__.co_varnames[0]] = Constant(definition.owner)
         for name, node in definition.outline.externals.items():
             if name not in build.externals:
