@@ -135,3 +135,18 @@ def test_the_quantities_of_ndsl_have_an_interior_too(call):
     q = ndsl.Quantity(np.zeros((8, 7, 6)), IJK, "m", origin=(2, 1, 0), extent=(3, 4, 5), backend=backend)
     call(wrap("out = 1", "out: F"))(q)
     assert q.view[:].all() and np.asarray(q).sum() == 60
+
+
+def test_quantities_that_a_loop_swaps_keep_their_own_interiors(backend):
+    stencil = build(wrap("out += 1", "out: F"), backend)
+
+    @it.program(backend=backend)
+    def march(a, b, steps):
+        for _ in range(steps):
+            stencil(a)
+            a, b = b, a
+
+    for options in ({}, {"extent": (2, 2, 2)}, {"origin": (1, 2, 0)}):
+        march(a := quantity(), b := quantity(**options), 5)
+        assert_only_interior(a, 3)
+        assert_only_interior(b, 2)
