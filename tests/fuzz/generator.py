@@ -143,7 +143,11 @@ class Generator(Expressions):
             header = f"with computation({order}), interval(...)"
             if not is_last and self.chance(0.1, "regions"):
                 with self.region(is_header=True) as horizontal:
-                    return [f"{header}, {horizontal}:", *self.body(Block(order, COLUMN), size, is_last)]
+                    lines = self.body(Block(order, COLUMN), size, is_last)
+                # The whole region is one statement, which may have touched an output.
+                for name in self.block.written:
+                    name.pinned = True
+                return [f"{header}, {horizontal}:", *lines]
             return [f"{header}:", *self.body(Block(order, COLUMN), size, is_last)]
         return [f"with computation({order}):", *indented(self.intervals(order, size, is_last))]
 
