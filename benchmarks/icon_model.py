@@ -19,6 +19,9 @@ PEER = "gtfn_cpu"
 CASES = {"dry": [], "moist": ["--moist"]}
 STEPS = 8
 MOST_ROUNDS = 3
+# gcc fuses multiplications and additions for the peer. In the set-up, that gives one edge a wind of -2e-16
+# where it is 0, and so another upwind cell. docs/gt4py-next.md has the figures.
+TOLERANCE = 1e-4
 # What starts the script, and the backend that the script is given.
 CONTENDERS = {
     "isotach run": (["-m", "isotach", "run"], "gt4py.next:gtfn_cpu"),
@@ -81,7 +84,7 @@ def run(options):
     for case in options.select(CASES):
         cold, warm = measure(case, options)
         for who, runs in warm.items():
-            steps.check(f"{case}, {who}", cold["fields"], runs[0]["fields"], 1e-8 if who == PEER else 0.0)
+            steps.check(f"{case}, {who}", cold["fields"], runs[0]["fields"], TOLERANCE * (who == PEER))
         for table, row, figure in ((steps, case, "step_s"), (starts, f"{case}, warm", "first_step_s")):
             times = least(warm, figure) | options.earlier_times(table, row, [PEER])
             table.add(row, times | {"speed-up": speed_up(times, "isotach run", [PEER])})
