@@ -66,7 +66,7 @@ def test_every_exact_operation_and_cast(dtype):
             agree(runs, values, a=first, b=second, n=position - 4)
 
 
-def test_maths_functions_equal_pythons():
+def test_maths_functions_equal_pythons_to_rounding():
     x, y = build.var("x", F64), build.var("y", F64)
     names = [*LIBM, *OWN_MATH]
     operands = {name: (y if name == "acosh" else x, y)[: ELEMENTWISE[name].arity] for name in names}
@@ -75,7 +75,7 @@ def test_maths_functions_equal_pythons():
     for _ in range(50):
         given = {x: rng.random(), y: 1 + 9 * rng.random()}
         expected = [getattr(math, name)(*map(given.get, operands[name])) for name in names]
-        assert list(run(x=given[x], y=given[y])) == expected
+        assert list(run(x=given[x], y=given[y])) == pytest.approx(expected, rel=1e-14)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

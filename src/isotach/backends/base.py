@@ -13,6 +13,7 @@ from isotach.ir import Kernel, Program
 
 if TYPE_CHECKING:
     from isotach.backends.interpreter import Frame, Interpreter
+    from isotach.backends.reference.evaluate import Inexact
 
 OUT_OF_MEMORY = -1
 
@@ -144,7 +145,9 @@ class Backend(ABC):
     def load(self, binary: Any) -> Launcher:
         """Make one of this back end's binaries callable."""
 
-    def interpreter(self, plan: Program, launch: Callable[[Kernel, Frame], None]) -> Interpreter:
+    def interpreter(
+        self, plan: Program, launch: Callable[[Kernel, Frame], None], inexact: Inexact
+    ) -> Interpreter:
         """What runs the outer statements of a plan in Python. A device overrides where buffers live."""
         from isotach.backends.interpreter import Interpreter
 
@@ -152,4 +155,4 @@ class Backend(ABC):
             def run_kernel(self, kernel: Kernel, frame: Frame) -> None:
                 launch(kernel, frame)
 
-        return PlanInterpreter(plan)
+        return PlanInterpreter(plan, inexact)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from isotach.backends import reference
+from isotach.backends.reference.evaluate import Inexact
 from isotach.errors import InternalError
 from isotach.ir import (
     Allocate,
@@ -55,7 +56,8 @@ class Frame:
 class Interpreter:
     """Runs one program, any number of times and from any number of threads."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, inexact: Inexact | None = None) -> None:
+        self._inexact = inexact
         self.program = program
         self.table = program.buffer_table()
         self._unneeded: dict[int, tuple[Block, list[list[str]]]] = {}
@@ -93,7 +95,7 @@ class Interpreter:
 
     def evaluate(self, roots: tuple[Expr, ...], stmt: Stmt, frame: Frame) -> list[Any]:
         """The values of expressions that belong to `stmt`, as NumPy scalars."""
-        return reference.evaluate(roots, frame.buffers, frame.variables, stmt.loc, self.read)
+        return reference.evaluate(roots, frame.buffers, frame.variables, stmt.loc, self.read, self._inexact)
 
     def operands(self, operands: Iterable[Operand], stmt: Stmt, frame: Frame) -> list[Any]:
         """Operands as Python sees them."""

@@ -31,6 +31,8 @@ _LIBM_UNARY = (
 )
 # These come from the platform's maths library, so their last bits may differ between platforms.
 LIBM = (*_LIBM_UNARY.split(), "atan2", "hypot")
+# Those whose last bits depend on the routine that computes them.
+INEXACT = frozenset((*OWN_MATH, *LIBM))
 
 ELEMENTWISE: dict[str, Signature] = {
     **_each("add sub mul floordiv mod powi", Signature(2, NUMBERS)),

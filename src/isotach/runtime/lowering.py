@@ -8,11 +8,32 @@ from typing import Any
 
 from isotach import passes
 from isotach.errors import Location
-from isotach.ir import Allocate, BufferRef, HostCall, Kernel, Operand, Program, Stmt, serial, visit
+from isotach.ir import (
+    Allocate,
+    Buffer,
+    BufferRef,
+    Expr,
+    HostCall,
+    Kernel,
+    Operand,
+    Program,
+    Stmt,
+    Store,
+    build,
+    serial,
+    visit,
+)
+from isotach.ir.ops import INEXACT
 from isotach.ir.verify import verify
-from isotach.runtime.plan import Launch, Plan, to_record, with_locations
+from isotach.runtime.plan import Launch, Plan, function_of, to_record, with_locations
 
 _NOWHERE = Location("<unknown>", 0)
+
+
+def _as_kernel(function: Expr) -> Program:
+    value = Buffer("value", "float64", 0, order=(), dense=True)
+    kernel = Kernel(function.op, (Store(value.name, (), build.cast(function, value.dtype)),))
+    return passes.outline(kernel, {value.name: value}).program
 
 
 class Lowering:
@@ -41,17 +62,23 @@ class Lowering:
         private -= {name for outlined in self.outlined for name in outlined.buffers}
         private -= {stmt.buffer for stmt in visit.statements(body) if isinstance(stmt, Allocate)}
         buffers = tuple(buffer for buffer in self.optimised.buffers if buffer.name not in private)
+        wanted = dict.fromkeys(function_of(node) for node in visit.nodes(body) if node.op in INEXACT)
+        functions = {function: self._unit(function.op, _as_kernel(function)) for function in wanted}
         self.fingerprints = tuple(self._units)
         outer = replace(self.optimised, buffers=buffers, body=body)
-        self._plan = Plan(outer, tuple(self._launches), self.fingerprints)
+        self._plan = Plan(outer, tuple(self._launches), self.fingerprints, functions)
+
+    def _unit(self, name: str, program: Program) -> int:
+        unit = self._units.setdefault(serial.fingerprint(program), len(self._units))
+        if unit == len(self.units):
+            self.units.append((name, program))
+        return unit
 
     def _cut(self, stmt: Stmt) -> Stmt:
         if not isinstance(stmt, Kernel):
             return visit.map_blocks(stmt, lambda body: map(self._cut, body))
         outlined = passes.outline(stmt, self._table)
-        unit = self._units.setdefault(serial.fingerprint(outlined.program), len(self._units))
-        if unit == len(self.units):
-            self.units.append((stmt.name, outlined.program))
+        unit = self._unit(stmt.name, outlined.program)
         operands: tuple[Operand, ...] = (*map(BufferRef, outlined.buffers), *outlined.scalars)
         writes = tuple(name for name in visit.buffers_written(stmt.body) if name in outlined.buffers)
         call = HostCall("library", len(self._launches), stmt.name, operands, writes=writes, loc=stmt.loc)

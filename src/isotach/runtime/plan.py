@@ -1,20 +1,22 @@
 """A plan: the outer statements of an optimised program, and the kernels that they launch.
 
 In a plan, the body of each Kernel is one HostCall whose `function` counts the plan's launches, and whose
-operands are the kernel's buffers and scalars.
+operands are the kernel's buffers and scalars. The outer statements compute `exp` and its kin by kernels too,
+so that a number has one value wherever the passes have put it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from isotach.backends.base import OUT_OF_MEMORY
 from isotach.errors import Location
-from isotach.ir import Block, BufferRef, Expr, HostCall, Kernel, Program, Stmt, serial, visit
+from isotach.ir import Block, BufferRef, Expr, HostCall, Kernel, Program, Stmt, build, serial, visit
 
-FORMAT = 1
+FORMAT = 2
+_T = TypeVar("_T")
 # The name of a built-in exception, its message, and where it comes from.
 Failure = tuple[str, str, Location | None]
 
@@ -42,6 +44,19 @@ class Plan(NamedTuple):
     launches: tuple[Launch, ...]
     # The fingerprint of each unit's outlined program.
     units: tuple[str, ...]
+    # The unit for each `function_of` an inexact operation. It stores the value in a `float64` of rank 0.
+    functions: Mapping[Expr, int]
+
+
+def function_of(node: Expr) -> Expr:
+    """The operation on variables of its own. Constants stay, as they choose the routine."""
+    args = (arg if arg.op == "const" else build.var(f"x{n}", arg.dtype) for n, arg in enumerate(node.args))
+    return Expr(node.op, node.dtype, tuple(args))
+
+
+def function_operands(node: Expr, values: Sequence[_T]) -> list[_T]:
+    """Of the values of an operation's operands, those that its function takes."""
+    return [value for arg, value in zip(node.args, values, strict=True) if arg.op != "const"]
 
 
 def launch_of(kernel: Kernel) -> tuple[int, list[str], list[Expr]]:
@@ -68,6 +83,7 @@ def to_record(plan: Plan, ordinal: Callable[[Location | None], int]) -> dict[str
         "format": FORMAT,
         "buffers": list(map(encoder.buffer, plan.program.buffers)),
         "body": encoder.block(plan.program.body),
+        "functions": [[encoder.expr(function), unit] for function, unit in plan.functions.items()],
         "nodes": encoder.nodes,
         "origins": [ordinal(stmt.loc) for stmt in visit.statements(plan.program.body)],
         "launches": [
@@ -89,4 +105,5 @@ def from_record(record: dict[str, Any], program: Program) -> Plan:
         for unit, failures in record["launches"]
     )
     buffers = tuple(map(decoder.buffer, record["buffers"]))
-    return Plan(replace(program, buffers=buffers, body=body), launches, tuple(record["units"]))
+    functions = {decoder.expr(function): unit for function, unit in record["functions"]}
+    return Plan(replace(program, buffers=buffers, body=body), launches, tuple(record["units"]), functions)

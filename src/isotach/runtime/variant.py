@@ -6,15 +6,17 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from isotach.backends.base import Backend, Binary, Launcher
-from isotach.ir import Kernel
+from isotach.ir import Expr, Kernel
 from isotach.runtime import clock, layout, native
 from isotach.runtime.binder import Inputs
 from isotach.runtime.call import Call, misaligned, misaligned_error
 from isotach.runtime.collector import collector_paused
 from isotach.runtime.compilation import Compilation
 from isotach.runtime.contract import Contract
-from isotach.runtime.plan import launch_of
+from isotach.runtime.plan import function_of, function_operands, launch_of
 from isotach.runtime.specialise import ANY_GROUP, Signature, expected_later, specialise
 
 if TYPE_CHECKING:
@@ -107,4 +109,15 @@ class Variant:
             else:
                 around(kernel, frame, lambda: launch(kernel, frame))
 
-        return self.backend.interpreter(self.plan.program, step).run(call.frame(check))
+        return self.backend.interpreter(self.plan.program, step, self._inexact).run(call.frame(check))
+
+    def _inexact(self, node: Expr, values: list[Any]) -> Any:
+        kernel = self.kernels()[self.plan.functions[function_of(node)]]
+
+        def at_point(*numbers: float) -> Any:
+            value = np.empty(())
+            kernel([value], function_operands(node, numbers))
+            return value[()]
+
+        # Within a reduction, the operands are arrays.
+        return np.vectorize(at_point, [node.dtype])(*values)[()]

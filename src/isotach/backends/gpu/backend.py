@@ -21,6 +21,7 @@ from isotach.ir import Kernel, Program
 
 if TYPE_CHECKING:
     from isotach.backends.interpreter import Frame
+    from isotach.backends.reference.evaluate import Inexact
 
 
 class Built(NamedTuple):
@@ -119,5 +120,7 @@ class GpuBackend(Backend):
     def load(self, binary: Built) -> Launcher:
         return Launcher(self.open(), binary.entry)
 
-    def interpreter(self, plan: Program, launch: Callable[[Kernel, Frame], None]) -> DeviceInterpreter:
-        return DeviceInterpreter(plan, launch, self.open())
+    def interpreter(
+        self, plan: Program, launch: Callable[[Kernel, Frame], None], inexact: Inexact
+    ) -> DeviceInterpreter:
+        return DeviceInterpreter(plan, launch, inexact, self.open())

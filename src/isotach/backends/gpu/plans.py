@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -13,7 +11,7 @@ from isotach.backends.base import KeepsArrays, TakesBuffers
 from isotach.backends.gpu.device import Device
 from isotach.backends.gpu.memory import Foreign, Fresh, InPlace, Residency, Resident
 from isotach.backends.interpreter import Frame, Interpreter
-from isotach.errors import InternalError
+from isotach.backends.reference.evaluate import Inexact
 from isotach.ir import (
     Block,
     Buffer,
@@ -23,16 +21,11 @@ from isotach.ir import (
     Kernel,
     Operand,
     Program,
-    Rewriter,
     Stmt,
-    build,
     visit,
     walk,
 )
-from isotach.ir.ops import LIBM
 
-# The CPU's plans call the C library for these, as `math` does; NumPy's may differ in the last bit.
-_FROM_C = {name: getattr(math, name) for name in ("exp", "log", "pow", *LIBM) if hasattr(math, name)}
 _MOST_PLANS = 256
 _MOST_VALUES = 16
 
@@ -71,8 +64,10 @@ def _facts(plan: Program) -> _Facts:
 class DeviceInterpreter(Interpreter):
     """Runs one call. Its frame holds a `Resident` for each buffer."""
 
-    def __init__(self, plan: Program, launch: Callable[[Kernel, Frame], None], device: Device) -> None:
-        super().__init__(plan)
+    def __init__(
+        self, plan: Program, launch: Callable[[Kernel, Frame], None], inexact: Inexact, device: Device
+    ) -> None:
+        super().__init__(plan, inexact)
         self._launch, self._facts = launch, _facts(plan)
         self._residency = Residency(device)
         # Results are of the kind that the caller's arrays are.
@@ -141,35 +136,21 @@ class DeviceInterpreter(Interpreter):
         """Most expressions have the same operands on every pass and call, and NumPy is slow on them."""
         analysis = _analysed(roots)
         if analysis.reads_memory:
-            return self._evaluate(roots, stmt, frame)
+            return super().evaluate(roots, stmt, frame)
         variables, buffers = frame.variables, frame.buffers
         key = (
+            self._residency.device,
             *[variables[name].tobytes() if name in variables else None for name in analysis.variables],
             *[buffers[name].shape if name in buffers else None for name in analysis.buffers],
         )
         if (values := analysis.known.get(key)) is None:
             if len(analysis.known) >= _MOST_VALUES:
                 analysis.known.clear()
-            values = analysis.known[key] = self._evaluate(roots, stmt, frame)
+            values = analysis.known[key] = super().evaluate(roots, stmt, frame)
         return values
-
-    def _evaluate(self, roots: tuple[Expr, ...], stmt: Stmt, frame: Frame) -> list[Any]:
-        evaluate = super().evaluate
-
-        def as_on_cpu(node: Expr) -> Expr:
-            # NumPy is left to give special values, and to guard operands that cannot be evaluated.
-            if node.op in _FROM_C and node.free <= frame.variables.keys():
-                with suppress(ArithmeticError, ValueError, IndexError, InternalError):
-                    return build.const(_FROM_C[node.op](*evaluate(node.args, stmt, frame)), node.dtype)
-            return node
-
-        return evaluate(
-            tuple(map(Rewriter(as_on_cpu), roots)) if _analysed(roots).calls_c else roots, stmt, frame
-        )
 
 
 class _Analysis(NamedTuple):
-    calls_c: bool
     reads_memory: bool
     # The variables and the sized buffers that the values depend on, and the values for some of those.
     variables: list[str]
@@ -181,7 +162,6 @@ class _Analysis(NamedTuple):
 def _analysed(roots: tuple[Expr, ...]) -> _Analysis:
     nodes = walk(roots)
     return _Analysis(
-        any(node.op in _FROM_C for node in nodes),
         any(root.reads_memory for root in roots),
         sorted(frozenset().union(*(root.free for root in roots))),
         list(dict.fromkeys(node.value[0] for node in nodes if node.op == "size")),

@@ -11,7 +11,7 @@ import builtins
 import math
 import operator
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from isotach.backends.reference.arithmetic import OPERATIONS, where
 from isotach.backends.reference.memory import Ramp, Reader, dense
 from isotach.errors import InternalError, Location
 from isotach.ir import Expr, build
+from isotach.ir.ops import INEXACT
 from isotach.ir.types import DTYPES
 
 NUMBER = {dtype: np.dtype(dtype).type for dtype in DTYPES}
@@ -30,6 +31,8 @@ _BATCH = 1 << 17
 _NO_FAULT = np.int32(0)
 # These give a fresh array of their operands' type, and can write it over an operand.
 _IN_PLACE = ("add", "sub", "mul", "div", "neg", "abs", "sqrt", "and", "or", "not")
+# Computes an inexact operation from its operands' values, in NumPy's place.
+Inexact = Callable[[Expr, list[Any]], Any]
 
 
 def failure(error: str, message: str, location: Location | None) -> BaseException:
@@ -125,12 +128,13 @@ class Box:
         buffers: Mapping[str, Any],
         outer: Sequence[Mapping[str, Any]],
         reader: Reader = operator.getitem,
+        inexact: Inexact | None = None,
     ) -> None:
         self.shape = shape
         self.buffers = buffers
         self.variables: dict[str, Any] = {}
         self.scopes = (self.variables, *outer)
-        self._reader = reader
+        self._reader, self._inexact = reader, inexact
         # A fault is 0 for none, or `n` for a checked access to the buffer at place `n` here, `-n` unchecked.
         self._accesses: list[str] = [""]
 
@@ -179,6 +183,8 @@ class Box:
                 values[node] = args[0]
                 points = memory.outside(args[0], dense(args[1]))
                 fault = None if points is None else self._fault(points, node.value, 1)
+            elif self._inexact and op in INEXACT:
+                values[node] = self._inexact(node, list(map(dense, args)))
             else:
                 values[node] = self._compute(node, args, values[spare[0]] if spare else None)
             if faults or fault is not None:
@@ -257,7 +263,9 @@ class Box:
         fault = None
         batch = lanes * max(_BATCH // (lanes * math.prod(self.shape)), 1)
         for done in range(0, most, batch):
-            box = Box((min(batch, most - done), *self.shape), self.buffers, self.scopes, self._reader)
+            box = Box(
+                (min(batch, most - done), *self.shape), self.buffers, self.scopes, self._reader, self._inexact
+            )
             box._accesses = self._accesses
             number = memory.along(done, box.shape[0], len(self.shape))
             box.variables[name] = _ramp_or_sum(number, start)
@@ -325,7 +333,8 @@ def evaluate(
     variables: Mapping[str, Any],
     location: Location | None = None,
     reader: Reader = operator.getitem,
+    inexact: Inexact | None = None,
 ) -> list[Any]:
     """The values of expressions outside any kernel. They, and `variables`, are NumPy scalars."""
     with np.errstate(all="ignore"):
-        return Box((), buffers, (variables,), reader).evaluate(roots, location)
+        return Box((), buffers, (variables,), reader, inexact).evaluate(roots, location)

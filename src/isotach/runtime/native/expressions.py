@@ -10,18 +10,16 @@ from __future__ import annotations
 import ctypes
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
-
-import numpy as np
 
 from isotach.errors import Location
 from isotach.ir import Expr, build, walk
 from isotach.ir.build import TRUE, ZERO
+from isotach.ir.ops import INEXACT
 from isotach.ir.types import BOOL, COMPLEX_PART, FLOATS, INDEX, ITEMSIZE, UNSIGNED, DType
 from isotach.runtime.native.assembler import Assembler, kind, number
-from isotach.runtime.plan import raise_failure
+from isotach.runtime.plan import function_of, function_operands, raise_failure
 
 _SIGN_BIT = 1 << 63
 _ANY_INTEGER = {name: name.upper() for name in ("add", "sub", "mul", "and", "or", "xor", "shl", "eq", "ne")}
@@ -32,14 +30,6 @@ _ON_FLOATS = {
     for name in ("add", "sub", "mul", "div", "floordiv", "mod", "powi", "eq", "ne", "lt", "le")
 }
 _MIRRORED = {"gt": "lt", "ge": "le"}
-# Python's `math` has routines of its own for these. For the rest it calls the C library, as the machine does.
-_IN_PYTHON = ("gamma", "lgamma", "hypot")
-
-
-def _python_math(name: str, *values: float) -> Any:
-    from isotach.backends.reference.arithmetic import OPERATIONS
-
-    return math.hypot(*values) if name == "hypot" else OPERATIONS[name](np.float64(*values))
 
 
 def _out_of_range(buffers: list[str], location: Location | None, fault: int) -> None:
@@ -79,9 +69,16 @@ def _fault_of(root: Expr, buffers: list[str]) -> Expr:
 class Expressions:
     """Encodes the expressions of one statement. A complex value is two registers, for `real` and `imag`."""
 
-    def __init__(self, assembler: Assembler, library: ctypes.CDLL, location: Location | None = None) -> None:
+    def __init__(
+        self,
+        assembler: Assembler,
+        library: ctypes.CDLL,
+        functions: Mapping[Expr, int],
+        location: Location | None = None,
+    ) -> None:
         self._assembler = assembler
         self._library = library
+        self._functions = functions
         self._location = location
         self._used = 0
         self._known: dict[Expr, int] = {}
@@ -141,6 +138,9 @@ class Expressions:
                 return self.emit("BLEND", args[1], args[2], args[0])
             case "cast":
                 return self._cast(args[0], node.args[0].dtype, node.dtype)
+        if node.op in INEXACT:
+            operands = function_operands(node, args) or args
+            return self.emit("FUNCTION", operands[0], operands[-1], self._functions[function_of(node)])
         dtype = node.args[0].dtype
         if node.op == "powi" and dtype not in FLOATS:
             kinds = assembler.data(kind(arg.dtype) for arg in node.args)
@@ -219,18 +219,8 @@ class Expressions:
             case "isinf" | "isfinite":
                 size = self._on_floats("abs", args)
                 return self.emit("FEQ" if name == "isinf" else "FLT", size, self._constant(math.inf))
-        if name in _IN_PYTHON:
-            return self._in_python(name, args)
         function = ctypes.cast(getattr(self._library, name), ctypes.c_void_p).value or 0
         return self.emit(f"MATH{len(args)}", a, args[-1], function)
-
-    def _in_python(self, name: str, args: list[int]) -> int:
-        assembler = self._assembler
-        slots = [assembler.spare_slot("math", position) for position in range(len(args))]
-        for slot, register in zip(slots, args, strict=True):
-            assembler.emit("BOX", slot, register, register, kind("float64"))
-        assembler.call(partial(_python_math, name), slots, slots[0])
-        return self.emit("UNBOX", slots[0], 0, assembler.data(number("float64")))
 
     def _reduce(self, node: Expr) -> int:
         assembler, dtype = self._assembler, node.dtype

@@ -212,7 +212,7 @@ class _Encoder:
         return BindingTable(self._assembler, self._contract.form, self._arguments)
 
     def _expressions(self, stmt: Stmt | None = None) -> Expressions:
-        return Expressions(self._assembler, self._library, stmt.loc if stmt else None)
+        return Expressions(self._assembler, self._library, self._plan.functions, stmt.loc if stmt else None)
 
     def _rows(self, binding: int, expectations: Sequence[Expected]) -> list[ArrayRow]:
         arrays, written = self._contract.traced.bindings[binding].arrays, self._contract.written

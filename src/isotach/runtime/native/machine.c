@@ -5,7 +5,7 @@ enum Op {
     /* On registers. These need no GIL. */
     CONST, MOVE, BLEND, GET_AT, SET_AT, LOAD,
     ADD, SUB, MUL, DIV, MOD, UDIV, UMOD, POWI, AND, OR, XOR, SHL, SHR, USHR, EQ, NE, LT, LE, ULT, ULE,
-    FADD, FSUB, FMUL, FDIV, FFLOORDIV, FMOD, FPOWI, FEQ, FNE, FLT, FLE, MATH1, MATH2,
+    FADD, FSUB, FMUL, FDIV, FFLOORDIV, FMOD, FPOWI, FEQ, FNE, FLT, FLE, MATH1, MATH2, FUNCTION,
     WRAP, ROUND32, FROM_INTEGER, TO_INTEGER,
     /* Control. POLL looks for Ctrl-C; RAISE_IF hands a register other than 0 to a function that raises. */
     JUMP, JUMP_UNLESS, POLL, MISS_UNLESS, RAISE_IF, RETURN,
@@ -229,6 +229,7 @@ static void advance(Machine *m) {
         case FLE: D.i = A.f <= B.f; continue;
         case MATH1: D.f = ((double (*)(double))at->c)(A.f); continue;
         case MATH2: D.f = ((double (*)(double, double))at->c)(A.f, B.f); continue;
+        case FUNCTION: m->kernels[at->c]((Register[]){{.p = &D}, A, B}, scratch, NULL); continue;
         case WRAP:
             D.i = at->c == SIGNED ? (word)(A.u << at->b) >> at->b : (word)(A.u << at->b >> at->b);
             continue;
