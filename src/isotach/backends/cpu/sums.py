@@ -10,6 +10,7 @@ from isotach.passes.stages import Access
 from isotach.schedule.rows import calls_library
 
 _NARROWEST_VECTOR = 4
+_WIDENED = ("float32", "float64")
 
 
 class SumWriter(StatementWriter):
@@ -46,7 +47,7 @@ class SumWriter(StatementWriter):
             self._accumulate(node, here, [*self.vector_loop(), each.format(lanes)], place, True)
         maskable = all(
             self.is_contiguous(Access(load.value, load.args), name)
-            and ITEMSIZE[self.memory[load.value].dtype] == ITEMSIZE[node.dtype]
+            and (ITEMSIZE[load.dtype] == ITEMSIZE[node.dtype] or (load.dtype, node.dtype) == _WIDENED)
             for load in moving
         )
         branches = node.args[2] is not build.TRUE or any(n.op in ("select", "reduce") for n in inside)

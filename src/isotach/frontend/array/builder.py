@@ -66,6 +66,8 @@ class Builder:
         self.ordered: set[str] = set()
         # For arrays of indices that can never change: their least and greatest element.
         self.extremes: dict[str, tuple[int, int]] = {}
+        # Python integers that are made from NumPy's of 64 bits.
+        self.converted: set[Expr] = set()
         # Variables and buffers whose values follow a loop's variable.
         self._varying: set[str] = set()
         self.body: list[Stmt] = []

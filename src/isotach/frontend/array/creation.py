@@ -12,7 +12,7 @@ import numpy as np
 from isotach.frontend.array import dtypes, views
 from isotach.frontend.array.builder import Builder, Point
 from isotach.frontend.array.formulas import is_zero, like
-from isotach.frontend.array.indexing import assign, assignable
+from isotach.frontend.array.indexing import as_element, assign, assignable
 from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import (
     as_array,
@@ -190,7 +190,7 @@ def _from_nested(builder: Builder, nested: Sequence[Any], dtype: Any) -> Array:
     dims = _nested_dims(builder, nested)
     result = builder.allocate(dims, as_dtype(dtype, np.result_type(*(item.dtype for _, item in items))))
     for place, item in items:
-        assign(builder, result[(*place, ...)], item)
+        assign(builder, result[(*place, ...)], as_element(builder, item, result.dtype))
     return result
 
 

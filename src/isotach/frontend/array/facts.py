@@ -10,7 +10,7 @@ import numpy as np
 
 from isotach.ir import Expr, Rewriter, build, walk
 from isotach.ir.affine import Affine, affine
-from isotach.ir.ops import COMPARISONS
+from isotach.ir.ops import COMPARISONS, INEXACT
 from isotach.ir.types import INDEX, INTEGERS, integer_limits
 
 _OPPOSITE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
@@ -62,7 +62,7 @@ class Facts:
         epochs = self._epochs
         if value not in epochs:
             for node in walk((value,), epochs.__contains__):
-                if node.op in ("var", "size", "load", "checked", "reduce"):
+                if node.op in ("var", "size", "load", "checked", "reduce") or node.op in INEXACT:
                     epochs[node] = self._rank[node][0] if node in self._rank else None
                 else:
                     known = [epoch for arg in node.args if (epoch := epochs[arg]) is not None]

@@ -60,17 +60,20 @@ def fold(
     term: Callable[[Point], Expr],
     row_axis: int | None = -1,
     most_written_out: int = SHORT,
+    narrow: dtypes.DType | None = None,
 ) -> Array | Scalar:
     """Reduce `term` over `axes` of the box `dims`, from the last axis to the first.
 
     `row_axis` is the axis of the box, if any, that runs along the rows of the arrays that `term` reads.
+    `narrow` is a type to round the result to.
     """
     sample = term((build.ZERO,) * len(dims))
     dtype = np.dtype(sample.dtype)
+    final = dtype if narrow is None else narrow
     if not axes:
-        return builder.value(dims, dtype, term)
+        return builder.value(dims, final, term)
     if len(dims) == 1 and _may_be_long(builder, dims[0], sample):
-        return _fold_blocks(builder, combine, dims[0], dtype, term)
+        return _fold_blocks(builder, combine, dims[0], dtype, final, term)
     pending = sorted(axes)
     while True:
         short = _short_axes(builder, dims, pending, most_written_out)
@@ -80,11 +83,26 @@ def fold(
             done = pending[-1:]
             lanes = LANES if len(dims) == 1 or row_axis in (done[0], done[0] - len(dims)) else 1
             row = partial(_row, builder, combine, term, done[0], dims[done[0]], lanes)
-        result = builder.value([size for axis, size in enumerate(dims) if axis not in done], dtype, row)
+        kept = [size for axis, size in enumerate(dims) if axis not in done]
+        result = builder.value(kept, final if done == pending else dtype, row)
         dims, term, pending = result.dims, result.at, pending[: -len(done)]
         row_axis = -1
         if not pending:
             return result
+
+
+def accumulator(builder: Builder, combine: str, dtype: dtypes.DType, dims: Sequence[Expr]) -> dtypes.DType:
+    """The type to combine a box of terms in.
+
+    A long sum in single precision drifts, and NumPy's cure, pairing terms as they lie in memory, would tie
+    the result to the layout.
+    """
+    is_short = len(_short_axes(builder, dims, range(len(dims)), SHORT)) == len(dims)
+    return (
+        np.result_type(dtype, np.float64)
+        if combine == "add" and dtype.kind in "fc" and not is_short
+        else dtype
+    )
 
 
 def _short_axes(builder: Builder, dims: Sequence[Expr], axes: Sequence[int], most: int) -> dict[int, int]:
@@ -117,7 +135,12 @@ def _may_be_long(builder: Builder, size: Expr, term: Expr) -> bool:
 
 
 def _fold_blocks(
-    builder: Builder, combine: str, size: Expr, dtype: dtypes.DType, term: Callable[[Point], Expr]
+    builder: Builder,
+    combine: str,
+    size: Expr,
+    dtype: dtypes.DType,
+    final: dtypes.DType,
+    term: Callable[[Point], Expr],
 ) -> Array | Scalar:
     def block(point: Point) -> Expr:
         first = point[0] * _BLOCK
@@ -128,5 +151,5 @@ def _fold_blocks(
     count = build.op("floordiv", size + (_BLOCK - 1), build.const(_BLOCK))
     blocks = builder.compute((count,), dtype, block)
     return builder.value(
-        (), dtype, lambda _: reduction(builder, combine, count, lambda n: blocks.at((n,)), LANES)
+        (), final, lambda _: reduction(builder, combine, count, lambda n: blocks.at((n,)), LANES)
     )

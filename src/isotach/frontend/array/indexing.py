@@ -315,6 +315,16 @@ def assignable(builder: Builder, value: Any, dtype: dtypes.DType) -> Array | Sca
     return operand
 
 
+def as_element(builder: Builder, value: Any, dtype: dtypes.DType) -> Any:
+    """Without index arrays or masks, NumPy stores its own scalars in signed integers by way of `int`."""
+    if not isinstance(value, Scalar | np.generic) or dtype.kind != "i":
+        return value
+    number = as_scalar(builder, value)
+    if number.is_python or np.can_cast(number.dtype, dtype):
+        return number
+    return scalars.to_integer(builder, number.parts[0])
+
+
 def assign(builder: Builder, target: Array, value: Any, where: Array | Scalar | None = None) -> None:
     """`target[...] = value`."""
     source = assignable(builder, value, target.dtype)
@@ -330,12 +340,13 @@ def setitem(builder: Builder, container: Any, key: Any, value: Any, /) -> None:
         raise Unsupported(f"an item of a {type(container).__name__} is assigned")
     array = as_array(builder, container)
     items = _read_key(builder, array, key)
-    source = assignable(builder, value, array.dtype)
     if not any(isinstance(item, Array) for item in items):
         target = _basic(builder, array, items)
+        source = assignable(builder, as_element(builder, value, array.dtype), array.dtype)
         if source.dims and not target.dims and not any(item is ... for item in items):
             raise Unsupported("an array is assigned to one element")
         return assign(builder, target, source)
+    source = assignable(builder, value, array.dtype)
     mask = _whole_mask(builder, array, items)
     if mask is not None and source.ndim > 1:
         raise TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input")
@@ -439,7 +450,8 @@ def _copyto(builder: Builder, dst: Any, src: Any, casting: Any = "same_kind", wh
 
 @handles(np.ndarray.fill)
 def _fill(builder: Builder, array: Any, value: Any, /) -> None:
-    assign(builder, as_target(builder, array), as_scalar(builder, value))
+    target = as_target(builder, array)
+    assign(builder, target, as_scalar(builder, as_element(builder, value, target.dtype)))
 
 
 @handles(np.putmask)

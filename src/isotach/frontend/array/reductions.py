@@ -11,7 +11,7 @@ import numpy as np
 
 from isotach.frontend.array import dtypes, masks, views
 from isotach.frontend.array.builder import Builder, Point, box, parallel
-from isotach.frontend.array.folding import fold
+from isotach.frontend.array.folding import accumulator, fold
 from isotach.frontend.array.indexing import assign
 from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import (
@@ -100,13 +100,14 @@ def reduce(
     elif source.ndim == 1 == len(axes) and name not in ("add", "mul"):
         source = views.unflattened(source)
         over = tuple(range(source.ndim))
-    neutral = dtypes.convert(build.identity(name, dtypes.real_part(wanted).name), wanted)
+    wide = accumulator(builder, name, wanted, [source.dims[dim] for dim in over])
+    neutral = dtypes.convert(build.identity(name, dtypes.real_part(wide).name), wide)
 
     def term(point: Point) -> Expr:
-        value = dtypes.convert(source.at(point), wanted)
+        value = dtypes.convert(dtypes.convert(source.at(point), wanted), wide)
         return value if mask is None else dtypes.choose(element(mask, source.dims, point), value, neutral)
 
-    result = fold(builder, name, source.dims, over, term, source.row_axis)
+    result = fold(builder, name, source.dims, over, term, source.row_axis, narrow=wanted)
     kept = iter(range(source.ndim))
     follow(result, source, axes=[None if dim in over else next(kept) for dim in range(source.ndim)])
     if initial is not None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from functools import partial
+from decimal import Context, Decimal, localcontext
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from isotach.ir import Expr, build
 from isotach.ir.affine import affine
 from isotach.ir.build import op
 from isotach.ir.ops import COMPARISONS
-from isotach.ir.types import BOOL, DTYPES, INDEX
+from isotach.ir.types import BOOL, DTYPES, INDEX, integer_limits
 
 _FLOAT = "float64"
 _KINDS: dict[str, type] = {BOOL: bool, INDEX: int, _FLOAT: float, "complex128": complex}
@@ -33,6 +34,7 @@ _COMPLEX: dict[str, np.ufunc] = {
     "eq": np.equal,
     "ne": np.not_equal,
 }
+_OUT_OF_RANGE = "the result of a power is out of range"
 _TOO_LARGE = "a Python integer needs more than the 64 bits that compiled code gives it"
 
 
@@ -77,10 +79,31 @@ def _refuse_overflow(builder: Builder, name: str, values: list[Expr], result: Ex
     elif (name == "mul" and large) or (name in ("add", "sub") and len(large) == 2):
         estimate = op(name, *(build.cast(value, _FLOAT) for value in values))
         builder.require(_fits(estimate), OverflowError, _TOO_LARGE)
+    elif name in ("add", "sub", "neg", "abs", "floordiv") and any(
+        _is_given(builder, value) for value in large
+    ):
+        builder.require(op("not", _wraps(name, values[0], values[-1])), OverflowError, _TOO_LARGE)
 
 
-def _fits(estimate: Expr) -> Expr:
-    return op("lt", op("abs", estimate), like(2.0**63, estimate))
+def _is_given(builder: Builder, value: Expr) -> bool:
+    """Whether it comes from Python or from an array, and so may lie right at the limit."""
+    return any(
+        term in builder.converted or builder.facts.epoch(term) is not None for term in affine(value).terms
+    )
+
+
+def _wraps(name: str, a: Expr, b: Expr) -> Expr:
+    least = build.const(integer_limits(INDEX)[0])
+    if name not in ("add", "sub"):
+        is_least = op("eq", a, least)
+        return op("and", is_least, op("eq", b, build.const(-1))) if name == "floordiv" else is_least
+    # Two numbers of one sign whose sum has the other.
+    total = op(name, a, b)
+    return op("lt", op("and", op("xor", a, total), op("xor", b, total if name == "add" else a)), build.ZERO)
+
+
+def _fits(estimate: Expr, bits: int = 63) -> Expr:
+    return op("lt", op("abs", estimate), like(2.0**bits, estimate))
 
 
 def _is_modest(builder: Builder, value: Expr, degree: int = 2) -> bool:
@@ -92,7 +115,7 @@ def _is_modest(builder: Builder, value: Expr, degree: int = 2) -> bool:
         example = builder.facts.example(term)
         if term.op == "size" or builder.facts.is_confined(term):
             continue
-        if example is not None and builder.decide(build.compare("lt", op("abs", term), 1 << 31)):
+        if example is not None and builder.decide(_fits(build.cast(term, _FLOAT), 31)):
             continue
         divisor = term.args[1:] if term.op == "mod" else term.args[:1] if term.op == "floordiv" else term.args
         if term.op not in ("mod", "floordiv", "min", "max") or not degree:
@@ -125,7 +148,35 @@ def power(builder: Builder, base: Expr, exponent: Expr, error: type[Exception] =
     if error is not ValueError and builder.decide(is_real) is False:
         raise Unsupported("a negative number to a fractional power is complex")
     builder.require(is_real, ValueError, "a negative number is raised to a fractional power")
-    return formulas.power(base, exponent)
+    result = formulas.power(base, exponent)
+    builder.require(op("not", _overflows(base, exponent, result)), OverflowError, _OUT_OF_RANGE)
+    return result
+
+
+def _overflows(base: Expr, exponent: Expr, result: Expr) -> Expr:
+    """For a constant exponent the base alone tells, so that the test can be made at entry."""
+    if exponent.op != "const":
+        return build.all_of([op("isinf", result), op("isfinite", base), op("isfinite", exponent)])
+    is_whole = base.op == "cast" and base.args[0].dtype == INDEX
+    if not math.isfinite(exponent.value) or -0.9 <= exponent.value <= 1 or (is_whole and exponent.value < 16):
+        return build.FALSE
+    size, limit = op("abs", base), like(_last_safe_base(exponent.value), base)
+    if exponent.value < 0:
+        return op("lt", size, limit)
+    return op("and", op("gt", size, limit), op("lt", size, like(math.inf, base)))
+
+
+@cache
+def _last_safe_base(exponent: float) -> float:
+    """The base furthest from one whose power is finite. It is found by bisecting the bits."""
+    safe, beyond = np.array([1.0, math.inf if exponent > 0 else 0.0]).view(np.int64).tolist()
+    with localcontext(Context(prec=40, traps=[])):
+        while abs(beyond - safe) > 1:
+            middle = (safe + beyond) // 2
+            # Decimals give the same limit on every platform.
+            base = Decimal(float(np.int64(middle).view(np.float64)))
+            safe, beyond = (safe, middle) if math.isinf((+base) ** Decimal(exponent)) else (middle, beyond)
+    return float(np.int64(safe).view(np.float64))
 
 
 def _complex(builder: Builder, name: str, values: list[Expr]) -> Expr:
@@ -142,7 +193,10 @@ def _complex(builder: Builder, name: str, values: list[Expr]) -> Expr:
         "or", op("and", is_zero(imag), op("not", is_negative(real))), complex_formulas.nonzero(values[0])
     )
     builder.require(defined, ZeroDivisionError, "zero to a negative or complex power")
-    return complex_formulas.power(values[0], values[1], divide)
+    result = complex_formulas.power(values[0], values[1], divide)
+    is_infinite = op("or", *(op("isinf", part) for part in dtypes.parts(result)))
+    builder.require(op("not", is_infinite), OverflowError, _OUT_OF_RANGE)
+    return result
 
 
 def _only_element(builder: Builder, value: Any) -> Scalar:
@@ -183,7 +237,9 @@ def to_integer(builder: Builder, number: Expr, rounding: str = "trunc") -> Scala
         builder.require(_fits(number), OverflowError, "cannot convert this float to an integer of 64 bits")
         number = number if rounding == "trunc" else op(rounding, number)
     elif number.dtype == "uint64":
-        builder.require(op("ge", build.index(number), build.ZERO), OverflowError, _TOO_LARGE)
+        builder.require(op("lt", number, like(1 << 63, number)), OverflowError, _TOO_LARGE)
+    if number.dtype in (INDEX, "uint64"):
+        builder.converted.add(build.index(number))
     return _number(builder, build.index(number))
 
 

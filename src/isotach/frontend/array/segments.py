@@ -8,7 +8,7 @@ import numpy as np
 
 from isotach.frontend.array import dtypes
 from isotach.frontend.array.builder import Builder, Point
-from isotach.frontend.array.folding import LANES, reduction
+from isotach.frontend.array.folding import LANES, accumulator, reduction
 from isotach.frontend.array.operands import as_array, as_axis, as_dims, promoted, require_shape
 from isotach.frontend.array.reductions import COMBINERS, combiner
 from isotach.frontend.array.registry import Unsupported, handles, handles_ufunc_method
@@ -59,16 +59,19 @@ def _reduceat(
     wanted = dtypes.supported(ufunc.reduceat(np.ones(1, source.dtype), [0], dtype=dtype).dtype)
     ends = call(builder, np.append, (starts[1:], Scalar(builder, size, np.intp)))
     lanes = LANES if dim == source.row_axis else 1
+    name = combiner(COMBINERS[ufunc], wanted)
+    wide = accumulator(builder, name, wanted, [size])
 
     def value(point: Point) -> Expr:
         first = build.index(starts.at((point[dim],)))
 
         def term(offset: Expr) -> Expr:
-            return dtypes.convert(source.at((*point[:dim], first + offset, *point[dim + 1 :])), wanted)
+            element = source.at((*point[:dim], first + offset, *point[dim + 1 :]))
+            return dtypes.convert(dtypes.convert(element, wanted), wide)
 
         # An empty run gives the element at its start.
         count = op("max", ends.at((point[dim],)) - first, build.ONE)
-        return reduction(builder, combiner(COMBINERS[ufunc], wanted), count, term, lanes)
+        return reduction(builder, name, count, term, lanes)
 
     return builder.compute((*source.dims[:dim], *starts.dims, *source.dims[dim + 1 :]), wanted, value)
 

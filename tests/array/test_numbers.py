@@ -1,0 +1,105 @@
+"""Numbers at the limits of their types, and long sums."""
+
+import math
+
+import numpy as np
+import pytest
+
+import isotach as it
+from tests.array.harness import Snippet
+
+STORES = ["a[0] = v", "a[:] = v", "a[0, ...] = v", "a.fill(v)", "a[:] = [v, v]", "np.array([v], a.dtype)"]
+
+
+@pytest.mark.parametrize("source", STORES)
+@pytest.mark.parametrize("dtype", ["int8", "int64"])
+def test_a_number_that_an_integer_cannot_hold_raises(source, dtype):
+    snippet = Snippet(source)
+    floats = [kind(x) for kind in (float, np.float32, np.float64) for x in (math.nan, -math.inf, 1e19)]
+    for v in (*floats, np.uint64(2**63)):
+        assert snippet.check(lambda v=v: {"a": np.zeros(2, dtype), "v": v})
+    for v in (np.float64(-128.9), np.float32(127.5), np.float64(128), np.int64(-129), np.uint8(200)):
+        snippet.check(lambda v=v: {"a": np.zeros(2, dtype), "v": v})
+
+
+@pytest.mark.parametrize("source", ["a[a == 0] = v", "a[[0, 1]] = v", "a[0] = np.array(v)", "u[0] = v"])
+def test_where_numpy_casts_an_integer_wraps(source):
+    inputs = {"v": np.int64(300)}
+    assert not Snippet(source).check(lambda: inputs | {"a": np.zeros(2, "i1"), "u": np.zeros(2, "u1")})
+
+
+@pytest.mark.parametrize(
+    ("bad", "error"), [(np.nan, ValueError), (np.inf, OverflowError), (3e9, OverflowError)]
+)
+def test_a_loop_over_elements_stops_at_a_number_that_does_not_fit(bad, error, backend):
+    @it.program(backend=backend, strict=True)
+    def to_levels(heights, levels):
+        for i in range(len(heights)):
+            levels[i] = heights[i]
+
+    levels = np.zeros(3, np.int32)
+    with pytest.raises(error):
+        to_levels(np.array([-2.5, bad, 1.0]), levels)
+    assert levels.tolist() == [-2, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "source", ["x**2", "x**-1", "x**2.5", "x**-7", "x**y", "math.pow(x, 3)", "y**x", "(x + 0j)**2"]
+)
+def test_a_power_of_floats_that_overflows_raises(source):
+    snippet, root = Snippet(source), math.sqrt(np.finfo(float).max)
+    xs = (1.5, 1e100, 1e300, 1e-40, 1e-310, math.inf, math.nan, root, math.nextafter(root, math.inf))
+    xs = xs[:3] if "j" in source else xs
+    errors = [snippet.check(lambda x=x: {"x": x, "y": 4.0}) for x in xs]
+    assert OverflowError in map(type, errors) and errors[0] is None
+
+
+def test_a_power_that_overflows_in_a_loop_raises(backend):
+    @it.program(backend=backend, strict=True)
+    def squares(x, out):
+        for i in range(len(out)):
+            x = x**2
+            out[i] = x
+
+    out = np.zeros(12)
+    with pytest.raises(OverflowError):
+        squares(2.0, out)
+    assert out.tolist() == [2.0**2**n for n in range(1, 10)] + [0] * 3
+
+
+@pytest.mark.parametrize(
+    ("function", "n"),
+    [
+        *((f, 2**63 - 1) for f in (lambda n, a: n + 1, lambda n, a: -2 - n, lambda n, a: int(a[0]) + 1)),
+        *((f, -(2**63)) for f in (lambda n, a: -n, lambda n, a: abs(n), lambda n, a: a[0].item() - 1)),
+        (lambda n, a: n // -1, -(2**63)),
+    ],
+)
+def test_a_python_integer_at_the_limit_does_not_wrap(function, n, backend):
+    program, near = it.program(function, backend=backend), n - int(math.copysign(1, n))
+    assert program(near, np.array([near])) == function(near, np.array([near]))
+    try:
+        assert program(n, np.array([n])) == function(n, np.array([n]))
+    except OverflowError as error:
+        assert "64 bits" in str(error)
+
+
+def statistics(a):
+    return a.mean(), a.sum(0), a.T.mean(1), np.nanmean(a), np.linalg.norm(a), np.add.reduceat(a, [0], 0)
+
+
+@pytest.mark.parametrize("shape", [(327_680, 8), (3, 1_000_000), (70_000, 4, 5)])
+def test_sums_in_single_precision_do_not_drift(shape, backend):
+    a = np.full(shape, 288.1, np.float32)
+    results = it.program(statistics, backend=backend, strict=True)(a)
+    for result, exact in zip(results, statistics(a.astype(float)), strict=True):
+        assert result.dtype == np.float32
+        np.testing.assert_allclose(result, exact, rtol=2e-7)
+
+
+def test_sums_in_single_precision_have_one_order(compiled_backend):
+    a = np.random.default_rng(0).lognormal(0, 9, (3000, 40)).astype(np.float32)
+    expected = it.program(statistics, backend="numpy")(a)
+    for order in "CF":
+        results = it.program(statistics, backend=compiled_backend)(np.asarray(a, order=order))
+        assert all(map(np.array_equal, results, expected))
