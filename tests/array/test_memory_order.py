@@ -1,12 +1,14 @@
-"""`order="K"` and `order="A"`, which read an array as it lies in memory."""
+"""The order in memory of new arrays; and `order="K"` and `"A"`, which read an array as it lies there."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import isotach as it
-from tests.array.harness import Snippet
+from isotach.runtime import native
+from tests.array.harness import Snippet, as_function
 
 
 def laid_out(seed):
@@ -30,6 +32,7 @@ def laid_out(seed):
         "(a + b).ravel('K'), np.abs(a.T[::-1]).ravel('K'), (a[0] * b + a[0, 0]).ravel('K')",
         "flat = a.ravel('K'); a[0] += 9; b.ravel('K')[:] = 0; flat.max(), flat",
         "flat = a.ravel('K'); flat[0] = 9; flat.max(keepdims=True), flat[1:].min(initial=3)",
+        "np.array(a).ravel('K'), np.full_like(b, 2).ravel('K'), a.astype(np.float32).ravel('K')",
         "(a > 0).ravel('K').any(), np.ptp(a.ravel('K'))",
     ],
 )
@@ -75,3 +78,63 @@ def test_an_order_that_is_not_certain_is_left_to_numpy(view):
 
     with pytest.raises(it.CompileError, match="in memory"):
         flattened(np.ones((3, 4), order="F"))
+
+
+def steps(array):
+    """The strides that lead to another element."""
+    return [stride for stride, size in zip(array.strides, array.shape, strict=True) if size > 1]
+
+
+NEW_ARRAYS = [
+    "a * 2, a + b, -a.T, a[0] * b, np.where(a > 0, b, 0), a[::-1, :, ::2] + 1, np.sqrt(abs(a))[1:].T",
+    "np.zeros_like(a), np.empty_like(a * b), np.full_like(a.T, 2), np.ones_like(a, order='C')",
+    "np.copy(a), a.copy(), a.copy('K'), np.array(a), a.astype(np.float32), np.asarray(a, complex)",
+    "wide = np.broadcast_to(a[:1], a.shape); np.array(wide), np.zeros_like(wide), wide + 1",
+    "a.sum(0), a.max(1, keepdims=True), a.mean(-1), np.cumsum(a, 1), np.einsum('ijk,ijk->ik', a, b)",
+    "np.stack([a, a], 1), np.concatenate([a, b]), np.roll(a, 1, 0), np.pad(a, 1), np.round(a, 1), np.tril(a)",
+    "np.sort(a, 1), np.fft.fft(a), np.select([a > 0], [a]), a[:, [0, 0]], a.flatten()[(a > 0) - 1], a.imag",
+]
+
+
+@pytest.mark.parametrize("source", NEW_ARRAYS)
+def test_one_program_gives_numpys_strides_for_every_layout(source):
+    function, names = as_function(source, "ab")
+    program = it.program(function, backend="numpy", strict=True)
+    for seed in range(60):
+        arrays = [laid_out(seed)[name] for name in names]
+        assert list(map(steps, program(*arrays))) == list(map(steps, function(*arrays))), seed
+
+
+def test_callbacks_attributes_and_loops_see_numpys_order(backend):
+    @it.callback
+    def note(seen, array):
+        seen.append((array.strides, array.ravel("K").tolist()))
+
+    def step(state, seen, count):
+        state.b = state.a * 2.0
+        note(seen, np.ones_like(state.a))
+        level = state.b + 1.0
+        for _ in range(count):
+            level = level * 0.5 + state.a
+        note(seen, level)
+        return state.b - level
+
+    program = it.program(step, backend=backend, strict=True)
+    for order in ((2, 1, 0), (0, 1, 2), (1, 2, 0)):
+        outcomes = []
+        for function in (program, step):
+            a = np.arange(24.0).reshape(2, 3, 4).transpose(order)
+            state, seen = SimpleNamespace(a=a, b=a + 1), []
+            note(seen, function(state, seen, 5))
+            note(seen, state.b)
+            outcomes.append(seen)
+        assert outcomes[0] == outcomes[1]
+
+
+def test_the_c_binder_tests_an_order_for_all_sizes_and_gaps(monkeypatch):
+    program, whole = it.program(lambda a: a * 2.0), np.ones((9, 8), order="F")
+    program(whole)
+    monkeypatch.delattr("isotach.runtime.layout.AxisOrder.__call__")
+    for a in (whole[:5], whole[:3, ::2], whole[:, :1], whole[:0]):
+        assert steps(native.dispatch(program.dispatcher._images, (a,), {})) == steps(a * 2.0)
+    assert native.dispatch(program.dispatcher._images, (np.ones((9, 8)),), {}) is native.MISSED

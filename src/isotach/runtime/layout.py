@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import islice, pairwise
 from math import gcd, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from isotach.backends.base import View
+from isotach.backends.gpu import foreign
 from isotach.ir.types import COMPLEX_PART, ITEMSIZE, DType
 
 # From this size on, it pays to compile a variant that keeps a dimension of length 1 out of the inner loop.
@@ -19,6 +23,30 @@ class Layout(NamedTuple):
 
     order: tuple[int, ...]
     dense: bool
+
+
+@dataclass(eq=False)
+class AxisOrder:
+    """A guard's predicate: an array's dimensions lie in this order in memory, from the innermost.
+
+    Those of one element may lie anywhere. Without `exact`, the C binder tests it by itself.
+    """
+
+    order: tuple[int, ...]
+    # The dimensions whose stride is zero.
+    broadcast: tuple[int, ...]
+    # A stricter test to make instead.
+    exact: Callable[[Any], bool] | None = None
+
+    def __call__(self, value: Any) -> bool:
+        if self.exact:
+            return self.exact(value)
+        array = foreign.describe(value) if foreign.is_device_array(value) else np.asarray(value)
+        if len(array.shape) != len(self.order):
+            return False
+        steps = {dim: abs(array.strides[dim]) for dim in self.order if array.shape[dim] > 1}
+        agree = all((dim in self.broadcast) == (not step) for dim, step in steps.items())
+        return 0 in array.shape or (agree and _falling([*steps.values()][::-1]))
 
 
 def c_layout(rank: int) -> Layout:

@@ -14,7 +14,7 @@ from isotach.frontend.array import dtypes, views
 from isotach.frontend.array.builder import Builder, Point
 from isotach.frontend.array.host import library_call
 from isotach.frontend.array.indexing import assign, window
-from isotach.frontend.array.layout import follow
+from isotach.frontend.array.layout import follow, follow_fortran
 from isotach.frontend.array.operands import (
     as_array,
     as_axis,
@@ -69,7 +69,7 @@ def concatenate(
         require_shape(builder, dims, piece.dims, "the arrays' dimensions must match except along the axis")
     dims[axis] = sum((piece.dims[axis] for piece in pieces), build.ZERO)
     result, start = builder.allocate(dims, wanted), build.ZERO
-    follow(result, *pieces)
+    follow(result, *pieces, rule="like")
     for piece in pieces:
         builder.store(window(result, axis, start, piece.dims[axis]), piece.at)
         start += piece.dims[axis]
@@ -129,7 +129,7 @@ def _roll(builder: Builder, a: Any, shift: Any, axis: Any = None) -> Array:
         return array.at(tuple(source(dim, at) if dim in turns else at for dim, at in enumerate(point)))
 
     result = builder.compute(array.dims, array.dtype, value)
-    follow(result, array)
+    follow(result, array, rule="like")
     return result
 
 
@@ -164,7 +164,7 @@ def _pad(
     result = builder.allocate(
         [size + a + b for size, (a, b) in zip(source.dims, widths, strict=True)], source.dtype
     )
-    follow(result, source)
+    follow_fortran(result, source)
     # Each axis is padded over the whole of those before it, which fills the corners as NumPy does.
     regions = [result]
     for axis in reversed(range(source.ndim)):
@@ -284,6 +284,7 @@ def _slope(array: Array, axis: int, step: Scalar) -> Array:
         build.compare("ge", array.dims[axis], 2), ValueError, "the array is too small for a gradient"
     )
     result = builder.allocate(array.dims, array.dtype)
+    follow(result, array, rule="like")
     inside = slice(1, -1), slice(2, None), slice(None, -2), 2.0 * step
     for place, high, low, distance in (inside, (0, 1, 0, step), (-1, -1, -2, step)):
         rise = call(builder, np.subtract, (array[_along(axis, high)], array[_along(axis, low)]))
@@ -314,7 +315,10 @@ def _triangle(comparison: str, builder: Builder, m: Any, k: Any = 0) -> Array:
     def value(point: Point) -> Expr:
         return dtypes.choose(op(comparison, point[-1], point[-2] + shift), array.at(point), zero)
 
-    return builder.compute(array.dims, array.dtype, value)
+    result = builder.compute(array.dims, array.dtype, value)
+    # NumPy chooses by a mask in C's order.
+    follow(result, builder.allocate(array.dims[-2:], bool), array)
+    return result
 
 
 handles(np.triu)(partial(_triangle, "ge"))
@@ -358,7 +362,11 @@ def _cross(builder: Builder, a: Any, b: Any, *, axis: Any = -1) -> Any:
     if not all(builder.unify(vectors.dims[0], build.const(3)) for vectors in (u, v)):
         raise Unsupported("cross compiles for vectors of length three")
     parts = [u[i, ...] * v[j, ...] - u[j, ...] * v[i, ...] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return _stack(builder, parts, axis)
+    result = _stack(builder, parts, axis)
+    follow(
+        result, outermost=[dim for dim in range(result.ndim) if dim != as_axis(builder, axis, result.ndim)]
+    )
+    return result
 
 
 @handles(np.kron)

@@ -12,7 +12,7 @@ import numpy as np
 from isotach.errors import Location
 from isotach.frontend.array import dtypes, tidy
 from isotach.frontend.array.facts import Facts, margins
-from isotach.frontend.array.layout import Layout, Model
+from isotach.frontend.array.layout import Layout, Model, lay_out
 from isotach.frontend.array.registry import Unsupported
 from isotach.frontend.array.values import Array, Scalar, as_scalar
 from isotach.ir import (
@@ -35,6 +35,7 @@ from isotach.ir import (
 )
 from isotach.ir.nodes import BufferKind
 from isotach.ir.types import BOOL, INTEGERS
+from isotach.runtime.layout import AxisOrder
 
 Point: TypeAlias = tuple[Expr, ...]
 
@@ -59,9 +60,11 @@ class Builder:
         # Real arrays that turned up among operands. They are bound at entry, never baked in.
         self.constants: dict[str, np.ndarray[Any, Any]] = {}
         # What must stay true of an argument's strides, by buffer.
-        self.layout_guards: dict[str, Callable[[Any], bool]] = {}
+        self.layout_guards: dict[str, AxisOrder] = {}
         self.layouts: dict[str, Layout] = {}
         self.models: dict[str, Model] = {}
+        # For a new buffer whose layout is worked out: the inputs whose layouts decided it.
+        self.layout_sources: dict[str, tuple[str, ...]] = {}
         # New buffers whose axes are certain to have the order in memory that they would have in NumPy.
         self.ordered: set[str] = set()
         # For arrays of indices that can never change: their least and greatest element.
@@ -228,6 +231,8 @@ class Builder:
 
     def finish(self, body: Iterable[Stmt] | None = None) -> tuple[Block, tuple[Buffer, ...]]:
         """The finished block, and the buffers of its program."""
+        for name in [name for name, buffer in self.buffers.items() if buffer.kind == "result"]:
+            lay_out(self, name)
         whole = (*self._prologue, *(self.body if body is None else body))
         unified = (visit.map_exprs(stmt, self.facts.canonical) for stmt in whole)
         return tidy.tidy(tuple(unified), self.buffers)

@@ -13,7 +13,7 @@ from isotach.frontend.array import dtypes, views
 from isotach.frontend.array.builder import Builder, Point
 from isotach.frontend.array.formulas import is_zero, like
 from isotach.frontend.array.indexing import as_element, assign, assignable
-from isotach.frontend.array.layout import follow
+from isotach.frontend.array.layout import follow_exactly
 from isotach.frontend.array.operands import (
     as_array,
     as_dims,
@@ -68,7 +68,7 @@ def _new_like(
     dims = model.dims if shape is None else as_dims(builder, shape)
     result = _filled(builder, dims, as_dtype(dtype, model.dtype), value, order)
     if order in ("K", None) and model.ndim == result.ndim:
-        follow(result, model)
+        follow_exactly(result, model, rule="like")
     return result
 
 
@@ -110,6 +110,7 @@ def astype(
     if source.dtype == wanted and not fixed(builder, copy):
         return source
     result = elementwise(builder, lambda value: value, [source], wanted)
+    follow_exactly(result, source, rule="like")
     return result if isinstance(source, Scalar) else as_array(builder, result)
 
 
@@ -141,7 +142,7 @@ def _array(
                 raise ValueError("Unable to avoid copy while creating an array as requested.")
             result = _filled(builder, source.dims, wanted, source, order)
             if order in ("K", None):
-                follow(result, source)
+                follow_exactly(result, source, rule="like")
         elif order in ("C", "F"):
             result = (
                 source

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from isotach.frontend.array.layout import lay_out
 from isotach.frontend.array.values import Array, Scalar
 from isotach.ir import BufferRef, Expr, HostCall, Operand
 
@@ -33,6 +34,13 @@ def library_call(
     number = builder.function(lambda *values: function(*rebuild(values)))
     written = tuple(dict.fromkeys(array.buffer for array in writes))
     builder.emit(HostCall("library", number, name, operands, writes=written))
+
+
+def fill_with(function: Callable[..., Any], args: Any, options: Any, outputs: Any) -> None:
+    """Copy the results of a function into the arrays `outputs`."""
+    results = function(*args, **options)
+    for output, result in zip(outputs, results if isinstance(results, tuple) else (results,), strict=True):
+        output[...] = result
 
 
 class _Packer:
@@ -74,6 +82,8 @@ class _Packer:
     def _array(self, array: Array) -> Rebuild:
         if self._escape:
             self._builder.escape(array)
+            # Now, so that the array has a known layout when it is found again after a callback.
+            lay_out(self._builder, array.buffer)
         base = self._operand(BufferRef(array.buffer))
         steps = [(step.function, self.pack(step.args)) for step in array.steps]
 

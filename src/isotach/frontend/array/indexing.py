@@ -230,7 +230,10 @@ class _Gather:
         gathered = range(self._first, self._first + len(self._shape))
         others = (dim for dim in range(len(self.dims)) if dim not in gathered)
         axes = [None if axis in self._indices else next(others) for axis in range(source.ndim)]
-        follow(result, source, axes=axes, outermost=gathered)
+        if len(gathered) == len(self.dims):
+            follow(result, *(indices for indices, _ in self._indices.values()))
+        else:
+            follow(result, source, axes=axes, outermost=gathered)
         return result
 
     def check_all(self) -> None:
@@ -422,7 +425,9 @@ def _take_along_axis(builder: Builder, arr: Any, indices: Any, axis: Any = -1) -
         )
         return array.at(tuple(place))
 
-    return builder.compute(dims, array.dtype, taken)
+    result = builder.compute(dims, array.dtype, taken)
+    follow(result, positions)
+    return result
 
 
 @handles(np.nonzero)

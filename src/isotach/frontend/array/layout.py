@@ -1,23 +1,27 @@
-"""As much of an array's strides as decides whether NumPy can reshape it without a copy."""
+"""The layouts that arrays would have in NumPy: the order of new ones, and whether reshaping copies."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from isotach.backends.gpu import foreign
 from isotach.frontend.array.registry import Unsupported
 from isotach.ir import Expr, build
+from isotach.runtime.layout import AxisOrder
 
 if TYPE_CHECKING:
     from isotach.frontend.array.builder import Builder
     from isotach.frontend.array.values import Array
 
 _UNKNOWN_ORDER = "the order of the array's elements in memory is known only when the program runs"
+# The reach of an axis along which the address stays the same.
+_STILL = (-1, 0)
 
 
 class Layout(NamedTuple):
@@ -26,6 +30,8 @@ class Layout(NamedTuple):
     # For each of them: by how many elements its stride exceeds the span of the one before, and its sign.
     gaps: tuple[int, ...]
     signs: tuple[int, ...]
+    # Dimensions of several elements whose stride is zero.
+    broadcast: tuple[int, ...] = ()
 
     @classmethod
     def dense(cls, order: Sequence[int]) -> Layout:
@@ -39,14 +45,21 @@ class Layout(NamedTuple):
     def of(cls, array: np.ndarray[Any, Any]) -> Layout:
         if array.flags.c_contiguous:
             return cls.contiguous(array.ndim)
+        if array.flags.f_contiguous:
+            return cls.dense(range(array.ndim))
         steps = [abs(stride) // array.itemsize for stride in array.strides]
         order = sorted(range(array.ndim), key=lambda dim: (steps[dim], -dim))
         gaps = (steps[outer] - steps[inner] * array.shape[inner] for inner, outer in pairwise(order))
         signs = tuple(-1 if array.strides[dim] < 0 else 1 for dim in order)
-        return cls(tuple(order), (steps[order[0]] - 1, *gaps), signs)
+        broadcast = tuple(dim for dim in order if not steps[dim] and array.shape[dim] > 1)
+        return cls(tuple(order), (steps[order[0]] - 1, *gaps), signs, broadcast)
 
     def describes(self, array: Any) -> bool:
-        return Layout.of(np.asarray(foreign.stand_in(array))) == self
+        array = np.asarray(foreign.stand_in(array))
+        if self == Layout.dense(self.order) and array.ndim == len(self.order):
+            # Dimensions of one element may have any stride.
+            return bool(array.transpose(self.order).flags.f_contiguous)
+        return Layout.of(array) == self
 
     def strides(self, dims: Sequence[Expr]) -> list[Expr]:
         """Strides in elements of an array with this layout."""
@@ -57,6 +70,10 @@ class Layout(NamedTuple):
         return strides
 
 
+# How NumPy orders the axes of a new array: as its iterator does, or as `empty_like` does.
+Rule: TypeAlias = Literal["iterator", "like"]
+
+
 class Model(NamedTuple):
     """The arrays whose order in memory NumPy would give to a new one."""
 
@@ -65,19 +82,52 @@ class Model(NamedTuple):
     sources: tuple[tuple[Array, Sequence[int | None]], ...]
     # Dimensions that come first in memory whatever the sources say.
     outermost: Sequence[int] = ()
+    rule: Rule = "iterator"
+    # What else must hold for any order but C's.
+    proviso: Callable[[], bool] | None = None
 
 
-def follow(result: Any, *operands: Any, axes: Any = None, outermost: Sequence[int] = ()) -> None:
-    """Note that NumPy lays out `result` like `operands`, broadcast to it unless `axes` are given."""
-    builder, rank = result.builder, result.ndim
-    if rank > 1 and not builder.immutable:
-        sources = [(item, axes or range(rank - item.ndim, rank)) for item in operands if item.ndim > 1]
-        builder.models[result.buffer] = Model(rank, tuple(sources), outermost)
+def follow(
+    result: Any, *operands: Any, axes: Any = None, outermost: Sequence[int] = (), rule: Rule = "iterator"
+) -> None:
+    """Note that NumPy lays out `result` like `operands`, broadcast to it unless `axes` are given.
+
+    Without operands that is C's order. A later note replaces an earlier one.
+    """
+    rank = result.ndim
+    sources = [(item, axes or range(rank - item.ndim, rank)) for item in operands if item.ndim > 1]
+    set_model(result, Model(rank, tuple(sources), outermost, rule))
 
 
-def follow_exactly(result: Any, *operands: Any) -> None:
-    """Like `follow`, for an element-wise result. Its order is certain if those of its operands are."""
-    follow(result, *operands)
+def set_model(result: Any, model: Model) -> None:
+    if result.ndim > 1 and not result.builder.immutable:
+        result.builder.models[result.buffer] = model
+
+
+def follow_fortran(result: Any, source: Any) -> None:
+    """Note that `result` has Fortran's order if `source` is contiguous in that, and else C's."""
+
+    def is_fortran() -> bool:
+        try:
+            return bool(source.builder.decide(_is_dense(source)))
+        except Unsupported:
+            return False
+
+    set_model(result, Model(result.ndim, ((source, range(source.ndim)),), proviso=is_fortran))
+
+
+def _is_dense(array: Array) -> Expr:
+    """Whether it is contiguous in Fortran's order."""
+    spans = accumulate(array.dims, operator.mul, initial=build.ONE)
+    return build.all_of(
+        build.op("or", build.compare("eq", stride, span), build.compare("eq", size, 1))
+        for stride, span, size in zip(strides_of(array), spans, array.dims, strict=False)
+    )
+
+
+def follow_exactly(result: Any, *operands: Any, rule: Rule = "iterator") -> None:
+    """Like `follow`, for an element-wise result or a copy. Its order is certain if its operands' are."""
+    follow(result, *operands, rule=rule)
     builder = result.builder
     if result.ndim > 1 and all(item.ndim < 2 or _is_ordered(item) for item in operands):
         builder.ordered.add(result.buffer)
@@ -119,66 +169,127 @@ def memory_order(array: Array) -> list[int]:
 def strides_of(array: Array) -> list[Expr]:
     """The strides in elements that the view would have in NumPy."""
     builder, name = array.builder, array.buffer
-    if name not in builder.layouts and builder.buffers[name].kind == "argument":
+    is_argument = builder.buffers[name].kind == "argument"
+    if is_argument and name not in builder.layouts:
         raise Unsupported("whether reshaping copies the array is known only when the program runs")
+    if is_argument:
+        _guard(builder, name).exact = builder.layouts[name].describes
+    else:
+        # Python may be handed the reshaped view, and must get one too.
+        lay_out(builder, name, shapes_values=True)
+    strides = _layout(array).strides(array.buffer_dims)
+    totals = (sum(map(operator.mul, moves, strides), build.ZERO) for moves in _moves(array))
+    return [total if array.part is None else total * 2 for total in totals]
+
+
+def lay_out(builder: Builder, name: str, shapes_values: bool = False) -> None:
+    """Give a new buffer NumPy's order. That ties the trace to its inputs' orders, so it waits until asked.
+
+    A callback may give an input another order, which is an error only if this one `shapes_values`.
+    """
     _settle(builder, name)
+    for source in builder.layout_sources.get(name, ()):
+        for twin, layout in builder.layouts.items():
+            buffer = builder.buffers[twin]
+            is_guarded = buffer.kind == "argument" and (shapes_values or not buffer.epoch)
+            if layout is builder.layouts[source] and is_guarded:
+                _guard(builder, twin)
     layout = builder.layouts.get(name)
     if builder.buffers[name].kind != "argument" and layout and layout != Layout.contiguous(len(layout.order)):
-        # Python may be handed the reshaped view, and must get one too.
         builder.buffers[name] = replace(builder.buffers[name], order=layout.order[::-1], dense=True)
-    return _strides(array)
 
 
-def _strides(array: Array) -> list[Expr]:
-    builder = array.builder
-    layout = builder.layouts.get(array.buffer)
-    if layout is not None and builder.buffers[array.buffer].kind == "argument":
-        builder.layout_guards[array.buffer] = layout.describes
-    strides = (layout or Layout.contiguous(len(array.buffer_dims))).strides(array.buffer_dims)
+def _guard(builder: Builder, name: str) -> AxisOrder:
+    """An array that is found again under other names keeps its Layout, and so has one guard."""
+    layout, guards = builder.layouts[name], builder.layout_guards
+    known = (guard for other, guard in guards.items() if builder.layouts.get(other) is layout)
+    return guards.setdefault(name, next(known, AxisOrder(layout.order, layout.broadcast)))
+
+
+def _layout(array: Array) -> Layout:
+    return array.builder.layouts.get(array.buffer) or Layout.contiguous(len(array.buffer_dims))
+
+
+def _moves(array: Array) -> list[list[Expr]]:
+    """For each axis of a view, how far one step along it moves each of the buffer's indices."""
     origin = array.locate((build.ZERO,) * array.ndim)
-
-    def stride(dim: int) -> Expr:
-        moved = array.locate(tuple(build.const(axis == dim) for axis in range(array.ndim)))
-        total = sum(((a - b) * step for a, b, step in zip(moved, origin, strides, strict=True)), build.ZERO)
-        return total if array.part is None else total * 2
-
-    return [stride(dim) for dim in range(array.ndim)]
+    steps = (tuple(build.const(axis == dim) for axis in range(array.ndim)) for dim in range(array.ndim))
+    return [list(map(operator.sub, array.locate(step), origin)) for step in steps]
 
 
 def _settle(builder: Builder, buffer: str) -> None:
-    """Work out a new array's layout. That ties the trace to its inputs' layouts, so it waits until asked."""
+    """Work out the layouts of a new array and of those that it follows."""
     pending = [buffer] if buffer in builder.models else []
     while pending:
         model = builder.models.get(pending[-1])
-        earlier = (
-            [array.buffer for array, _ in model.sources if array.buffer in builder.models] if model else []
-        )
-        if earlier:
+        sources = [array.buffer for array, _ in model.sources] if model else []
+        if earlier := [source for source in sources if source in builder.models]:
             pending += earlier
             continue
         name = pending.pop()
         if model:
             del builder.models[name]
-            builder.layouts[name] = Layout.dense(_order(model))
+            layout, usual = Layout.dense(_order(model)), Layout.contiguous(model.rank)
+            builder.layouts[name] = (
+                layout if layout == usual or not model.proviso or model.proviso() else usual
+            )
+            known = (source for source in sources if source in builder.layouts)
+            roots = (root for source in known for root in builder.layout_sources.get(source, (source,)))
+            builder.layout_sources[name] = tuple(dict.fromkeys(roots))
+
+
+def _reaches(array: Array) -> dict[int, tuple[int, int]]:
+    """For each axis that may be long, a key that sorts as its stride does whatever the sizes are."""
+    facts, layout = array.builder.facts, _layout(array)
+    reaches = {}
+    for axis, moves in enumerate(_moves(array)):
+        lengths = [1 if (move := facts.example(moves[dim])) is None else abs(move) for dim in layout.order]
+        moved = [
+            (n, lengths[n])
+            for n, dim in enumerate(layout.order)
+            if lengths[n] and dim not in layout.broadcast
+        ]
+        if facts.canonical(array.dims[axis]) is not build.ONE:
+            reaches[axis] = max(moved, default=_STILL)
+    return reaches
+
+
+def _votes(model: Model, heeds_lengths: bool) -> list[dict[int, tuple[int, int]]]:
+    """For each source, its reach along those axes of the new array on which it has a say."""
+    votes = []
+    for array, axes in model.sources:
+        facts, vote = array.builder.facts, {}
+        for axis, reach in _reaches(array).items():
+            is_one = build.compare("eq", array.dims[axis], 1)
+            if heeds_lengths and facts.epoch(is_one) == 0 and facts.decide(is_one):
+                continue
+            # The iterator passes over a broadcast axis, which a copy puts innermost.
+            if (place := axes[axis]) is not None and (reach != _STILL or model.rule != "iterator"):
+                vote[place] = reach
+        votes.append(vote)
+    return votes
 
 
 def _order(model: Model) -> tuple[int, ...]:
-    """An axis moves inwards past another if every source that runs along both agrees, as in NumPy."""
-    votes = []
-    for array, axes in model.sources:
-        facts = array.builder.facts
-        steps = zip(axes, array.dims, map(facts.example, _strides(array)), strict=True)
-        votes.append({axis: abs(step) for axis, size, step in steps if step and facts.example(size) != 1})
+    """An axis moves past another if every source that runs along both agrees, as in NumPy."""
+    votes = _votes(model, heeds_lengths=False)
+    wishes = [sorted(vote, key=vote.__getitem__, reverse=True) for vote in votes]
+    is_plain = all(wish == wishes[0] for wish in wishes) and (len(wishes) == 1 or model.rule == "iterator")
+    if not is_plain and any(wish != sorted(wish) for wish in wishes):
+        # Only here does it matter that an axis of one element has no say.
+        votes = _votes(model, heeds_lengths=True)
+    # The iterator sorts from the innermost axis, and a copy from the outermost.
+    way, passes = (-1, operator.lt) if model.rule == "iterator" else (1, operator.gt)
     order: list[int] = []
-    for axis in reversed(range(model.rank)):
+    for axis in range(model.rank)[::way]:
         if axis in model.outermost:
             continue
         place = len(order)
         for position in reversed(range(len(order))):
             other = order[position]
-            inwards = [steps[axis] < steps[other] for steps in votes if axis in steps and other in steps]
-            if not all(inwards):
+            moves = [passes(steps[axis], steps[other]) for steps in votes if axis in steps and other in steps]
+            if not all(moves):
                 break
-            place = position if inwards else place
+            place = position if moves else place
         order.insert(place, axis)
-    return (*order, *reversed(model.outermost))
+    return (*order[::-way], *reversed(model.outermost))

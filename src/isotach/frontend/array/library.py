@@ -6,14 +6,15 @@ Their results' shapes follow from their operands', so they run between kernels w
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from isotach.frontend.array.builder import Builder
-from isotach.frontend.array.host import library_call
+from isotach.frontend.array.host import fill_with, library_call
+from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import (
     as_array,
     as_axes,
@@ -32,12 +33,6 @@ from isotach.ir.build import op
 Dims: TypeAlias = Sequence[Expr]
 
 
-def _fill(function: Callable[..., Any], args: Any, options: Any, outputs: Any) -> None:
-    results = function(*args, **options)
-    for output, result in zip(outputs, results if isinstance(results, tuple) else (results,), strict=True):
-        output[...] = result
-
-
 def _run(
     builder: Builder, function: Any, args: Sequence[Any], options: Any, sample: Any, *shapes: Dims
 ) -> Any:
@@ -45,7 +40,7 @@ def _run(
     samples = sample if isinstance(sample, tuple) else (sample,)
     outputs = [builder.allocate(dims, item.dtype) for dims, item in zip(shapes, samples, strict=True)]
     library_call(
-        builder, function.__name__, partial(_fill, function), (tuple(args), options, outputs), outputs
+        builder, function.__name__, partial(fill_with, function), (tuple(args), options, outputs), outputs
     )
     results = [output if output.dims else as_scalar(builder, output) for output in outputs]
     return getattr(type(sample), "_make", tuple)(results) if isinstance(sample, tuple) else results[0]
@@ -129,14 +124,10 @@ def _transform(function: Any, builder: Builder, a: Any, lengths: Any, axes: Any,
     if name.startswith("rfft"):
         dims[places[-1]] = op("floordiv", dims[places[-1]], build.const(2)) + 1
     axes = fixed(builder, axes)
-    return _run(
-        builder,
-        function,
-        (array, lengths, axes, norm),
-        {},
-        function(_small(array, 2), None, axes, norm),
-        dims,
-    )
+    sample = function(_small(array, 2), None, axes, norm)
+    result = _run(builder, function, (array, lengths, axes, norm), {}, sample, dims)
+    follow(result, array, rule="like")
+    return result
 
 
 def _transform_one(
@@ -172,7 +163,10 @@ def _sorted(
         "stable": stable,
     }
     dims = (product(array.dims),) if axis is None else array.dims
-    return _run(builder, function, (array,), options, function(_small(array), **options), dims)
+    result = _run(builder, function, (array,), options, function(_small(array), **options), dims)
+    if function is np.sort:
+        follow(result, array, rule="like")
+    return result
 
 
 handles(np.sort)(partial(_sorted, np.sort))
@@ -283,14 +277,15 @@ def _ranked(function: Any, builder: Builder, a: Any, levels: Sequence[Any], axis
     sample = function(
         _small(array), *(_small(q) if isinstance(q, Array) else q.type(1) for q in given), **options
     )
-    return _run(
-        builder,
-        function,
-        (array, *given),
-        options,
-        sample,
-        [*(size for q in given for size in q.dims), *dims],
-    )
+    dims = [*(size for q in given for size in q.dims), *dims]
+    result = _run(builder, function, (array, *given), options, sample, dims)
+    if function is np.median and len(axes) == 1:
+        kept = iter(range(array.ndim))
+        places = [
+            None if dim in axes and not options["keepdims"] else next(kept) for dim in range(array.ndim)
+        ]
+        follow(result, array, axes=places)
+    return result
 
 
 def _median(function: Any, builder: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:

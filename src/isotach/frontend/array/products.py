@@ -14,6 +14,7 @@ from isotach.frontend.array import dtypes, views
 from isotach.frontend.array.builder import Builder, Point
 from isotach.frontend.array.folding import SHORT, fold
 from isotach.frontend.array.host import library_call
+from isotach.frontend.array.layout import Model, follow, set_model
 from isotach.frontend.array.operands import (
     as_array,
     as_axes,
@@ -145,6 +146,8 @@ def _einsum(
         raise TypeError(f"the operands of einsum cannot be cast safely to {wanted}")
     if len(factors) == 1 and output and out is None and set(factors[0].labels) == set(output):
         return _rearranged(builder, factors[0], output, subscripts)
+    places = {label: place for place, label in enumerate(output)}
+    model = Model(len(output), tuple((array, [*map(places.get, labels)]) for array, labels in factors))
     if len(factors) > 2:
         sizes = _sizes(builder, factors)
         factors = [_without_broadcasts(builder, factor, sizes) for factor in factors]
@@ -153,7 +156,9 @@ def _einsum(
         joined = [factors[place] for place in pair]
         kept = _needed(joined, rest, output)
         factors = [*rest, Factor(as_array(builder, contract(builder, joined, kept, wanted)), kept)]
-    return deliver(builder, contract(builder, factors, output, wanted), out)
+    total = contract(builder, factors, output, wanted)
+    set_model(total, model)
+    return deliver(builder, total, out)
 
 
 def _rearranged(builder: Builder, factor: Factor, output: Sequence[Hashable], subscripts: str) -> Array:
@@ -254,7 +259,10 @@ def _matmul(builder: Builder, x1: Any, x2: Any, /, out: Any = None) -> Any:
 def _dot(builder: Builder, a: Any, b: Any, out: Any = None) -> Any:
     left, right = as_array(builder, a), as_array(builder, b)
     if not left.dims or not right.dims:
-        return deliver(builder, left * right, out)
+        scaled = left * right
+        if isinstance(scaled, Array):
+            follow(scaled)
+        return deliver(builder, scaled, out)
     if right.ndim > 2 and left.ndim > 1:
         return deliver(builder, _tensordot(builder, left, right, (-1, -2)), out)
     return _matmul(builder, left, right, out)

@@ -61,7 +61,7 @@ def deliver(builder: Builder, result: Any, out: Any) -> Any:
 
 
 def _kept(builder: Builder, result: Any, axes: tuple[int, ...], keepdims: Any) -> Any:
-    return views.expand_dims(builder, result, axes) if axes and fixed(builder, keepdims) else result
+    return views.with_axes(builder, result, axes) if axes and fixed(builder, keepdims) else result
 
 
 def _require_elements(builder: Builder, array: Array, axes: tuple[int, ...], name: str) -> None:

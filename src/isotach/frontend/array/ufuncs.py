@@ -14,7 +14,7 @@ from isotach.frontend.array.builder import Builder, Point
 from isotach.frontend.array.complex_formulas import COMPLEX_FORMULAS
 from isotach.frontend.array.dtypes import DType
 from isotach.frontend.array.formulas import COMPARISONS, FORMULAS, Formula, is_negative, like
-from isotach.frontend.array.layout import follow_exactly
+from isotach.frontend.array.layout import follow, follow_exactly, follow_fortran
 from isotach.frontend.array.operands import (
     as_array,
     as_operand,
@@ -227,7 +227,9 @@ def _select(builder: Builder, condlist: Any, choicelist: Any, default: Any = 0) 
             result = dtypes.choose(test, option, result)
         return result
 
-    return as_array(builder, elementwise(builder, pick, [*tests, *choices], dtype))
+    chosen = as_array(builder, elementwise(builder, pick, [*tests, *choices], dtype))
+    follow(chosen)
+    return chosen
 
 
 @handles(np.clip)
@@ -283,9 +285,12 @@ def _round(builder: Builder, a: Any, decimals: Any = 0) -> Any:
         raise Unsupported(f"rounding {value.dtype} to {decimals} decimals has no compiled form")
     there, back = ("mul", "div") if decimals >= 0 else ("div", "mul")
     scale = dtypes.constant(10.0 ** abs(decimals), value.dtype)
-    return elementwise(
+    rounded = elementwise(
         builder, lambda x: op(back, op("rint", op(there, x, scale)), scale), [value], value.dtype
     )
+    if decimals:
+        follow_fortran(rounded, value)
+    return rounded
 
 
 @handles(np.nan_to_num)

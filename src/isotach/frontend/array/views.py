@@ -15,7 +15,7 @@ import numpy as np
 from isotach.frontend.array import dtypes
 from isotach.frontend.array.builder import Builder
 from isotach.frontend.array.indexing import window
-from isotach.frontend.array.layout import memory_order, strides_of
+from isotach.frontend.array.layout import follow_fortran, memory_order, strides_of
 from isotach.frontend.array.operands import (
     as_array,
     as_axes,
@@ -102,13 +102,19 @@ def _rot90(builder: Builder, m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
     return array[...]
 
 
-@handles(np.expand_dims)
 def expand_dims(builder: Builder, a: Any, axis: Any) -> Array:
     array = as_array(builder, a)
     rank = array.ndim + len(as_items(axis))
     axes = as_axes(builder, as_items(axis), rank)
     expanded: Array = array[(*(None if dim in axes else slice(None) for dim in range(rank)), ...)]
     return expanded
+
+
+@handles(np.expand_dims)
+def with_axes(builder: Builder, a: Any, axis: Any) -> Array:
+    """As `expand_dims`, but Python gets it by reshaping, so that the new axes have strides."""
+    expanded = expand_dims(builder, a, axis)
+    return replace(expanded, steps=(*expanded.steps[:-1], Step(np.reshape, (expanded.dims,))))
 
 
 @handles(np.squeeze)
@@ -196,9 +202,11 @@ def _part(part: int, builder: Builder, val: Any) -> Any:
         return Scalar(builder, dtypes.convert(number, np.dtype(kind)), kind)
     if value.dtype.kind == "c":
         return replace(value, dtype=dtype, part=part, steps=(*value.steps, Step((np.real, np.imag)[part])))
-    return (
-        replace(builder.compute(value.dims, dtype, lambda _: build.ZERO), writable=False) if part else value
-    )
+    if not part:
+        return value
+    zeros = builder.compute(value.dims, dtype, lambda _: build.ZERO)
+    follow_fortran(zeros, value)
+    return replace(zeros, writable=False)
 
 
 handles(np.real)(partial(_part, 0))

@@ -3,7 +3,7 @@
 
 enum Step {
     GET_CONSTANT, GET_OBJECT, GET_ATTRIBUTE, GET_ITEM, GET_APPLY,
-    TEST_IS, TEST_TYPE, TEST_EQUAL, TEST_LENGTH, TEST_KEYS, TEST_SAME, TEST_DISTINCT, TEST_PREDICATE
+    TEST_IS, TEST_TYPE, TEST_EQUAL, TEST_LENGTH, TEST_KEYS, TEST_SAME, TEST_DISTINCT, TEST_PREDICATE, TEST_ORDER
 };
 enum Kind { BOOL, SIGNED, UNSIGNED, FLOAT32, FLOAT64, COMPLEX };
 enum Mode { AT_ENTRY, PREVIEW, MID_CALL };
@@ -97,6 +97,21 @@ static int equal(Object *value, Object *expected) {
     return holds;
 }
 
+static word magnitude(word value) { return value < 0 ? -value : value; }
+
+/* The table holds the rank, and then each dimension, from the innermost, with whether it is broadcast. */
+static int has_order(Object *value, const word *table) {
+    const Array *array = (const Array *)value;
+    if ((value->type != ndarray && !PyType_IsSubtype(value->type, ndarray)) || array->rank != *table++) return NO;
+    int holds = YES;
+    for (word n = 0, inner = 0; n < array->rank; n++, table += 2) {
+        word length = array->shape[table[0]], step = magnitude(array->strides[table[0]]);
+        if (!length) return YES;
+        if (length > 1) holds &= step >= inner && table[1] == !step, inner = step;
+    }
+    return holds;
+}
+
 static int run_step(const Step *step, Object **slots) {
     Object *value = step->step == GET_CONSTANT ? step->key : slots[step->operand], *key = step->key, *found;
     if (!value) return NO;
@@ -113,6 +128,7 @@ static int run_step(const Step *step, Object **slots) {
     case TEST_SAME: return value == slots[step->target];
     case TEST_DISTINCT: return value != slots[step->target];
     case TEST_PREDICATE: return truth(PyObject_CallFunctionObjArgs(key, value, NULL));
+    case TEST_ORDER: return has_order(value, (const word *)step->target);
     default: { /* TEST_KEYS */
         if (!(found = PySequence_Tuple(value))) return NO;
         int holds = PyObject_RichCompareBool(found, key, Py_EQ);
@@ -143,8 +159,6 @@ static int unbox(Object *value, const Number *number, Register *target) {
     PyErr_SetString(PyExc_OverflowError, "Python integer out of bounds for its type");
     return NO;
 }
-
-static word magnitude(word value) { return value < 0 ? -value : value; }
 
 /* A dimension's absolute stride, or 0 if it leads to no other element. */
 static word step_of(const Array *array, word dim) {

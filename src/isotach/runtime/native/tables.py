@@ -89,6 +89,9 @@ class BindingTable:
     def _guard(self, guard: Guard) -> None:
         source, test, expected = guard
         value = self._find(source)
+        if isinstance(expected, layout.AxisOrder) and test == "predicate" and not expected.exact:
+            rows = (word for dim in expected.order for word in (dim, dim in expected.broadcast))
+            return self._step("TEST_ORDER", self._assembler.data([len(expected.order), *rows]), value, None)
         other = self._find(expected) if test in ("same", "distinct") else expected if test == "length" else 0
         self._step(f"TEST_{test.upper()}", other, value, expected)
 
