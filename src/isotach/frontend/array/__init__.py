@@ -3,6 +3,7 @@
 # Importing a module registers the functions that it compiles.
 from isotach.frontend.array import (  # noqa: F401
     assembly,
+    banded,
     creation,
     indexing,
     library,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -13,6 +14,8 @@ Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 _handlers: dict[Any, Callable[..., Any]] = {}
 _ufunc_methods: dict[str, Callable[..., Any]] = {}
+# By module and name: the handlers for libraries that the user may never import.
+_optional: dict[tuple[str, str], Callable[..., Any]] = {}
 
 
 class Unsupported(Exception):
@@ -45,19 +48,31 @@ def handles_ufunc_method(name: str) -> Callable[[Handler], Handler]:
     return register
 
 
+def handles_optional(module: str, name: str, handler: Callable[..., Any]) -> None:
+    """Register `handler(function, builder, *args, **kwargs)` without importing the function's module."""
+    _optional[module, name] = handler
+
+
+def _find_optional(function: Any) -> Callable[..., Any] | None:
+    for (module, name), handler in _optional.items():
+        if function is not None and getattr(sys.modules.get(module), "__dict__", {}).get(name) is function:
+            return _bound(handler, function)
+    return None
+
+
 def _find(function: Any) -> Callable[..., Any] | None:
     if inspect.isbuiltin(function) and isinstance(ufunc := function.__self__, np.ufunc):
         method = _ufunc_methods.get(function.__name__)
         return _bound(method, ufunc) if method and ufunc in _handlers else None
     try:
-        return _handlers.get(function)
+        return _handlers.get(function) or _find_optional(function)
     except TypeError:
         return None
 
 
 @cache
-def _bound(method: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
-    return partial(method, ufunc)
+def _bound(handler: Callable[..., Any], function: Any) -> Callable[..., Any]:
+    return partial(handler, function)
 
 
 def supports(function: Any) -> bool:
