@@ -188,11 +188,10 @@ def lay_out(builder: Builder, name: str, shapes_values: bool = False) -> None:
     A callback may give an input another order, which is an error only if this one `shapes_values`.
     """
     _settle(builder, name)
-    for source in builder.layout_sources.get(name, ()):
-        for twin, layout in builder.layouts.items():
+    if sources := {id(builder.layouts[source]) for source in builder.layout_sources.get(name, ())}:
+        for twin in [twin for twin, known in builder.layouts.items() if id(known) in sources]:
             buffer = builder.buffers[twin]
-            is_guarded = buffer.kind == "argument" and (shapes_values or not buffer.epoch)
-            if layout is builder.layouts[source] and is_guarded:
+            if buffer.kind == "argument" and (shapes_values or not buffer.epoch):
                 _guard(builder, twin)
     layout = builder.layouts.get(name)
     if builder.buffers[name].kind != "argument" and layout and layout != Layout.contiguous(len(layout.order)):
@@ -202,8 +201,10 @@ def lay_out(builder: Builder, name: str, shapes_values: bool = False) -> None:
 def _guard(builder: Builder, name: str) -> AxisOrder:
     """An array that is found again under other names keeps its Layout, and so has one guard."""
     layout, guards = builder.layouts[name], builder.layout_guards
-    known = (guard for other, guard in guards.items() if builder.layouts.get(other) is layout)
-    return guards.setdefault(name, next(known, AxisOrder(layout.order, layout.broadcast)))
+    if name not in guards:
+        known = (guard for other, guard in guards.items() if builder.layouts.get(other) is layout)
+        guards[name] = next(known, AxisOrder(layout.order, layout.broadcast))
+    return guards[name]
 
 
 def _layout(array: Array) -> Layout:
