@@ -131,6 +131,20 @@ def test_callbacks_attributes_and_loops_see_numpys_order(backend):
         assert outcomes[0] == outcomes[1]
 
 
+def test_time_levels_of_two_orders_keep_them(backend):
+    def leapfrog(a, count):
+        old, new = np.zeros(a.shape), np.zeros_like(a)
+        for _ in range(count):
+            old[1:] = new[:-1] + a[1:]
+            old, new = new, old
+        return old, new
+
+    program, a = it.program(leapfrog, backend=backend, strict=True), np.arange(20.0).reshape(4, 5).T
+    for count in (3, 4):
+        for result, expected in zip(program(a, count), leapfrog(a, count), strict=True):
+            assert (result.strides, result.tolist()) == (expected.strides, expected.tolist())
+
+
 def test_the_c_binder_tests_an_order_for_all_sizes_and_gaps(monkeypatch):
     program, whole = it.program(lambda a: a * 2.0), np.ones((9, 8), order="F")
     program(whole)

@@ -96,8 +96,13 @@ def choose_layouts(program: Program) -> Program:
         leader = min(group, key=lambda name: (table[name].kind != "argument", table[name].order is None))
         settle(leader)
         dense = all(table[name].dense for name in group if table[name].kind == "argument")
+        # A result keeps the order that Python expects of it, and then the code must serve any strides.
+        own = {
+            name: table[name].order for name in group if table[name].kind == "result" and table[name].order
+        }
+        dense &= all(order == table[leader].order for order in own.values())
         for name in group:
-            table[name] = replace(table[name], order=table[leader].order, dense=dense)
+            table[name] = replace(table[name], order=own.get(name, table[leader].order), dense=dense)
     for buffer in program.buffers:
         if buffer.kind != "temporary":
             settle(buffer.name)
