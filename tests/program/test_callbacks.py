@@ -187,7 +187,7 @@ def clock(log, name):
         log.append(f"stop {name}")
 
 
-@example(callbacks=3)
+@example
 def generator_manager(a, log, n):
     for _ in range(n):
         with clock(log, "step"):

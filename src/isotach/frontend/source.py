@@ -1,18 +1,19 @@
 """The syntax tree of a live Python function, and the places in its file.
 
-Only the function's own lines are parsed, once. A file that changed after this process began is checked
-against the function's bytecode, so the tree always describes the code that Python holds.
+Only the function's own lines are parsed, once. A file is checked against the function's bytecode, so
+the tree always describes the code that Python holds.
 """
 
 from __future__ import annotations
 import __future__
 
 import ast
+import bisect
+import dis
 import functools
 import linecache
 import os
 import sys
-import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
@@ -100,7 +101,7 @@ class _FileVersion:
             for inner in self._compile(flags):
                 index.setdefault((inner.co_firstlineno, inner.co_name), []).append(inner)
         candidates = self._codes[flags].get((code.co_firstlineno, code.co_name), ())
-        return any(_essence(candidate) == _essence(code) for candidate in candidates)
+        return any(each == code or _essence(each) == _essence(code) for each in candidates)
 
     def _compile(self, flags: int) -> Iterator[CodeType]:
         try:
@@ -151,12 +152,12 @@ def _versions_of(file: str, module_globals: dict[str, Any]) -> list[_FileVersion
     """The texts of `file` that this process has seen, oldest first."""
     versions = _files.setdefault(file, [])
     try:
-        changed: float | None = os.stat(file).st_ctime
+        os.stat(file)
         linecache.checkcache(file)
+        trusted = False
     except (OSError, ValueError):
-        changed = None
+        trusted = True  # Whoever made the code, such as a notebook, has put its text into the cache.
     lines = linecache.getlines(file, module_globals)
-    trusted = changed is None or changed < _process_start()
     if not lines and file == "<string>" and "-c" in sys.orig_argv[:-1]:
         command = sys.orig_argv[sys.orig_argv.index("-c") + 1]
         lines, trusted = [line + "\n" for line in command.split("\n")], False
@@ -164,18 +165,6 @@ def _versions_of(file: str, module_globals: dict[str, Any]) -> list[_FileVersion
         versions.append(_FileVersion(file, lines, trusted))
         del versions[:-_KEPT_VERSIONS]
     return versions
-
-
-@functools.cache
-def _process_start() -> float:
-    """When this process began, or 0 where the system does not tell."""
-    try:
-        with open("/proc/self/stat", "rb") as status:
-            ticks = int(status.read().rpartition(b")")[2].split()[19])
-        age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
-    except (OSError, ValueError, IndexError, AttributeError):
-        return 0.0
-    return time.time() - age
 
 
 def _is_rewritten(code: CodeType, module_globals: dict[str, Any]) -> bool:
@@ -189,8 +178,23 @@ def _is_rewritten(code: CodeType, module_globals: dict[str, Any]) -> bool:
 
 
 def _essence(code: CodeType) -> tuple[object, ...]:
-    constants = [_essence(c) if isinstance(c, CodeType) else _constant(c) for c in code.co_consts]
-    return code.co_code, code.co_names, code.co_varnames, code.co_freevars, constants
+    """What the code does. How a method is called depends on what was compiled along with it."""
+    steps = [
+        step for step in dis.get_instructions(code) if step.opname not in ("PUSH_NULL", "NOP", "EXTENDED_ARG")
+    ]
+    offsets = [step.offset for step in steps]
+
+    def operand(step: dis.Instruction) -> object:
+        if step.opcode in dis.hasjrel:
+            return bisect.bisect_left(offsets, step.argval)
+        if step.opcode in dis.hasconst:
+            return _essence(step.argval) if isinstance(step.argval, CodeType) else _constant(step.argval)
+        return step.argval
+
+    operations = [(step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), operand(step)) for step in steps]
+    # Python 3.11 does not show the names of keyword arguments as an operand.
+    keywords = [each for each in code.co_consts if type(each) is tuple]
+    return operations, keywords, code.co_varnames, code.co_freevars
 
 
 def _constant(value: object) -> object:

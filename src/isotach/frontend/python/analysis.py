@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import copy
+import dis
 import functools
+import sysconfig
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,9 +23,47 @@ Names = frozenset[str]
 FunctionNode = ast.FunctionDef | ast.Lambda
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_STORES_BY_NAME = frozenset({"setattr", "__setattr__", "__setitem__", "setitem", "update"})
 _NO_NAMES: Names = frozenset()
 _INTROSPECTION = frozenset({"locals", "eval", "exec", "breakpoint"})
 _FRAME_WALKERS = frozenset({"_getframe", "currentframe", "f_back"})
+# Their functions hold nothing that compiles, so looking inside would only cost time.
+_LIBRARIES = frozenset(
+    {"numpy", "scipy", "xarray", "pandas", "matplotlib", "netCDF4", "h5py", "h5netcdf", "zarr", "mpi4py"}
+    | {"cupy", "jax", "torch", "numba", "tqdm", "rich", "_pytest", "dask", *recognition.LIBRARIES}
+)
+_STANDARD = ("<frozen", sysconfig.get_path("stdlib"))
+
+
+def is_library(function: FunctionType) -> bool:
+    file = function.__code__.co_filename
+    if file.startswith(_STANDARD) and "-packages" not in file:
+        return True
+    module = str(function.__globals__.get("__name__"))
+    return module.partition(".")[0] in _LIBRARIES and not recognition.is_field_getter(function)
+
+
+def is_users(value: object) -> bool:
+    """Whether it is a function that may be traced, or a static or class method of one."""
+    value = value.__func__ if type(value) in (staticmethod, classmethod) else value  # type: ignore[attr-defined]
+    return isinstance(value, FunctionType) and not is_library(value)
+
+
+def stored_names(code: CodeType) -> Iterator[str]:
+    """The attributes, variables and keys that this code may assign, as far as its text names them."""
+    instructions = list(dis.get_instructions(code))
+    stores = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "DELETE_ATTR", "DELETE_GLOBAL")
+    yield from (step.argval for step in instructions if step.opname in stores)
+    by_name = not _STORES_BY_NAME.isdisjoint(code.co_names) or any(
+        s.opname == "STORE_SUBSCR" for s in instructions
+    )
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from stored_names(constant)
+        elif by_name:
+            yield from (
+                name for name in (constant if type(constant) is tuple else [constant]) if type(name) is str
+            )
 
 
 def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -112,6 +152,7 @@ class Code:
         self._inner = [n for n in nodes if isinstance(n, SCOPES)]
         self._loops = [n for n in nodes if isinstance(n, ast.For | ast.While)]
         self.obstacle = _obstacle(nodes)
+        self.is_generator = any(isinstance(n, ast.Yield | ast.YieldFrom) for n in nodes)
         named = (getattr(n, "id", None) or getattr(n, "attr", None) for n in nodes)
         self.inspects_frames = not _FRAME_WALKERS.isdisjoint(named)
         # Whether Python runs it in a frame like the one that is traced: it is not made up from other code.
@@ -242,8 +283,6 @@ def free_names(node: ast.AST) -> list[str]:
 def _obstacle(nodes: list[ast.AST]) -> str:
     """Why a function with these nodes can only run whole in Python, or ""."""
     for node in nodes:
-        if isinstance(node, ast.Yield | ast.YieldFrom | ast.Await):
-            return "it is a generator"
         if (
             isinstance(node, ast.Attribute)
             and node.attr == "shape"

@@ -1,17 +1,14 @@
-"""Attributes, looked up by Python's own rules: descriptors, the instance, the class, then `__getattr__`."""
+"""Attributes, by Python's own rules: the class's hook, descriptors, the instance, the class, `__getattr__`.
+
+The same rules serve instances, members of enums, modules, functions and classes.
+"""
 
 from __future__ import annotations
 
-import functools
+import enum
 import operator
 from collections.abc import Callable
-from types import (
-    FunctionType,
-    GetSetDescriptorType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-)
+from types import FunctionType, GetSetDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from isotach.frontend.array import Array, Scalar, Unsupported
@@ -20,12 +17,14 @@ from isotach.frontend.python import (
     calls,
     classes,
     containers,
+    datamodel,
     exceptions,
     frames,
     heap,
     inputs,
     numeric,
 )
+from isotach.frontend.python.datamodel import SLOTS, entry
 from isotach.frontend.python.programs import Program
 from isotach.frontend.python.signals import Fails, NeedsCaller, Raises, Unknown
 from isotach.frontend.python.state import Place, Trace
@@ -45,35 +44,39 @@ from isotach.frontend.python.values import (
     Text,
     Value,
     is_constant,
+    is_number,
 )
 from isotach.runtime.binding import Source
 
-_STORAGE = (MemberDescriptorType, GetSetDescriptorType)
-_HEAP_TYPE = 1 << 9
+# Constants that have attributes of their own, which may change.
+_WITH_STORAGE = (enum.Enum, ModuleType, type, FunctionType)
+_NUMBER_MODULES = ("numpy", "math", "cmath")
 
 
-def lookup(cls: type, name: str, after: type | None = None) -> Any:
-    """What the class or its bases hold under `name`, or MISSING. `after` is the first argument of `super`."""
-    bases = cls.__mro__
-    for base in bases[bases.index(after) + 1 :] if after else bases:
-        if name in vars(base):
-            return vars(base)[name]
-    return MISSING
+def is_object(value: Value) -> bool:
+    return isinstance(value, Found | Made) or issubclass(type(value), _WITH_STORAGE)
 
 
-def _guarded_lookup(t: Trace, cls: type, name: str, after: type | None = None) -> Any:
-    """`lookup`, with a guard that notices when the class is patched."""
-    entry = lookup(cls, name, after)
-    key = (cls, name, after)
-    may_change = cls.__flags__ & _HEAP_TYPE and not isinstance(cls, LocalClass)
-    if entry is not MISSING and may_change and (key, "is") not in t.entry.known:
-        source = Source("constant", cls, cls.__name__)
-        if after is None and (type(entry) is FunctionType or _is_property(entry)):
-            source = source.attribute(name)
-        else:
-            source = source.apply(functools.partial(lookup, name=name, after=after))
-        inputs.guard_once(t.entry, key, source, "is", entry)
-    return entry
+def _is_class(value: Value) -> bool:
+    return issubclass(type(value), type)
+
+
+def _held(t: Trace, owner: Value) -> Found | Made:
+    """The object, as the heap knows it."""
+    if isinstance(owner, Found | Made):
+        return owner
+    if isinstance(owner, enum.Enum):
+        return inputs.handle(
+            t, owner, f"{datamodel.name_of(type(owner))}.{datamodel.stored('_name_', owner)}"
+        )
+    return inputs.handle(t, owner, str(datamodel.stored("__name__", owner)))
+
+
+def class_of(t: Trace, owner: Value) -> type:
+    """The type of any value. That of an object is guarded once more, as `__class__` can be assigned."""
+    if is_object(owner) and isinstance(found := _held(t, owner), Found):
+        inputs.guard_class(t, found)
+    return calls.type_of(t, owner)
 
 
 def get(t: Trace, owner: Value, name: str) -> Value:
@@ -86,38 +89,25 @@ def get(t: Trace, owner: Value, name: str) -> Value:
 def find(t: Trace, owner: Value, name: str) -> Value:
     """`owner.name`, or MISSING."""
     owner = t.resolve(owner)
+    if isinstance(owner, Made) and owner.template:
+        return classes.member(t, owner.template, name)
+    if is_object(owner):
+        return _of_object(t, owner, name)
     match owner:
-        case Made(template=LocalClass() as template):
-            return classes.member(t, template, name)
         case StackFrame() | FrameLocals():
             return frames.attribute(t, owner, name)
-        case Found() | Made():
-            return _of_instance(t, owner, name)
         case Array() | Scalar():
             return numeric.attribute(t, owner, name)
-        case ModuleType():
-            return _of_module(t, owner, name)
         case Opaque():
             raise Unknown
-        case type():
-            return _of_class(t, owner, name)
         case Super():
-            is_class = isinstance(owner.instance, type)
-            cls = owner.instance if is_class else calls.type_of(t, owner.instance)
-            entry = _guarded_lookup(t, cls, name, owner.cls)
-            return (
-                MISSING
-                if entry is MISSING
-                else _bind(t, entry, None if is_class else owner.instance, cls, name)
-            )
+            return _of_super(t, owner, name)
         case tuple():
             return _of_tuple(t, owner, name)
         case slice() | Range() if name in ("start", "stop", "step"):
             return getattr(owner, name)
         case Text() | slice():
             return Member(owner, name) if hasattr(calls.type_of(t, owner), name) else MISSING
-        case FunctionType():
-            return heap.load(t, Place(inputs.handle(t, owner, owner.__name__), "attribute", name))
     if not is_constant(owner):
         raise Unsupported(f"this object's attribute '{name}' has no compiled form")
     value = getattr(owner, name, MISSING)
@@ -130,94 +120,15 @@ def find(t: Trace, owner: Value, name: str) -> Value:
     )
 
 
-def _of_module(t: Trace, module: ModuleType, name: str) -> Value:
-    if module.__name__.partition(".")[0] in ("numpy", "math", "cmath"):
-        value = getattr(module, name, MISSING)
-        if type(value) in (float, type(None)) or name not in vars(module):
-            return inputs.adopt(t, value, f"{module.__name__}.{name}")
-    place = Place(inputs.handle(t, vars(module), "globals"), "item", name)
-    value = heap.load(t, place, f"{module.__name__}.{name}")
-    if value is MISSING and "__getattr__" in vars(module):
-        raise Unsupported(f"{module.__name__}.{name} is made on demand")
-    return value
+def _of_object(t: Trace, owner: Value, name: str) -> Value:
+    cls = class_of(t, owner)
 
-
-def _of_class(t: Trace, cls: type, name: str) -> Value:
-    if isinstance(cls, LocalClass):
-        return classes.member(t, cls, name)
-    entry = lookup(cls, name)
-    if name in ("__name__", "__qualname__", "__module__"):
-        return getattr(cls, name)
-    if hasattr(type(entry), "__get__") and not hasattr(cls, "__members__"):
-        return _bind(t, _guarded_lookup(t, cls, name), None, cls, name)
-    return heap.load(t, Place(inputs.handle(t, cls, cls.__name__), "attribute", name))
-
-
-def _of_tuple(t: Trace, owner: tuple[Value, ...], name: str) -> Value:
-    fields = getattr(type(owner), "_fields", ())
-    if name in fields:
-        return owner[fields.index(name)]
-    if name in ("_replace", "_asdict", "index", "count"):
-        return Member(owner, name)
-    entry = _guarded_lookup(t, type(owner), name)
-    return MISSING if entry is MISSING else _bind(t, entry, owner, type(owner), name)
-
-
-def _bind(t: Trace, entry: Any, instance: Value, cls: type, name: str) -> Value:
-    """What a class's entry becomes when read through an instance, or through the class if that is None."""
-    path = f"{cls.__name__}.{name}"
-    if isinstance(cls, LocalClass) and name in vars(cls):
-        member = classes.member(t, cls, name)
-        return Partial(member, (instance,)) if isinstance(member, Closure) else member
-    if isinstance(entry, staticmethod):
-        return inputs.adopt(t, entry.__func__, path)
-    if isinstance(entry, classmethod):
-        return Partial(inputs.adopt(t, entry.__func__, path), (cls,))
-    if isinstance(entry, Program) and not entry.leading:
-        return (
-            inputs.adopt(t, entry, path)
-            if instance is None
-            else Partial(inputs.adopt(t, entry, path), (instance,))
-        )
-    if not hasattr(type(entry), "__get__") or isinstance(entry, Program):
-        return inputs.adopt(t, entry, path)
-    if instance is None and (is_constant(entry) or _is_property(entry)):
-        return inputs.adopt(t, entry, path)
-    if is_constant(entry):
-        is_known = isinstance(entry, FunctionType) or entry.__objclass__ is object
-        return Partial(entry, (instance,)) if is_known else _foreign_method(t, entry, instance, name)
-    if _is_property(entry) and entry.fget is not None:
-        return calls.compiled(t, inputs.adopt(t, entry.fget, path), (instance,), {})
-    getter = lookup(type(entry), "__get__")
-    if isinstance(getter, FunctionType):
-        return calls.compiled(t, getter, (inputs.handle(t, entry, path), instance, cls), {})
-    raise Unsupported(f"'{path}' is worked out by code that does not compile")
-
-
-def _is_property(entry: Any, hook: str = "__get__") -> bool:
-    """Whether it is a property, or of a class derived from that which leaves this hook as it is."""
-    return lookup(type(entry), hook) is vars(property)[hook]
-
-
-def _foreign_method(t: Trace, entry: Any, instance: Value, name: str) -> Value:
-    is_own = lookup(calls.type_of(t, instance), name) is entry
-    return Member(instance, name) if is_own else Partial(entry, (instance,))
-
-
-def special(t: Trace, owner: Value, name: str) -> Value:
-    """The bound special method, which Python looks for in the class alone; or MISSING."""
-    cls = calls.type_of(t, owner)
-    entry = _guarded_lookup(t, cls, name)
-    return MISSING if entry is MISSING or entry is None else _bind(t, entry, owner, cls, name)
-
-
-def _of_instance(t: Trace, owner: Found | Made, name: str) -> Value:
     def first_try() -> Value:
-        if heap.is_intercepted(owner.cls):
-            return _call_hook(t, owner, "__getattribute__", name)
-        return find_plainly(t, owner, name)
+        if datamodel.is_standard(entry(t, cls, "__getattribute__"), "__getattribute__"):
+            return find_plainly(t, owner, name)
+        return _call_hook(t, owner, "__getattribute__", name)
 
-    if lookup(owner.cls, "__getattr__") is MISSING:
+    if entry(t, cls, "__getattr__") is MISSING:
         return first_try()
     value = without_raising(t, first_try)
     return _call_hook(t, owner, "__getattr__", name) if value is MISSING else value
@@ -228,147 +139,259 @@ def without_raising(t: Trace, look: Callable[[], Value]) -> Value:
     return exceptions.caught(t, AttributeError, look, MISSING)
 
 
-def _call_hook(t: Trace, owner: Found | Made, hook: str, *args: Value) -> Value:
+def _call_hook(t: Trace, owner: Value, hook: str, *args: Value) -> Value:
+    function = entry(t, calls.type_of(t, owner), hook)
+    if not isinstance(function, FunctionType):
+        raise Unsupported(f"a {calls.type_of(t, owner).__name__} has a {hook} that does not compile")
     try:
         return calls.compiled(t, special(t, owner, hook), args, {})
     except Unsupported as why:
-        function = lookup(owner.cls, hook)
-        if isinstance(function, FunctionType) and analysis.inspects_frames(function.__code__):
+        if analysis.inspects_frames(function.__code__):
             raise NeedsCaller(why.reason, len(t.frames)) from None
         raise
 
 
-def _is_data_descriptor(entry: Any) -> bool:
-    return hasattr(type(entry), "__set__") and not isinstance(entry, _STORAGE)
-
-
-def find_plainly(t: Trace, owner: Found | Made, name: str) -> Value:
-    """`object.__getattribute__(owner, name)`, or MISSING."""
-    cls = owner.cls
-    entry = lookup(cls, name)
-    if name == "__class__":
+def find_plainly(t: Trace, owner: Value, name: str) -> Value:
+    """What the `__getattribute__` of `object`, or of modules or classes, finds; or MISSING."""
+    cls = calls.type_of(t, owner)
+    found = entry(t, cls, name)
+    if found is vars(object)["__class__"]:
         return classes.value_of(cls)
-    if name == "__dict__" and entry is not MISSING:
+    if name == "__dict__" and isinstance(found, SLOTS):
         return namespace(t, owner)
-    if _is_data_descriptor(entry):
-        return _bind(t, _guarded_lookup(t, cls, name), owner, cls, name)
-    is_method = hasattr(type(entry), "__get__") and not isinstance(entry, _STORAGE)
-    if isinstance(owner, Made):
-        if cls not in containers.KINDS and name in t.state.slots[owner]:
-            return t.state.slots[owner][name]
-        if not is_method:
-            return MISSING if isinstance(entry, _STORAGE) or entry is MISSING else _of_class(t, cls, name)
-    elif not is_method or _is_shadowed(t, owner, name, entry):
-        is_stored = all(isinstance(r, Found) or (r, name) in t.memory.stored for r in owner.roots)
-        if is_stored or entry is MISSING or isinstance(entry, _STORAGE):
-            return heap.load(t, Place(owner, "attribute", name))
-        return _of_class(t, cls, name)
-    return _bind(t, _guarded_lookup(t, cls, name), owner, cls, name)
+    if datamodel.is_data_descriptor(found) and datamodel.has_getter(found):
+        return _bind(t, found, owner, cls, name)
+    if _is_class(owner) and not isinstance(found, SLOTS):
+        own = _of_class(t, owner, name)
+    else:
+        own = _own(t, owner, name, found)
+    if own is not MISSING or isinstance(found, SLOTS):
+        return own
+    if found is MISSING and isinstance(owner, ModuleType) and _own(t, owner, "__getattr__") is not MISSING:
+        raise Unsupported(f"{_held(t, owner).source.path}.{name} is made on demand")  # type: ignore[union-attr]
+    return _in_class(t, cls, name, owner)
 
 
-def _own_names(instance: Any) -> Any:
-    return object.__getattribute__(instance, "__dict__")
+def _own(t: Trace, owner: Value, name: str, in_class: Any = MISSING) -> Value:
+    """What the object itself holds. Where that saves a guard, a plain value of its class may stand in."""
+    held = _held(t, owner)
+    if isinstance(held, Made):
+        if name in ("__weakref__", "__dict__"):
+            raise Unsupported(f"this object's {name} has no compiled form")
+        return MISSING if held.cls in containers.KINDS else t.state.slots[held].get(name, MISSING)
+    if isinstance(owner, ModuleType) and not isinstance(in_class, SLOTS):
+        return _of_module(t, owner, held.source.path, name)
+    if datamodel.has_getter(in_class) and not isinstance(in_class, SLOTS):
+        may_hold = _is_shadowed(t, held, name)
+    else:
+        is_stored = all(isinstance(r, Found) or (r, name) in t.memory.stored for r in held.roots)
+        may_hold = is_stored or in_class is MISSING or isinstance(in_class, SLOTS)
+    return heap.load(t, Place(held, "attribute", name)) if may_hold else MISSING
 
 
-def _has_own(name: str, instance: Any) -> bool:
-    return name in _own_names(instance)
+def _of_module(t: Trace, module: ModuleType, path: str, name: str) -> Value:
+    names = datamodel.own_attributes(module)
+    if path.partition(".")[0] in _NUMBER_MODULES:
+        value = getattr(module, name, MISSING)  # NumPy imports its packages when they are first asked for
+        if type(value) is float:
+            # As a literal, it folds with its neighbours.
+            source = Source("item", name, f"{path}.{name}", Source("constant", names, path))
+            inputs.guard_once(t.entry, (path, name), source, "is", value)
+            return value
+    return heap.load(t, Place(inputs.handle(t, names, "globals"), "item", name), f"{path}.{name}")
 
 
-def _is_shadowed(t: Trace, owner: Found, name: str, entry: Any) -> bool:
+def _of_class(t: Trace, cls: type, name: str) -> Value:
+    """What the class or its bases hold, read through the class."""
+    return _in_class(t, cls, name, None)
+
+
+def _in_class(t: Trace, cls: type, name: str, instance: Value, after: type | None = None) -> Value:
+    """What the class holds, read through an instance, or through the class if that is None."""
+    found = entry(t, cls, name, after)
+    if found is MISSING or datamodel.has_getter(found) or isinstance(cls, LocalClass):
+        return found if found is MISSING else _bind(t, found, instance, cls, name)
+    return heap.load(t, Place(_held(t, datamodel.holder(cls, name, after)), "attribute", name))  # type: ignore[arg-type]
+
+
+def _of_super(t: Trace, owner: Super, name: str) -> Value:
+    instance = t.resolve(owner.instance)
+    if _is_class(instance) and owner.cls in datamodel.mro_of(instance):
+        return _in_class(t, instance, name, None, owner.cls)
+    return _in_class(t, calls.type_of(t, instance), name, instance, owner.cls)
+
+
+def _of_tuple(t: Trace, owner: tuple[Value, ...], name: str) -> Value:
+    cls = type(owner)
+    found = entry(t, cls, name)
+    if type(found).__name__ == "_tuplegetter":
+        return found.__get__(owner)
+    if name in ("_replace", "_asdict", "index", "count") and not analysis.is_users(found):
+        return Member(owner, name)
+    return cls if name == "__class__" else _in_class(t, cls, name, owner)
+
+
+def _bind(t: Trace, found: Any, instance: Value, cls: type, name: str) -> Value:
+    """What a class's entry becomes when read through an instance, or through the class if that is None."""
+    path = f"{datamodel.name_of(cls)}.{name}"
+    if isinstance(cls, LocalClass) and name in vars(cls):
+        member = classes.member(t, cls, name)
+        return Partial(member, (instance,)) if isinstance(member, Closure) else member
+    if type(found) is staticmethod:
+        return inputs.adopt(t, found.__func__, path)
+    if type(found) is classmethod and not datamodel.is_property(found.__func__):
+        return Partial(inputs.adopt(t, found.__func__, path), (cls,))
+    if isinstance(found, Program) and not found.leading and instance is not None:
+        return Partial(inputs.adopt(t, found, path), (instance,))
+    if not datamodel.has_getter(found) or isinstance(found, Program):
+        return inputs.adopt(t, found, path)
+    if isinstance(found, enum.property) and (instance is None or found is vars(enum.Enum).get(name)):
+        # A member, its name and its value are fixed for good.
+        return inputs.adopt(t, found.__get__(instance, cls), path)
+    if instance is None and (is_constant(found) or datamodel.is_property(found)):
+        return inputs.adopt(t, found, path)
+    if is_constant(found):
+        return _method(t, found, instance, name)
+    if datamodel.is_property(found) and found.fget is not None:
+        if numeric.is_array_getter(found.fget):
+            return numeric.array_of(t, instance)
+        return calls.compiled(t, inputs.adopt(t, found.fget, path), (instance,), {})
+    getter = entry(t, type(found), "__get__")
+    if isinstance(getter, FunctionType):
+        return calls.compiled(t, getter, (inputs.handle(t, found, path), instance, cls), {})
+    raise Unsupported(f"'{path}' is worked out by code that does not compile")
+
+
+def _method(t: Trace, function: Any, instance: Value, name: str) -> Value:
+    if name in ("__getattribute__", "__setattr__") and datamodel.is_standard(function, name):
+        return (
+            Partial(vars(object)[name], (instance,))
+            if not _is_class(instance)
+            else Partial(function, (instance,))
+        )
+    if isinstance(function, FunctionType) or function.__objclass__ is object:
+        return Partial(function, (instance,))
+    is_own = datamodel.lookup(calls.type_of(t, instance), name) is function and not _is_class(instance)
+    return Member(instance, name) if is_own else Partial(function, (instance,))
+
+
+def special(t: Trace, owner: Value, name: str) -> Value:
+    """The bound special method, which Python looks for in the class alone; or MISSING."""
+    cls = class_of(t, owner)
+    found = entry(t, cls, name)
+    return MISSING if found is MISSING or found is None else _bind(t, found, owner, cls, name)
+
+
+def _is_shadowed(t: Trace, owner: Found, name: str) -> bool:
     """Whether the instance has an attribute that hides its class's method. If not, that is guarded."""
-    if not owner.cls.__dictoffset__:
+    getter = datamodel.dict_getter(owner.cls)
+    if getter is None:
         return False
     roots = inputs.entry_roots(owner)
     subjects = [(inputs.identity(root), name) for root in owner.roots]
     t.memory.consulted.update(subjects)
     if any(subject in t.memory.stored for subject in subjects) or any(
-        _has_own(name, r.sample) for r in roots
+        name in getter(r.sample) for r in roots
     ):
         return True
     places = [(t.entry, root, root.source) for root in roots]
-    if t.state.epoch is not t.entry and roots and isinstance(entry, FunctionType):
+    if t.state.epoch is not t.entry and roots and isinstance(datamodel.lookup(owner.cls, name), FunctionType):
         source = inputs.source_now(t, owner)
         places.append((t.state.epoch, owner, source))
     for epoch, subject, source in places:
-        if (subject, name, "method") in epoch.known:
-            continue
-        epoch.known[subject, name, "method"] = True
-        if isinstance(entry, FunctionType) and not heap.is_intercepted(owner.cls):
-            method = source.attribute(name)
-            inputs.guard_once(epoch, (subject, name), method.attribute("__func__"), "is", entry)
-            inputs.guard_once(epoch, (subject, name), method.attribute("__self__"), "same", source)
-        else:
-            inputs.guard_once(
-                epoch, (subject, name), source.apply(functools.partial(_has_own, name)), "is", False
-            )
+        if (subject, "attributes") not in epoch.known:
+            epoch.known[subject, "attributes"] = source.apply(getter)
+        present = epoch.known[subject, "attributes"].apply(heap.contains(name))
+        inputs.guard_once(epoch, (subject, name, "method"), present, "is", False)
     return False
 
 
-def namespace(t: Trace, owner: Found | Made) -> Found:
+def namespace(t: Trace, owner: Value) -> Found:
     """`vars(owner)`."""
-    if isinstance(owner, Made) or heap.is_intercepted(owner.cls):
+    held = _held(t, owner)
+    if isinstance(owner, ModuleType):
+        return inputs.handle(t, datamodel.own_attributes(owner), "globals")
+    if isinstance(held, Made) or _is_class(owner):
         raise Unsupported("this object's __dict__ has no compiled form")
-    found = heap.load(t, Place(owner, "attribute", "__dict__"))
+    found = heap.load(t, Place(held, "attribute", "__dict__"))
     if not isinstance(found, Found):
         raise Unknown
-    found.owner = owner
+    found.owner = held
     return found
 
 
 def load_from_namespace(t: Trace, owner: Found, key: Any) -> Value:
-    if type(key) is not str or (lookup(owner.cls, key) is not MISSING and not _all_have(t, owner, key)):
+    if type(key) is not str or (entry(t, owner.cls, key) is not MISSING and not _all_have(t, owner, key)):
         raise Unsupported("this key of an object's __dict__ has no compiled form")
     return heap.load(t, Place(owner, "attribute", key))
 
 
 def _all_have(t: Trace, owner: Found, key: str) -> bool:
-    return not _is_data_descriptor(lookup(owner.cls, key)) and key in containers.keys(t, namespace(t, owner))
+    return not _takes_stores(entry(t, owner.cls, key)) and key in containers.keys(t, namespace(t, owner))
+
+
+def _takes_stores(found: Any) -> bool:
+    return datamodel.is_data_descriptor(found) or isinstance(found, SLOTS)
 
 
 def store_in_namespace(t: Trace, owner: Found, key: Any, value: Value) -> None:
-    if type(key) is not str or _is_data_descriptor(lookup(owner.cls, key)):
+    if type(key) is not str or _takes_stores(entry(t, owner.cls, key)):
         raise Unsupported("this key of an object's __dict__ has no compiled form")
     store_plainly(t, owner, key, value)
 
 
 def store(t: Trace, owner: Value, name: str, value: Value) -> None:
     owner = t.resolve(owner)
-    if isinstance(owner, ModuleType):
-        return heap.store(
-            t, Place(inputs.handle(t, vars(owner), "globals"), "item", name), value, operator.setitem
-        )
-    if isinstance(owner, type | FunctionType) or (isinstance(owner, Made) and owner.template):
-        t.memory.note_volatile(name)
-        raise Unsupported("an attribute of a class or a function is assigned")
     if isinstance(owner, Array) and name in ("real", "imag"):
         return numeric.call(t, operator.setitem, (get(t, owner, name), ..., value), {})  # type: ignore[no-any-return]
-    cls = calls.type_of(t, owner)
-    if not isinstance(owner, Found | Made) or cls in containers.KINDS:
+    cls = class_of(t, owner)
+    if not is_object(owner) or cls in containers.KINDS:
         raise Unsupported(f"assigning to this object's '{name}' has no compiled form")
-    if isinstance(lookup(cls, "__setattr__"), FunctionType):
-        _call_hook(t, owner, "__setattr__", name, value)
-    else:
+    if _is_class(owner) or cls is type:
+        note_class_store(t, owner, name, value)
+    if datamodel.is_standard(entry(t, cls, "__setattr__"), "__setattr__"):
         store_plainly(t, owner, name, value)
-
-
-def store_plainly(t: Trace, owner: Found | Made, name: str, value: Value) -> None:
-    """`object.__setattr__(owner, name, value)`."""
-    cls = owner.cls
-    entry = lookup(cls, name)
-    if _is_data_descriptor(entry):
-        held = inputs.handle(t, _guarded_lookup(t, cls, name), f"{cls.__name__}.{name}")
-        is_property = _is_property(entry, "__set__")
-        setter = entry.fset if is_property else special(t, held, "__set__")
-        if setter is None:
-            raise Fails(AttributeError(f"property {name!r} has no setter"))
-        calls.compiled(t, inputs.adopt(t, setter, name) if is_property else setter, (owner, value), {})
-    elif isinstance(entry, GetSetDescriptorType) or not (cls.__dictoffset__ or isinstance(entry, _STORAGE)):
-        raise Unsupported(f"assigning to '{cls.__name__}.{name}' has no compiled form")
-    elif isinstance(owner, Made):
-        t.state.slots[owner] = {**t.state.slots[owner], name: value}
     else:
-        is_custom = isinstance(lookup(cls, "__setattr__"), FunctionType)
-        heap.store(t, Place(owner, "attribute", name), value, object.__setattr__ if is_custom else setattr)
+        _call_hook(t, owner, "__setattr__", name, value)
+
+
+def note_class_store(t: Trace, cls: Value, name: str, value: Value) -> None:
+    """Python stores to classes itself. Unless that replaces a number, it must also look up from then on."""
+    t.memory.note_volatile(name)
+    old = datamodel.own_attributes(cls).get(name) if _is_class(cls) else None
+    if not (is_number(old) and is_number(value)):
+        t.memory.note_volatile(datamodel.in_a_class(name))
+
+
+def store_plainly(t: Trace, owner: Value, name: str, value: Value) -> None:
+    """What the `__setattr__` of `object`, or of modules or classes, does."""
+    held = _held(t, owner)
+    cls, found = held.cls, entry(t, held.cls, name)
+    if datamodel.is_data_descriptor(found):
+        return _set_through(t, found, owner, name, value)
+    has_room = datamodel.dict_getter(cls) is not None or isinstance(found, SLOTS)
+    if issubclass(cls, type | FunctionType) or isinstance(found, GetSetDescriptorType) or not has_room:
+        raise Unsupported(f"assigning to '{name}' of a {datamodel.name_of(cls)} has no compiled form")
+    if isinstance(held, Made):
+        t.state.slots[held] = {**t.state.slots[held], name: value}
+    elif isinstance(owner, ModuleType) and not isinstance(found, SLOTS):
+        heap.store(t, Place(namespace(t, owner), "item", name), value, operator.setitem)
+    else:
+        hooks = (datamodel.lookup(base, "__setattr__") for base in datamodel.mro_of(cls))
+        write = next(hook for hook in hooks if datamodel.is_standard(hook, "__setattr__"))
+        heap.store(t, Place(held, "attribute", name), value, write)
+
+
+def _set_through(t: Trace, descriptor: Any, owner: Value, name: str, value: Value) -> None:
+    if not datamodel.is_property(descriptor, "__set__"):
+        setter = special(
+            t, inputs.handle(t, descriptor, f"{calls.type_of(t, owner).__name__}.{name}"), "__set__"
+        )
+    else:
+        setter = MISSING if descriptor.fset is None else inputs.adopt(t, descriptor.fset, name)
+    if setter is MISSING:
+        raise Fails(AttributeError(f"{name!r} cannot be assigned"))
+    calls.compiled(t, setter, (owner, value), {})
 
 
 def holds_already(t: Trace, getter: Callable[..., Any], owner: Value, key: Value, value: Value) -> bool:
@@ -378,7 +401,8 @@ def holds_already(t: Trace, getter: Callable[..., Any], owner: Value, key: Value
         return isinstance(value, Array) and value.buffer == owner.buffer
     if getter is not getattr:
         return containers.is_container(owner) and not isinstance(key, slice)
-    if not isinstance(owner, Found | Made) or isinstance(lookup(owner.cls, "__setattr__"), FunctionType):
+    if not isinstance(owner, Found | Made) or not datamodel.reads_storage(owner.cls, key):
         return False
-    entry = lookup(owner.cls, key)
-    return (entry is MISSING and not hasattr(owner.cls, "__getattr__")) or isinstance(entry, _STORAGE)
+    found = entry(t, owner.cls, key)
+    is_plain = datamodel.is_standard(entry(t, owner.cls, "__setattr__"), "__setattr__")
+    return is_plain and (found is MISSING or isinstance(found, SLOTS))

@@ -10,11 +10,11 @@ from typing import TypeAlias
 
 from isotach.frontend.array import Scalar, Unsupported
 from isotach.frontend.array.values import as_scalar
-from isotach.frontend.python import calls, expressions, merging
+from isotach.frontend.python import calls, constants, expressions, merging
 from isotach.frontend.python.lowering import Jump
 from isotach.frontend.python.signals import Ended, Fails
 from isotach.frontend.python.state import Trace
-from isotach.frontend.python.values import Value, is_number
+from isotach.frontend.python.values import Opaque, Value, is_number
 from isotach.ir import Expr, If, Stmt, build, walk
 from isotach.ir.types import BOOL, FLOATS
 
@@ -108,8 +108,13 @@ def _both_sides(t: Trace, holds: Expr, then: Side, orelse: Side, live: Live) -> 
             merging.arrivals(t, label)
             t.state = state
             return chosen
+    values = [edge.state.slots[None] for edge in t.edges[label.first_edge :] if edge.label is label]
     builder.emit(If(holds, tuple(bodies[0]), tuple(bodies[1])))
-    return merging.land(t, label)
+    result = merging.land(t, label)
+    if isinstance(result, Opaque) and not any(isinstance(value, Opaque) for value in values):
+        # As in `stop or None`: each pass of a short loop has a value of one type.
+        constants.unroll_around(t, Scalar(builder, holds, bool), eagerly=False)
+    return result
 
 
 def _select(t: Trace, holds: Expr, first: Value, second: Value) -> Scalar | None:

@@ -69,7 +69,9 @@ def call(
     if isinstance(why, Unknown):
         if isinstance(real, type | type(len)) and real in _CONVERSIONS and _follows_a_callback(t):
             return host.compute_number(t, _CONVERSIONS[real], real, args, name)
-        _defer_if_worthwhile(t, function, inside)
+        key = args[-1] if args else None
+        is_sliced = any(isinstance(part, slice) for part in (key if type(key) is tuple else (key,)))
+        _defer_if_worthwhile(t, function, inside, is_sliced)
     t.prepare_loops()
     for leaf in inside:
         if isinstance(leaf, Made):
@@ -121,7 +123,7 @@ def _follows_a_callback(t: Trace) -> bool:
     return False
 
 
-def _defer_if_worthwhile(t: Trace, function: Value, operands: list[Value]) -> None:
+def _defer_if_worthwhile(t: Trace, function: Value, operands: list[Value], is_sliced: bool) -> None:
     """Where a value of unknown type meets arrays or a loop, compile from there on once it is known."""
     born = max((leaf.born for leaf in operands if isinstance(leaf, Opaque)), default=None)
     if born is None or isinstance(function, Member | Opaque):
@@ -130,8 +132,9 @@ def _defer_if_worthwhile(t: Trace, function: Value, operands: list[Value]) -> No
     is_numpy = str(getattr(real, "__module__", "")).startswith("numpy") or isinstance(real, np.ufunc)
     is_operator = isinstance(real, type | type(len)) and real in operators.HANDLERS
     computes = any(isinstance(leaf, Array) for leaf in operands) or (is_numpy and supports(real))
+    computes = computes or (real is operator.getitem and is_sliced)
     repeats = is_operator and any(loop.born >= born for loop in t.loops)
-    if computes or repeats or isinstance(function, Found):
+    if computes or repeats or (is_operator and real in operators.ARITHMETIC) or isinstance(function, Found):
         defer(t, born)
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import operator
 from collections.abc import Sequence
-from types import FrameType, FunctionType, MethodType
+from types import FrameType, FunctionType, MethodType, ModuleType
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from isotach.frontend.python import (
     classes,
     constants,
     containers,
+    datamodel,
     exceptions,
     frames,
     functions,
@@ -23,6 +25,7 @@ from isotach.frontend.python import (
     inputs,
     instances,
     intrinsics,
+    mixtures,
     numeric,
     scope,
 )
@@ -32,6 +35,7 @@ from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import (
     MISSING,
     Closure,
+    Either,
     Found,
     FrameLocals,
     Keywords,
@@ -119,7 +123,14 @@ def compiled(
             return functions.inline(t, function, args, kwargs, is_tail)
     if not is_constant(function) or not callable(function):
         raise Fails(TypeError(f"'{type_of(t, function).__name__}' object is not callable"))
-    if (intrinsic := intrinsics.find(function)) is not None:
+    if isinstance(function, enum.Enum | ModuleType):
+        return compiled(t, attributes.special(t, function, "__call__"), args, kwargs, is_tail)
+    intrinsic = intrinsics.find(function)
+    if mixtures.is_consumed(function, args) and (
+        intrinsic or supports(function) or numeric.is_pure(function)
+    ):
+        return mixtures.call(t, function, args, kwargs)
+    if intrinsic is not None:
         return intrinsic(t, *map(t.resolve, args), **kwargs)
     if supports(function) or numeric.is_pure(function):
         return numeric.call(t, function, args, kwargs)
@@ -156,8 +167,8 @@ def _call_object(
         )
     if isinstance(owner, Found) and owner.cls is _CACHED and t.is_dry:
         return compiled(t, attributes.get(t, owner, "__wrapped__"), args, kwargs)
-    if (handler := getattr(owner.cls, hooks.HANDLER, None)) is not None:
-        return scope.run(t, handler, (owner, *args), kwargs)
+    if (handler := datamodel.lookup(owner.cls, hooks.HANDLER)) is not MISSING:
+        return scope.run(t, getattr(handler, "__func__", handler), (owner, *args), kwargs)
     if recognition.is_mesh_operator(owner.cls):
         from isotach.frontend.mesh.inline import inline
 
@@ -179,6 +190,8 @@ def type_of(t: Trace, value: Value) -> type:
         return MethodType if value.keywords is None else functools.partial
     if isinstance(value, Opaque):
         raise Unknown
+    if isinstance(value, Either):
+        raise Unsupported("the type of this number depends on the data")
     if isinstance(value, Member | Series | FrameLocals):
         raise Unsupported("the type of a method, an iterator or a frame's variables is needed")
     return _TYPES.get(type(value), type(value))

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from isotach.frontend.array import Array
 from isotach.frontend.python import host, merging, rebinding
-from isotach.frontend.python.likeness import Like, LikeArray, LikeNumber, join, like_of
+from isotach.frontend.python.likeness import Like, LikeArray, LikeEither, LikeNumber, join, like_of
 from isotach.frontend.python.state import Edge, Local, Loop, Place, State, Trace
-from isotach.frontend.python.values import UNBOUND, Made, Opaque, is_number, variables
+from isotach.frontend.python.values import UNBOUND, Either, Made, Opaque, is_number, variables
 
 
 class Carry:
@@ -137,13 +137,14 @@ class Carry:
 
     def _widen(self, path: merging.Path, end: State) -> None:
         t, first, last = self._t, merging.at(self._entry, path), merging.at(end, path)
-        like = join(t, self._likes[path], merging.like_in(t, end, last), loose=not self._may_peel)
+        like = join(t, self._likes[path], merging.like_in(t, end, last))
         if not isinstance(like, LikeNumber) and (first is UNBOUND or last is UNBOUND):
             like = None
         self._likes[path] = like
         if isinstance(like, LikeNumber):
             return
-        if like is None and not isinstance(first, Opaque) and not isinstance(last, Opaque):
+        is_mixed = like is None or isinstance(like, LikeEither)
+        if is_mixed and not any(isinstance(value, Opaque | Either) for value in (first, last)):
             self.wants_peeling = self._may_peel
         for state in (self._entry, end):
             present, t.state = t.state, state

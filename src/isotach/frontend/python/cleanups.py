@@ -20,9 +20,11 @@ from isotach.frontend.python import (
     calls,
     classes,
     constants,
+    datamodel,
     exceptions,
     expressions,
     fallback,
+    generators,
     host,
     statements,
     unwinding,
@@ -41,6 +43,14 @@ def with_statement(t: Trace, stmt: ast.With, position: int = 0) -> None:
     if position == len(stmt.items):
         return statements.block(t, stmt.body)
     item = stmt.items[position]
+
+    def body(value: Value) -> None:
+        if item.optional_vars is not None:
+            statements.assign(t, item.optional_vars, value)
+        with_statement(t, stmt, position + 1)
+
+    if generators.inline_manager(t, stmt, item.context_expr, body):
+        return None
     quiet = _errstate(t, item.context_expr)
     manager = quiet or expressions.evaluate(t, item.context_expr)
     if not quiet and not t.is_dry and _may_swallow(t, manager):
@@ -58,14 +68,9 @@ def with_statement(t: Trace, stmt: ast.With, position: int = 0) -> None:
             raise TypeError("the object does not support the context manager protocol")
         return calls.call(t, method, args, used=used)
 
-    def body() -> None:
-        if item.optional_vars is not None:
-            statements.assign(t, item.optional_vars, value)
-        with_statement(t, stmt, position + 1)
-
     value = invoke("__enter__", used=item.optional_vars is not None)
     host.call(t, "library", unwinding.enter_context, (manager,), name="with")
-    _protect(t, body, lambda: invoke("__exit__", None, None, None))
+    _protect(t, lambda: body(value), lambda: invoke("__exit__", None, None, None))
 
 
 def _errstate(t: Trace, node: ast.expr) -> Opaque | None:
@@ -104,7 +109,7 @@ def _may_swallow(t: Trace, manager: Value) -> bool:
     if isinstance(maker, LocalClass):
         method = classes.member(t, maker, "__exit__")
         return not isinstance(method, Closure) or _may_return_true([method.node])
-    function = attributes.lookup(maker, "__exit__") if isinstance(maker, type) else maker
+    function = datamodel.entry(t, maker, "__exit__") if isinstance(maker, type) else maker
     while isinstance(function, FunctionType) and "__wrapped__" in vars(function):
         function = vars(function)["__wrapped__"]
     try:

@@ -9,7 +9,7 @@ from typing import Any
 
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.array import call as call_array
-from isotach.frontend.python import attributes, calls, constants, heap, host, inputs, series
+from isotach.frontend.python import attributes, calls, constants, heap, host, inputs, series, strings
 from isotach.frontend.python.likeness import NO_VALUE, Like, join, like_of
 from isotach.frontend.python.signals import Fails, Raises, Unknown
 from isotach.frontend.python.state import Place, Trace
@@ -131,13 +131,15 @@ def _pick(t: Trace, items: Sequence[Value], position: Scalar) -> Value:
         return call_array(t.builder, operator.getitem, (list(items), position))
     like: Like = NO_VALUE
     for item in items:
-        like = join(t, like, like_of(t, item), loose=False)
+        like = join(t, like, like_of(t, item))
     cycles = any(node.op in ("mod", "and") for node in walk([position.expr]))
     cycles |= any(not loop.carried.isdisjoint(position.expr.free) for loop in t.loops)
     if t.builder.example(position.expr) is not None and not are_numbers:
         return items[constants.of(t, position)]
     if not are_numbers:
-        is_data = like is not None and all(isinstance(item, Array) for item in items)
+        is_data = like is not None and all(
+            isinstance(item, Array | Found) and not strings.is_text(item) for item in items
+        )
         constants.unroll_around(t, position, eagerly=not (cycles and is_data))
     if not items:
         raise Fails(IndexError("index out of range"))
@@ -169,7 +171,7 @@ def set_item(t: Trace, container: Container, key: Value, value: Value) -> Any:
         return _change_in_python(t, container, "__setitem__", (key, value), {})
     else:
         for root in inputs.entry_roots(container):
-            present = root.source.apply(operator.methodcaller("__contains__", key))
+            present = root.source.apply(heap.contains(key))
             inputs.guard_once(t.entry, (root, "has", key), present, "is", True)
     heap.store(t, Place(container, "item", key), value, operator.setitem)
 
@@ -188,7 +190,7 @@ def _change_in_python(
 ) -> Any:
     """Change the real container, whose contents are unknown from then on."""
     if isinstance(container, Found):
-        if container.owner is not None:
+        if container.owner is not None or heap.is_namespace(container):
             raise Unsupported("an object's __dict__ is changed")
         heap.note_resized(t, container)
     result = host.compute(t, getattr(container.cls, name), (container, *args), kwargs, name=name)

@@ -94,11 +94,14 @@ def keywords(t: Trace, nodes: Sequence[ast.keyword]) -> Keywords:
     return values
 
 
-def call(t: Trace, node: ast.Call, used: bool = True) -> Value:
+def callee(t: Trace, node: ast.Call) -> Value:
     if isinstance(node.func, ast.Attribute):
-        function = _method(t, evaluate(t, node.func.value), node.func)
-    else:
-        function = evaluate(t, node.func)
+        return _method(t, evaluate(t, node.func.value), node.func)
+    return evaluate(t, node.func)
+
+
+def call(t: Trace, node: ast.Call, used: bool = True) -> Value:
+    function = callee(t, node)
     if (
         len(node.args) == 1
         and isinstance(node.args[0], ast.GeneratorExp)

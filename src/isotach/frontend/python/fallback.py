@@ -115,6 +115,8 @@ def piece_of(t: Trace, body: Sequence[ast.stmt], shows_self: bool = False) -> Pi
     """With `shows_self`, its frame has the first parameter too, for code that looks there."""
     frame, slots = t.frame, t.state.slots
     nodes = list(analysis.own_nodes(body))
+    if any(isinstance(node, ast.Yield) for node in nodes):
+        raise Unsupported("it is a generator")
     assigned = analysis.assigned(body)
     implied = [*frame.code.parameters[:1], "__class__"] if any(map(_is_bare_super, nodes)) else []
     implied += frame.code.parameters[:1] if shows_self else []

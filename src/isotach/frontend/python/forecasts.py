@@ -6,7 +6,6 @@ is checked when the program runs, like any other guard.
 
 from __future__ import annotations
 
-import dis
 import operator
 import random
 import time
@@ -20,9 +19,9 @@ import numpy as np
 
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.array.dtypes import NAMES
-from isotach.frontend.python import callbacks, calls, functions, host, loggers
+from isotach.frontend.python import analysis, attributes, callbacks, calls, heap, host, loggers
 from isotach.frontend.python.likeness import Like, LikeArray, LikeConstant, LikeNumber, LikeParts, like_of
-from isotach.frontend.python.signals import Ended, Fails, Signal
+from isotach.frontend.python.signals import Ended, Fails, Signal, as_reason
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import (
     NUMBER_TYPES,
@@ -35,10 +34,30 @@ from isotach.frontend.python.values import (
     Value,
     is_constant,
     is_named_tuple,
+    leaves,
     parts,
 )
 
 _BUDGET = 600
+# Functions and methods that change none of their arguments.
+_ONLY_LOOKS = frozenset(
+    {
+        "getattr",
+        "getitem",
+        "get",
+        "keys",
+        "values",
+        "items",
+        "copy",
+        "iter",
+        "next",
+        "_Iterator",
+        "repr",
+        "str",
+    }
+    | {"format", "dump", "dumps", "list", "tuple", "dict", "set", "sorted", "min", "max", "sum", "id", "type"}
+    | {"eq", "ne", "lt", "le", "gt", "ge", "add", "sub", "mul", "truediv", "asdict", "vars", "dir", "hash"}
+)
 _RESULTS: dict[Any, type] = {
     **dict.fromkeys((time.time, time.perf_counter, time.monotonic, time.process_time, float), float),
     **dict.fromkeys((time.time_ns, time.perf_counter_ns, time.monotonic_ns, len, int, operator.index), int),
@@ -92,19 +111,25 @@ def of_call(
         t.memory.note_volatile(name)
     if real is print:
         return Forecast(LikeConstant(None))
-    if real is setattr and len(args) == 3 and isinstance(args[1], str):
-        t.memory.note_volatile(args[1])
+    if name in ("setattr", "__setattr__", "delattr", "__delattr__"):
+        given = (*(function.args if isinstance(function, Partial) else ()), *args)
+        if len(given) > 1 and isinstance(given[1], str):
+            t.memory.note_volatile(given[1])
+            if isinstance(given[0], type):
+                attributes.note_class_store(t, given[0], given[1], given[-1])
     if isinstance(real, type | type(len)) and real in _RESULTS:
         return Forecast(LikeNumber(_RESULTS[real]))
     stand_in = _stand_in(t, function, args)
     if stand_in is not None:
         return _by_trial(t, stand_in, args, kwargs) if used else Forecast()
-    is_python = isinstance(real, FunctionType) and not functions.is_library(real)
+    is_python = isinstance(real, FunctionType) and not analysis.is_library(real)
     if not t.is_dry and (is_python or isinstance(function, Closure | Found)):
         with suppress(Unsupported):
             return Forecast(study(t, lambda: calls.compiled(t, function, args, kwargs)))
+    if not is_python and not isinstance(function, Closure):
+        _note_exposure(t, function, name, args, kwargs)
     while real is not None:
-        if isinstance(real, FunctionType) and not functions.is_library(real):
+        if isinstance(real, FunctionType) and not analysis.is_library(real):
             note_stores(t, real.__code__)
         real = vars(real).get("__wrapped__") if isinstance(real, FunctionType) else None
     return Forecast()
@@ -129,7 +154,7 @@ def study(t: Trace, run: Callable[[], Value]) -> Like:
     except _Studied as studied:
         return studied.like
     except Exception as error:
-        raise Unsupported(str(error)) from None
+        raise Unsupported(as_reason(error).reason) from None
     finally:
         t.budget, t.loops, t.cleanups, t.handlers, t.raises = outer
 
@@ -142,18 +167,23 @@ def _like_of_result(t: Trace, value: Value) -> Like:
 
 def note_stores(t: Trace, code: CodeType) -> None:
     """Expect no more of any attribute, variable or key that this code assigns than its type."""
-    instructions = list(dis.get_instructions(code))
-    names = [
-        step.argval for step in instructions if step.opname in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")
-    ]
-    if "setattr" in code.co_names or any(step.opname == "STORE_SUBSCR" for step in instructions):
-        names += [constant for constant in code.co_consts if isinstance(constant, str)]
-    names += [name for name in loggers.FUNCTIONS if name in code.co_names]
-    for name in names:
+    for name in (
+        *analysis.stored_names(code),
+        *(name for name in loggers.FUNCTIONS if name in code.co_names),
+    ):
         t.memory.note_volatile(name)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            note_stores(t, constant)
+
+
+def _note_exposure(t: Trace, function: Value, name: str, args: Sequence[Value], kwargs: Keywords) -> None:
+    """Code that is not studied may change the objects that it is handed, unless it is known only to look."""
+    module = str(getattr(calls.real_function(t, function), "__module__", "")).partition(".")[0]
+    if name in _ONLY_LOOKS or module in ("numpy", "logging", "warnings", "copy", "math"):
+        return
+    if name in ("setattr", "__setattr__") and any(type(arg) is str for arg in args[:2]):
+        return
+    for leaf in map(t.resolve, leaves((function, *args, *kwargs.values()))):
+        if isinstance(leaf, Found) and leaf.cls is not FunctionType:
+            heap.note_exposed(t, leaf)
 
 
 def _stand_in(t: Trace, function: Value, args: Sequence[Value]) -> Callable[..., Any] | None:

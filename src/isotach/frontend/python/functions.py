@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
-import sysconfig
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from types import CodeType, FunctionType
@@ -30,25 +29,10 @@ from isotach.frontend.python.signals import Ended, Fails, Marked, Unknown
 from isotach.frontend.python.state import Frame, Local, Place, Trace
 from isotach.frontend.python.values import Closure, Found, Keywords, Value
 from isotach.ir import Kernel, visit
-from isotach.plugins import recognition
 
 _DEEPEST = 150
 _MOST_RECURSIVE_CALLS = 500
-# Their functions hold nothing that compiles, so looking inside would only cost time.
-_LIBRARIES = frozenset(
-    {"numpy", "scipy", "xarray", "pandas", "matplotlib", "netCDF4", "h5py", "h5netcdf", "zarr", "mpi4py"}
-    | {"cupy", "jax", "torch", "numba", "tqdm", "rich", "_pytest", "dask", *recognition.LIBRARIES}
-)
-_STANDARD = ("<frozen", sysconfig.get_path("stdlib"))
 _STENCILS = "isotach.frontend.gtscript.stencils"
-
-
-def is_library(function: FunctionType) -> bool:
-    file = function.__code__.co_filename
-    if file.startswith(_STANDARD) and "-packages" not in file:
-        return True
-    module = str(function.__globals__.get("__name__"))
-    return module.partition(".")[0] in _LIBRARIES and not recognition.is_field_getter(function)
 
 
 def _handler(function: FunctionType) -> Callable[..., Any] | None:
@@ -61,7 +45,12 @@ def _handler(function: FunctionType) -> Callable[..., Any] | None:
 
 
 def inline(
-    t: Trace, function: Value, args: Sequence[Value], kwargs: Keywords, is_tail: bool = False
+    t: Trace,
+    function: Value,
+    args: Sequence[Value],
+    kwargs: Keywords,
+    is_tail: bool = False,
+    at_yield: Callable[[Value], None] | None = None,
 ) -> Value:
     """Trace a call of a real function, or of one that is found through a path."""
     real = calls.real_function(t, function)
@@ -73,7 +62,7 @@ def inline(
         if isinstance(function, Found):
             inputs.settle(t, function, "is")
         return scope.run(t, handler, args, kwargs)
-    if is_library(real) and not real.__code__.co_flags & inspect.CO_GENERATOR:
+    if analysis.is_library(real) and not real.__code__.co_flags & inspect.CO_GENERATOR:
         raise Unsupported(f"{real.__qualname__} has no compiled form")
     held = function if isinstance(function, Found) else inputs.handle(t, real, real.__name__)
     compiled: CodeType = inputs.settle(t, held, "is", "__code__")
@@ -91,7 +80,9 @@ def inline(
     if (name := analysis.forwarded(code)) is not None:
         return series.iterator(t, variables[name])
     module = inputs.handle(t, namespace, "globals")
-    return _run(t, _frame(t, code, function, module, compiled.co_freevars, None, variables), is_tail)
+    frame = _frame(t, code, function, module, compiled.co_freevars, None, variables)
+    frame.at_yield = at_yield
+    return _run(t, frame, is_tail)
 
 
 def _defaults(t: Trace, function: Found, is_fixed: bool) -> tuple[Sequence[Value], Keywords]:
@@ -173,11 +164,13 @@ def _callee(frame: Frame) -> list[list[Hashable]]:
     """Nested components may share their code, or a wrapper's. For other objects, that is no recursion."""
     first = frame.arguments.get(frame.code.parameters[0]) if frame.code.parameters else None
     found = (value for value in (frame.function, first) if isinstance(value, Found))
-    return [[inputs.identity(root) for root in inputs.entry_roots(value)] for value in found]
+    return [[id(root.sample) for root in inputs.entry_roots(value)] for value in found]
 
 
 def _run(t: Trace, frame: Frame, is_tail: bool = False) -> Value:
     builder, code = t.builder, frame.code
+    if code.is_generator and frame.at_yield is None:
+        raise Unsupported("it is a generator")
     outer = builder.location, builder.kernel_name
     emitted, callbacks = len(builder.body), len(t.callbacks)
     t.state.slots.update({Local(frame, name): value for name, value in frame.arguments.items()})
@@ -199,7 +192,7 @@ def _run(t: Trace, frame: Frame, is_tail: bool = False) -> Value:
         if code.inspects_frames and len(t.callbacks) > callbacks:
             raise Unsupported("it looks at its own frame")
     merging.drop_dead(t.state, frame.exit, code.captured)
-    if frame.parent is None and len(t.callbacks) > callbacks + 1 and not t.is_dry:
+    if frame.parent is None and not code.is_generator and len(t.callbacks) > callbacks + 1 and not t.is_dry:
         _prefer_one_callback(t, emitted, callbacks)
     return result
 

@@ -6,18 +6,18 @@ remembered, so that reading it back costs nothing.
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
-from types import FunctionType
 from typing import Any, NamedTuple
 
 from isotach.frontend.array import Scalar, Unsupported
-from isotach.frontend.python import constants, inputs, write_backs
+from isotach.frontend.python import constants, datamodel, inputs, write_backs
 from isotach.frontend.python.likeness import ABSENT, NO_VALUE, Like, expect, join, like_of, pinned, unsettled
 from isotach.frontend.python.signals import Unknown
 from isotach.frontend.python.state import Place, Trace
-from isotach.frontend.python.values import MISSING, Found, Value, parts
+from isotach.frontend.python.values import MISSING, Found, Value, is_number, parts
 from isotach.ir import build
 from isotach.runtime.binding import Guard, Source
 
@@ -37,26 +37,17 @@ class Contains(NamedTuple):
         return self.key in container
 
 
-def raw_attribute(name: str, owner: Any) -> Any:
-    """An attribute as it is stored, with no user code run."""
-    getter: Any = type(owner).__getattribute__
-    try:
-        return (object.__getattribute__ if type(getter) is FunctionType else getter)(owner, name)
-    except (AttributeError, ValueError):
-        return MISSING
-
-
-def is_intercepted(cls: type) -> bool:
-    return type(cls.__getattribute__) is FunctionType
+def contains(key: Any) -> Callable[[Any], bool]:
+    return operator.methodcaller("__contains__", key)
 
 
 def is_array_like(cls: type) -> bool:
-    return hasattr(cls, "__array_interface__") or hasattr(cls, "__array__")
+    return any(datamodel.lookup(cls, name) is not MISSING for name in ("__array_interface__", "__array__"))
 
 
 def _peek(sample: Any, place: Place) -> Any:
     if place.step == "attribute":
-        return raw_attribute(place.key, sample)
+        return datamodel.stored(place.key, sample)
     if place.step == "apply":
         return place.key(sample)
     try:
@@ -74,16 +65,16 @@ def _step(parent: Source, place: Place, name: str) -> Source:
     if place.step == "attribute" and place.key in ("data", "_data") and is_array_like(place.owner.cls):
         # A quantity's array goes by the quantity's name.
         name = parent.path
-    if place.step == "attribute" and is_intercepted(place.owner.cls):
-        return Source("apply", partial(raw_attribute, place.key), name or source.path, parent)
+    if place.step == "attribute" and not datamodel.reads_storage(place.owner.cls, place.key):
+        return Source("apply", partial(datamodel.stored, place.key), name or source.path, parent)
     return Source(source.step, source.key, name, parent) if name else source
 
 
 def _absence(parent: Source, place: Place) -> Guard:
     if place.step == "attribute":
-        return Guard(parent.apply(partial(raw_attribute, place.key)), "is", MISSING)
+        return Guard(parent.apply(partial(datamodel.stored, place.key)), "is", MISSING)
     if isinstance(place.owner.sample, dict):
-        return Guard(parent.apply(operator.methodcaller("__contains__", place.key)), "is", False)
+        return Guard(parent.apply(contains(place.key)), "is", False)
     return Guard(parent, "length", len(place.owner.sample))
 
 
@@ -127,6 +118,8 @@ def load_at_entry(t: Trace, place: Place, name: str = "") -> Value:
 
 def load(t: Trace, place: Place, name: str = "") -> Value:
     """What is there now, or MISSING."""
+    if not t.is_dry and _may_be_interrupted(t, place, name):
+        t.refetch()
     if place in t.state.slots:
         return t.state.slots[place]
     for twin in _stores_to(t, place):
@@ -144,12 +137,23 @@ def load(t: Trace, place: Place, name: str = "") -> Value:
     return known[place]
 
 
+def _may_be_interrupted(t: Trace, place: Place, name: str) -> bool:
+    """Whether this is a flag or a number that a signal handler may set. Its name is all that tells."""
+    if place.step == "apply" or place.key not in t.memory.interrupted:
+        return False
+    found = [load_at_entry(t, place._replace(owner=root), name) for root in inputs.entry_roots(place.owner)]
+    return any(value is None or is_number(value) for value in found)
+
+
 def _expected(t: Trace, place: Place, name: str) -> Like:
     """What a later binding should find: what was there at entry, or anything stored since."""
     memory, like = t.memory, NO_VALUE
     label = name or place.key
     memory.consulted.add(label)
-    volatile = label in memory.volatile and isinstance(label, str)
+    owners = [("exposed", inputs.identity(root)) for root in place.owner.roots]
+    memory.consulted.update(owners)
+    volatile = isinstance(label, str) and label in memory.volatile
+    volatile = volatile or _may_be_interrupted(t, place, name) or not memory.exposed.isdisjoint(owners)
     result: Like = like
     for root in place.owner.roots:
         subject = (inputs.identity(root), place.key)
@@ -163,9 +167,9 @@ def _expected(t: Trace, place: Place, name: str) -> Like:
                 raise Unsupported(f"'{place.owner.source.path}' may or may not have {place.key!r} by then")
             return ABSENT
         if isinstance(root, Found):
-            result = join(t, result, like_of(t, first), loose=False)
+            result = join(t, result, like_of(t, first))
         if subject in memory.stored:
-            result = join(t, result, memory.stored[subject], loose=False)
+            result = join(t, result, memory.stored[subject])
     return unsettled(result) if volatile else result
 
 
@@ -174,15 +178,28 @@ def _stores_to(t: Trace, place: Place) -> Iterator[Place]:
     if place.key not in t.memory.written:
         return
     for other in list(t.state.slots):
-        if type(other) is Place and other != place and other[1:] == place[1:]:
-            if other.owner.cls is not place.owner.cls:
-                continue
-            if other.owner.epoch is not t.entry or place.owner.epoch is not t.entry:
-                t.refetch()
-                return
+        if type(other) is not Place or other == place or other.key != place.key:
+            continue
+        if all(owner.epoch is t.entry and not owner.born for owner in (other.owner, place.owner)):
             t.memory.read.setdefault(place.key, {})[place.owner] = None
-            if other.owner.sample is place.owner.sample:
+            if inputs.identity(other.owner) == inputs.identity(place.owner) and _are_alike(other, place):
                 yield other
+        elif other.owner.cls is place.owner.cls or _storages(other) & _storages(place):
+            t.refetch()
+            return
+
+
+def _storages(place: Place) -> set[Hashable]:
+    return set(map(inputs.identity, place.owner.roots))
+
+
+def _are_alike(a: Place, b: Place) -> bool:
+    """Whether they are the same place if their owners have the same storage. A slot is not in the dict."""
+    if a.owner.sample is b.owner.sample:
+        return a.step == b.step
+    return not any(
+        isinstance(datamodel.lookup(place.owner.cls, place.key), datamodel.SLOTS) for place in (a, b)
+    )
 
 
 def store(t: Trace, place: Place, value: Value, write: Callable[[Any, Any, Any], None]) -> None:
@@ -194,6 +211,8 @@ def store(t: Trace, place: Place, value: Value, write: Callable[[Any, Any, Any],
         t.state.slots[target] = value
     written = t.memory.written.setdefault(place.key, {})
     written.update(dict.fromkeys(inputs.entry_roots(place.owner)))
+    if place.step == "attribute" or isinstance(place.key, str):
+        _note_presence(t, place)
     for root in place.owner.roots:
         expect(t, (inputs.identity(root), place.key), value)
 
@@ -210,6 +229,31 @@ def decide(t: Trace, found: Found, predicate: Callable[[Any], bool]) -> bool:
         source = inputs.source_now(t, found).apply(predicate)
         inputs.guard_once(t.state.epoch, (found, predicate), source, "is", answers[0])
     return answers[0]
+
+
+def _note_presence(t: Trace, place: Place) -> None:
+    """A store that adds a key changes what `vars` or `globals` lists."""
+    if isinstance(datamodel.lookup(place.owner.cls, place.key), datamodel.SLOTS):
+        return
+    for root in inputs.entry_roots(place.owner):
+        t.memory.keys_stored[root, place.key] = None
+        if place.key not in inputs.storage(root):
+            note_resized(t, place.owner)
+
+
+def note_exposed(t: Trace, found: Found) -> None:
+    """Code that cannot be studied is handed this object, and may change whatever it holds."""
+    if issubclass(found.cls, list | dict | set):
+        note_resized(t, found)
+    for subject in [("exposed", inputs.identity(root)) for root in found.roots]:
+        if subject not in t.memory.exposed:
+            t.memory.exposed.add(subject)
+            t.memory.revise(subject)
+
+
+def is_namespace(container: Found) -> bool:
+    """Whether the dict holds the variables of a module."""
+    return any("__builtins__" in root.sample for root in inputs.entry_roots(container) if root.cls is dict)
 
 
 def has_stores(t: Trace, container: Found) -> bool:
@@ -233,19 +277,23 @@ def note_resized(t: Trace, container: Found) -> None:
 
 
 def alias_guards(t: Trace) -> Iterator[Guard]:
-    """Keep it true which paths lead to an object that the program changes."""
+    """Keep it true which paths lead to storage that the program changes, and which keys it adds there."""
     settled: set[tuple[Found, Found]] = set()
+    storage_of = functools.cache(inputs.storage_source)
     for key, writers in t.memory.written.items():
         for writer in writers:
             for other in (*writers, *t.memory.read.get(key, ())):
-                if other is writer or other.cls is not writer.cls or (other, writer) in settled:
+                if other is writer or (other, writer) in settled or (writer, other) in settled:
                     continue
-                if other.source.step == writer.source.step == "constant" or (writer, other) in settled:
-                    continue
-                settled.add((writer, other))
-                yield Guard(
-                    other.source, "same" if other.sample is writer.sample else "distinct", writer.source
-                )
+                first, second = storage_of(writer), storage_of(other)
+                is_fixed = first.step == second.step == "constant"
+                if not is_fixed and type(inputs.storage(other)) is type(inputs.storage(writer)):
+                    settled.add((writer, other))
+                    is_same = inputs.identity(other) == inputs.identity(writer)
+                    yield Guard(second, "same" if is_same else "distinct", first)
+    if _SHAPE in t.memory.read:
+        for root, key in t.memory.keys_stored:
+            yield Guard(storage_of(root).apply(contains(key)), "is", key in inputs.storage(root))
 
 
 def load_fixed(t: Trace, place: Place) -> Value:

@@ -16,6 +16,7 @@ from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import (
     UNBOUND,
     Closure,
+    Either,
     Found,
     Keywords,
     Made,
@@ -106,6 +107,8 @@ def _maker(value: Value) -> Callable[..., Any]:
             return range
         case Text():
             return value.function
+        case Either():
+            return lambda is_first, first, second: first if is_first else second
         case Member(name=name):
             return lambda owner: getattr(owner, name)
         case Super(cls=cls):

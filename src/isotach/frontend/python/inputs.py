@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from operator import attrgetter
 from types import MethodType
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 
 from isotach.backends.gpu import foreign
 from isotach.frontend.array import Array, Scalar, Unsupported
-from isotach.frontend.python import classes
+from isotach.frontend.python import classes, datamodel
 from isotach.frontend.python.likeness import Like, LikeArray, LikeConstant, LikeNumber, LikeObject, LikeParts
 from isotach.frontend.python.signals import Unknown
 from isotach.frontend.python.state import Epoch, Trace
@@ -53,6 +53,7 @@ def wrap(t: Trace, source: Source, sample: Any) -> Value:
         guards.append(Guard(source, "equal", sample))
         return sample
     guards.append(Guard(source, "type", cls))
+    datamodel.watch(t, cls)
     if _is_array(sample):
         return _wrap_array(t, source, sample)
     if (cls is tuple or is_named_tuple(cls)) and len(sample) <= _LONGEST_TUPLE:
@@ -226,8 +227,36 @@ def entry_roots(found: Found) -> list[Found]:
     return [root for root in found.roots if isinstance(root, Found)]
 
 
+def _storage_getter(cls: type) -> Callable[[Any], Any] | None:
+    return None if issubclass(cls, list | dict) else datamodel.storage_getter(cls)
+
+
+def storage(root: Found) -> Any:
+    """What holds the object's contents: its `__dict__`, which other objects may share, or else itself."""
+    getter = _storage_getter(root.cls)
+    return getter(root.sample) if getter else root.sample
+
+
+def storage_source(root: Found) -> Source:
+    getter = _storage_getter(root.cls)
+    return root.source.apply(getter) if getter else root.source
+
+
 def identity(root: Hashable) -> Hashable:
-    return id(root.sample) if isinstance(root, Found) else root
+    return id(storage(root)) if isinstance(root, Found) else root
+
+
+def guard_class(t: Trace, found: Found) -> None:
+    """Guard the class of an object that was found earlier, or that is a constant."""
+    if not datamodel.can_change_class(found.cls):
+        return
+    if found.source.step == "constant":
+        guard_once(t.entry, found, found.source, "type", found.cls)
+    if t.state.epoch is not found.epoch and not found.born > t.state.epoch.born:
+        t.memory.consulted.add("__class__")
+        if "__class__" in t.memory.volatile:
+            raise Unknown
+        guard_once(t.state.epoch, found, source_now(t, found), "type", found.cls)
 
 
 def guard_once(epoch: Epoch, subject: Hashable, source: Source, test: Test, expected: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import inspect
 from collections.abc import Sequence
@@ -9,18 +10,28 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from isotach.frontend.array import Unsupported
-from isotach.frontend.python import attributes, calls, functions, host, inputs, numeric
+from isotach.frontend.python import analysis, attributes, calls, constants, datamodel, host, inputs, numeric
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import MISSING, Keywords, Made, Value, is_named_tuple, retuple
 
 
 def construct(t: Trace, cls: type, args: Sequence[Value], kwargs: Keywords) -> Value:
-    if calls.is_exception(cls) and not isinstance(cls.__init__, FunctionType):  # type: ignore[misc]
-        return host.compute(t, cls, args, kwargs, name=cls.__name__)
+    call = datamodel.entry(t, attributes.class_of(t, cls), "__call__")
+    if analysis.is_users(call):
+        return calls.compiled(t, attributes.special(t, cls, "__call__"), args, kwargs)
     if numeric.is_enumeration(cls):
         return numeric.fold(t, cls, args, kwargs)
-    creator: Any = cls.__new__
-    if is_named_tuple(cls) and creator.__code__.co_filename == "<string>":
+    return create(t, cls, *args, **kwargs)
+
+
+def create(t: Trace, cls: type, /, *args: Value, **kwargs: Value) -> Value:
+    """`type.__call__(cls, *args, **kwargs)`."""
+    initialise, creator = datamodel.entry(t, cls, "__init__"), datamodel.entry(t, cls, "__new__")
+    creator = getattr(creator, "__func__", creator)
+    if calls.is_exception(cls) and not any(isinstance(f, FunctionType) for f in (initialise, creator)):
+        return host.compute(t, cls, args, kwargs, name=cls.__name__)
+    is_generated = isinstance(creator, FunctionType) and creator.__code__.co_filename == "<string>"
+    if is_named_tuple(cls) and is_generated and initialise is object.__init__:
         given = inspect.signature(creator).bind(cls, *args, **kwargs).arguments
         defaults = {name: inputs.adopt(t, value, name) for name, value in cls._field_defaults.items()}  # type: ignore[attr-defined]
         return retuple(cls, [(defaults | given)[name] for name in cls._fields])  # type: ignore[attr-defined]
@@ -28,14 +39,13 @@ def construct(t: Trace, cls: type, args: Sequence[Value], kwargs: Keywords) -> V
         made = Made(cls, (t.site, cls))
         t.state.slots[made] = dict(kwargs)
         return made
-    initialise = attributes.lookup(cls, "__init__")
-    is_plain = (
-        creator is object.__new__ and type(cls).__call__ is type.__call__ and not inspect.isabstract(cls)
-    )
+    call = datamodel.lookup(type(cls), "__call__")
     if (
-        not is_plain
-        or hasattr(cls, "__del__")
-        or (isinstance(initialise, FunctionType) and functions.is_library(initialise))
+        creator is not object.__new__
+        or not (call is vars(type)["__call__"] or analysis.is_users(call))
+        or inspect.isabstract(cls)
+        or datamodel.entry(t, cls, "__del__") is not MISSING
+        or (isinstance(initialise, FunctionType) and analysis.is_library(initialise))
     ):
         raise Unsupported(f"{cls.__name__} has no compiled form")
     return initialised(t, cls, args, kwargs)
@@ -45,7 +55,7 @@ def initialised(t: Trace, cls: type, args: Sequence[Value], kwargs: Keywords) ->
     """A new instance of a class that leaves its making to `object`."""
     made = Made(cls, (t.site, cls))
     t.state.slots[made] = {}
-    if attributes.lookup(cls, "__init__") is object.__init__ and (args or kwargs):
+    if datamodel.entry(t, cls, "__init__") is object.__init__ and (args or kwargs):
         raise TypeError(f"{cls.__name__}() takes no arguments")
     calls.compiled(t, attributes.special(t, made, "__init__"), args, kwargs)
     return made
@@ -79,6 +89,18 @@ def initialise_fields(t: Trace, function: FunctionType, args: Sequence[Value], k
             passed_on.append(value)
     if hasattr(cls, "__post_init__"):
         calls.call(t, attributes.get(t, instance, "__post_init__"), passed_on, used=False)
+
+
+def named_tuple_class(t: Trace, /, *args: Value, **kwargs: Value) -> type:
+    """`collections.namedtuple`. The class is made once, where Python would make an equal one on each call."""
+    options = {"module": t.frame.globals.sample.get("__name__")} | {
+        k: constants.of(t, v) for k, v in kwargs.items()
+    }
+    key = ("named tuple", t.site, repr(given := constants.of(t, args)), repr(options))
+    if key not in t.entry.known:
+        t.entry.known[key] = collections.namedtuple(*given, **options)
+    cls: type = t.entry.known[key]
+    return cls
 
 
 def fields(t: Trace, value: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import dataclasses
 import functools
@@ -12,6 +13,7 @@ import operator
 import sys
 import typing
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -25,9 +27,12 @@ from isotach.frontend.python import (
     classes,
     constants,
     containers,
+    datamodel,
     frames,
     instances,
+    kinship,
     loggers,
+    mixtures,
     names,
     numeric,
     operators,
@@ -38,6 +43,7 @@ from isotach.frontend.python.signals import Fails, Raises
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import (
     MISSING,
+    Either,
     Found,
     Made,
     Member,
@@ -46,6 +52,7 @@ from isotach.frontend.python.values import (
     Super,
     Value,
     is_constant,
+    is_number,
 )
 
 _NOTHING: Any = object()
@@ -67,21 +74,21 @@ def _setattr(t: Trace, owner: Value, name: Value, value: Value, /) -> None:
     attributes.store(t, owner, constants.of(t, name), value)
 
 
-def _instance(t: Trace, owner: Value) -> Found | Made:
-    if not isinstance(owner, Found | Made) or owner.cls is type:
+def _instance(t: Trace, owner: Value) -> Value:
+    if not attributes.is_object(owner) or (isinstance(owner, Found | Made) and owner.cls is type):
         raise Unsupported(f"this has no compiled form for a {calls.type_of(t, owner).__name__}")
     return owner
+
+
+def _vars(t: Trace, owner: Value, /) -> Value:
+    return attributes.get(t, _instance(t, owner), "__dict__")
 
 
 def _get_plainly(t: Trace, owner: Value, name: Value, /) -> Value:
     value = attributes.find_plainly(t, _instance(t, owner), key := constants.of(t, name))
     if value is MISSING:
-        raise Raises(AttributeError(f"'{owner.cls.__name__}' object has no attribute {key!r}"))
+        raise Raises(AttributeError(f"'{calls.type_of(t, owner).__name__}' object has no attribute {key!r}"))
     return value
-
-
-def _isinstance(t: Trace, value: Value, wanted: Value, /) -> bool:
-    return issubclass(calls.type_of(t, value), constants.of(t, wanted))
 
 
 def _super(t: Trace, *args: Value) -> Super:
@@ -115,9 +122,16 @@ def _over_items(function: Any, t: Trace, *args: Value, **kwargs: Value) -> Value
     if args and not isinstance(args[0], Array) and (len(args) == 1 or function not in (min, max)):
         args = (series.items(t, args[0]), *args[1:])
     if is_constant(args) and is_constant(tuple(kwargs.values())) and "key" not in kwargs:
+        numeric.require_inert(t, args)
         return function(*args, **kwargs)
     if function in (any, all) and len(args) == 1 and isinstance(args[0], tuple):
         args = (tuple(branches.truth(t, item) for item in args[0]),)
+    items = args[0] if len(args) == 1 and isinstance(args[0], tuple) else args
+    is_choice = function in (min, max) and len(items) > 1 and not kwargs
+    if is_choice and all(is_number(item) or isinstance(item, Either) for item in items):
+        with suppress(Unsupported), t.attempt():
+            return numeric.call(t, function, args, kwargs)
+        return mixtures.extreme(t, function, items)
     return numeric.call(t, function, args, kwargs)
 
 
@@ -188,7 +202,7 @@ def _as_array(function: Any, t: Trace, value: Value, /, *args: Value, **kwargs: 
 
 
 def _callable(t: Trace, value: Value, /) -> bool:
-    return isinstance(value, Member) or attributes.lookup(calls.type_of(t, value), "__call__") is not MISSING
+    return isinstance(value, Member) or datamodel.entry(t, calls.type_of(t, value), "__call__") is not MISSING
 
 
 # The tables are made on first use, when the modules that they name are complete.
@@ -228,14 +242,19 @@ def _handlers() -> dict[Any, Callable[..., Value]]:
         getattr: _getattr,
         hasattr: lambda t, owner, name: _find_without_raising(t, owner, name) is not MISSING,
         setattr: _setattr,
-        vars: lambda t, owner: attributes.namespace(t, _instance(t, owner)),
+        vars: _vars,
+        globals: lambda t: t.frame.globals,
+        vars(type)["__getattribute__"]: _get_plainly,
+        vars(type)["__call__"]: instances.create,
+        collections.namedtuple: instances.named_tuple_class,
         object.__getattribute__: _get_plainly,
         object.__setattr__: lambda t, o, name, v: attributes.store_plainly(
             t, _instance(t, o), constants.of(t, name), v
         ),
         object.__init__: lambda t, instance: None,
-        isinstance: _isinstance,
-        type: lambda t, value: classes.value_of(calls.type_of(t, value)),
+        isinstance: kinship.is_instance,
+        issubclass: kinship.is_subclass,
+        type: lambda t, value: classes.value_of(attributes.class_of(t, value)),
         inspect.currentframe: lambda t: frames.current(t),
         sys._getframe: frames.current,
         callable: _callable,

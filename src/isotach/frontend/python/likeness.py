@@ -15,6 +15,7 @@ from isotach.frontend.python.values import (
     MISSING,
     NUMBER_TYPES,
     UNBOUND,
+    Either,
     Found,
     Made,
     Partial,
@@ -22,6 +23,7 @@ from isotach.frontend.python.values import (
     Value,
     identical,
     is_constant,
+    is_narrow,
     parts,
 )
 from isotach.ir import Expr, build
@@ -52,6 +54,11 @@ class LikeNumber:
 
 
 @dataclass(frozen=True)
+class LikeEither:
+    types: tuple[type, ...]
+
+
+@dataclass(frozen=True)
 class LikeArray:
     dtype: np.dtype[Any]
     rank: int
@@ -76,9 +83,11 @@ class LikeParts:
 
 
 # None stands for a value of which nothing is known.
-Like: TypeAlias = LikeConstant | LikeNumber | LikeArray | LikeObject | LikeParts | None
+Like: TypeAlias = LikeConstant | LikeNumber | LikeEither | LikeArray | LikeObject | LikeParts | None
 NO_VALUE = LikeConstant(UNBOUND)
 ABSENT = LikeConstant(MISSING)
+# What variables can carry.
+NUMERIC = (LikeNumber, LikeEither)
 
 
 def like_of(t: Trace, value: Value) -> Like:
@@ -90,6 +99,8 @@ def like_of(t: Trace, value: Value) -> Like:
             return None
         twin = (build.const(value),) if type(value) is int else None
         return LikeNumber(type(value), literal=_is_plain(value), twin=twin)
+    if isinstance(value, Either):
+        return LikeEither((value.first.type, value.second.type))
     if isinstance(value, Array):
         dims = value.dims if all(map(t.is_fixed, value.dims)) else None
         return LikeArray(
@@ -109,7 +120,7 @@ def expect(t: Trace, subject: Hashable, value: Value) -> None:
     """Note that later bindings may find `value` at this (object, key)."""
     like = like_of(t, value)
     before = t.memory.stored.get(subject, NO_VALUE)
-    after = t.memory.stored[subject] = join(t, before, like, loose=False)
+    after = t.memory.stored[subject] = join(t, before, like)
     if after != before:
         t.memory.revise(subject)
 
@@ -136,14 +147,18 @@ def _is_plain(number: Any) -> bool:
         return bool(float(np.float32(number)) == number)
 
 
-def join(t: Trace, a: Like, b: Like, loose: bool = True) -> Like:
-    """What is known of a value that is like either. `loose` lets literals widen even beside narrow types."""
+def join(t: Trace, a: Like, b: Like) -> Like:
+    """What is known of a value that is like either."""
     if a == b or b == NO_VALUE:
         return a
     if a == NO_VALUE:
         return b
-    if isinstance(a, LikeNumber) and isinstance(b, LikeNumber):
-        return _join_numbers(t, a, b, loose)
+    if isinstance(a, LikeNumber) and isinstance(b, LikeNumber) and (number := _join_numbers(t, a, b)):
+        return number
+    if isinstance(a, NUMERIC) and isinstance(b, NUMERIC):
+        types = sorted({*_types_of(a), *_types_of(b)}, key=repr)
+        is_real = not any(np.dtype(cls).kind == "c" for cls in types)
+        return LikeEither(tuple(types)) if len(types) == 2 and is_real else None
     if isinstance(a, LikeArray) and isinstance(b, LikeArray) and (a.dtype, a.rank) == (b.dtype, b.rank):
         return a if a.dims and b.dims and t.same_sizes(a.dims, b.dims) else replace(a, dims=None)
     if isinstance(a, LikeObject) and isinstance(b, LikeObject) and a.cls is b.cls:
@@ -155,7 +170,7 @@ def join(t: Trace, a: Like, b: Like, loose: bool = True) -> Like:
         and len(a.parts) == len(b.parts)
     ):
         pairs = zip(a.parts, b.parts, strict=True)
-        return LikeParts(a.cls, tuple(join(t, x, y, loose) for x, y in pairs))
+        return LikeParts(a.cls, tuple(join(t, x, y) for x, y in pairs))
     return None
 
 
@@ -163,33 +178,38 @@ def may_widen(t: Trace, a: Scalar, b: Scalar, target: type) -> bool:
     """Whether one of two numbers may be held as a `target`, by the rule for the two sides of a branch."""
     likes = [like_of(t, n.constant if n.is_python and n.expr.op == "const" else n) for n in (a, b)]
     return all(
-        isinstance(like, LikeNumber) and (like.type is target or _widens(t, like, target, loose=True))
-        for like in likes
+        isinstance(like, LikeNumber) and (like.type is target or _widens(t, like, target)) for like in likes
     )
 
 
-def _join_numbers(t: Trace, a: LikeNumber, b: LikeNumber, loose: bool) -> Like:
+def _types_of(like: LikeNumber | LikeEither) -> tuple[type, ...]:
+    return (like.type,) if isinstance(like, LikeNumber) else like.types
+
+
+def _join_numbers(t: Trace, a: LikeNumber, b: LikeNumber) -> Like:
     for narrow, wide in ((a, b), (b, a)):
-        if narrow.type is wide.type or narrow.type in wide.also or _widens(t, narrow, wide.type, loose):
+        if narrow.type is wide.type or narrow.type in wide.also or _widens(t, narrow, wide.type):
             also = dict.fromkeys((*wide.also, *narrow.also, narrow.type))
             also.pop(wide.type, None)
             return LikeNumber(wide.type, tuple(also), a.literal and b.literal and wide.type in (int, float))
     return None
 
 
-def _widens(t: Trace, number: LikeNumber, target: type, loose: bool) -> bool:
-    """Whether holding `number` as a `target` from the start changes no result.
+def _widens(t: Trace, number: LikeNumber, target: type) -> bool:
+    """Whether holding `number` as a `target` from the start changes no value.
 
     Python's numbers adopt the width of a NumPy operand, so it can only matter beside narrow types.
     """
-    if (number.type, target) in ((float, np.float64), (int, np.int64), (complex, np.complex128)):
-        return (loose and number.literal) or not t.has_narrow_types()
-    if not number.literal:
+    if (number.type, target) not in ((float, np.float64), (int, np.int64), (complex, np.complex128)):
+        kinds = {bool: "b", int: "ifc", float: "fc"}[number.type] if number.literal else ""
+        if np.dtype(target).kind not in kinds or is_narrow(np.dtype(target)):
+            return False
+    # A narrow integer beside a float of either kind gives a double.
+    kinds = "fc" if number.type in (float, complex) else "iufc"
+    if not t.narrow_kinds().isdisjoint(kinds):
         return False
-    kinds = {bool: "b", int: "ifc", float: "fc"}[number.type]
-    if np.dtype(target).kind not in kinds or np.dtype(target).name in ("int8", "int16"):
-        return False
-    return loose or not t.has_narrow_types()
+    t.memory.taken_as_wide.update(kinds)
+    return True
 
 
 def unsettled(like: Like) -> Like:

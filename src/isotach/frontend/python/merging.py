@@ -11,14 +11,15 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from isotach.frontend.array import Scalar, Unsupported
-from isotach.frontend.python import heap, host, inputs
-from isotach.frontend.python.likeness import NO_VALUE, Like, LikeNumber, join, like_of
+from isotach.frontend.python import heap, host, inputs, mixtures
+from isotach.frontend.python.likeness import NO_VALUE, NUMERIC, Like, LikeEither, LikeNumber, join, like_of
 from isotach.frontend.python.lowering import Jump, Landing, Opening
 from isotach.frontend.python.signals import Ended
 from isotach.frontend.python.state import Edge, Label, Local, Place, State, Trace, flag_of
 from isotach.frontend.python.values import (
     MISSING,
     UNBOUND,
+    Either,
     Made,
     Opaque,
     Value,
@@ -31,7 +32,7 @@ from isotach.runtime.binding import Source
 
 # A slot, then the keys that lead into the tuples, lists and dicts that it holds.
 Path: TypeAlias = tuple[Any, ...]
-Carrier: TypeAlias = Scalar | ObjectRef
+Carrier: TypeAlias = Scalar | Either | ObjectRef
 
 
 def open_label(t: Trace, live: Callable[[], frozenset[str]] | None = None) -> Label:
@@ -147,7 +148,7 @@ def like_in(t: Trace, state: State, value: Value) -> Like:
 
 
 def needs_refetch(path: Path, like: Like) -> bool:
-    return not isinstance(like, LikeNumber) and (like is not None or type(path[0]) is Place)
+    return not isinstance(like, NUMERIC) and (like is not None or type(path[0]) is Place)
 
 
 def _realise_objects(t: Trace, edges: list[Edge], likes: dict[Path, Like]) -> bool:
@@ -156,7 +157,7 @@ def _realise_objects(t: Trace, edges: list[Edge], likes: dict[Path, Like]) -> bo
     for edge in edges:
         with on(t, edge):
             for path, like in likes.items():
-                for made in () if isinstance(like, LikeNumber) else virtual_at(t, path):
+                for made in () if isinstance(like, NUMERIC) else virtual_at(t, path):
                     host.realise(t, made)
                     changed = True
     return changed
@@ -255,6 +256,8 @@ def put(state: State, path: Path, value: Value) -> None:
 
 
 def carrier_for(t: Trace, like: Like) -> Carrier:
+    if isinstance(like, LikeEither):
+        return Either(*map(t.builder.variable, (bool, *like.types)))
     return t.builder.variable(like.type) if isinstance(like, LikeNumber) else host.new_object(t)
 
 
@@ -266,6 +269,8 @@ def hand_over(t: Trace, carriers: dict[Path, Carrier]) -> None:
         function = host.same if len(values) == 1 else _all_same
         host.call(t, "library", function, values, name="carry", results=tuple(objects.values()))
     moves = [(to, at(t.state, path)) for path, to in carriers.items() if isinstance(to, Scalar)]
+    for path, to in carriers.items():
+        moves += mixtures.parts_for(t, to, at(t.state, path)) if isinstance(to, Either) else []
     moves = [(to, False if value is UNBOUND else value) for to, value in moves if not identical(to, value)]
     assigned: set[str] = set()
     ready = []

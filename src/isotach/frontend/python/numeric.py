@@ -6,13 +6,25 @@ import builtins
 import enum
 import operator
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported, supports
 from isotach.frontend.array import call as call_array
-from isotach.frontend.python import attributes, calls, constants, containers, heap, inputs, series, strings
+from isotach.frontend.python import (
+    analysis,
+    attributes,
+    calls,
+    constants,
+    containers,
+    datamodel,
+    heap,
+    inputs,
+    series,
+    strings,
+)
 from isotach.frontend.python.signals import Unknown
 from isotach.frontend.python.state import Place, Trace
 from isotach.frontend.python.values import (
@@ -29,6 +41,7 @@ from isotach.frontend.python.values import (
     Value,
     is_constant,
     is_definition,
+    is_narrow,
     parts,
     retuple,
 )
@@ -43,7 +56,6 @@ _PURE_BUILTINS = [
     "frozenset",
     "hex",
     "int",
-    "issubclass",
     "oct",
     "ord",
     "pow",
@@ -52,6 +64,7 @@ _PURE_BUILTINS = [
 # Their results depend on the types of arrays at most.
 _ABOUT_TYPES = (np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast)
 _PURE = frozenset({*(getattr(builtins, name) for name in _PURE_BUILTINS), *_ABOUT_TYPES, *NUMBER_TYPES})
+_CONSTRUCTORS = ("__new__", "__new_member__", "__init__", "__init_subclass__", "__class_getitem__")
 _INTERFACES = ("__array_interface__", "__array_struct__", "__cuda_array_interface__")
 # With any of these, NumPy lets an object have its own say.
 _OVERRIDES = ("__array_ufunc__", "__array_function__", "__array_wrap__", "__array_priority__")
@@ -75,6 +88,9 @@ def fold(t: Trace, function: Callable[..., Any], args: Sequence[Value], kwargs: 
     """Call a pure function now, on the values that guards then require of every call."""
     given = [constants.of(t, arg, eagerly=False) for arg in args]
     named = {name: constants.of(t, arg, eagerly=False) for name, arg in kwargs.items()}
+    require_inert(t, (*given, *named.values()))
+    if isinstance(function, type):
+        _require_no_hooks(t, function)
     with np.errstate(all="ignore"):
         result = function(*given, **named)
     if isinstance(result, np.finfo | np.iinfo):
@@ -83,6 +99,34 @@ def fold(t: Trace, function: Callable[..., Any], args: Sequence[Value], kwargs: 
     if not (is_constant(result) or isinstance(result, Made)):
         raise Unsupported(f"{function.__name__} has no compiled form with these arguments")
     return result
+
+
+def require_inert(t: Trace, value: Any) -> None:
+    """Refuse a constant whose class has the user's special methods, which may answer otherwise later."""
+    if isinstance(value, tuple | list | frozenset):
+        for item in value:
+            require_inert(t, item)
+    if type(value) not in NUMBER_TYPES:
+        _require_no_hooks(t, type(value))
+
+
+def _require_no_hooks(t: Trace, cls: type) -> None:
+    datamodel.watch(t, cls)
+    for base in datamodel.changeable_bases(cls):
+        for name, member in vars(base).items():
+            is_hook = (name.startswith("__") and name not in _CONSTRUCTORS) or name == "_missing_"
+            if is_hook and analysis.is_users(member) and not _is_generated(member):
+                raise Unsupported(f"{base.__name__}.{name} would have to run while compiling")
+
+
+def _is_generated(member: Any) -> bool:
+    return isinstance(member, FunctionType) and member.__code__.co_filename == "<string>"
+
+
+def is_array_getter(function: Any) -> bool:
+    """Whether it is xarray's `values`, which is `np.asarray` of the object."""
+    module = str(getattr(function, "__module__", ""))
+    return module.startswith("xarray.") and function.__qualname__ in ("DataArray.values", "Variable.values")
 
 
 def traced(t: Trace, result: Any) -> Value:
@@ -95,6 +139,8 @@ def traced(t: Trace, result: Any) -> Value:
 
 
 def call(t: Trace, function: Any, args: Sequence[Value], kwargs: Keywords) -> Value:
+    if isinstance(function, type) and function in NUMBER_TYPES and is_narrow(np.dtype(function)):
+        t.memory.narrow.add(np.dtype(function).kind)
     is_plain = is_pure(function) and not any(
         type(arg) in (tuple, range) for arg in args if isinstance(function, np.ufunc)
     )
@@ -184,7 +230,7 @@ def _array_seen_by_numpy(t: Trace, value: Found) -> Value:
 
 def attribute(t: Trace, owner: Array | Scalar, name: str) -> Value:
     cls = calls.type_of(t, owner)
-    entry = attributes.lookup(cls, name)
+    entry = datamodel.lookup(cls, name)
     if entry is MISSING:
         return MISSING
     if name == "__class__":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType
+from types import MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,13 @@ import numpy as np
 from isotach.frontend.array import INDEXERS, Array, Scalar, Symbolic, Unsupported
 from isotach.frontend.array.protocol import BINARY_OPERATORS
 from isotach.frontend.python import (
+    analysis,
     attributes,
     branches,
     calls,
     constants,
     containers,
+    datamodel,
     frames,
     host,
     inputs,
@@ -48,11 +50,17 @@ _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": 
 
 
 def _own_method(t: Trace, value: Value, name: str) -> Value:
-    """The object's special method if that is written in Python, else MISSING."""
-    if not isinstance(value, Found | Made | tuple):
+    """The object's special method; MISSING for a built-in one, or for a library's on a constant."""
+    if not isinstance(value, tuple) and not attributes.is_object(value):
         return MISSING
-    is_python = isinstance(attributes.lookup(calls.type_of(t, value), name), FunctionType)
-    return attributes.special(t, value, name) if is_python else MISSING
+    found = datamodel.entry(t, attributes.class_of(t, value), name)
+    if found is MISSING or isinstance(found, WrapperDescriptorType | MethodDescriptorType):
+        return MISSING
+    if found is None:
+        raise Fails(TypeError(f"{name} is switched off"))
+    return (
+        MISSING if is_constant(value) and not analysis.is_users(found) else attributes.special(t, value, name)
+    )
 
 
 def _is_sequence(value: Value) -> bool:
@@ -63,12 +71,12 @@ def binary(name: str, in_place: bool, t: Trace, a: Value, b: Value, /) -> Value:
     function = getattr(operator, f"__{'i' * in_place}{name}__")
     if (isinstance(a, Symbolic) or is_number(a)) and (isinstance(b, Symbolic) or is_number(b)):
         return numeric.call(t, function, (a, b), {})
-    if is_constant(a) and is_constant(b):
-        return numeric.fold(t, function, (a, b), {})
     if isinstance(a, Opaque) or isinstance(b, Opaque):
         raise Unknown
     if (result := _by_methods(t, name, in_place, a, b)) is not NotImplemented:
         return result
+    if is_constant(a) and is_constant(b):
+        return numeric.fold(t, function, (a, b), {})
     if strings.is_text(a) and (name == "mod" or (name == "add" and strings.is_text(b))):
         return strings.text(t, function, (a, b))
     if isinstance(a, Array) or isinstance(b, Array):
@@ -94,8 +102,10 @@ def _by_methods(t: Trace, name: str, in_place: bool, a: Value, b: Value) -> Valu
         return NotImplemented
     if first is second and name not in _REFLECTED:
         ways.pop()
-    elif first is not second and issubclass(second, first):
-        ways.reverse()
+    elif first is not second and first in datamodel.mro_of(second):
+        own, inherited = (datamodel.entry(t, cls, f"__{mirrored}__") for cls in (second, first))
+        if name in _REFLECTED or own is not inherited:
+            ways.reverse()
     for owner, method, other in [(a, f"i{name}", b)] * in_place + ways:
         found = _own_method(t, owner, f"__{method}__")
         if found is not MISSING:
@@ -138,7 +148,9 @@ def _equal(t: Trace, a: Value, b: Value) -> Value:
     kinds = [is_number(side) or _is_sequence(side) for side in (a, b)]
     if any(kinds) and (a is None or b is None or str in (first, second)):
         return False
-    if all(cls.__eq__ in (object.__eq__, type(None).__eq__) for cls in (first, second)):
+    if all(
+        datamodel.entry(t, cls, "__eq__") in (object.__eq__, type(None).__eq__) for cls in (first, second)
+    ):
         return is_(t, a, b)
     if (isinstance(a, Scalar) and is_constant(b) and not isinstance(b, tuple)) or (
         isinstance(b, Scalar) and is_constant(a) and not isinstance(a, tuple)
@@ -290,12 +302,15 @@ def truth(t: Trace, value: Value = False, /) -> Value:
         return numeric.call(t, bool, (value,), {})
     if (method := _own_method(t, value, "__bool__")) is not MISSING:
         return truth(t, calls.compiled(t, method, (), {}))
-    if isinstance(value, tuple) or is_constant(value):
-        return bool(value)
     cls = calls.type_of(t, value)
-    if hasattr(cls, "__len__") and (cls is range or not hasattr(cls, "__bool__")):
+    has_bool, has_length = (datamodel.entry(t, cls, name) is not MISSING for name in ("__bool__", "__len__"))
+    if (isinstance(value, tuple) or is_constant(value)) and (
+        has_bool or _own_method(t, value, "__len__") is MISSING
+    ):
+        return bool(value)
+    if has_length and (cls is range or not has_bool):
         return truth(t, length(t, value))
-    if hasattr(cls, "__bool__"):
+    if has_bool:
         raise Unsupported(f"the truth of a {cls.__name__} has no compiled form")
     return True
 
@@ -313,6 +328,7 @@ HANDLERS: dict[Any, Callable[..., Value]] = {
     operator.truth: truth,
     abs: partial(unary, abs, "abs"),
 }
+ARITHMETIC = frozenset(getattr(operator, f"__{i}{name}__") for name in BINARY_OPERATORS for i in ("", "i"))
 for _name in (*BINARY_OPERATORS, *_REFLECTED):
     HANDLERS[getattr(operator, f"__{_name}__")] = partial(binary, _name, False)
 for _name in BINARY_OPERATORS:

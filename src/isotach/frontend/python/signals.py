@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from isotach.errors import InternalError
 from isotach.frontend.array import Unsupported
 
 if TYPE_CHECKING:
@@ -73,4 +74,9 @@ class Defer(Signal):
 
 
 def as_reason(error: Exception) -> Unsupported:
+    """Why something stays in Python. A fault of the tracer's own is no reason, and is raised."""
+    if isinstance(error, InternalError):
+        raise error
+    if isinstance(error, AssertionError | NameError | NotImplementedError):
+        raise InternalError(f"tracing failed: {error!r}") from error
     return error if isinstance(error, Unsupported) else Fails(error)

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from isotach.errors import Location
 from isotach.frontend.array import Builder, Unsupported
 from isotach.frontend.python.lowering import Refetch
 from isotach.frontend.python.signals import Ended, Retrace
-from isotach.frontend.python.values import Found, Made, Value
+from isotach.frontend.python.values import Found, Made, Value, is_narrow
 from isotach.ir import Assign, Block, Buffer, Expr, Kernel, Names, Stmt
-from isotach.ir.types import BOOL, ITEMSIZE
 from isotach.runtime.binding import ArrayInput, Guard, ObjectInput, ScalarInput, Source, Step
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ class Frame:
     exit: Label | None = None
     # Where `break` and `continue` lead, innermost last.
     loops: list[tuple[Label, Label]] = field(default_factory=list)
+    # For a generator that is a context manager, what traces the block that it encloses.
+    at_yield: Callable[[Value], None] | None = None
     # What its parameters were given.
     arguments: dict[str, Value] = field(default_factory=dict)
 
@@ -311,10 +314,11 @@ class Trace:
     def same_sizes(self, first: Sequence[Expr], second: Sequence[Expr]) -> bool:
         return all(a is b or self.builder.unify(a, b) for a, b in zip(first, second, strict=True))
 
-    def has_narrow_types(self) -> bool:
-        types = [buffer.dtype for buffer in self.builder.buffers.values()]
-        types += [scalar.var.dtype for scalar in self.entry.scalars]
-        return any(dtype == "complex64" or (dtype != BOOL and ITEMSIZE[dtype] < 8) for dtype in types)
+    def narrow_kinds(self) -> set[str]:
+        """NumPy's codes for the kinds of number that the program has met in a type narrower than Python's."""
+        names = [buffer.dtype for buffer in self.builder.buffers.values()]
+        names += [scalar.var.dtype for scalar in self.entry.scalars]
+        return self.memory.narrow | {dtype.kind for dtype in map(np.dtype, set(names)) if is_narrow(dtype)}
 
 
 class Memory:
@@ -325,9 +329,14 @@ class Memory:
         self.stored: dict[Hashable, Like] = {}
         # The names that callbacks are seen to store to.
         self.volatile: set[str] = set()
+        # The names that signal handlers store to, and the objects that unknown code is handed.
+        self.interrupted: frozenset[str] = frozenset()
+        self.exposed: set[Hashable] = set()
+        # The keys that the program stores to in the dicts of objects and modules found at entry.
+        self.keys_stored: dict[tuple[Found, str], None] = {}
         # The lists and dicts that change in size.
         self.resized: set[Hashable] = set()
-        # What has been consulted of those three; `revision` counts the changes to that.
+        # What has been consulted of those; `revision` counts the changes to that.
         self.consulted: set[Hashable] = set()
         self.revision = 0
         # The objects found at entry that are read, and written, by key.
@@ -336,6 +345,9 @@ class Memory:
         self.constants: dict[int, Found] = {}
         # For a variable of a later binding, its value at entry.
         self.twins: dict[str, Expr] = {}
+        # The kinds of number that are known to come in narrow types, and those that were taken not to.
+        self.narrow: set[str] = set()
+        self.taken_as_wide: set[str] = set()
         # Variables on which a branch should be left to run time if that is possible.
         self.soft: set[str] = set()
         # Where each array found at entry came from, and the array.

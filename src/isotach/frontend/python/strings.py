@@ -18,9 +18,10 @@ def is_text(value: Value) -> bool:
 def text(t: Trace, function: Callable[..., str], args: Sequence[Value]) -> Value:
     """`function(*args)`, which gives a string."""
     args = tuple(map(t.resolve, args))
+    inside = [t.resolve(leaf) for leaf in leaves(args)]
+    numeric.require_inert(t, [leaf for leaf in inside if is_constant(leaf)])
     if is_constant(args):
         return function(*args)
-    inside = [t.resolve(leaf) for leaf in leaves(args)]
     mutable = [
         leaf for leaf in inside if not (is_constant(leaf) or is_text(leaf) or isinstance(leaf, Scalar))
     ]

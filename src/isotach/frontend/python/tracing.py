@@ -16,12 +16,26 @@ from typing import Any
 
 from isotach import log
 from isotach.errors import CompileError
-from isotach.frontend.python import calls, heap, host, inputs, likeness, rebinding, write_backs
+from isotach.frontend.python import calls, heap, host, inputs, interrupts, likeness, rebinding, write_backs
 from isotach.frontend.python.lowering import JumpRemover, Refetch
 from isotach.frontend.python.signals import Deferred, Ended, Fails, Unknown
 from isotach.frontend.python.slowness import Watch
 from isotach.frontend.python.state import SKETCH, Epoch, Trace
-from isotach.ir import Assign, Block, Buffer, Fetch, Kernel, Program, Return, Stmt, build, substitution, visit
+from isotach.ir import (
+    Assign,
+    Block,
+    Buffer,
+    Fetch,
+    For,
+    Kernel,
+    Program,
+    Return,
+    Stmt,
+    While,
+    build,
+    substitution,
+    visit,
+)
 from isotach.runtime.binding import ArrayInput, Binding, Guard, Source, Traced
 from isotach.runtime.collector import collector_paused
 
@@ -39,15 +53,23 @@ def trace(
     watch: Watch,
     is_block: bool,
 ) -> Traced:
-    t = Trace(name, compile_later)
-    t.builder.may_widen = partial(likeness.may_widen, weakref.proxy(t))
     labels = _labels(function, name, args, kwargs)
-    with _room_to_recurse():
+
+    def attempt(narrow: set[str]) -> Trace:
+        t = Trace(name, compile_later)
+        t.builder.may_widen = partial(likeness.may_widen, weakref.proxy(t))
+        t.memory.interrupted, t.memory.narrow = interrupts.stored_names(), narrow
         values = [inputs.wrap(t, Source("argument", n, labels[n]), arg) for n, arg in enumerate(args)]
         named = {key: inputs.wrap(t, Source("argument", key, key), arg) for key, arg in kwargs.items()}
         with suppress(Ended):
             result = calls.call(t, function, values, named, is_tail=True)
             t.builder.emit(Return(host.operand(t, result)))
+        return t
+
+    with _room_to_recurse():
+        t = attempt(set())
+        while not t.memory.taken_as_wide.isdisjoint(t.narrow_kinds()):  # one came to light too late
+            t = attempt(t.narrow_kinds())
         _report(t, strict)
         _watch_callbacks(t, watch, is_block)
         return _finish(t, name)
@@ -89,14 +111,25 @@ def _labels(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, A
 
 
 def _report(t: Trace, strict: bool) -> None:
-    for name, location, why, _ in t.callbacks:
+    hint = "mark the function with @isotach.callback to run it in Python, or leave out strict=True"
+    for name, location, why, number in t.callbacks:
+        if strict and isinstance(why, Fails):
+            error = CompileError(
+                f"'{name}' cannot be compiled: tracing found that {why.reason}", location, hint
+            )
+            t.builder.functions[number] = partial(_must_raise, t.builder.functions[number], error)
         # What follows from another callback's result, or merely raises, is no fault of its own.
         if why is None or isinstance(why, Unknown | Fails):
             continue
         if strict:
-            hint = "mark the function with @isotach.callback to run it in Python, or leave out strict=True"
             raise CompileError(f"'{name}' cannot be compiled: {why.reason}", location, hint)
         log.info(f"{location}: '{name}' stays in Python: {why.reason}")
+
+
+def _must_raise(callback: Callable[..., Any], error: CompileError, *args: Any) -> None:
+    """Only running it tells Python's own error from one of the tracer's."""
+    callback(*args)
+    raise error
 
 
 def _watch_callbacks(t: Trace, watch: Watch, is_block: bool) -> None:
@@ -123,6 +156,9 @@ def _finish(t: Trace, name: str) -> Traced:
     body, buffers = builder.finish(body)
     fetched = {stmt.binding for stmt in visit.outer_statements(body) if isinstance(stmt, Fetch)}
     t.entry.guards += heap.alias_guards(t)
+    if t.memory.read and any(isinstance(stmt, For | While) for stmt in visit.outer_statements(body)):
+        handlers = Source("constant", None, "the signal handlers").apply(interrupts.stored_names)
+        t.entry.guards.append(Guard(handlers, "predicate", t.memory.interrupted.__eq__))
     t.entry.arrays += [ArrayInput(Source("constant", real, n), n) for n, real in builder.constants.items()]
     # Epochs that were traced and then taken back leave no mark, not even a gap in the numbers.
     epochs = [epoch for epoch in t.epochs if epoch is t.entry or epoch.number in fetched]

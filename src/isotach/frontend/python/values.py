@@ -170,6 +170,15 @@ class Text:
 
 
 @dataclass(eq=False, slots=True)
+class Either:
+    """A number of one of two types. They are in the order of their names."""
+
+    is_first: Scalar
+    first: Scalar
+    second: Scalar
+
+
+@dataclass(eq=False, slots=True)
 class Range:
     start: Value
     stop: Value
@@ -235,6 +244,10 @@ def is_number(value: Value) -> bool:
     return type(value) in NUMBER_TYPES or isinstance(value, Scalar)
 
 
+def is_narrow(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind != "b" and dtype.itemsize < (16 if dtype.kind == "c" else 8)
+
+
 def parts(value: Value) -> tuple[Value, ...]:
     """The traced values directly inside an immutable one."""
     match value:
@@ -244,6 +257,8 @@ def parts(value: Value) -> tuple[Value, ...]:
             return value.start, value.stop, value.step
         case Text():
             return value.args
+        case Either():
+            return value.is_first, value.first, value.second
         case Partial():
             return value.function, *value.args, *(value.keywords or {}).values()
         case Member():
@@ -279,7 +294,7 @@ def identical(a: Value, b: Value) -> bool:
         return bool(a.type is b.type and a.parts == b.parts)
     if isinstance(a, Array):
         return bool(a.same_view(b))
-    if isinstance(a, tuple | slice | Range):
+    if isinstance(a, tuple | slice | Range | Either):
         return len(parts(a)) == len(parts(b)) and all(map(identical, parts(a), parts(b)))
     if type(a) in NUMBER_TYPES:
         return repr(a) == repr(b)

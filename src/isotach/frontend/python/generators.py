@@ -1,0 +1,74 @@
+"""`with` on a generator under `contextlib.contextmanager`, traced with the block at its `yield`."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Callable
+from types import FunctionType
+
+from isotach.frontend.array import Unsupported
+from isotach.frontend.python import analysis, calls, expressions, fallback, functions, heap, inputs
+from isotach.frontend.python.state import Place, Trace
+from isotach.frontend.python.values import Found, Partial, Value
+
+_WRAPPER = contextlib.contextmanager(iter).__code__
+
+
+def inline_manager(t: Trace, stmt: ast.With, manager: ast.expr, block: Callable[[Value], None]) -> bool:
+    """Trace the statement, if `manager` calls such a generator. `block` is given what that yields."""
+    # After a jump out of the block, the generator would have to go on.
+    if not isinstance(manager, ast.Call) or fallback.jumps_in(stmt.body):
+        return False
+    with contextlib.suppress(Unsupported), t.attempt():
+        callee = expressions.callee(t, manager)
+        is_method = isinstance(callee, Partial) and callee.keywords is None
+        generator = _generator_of(t, callee.function if is_method else callee)
+        args = (*(callee.args if is_method else ()), *expressions.arguments(t, manager.args))
+        kwargs = expressions.keywords(t, manager.keywords)
+        functions.inline(t, generator, args, kwargs, at_yield=_in_this_frame(t, block))
+        return True
+    return False
+
+
+def _generator_of(t: Trace, wrapper: Value) -> Value:
+    real = calls.real_function(t, wrapper)
+    if isinstance(wrapper, Partial) or not isinstance(real, FunctionType) or real.__code__ is not _WRAPPER:
+        raise Unsupported("it is another kind of manager")
+    held = wrapper if isinstance(wrapper, Found) else inputs.handle(t, real, real.__name__)
+    inputs.settle(t, held, "is", "__code__")
+    generator = heap.load_fixed(t, Place(held, "attribute", "__wrapped__"))
+    function = calls.real_function(t, generator)
+    if not isinstance(function, FunctionType) or not _yields_once(analysis.code_of(function).body):
+        raise Unsupported("it is not certain to yield once")
+    return generator
+
+
+def _yields_once(body: list[ast.stmt]) -> bool:
+    nodes = list(analysis.own_nodes(body))
+    exits = [node for node in nodes if isinstance(node, ast.Yield | ast.YieldFrom | ast.Return)]
+
+    def is_reached(block: list[ast.stmt]) -> bool:
+        return any(
+            (isinstance(stmt, ast.Expr) and stmt.value is exits[0])
+            or (isinstance(stmt, ast.With) and is_reached(stmt.body))
+            # A handler that is reached before the `yield` would pass it by.
+            or (isinstance(stmt, ast.Try) and is_reached(stmt.body[:1] if stmt.handlers else stmt.body))
+            for stmt in block
+        )
+
+    return [type(node) for node in exits] == [ast.Yield] and is_reached(body)
+
+
+def _in_this_frame(t: Trace, block: Callable[[Value], None]) -> Callable[[Value], None]:
+    outer, name = t.frames.copy(), t.builder.kernel_name
+
+    def run(value: Value) -> None:
+        inner = t.frames, t.builder.kernel_name
+        t.frames, t.builder.kernel_name = outer.copy(), name
+        try:
+            block(value)
+        finally:
+            t.frames, t.builder.kernel_name = inner
+
+    return run
