@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import copy
-import dis
 import functools
 import sysconfig
 import weakref
@@ -23,7 +22,6 @@ Names = frozenset[str]
 FunctionNode = ast.FunctionDef | ast.Lambda
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-_STORES_BY_NAME = frozenset({"setattr", "__setattr__", "__setitem__", "setitem", "update"})
 _NO_NAMES: Names = frozenset()
 _INTROSPECTION = frozenset({"locals", "eval", "exec", "breakpoint"})
 _FRAME_WALKERS = frozenset({"_getframe", "currentframe", "f_back"})
@@ -47,23 +45,6 @@ def is_users(value: object) -> bool:
     """Whether it is a function that may be traced, or a static or class method of one."""
     value = value.__func__ if type(value) in (staticmethod, classmethod) else value  # type: ignore[attr-defined]
     return isinstance(value, FunctionType) and not is_library(value)
-
-
-def stored_names(code: CodeType) -> Iterator[str]:
-    """The attributes, variables and keys that this code may assign, as far as its text names them."""
-    instructions = list(dis.get_instructions(code))
-    stores = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "DELETE_ATTR", "DELETE_GLOBAL")
-    yield from (step.argval for step in instructions if step.opname in stores)
-    by_name = not _STORES_BY_NAME.isdisjoint(code.co_names) or any(
-        s.opname == "STORE_SUBSCR" for s in instructions
-    )
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from stored_names(constant)
-        elif by_name:
-            yield from (
-                name for name in (constant if type(constant) is tuple else [constant]) if type(name) is str
-            )
 
 
 def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:

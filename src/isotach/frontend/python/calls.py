@@ -85,6 +85,8 @@ def call(
     except Exception as error:
         why = as_reason(error)
         pass_on(t, why)
+        if function is super and not args:  # only the caller's frame can say what it means
+            raise why from None
         if why.follows_loop and t.loops:
             constants.unroll(t.loops[-1], eagerly=True)
     return callbacks.call(t, function, args, kwargs, why, used=used)

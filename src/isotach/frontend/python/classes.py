@@ -86,8 +86,7 @@ def member(t: Trace, cls: LocalClass, name: str) -> Value:
     made, members, *_ = cls._isotach_
     if name not in members:
         raise Unsupported(f"'{name}' of a class that the program defines has no compiled form")
-    t.memory.consulted.add(name)
-    if t.resolve(made) is not made and (name in t.memory.volatile or not isinstance(members[name], Closure)):
+    if t.resolve(made) is not made and (t.memory.is_volatile(name) or not isinstance(members[name], Closure)):
         raise Unknown
     return members[name]
 

@@ -94,10 +94,8 @@ def watch(t: Trace, cls: type) -> None:
 def entry(t: Trace, cls: type, name: str, after: type | None = None) -> Any:
     """`lookup`, guarded. Of a value that is no descriptor only the type is, since the rest is data."""
     epoch, key = t.state.epoch, ("entry", id(cls), name, id(after))
-    if epoch is not t.entry:
-        t.memory.consulted.add(in_a_class(name))
-        if in_a_class(name) in t.memory.volatile and changeable_bases(cls):
-            raise Unknown
+    if epoch is not t.entry and t.memory.is_volatile(in_a_class(name)) and changeable_bases(cls):
+        raise Unknown
     if key not in epoch.known:
         watch(t, cls)
         for each in dict.fromkeys((t.entry, epoch)):

@@ -259,7 +259,8 @@ def closure_maker(t: Trace, closure: Closure) -> tuple[Callable[..., Any], tuple
         outer = [name for name in free if not names.local_of(frame, name)]
         code = _compile(frame, (node, "maker"), list(given), body, outer, node)
     assert code.compiled is not None
-    forecasts.note_stores(t, code.compiled)
+    if own != "__init__":  # which stores to an object that nothing has seen yet
+        forecasts.note_stores(t, code.compiled)
     make, cells = _maker(t, frame, code)
     keywords = tuple(closure.keyword_defaults)
 

@@ -19,10 +19,21 @@ import numpy as np
 
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.array.dtypes import NAMES
-from isotach.frontend.python import analysis, attributes, callbacks, calls, heap, host, loggers
+from isotach.frontend.python import (
+    analysis,
+    assignments,
+    attributes,
+    callbacks,
+    calls,
+    datamodel,
+    heap,
+    host,
+    inputs,
+    loggers,
+)
 from isotach.frontend.python.likeness import Like, LikeArray, LikeConstant, LikeNumber, LikeParts, like_of
 from isotach.frontend.python.signals import Ended, Fails, Signal, as_reason
-from isotach.frontend.python.state import Trace
+from isotach.frontend.python.state import ANY_NAME, Trace, deleted
 from isotach.frontend.python.values import (
     NUMBER_TYPES,
     Closure,
@@ -111,11 +122,16 @@ def of_call(
         t.memory.note_volatile(name)
     if real is print:
         return Forecast(LikeConstant(None))
-    if name in ("setattr", "__setattr__", "delattr", "__delattr__"):
+    if real is exec or real is eval:
+        t.memory.note_volatile(ANY_NAME)
+    # Code that does not compile may store an attribute when it is read, as `cached_property` does.
+    if name in ("setattr", "__setattr__", "delattr", "__delattr__") or _may_cache(t, name, args):
         given = (*(function.args if isinstance(function, Partial) else ()), *args)
         if len(given) > 1 and isinstance(given[1], str):
             t.memory.note_volatile(given[1])
-            if isinstance(given[0], type):
+            if "delattr" in name:
+                t.memory.note_volatile(deleted(given[1]))
+            if isinstance(given[0], type) and name not in ("getattr", "hasattr"):
                 attributes.note_class_store(t, given[0], given[1], given[-1])
     if isinstance(real, type | type(len)) and real in _RESULTS:
         return Forecast(LikeNumber(_RESULTS[real]))
@@ -130,9 +146,19 @@ def of_call(
         _note_exposure(t, function, name, args, kwargs)
     while real is not None:
         if isinstance(real, FunctionType) and not analysis.is_library(real):
-            note_stores(t, real.__code__)
+            found = [leaf for leaf in map(t.resolve, leaves((function, *args))) if isinstance(leaf, Found)]
+            samples = [root.sample for leaf in found for root in inputs.entry_roots(leaf)]
+            for code in assignments.reached(real, samples):
+                note_stores(t, code)
         real = vars(real).get("__wrapped__") if isinstance(real, FunctionType) else None
     return Forecast()
+
+
+def _may_cache(t: Trace, name: str, args: Sequence[Value]) -> bool:
+    if name not in ("getattr", "hasattr") or len(args) < 2 or type(args[1]) is not str:
+        return False
+    owner = t.resolve(args[0])
+    return isinstance(owner, Found) and not datamodel.reads_storage(owner.cls, args[1])
 
 
 class _Studied(Signal):
@@ -168,7 +194,7 @@ def _like_of_result(t: Trace, value: Value) -> Like:
 def note_stores(t: Trace, code: CodeType) -> None:
     """Expect no more of any attribute, variable or key that this code assigns than its type."""
     for name in (
-        *analysis.stored_names(code),
+        *assignments.in_code(code),
         *(name for name in loggers.FUNCTIONS if name in code.co_names),
     ):
         t.memory.note_volatile(name)

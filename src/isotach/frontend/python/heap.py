@@ -14,10 +14,20 @@ from typing import Any, NamedTuple
 
 from isotach.frontend.array import Scalar, Unsupported
 from isotach.frontend.python import constants, datamodel, inputs, write_backs
-from isotach.frontend.python.likeness import ABSENT, NO_VALUE, Like, expect, join, like_of, pinned, unsettled
+from isotach.frontend.python.likeness import (
+    ABSENT,
+    NO_VALUE,
+    NUMERIC,
+    Like,
+    expect,
+    join,
+    like_of,
+    pinned,
+    unsettled,
+)
 from isotach.frontend.python.signals import Unknown
-from isotach.frontend.python.state import Place, Trace
-from isotach.frontend.python.values import MISSING, Found, Value, is_number, parts
+from isotach.frontend.python.state import ANY_NAME, Place, Trace, deleted
+from isotach.frontend.python.values import MISSING, Found, Value, is_definition, is_number, parts
 from isotach.ir import build
 from isotach.runtime.binding import Guard, Source
 
@@ -149,11 +159,13 @@ def _expected(t: Trace, place: Place, name: str) -> Like:
     """What a later binding should find: what was there at entry, or anything stored since."""
     memory, like = t.memory, NO_VALUE
     label = name or place.key
-    memory.consulted.add(label)
     owners = [("exposed", inputs.identity(root)) for root in place.owner.roots]
     memory.consulted.update(owners)
-    volatile = isinstance(label, str) and label in memory.volatile
-    volatile = volatile or _may_be_interrupted(t, place, name) or not memory.exposed.isdisjoint(owners)
+    is_assigned = isinstance(label, str) and memory.is_volatile(label)
+    is_assigned = is_assigned or (memory.is_volatile(ANY_NAME) and _is_data(t, place, name))
+    volatile = is_assigned or _may_be_interrupted(t, place, name) or not memory.exposed.isdisjoint(owners)
+    if place.step == "attribute" and volatile and _may_vanish(t, place):
+        raise Unsupported(f"'{place.owner.source.path}' may or may not have {place.key!r} by then")
     result: Like = like
     for root in place.owner.roots:
         subject = (inputs.identity(root), place.key)
@@ -161,7 +173,7 @@ def _expected(t: Trace, place: Place, name: str) -> Like:
         if isinstance(root, Found):
             first = load_at_entry(t, place._replace(owner=root), name)
         else:
-            first = MISSING if subject not in memory.stored else None
+            first = None if subject in memory.initial else MISSING
         if first is MISSING:
             if volatile or subject in memory.stored or len(place.owner.roots) > 1:
                 raise Unsupported(f"'{place.owner.source.path}' may or may not have {place.key!r} by then")
@@ -170,7 +182,20 @@ def _expected(t: Trace, place: Place, name: str) -> Like:
             result = join(t, result, like_of(t, first))
         if subject in memory.stored:
             result = join(t, result, memory.stored[subject])
+    if is_assigned and isinstance(result, NUMERIC):
+        return None
     return unsettled(result) if volatile else result
+
+
+def _may_vanish(t: Trace, place: Place) -> bool:
+    """Whether a callback may delete the attribute, or Python would then have somewhere else to look."""
+    return t.memory.is_volatile(deleted(place.key)) or not datamodel.reads_storage(place.owner.cls, place.key)
+
+
+def _is_data(t: Trace, place: Place, name: str) -> bool:
+    """Whether what was there at entry is no module, class or function."""
+    found = [load_at_entry(t, place._replace(owner=root), name) for root in inputs.entry_roots(place.owner)]
+    return not any(map(is_definition, found))
 
 
 def _stores_to(t: Trace, place: Place) -> Iterator[Place]:
@@ -265,6 +290,10 @@ def is_resized(t: Trace, container: Found) -> bool:
     subjects = [inputs.identity(root) for root in container.roots]
     t.memory.consulted.update(subjects)
     t.memory.read.setdefault(_SHAPE, {}).update(dict.fromkeys(inputs.entry_roots(container)))
+    if t.state.epoch is not t.entry and (
+        t.memory.has_volatile_names() if container.owner else t.memory.is_volatile(ANY_NAME)
+    ):
+        return True
     return any(subject in t.memory.resized for subject in subjects)
 
 

@@ -140,7 +140,7 @@ def fetch(t: Trace, source: Source, like: Like) -> Value:
             return _fetch_number(t, source, like)
         case LikeArray():
             return _fetch_array(t, source, like)
-        case LikeObject():
+        case LikeObject() if not (datamodel.can_change_class(like.cls) and t.memory.is_volatile("__class__")):
             if isinstance(like.cls, LocalClass):
                 epoch.guards.append(Guard(source, "predicate", classes.recogniser(like.cls)))
             else:
@@ -253,8 +253,7 @@ def guard_class(t: Trace, found: Found) -> None:
     if found.source.step == "constant":
         guard_once(t.entry, found, found.source, "type", found.cls)
     if t.state.epoch is not found.epoch and not found.born > t.state.epoch.born:
-        t.memory.consulted.add("__class__")
-        if "__class__" in t.memory.volatile:
+        if t.memory.is_volatile("__class__"):
             raise Unknown
         guard_once(t.state.epoch, found, source_now(t, found), "type", found.cls)
 

@@ -7,13 +7,10 @@ import functools
 import signal
 import weakref
 from collections.abc import Iterator
-from contextlib import suppress
 from types import FunctionType, MethodType
 from typing import Any
 
-from isotach.frontend.array import Unsupported
-from isotach.frontend.python import analysis, datamodel
-from isotach.frontend.source import closure_of
+from isotach.frontend.python import assignments, datamodel
 
 # Real-time signals are left out: every call of a program with a loop pays for each number here.
 _SIGNALS = tuple(number for number in map(int, signal.valid_signals()) if number < 32)
@@ -39,24 +36,6 @@ def _names_of(handler: Any) -> Iterator[frozenset[str]]:
     function = function if type(function) is FunctionType else datamodel.lookup(type(handler), "__call__")
     if type(function) is FunctionType:
         if function not in _stores:
-            reached = _reached(function, owner, {})
-            _stores[function] = frozenset(
-                name for each in reached for name in analysis.stored_names(each.__code__)
-            )
+            reached = assignments.reached(function, [owner])
+            _stores[function] = frozenset(name for code in reached for name in assignments.in_code(code))
         yield _stores[function]
-
-
-def _reached(function: FunctionType, owner: Any, found: dict[FunctionType, None]) -> dict[FunctionType, None]:
-    """The function, and those that it may call by a name of its own or as a method of what it names."""
-    if function not in found and not analysis.is_library(function):
-        found[function] = None
-        names = function.__code__.co_names
-        near = [owner, *closure_of(function).values(), *map(function.__globals__.get, names)]
-        for value in near.copy():
-            with suppress(Unsupported):
-                near += map(datamodel.own_attributes(value).get, names)
-        methods = [(datamodel.lookup(type(value), name), value) for value in near for name in names]
-        for callee, its_owner in (*((value, None) for value in near), *methods):
-            if type(callee) is FunctionType:
-                _reached(callee, its_owner, found)
-    return found

@@ -135,6 +135,7 @@ def foresee(t: Trace, made: Made) -> None:
     t.state.slots[made] = {}
     try:
         for name, value in contents.items():
+            t.memory.initial.add((made.site, name))
             expect(t, (made.site, name), value)
     finally:
         t.state.slots[made] = contents

@@ -321,12 +321,23 @@ class Trace:
         return self.memory.narrow | {dtype.kind for dtype in map(np.dtype, set(names)) if is_narrow(dtype)}
 
 
+# Among the names that callbacks store to, it stands for all.
+ANY_NAME = "*"
+
+
+def deleted(name: str) -> str:
+    """The volatile name that says that callbacks delete this attribute."""
+    return f"del {name}"
+
+
 class Memory:
     """What the whole trace has learnt about the objects outside the program. It only grows."""
 
     def __init__(self) -> None:
         # What the program or a callback may store, by (object, key).
         self.stored: dict[Hashable, Like] = {}
+        # Those that an object of the program's has from the moment when it is real.
+        self.initial: set[Hashable] = set()
         # The names that callbacks are seen to store to.
         self.volatile: set[str] = set()
         # The names that signal handlers store to, and the objects that unknown code is handed.
@@ -360,3 +371,12 @@ class Memory:
         if name not in self.volatile:
             self.volatile.add(name)
             self.revise(name)
+            self.revise("some volatile name")
+
+    def is_volatile(self, name: str) -> bool:
+        self.consulted.add(name)
+        return name in self.volatile
+
+    def has_volatile_names(self) -> bool:
+        self.consulted.add("some volatile name")
+        return bool(self.volatile)
