@@ -19,6 +19,7 @@ from isotach.frontend.python import (
     containers,
     datamodel,
     exceptions,
+    flags,
     frames,
     heap,
     inputs,
@@ -93,6 +94,8 @@ def find(t: Trace, owner: Value, name: str) -> Value:
         return classes.member(t, owner.template, name)
     if is_object(owner):
         return _of_object(t, owner, name)
+    if (array := flags.array_of(owner)) is not None:
+        return flags.get(t, array, name)
     match owner:
         case StackFrame() | FrameLocals():
             return frames.attribute(t, owner, name)
@@ -344,6 +347,8 @@ def store(t: Trace, owner: Value, name: str, value: Value) -> None:
     owner = t.resolve(owner)
     if isinstance(owner, Array) and name in ("real", "imag"):
         return numeric.call(t, operator.setitem, (get(t, owner, name), ..., value), {})  # type: ignore[no-any-return]
+    if (array := flags.array_of(owner)) is not None:
+        return flags.store(t, array, name, value)
     cls = class_of(t, owner)
     if not is_object(owner) or cls in containers.KINDS:
         raise Unsupported(f"assigning to this object's '{name}' has no compiled form")

@@ -52,7 +52,7 @@ from isotach.frontend.python.values import (
     Value,
     is_constant,
 )
-from isotach.plugins import recognition
+from isotach.plugins import recognition, veros
 from isotach.runtime.compiled import Compiled
 
 _TYPES: dict[type, type] = {
@@ -175,6 +175,8 @@ def _call_object(
         from isotach.frontend.mesh.inline import inline
 
         return scope.run(t, inline, (owner, *args), kwargs)
+    if recognition.is_ocean_kernel(owner.cls):
+        return compiled(t, veros.call_kernel, (owner, *args), kwargs, is_tail)
     if owner.cls.__call__ is Compiled.__call__:  # it has a plan of its own
         raise Marked
     method = attributes.special(t, owner, "__call__")

@@ -29,6 +29,7 @@ from isotach.frontend.python import (
     statements,
     unwinding,
 )
+from isotach.frontend.python.signals import Ended, Signal
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import MISSING, Closure, LocalClass, Member, Opaque, Value
 
@@ -151,6 +152,8 @@ def try_statement(t: Trace, stmt: ast.Try) -> None:
     changed = set(analysis.assigned([*stmt.body, *stmt.handlers, *stmt.orelse]))
     if fallback.jumps_in(stmt.finalbody) or not changed.isdisjoint(analysis.mentioned(stmt.finalbody)):
         raise Unsupported("the `finally` block depends on how far the `try` block got")
+    if _ends_unseen(t, body, lambda: statements.block(t, stmt.finalbody)):
+        return None
     piece = fallback.piece_of(t, stmt.finalbody)
     make, count = piece.make, len(piece.cells)
     host.call(
@@ -161,3 +164,33 @@ def try_statement(t: Trace, stmt: ast.Try) -> None:
         name="try",
     )
     _protect(t, body, lambda: statements.block(t, stmt.finalbody))
+
+
+class _Unseen(Signal):
+    pass
+
+
+def _ends_unseen(t: Trace, body: Callable[[], None], finish: Callable[[], None]) -> bool:
+    """Trace the statement, if its end only tidies the program's own values, which an exception discards."""
+
+    def quietly() -> None:
+        start = len(t.builder.body)
+        with contextlib.suppress(Ended):
+            finish()
+        if len(t.builder.body) > start:
+            raise Unsupported("the `finally` block has effects")
+
+    outer = t.cleanups
+    with contextlib.suppress(Unsupported):
+        with contextlib.suppress(_Unseen), t.attempt():
+            quietly()
+            raise _Unseen
+        with t.attempt():
+            t.cleanups = [*outer, quietly]
+            try:
+                body()
+            finally:
+                t.cleanups = outer
+            quietly()
+        return True
+    return False

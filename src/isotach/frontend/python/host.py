@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from isotach.backends.base import TakesBuffers
 from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported, to_host
-from isotach.frontend.python import classes, fallback, inputs
+from isotach.frontend.python import classes, fallback, flags, inputs
 from isotach.frontend.python.likeness import foresee
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import (
@@ -78,6 +78,8 @@ class Packer:
         return lambda values: function(*[member(values) for member in members])
 
     def _symbolic(self, value: Symbolic) -> Rebuild:
+        if isinstance(value, Array) and self._escape:
+            flags.hand_over(self._t, value)
         operands, rebuild = to_host(self._t.builder, value, self._escape)
         positions = [self._position(operand) for operand in operands]
         if isinstance(value, Array) and self._escape:
@@ -182,6 +184,7 @@ def operand(t: Trace, value: Value) -> Operand | None:
     if isinstance(value, Scalar) and value.type in (bool, int, float):
         return value.expr
     if isinstance(value, Array) and value.is_whole:
+        flags.hand_over(t, value)
         t.builder.escape(value)
         t.escaped.add(value.buffer)
         return BufferRef(value.buffer)

@@ -235,7 +235,7 @@ def attribute(t: Trace, owner: Array | Scalar, name: str) -> Value:
         return MISSING
     if name == "__class__":
         return cls
-    if name in _INTERFACES or callable(entry):
+    if name in _INTERFACES or callable(entry) or (name == "flags" and isinstance(owner, Array)):
         return Member(owner, name)
     if name.startswith("_") or name in ("base", "data", "flags", "flat", "strides", "ctypes"):
         raise Unsupported(f".{name} has no compiled form")

@@ -39,13 +39,13 @@ from isotach.runtime.binding import ArrayInput, Source
 Live = frozenset[str]
 
 
-def _are_distinct_wholes(values: Sequence[Value]) -> bool:
+def _are_distinct_wholes(t: Trace, values: Sequence[Value]) -> bool:
     wholes = {value.buffer for value in values if isinstance(value, Array) and value.is_whole}
-    return len(wholes) == len(values)
+    return len(wholes) == len(values) and wholes.isdisjoint(t.protected)
 
 
 def can_begin(t: Trace, arrays: Sequence[Value]) -> bool:
-    if not _are_distinct_wholes(arrays):
+    if not _are_distinct_wholes(t, arrays):
         return False
     # The runtime takes it that all the arrays that a loop permutes may be written.
     if not all(inputs.is_writeable(t, array.buffer) for array in arrays if array.buffer in t.memory.arrays):
@@ -85,7 +85,7 @@ def _origins(t: Trace, buffer: str, stop: set[str]) -> set[str]:
 
 def can_repeat(t: Trace, heads: Sequence[Array], ends: Sequence[Value], older: int) -> bool:
     """Whether `ends` are arrays of the loop's own, each with separate memory. `older` buffers are not."""
-    if not _are_distinct_wholes(ends):
+    if not _are_distinct_wholes(t, ends):
         return False
     own = {head.buffer for head in heads}
     made = {b.name for b in islice(t.builder.buffers.values(), older, None) if b.kind != "argument"}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from isotach.errors import Location
-from isotach.frontend.array import Builder, Unsupported
+from isotach.frontend.array import Array, Builder, Unsupported
 from isotach.frontend.python.lowering import Refetch
 from isotach.frontend.python.signals import Ended, Retrace
 from isotach.frontend.python.values import Found, Made, Value, is_narrow
@@ -222,6 +222,9 @@ class Trace:
         # The arrays from callbacks that share memory with no other.
         self.fresh: set[str] = set()
         self.aliased_temporaries: list[str] = []
+        # The buffers that the program has made read-only, with their arrays; None where it may have.
+        # It is replaced and never changed, so that an attempt can be taken back.
+        self.protected: dict[str, Array | None] = {}
         self._paths: dict[str, int] = {}
 
     @property
@@ -291,7 +294,7 @@ class Trace:
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """Take back all that is traced inside if it ends in an exception. Guards stay: they led there."""
-        state, location = self.state.copy(), self.builder.location
+        state, location, protected = self.state.copy(), self.builder.location, self.protected
         edges, callbacks = len(self.edges), len(self.callbacks)
         ended = None
         try:
@@ -301,7 +304,7 @@ class Trace:
                 except Ended as signal:
                     ended = signal
         except BaseException:
-            self.state, self.builder.location = state, location
+            self.state, self.builder.location, self.protected = state, location, protected
             del self.edges[edges:], self.callbacks[callbacks:]
             raise
         if ended:

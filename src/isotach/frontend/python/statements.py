@@ -19,6 +19,7 @@ from isotach.frontend.python import (
     exceptions,
     expressions,
     fallback,
+    flags,
     host,
     loops,
     merging,
@@ -59,7 +60,9 @@ def _statement(t: Trace, stmt: ast.stmt) -> None:
         with t.attempt():
             if type(stmt) not in _HANDLERS:
                 raise Unsupported(f"a {type(stmt).__name__} statement has no compiled form")
-            return _HANDLERS[type(stmt)](t, stmt)
+            protected, start = t.protected, len(t.builder.body)
+            _HANDLERS[type(stmt)](t, stmt)
+            return flags.refuse_writes(t, protected, t.builder.body[start:]) if protected else None
     except Exception as error:
         why = as_reason(error)
     finally:
