@@ -176,6 +176,12 @@ class Code:
         self._analyse()
         return self._live_after[stmt] | self.captured
 
+    def read_by(self, block: Sequence[ast.stmt]) -> Names:
+        """The variables that the statements may read before they assign them."""
+        scratch = copy.copy(self)
+        scratch._live_after, scratch._live_at_head = {}, {}
+        return scratch._block(block, _NO_NAMES, Exits(_NO_NAMES, _NO_NAMES, _NO_NAMES))
+
     def live_at_head(self, loop: ast.stmt) -> Names:
         self._analyse()
         return self._live_at_head[loop] | self.captured

@@ -150,7 +150,7 @@ def try_statement(t: Trace, stmt: ast.Try) -> None:
     if not stmt.finalbody:
         return body()
     changed = set(analysis.assigned([*stmt.body, *stmt.handlers, *stmt.orelse]))
-    if fallback.jumps_in(stmt.finalbody) or not changed.isdisjoint(analysis.mentioned(stmt.finalbody)):
+    if fallback.jumps_in(stmt.finalbody) or not changed.isdisjoint(t.frame.code.read_by(stmt.finalbody)):
         raise Unsupported("the `finally` block depends on how far the `try` block got")
     if _ends_unseen(t, body, lambda: statements.block(t, stmt.finalbody)):
         return None
@@ -177,7 +177,7 @@ def _ends_unseen(t: Trace, body: Callable[[], None], finish: Callable[[], None])
         start = len(t.builder.body)
         with contextlib.suppress(Ended):
             finish()
-        if len(t.builder.body) > start:
+        if exceptions.has_effects(t.builder.body[start:]):
             raise Unsupported("the `finally` block has effects")
 
     outer = t.cleanups

@@ -4,12 +4,22 @@ from __future__ import annotations
 
 import operator
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.array import call as call_array
-from isotach.frontend.python import attributes, calls, constants, heap, host, inputs, series, strings
+from isotach.frontend.python import (
+    attributes,
+    calls,
+    constants,
+    datamodel,
+    heap,
+    host,
+    inputs,
+    series,
+    strings,
+)
 from isotach.frontend.python.likeness import NO_VALUE, Like, join, like_of
 from isotach.frontend.python.signals import Fails, Raises, Unknown
 from isotach.frontend.python.state import Place, Trace
@@ -33,6 +43,12 @@ _CHANGES = frozenset(
     {"append", "extend", "insert", "pop", "clear", "reverse", "update", "setdefault", "popitem"}
     | {"__setitem__", "__delitem__"}
 )
+_OPERATORS = {
+    "__getitem__": operator.getitem,
+    "__contains__": operator.contains,
+    "__iter__": iter,
+    "__len__": len,
+}
 _MOST_SELECTED = 64
 
 
@@ -199,6 +215,8 @@ def _change_in_python(
 
 def method(t: Trace, container: Container, name: str, args: Sequence[Value], kwargs: Keywords) -> Any:
     is_list = container.cls is list
+    if name in _OPERATORS and not kwargs:
+        return calls.compiled(t, _OPERATORS[name], (container, *args), {})
     if name == "extend" or (name == "__setitem__" and isinstance(args[0], slice)):
         args = (*args[:-1], series.items(t, args[-1]))
     elif name == "update":
@@ -252,5 +270,11 @@ def pairs(t: Trace, source: Value = (), /, **more: Value) -> dict[Any, Value]:
     """The contents of `dict(source, **more)`."""
     if not isinstance(source, Series) and calls.type_of(t, source) in (dict, OrderedDict):
         return {**contents(t, source), **more}
+    if isinstance(source, Found | Made) and (lister := datamodel.entry(t, source.cls, "keys")) is not MISSING:
+        names = (
+            source if lister is Mapping.keys else calls.compiled(t, attributes.get(t, source, "keys"), (), {})
+        )
+        found_names = [key_of(t, name) for name in series.items(t, names)]
+        return {**{name: calls.call(t, operator.getitem, (source, name)) for name in found_names}, **more}
     found = (series.items(t, pair) for pair in series.items(t, source))
     return {**{key_of(t, key): value for key, value in found}, **more}

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import threading
 from collections.abc import Callable, Mapping
 from types import (
     FunctionType,
@@ -154,7 +155,9 @@ def is_standard(hook: Any, name: str) -> bool:
     """Whether a `__getattribute__` or `__setattr__` is that of `object`, or of modules or classes."""
     if type(hook) is not WrapperDescriptorType or hook.__name__ != name:
         return False
-    return _slot(hook.__objclass__, name) in [_slot(cls, name) for cls in (object, ModuleType, type)]
+    return _slot(hook.__objclass__, name) in [
+        _slot(cls, name) for cls in (object, ModuleType, type, threading.local)
+    ]
 
 
 @functools.cache
@@ -164,6 +167,10 @@ def _slot(cls: type, name: str) -> int:
 
 def dict_getter(cls: type) -> Callable[[Any], Any] | None:
     """What gives the `__dict__` of an instance, or None if it has none."""
+    if cls is threading.local:
+        return vars
+    if issubclass(cls, threading.local):
+        raise Unsupported(f"a {name_of(cls)} is made anew in each thread")
     for base in mro_of(cls):
         if isinstance(found := _namespace_of(base).get("__dict__"), SLOTS):
             return found.__get__

@@ -19,6 +19,7 @@ from isotach.frontend.python import (
     calls,
     constants,
     expressions,
+    flags,
     host,
     inputs,
     merging,
@@ -28,7 +29,7 @@ from isotach.frontend.python import (
 from isotach.frontend.python.signals import Ended, Raises
 from isotach.frontend.python.state import Handler, Trace
 from isotach.frontend.python.values import Value
-from isotach.ir import HostCall, Kernel, Require, Return, Stmt, build, visit
+from isotach.ir import Assign, For, HostCall, Kernel, Require, Return, Stmt, While, build, visit
 
 # The exceptions that compiled code raises itself, so that a loop that may raise them is still one kernel.
 _PLAIN_ERRORS = (
@@ -157,10 +158,6 @@ def _classes_of(t: Trace, clause: ast.ExceptHandler) -> Any:
     members = classes if type(classes) is tuple else (classes,)
     if not all(map(calls.is_exception, members)):
         raise Unsupported("`except` names something that is no exception")
-    if any(issubclass(cls, classes) for cls in _UNFORESEEABLE) or any(
-        issubclass(c, Warning) for c in members
-    ):
-        raise Unsupported("exceptions that can arise anywhere are caught by Python")
     return classes
 
 
@@ -176,13 +173,24 @@ def _handle(t: Trace, clause: ast.ExceptHandler) -> None:
             raise Unsupported("an `except` clause raises, or calls Python")
 
 
+def has_effects(body: Sequence[Stmt]) -> bool:
+    kinds = (Assign, Kernel, HostCall, Require, For, While, Return)
+    return any(isinstance(stmt, kinds) and not flags.is_store(stmt) for stmt in visit.outer_statements(body))
+
+
 def _refuse_unforeseen(t: Trace, body: Sequence[Stmt], handled: tuple[Any, ...]) -> None:
+    classes = [cls for each in handled for cls in (each if type(each) is tuple else (each,))]
+    is_anywhere = any(issubclass(cls, handled) for cls in _UNFORESEEABLE)
     inside = list(visit.statements(body))
+    is_anywhere = is_anywhere or any(issubclass(cls, Warning) for cls in classes)
+    if is_anywhere and has_effects(body):
+        raise Unsupported("exceptions that can arise anywhere are caught by Python")
     errors = [stmt.error for stmt in inside if isinstance(stmt, Require)]
     errors += ["IndexError" for node in visit.nodes(body) if node.op == "checked"]
     # Until the trace is finished, a stencil's own checks are not to be seen.
     errors += ["IndexError" for stmt in inside if isinstance(stmt, Kernel) and t.is_sketch(stmt)]
-    calls_python = any(isinstance(stmt, HostCall) and not write_backs.is_store(stmt) for stmt in inside)
+    calls_ = [stmt for stmt in inside if isinstance(stmt, HostCall)]
+    calls_python = not all(write_backs.is_store(stmt) or flags.is_store(stmt) for stmt in calls_)
     if calls_python or any(issubclass(getattr(builtins, error), handled) for error in errors):
         raise Unsupported("exceptions are caught by Python")
     if issubclass(ValueError, handled):

@@ -7,14 +7,14 @@ Python gets it. Any other flag is read or set on the real array.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import Any
 
 from isotach.frontend.array import Array, Unsupported
 from isotach.frontend.python import branches, host, inputs
+from isotach.frontend.python.lowering import Jump
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import Member, Value
-from isotach.ir import Allocate, Assign, BufferRef, HostCall, Kernel, Require, Stmt, visit
+from isotach.ir import Allocate, BufferRef, HostCall, Stmt, visit
 
 
 def array_of(value: Value) -> Array | None:
@@ -56,9 +56,17 @@ def store(t: Trace, array: Array, name: str, value: Value) -> None:
 
 def _is_new(t: Trace, array: Array) -> bool:
     """Whether every path that makes the array comes here, and Python has not seen it on the way."""
-    straight = takewhile(lambda s: isinstance(s, Allocate | Assign | Kernel | Require), t.builder.body[::-1])
-    is_made_here = any(isinstance(stmt, Allocate) and stmt.buffer == array.buffer for stmt in straight)
-    return is_made_here and _is_private(t, array)
+    for stmt in reversed(t.builder.body):
+        if isinstance(stmt, Allocate) and stmt.buffer == array.buffer:
+            return _is_private(t, array)
+        if visit.blocks(stmt) and any(isinstance(inner, Jump) for inner in visit.outer_statements((stmt,))):
+            break
+    return False
+
+
+def is_store(stmt: Stmt) -> bool:
+    """Whether it sets the flag of a new array, which cannot fail and which nothing else can see."""
+    return isinstance(stmt, HostCall) and (stmt.kind, stmt.name) == ("library", "writeable")
 
 
 def _set(real: Any, is_writeable: bool) -> None:

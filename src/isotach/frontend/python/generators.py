@@ -44,20 +44,26 @@ def _generator_of(t: Trace, wrapper: Value) -> Value:
     return generator
 
 
+def _leaves(body: list[ast.stmt]) -> bool:
+    return any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Return) for node in analysis.own_nodes(body))
+
+
 def _yields_once(body: list[ast.stmt]) -> bool:
-    nodes = list(analysis.own_nodes(body))
-    exits = [node for node in nodes if isinstance(node, ast.Yield | ast.YieldFrom | ast.Return)]
-
-    def is_reached(block: list[ast.stmt]) -> bool:
-        return any(
-            (isinstance(stmt, ast.Expr) and stmt.value is exits[0])
-            or (isinstance(stmt, ast.With) and is_reached(stmt.body))
+    """Whether every path through the statements meets one `yield`, and no `return`."""
+    match [stmt for stmt in body if _leaves([stmt])]:
+        case [ast.Expr(value=ast.Yield())]:
+            return True
+        case [ast.If() as stmt]:
+            return _yields_once(stmt.body) and _yields_once(stmt.orelse)
+        case [ast.With() as stmt]:
+            return _yields_once(stmt.body)
+        case [ast.Try() as stmt]:
             # A handler that is reached before the `yield` would pass it by.
-            or (isinstance(stmt, ast.Try) and is_reached(stmt.body[:1] if stmt.handlers else stmt.body))
-            for stmt in block
-        )
-
-    return [type(node) for node in exits] == [ast.Yield] and is_reached(body)
+            count = 1 if stmt.handlers else len(stmt.body)
+            rest = [*stmt.body[count:], *stmt.orelse, *stmt.finalbody]
+            rest += [inner for handler in stmt.handlers for inner in handler.body]
+            return _yields_once(stmt.body[:count]) and not _leaves(rest)
+    return False
 
 
 def _in_this_frame(t: Trace, block: Callable[[Value], None]) -> Callable[[Value], None]:

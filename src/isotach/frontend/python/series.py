@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from isotach.frontend.array import Array, Scalar, Unsupported
-from isotach.frontend.python import calls, constants, containers
+from isotach.frontend.python import analysis, attributes, calls, constants, containers, datamodel
 from isotach.frontend.python.signals import Fails, Unknown
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import Found, Made, Opaque, Range, Series, Text, Value
@@ -39,6 +39,10 @@ def of(t: Trace, value: Value) -> Series:
             return fixed(constants.of(t, value))
         case Opaque():
             raise Unknown
+        case Found() | Made() if analysis.is_users(datamodel.entry(t, value.cls, "__iter__")):
+            inner = calls.compiled(t, attributes.special(t, value, "__iter__"), (), {})
+            if isinstance(inner, Series) and not inner.is_view:
+                return inner
     raise Unsupported(f"a {calls.type_of(t, value).__name__} is iterated over in Python")
 
 

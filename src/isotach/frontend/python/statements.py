@@ -213,7 +213,8 @@ def leave_pass(t: Trace, is_break: bool) -> NoReturn:
 
 
 def _return(t: Trace, stmt: ast.Return) -> None:
-    leave_function(t, None if stmt.value is None else expressions.evaluate(t, stmt.value))
+    lazily = t.frame.code.name == "__iter__" and len(t.frames) > 1
+    leave_function(t, None if stmt.value is None else expressions.evaluate(t, stmt.value, lazily))
 
 
 def _assert(t: Trace, stmt: ast.Assert) -> None:
