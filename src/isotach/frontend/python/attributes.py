@@ -11,6 +11,8 @@ from collections.abc import Callable
 from types import FunctionType, GetSetDescriptorType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.python import (
     analysis,
@@ -24,6 +26,7 @@ from isotach.frontend.python import (
     heap,
     inputs,
     numeric,
+    subclasses,
 )
 from isotach.frontend.python.datamodel import SLOTS, entry
 from isotach.frontend.python.programs import Program
@@ -160,6 +163,10 @@ def find_plainly(t: Trace, owner: Value, name: str) -> Value:
     found = entry(t, cls, name)
     if found is vars(object)["__class__"]:
         return classes.value_of(cls)
+    if isinstance(found, SLOTS) and found.__objclass__ is np.ndarray:
+        if not subclasses.is_instance(owner):
+            raise Unsupported(f"a {datamodel.name_of(cls)} has its own say in NumPy's operations")
+        return subclasses.attribute(t, owner, name)
     if name == "__dict__" and isinstance(found, SLOTS):
         return namespace(t, owner)
     if datamodel.is_data_descriptor(found) and datamodel.has_getter(found):

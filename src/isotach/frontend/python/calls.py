@@ -28,6 +28,7 @@ from isotach.frontend.python import (
     mixtures,
     numeric,
     scope,
+    subclasses,
 )
 from isotach.frontend.python.programs import Program
 from isotach.frontend.python.signals import Fails, Marked, NeedsCaller, Raises, Unknown, as_reason
@@ -127,6 +128,8 @@ def compiled(
         raise Fails(TypeError(f"'{type_of(t, function).__name__}' object is not callable"))
     if isinstance(function, enum.Enum | ModuleType):
         return compiled(t, attributes.special(t, function, "__call__"), args, kwargs, is_tail)
+    if subclasses.is_given(t, function, args, kwargs):
+        return subclasses.call(t, function, args, kwargs)
     intrinsic = intrinsics.find(function)
     if mixtures.is_consumed(function, args) and (
         intrinsic or supports(function) or numeric.is_pure(function)
@@ -153,6 +156,8 @@ def _method(t: Trace, member: Member, args: Sequence[Value], kwargs: Keywords) -
         return frames.get(t, owner, *args, **kwargs)
     if containers.is_container(owner):
         return containers.method(t, owner, member.name, args, kwargs)
+    if subclasses.is_instance(owner):
+        return subclasses.method(t, owner, member.name, args, kwargs)
     return numeric.method(t, owner, member.name, args, kwargs)
 
 

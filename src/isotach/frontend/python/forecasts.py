@@ -30,6 +30,7 @@ from isotach.frontend.python import (
     host,
     inputs,
     loggers,
+    subclasses,
 )
 from isotach.frontend.python.likeness import Like, LikeArray, LikeConstant, LikeNumber, LikeParts, like_of
 from isotach.frontend.python.signals import Ended, Fails, Signal, as_reason
@@ -227,7 +228,7 @@ def _stand_in(t: Trace, function: Value, args: Sequence[Value]) -> Callable[...,
             "compress",
             "argpartition",
         ):
-            return getattr(_small(t, held), name)  # type: ignore[no-any-return]
+            return getattr(small(t, held), name)  # type: ignore[no-any-return]
         cls = held.cls if isinstance(held, Found) else cls
     elif isinstance(function, Partial):
         cls = (
@@ -269,15 +270,18 @@ def _loaded() -> Any:
     return sys.modules
 
 
-def _small(t: Trace, value: Value) -> Any:
+def small(t: Trace, value: Value) -> Any:
+    """A real value of the same type, on which NumPy can be tried."""
     value = t.resolve(value)
+    if subclasses.is_instance(value):
+        return small(t, subclasses.array_of(t, value)).view(value.cls)
     if isinstance(value, Array):
         return np.ones([min(t.builder.example(size) or 4, 4) for size in value.dims], value.dtype)
     if isinstance(value, Scalar):
         example = t.builder.example(value.expr) if len(value.parts) == 1 else None
         return value.type(1 if example is None else example)
     if isinstance(value, tuple | slice):
-        items = [_small(t, part) for part in parts(value)]
+        items = [small(t, part) for part in parts(value)]
         return tuple(items) if isinstance(value, tuple) else slice(*items)
     if not is_constant(value) or isinstance(value, FunctionType | Made):
         raise Unsupported("it has no stand-in")
@@ -286,7 +290,7 @@ def _small(t: Trace, value: Value) -> Any:
 
 def _by_trial(t: Trace, function: Callable[..., Any], args: Sequence[Value], kwargs: Keywords) -> Forecast:
     try:
-        given, named = _small(t, tuple(args)), {name: _small(t, value) for name, value in kwargs.items()}
+        given, named = small(t, tuple(args)), {name: small(t, value) for name, value in kwargs.items()}
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             result = function(*given, **named)
     except Exception:

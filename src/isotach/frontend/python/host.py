@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from isotach.backends.base import TakesBuffers
 from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported, to_host
-from isotach.frontend.python import classes, fallback, flags, inputs
+from isotach.frontend.python import classes, fallback, flags, inputs, subclasses
 from isotach.frontend.python.likeness import foresee
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import (
@@ -242,7 +242,9 @@ def _dict(keys: tuple[Any, ...], *values: Any) -> dict[Any, Any]:
 
 
 def _instance(cls: type, names: tuple[str, ...], *values: Any) -> Any:
-    instance = cls.__new__(cls)  # type: ignore[call-overload]
-    for name, value in zip(names, values, strict=True):
+    members = dict(zip(names, values, strict=True))
+    array = members.pop(subclasses.ARRAY, None)
+    instance = cls.__new__(cls) if array is None else array.view(cls)  # type: ignore[call-overload]
+    for name, value in members.items():
         object.__setattr__(instance, name, value)
     return instance

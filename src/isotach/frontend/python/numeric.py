@@ -24,6 +24,7 @@ from isotach.frontend.python import (
     inputs,
     series,
     strings,
+    subclasses,
 )
 from isotach.frontend.python.signals import Unknown
 from isotach.frontend.python.state import Place, Trace
@@ -185,6 +186,8 @@ def array_of(t: Trace, value: Value) -> Array:
     value = t.resolve(value)
     if isinstance(value, Array):
         return value
+    if subclasses.is_instance(value):
+        return subclasses.array_of(t, value)
     cls = calls.type_of(t, value)
     found = None
     if isinstance(value, Found | Made) and cls is not np.ndarray and heap.is_array_like(cls):
