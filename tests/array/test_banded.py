@@ -7,13 +7,9 @@ import numpy as np
 import pytest
 
 import isotach as it
-from isotach.frontend.python.values import is_constant
 from tests.array.harness import assert_same
 
 linalg = pytest.importorskip("scipy.linalg")
-needs_routines = pytest.mark.xfail(
-    not is_constant(linalg.lapack.dgtsv), reason="the tracer takes f2py's routines for objects", strict=True
-)
 
 
 def bands(count, *shape, dtype=float):
@@ -41,7 +37,6 @@ def test_solve_banded(widths, columns, dtype, backend):
         program(ab, right[1:])
 
 
-@needs_routines
 @pytest.mark.parametrize("name", ["sgtsv", "dgtsv", "zgtsv"])
 def test_gtsv_gives_all_its_results(name):
     solver = getattr(linalg.lapack, name)
@@ -51,7 +46,6 @@ def test_gtsv_gives_all_its_results(name):
         assert_same(program(matrix, right), expected, exact=True)
 
 
-@needs_routines
 def test_the_wet_points_of_all_columns_are_solved_at_once(backend):
     def mix(a, b, c, d, wet):
         out = np.zeros(a.shape)

@@ -85,7 +85,7 @@ DEFINITIONS = [
     "{0} = Kept()",
     "{0} = Derived()",
     "@property\ndef {0}(self):\n    return self.base + {1}\n@{0}.setter\ndef {0}(self, x):\n    pass",
-    "@property\ndef {0}(self):\n    return self.base\n@{0}.setter\ndef {0}(self, x):\n    self.base = x * 0.5",
+    "@property\ndef {0}(self):\n    return self.base\n@{0}.setter\ndef {0}(self, x):\n    self.base = x / 2",
     "@functools.cached_property\ndef {0}(self):\n    return self.base * {1}",
 ] * 3 + [
     "@property\ndef {0}(self):\n    return self.absent",
@@ -106,7 +106,7 @@ MEMBERS = [
     "def __len__(self):\n    return 0",
     "def __bool__(self):\n    return bool(self.base > 1.0)",
     "def __eq__(self, other):\n    return self.base == other.base",
-    "def __getattr__(self, name):\n    if name not in 'wg':\n        raise AttributeError(name)\n    return {0}",
+    "def __getattr__(self, name):\n    if name in 'wg':\n        return {0}\n    raise AttributeError",
     "def __getattr__(self, name):\n    if name != 'g':\n        raise AttributeError(name)\n"
     "    self.g = self.base + {0}\n    return self.base",
     "def __setattr__(self, name, x):\n    super().__setattr__(name, x + {0} if name == 'w' else x)",
@@ -115,7 +115,7 @@ MEMBERS = [
 ]
 META_MEMBERS = [
     "@property\ndef level(cls):\n    return {0}",
-    "def __getattr__(cls, name):\n    if name not in 'wg':\n        raise AttributeError(name)\n    return {0}",
+    "def __getattr__(cls, name):\n    if name in 'wg':\n        return {0}\n    raise AttributeError",
     "def __instancecheck__(cls, x):\n    return hasattr(x, 'extra')",
     "def __call__(cls):\n    made = super().__call__()\n    made.extra = {0}\n    return made",
 ]
@@ -217,6 +217,8 @@ class Writer:
         ]
         forms += [
             "np.zeros_like({array})",
+            "({array} + a.max())",
+            "{array}[::-1]",
             "make({cls}, {array}).mix(a)",
             "({obj}(a) if callable({obj}) else a)",
         ]

@@ -198,6 +198,14 @@ def lay_out(builder: Builder, name: str, shapes_values: bool = False) -> None:
         builder.buffers[name] = replace(builder.buffers[name], order=layout.order[::-1], dense=True)
 
 
+def known_layout(array: Array) -> Layout | None:
+    """How a whole array lies in memory, if its inputs lie as they do now."""
+    if not array.is_whole:
+        return None
+    _settle(array.builder, array.buffer)
+    return array.builder.layouts.get(array.buffer)
+
+
 def _guard(builder: Builder, name: str) -> AxisOrder:
     """An array that is found again under other names keeps its Layout, and so has one guard."""
     layout, guards = builder.layouts[name], builder.layout_guards

@@ -175,7 +175,9 @@ def _handle(t: Trace, clause: ast.ExceptHandler) -> None:
 
 def has_effects(body: Sequence[Stmt]) -> bool:
     kinds = (Assign, Kernel, HostCall, Require, For, While, Return)
-    return any(isinstance(stmt, kinds) and not flags.is_store(stmt) for stmt in visit.outer_statements(body))
+    return any(
+        isinstance(stmt, kinds) and not flags.is_store(stmt) for stmt in visit.outer_statements(tuple(body))
+    )
 
 
 def _refuse_unforeseen(t: Trace, body: Sequence[Stmt], handled: tuple[Any, ...]) -> None:

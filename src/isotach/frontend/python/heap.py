@@ -163,7 +163,8 @@ def _expected(t: Trace, place: Place, name: str) -> Like:
     memory.consulted.update(owners)
     is_assigned = isinstance(label, str) and memory.is_volatile(label)
     is_assigned = is_assigned or (memory.is_volatile(ANY_NAME) and _is_data(t, place, name))
-    volatile = is_assigned or _may_be_interrupted(t, place, name) or not memory.exposed.isdisjoint(owners)
+    is_assigned = is_assigned or not memory.exposed.isdisjoint(owners)
+    volatile = is_assigned or _may_be_interrupted(t, place, name)
     if place.step == "attribute" and volatile and _may_vanish(t, place):
         raise Unsupported(f"'{place.owner.source.path}' may or may not have {place.key!r} by then")
     result: Like = like

@@ -93,6 +93,8 @@ def initialise_fields(t: Trace, function: FunctionType, args: Sequence[Value], k
 
 def named_tuple_class(t: Trace, /, *args: Value, **kwargs: Value) -> type:
     """`collections.namedtuple`. The class is made once, where Python would make an equal one on each call."""
+    if t.is_dry:
+        raise Unsupported("Python will make another class")
     options = {"module": t.frame.globals.sample.get("__name__")} | {
         k: constants.of(t, v) for k, v in kwargs.items()
     }

@@ -31,7 +31,8 @@ def _real(t: Trace, cls: Value) -> Any:
 def _any_of(t: Trace, wanted: Value, test: Any) -> Value:
     """Python tries the members of a tuple or union in order, and stops at the first that fits."""
     wanted = wanted if type(wanted) is tuple else _real(t, wanted)
-    if typing.get_origin(wanted) in (UnionType, typing.Union):
+    origin: object = typing.get_origin(wanted)
+    if origin in (UnionType, typing.Union):
         wanted = wanted.__args__
     if type(wanted) is not tuple:
         if not issubclass(type(wanted), type):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from isotach.frontend.array import Array, Scalar
-from isotach.frontend.array.layout import Layout
+from isotach.frontend.array.layout import Layout, known_layout
 from isotach.frontend.python.values import (
     MISSING,
     NUMBER_TYPES,
@@ -103,9 +103,7 @@ def like_of(t: Trace, value: Value) -> Like:
         return LikeEither((value.first.type, value.second.type))
     if isinstance(value, Array):
         dims = value.dims if all(map(t.is_fixed, value.dims)) else None
-        return LikeArray(
-            value.dtype, value.ndim, dims, t.builder.layouts.get(value.buffer) if value.is_whole else None
-        )
+        return LikeArray(value.dtype, value.ndim, dims, known_layout(value))
     if isinstance(value, Found):
         return LikeObject(value.cls, value.roots)
     if isinstance(value, Made) and value.template is None:
@@ -150,6 +148,8 @@ def _is_plain(number: Any) -> bool:
 
 def join(t: Trace, a: Like, b: Like) -> Like:
     """What is known of a value that is like either."""
+    if isinstance(a, LikeArray) and isinstance(b, LikeArray) and _lie_differently(a, b):
+        return None
     if a == b or b == NO_VALUE:
         return a
     if a == NO_VALUE:
@@ -173,6 +173,10 @@ def join(t: Trace, a: Like, b: Like) -> Like:
         pairs = zip(a.parts, b.parts, strict=True)
         return LikeParts(a.cls, tuple(join(t, x, y) for x, y in pairs))
     return None
+
+
+def _lie_differently(a: LikeArray, b: LikeArray) -> bool:
+    return a.layout is not None and b.layout is not None and a.layout.order != b.layout.order
 
 
 def may_widen(t: Trace, a: Scalar, b: Scalar, target: type) -> bool:

@@ -37,8 +37,10 @@ def _is_plain(cls: type) -> bool:
 
 def array_of(t: Trace, value: Found | Made) -> Array:
     datamodel.watch(t, value.cls)
-    is_made = isinstance(value, Made)
-    array = t.state.slots[value][ARRAY] if is_made else heap.load(t, Place(value, "apply", np.asarray))  # type: ignore[arg-type]
+    if isinstance(value, Made):
+        array = t.state.slots[value][ARRAY]
+    else:
+        array = heap.load(t, Place(value, "apply", np.asarray))
     if not isinstance(array, Array):
         raise Unsupported(f"this {value.cls.__name__} is not an array that compiled code can use")
     return array

@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported
+from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported, supports
 from isotach.plugins import recognition
 from isotach.runtime.binding import Source
 
@@ -214,7 +214,12 @@ def is_definition(value: Value) -> bool:
         return "<locals>" not in value.__code__.co_qualname and value.__code__.co_name != "<lambda>"
     if type(value) is BuiltinFunctionType:
         return value.__self__ is None or isinstance(value.__self__, ModuleType | np.ufunc)
-    return issubclass(type(value), _DEFINITIONS)
+    return issubclass(type(value), _DEFINITIONS) or _is_routine(value)
+
+
+def _is_routine(value: Value) -> bool:
+    """Whether this is one of the LAPACK routines that compile, which f2py makes objects of."""
+    return type(value).__name__ == "fortran" and supports(value)
 
 
 def is_constant(value: Value) -> bool:
@@ -224,7 +229,7 @@ def is_constant(value: Value) -> bool:
         return True
     if issubclass(cls, tuple | slice):
         return all(map(is_constant, parts(value)))
-    return issubclass(cls, _DATA) or issubclass(cls, _DEFINITIONS) or is_label(value)
+    return issubclass(cls, _DATA) or issubclass(cls, _DEFINITIONS) or is_label(value) or _is_routine(value)
 
 
 def is_label(value: Value) -> bool:
