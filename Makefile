@@ -1,17 +1,22 @@
 PYTHON ?= python3
 # Extras of pyproject.toml to install for `make test`, such as test,opencl.
 EXTRAS ?= test
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-plugins lint
 
-demo: .venv/with-plot
+demo: $(VENV)/with-plot
 	$(BIN)/python -m examples.shallow_water
 
-test: .venv/with-$(EXTRAS)
+test: $(VENV)/with-$(EXTRAS)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest -n auto $(PYTEST_ARGS)
 
-lint: .venv/with-lint,test
+# The frameworks pin NumPy and need Python 3.12, so they get an environment of their own.
+test-plugins:
+	$(MAKE) test VENV=.venv-plugins EXTRAS=test,plugins PYTEST_ARGS="tests/plugins $(PYTEST_ARGS)"
+
+lint: $(VENV)/with-lint,test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -19,9 +24,9 @@ lint: .venv/with-lint,test
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Isotach needs Python 3.11 or later: run make with PYTHON=...")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/with-%: pyproject.toml | $(BIN)/python
+$(VENV)/with-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	$(BIN)/python -m compileall -q src
 	@touch $@
