@@ -18,6 +18,7 @@ from isotach.ir import (
     build,
     visit,
 )
+from isotach.ir.affine import at_most
 from isotach.ir.types import BOOL, ITEMSIZE, DType
 from isotach.passes.cost import cost
 from isotach.passes.dependence import varying_names
@@ -49,6 +50,9 @@ _TRANSPOSED_ROW = 384
 _SCALAR_SLOWDOWN = 8
 # Generous, so that a plain copy is threaded like its neighbours, and data stays with its thread.
 _STORE_WORK = 4
+# A shorter row costs as much as this many points: it begins a loop, and takes its cache lines from a thread.
+_SHORTEST_ROW = 16
+_WIDEST_EDGE = 4
 _UNKNOWN_PASSES = 16
 _MOST_PIECES = 8
 _NO_WORK = build.const(0.0, "float64")
@@ -126,7 +130,8 @@ def _fused(
     slabs = None
     if vector is not None and vector in tiling.spans and vector != in_memory[-1]:
         slabs = SlabMaker(table, shapes, in_memory[-1], vector, tiling.spans[vector], varying_names(stages))
-    apart = order[-2:-1] if choices.fuse is False else ()
+    fuses = not _are_mostly_thin(stages, order[-2:-1]) if choices.fuse is None else choices.fuse
+    apart = () if fuses else order[-2:-1]
     maker = LoopMaker(tiling.clipped, order, vector, shapes, choices.row_work or _ROW_WORK, slabs, apart)
     loops = maker.nest([Guarded(stage) for stage in tiling.clipped])
     mask = _mask_type(table)
@@ -153,12 +158,19 @@ def _fused(
         (*scratch, *cutter.scratch),
         body,
         overlaps,
-        _work(stages) if tiling.spans else None,
+        _work(stages, vector) if tiling.spans else None,
         tiling.phases,
         _streamable(stages, shapes) if choices.streaming is not False else (),
         _bytes(stages, table, shapes),
         maker.short_lived.difference(common),
     )
+
+
+def _are_mostly_thin(stages: Sequence[Stage], names: Collection[str]) -> bool:
+    """Whether a common loop along those axes would spend its time in passing over edges and corners."""
+    axes = [axis for stage in stages for axis in stage.axes if axis.name in names]
+    thin = sum(at_most(axis.stop, axis.start + _WIDEST_EDGE) for axis in axes)
+    return thin > _MOST_PIECES * (len(stages) - thin + 1)
 
 
 def _longest_row(stages: Sequence[Stage], order: Sequence[str], table: Mapping[str, Buffer]) -> int | None:
@@ -221,12 +233,12 @@ def _in_sequence(
                 yield visit.map_blocks(stmt, lambda inner: _in_sequence(inner, table, overlaps, choices))
 
 
-def _work(stages: Sequence[Stage]) -> Expr:
+def _work(stages: Sequence[Stage], vector: str | None) -> Expr:
     def per_point(stage: Stage) -> float:
         is_quick = vectorises(stage) or (stage.store and stage.inner_axes)
         return (cost(stage.nodes) + _STORE_WORK) * (1 if is_quick else _SCALAR_SLOWDOWN)
 
-    return _total((stage, stage.all_axes + stage.inner_axes[:1], per_point(stage)) for stage in stages)
+    return _total(((s, s.all_axes + s.inner_axes[:1], per_point(s)) for s in stages), vector)
 
 
 def _bytes(stages: Sequence[Stage], table: Mapping[str, Buffer], private: Collection[str]) -> Expr:
@@ -244,18 +256,22 @@ def _bytes(stages: Sequence[Stage], table: Mapping[str, Buffer], private: Collec
     return _total(parts.values())
 
 
-def _total(parts: Iterable[tuple[Stage, tuple[Axis, ...], float]]) -> Expr:
-    """The sum of amounts per point over their boxes, from the largest few."""
+def _total(parts: Iterable[tuple[Stage, tuple[Axis, ...], float]], row: str | None = None) -> Expr:
+    """The sum of amounts per point over their boxes, from the largest few. `row` names the vector axis."""
     boxes: dict[tuple[Axis, ...], tuple[Stage, float]] = {}
     for stage, axes, amount in parts:
         boxes[axes] = stage, amount + boxes.get(axes, (stage, 0.0))[1]
     total = _NO_WORK
-    for axes, (stage, amount) in sorted(boxes.items(), key=lambda item: -item[1][1])[:_MOST_PIECES]:
+    largest = sorted(boxes.items(), key=lambda item: -item[1][1])[:_MOST_PIECES]
+    # Those stand for the rest, which are mostly edges and corners like them.
+    share = sum(amount for _, (_, amount) in largest) / (sum(amount for _, amount in boxes.values()) or 1)
+    for axes, (stage, amount) in largest:
         running = {axis.name: axis for axis in stage.all_axes + stage.inner_axes}
-        term = build.const(amount, "float64")
+        term = build.const(amount / share, "float64")
         for axis in axes:
             found = span(axis.stop - axis.start, running, stage.local_names.union(running))
             length = found.last if found and not found.last.can_fail else build.const(_UNKNOWN_PASSES)
-            term = term * build.cast(build.maximum(length, 0), "float64")
+            least = _SHORTEST_ROW if axis.name == row and len(axes) > 1 else 0
+            term = term * build.cast(build.maximum(length, least), "float64")
         total = total + term
     return total
