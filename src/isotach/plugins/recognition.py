@@ -53,7 +53,3 @@ def is_dimension(cls: type) -> bool:
 
 def is_mesh_operator(cls: type) -> bool:
     return cls.__module__.startswith("gt4py.next.") and hasattr(cls, "definition")
-
-
-def is_ocean_kernel(cls: type) -> bool:
-    return cls.__name__ == "VerosKernel" and cls.__module__ == "veros.routines"

@@ -6,7 +6,19 @@ as under JAX.
 
 from __future__ import annotations
 
+import functools
+from importlib import metadata
 from typing import Any
+
+
+def is_kernel(cls: type) -> bool:
+    """Whether it is that wrapper, of a release in which it does no more than is done here."""
+    return (cls.__module__, cls.__name__) == ("veros.routines", "VerosKernel") and _is_known_release()
+
+
+@functools.cache
+def _is_known_release() -> bool:
+    return any(found.version.startswith("1.7.") for found in metadata.distributions(name="veros"))
 
 
 def call_kernel(kernel: Any, *args: Any, **kwargs: Any) -> Any:

@@ -180,7 +180,7 @@ def _call_object(
         from isotach.frontend.mesh.inline import inline
 
         return scope.run(t, inline, (owner, *args), kwargs)
-    if recognition.is_ocean_kernel(owner.cls):
+    if veros.is_kernel(owner.cls):
         return compiled(t, veros.call_kernel, (owner, *args), kwargs, is_tail)
     if owner.cls.__call__ is Compiled.__call__:  # it has a plan of its own
         raise Marked
