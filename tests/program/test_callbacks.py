@@ -5,6 +5,7 @@ import contextlib
 import functools
 import json
 import logging
+import operator
 import random
 import signal
 import time
@@ -382,16 +383,15 @@ def test_a_callbacks_exception_is_passed_on_as_it_is(backend):
 
 
 def test_a_change_that_cannot_be_foreseen_raises_and_names_the_path(backend):
-    flip = functools.partial(exec, "s.damp = False")
-
-    def run(s, names):
-        flip(names)
+    def run(s):
+        flip()
         if s.damp:
             s.t += 1
 
     s = air()
+    flip = functools.partial(operator.methodcaller("__setattr__", "damp", False), s)
     with pytest.raises(ValueError, match=r"s\.damp"):
-        it.program(run, backend=backend)(s, {"s": s})
+        it.program(run, backend=backend)(s)
 
 
 def test_an_interrupt_stops_a_long_loop_with_swapped_attributes_in_place():

@@ -42,7 +42,7 @@ def editable(*arrays):
             yield copies
     finally:
         for array, flag in zip(copies, before, strict=False):
-            with_flag(array, flag)
+            array.flags.writeable = flag
 
 
 def with_flag(array, flag):

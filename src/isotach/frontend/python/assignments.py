@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dis
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from types import CodeType, FunctionType
+from functools import partial
+from itertools import islice
+from types import CodeType, FunctionType, GeneratorType, MethodType
 from typing import Any
 
 from isotach.frontend.array import Unsupported
@@ -17,12 +19,15 @@ _STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "DELETE_ATTR", "DELETE_G
 _BY_NAME = frozenset({"setattr", "__setattr__", "__setitem__", "setitem", "update"})
 # Code that uses one of these may assign a name that its text does not hold.
 _BY_ANY_NAME = frozenset({"exec", "eval", "setattr", "delattr", "globals"})
+_MOST_ITEMS = 256
 
 
 def in_code(code: CodeType) -> Iterator[str]:
     instructions = list(dis.get_instructions(code))
     yield from (step.argval for step in instructions if step.opname in _STORES)
     yield from (deleted(step.argval) for step in instructions if step.opname == "DELETE_ATTR")
+    if "setflags" in code.co_names:
+        yield "writeable"
     if not _BY_ANY_NAME.isdisjoint(code.co_names):
         yield ANY_NAME
     by_name = not _BY_NAME.isdisjoint(code.co_names) or any(s.opname == "STORE_SUBSCR" for s in instructions)
@@ -31,25 +36,50 @@ def in_code(code: CodeType) -> Iterator[str]:
             yield from in_code(constant)
         elif by_name:
             yield from (
-                name for name in (constant if type(constant) is tuple else [constant]) if type(name) is str
+                name
+                for name in (constant if type(constant) is tuple else [constant])
+                if type(name) in (str, int)
             )
 
 
-def reached(function: FunctionType, given: Iterable[Any]) -> list[CodeType]:
+def _within(value: Any) -> list[Any]:
+    """What a container, a bound method or a wrapper holds."""
+    if type(value) in (list, tuple, dict):
+        return list(islice(value.values() if type(value) is dict else value, _MOST_ITEMS))
+    if type(value) is MethodType:
+        return [value.__func__, value.__self__]
+    if type(value) is FunctionType:
+        return [vars(value).get("__wrapped__")]
+    return [value.func, *value.args] if type(value) is partial else []
+
+
+def reached(function: Any, given: Sequence[Any]) -> list[CodeType]:
     """The code of the function, and of those that it may call by name or as a method of what it can see."""
-    found: dict[FunctionType, None] = {}
-    pending = [(function, list(given))]
+    found: dict[CodeType, None] = {}
+    seen: set[FunctionType] = set()
+    pending: list[tuple[Any, list[Any]]] = [(function, [])]
     while pending:
-        function, near = pending.pop()
-        if function in found or analysis.is_library(function):
-            continue
-        found[function] = None
-        names = function.__code__.co_names
-        near += [*closure_of(function).values(), *map(function.__globals__.get, names)]
+        function, owner = pending.pop()
+        near = [*given, *owner]
+        names: tuple[str, ...] = ()
+        if type(function) is FunctionType:
+            if function in seen or analysis.is_library(function):
+                continue
+            seen.add(function)
+            found[function.__code__], names = None, function.__code__.co_names
+            near += [
+                *_within(function),
+                *closure_of(function).values(),
+                *map(function.__globals__.get, names),
+            ]
         for value in near.copy():
             with suppress(Unsupported):
                 near += map(datamodel.own_attributes(value).get, names)
+        for _ in range(2):
+            near += [inner for value in near for inner in _within(value)]
+        near = list({id(value): value for value in near}.values())
+        found |= dict.fromkeys(value.gi_code for value in near if type(value) is GeneratorType)
         methods = [(datamodel.lookup(type(value), name), [value]) for value in near for name in names]
         callees = (*((value, []) for value in near), *methods)
         pending += [(callee, owner) for callee, owner in callees if type(callee) is FunctionType]
-    return [each.__code__ for each in found]
+    return list(found)

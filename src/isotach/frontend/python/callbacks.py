@@ -67,6 +67,7 @@ def call(
     inside = [t.resolve(leaf) for leaf in leaves((function, *args, *kwargs.values()))]
     real = calls.real_function(t, function)
     if isinstance(why, Unknown):
+        t.blind_spots += 1
         if isinstance(real, type | type(len)) and real in _CONVERSIONS and _follows_a_callback(t):
             return host.compute_number(t, _CONVERSIONS[real], real, args, name)
         key = args[-1] if args else None

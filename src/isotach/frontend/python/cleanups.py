@@ -24,6 +24,7 @@ from isotach.frontend.python import (
     exceptions,
     expressions,
     fallback,
+    flags,
     generators,
     host,
     statements,
@@ -139,7 +140,7 @@ def _may_return_true(functions: Sequence[ast.AST]) -> bool:
 
 def _catches(node: ast.AST) -> bool:
     if isinstance(node, ast.ExceptHandler):
-        return not isinstance(node.body[-1], ast.Raise)
+        return not isinstance(node.body[-1], ast.Raise) or bool(fallback.jumps_in(node.body))
     return isinstance(node, ast.withitem) and "suppress" in ast.unparse(node)
 
 
@@ -150,9 +151,12 @@ def try_statement(t: Trace, stmt: ast.Try) -> None:
     if not stmt.finalbody:
         return body()
     changed = set(analysis.assigned([*stmt.body, *stmt.handlers, *stmt.orelse]))
+    changed |= {name for name in t.frame.code.captured if not t.frame.code.is_stable(name)}
     if fallback.jumps_in(stmt.finalbody) or not changed.isdisjoint(t.frame.code.read_by(stmt.finalbody)):
         raise Unsupported("the `finally` block depends on how far the `try` block got")
-    if _ends_unseen(t, body, lambda: statements.block(t, stmt.finalbody)):
+    if flags.are_all_that_changes(stmt.finalbody) and _ends_unseen(
+        t, body, lambda: statements.block(t, stmt.finalbody)
+    ):
         return None
     piece = fallback.piece_of(t, stmt.finalbody)
     make, count = piece.make, len(piece.cells)
@@ -171,7 +175,7 @@ class _Unseen(Signal):
 
 
 def _ends_unseen(t: Trace, body: Callable[[], None], finish: Callable[[], None]) -> bool:
-    """Trace the statement, if its end only tidies the program's own values, which an exception discards."""
+    """Trace the statement, if its end only protects new arrays, which an exception discards."""
 
     def quietly() -> None:
         start = len(t.builder.body)

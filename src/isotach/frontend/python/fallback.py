@@ -47,6 +47,7 @@ class Piece(NamedTuple):
 def run(t: Trace, body: Sequence[ast.stmt], why: Unsupported | None) -> None:
     """Run statements of the present function in Python; or, if `why` is None, as a program of their own."""
     frame = t.frame
+    t.blind_spots += 1
     t.builder.location = frame.code.source.location(body[0], frame.caller)
     piece = piece_of(t, body, shows_self=isinstance(why, NeedsCaller))
     t.prepare_loops()

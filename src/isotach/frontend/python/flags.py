@@ -6,14 +6,15 @@ Python gets it. Any other flag is read or set on the real array.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from isotach.frontend.array import Array, Unsupported
 from isotach.frontend.python import branches, host, inputs
 from isotach.frontend.python.lowering import Jump
-from isotach.frontend.python.state import Trace
-from isotach.frontend.python.values import Member, Value
+from isotach.frontend.python.state import Place, Trace
+from isotach.frontend.python.values import Member, Value, leaves
 from isotach.ir import Allocate, BufferRef, HostCall, Stmt, visit
 
 
@@ -43,8 +44,8 @@ def get(t: Trace, array: Array, name: str) -> Value:
 
 
 def store(t: Trace, array: Array, name: str, value: Value) -> None:
-    if name != "writeable" or not array.is_whole or not _is_new(t, array):
-        raise Unsupported("only the flag of a new array can be set")
+    if name != "writeable" or not array.is_whole or not _is_new(t, array) or _has_views(t, array):
+        refuse(t)
     is_writeable = branches.truth(t, value)
     t.protected = {buffer: held for buffer, held in t.protected.items() if buffer != array.buffer}
     if is_writeable is False:
@@ -52,6 +53,34 @@ def store(t: Trace, array: Array, name: str, value: Value) -> None:
     elif is_writeable is not True:
         host.call(t, "library", _set, (array, is_writeable), name=name)
         t.protected[array.buffer] = None
+
+
+def refuse(t: Trace) -> NoReturn:
+    """Each view has a flag of its own, and Python is given a new view each time."""
+    t.memory.note_volatile("writeable")
+    if not t.is_dry:
+        t.obstacle = "it sets the flags of an array that is not new"
+    raise Unsupported("only the flag of a new array can be set")
+
+
+def are_all_that_changes(body: Sequence[ast.stmt]) -> bool:
+    """Whether the statements can do nothing but set such flags, whatever the values that they meet."""
+
+    def is_harmless(node: ast.AST) -> bool:
+        if isinstance(node, ast.Assign):
+            return all(ast.unparse(target).endswith(".flags.writeable") for target in node.targets)
+        if isinstance(node, ast.Call):
+            return ast.unparse(node.func) == "zip"
+        return not isinstance(node, ast.stmt) or isinstance(node, ast.For | ast.Try | ast.Pass)
+
+    return all(is_harmless(node) for stmt in body for node in ast.walk(stmt))
+
+
+def _has_views(t: Trace, array: Array) -> bool:
+    held = (value for slot, value in t.state.slots.items() if type(slot) is not Place)
+    items = ([*v.values()] if type(v) is dict else v if type(v) is list else [v] for v in held)
+    found = (leaf for each in items for leaf in leaves(tuple(each)) if isinstance(leaf, Array))
+    return any(leaf.buffer == array.buffer and not leaf.is_whole for leaf in found)
 
 
 def _is_new(t: Trace, array: Array) -> bool:
@@ -76,6 +105,8 @@ def _set(real: Any, is_writeable: bool) -> None:
 def hand_over(t: Trace, array: Array) -> None:
     """Python is about to see the array."""
     if (whole := t.protected.get(array.buffer)) is not None:
+        if t.memory.is_volatile("writeable"):
+            refuse(t)
         t.builder.escape(whole)
         t.escaped.add(whole.buffer)
         number = t.builder.function(lambda real: _set(real, False))

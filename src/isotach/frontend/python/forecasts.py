@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import operator
 import random
+import signal
 import time
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -26,9 +28,11 @@ from isotach.frontend.python import (
     callbacks,
     calls,
     datamodel,
+    flags,
     heap,
     host,
     inputs,
+    interrupts,
     loggers,
     subclasses,
 )
@@ -121,9 +125,17 @@ def of_call(
         return Forecast()
     if (name := callbacks.name_of(t, function)) in loggers.FUNCTIONS:
         t.memory.note_volatile(name)
+    if name == "setflags":
+        with suppress(Unsupported):
+            flags.refuse(t)
+    if real is np.seterr and any(mode not in (None, "ignore", "warn") for mode in _modes(args, kwargs)):
+        t.obstacle = "it asks NumPy to act on floating-point errors"
+    if real is signal.signal and len(args) == 2:
+        t.memory.installed |= interrupts.stored_by(calls.real_function(t, args[1]))
     if real is print:
         return Forecast(LikeConstant(None))
-    if real is exec or real is eval:
+    inner = real.func if type(real) is partial else real
+    if inner is exec or inner is eval or (inner is setattr and inner is not real):
         t.memory.note_volatile(ANY_NAME)
     # Code that does not compile may store an attribute when it is read, as `cached_property` does.
     if name in ("setattr", "__setattr__", "delattr", "__delattr__") or _may_cache(t, name, args):
@@ -142,17 +154,28 @@ def of_call(
     is_python = isinstance(real, FunctionType) and not analysis.is_library(real)
     if not t.is_dry and (is_python or isinstance(function, Closure | Found)):
         with suppress(Unsupported):
-            return Forecast(study(t, lambda: calls.compiled(t, function, args, kwargs)))
+            blind_spots = t.blind_spots
+            forecast = Forecast(study(t, lambda: calls.compiled(t, function, args, kwargs)))
+            if t.blind_spots > blind_spots:
+                _note_reached(t, function, args, is_studied=True)
+            return forecast
     if not is_python and not isinstance(function, Closure):
         _note_exposure(t, function, name, args, kwargs)
-    while real is not None:
-        if isinstance(real, FunctionType) and not analysis.is_library(real):
-            found = [leaf for leaf in map(t.resolve, leaves((function, *args))) if isinstance(leaf, Found)]
-            samples = [root.sample for leaf in found for root in inputs.entry_roots(leaf)]
-            for code in assignments.reached(real, samples):
-                note_stores(t, code)
-        real = vars(real).get("__wrapped__") if isinstance(real, FunctionType) else None
+    if is_python or real is next:
+        _note_reached(t, function, args)
     return Forecast()
+
+
+def _note_reached(t: Trace, function: Value, args: Sequence[Value], is_studied: bool = False) -> None:
+    """Go by the text of all that the call may run. A study has seen what it could of stores to any name."""
+    found = [leaf for leaf in map(t.resolve, leaves((function, *args))) if isinstance(leaf, Found)]
+    samples = [root.sample for leaf in found for root in inputs.entry_roots(leaf)]
+    for code in assignments.reached(calls.real_function(t, function), samples):
+        note_stores(t, code, but=ANY_NAME if is_studied else None)
+
+
+def _modes(args: Sequence[Value], kwargs: Keywords) -> list[Any]:
+    return [mode if is_constant(mode) else "unknown" for mode in (*args, *kwargs.values())]
 
 
 def _may_cache(t: Trace, name: str, args: Sequence[Value]) -> bool:
@@ -192,13 +215,14 @@ def _like_of_result(t: Trace, value: Value) -> Like:
     return like_of(t, value)
 
 
-def note_stores(t: Trace, code: CodeType) -> None:
+def note_stores(t: Trace, code: CodeType, but: str | None = None) -> None:
     """Expect no more of any attribute, variable or key that this code assigns than its type."""
     for name in (
         *assignments.in_code(code),
         *(name for name in loggers.FUNCTIONS if name in code.co_names),
     ):
-        t.memory.note_volatile(name)
+        if name != but:
+            t.memory.note_volatile(name)
 
 
 def _note_exposure(t: Trace, function: Value, name: str, args: Sequence[Value], kwargs: Keywords) -> None:

@@ -146,8 +146,8 @@ def _frame(
     parent: Frame | None,
     variables: Keywords,
 ) -> Frame:
-    if code.obstacle:
-        raise Unsupported(code.obstacle)
+    if code.obstacle or (t.obstacle and not t.is_dry):
+        raise Unsupported(code.obstacle or t.obstacle)
     depth = t.branch_depth, len(t.loops), len(t.edges)
     place = t.builder.location, (t.site, code), depth
     frame = Frame(code, function, module, free_names, parent, *place, arguments=variables)
@@ -189,6 +189,8 @@ def _run(t: Trace, frame: Frame, is_tail: bool = False) -> Value:
     finally:
         t.frames.pop()
         builder.location, builder.kernel_name = outer
+        if t.obstacle and not t.is_dry:
+            raise Unsupported(t.obstacle)
         if code.inspects_frames and len(t.callbacks) > callbacks:
             raise Unsupported("it looks at its own frame")
     merging.drop_dead(t.state, frame.exit, code.captured)

@@ -6,6 +6,7 @@ remembered, so that reading it back costs nothing.
 
 from __future__ import annotations
 
+import enum
 import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator
@@ -148,11 +149,15 @@ def load(t: Trace, place: Place, name: str = "") -> Value:
 
 
 def _may_be_interrupted(t: Trace, place: Place, name: str) -> bool:
-    """Whether this is a flag or a number that a signal handler may set. Its name is all that tells."""
-    if place.step == "apply" or place.key not in t.memory.interrupted:
+    """Whether this is a flag, number or word that a signal handler may set. Only its name tells."""
+    if place.step == "apply" or place.key not in t.memory.interrupted | t.memory.installed:
         return False
     found = [load_at_entry(t, place._replace(owner=root), name) for root in inputs.entry_roots(place.owner)]
-    return any(value is None or is_number(value) for value in found)
+    return any(value is None or is_number(value) or _is_setting(value) for value in found)
+
+
+def _is_setting(value: Value) -> bool:
+    return isinstance(value, enum.Enum) or (isinstance(value, Found) and value.cls is str)
 
 
 def _expected(t: Trace, place: Place, name: str) -> Like:

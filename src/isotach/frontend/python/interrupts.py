@@ -23,8 +23,12 @@ def stored_names(_: Any = None) -> frozenset[str]:
     # The wrapper in `signal` makes an enum of each result, at twenty times the cost.
     for handler in filter(callable, map(_signal.getsignal, _SIGNALS)):
         if handler is not signal.default_int_handler:
-            names = names.union(*_names_of(handler))
+            names |= stored_by(handler)
     return names
+
+
+def stored_by(handler: Any) -> frozenset[str]:
+    return frozenset[str]().union(*_names_of(handler))
 
 
 def _names_of(handler: Any) -> Iterator[frozenset[str]]:

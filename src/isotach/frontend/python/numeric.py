@@ -150,6 +150,11 @@ def call(t: Trace, function: Any, args: Sequence[Value], kwargs: Keywords) -> Va
     if function in _ABOUT_TYPES:
         return fold(t, function, [arg.dtype if isinstance(arg, Symbolic) else arg for arg in args], kwargs)
     given = [operand(t, arg) for arg in args]
+    if is_pure(function) and any(
+        isinstance(a, Array) or (isinstance(a, Scalar) and not a.is_python) for a in given
+    ):
+        # To NumPy, only Python's own integers take the type of what they meet.
+        given = [np.int64(arg) if isinstance(arg, enum.IntEnum) else arg for arg in given]
     named = {name: operand(t, arg) for name, arg in kwargs.items()}
     return traced(t, call_array(t.builder, function, given, named))
 

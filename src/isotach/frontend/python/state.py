@@ -208,6 +208,8 @@ class Trace:
         self.recursive_calls = 0
         # How many `raise` statements have been traced.
         self.raises = 0
+        # How many times a study has met code of which it cannot tell what it calls.
+        self.blind_spots = 0
         # The variables that stand for the numbers of frozen stencils.
         self.shared: dict[Hashable, Expr] = {}
         # While a callback is only being studied: how many more statements may be looked at.
@@ -225,6 +227,8 @@ class Trace:
         # The buffers that the program has made read-only, with their arrays; None where it may have.
         # It is replaced and never changed, so that an attempt can be taken back.
         self.protected: dict[str, Array | None] = {}
+        # Why the whole call must run in Python, where no callback could stand for a part of it.
+        self.obstacle = ""
         self._paths: dict[str, int] = {}
 
     @property
@@ -343,8 +347,9 @@ class Memory:
         self.initial: set[Hashable] = set()
         # The names that callbacks are seen to store to.
         self.volatile: set[str] = set()
-        # The names that signal handlers store to, and the objects that unknown code is handed.
+        # The names that signal handlers store to, the program's own apart; the objects given to unknown code.
         self.interrupted: frozenset[str] = frozenset()
+        self.installed: frozenset[str] = frozenset()
         self.exposed: set[Hashable] = set()
         # The keys that the program stores to in the dicts of objects and modules found at entry.
         self.keys_stored: dict[tuple[Found, str], None] = {}

@@ -68,7 +68,10 @@ def method(t: Trace, owner: Found | Made, name: str, args: Sequence[Value], kwar
 
 def attribute(t: Trace, owner: Found | Made, name: str) -> Value:
     """One of those that `ndarray` works out, such as `shape` or `T`."""
-    value = calls.compiled(t, getattr, (array_of(t, owner), name), {})
+    array = array_of(t, owner)
+    if name == "real" and array.dtype.kind != "c":
+        return owner
+    value = calls.compiled(t, getattr, (array, name), {})
     return _instance(t, owner.cls, value) if isinstance(value, Array) else value
 
 
