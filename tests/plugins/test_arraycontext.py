@@ -211,3 +211,37 @@ def test_the_manuals_example_runs_without_grudge_or_meshmode():
     example = re.findall(r"```py\n(.*?)```", page, re.DOTALL)[0]
     hidden = "import sys; sys.modules.update(grudge=None, meshmode=None, mpi4py=None)\n"
     subprocess.run([sys.executable, "-c", hidden + example], check=True)
+
+
+class Gas:
+    def __init__(self, gamma):
+        self.gamma = gamma
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenGas:
+    gamma: object
+
+
+@arraycontext.dataclass_array_container
+@dataclasses.dataclass(frozen=True)
+class Flow:
+    u: arraycontext.Array
+    gas: Gas
+
+
+def test_a_trace_follows_what_a_containers_attributes_hold():
+    actx, gas = IsotachArrayContext(backend="numpy"), Gas(1.5)
+    scale, u = actx.compile(lambda flow: flow.u * np.max(flow.gas.gamma)), actx.from_numpy(np.ones(1, int))
+    found = [scale(Flow(u, gas))]
+    gas.gamma = 2.5
+    found += [scale(Flow(u, each)) for each in (gas, FrozenGas(4), FrozenGas(4.0), FrozenGas([5]))]
+    assert [repr(actx.to_numpy(each).item()) for each in found] == ["1.5", "2.5", "4", "4.0", "5"]
+
+
+def test_a_python_number_comes_back_as_one():
+    actx = IsotachArrayContext(backend="numpy")
+    step, u, time = actx.compile(lambda u, t: (u * t, t + 0.25)), actx.from_numpy(np.ones(2, "f4")), 0.5
+    for _ in range(2):
+        u, time = step(u, time)
+    assert (u.dtype, type(time), time) == (np.float32, float, 1.0)

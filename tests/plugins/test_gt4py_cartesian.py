@@ -137,3 +137,13 @@ def test_an_unsupported_version_is_refused(tmp_path):
         import isotach.plugins.gt4py_cartesian
     """
     assert "Isotach does not support gt4py 2.0.0: install 'gt4py>=" in python(tmp_path, text).stderr
+
+
+@pytest.mark.parametrize("name", ["numpy", "isotach:cpu"])
+def test_a_lazy_stencil_is_known_as_one(name):
+    def double(q: gtscript.Field[np.float64]):
+        with computation(PARALLEL), interval(...):
+            q = 2.0 * q
+
+    assert isinstance(gtscript.lazy_stencil(name, double), gtscript.LazyStencil)
+    assert not isinstance(double, gtscript.LazyStencil)

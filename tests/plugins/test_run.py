@@ -54,3 +54,9 @@ def test_it_imports_no_framework_that_the_script_does_not(tmp_path):
         "import sys\nassert not {'gt4py', 'ndsl', 'dace'} & sys.modules.keys()\n"
     )
     assert run(tmp_path, "model.py").returncode == 0
+
+
+def test_a_script_may_close_its_output(tmp_path):
+    (tmp_path / "model.py").write_text("import sys\nprint(__builtins__.__name__)\nsys.stdout.close()\n")
+    done = run(tmp_path, "model.py")
+    assert (done.stdout, done.stderr, done.returncode) == ("builtins\n", "", 0)

@@ -26,7 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     try:
         status: int = _COMMANDS[arguments.command].run(arguments)
-        sys.stdout.flush()
+        if not sys.stdout.closed:  # by a script that was run
+            sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # As in `isotach cache list | head`.
         return 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import builtins
 import os
 import runpy
 import sys
@@ -37,6 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
         sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
     # It stays `__main__` to the end, for exit handlers and for the order in which objects are finalised.
     main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __cached__=None)
     try:
         if is_module:
             runpy._run_module_as_main(target)  # type: ignore[attr-defined]

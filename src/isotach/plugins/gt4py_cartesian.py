@@ -109,19 +109,23 @@ def take_over(backend: str) -> None:
                 gt4py.storage.register(name, {**cls.storage_info, "device": "cpu"})
 
 
-def _lazy(theirs: Callable[[Any], Any], builder: Any) -> Any:
-    """GT4Py's lazy stencils run its front end as soon as they are made."""
-    backend = builder.backend
-    return (
-        LazyStencil(backend.prepare(), backend.name)
-        if isinstance(backend, IsotachBackend)
-        else theirs(builder)
-    )
+class _LazyKind(type):
+    """Stands for one of GT4Py's classes of lazy stencil, which run its front end as soon as they are made."""
+
+    theirs: type
+
+    def __call__(cls, builder: Any) -> Any:
+        backend = builder.backend
+        is_isotachs = isinstance(backend, IsotachBackend)
+        return LazyStencil(backend.prepare(), backend.name) if is_isotachs else cls.theirs(builder)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, cls.theirs | LazyStencil)
 
 
 for _target in ("cpu", *backends.GPUS):
     register(f"isotach:{_target}", _target)
 for _name in ("LazyStencil", "DaCeLazyStencil"):
     if hasattr(gtscript, _name):
-        setattr(gtscript, _name, functools.partial(_lazy, getattr(gtscript, _name)))
+        setattr(gtscript, _name, _LazyKind(_name, (), {"theirs": getattr(gtscript, _name)}))
 StencilObject.register(Stencil)

@@ -72,11 +72,14 @@ class _Variant:
 
     def run(self, values: Sequence[Any]) -> Any:
         outputs = iter(self.program(**self.keywords(values)).values())
-        leaves = (
-            lazy.constant(next(outputs), copy=False) if tracing.is_traced(leaf) else leaf
-            for leaf in self._leaves
-        )
+        leaves = (_result(leaf, next(outputs)) if tracing.is_traced(leaf) else leaf for leaf in self._leaves)
         return unflatten(self._result, leaves)
+
+
+def _result(traced: lazy.LazyArray, value: Any) -> Any:
+    """A Python number stays one, or it would widen the single precision that it meets next."""
+    kind = traced.form.kind
+    return kind(value) if kind in (bool, int, float, complex) else lazy.constant(value, copy=False)
 
 
 def _name(function: Any) -> str:

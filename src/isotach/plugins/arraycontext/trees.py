@@ -93,9 +93,17 @@ def _state(value: Any, members: set[int]) -> object:
         )
     if isinstance(value, ArrayContext | lazy.LazyArray):
         return _Identity(value)
-    if isinstance(value, Hashable):
-        return value
-    return _state(vars(value), members) if dataclasses.is_dataclass(value) else _Identity(value)
+    if isinstance(value, _LABELS) or (callable(value) and not dataclasses.is_dataclass(value)):
+        return type(value), value if isinstance(value, Hashable) else _Identity(value)
+    if isinstance(value, set | frozenset):
+        return frozenset(_state(item, members) for item in value)
+    inner = members | {id(value)}
+    if dataclasses.is_dataclass(value):
+        held = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+        return type(value), _state(held, inner)
+    # Private names are left out, as they hold what a method has cached.
+    public = {name: item for name, item in getattr(value, "__dict__", {}).items() if name[0] != "_"}
+    return type(value), value if isinstance(value, Hashable) else _Identity(value), _state(public, inner)
 
 
 class _Identity:
