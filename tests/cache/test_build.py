@@ -139,7 +139,7 @@ def test_a_loaded_library_survives_damage_to_the_cache(root):
         (lambda cc, patch: patch.setattr(cache, "source_digest", lambda: "new"), "in Isotach's own source\n"),
         pytest.param(
             lambda cc, patch: patch.setenv("ISOTACH_TARGET", "x86-64"),
-            r"(?s)differs in target\n.*\+ x86-64",
+            r"(?s)differs in (compiler, )?target\n.*\+ x86-64",  # gcc has flags of its own for AVX-512
             marks=x86_only,
         ),
     ],

@@ -153,7 +153,8 @@ def _may_be_interrupted(t: Trace, place: Place, name: str) -> bool:
     if place.step == "apply" or place.key not in t.memory.interrupted | t.memory.installed:
         return False
     found = [load_at_entry(t, place._replace(owner=root), name) for root in inputs.entry_roots(place.owner)]
-    return any(value is None or is_number(value) or _is_setting(value) for value in found)
+    # A word that is unknown costs callbacks, so it is looked at again only where a loop may wait for it.
+    return any(value is None or is_number(value) or (t.loops and _is_setting(value)) for value in found)
 
 
 def _is_setting(value: Value) -> bool:
