@@ -17,7 +17,7 @@ import pytest
 import isotach as it
 from isotach.errors import InternalError
 from isotach.frontend.array.builder import Builder
-from tests.program.harness import Examples, air, check
+from tests.program.harness import Examples, Winds, air, check
 
 example = Examples()
 DRAG = 3.0
@@ -109,6 +109,14 @@ def uses_a_static_special_method(a):
 @example
 def copies_a_mapping(s):
     return dict(Table(s.tracers))["qv"] + len(Table(s.tracers))
+
+
+@example
+def replaces_an_object_under_a_condition_in_a_loop(s, x, n):
+    for _ in range(n):
+        if x > 0.0:
+            s.winds = Winds(s.winds.u + 1.0, s.winds.v)
+    return s.winds.u
 
 
 def reads_what_its_thread_holds(a):

@@ -31,7 +31,7 @@ from isotach.frontend.python import (
 from isotach.frontend.python.datamodel import SLOTS, entry
 from isotach.frontend.python.programs import Program
 from isotach.frontend.python.signals import Fails, NeedsCaller, Raises, Unknown
-from isotach.frontend.python.state import Place, Trace
+from isotach.frontend.python.state import ANY_NAME, Place, Trace
 from isotach.frontend.python.values import (
     MISSING,
     Closure,
@@ -196,7 +196,18 @@ def _own(t: Trace, owner: Value, name: str, in_class: Any = MISSING) -> Value:
     else:
         is_stored = all(isinstance(r, Found) or (r, name) in t.memory.stored for r in held.roots)
         may_hold = is_stored or in_class is MISSING or isinstance(in_class, SLOTS)
+        if not may_hold:
+            _require_absent(t, held, name)
     return heap.load(t, Place(held, "attribute", name)) if may_hold else MISSING
+
+
+def _require_absent(t: Trace, owner: Found, name: str) -> None:
+    """An object that the program made lacks this attribute, unless Python has added it since."""
+    if inputs.entry_roots(owner) or t.memory.is_volatile(name) or t.memory.is_volatile(ANY_NAME):
+        raise Unsupported(f"'{owner.source.path}' may or may not have {name!r} by then")
+    if owner.epoch is not t.state.epoch or owner.source.step != "object":
+        absent = inputs.source_now(t, owner).apply(datamodel.own_attributes).apply(heap.contains(name))
+        inputs.guard_once(t.state.epoch, (owner, name, "absent"), absent, "is", False)
 
 
 def _of_module(t: Trace, module: ModuleType, path: str, name: str) -> Value:
@@ -305,7 +316,11 @@ def _is_shadowed(t: Trace, owner: Found, name: str) -> bool:
     ):
         return True
     places = [(t.entry, root, root.source) for root in roots]
-    if t.state.epoch is not t.entry and roots and isinstance(datamodel.lookup(owner.cls, name), FunctionType):
+    if t.state.epoch is not t.entry:
+        is_method = isinstance(datamodel.lookup(owner.cls, name), FunctionType)
+        if not is_method and (t.memory.is_volatile(name) or t.memory.is_volatile(ANY_NAME)):
+            return True
+    if t.state.epoch is not t.entry and roots:
         source = inputs.source_now(t, owner)
         places.append((t.state.epoch, owner, source))
     for epoch, subject, source in places:

@@ -46,6 +46,7 @@ from isotach.frontend.python.values import (
     Keywords,
     Made,
     Member,
+    Opaque,
     Partial,
     Value,
     is_constant,
@@ -134,6 +135,8 @@ def of_call(
         t.memory.installed |= interrupts.stored_by(calls.real_function(t, args[1]))
     if real is print:
         return Forecast(LikeConstant(None))
+    if real is operator.setitem and type(args[1]) is str and isinstance(t.resolve(args[0]), Opaque):
+        t.memory.note_volatile(args[1])  # The container may be an object's `__dict__`.
     inner = real.func if type(real) is partial else real
     if inner is exec or inner is eval or (inner is setattr and inner is not real):
         t.memory.note_volatile(ANY_NAME)

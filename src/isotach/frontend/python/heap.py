@@ -20,6 +20,7 @@ from isotach.frontend.python.likeness import (
     NO_VALUE,
     NUMERIC,
     Like,
+    LikeArray,
     expect,
     join,
     like_of,
@@ -84,7 +85,7 @@ def _step(parent: Source, place: Place, name: str) -> Source:
 def _absence(parent: Source, place: Place) -> Guard:
     if place.step == "attribute":
         return Guard(parent.apply(partial(datamodel.stored, place.key)), "is", MISSING)
-    if isinstance(place.owner.sample, dict):
+    if issubclass(place.owner.cls, dict):
         return Guard(parent.apply(contains(place.key)), "is", False)
     return Guard(parent, "length", len(place.owner.sample))
 
@@ -143,6 +144,8 @@ def load(t: Trace, place: Place, name: str = "") -> Value:
         like = _expected(t, place, name)
         like = pinned(like) if _is_geometry(place) else like
         known[place] = MISSING if like == ABSENT else inputs.fetch(t, _step(parent, place, name), like)
+        if like == ABSENT and (place.step == "attribute" or place.owner.cls is dict):
+            t.state.epoch.guards.append(_absence(parent, place))
         if place.step == "apply" and isinstance(known[place], Scalar):
             t.memory.soft.add(known[place].expr.value)
     return known[place]
@@ -167,8 +170,8 @@ def _expected(t: Trace, place: Place, name: str) -> Like:
     label = name or place.key
     owners = [("exposed", inputs.identity(root)) for root in place.owner.roots]
     memory.consulted.update(owners)
-    is_assigned = isinstance(label, str) and memory.is_volatile(label)
-    is_assigned = is_assigned or (memory.is_volatile(ANY_NAME) and _is_data(t, place, name))
+    is_named = isinstance(label, str) and memory.is_volatile(label)
+    is_assigned = is_named or (memory.is_volatile(ANY_NAME) and _is_data(t, place, name))
     is_assigned = is_assigned or not memory.exposed.isdisjoint(owners)
     volatile = is_assigned or _may_be_interrupted(t, place, name)
     if place.step == "attribute" and volatile and _may_vanish(t, place):
@@ -189,7 +192,7 @@ def _expected(t: Trace, place: Place, name: str) -> Like:
             result = join(t, result, like_of(t, first))
         if subject in memory.stored:
             result = join(t, result, memory.stored[subject])
-    if is_assigned and isinstance(result, NUMERIC):
+    if (is_assigned and isinstance(result, NUMERIC)) or (is_named and isinstance(result, LikeArray)):
         return None
     return unsettled(result) if volatile else result
 

@@ -81,7 +81,10 @@ def _instance(t: Trace, owner: Value) -> Value:
 
 
 def _vars(t: Trace, owner: Value, /) -> Value:
-    return attributes.get(t, _instance(t, owner), "__dict__")
+    found = attributes.find(t, _instance(t, owner), "__dict__")
+    if found is MISSING:
+        raise Unsupported("vars() of an object without a __dict__ raises")
+    return found
 
 
 def _get_plainly(t: Trace, owner: Value, name: Value, /) -> Value:
