@@ -11,6 +11,7 @@ import random
 import signal
 import time
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -145,6 +146,8 @@ def of_call(
         given = (*(function.args if isinstance(function, Partial) else ()), *args)
         if len(given) > 1 and isinstance(given[1], str):
             t.memory.note_volatile(given[1])
+            if isinstance(given[0], Found) and given[0].cls in weakref.ProxyTypes and "setattr" in name:
+                t.memory.note_volatile(ANY_NAME)  # The hooks of what it stands for cannot be studied.
             if "delattr" in name:
                 t.memory.note_volatile(deleted(given[1]))
             if isinstance(given[0], type) and name not in ("getattr", "hasattr"):
