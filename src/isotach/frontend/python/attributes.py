@@ -6,6 +6,7 @@ The same rules serve instances, members of enums, modules, functions and classes
 from __future__ import annotations
 
 import enum
+import functools
 import operator
 from collections.abc import Callable
 from types import FunctionType, GetSetDescriptorType, MethodType, ModuleType
@@ -317,8 +318,12 @@ def _is_shadowed(t: Trace, owner: Found, name: str) -> bool:
         return True
     places = [(t.entry, root, root.source) for root in roots]
     if t.state.epoch is not t.entry:
-        is_method = isinstance(datamodel.lookup(owner.cls, name), FunctionType)
-        if not is_method and (t.memory.is_volatile(name) or t.memory.is_volatile(ANY_NAME)):
+        found = datamodel.lookup(owner.cls, name)
+        if isinstance(found, functools.cached_property):
+            raise Unsupported(f"'{owner.source.path}' may have worked out {name!r} by then")
+        if not isinstance(found, FunctionType) and (
+            t.memory.is_volatile(name) or t.memory.is_volatile(ANY_NAME)
+        ):
             return True
     if t.state.epoch is not t.entry and roots:
         source = inputs.source_now(t, owner)
