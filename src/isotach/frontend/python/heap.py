@@ -144,7 +144,9 @@ def load(t: Trace, place: Place, name: str = "") -> Value:
         like = _expected(t, place, name)
         like = pinned(like) if _is_geometry(place) else like
         known[place] = MISSING if like == ABSENT else inputs.fetch(t, _step(parent, place, name), like)
-        if like == ABSENT and (place.step == "attribute" or place.owner.cls is dict):
+        # A module may gain a name when it is first asked for it.
+        is_plain_dict = place.owner.cls is dict and not is_namespace(place.owner)
+        if like == ABSENT and (place.step == "attribute" or is_plain_dict):
             t.state.epoch.guards.append(_absence(parent, place))
         if place.step == "apply" and isinstance(known[place], Scalar):
             t.memory.soft.add(known[place].expr.value)
