@@ -88,13 +88,18 @@ def _errstate(t: Trace, node: ast.expr) -> Opaque | None:
 
 
 def _protect(t: Trace, body: Callable[[], None], finish: Callable[[], Any]) -> None:
-    location, outer = t.builder.location, t.cleanups
+    location = t.builder.location
 
     def leave() -> None:
         t.builder.location = location
         host.call(t, "library", unwinding.leave, (), name="leave")
         finish()
 
+    _on_every_way_out(t, body, leave)
+
+
+def _on_every_way_out(t: Trace, body: Callable[[], None], leave: Callable[[], None]) -> None:
+    outer = t.cleanups
     t.cleanups = [*outer, leave]
     try:
         body()
@@ -184,17 +189,11 @@ def _ends_unseen(t: Trace, body: Callable[[], None], finish: Callable[[], None])
         if exceptions.has_effects(t.builder.body[start:]):
             raise Unsupported("the `finally` block has effects")
 
-    outer = t.cleanups
     with contextlib.suppress(Unsupported):
         with contextlib.suppress(_Unseen), t.attempt():
             quietly()
             raise _Unseen
         with t.attempt():
-            t.cleanups = [*outer, quietly]
-            try:
-                body()
-            finally:
-                t.cleanups = outer
-            quietly()
+            _on_every_way_out(t, body, quietly)
         return True
     return False

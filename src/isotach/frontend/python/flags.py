@@ -1,7 +1,7 @@
 """`array.flags.writeable`, with which models protect their arrays.
 
 The flag of an array that only the program has seen is kept while tracing, and set on the real array when
-Python gets it. Any other flag is read or set on the real array.
+Python gets it. Any other flag is read on the real array, and setting it leaves the whole call in Python.
 """
 
 from __future__ import annotations

@@ -125,33 +125,10 @@ def of_call(
     real = calls.real_function(t, function)
     if isinstance(why, Fails):
         return Forecast()
-    if (name := callbacks.name_of(t, function)) in loggers.FUNCTIONS:
-        t.memory.note_volatile(name)
-    if name == "setflags":
-        with suppress(Unsupported):
-            flags.refuse(t)
-    if real is np.seterr and any(mode not in (None, "ignore", "warn") for mode in _modes(args, kwargs)):
-        t.obstacle = "it asks NumPy to act on floating-point errors"
-    if real is signal.signal and len(args) == 2:
-        t.memory.installed |= interrupts.stored_by(calls.real_function(t, args[1]))
+    name = callbacks.name_of(t, function)
+    _note_known_effects(t, function, real, name, args, kwargs)
     if real is print:
         return Forecast(LikeConstant(None))
-    if real is operator.setitem and type(args[1]) is str and isinstance(t.resolve(args[0]), Opaque):
-        t.memory.note_volatile(args[1])  # The container may be an object's `__dict__`.
-    inner = real.func if type(real) is partial else real
-    if inner is exec or inner is eval or (inner is setattr and inner is not real):
-        t.memory.note_volatile(ANY_NAME)
-    # Code that does not compile may store an attribute when it is read, as `cached_property` does.
-    if name in ("setattr", "__setattr__", "delattr", "__delattr__") or _may_cache(t, name, args):
-        given = (*(function.args if isinstance(function, Partial) else ()), *args)
-        if len(given) > 1 and isinstance(given[1], str):
-            t.memory.note_volatile(given[1])
-            if isinstance(given[0], Found) and given[0].cls in weakref.ProxyTypes and "setattr" in name:
-                t.memory.note_volatile(ANY_NAME)  # The hooks of what it stands for cannot be studied.
-            if "delattr" in name:
-                t.memory.note_volatile(deleted(given[1]))
-            if isinstance(given[0], type) and name not in ("getattr", "hasattr"):
-                attributes.note_class_store(t, given[0], given[1], given[-1])
     if isinstance(real, type | type(len)) and real in _RESULTS:
         return Forecast(LikeNumber(_RESULTS[real]))
     stand_in = _stand_in(t, function, args)
@@ -170,6 +147,37 @@ def of_call(
     if is_python or real is next:
         _note_reached(t, function, args)
     return Forecast()
+
+
+def _note_known_effects(
+    t: Trace, function: Value, real: object, name: str, args: Sequence[Value], kwargs: Keywords
+) -> None:
+    """What the functions of Python and NumPy change, which no study can look into."""
+    if name in loggers.FUNCTIONS:
+        t.memory.note_volatile(name)
+    if name == "setflags":
+        with suppress(Unsupported):
+            flags.refuse(t)
+    if real is np.seterr and any(mode not in (None, "ignore", "warn") for mode in _modes(args, kwargs)):
+        t.obstacle = "it asks NumPy to act on floating-point errors"
+    if real is signal.signal and len(args) == 2:
+        t.memory.installed |= interrupts.stored_by(calls.real_function(t, args[1]))
+    if real is operator.setitem and type(args[1]) is str and isinstance(t.resolve(args[0]), Opaque):
+        t.memory.note_volatile(args[1])  # The container may be an object's `__dict__`.
+    inner = real.func if type(real) is partial else real
+    if inner is exec or inner is eval or (inner is setattr and inner is not real):
+        t.memory.note_volatile(ANY_NAME)
+    # Code that does not compile may store an attribute when it is read, as `cached_property` does.
+    if name in ("setattr", "__setattr__", "delattr", "__delattr__") or _may_cache(t, name, args):
+        given = (*(function.args if isinstance(function, Partial) else ()), *args)
+        if len(given) > 1 and isinstance(given[1], str):
+            t.memory.note_volatile(given[1])
+            if isinstance(given[0], Found) and given[0].cls in weakref.ProxyTypes and "setattr" in name:
+                t.memory.note_volatile(ANY_NAME)  # The hooks of what it stands for cannot be studied.
+            if "delattr" in name:
+                t.memory.note_volatile(deleted(given[1]))
+            if isinstance(given[0], type) and name not in ("getattr", "hasattr"):
+                attributes.note_class_store(t, given[0], given[1], given[-1])
 
 
 def _note_reached(t: Trace, function: Value, args: Sequence[Value], is_studied: bool = False) -> None:

@@ -15,7 +15,7 @@ from isotach.plugins.ndsl.naming import target_of
 
 
 def _compiled(function: Callable[..., None]) -> Callable[..., None]:
-    # One program for each kind of exchange, as a model has more kinds than a program keeps variants.
+    # One program for each kind of exchange, as a program tries its variants one by one.
     programs: dict[Any, Program] = {}
 
     @functools.wraps(function)
