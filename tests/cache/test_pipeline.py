@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import isotach as it
-from isotach import passes
+from isotach import transforms
 from isotach.backends.cpu import target
 from isotach.cache import manage
 from isotach.errors import IsotachWarning
@@ -115,7 +115,7 @@ def no_passes(monkeypatch):
     def refuse(program):
         raise AssertionError("a pass ran")
 
-    return lambda: monkeypatch.setattr(passes, "PASSES", (refuse,))
+    return lambda: monkeypatch.setattr(transforms, "PASSES", (refuse,))
 
 
 def kernel_builds(cc):
@@ -283,7 +283,9 @@ def test_a_pass_that_differs_between_runs_is_named(project, command, tmp_path, m
         monkeypatch.setenv("ISOTACH_TRACE_DIR", str(tmp_path / run))
         project.result()
     assert command("diff", tmp_path / "a", tmp_path / "b")[0] == 0
-    monkeypatch.setattr(passes, "PASSES", (*passes.PASSES[:1], careless_names, *passes.PASSES[1:]))
+    monkeypatch.setattr(
+        transforms, "PASSES", (*transforms.PASSES[:1], careless_names, *transforms.PASSES[1:])
+    )
     for run in ("c", "d"):
         monkeypatch.setenv("ISOTACH_TRACE_DIR", str(tmp_path / run))
         assert np.array_equal(project.result(), expected())
@@ -315,7 +317,7 @@ for name in sys.argv[1:]:
     stencil = it.stencil(case.definition)
     stencil(**arguments)
     report[name] = [hashlib.sha256(arguments[output].tobytes()).hexdigest() for output in case.outputs]
-ran_passes = "isotach.passes" in sys.modules
+ran_passes = "isotach.transforms" in sys.modules
 for name in sys.argv[1:]:
     case = CASES[name]
     lowered = it.stencil(case.definition).lower(

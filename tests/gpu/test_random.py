@@ -8,10 +8,10 @@ from isotach.backends.interpreter import Interpreter
 from tests.fuzz import checks
 from tests.fuzz.generator import generate
 from tests.gpu.support import random_choices, with_choices
-from tests.passes.random_programs import Generator
-from tests.passes.running import assert_same, outcome
-from tests.passes.test_random_programs import seeds
 from tests.runtime.support import Fixed
+from tests.transforms.random_programs import Generator
+from tests.transforms.running import assert_same, outcome
+from tests.transforms.test_random_programs import seeds
 
 
 @pytest.mark.parametrize("seed", seeds(6))

@@ -128,7 +128,7 @@ import numpy as np, isotach as it
 from benchmarks.stencils import triad
 a, out = np.ones((2, 3, 4)), np.zeros((2, 3, 4))
 it.stencil(triad, "opencl")(a, a, out, s=2.0)
-loaded = [name for name in sys.modules if name.startswith(("isotach.passes", "isotach.schedule"))]
+loaded = [name for name in sys.modules if name.startswith(("isotach.transforms", "isotach.schedule"))]
 print(json.dumps([out.sum(), loaded]))
 """
 

@@ -4,7 +4,7 @@ from isotach import ir
 from isotach.errors import InternalError
 from isotach.ir import build as b
 from isotach.ir.verify import verify
-from isotach.passes import outline
+from isotach.transforms import outline
 from tests.ir.samples import doubling, everything
 
 I, X, HALF = b.var("%i"), b.var("x", "float64"), b.const(0.5, "float64")

@@ -8,11 +8,11 @@ from benchmarks import generate
 from benchmarks.harness import import_text
 from isotach.backends.cpu import long_rows
 from isotach.backends.interpreter import Interpreter
-from isotach.passes import optimise
 from isotach.schedule.choices import Choices
-from tests.passes.random_programs import Generator
-from tests.passes.running import Compiled, assert_same, outcome
-from tests.passes.test_random_programs import seeds
+from isotach.transforms import optimise
+from tests.transforms.random_programs import Generator
+from tests.transforms.running import Compiled, assert_same, outcome
+from tests.transforms.test_random_programs import seeds
 
 
 @pytest.mark.parametrize("seed", seeds(4))

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import isotach as it
-from isotach import cache, log, passes
+from isotach import cache, log, transforms
 from isotach.backends.cpu.backend import CpuBackend
 from isotach.errors import Location
 from isotach.ir import Buffer, HostCall, Program, build
@@ -38,7 +38,7 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 def forbid_passes(monkeypatch):
-    monkeypatch.setattr(passes, "optimise", lambda *_: pytest.fail("a pass ran"))
+    monkeypatch.setattr(transforms, "optimise", lambda *_: pytest.fail("a pass ran"))
 
 
 def test_lower_shows_the_program_and_touches_nothing(backend, empty_cache, tmp_path):
@@ -92,7 +92,7 @@ from tests.runtime.support import axpy, numbers
 out = numbers(3, 4)
 axpy()(a=numbers(3, 4), b=numbers(3, 4), out=out, factor=2.0)
 assert (out == 2 * numbers(3, 4) + numbers(3, 4)).all()
-heavy = "isotach.passes", "isotach.schedule", "isotach.backends.cpu.codegen"
+heavy = "isotach.transforms", "isotach.schedule", "isotach.backends.cpu.codegen"
 print([name for name in sys.modules if name.startswith(heavy)])
 """
 
@@ -165,7 +165,7 @@ def test_a_trace_has_every_stage_even_on_a_warm_cache(tmp_path, monkeypatch):
     check(axpy())
     (file,) = tmp_path.rglob("*.jsonl")
     stages = [json.loads(line).get("stage") for line in file.read_text().splitlines()[1:]]
-    assert stages == ["front end", *(step.__name__ for step in passes.PASSES), "schedule", "source"]
+    assert stages == ["front end", *(step.__name__ for step in transforms.PASSES), "schedule", "source"]
 
 
 def test_a_back_end_that_is_not_native_runs_its_plan_in_python(monkeypatch):

@@ -20,6 +20,7 @@ from isotach.ir.types import (
     FLOATS,
     INDEX,
     INTEGERS,
+    ITEMSIZE,
     REALS,
     DType,
     integer_limits,
@@ -98,6 +99,12 @@ def cast(value: Expr, dtype: DType) -> Expr:
     return const(number, dtype)
 
 
+def bitcast(value: Expr, dtype: DType) -> Expr:
+    """The same bits as another type of the same size. Only the routines of generated code use it."""
+    _expect(ITEMSIZE[value.dtype] == ITEMSIZE[dtype], f"bitcast to {dtype}", value)
+    return value if value.dtype == dtype else Expr("bitcast", dtype, (value,))
+
+
 def select(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
     """Evaluate only the side that is chosen, so the condition guards that side's reads."""
     return _choose("select", condition, if_true, if_false)
@@ -171,7 +178,7 @@ def op(name: str, *args: Expr) -> Expr:
     folded = None
     if name == "powi":
         folded = _unroll_power(args[0], last.value) if last.op == "const" else None
-    elif last.op == args[0].op == "const":
+    elif last.op == args[0].op == "const" and arity < 3:
         folded = _fold_constants(name, args)
     elif dtype == INDEX:
         folded = _fold_index(name, args[0], last)

@@ -45,6 +45,7 @@ ELEMENTWISE: dict[str, Signature] = {
     **_each("and or xor", Signature(2, (BOOL, *INTEGERS))),
     **_each("not", Signature(1, (BOOL, *INTEGERS))),
     **_each("shl shr", Signature(2, INTEGERS)),
+    "fma": Signature(3, FLOATS),
 }
 
 # Operations with a shape of their own; `isotach.ir.build` has a function for each.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from isotach import passes
+from isotach import transforms
 from isotach.errors import Location
 from isotach.ir import (
     Allocate,
@@ -33,7 +33,7 @@ _NOWHERE = Location("<unknown>", 0)
 def _as_kernel(function: Expr) -> Program:
     value = Buffer("value", "float64", 0, order=(), dense=True)
     kernel = Kernel(function.op, (Store(value.name, (), build.cast(function, value.dtype)),))
-    return passes.outline(kernel, {value.name: value}).program
+    return transforms.outline(kernel, {value.name: value}).program
 
 
 class Lowering:
@@ -48,11 +48,11 @@ class Lowering:
         self._labels = [Location(*(location or _NOWHERE)) for location in self._locations]
         self._ordinals = {id(label): ordinal for ordinal, label in enumerate(self._labels)}
         labelled = replace(program, body=with_locations(program.body, iter(self._labels)))
-        self.optimised = labelled if optimised else passes.optimise(labelled, observe)
+        self.optimised = labelled if optimised else transforms.optimise(labelled, observe)
         self._table = self.optimised.buffer_table()
         # One item for each launch.
         self.kernels: list[Kernel] = []
-        self.outlined: list[passes.Outlined] = []
+        self.outlined: list[transforms.Outlined] = []
         self._launches: list[Launch] = []
         self._units: dict[str, int] = {}
         # The name and the program of each unit.
@@ -77,7 +77,7 @@ class Lowering:
     def _cut(self, stmt: Stmt) -> Stmt:
         if not isinstance(stmt, Kernel):
             return visit.map_blocks(stmt, lambda body: map(self._cut, body))
-        outlined = passes.outline(stmt, self._table)
+        outlined = transforms.outline(stmt, self._table)
         unit = self._unit(stmt.name, outlined.program)
         operands: tuple[Operand, ...] = (*map(BufferRef, outlined.buffers), *outlined.scalars)
         writes = tuple(name for name in visit.buffers_written(stmt.body) if name in outlined.buffers)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from isotach.analysis.cost import cost
 from isotach.ir import Expr, walk
 from isotach.ir.ops import LIBM
 from isotach.ir.types import COMPLEX_PART, INDEX
-from isotach.passes.cost import cost
 
 # In cycles: the longest link, and the longest chain that is redone in a later loop and not kept for it.
 _LONGEST_LINK = 60

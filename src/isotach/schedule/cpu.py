@@ -6,6 +6,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, groupby
 
+from isotach.analysis.cost import cost
+from isotach.analysis.dependence import varying_names
+from isotach.analysis.footprints import disjoint, fills_its_box, span
+from isotach.analysis.regions import Region
+from isotach.analysis.stages import Access, Overlaps, Stage, find_overlaps, is_regular, may_share, to_stages
 from isotach.ir import (
     Allocate,
     Axis,
@@ -20,14 +25,6 @@ from isotach.ir import (
 )
 from isotach.ir.affine import at_most
 from isotach.ir.types import BOOL, ITEMSIZE, DType
-from isotach.passes.cost import cost
-from isotach.passes.dependence import varying_names
-from isotach.passes.footprints import disjoint, fills_its_box, span
-from isotach.passes.inline import inline
-from isotach.passes.layouts import axis_order, vector_axis
-from isotach.passes.regions import Region
-from isotach.passes.repeats import repeats
-from isotach.passes.stages import Access, Overlaps, Stage, find_overlaps, is_regular, may_share, to_stages
 from isotach.schedule.choices import Choices
 from isotach.schedule.loops import LoopMaker
 from isotach.schedule.peeling import peel_rows
@@ -36,6 +33,9 @@ from isotach.schedule.rows import Guarded, vectorises
 from isotach.schedule.scratch import Dimension, Scratch, lay_out, split_allocations
 from isotach.schedule.slabs import SlabMaker
 from isotach.schedule.tiles import choose_tiling
+from isotach.transforms.inline import inline
+from isotach.transforms.layouts import axis_order, vector_axis
+from isotach.transforms.repeats import repeats
 
 # Longer bodies run out of registers, and keep too few passes in flight to hide division and `exp`.
 _ROW_WORK = 110

@@ -10,10 +10,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from isotach.analysis.cost import cost
+from isotach.analysis.dependence import position
+from isotach.analysis.stages import Stage
 from isotach.ir import Assign, Axis, Expr, Names, Stmt, While, build, substitute, visit, walk
-from isotach.passes.cost import cost
-from isotach.passes.dependence import position
-from isotach.passes.stages import Stage
 
 # In vector additions: the least work that is worth a search along the row, and the most of its condition.
 _WORTH_SEARCHING = 150

@@ -12,10 +12,10 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
+from isotach.analysis.dependence import Track, position, varying_names
+from isotach.analysis.stages import Stage, Sweep, units
 from isotach.ir import Axis, Expr, For, If, Stmt, build, substitution, visit
 from isotach.ir.affine import at_most
-from isotach.passes.dependence import Track, position, varying_names
-from isotach.passes.stages import Stage, Sweep, units
 from isotach.schedule.rows import Guarded, RowMaker
 from isotach.schedule.slabs import SlabMaker
 

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
+from isotach.analysis.stages import Access, Overlaps
 from isotach.ir import (
     Assign,
     Axis,
@@ -33,7 +34,6 @@ from isotach.ir import (
 from isotach.ir.affine import difference
 from isotach.ir.ops import LIBM
 from isotach.ir.types import BOOL, COMPLEX_PART, DType
-from isotach.passes.stages import Access, Overlaps
 from isotach.schedule.chains import SLOW, Chains, Side
 from isotach.schedule.rows import are_apart
 from isotach.schedule.scratch import Dimension, Scratch

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
+from isotach.analysis.cost import cost
+from isotach.analysis.dependence import same_point
+from isotach.analysis.stages import Access, Stage
 from isotach.ir import Assign, Axis, Block, Expr, If, Names, Parallel, Rewriter, Stmt, Store, build, visit
 from isotach.ir.affine import difference
 from isotach.ir.ops import LIBM
-from isotach.passes.cost import cost
-from isotach.passes.dependence import same_point
-from isotach.passes.stages import Access, Stage
 from isotach.schedule import demand
 
 # How many earlier loops a stage tries before it starts its own; the limit keeps scheduling linear.

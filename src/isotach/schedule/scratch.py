@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from isotach.analysis.dependence import Reach, position, varying_names
+from isotach.analysis.footprints import span
+from isotach.analysis.stages import Access, Stage
 from isotach.errors import InternalError
 from isotach.ir import Allocate, Assign, Axis, Block, Buffer, Expr, For, Parallel, Stmt, build, visit
 from isotach.ir.types import ITEMSIZE
-from isotach.passes.dependence import Reach, position, varying_names
-from isotach.passes.footprints import span
-from isotach.passes.stages import Access, Stage
 
 CACHE_LINE = 64
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from isotach.analysis.dependence import position
+from isotach.analysis.footprints import Span, fills_its_box, footprint
+from isotach.analysis.stages import Access, Stage
 from isotach.ir import Axis, Buffer, Expr, Parallel, Rewriter, Stmt, Store, build, walk
 from isotach.ir.affine import difference
 from isotach.ir.types import ITEMSIZE
-from isotach.passes.dependence import position
-from isotach.passes.footprints import Span, fills_its_box, footprint
-from isotach.passes.stages import Access, Stage
 from isotach.schedule.rows import Guarded, vectorises
 from isotach.schedule.scratch import Dimension, Scratch, TileSpan
 

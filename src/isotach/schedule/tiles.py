@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from isotach.analysis.dependence import Reach, halos, margins, offsets, position, varying_names
+from isotach.analysis.stages import Stage
 from isotach.ir import Assign, Axis, Block, Buffer, Expr, For, If, Stmt, build
 from isotach.ir.affine import at_most
 from isotach.ir.types import ITEMSIZE
-from isotach.passes.dependence import Reach, halos, margins, offsets, position, varying_names
-from isotach.passes.partition import sharing_axes
-from isotach.passes.stages import Stage
 from isotach.schedule.loops import hull
 from isotach.schedule.scratch import Dimension, Scratch, TileSpan
+from isotach.transforms.partition import sharing_axes
 
 THREAD, THREADS, PHASE = (build.var(name) for name in ("%thread", "%threads", "%phase"))
 

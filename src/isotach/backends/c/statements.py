@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from isotach.analysis.stages import Overlaps, Stage
 from isotach.backends.c import Printer
 from isotach.backends.c.values import Memory, Scope, ValueWriter
 from isotach.errors import InternalError
@@ -23,7 +24,6 @@ from isotach.ir import (
     visit,
 )
 from isotach.ir.types import INDEX
-from isotach.passes.stages import Overlaps, Stage
 from isotach.schedule.rows import vectorises
 
 

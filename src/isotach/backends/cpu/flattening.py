@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Set
 from dataclasses import replace
 
+from isotach.analysis.dependence import position
+from isotach.analysis.stages import Access, Overlaps, Stage
 from isotach.backends.c.values import Memory
 from isotach.ir import Block, Expr, For, Parallel, Rewriter, Stmt, Store, build, visit, walk
 from isotach.ir.types import INDEX, UNSIGNED
-from isotach.passes.dependence import position
-from isotach.passes.stages import Access, Overlaps, Stage
 from isotach.schedule.rows import vectorises
 
 _SHORT_ROW = 32

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
+from isotach.analysis.stages import Stage
 from isotach.backends.c.values import Memory, ValueWriter
 from isotach.ir import Expr, Rewriter, build, substitution, visit
 from isotach.ir.types import BOOL, FLOATS, INTEGERS, ITEMSIZE
-from isotach.passes.stages import Stage
 from isotach.schedule.scratch import CACHE_LINE
 
 # PACK fills one cache line from its two halves, with stores as wide as the loads that follow.

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from isotach.analysis.cost import cost
+from isotach.analysis.stages import Access, Stage
 from isotach.backends.c import Printer
 from isotach.backends.cpu import packing, snippets, trigonometry
 from isotach.backends.cpu.flattening import flattened, joined
@@ -12,8 +14,6 @@ from isotach.backends.cpu.sums import SumWriter
 from isotach.ir import Axis, Block, Buffer, Expr, For, Parallel, Stmt, Store, build, substitution, visit
 from isotach.ir.affine import affine, difference
 from isotach.ir.types import BOOL, ITEMSIZE
-from isotach.passes.cost import cost
-from isotach.passes.stages import Access, Stage
 from isotach.schedule.choices import Choices
 from isotach.schedule.cpu import Schedule
 from isotach.schedule.pieces import PIECES, call_on_piece

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from isotach.analysis.stages import Access
 from isotach.backends.c.statements import StatementWriter
 from isotach.backends.c.values import Scope
 from isotach.ir import Expr, build, substitute, visit, walk
 from isotach.ir.types import ITEMSIZE
-from isotach.passes.stages import Access
 from isotach.schedule.rows import calls_library
 
 _NARROWEST_VECTOR = 4

@@ -158,7 +158,7 @@ class Box:
         checked = np.asarray(np.where((fault > 0) & active, fault, 0)).ravel()
         if checked.any():
             # A warm start evaluates its conditions here, and must not load the passes.
-            from isotach.passes.outline import out_of_range
+            from isotach.transforms.outline import out_of_range
 
             raise failure("IndexError", out_of_range(self._accesses[checked[checked != 0][0]]), location)
 

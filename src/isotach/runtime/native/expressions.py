@@ -33,7 +33,7 @@ _MIRRORED = {"gt": "lt", "ge": "le"}
 
 
 def _out_of_range(buffers: list[str], location: Location | None, fault: int) -> None:
-    from isotach.passes.outline import out_of_range
+    from isotach.transforms.outline import out_of_range
 
     raise_failure("IndexError", out_of_range(buffers[fault - 1]), location)
 

@@ -7,15 +7,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from isotach.analysis.dependence import Position, Reach, position
+from isotach.analysis.stages import Stage
 from isotach.ir import Axis, Block, Buffer, Expr, For, Names, Parallel, Stmt, build, visit
 from isotach.ir.affine import at_most
-from isotach.passes.dependence import Position, Reach, position
-from isotach.passes.layouts import axis_order
-from isotach.passes.stages import Stage
 from isotach.schedule.gpu.registers import MOST_REGISTERS, carrying, elements, in_registers
 from isotach.schedule.loops import LoopMaker, hull
 from isotach.schedule.rows import Guarded
 from isotach.schedule.scratch import TileSpan, lay_out
+from isotach.transforms.layouts import axis_order
 
 # Temporaries by name, each with its full shape.
 Temporaries = Mapping[str, tuple[Buffer, tuple[Expr, ...]]]

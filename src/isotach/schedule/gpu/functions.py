@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from isotach.analysis.stages import Overlaps
 from isotach.ir import Axis, Block, Buffer, Expr, Stmt
-from isotach.passes.stages import Overlaps
 
 # The threads of a block. Every GPU allows this many.
 MOST_THREADS = 256

@@ -7,16 +7,16 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from isotach.analysis.dependence import varying_names
+from isotach.analysis.stages import Overlaps, Stage, find_overlaps, is_regular, to_block, to_stages, units
 from isotach.ir import Assign, Block, Buffer, Expr, Kernel, Names, Parallel, Program, Stmt, Store, visit
-from isotach.passes.dependence import varying_names
-from isotach.passes.layouts import axis_order
-from isotach.passes.stages import Overlaps, Stage, find_overlaps, is_regular, to_block, to_stages, units
 from isotach.schedule.gpu.columns import Group, Temporaries, boxes, is_plain, thread_body, whole
 from isotach.schedule.gpu.functions import MOST_THREADS, Choices, Function, Repeat, Schedule, Step, functions
 from isotach.schedule.gpu.rewrites import crossing, recomputed, with_lanes_as_threads
 from isotach.schedule.gpu.scatters import Scatters
 from isotach.schedule.gpu.tiles import can_tile, tiled
 from isotach.schedule.scratch import split_allocations
+from isotach.transforms.layouts import axis_order
 
 # The work per point, in additions, that is cheaper than a trip through shared or main memory.
 _CHEAPER_THAN_SHARED = 32

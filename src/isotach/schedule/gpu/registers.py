@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from isotach.analysis.dependence import position
+from isotach.analysis.stages import Access, Overlaps
 from isotach.ir import Assign, Block, Expr, For, Names, Rewriter, Stmt, Store, build, substitute, visit
 from isotach.ir.affine import difference
 from isotach.ir.types import COMPLEX_PART
-from isotach.passes.dependence import position
-from isotach.passes.stages import Access, Overlaps
 from isotach.schedule.scratch import Dimension
 
 # A variable index picks among registers by a chain of selects, so there must be few.

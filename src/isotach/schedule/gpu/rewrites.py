@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from isotach.analysis.dependence import position, varying_names
+from isotach.analysis.footprints import always_evaluated
+from isotach.analysis.regions import Region
+from isotach.analysis.stages import Stage
 from isotach.ir import (
     Allocate,
     Axis,
@@ -19,12 +23,8 @@ from isotach.ir import (
     visit,
 )
 from isotach.ir.affine import difference
-from isotach.passes.dependence import position, varying_names
-from isotach.passes.footprints import always_evaluated
-from isotach.passes.inline import inline
-from isotach.passes.regions import Region
-from isotach.passes.stages import Stage
 from isotach.schedule.gpu.columns import is_plain
+from isotach.transforms.inline import inline
 
 # Recomputing a temporary may put those that it reads at offsets too.
 _MOST_ROUNDS = 4

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
+from isotach.analysis.dependence import varying_names
+from isotach.analysis.stages import Stage, units
 from isotach.ir import Axis, Block, Buffer, Expr, If, Store, build, visit
 from isotach.ir.types import INDEX
-from isotach.passes.dependence import varying_names
-from isotach.passes.stages import Stage, units
 from isotach.schedule.gpu.columns import is_plain
 
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from isotach.analysis.dependence import Reach, halos
+from isotach.analysis.stages import Stage
 from isotach.ir import Axis, Block, Buffer, Expr, Parallel, Stmt, Store, build, substitution, visit
 from isotach.ir.types import ITEMSIZE
-from isotach.passes.dependence import Reach, halos
-from isotach.passes.stages import Stage
 from isotach.schedule.gpu.columns import Group, Temporaries, boxes, thread_body, whole
 from isotach.schedule.gpu.functions import MOST_THREADS, Barrier, Choices, Function
 from isotach.schedule.gpu.registers import elements, flat_index, redirected

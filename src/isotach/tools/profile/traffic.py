@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from isotach.analysis.footprints import Span, span
 from isotach.backends import reference
 from isotach.ir import (
     Allocate,
@@ -31,7 +32,6 @@ from isotach.ir import (
 from isotach.ir.affine import affine
 from isotach.ir.ops import LIBM
 from isotach.ir.types import FLOATS, ITEMSIZE
-from isotach.passes.footprints import Span, span
 
 # The polynomials behind elementary functions take about this many operations.
 _FLOPS = {

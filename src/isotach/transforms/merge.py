@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
+from isotach.analysis.stages import Stage, is_regular, to_stages
 from isotach.ir import Allocate, Assign, Block, Buffer, Expr, Kernel, Program, Stmt, visit, walk
-from isotach.passes.stages import Stage, is_regular, to_stages
 
 # The caps bound what one edit recompiles. They count kernels and arguments rather than statements, so
 # that an edit inside one kernel does not move the cuts between the others.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from isotach.analysis.stages import Access, Stage, shared_sweeps
 from isotach.ir import Axis, Expr, build, substitute, walk
 from isotach.ir.affine import Affine, affine, at_most, difference
-from isotach.passes.stages import Access, Stage, shared_sweeps
 
 
 class Span(NamedTuple):

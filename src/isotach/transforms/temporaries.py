@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from isotach.ir import Allocate, Block, Kernel, Names, Program, Stmt, build, visit
-from isotach.passes.footprints import (
+from isotach.analysis.footprints import (
     Span,
     cover_together,
     covers,
@@ -15,8 +14,9 @@ from isotach.passes.footprints import (
     footprint,
     unwritten_in_sweep,
 )
-from isotach.passes.regions import Region, find_regions, handed_out, measured
-from isotach.passes.stages import Access, Stage, shared_sweeps
+from isotach.analysis.regions import Region, find_regions, handed_out, measured
+from isotach.analysis.stages import Access, Stage, shared_sweeps
+from isotach.ir import Allocate, Block, Kernel, Names, Program, Stmt, build, visit
 
 # A temporary written more often than this without a full overwrite is left as one value.
 _MOST_PARTIAL_WRITES = 24

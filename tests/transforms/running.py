@@ -8,7 +8,7 @@ import numpy as np
 from isotach.backends.cpu.build import Unit, build
 from isotach.backends.cpu.codegen import generate
 from isotach.backends.interpreter import Frame, Interpreter
-from isotach.passes import outline
+from isotach.transforms import outline
 
 _libc = ctypes.CDLL(None)
 _libc.aligned_alloc.restype = ctypes.c_void_p

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from isotach.analysis.footprints import fills_its_box
+from isotach.analysis.regions import Region, map_regions
+from isotach.analysis.stages import Access, Stage, Sweep, units
 from isotach.ir import Axis, Expr, Program, Rewriter, axis_name, build, substitution, visit
 from isotach.ir.affine import affine, difference
-from isotach.passes.footprints import fills_its_box
-from isotach.passes.regions import Region, map_regions
-from isotach.passes.stages import Access, Stage, Sweep, units
 
 # An axis's new name, and what is added to the new variable to give the old.
 _Moves = Mapping[str, tuple[str, int]]

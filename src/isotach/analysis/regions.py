@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from isotach.analysis.stages import Stage, find_overlaps, is_regular, may_share, to_block, to_stages
 from isotach.ir import (
     Allocate,
     Block,
@@ -15,7 +16,6 @@ from isotach.ir import (
     visit,
     walk,
 )
-from isotach.passes.stages import Stage, find_overlaps, is_regular, may_share, to_block, to_stages
 
 
 @dataclass

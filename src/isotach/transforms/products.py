@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from isotach.analysis.footprints import always_evaluated
 from isotach.ir import (
     Allocate,
     Assign,
@@ -29,8 +30,7 @@ from isotach.ir import (
     walk,
 )
 from isotach.ir.affine import at_most, difference
-from isotach.passes.footprints import always_evaluated
-from isotach.passes.repeats import has_steady_bounds, in_bunches
+from isotach.transforms.repeats import has_steady_bounds, in_bunches
 
 _AT_ONCE = 4
 

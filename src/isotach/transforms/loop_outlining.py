@@ -6,6 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from isotach.analysis.dependence import halos, hazards
+from isotach.analysis.footprints import span
+from isotach.analysis.stages import Stage, find_overlaps, is_regular, to_stages
 from isotach.errors import Location
 from isotach.ir import (
     Allocate,
@@ -32,16 +35,13 @@ from isotach.ir import (
     visit,
     walk,
 )
-from isotach.passes.dependence import halos, hazards
-from isotach.passes.footprints import span
-from isotach.passes.merge import merge_block
-from isotach.passes.stages import Stage, find_overlaps, is_regular, to_stages
-from isotach.passes.temporaries import split_temporaries
+from isotach.transforms.merge import merge_block
+from isotach.transforms.temporaries import split_temporaries
 
 _ABSORBABLE = (Kernel, Parallel, Store, Assign, Require, Allocate, If, While, For, Break, Continue)
 
 
-def absorb_loops(program: Program) -> Program:
+def outline_loops(program: Program) -> Program:
     """A time loop stays in the plan, where it can be interrupted and each of its kernels is threaded."""
     if not any(isinstance(stmt, For) for stmt in visit.outer_statements(program.body)):
         return program

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from isotach.analysis.cost import cost
+from isotach.analysis.dependence import halos
+from isotach.analysis.stages import Stage, find_overlaps, is_regular, to_block, to_stages
 from isotach.ir import (
     Allocate,
     Assign,
@@ -22,11 +25,8 @@ from isotach.ir import (
     walk,
 )
 from isotach.ir.affine import difference
-from isotach.passes.absorb import mentions
-from isotach.passes.cost import cost
-from isotach.passes.dependence import halos
-from isotach.passes.layouts import axis_order
-from isotach.passes.stages import Stage, find_overlaps, is_regular, to_block, to_stages
+from isotach.transforms.layouts import axis_order
+from isotach.transforms.loop_outlining import mentions
 
 # The plan keeps a loop over bunches of passes, so that it can still be interrupted. A bunch has at most this
 # many, and this much work in vector additions: a few tenths of a second.

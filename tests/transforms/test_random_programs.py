@@ -7,10 +7,10 @@ import pytest
 
 from isotach.backends.interpreter import Interpreter
 from isotach.ir.verify import verify
-from isotach.passes import PASSES, optimise
 from isotach.schedule.choices import Choices
-from tests.passes.random_programs import Generator
-from tests.passes.running import Compiled, assert_same, outcome
+from isotach.transforms import PASSES, optimise
+from tests.transforms.random_programs import Generator
+from tests.transforms.running import Compiled, assert_same, outcome
 
 
 def seeds(count):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from isotach.analysis.regions import find_regions
+from isotach.analysis.stages import Stage
 from isotach.ir import Buffer, BufferRef, Expr, HostCall, Program, Rebind, visit
 from isotach.ir.affine import affine
-from isotach.passes.regions import find_regions
-from isotach.passes.stages import Stage
 
 
 def _depths(stages: Sequence[Stage], table: Mapping[str, Buffer]) -> dict[str, float]:

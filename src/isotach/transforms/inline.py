@@ -5,14 +5,14 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import Counter
 
+from isotach.analysis.cost import cost, value_cost
+from isotach.analysis.dependence import hazards
+from isotach.analysis.footprints import contains, covers, fills_its_box, footprint, whole
+from isotach.analysis.regions import Region, map_regions
+from isotach.analysis.stages import Access, Stage, to_stages
 from isotach.ir import Allocate, Expr, Names, Program, Rewriter, build, substitute, visit
 from isotach.ir.affine import affine
-from isotach.passes.cost import cost, value_cost
-from isotach.passes.dependence import hazards
-from isotach.passes.footprints import contains, covers, fills_its_box, footprint, whole
-from isotach.passes.legalise import copies_little, separate
-from isotach.passes.regions import Region, map_regions
-from isotach.passes.stages import Access, Stage, to_stages
+from isotach.transforms.distribution import copies_little, separate
 
 # Extra work per point that is worth doing to save storing a value.
 RECOMPUTE_BUDGET = 8.0

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from isotach.analysis.dependence import halos, margins
+from isotach.analysis.regions import Region, find_regions, measured
+from isotach.analysis.stages import Stage, to_block, units
 from isotach.ir import Buffer, Program, Stmt
-from isotach.passes.dependence import halos, margins
-from isotach.passes.layouts import axis_order, vector_axis
-from isotach.passes.regions import Region, find_regions, measured
-from isotach.passes.stages import Stage, to_block, units
+from isotach.transforms.layouts import axis_order, vector_axis
 
 
 def partition(program: Program) -> Program:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from isotach.analysis.footprints import always_evaluated
+from isotach.analysis.regions import Region, map_regions
+from isotach.analysis.stages import Stage
 from isotach.ir import (
     Allocate,
     Axis,
@@ -19,10 +22,7 @@ from isotach.ir import (
     substitute,
 )
 from isotach.ir.affine import difference
-from isotach.passes.footprints import always_evaluated
-from isotach.passes.layouts import axis_order
-from isotach.passes.regions import Region, map_regions
-from isotach.passes.stages import Stage
+from isotach.transforms.layouts import axis_order
 
 # With fewer passes over it than this, a copy costs more than it saves.
 _FEWEST_USES = 8

@@ -10,6 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, product
 
+from isotach.analysis.cost import cost
+from isotach.analysis.dependence import position
+from isotach.analysis.stages import Stage, find_overlaps, is_regular
 from isotach.ir import (
     Assign,
     Axis,
@@ -29,11 +32,8 @@ from isotach.ir import (
     visit,
 )
 from isotach.ir.affine import difference
-from isotach.passes.absorb import as_points, as_variables, mentions, read_before_assigned
-from isotach.passes.cost import cost
-from isotach.passes.dependence import position
-from isotach.passes.repeats import in_bunches
-from isotach.passes.stages import Stage, find_overlaps, is_regular
+from isotach.transforms.loop_outlining import as_points, as_variables, mentions, read_before_assigned
+from isotach.transforms.repeats import in_bunches
 
 _ROWS_IN_BAND = 8
 _STEEPEST = 8

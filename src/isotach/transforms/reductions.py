@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from isotach.analysis.cost import cost
+from isotach.analysis.footprints import always_evaluated
+from isotach.analysis.regions import Region, map_regions
+from isotach.analysis.stages import Stage, Sweep
 from isotach.ir import (
     Allocate,
     Axis,
@@ -19,11 +23,7 @@ from isotach.ir import (
     walk,
 )
 from isotach.ir.affine import difference
-from isotach.passes.cost import cost
-from isotach.passes.footprints import always_evaluated
-from isotach.passes.layouts import axis_order, choose_layouts
-from isotach.passes.regions import Region, map_regions
-from isotach.passes.stages import Stage, Sweep
+from isotach.transforms.layouts import axis_order, choose_layouts
 
 _MOST_UNROLLED = 16
 _JAMMED_ROWS = 8

@@ -6,6 +6,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from isotach.analysis.cost import cost
+from isotach.analysis.dependence import hazards, position
+from isotach.analysis.stages import Access, Overlaps, Stage, find_overlaps, may_share, to_block
 from isotach.errors import Location
 from isotach.ir import (
     Allocate,
@@ -30,15 +33,12 @@ from isotach.ir import (
 )
 from isotach.ir.affine import affine, difference
 from isotach.ir.types import INDEX
-from isotach.passes.cost import cost
-from isotach.passes.dependence import hazards, position
-from isotach.passes.stages import Access, Overlaps, Stage, find_overlaps, may_share, to_block
 
 # A branch that all points take alike is skipped, rather than blended, when it costs more than this.
 _WORTH_SKIPPING = 40.0
 
 
-def legalise(program: Program) -> Program:
+def distribute(program: Program) -> Program:
     """Leave one statement in each `Parallel`, and no point that depends on another."""
     table = program.buffer_table()
     sharing = may_share(table)
@@ -47,8 +47,8 @@ def legalise(program: Program) -> Program:
     def outer(block: Block) -> Iterator[Stmt]:
         for stmt in block:
             if isinstance(stmt, Kernel):
-                legaliser = _Legaliser(table, names, find_overlaps(stmt.body, sharing))
-                yield from _lift(replace(stmt, body=tuple(legaliser.block(stmt.body))))
+                distributor = _Distributor(table, names, find_overlaps(stmt.body, sharing))
+                yield from _lift(replace(stmt, body=tuple(distributor.block(stmt.body))))
             else:
                 yield visit.map_blocks(stmt, outer)
 
@@ -58,7 +58,7 @@ def legalise(program: Program) -> Program:
 
 def separate(stage: Stage, table: dict[str, Buffer], names: Names) -> list[Stmt]:
     """Legalise one stage, outside any sweep, that a later pass has made read what it writes."""
-    return _Legaliser(table, names, stage.overlaps).block(to_block([stage]))
+    return _Distributor(table, names, stage.overlaps).block(to_block([stage]))
 
 
 def copies_little(stage: Stage, reads: Collection[Access]) -> list[Expr]:
@@ -114,7 +114,7 @@ class _Place(NamedTuple):
     eager: bool = True
 
 
-class _Legaliser:
+class _Distributor:
     def __init__(self, table: dict[str, Buffer], names: Names, overlaps: Overlaps) -> None:
         self._table, self._names, self._overlaps = table, names, overlaps
         self._out: list[Stmt] = []

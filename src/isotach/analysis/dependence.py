@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from isotach.analysis.footprints import disjoint
+from isotach.analysis.stages import Access, Stage
 from isotach.ir import Expr
 from isotach.ir.affine import affine, difference
-from isotach.passes.footprints import disjoint
-from isotach.passes.stages import Access, Stage
 
 # Recurrences that widen on every round never settle; real chains settle in two or three.
 _MOST_ROUNDS = 8

@@ -5,27 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from isotach.ir import Program
-from isotach.passes.absorb import absorb_loops
-from isotach.passes.align import align_axes
-from isotach.passes.columns import copy_reused_columns
-from isotach.passes.complex_numbers import compare_squares, split_complex
-from isotach.passes.inline import inline_temporaries
-from isotach.passes.layouts import choose_layouts
-from isotach.passes.legalise import legalise
-from isotach.passes.merge import merge_kernels
-from isotach.passes.naming import name_kernels
-from isotach.passes.outline import Failure, Outlined, outline
-from isotach.passes.partition import partition
-from isotach.passes.products import batch_products
-from isotach.passes.reductions import interchange_reductions, unroll_reductions
-from isotach.passes.repeats import bunch_time_steps
-from isotach.passes.temporaries import drop_unused_buffers, remove_dead_stores, split_temporaries
-from isotach.passes.wavefronts import skew_recurrences
+from isotach.transforms.align import align_axes
+from isotach.transforms.columns import copy_reused_columns
+from isotach.transforms.complex_numbers import compare_squares, split_complex
+from isotach.transforms.distribution import distribute
+from isotach.transforms.inline import inline_temporaries
+from isotach.transforms.layouts import choose_layouts
+from isotach.transforms.loop_outlining import outline_loops
+from isotach.transforms.merge import merge_kernels
+from isotach.transforms.naming import name_kernels
+from isotach.transforms.outline import Failure, Outlined, outline
+from isotach.transforms.partition import partition
+from isotach.transforms.products import batch_products
+from isotach.transforms.reductions import interchange_reductions, unroll_reductions
+from isotach.transforms.repeats import bunch_time_steps
+from isotach.transforms.temporaries import drop_unused_buffers, remove_dead_stores, split_temporaries
+from isotach.transforms.wavefronts import skew_recurrences
 
 PASSES: tuple[Callable[[Program], Program], ...] = (
     unroll_reductions,
     # From here on, the points of each Parallel are independent.
-    legalise,
+    distribute,
     merge_kernels,
     split_temporaries,
     # Dead readers would count against inlining.
@@ -33,7 +33,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     inline_temporaries,
     compare_squares,
     # After inlining, since a loop with scratch of unbounded size cannot be absorbed.
-    absorb_loops,
+    outline_loops,
     skew_recurrences,
     batch_products,
     align_axes,

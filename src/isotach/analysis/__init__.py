@@ -1,0 +1,1 @@
+"""Facts about IR, each found in one place: ranges, footprints, dependence, liveness and cost."""
