@@ -18,7 +18,7 @@ _float_bits = struct.Struct("<d").pack
 class Expr:
     """An immutable value. Nodes are interned, so equal expressions are the same object.
 
-    Make them with `isotach.ir.build`. `+`, `-` and `*` are shorthand for index arithmetic.
+    Make them with `isotach.ir.build`. `+`, `-` and `*` are shorthand, and take a number on either side.
     """
 
     __slots__ = ("__weakref__", "_free", "args", "can_fail", "dtype", "op", "reads_memory", "value")
@@ -52,22 +52,22 @@ class Expr:
     def __repr__(self) -> str:
         return _sketch(self, 4)
 
-    def __add__(self, other: Expr | int) -> Expr:
+    def __add__(self, other: Expr | float) -> Expr:
         return _build.op("add", self, _like(other, self))
 
-    def __radd__(self, other: int) -> Expr:
+    def __radd__(self, other: float) -> Expr:
         return _build.op("add", _like(other, self), self)
 
-    def __sub__(self, other: Expr | int) -> Expr:
+    def __sub__(self, other: Expr | float) -> Expr:
         return _build.op("sub", self, _like(other, self))
 
-    def __rsub__(self, other: int) -> Expr:
+    def __rsub__(self, other: float) -> Expr:
         return _build.op("sub", _like(other, self), self)
 
-    def __mul__(self, other: Expr | int) -> Expr:
+    def __mul__(self, other: Expr | float) -> Expr:
         return _build.op("mul", self, _like(other, self))
 
-    def __rmul__(self, other: int) -> Expr:
+    def __rmul__(self, other: float) -> Expr:
         return _build.op("mul", _like(other, self), self)
 
     def __neg__(self) -> Expr:
@@ -97,7 +97,7 @@ def _own_free(node: Expr) -> frozenset[str]:
     return names - {node.value.var} if node.op == "reduce" else names
 
 
-def _like(value: Expr | int, other: Expr) -> Expr:
+def _like(value: Expr | float, other: Expr) -> Expr:
     return value if isinstance(value, Expr) else _build.const(value, other.dtype)
 
 

@@ -1,0 +1,70 @@
+"""Shorthand for the operations of routines. A number takes the type of the operand beside it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from isotach.ir import Expr, build
+from isotach.ir.types import ITEMSIZE, DType
+
+Value: TypeAlias = Expr | float
+
+
+def _typed(value: Value, dtype: DType) -> Expr:
+    return value if isinstance(value, Expr) else build.const(value, dtype)
+
+
+def _alike(*values: Value) -> list[Expr]:
+    dtype = next(value.dtype for value in values if isinstance(value, Expr))
+    return [_typed(value, dtype) for value in values]
+
+
+def _operation(name: str) -> Callable[..., Expr]:
+    return lambda *values: build.op(name, *_alike(*values))
+
+
+fma, div, sqrt, fabs, rint, copysign = map(_operation, ("fma", "div", "sqrt", "abs", "rint", "copysign"))
+eq, ne, lt, gt = map(_operation, ("eq", "ne", "lt", "gt"))
+and_, or_, xor, shl, shr = map(_operation, ("and", "or", "xor", "shl", "shr"))
+
+
+def where(condition: Expr, if_true: Value, if_false: Value) -> Expr:
+    return build.blend(condition, *_alike(if_true, if_false))
+
+
+def either(condition: Expr, if_true: float, if_false: float, dtype: DType) -> Expr:
+    """A choice between two numbers."""
+    return where(condition, build.const(if_true, dtype), if_false)
+
+
+def at_least(x: Expr, low: float) -> Expr:
+    """A NaN stays."""
+    return where(lt(x, low), low, x)
+
+
+def at_most(x: Expr, high: float) -> Expr:
+    """A NaN stays."""
+    return where(gt(x, high), high, x)
+
+
+def bits(x: Expr) -> Expr:
+    return build.bitcast(x, f"uint{8 * ITEMSIZE[x.dtype]}")
+
+
+def from_bits(pattern: Expr) -> Expr:
+    return build.bitcast(pattern, f"float{8 * ITEMSIZE[pattern.dtype]}")
+
+
+def horner(x: Expr, coefficients: list[float]) -> Expr:
+    """A polynomial, constant term first."""
+    total = build.const(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def polynomial(x: Expr, coefficients: list[float]) -> Expr:
+    """Even and odd terms form two chains, which halves the latency. The constant joins last, for accuracy."""
+    odd, even = horner(x * x, coefficients[1::2]), horner(x * x, coefficients[2::2])
+    return fma(fma(even, x, odd), x, coefficients[0])
