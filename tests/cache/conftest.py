@@ -6,12 +6,13 @@ import textwrap
 
 import pytest
 
-from isotach import cli, log
+from isotach import cache, cli, log
 
 
 @pytest.fixture(autouse=True)
 def root(tmp_path, monkeypatch):
     """An empty cache for each test, and none of the user's settings."""
+    cache.source_digest()  # Or the first test alone would find its record in the cache.
     for name in [name for name in os.environ if name.startswith("ISOTACH_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("ISOTACH_CACHE_DIR", str(tmp_path / "cache"))

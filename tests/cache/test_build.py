@@ -205,10 +205,31 @@ def test_fast_math_flags_are_dropped_aloud(cc, monkeypatch, variable):
     assert not any("-Ofast" in run or " -ffast-math" in run for run in cc.runs())
 
 
-def test_a_wrapper_that_forces_fast_math_is_refused(cc):
-    cc.rewrite(after="-ffast-math")
-    with pytest.raises(BuildError, match="insists on fast-math"):
-        build([unit()])
+@pytest.mark.parametrize(
+    ("flaw", "reason"),
+    [
+        ({"after": "-ffast-math"}, "insists on fast-math"),
+        ({"after": "-U__GNUC__ -U__clang__"}, "lacks the extensions of gcc 7"),
+        ({"before": 'case "$*" in *-fwrapv*) echo "Unknown switch" >&2; exit 1;; esac'}, "Unknown switch"),
+    ],
+)
+def test_an_unsuitable_compiler_gives_way_to_a_usual_one(cc, monkeypatch, flaw, reason):
+    cc.rewrite(**flaw)
+    with pytest.warns(IsotachWarning, match=f"(?s)in place of {cc.path}.*{reason}"):
+        assert answer(build([unit()])[0]) == 42
+    assert cc.builds() == []
+    assert answer(build([unit(43)])[0]) == 43
+    assert cc.runs() == []
+    monkeypatch.setattr(toolchain, "_USUAL_COMPILERS", ("no-such-cc", "false"))
+    with pytest.raises(BuildError, match=reason):
+        build([unit(44)])
+
+
+def test_a_driver_for_cpp_builds_c(monkeypatch):
+    if not shutil.which("c++"):
+        pytest.skip("no c++")
+    monkeypatch.setenv("CC", "c++")
+    assert answer(build([unit()])[0]) == 42
 
 
 def test_without_openmp_there_is_one_warning_and_it_is_remembered(cc):

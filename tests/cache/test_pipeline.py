@@ -179,7 +179,7 @@ def test_an_edit_to_our_own_pass_rebuilds_and_a_moved_checkout_does_not(project,
     moved = shutil.copytree(Path(it.__file__).parent, tmp_path / "checkout" / "isotach")
     assert project.run(PYTHONPATH=str(moved.parent)) == expected().tolist()
     assert cc.runs() == []
-    with (moved / "passes" / "__init__.py").open("a") as file:
+    with (moved / "transforms" / "__init__.py").open("a") as file:
         file.write("# edited\n")
     assert project.run(PYTHONPATH=str(moved.parent)) == expected().tolist()
     assert kernel_builds(cc)

@@ -7,6 +7,7 @@ import os
 import shutil
 import stat
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,7 +16,8 @@ import pytest
 from isotach import cache
 from isotach.cache import Contents, Key, locks, scratch
 from isotach.cache.disk import Disk
-from isotach.cache.keys import checksum, family_of, tree_digest
+from isotach.cache.keys import checksum, family_of
+from isotach.cache.source import tree_digest
 from isotach.errors import BuildError, CacheMissError, IsotachWarning
 
 KEY = Key("kernel", {"source": "a = 1\nb = 2.5\nc = 3", "flags": "-O2"}, {"compiler": "gcc 12"})
@@ -87,6 +89,24 @@ def test_source_digest_follows_contents_not_times_or_places(tmp_path):
         (moved / name).write_text("limit = 2")
         digests.append(tree_digest(str(moved)))
     assert len(set(digests)) == 3
+
+
+@pytest.mark.parametrize(("age", "is_remembered"), [(0, False), (60, True)])
+def test_a_remembered_source_digest_is_never_stale(tmp_path, monkeypatch, age, is_remembered):
+    file = tmp_path / "package" / "fuse.py"
+    file.parent.mkdir()
+    file.write_text("limit = 1")
+    before = file.stat()
+    monkeypatch.setattr(time, "time", lambda: before.st_ctime + age)
+    first = tree_digest(str(file.parent))
+    assert bool(list(Disk().ids("probe"))) == is_remembered
+    assert tree_digest(str(file.parent)) == first
+    while file.stat().st_ctime_ns == before.st_ctime_ns:
+        file.write_text("limit = 2")
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    second = tree_digest(str(file.parent))
+    file.rename(file.with_name("merge.py"))
+    assert len({first, second, tree_digest(str(file.parent))}) == 3
 
 
 def test_an_entry_is_made_once(make):

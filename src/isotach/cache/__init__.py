@@ -5,8 +5,9 @@ records (plans, tuning). `manage` and `bundle` serve the command line and are im
 """
 
 from isotach.cache.entry import Contents, Entry
-from isotach.cache.keys import Key, source_digest
+from isotach.cache.keys import Key
 from isotach.cache.settings import directory, mode
+from isotach.cache.source import source_digest
 from isotach.cache.store import (
     explain,
     get,

@@ -1,12 +1,10 @@
-"""Keys made of labelled parts, and the digest of Isotach's own source."""
+"""Keys made of labelled parts."""
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import json
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 FORMAT = 1
 _FAMILY_DIGITS = 32
@@ -83,29 +81,3 @@ def is_id(text: str) -> bool:
 
 def _is_kind(text: str) -> bool:
     return text.isascii() and text.isalnum() and text.islower()
-
-
-@functools.cache
-def source_digest() -> str:
-    """A digest of the installed package, so that editing a pass needs no version bump."""
-    return tree_digest(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-
-
-def tree_digest(folder: str) -> str:
-    """A digest of the names and contents of the source files below `folder`."""
-    total = hashlib.sha256()
-    for name in _source_files(folder, ""):
-        with open(os.path.join(folder, name), "rb", buffering=0) as file:
-            data = file.read()
-        total.update(os.fsencode(f"{name}\0{len(data)}\0") + data)
-    return total.hexdigest()[:_FAMILY_DIGITS]
-
-
-def _source_files(folder: str, prefix: str) -> Iterator[str]:
-    for item in sorted(os.scandir(os.path.join(folder, prefix)), key=lambda item: item.name):
-        if item.name.startswith((".", "__pycache__")):
-            continue
-        if item.is_dir():
-            yield from _source_files(folder, f"{prefix}{item.name}/")
-        elif item.name.endswith((".py", ".c", ".h")):
-            yield prefix + item.name

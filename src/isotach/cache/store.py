@@ -17,7 +17,7 @@ from isotach.cache.settings import directory, mode
 from isotach.errors import BuildError, CacheMissError
 
 _RECORD = "record.json"
-# What is learnt about a compiler is no build: mode `require` allows it, and the log passes over it.
+# What is learnt about a compiler or our own source is no build: mode `require` allows it; the log skips it.
 PROBE_KIND = "probe"
 
 _unpublished: dict[tuple[str, str], dict[str, Entry]] = {}

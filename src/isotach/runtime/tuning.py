@@ -8,7 +8,7 @@ from typing import Any
 
 from isotach import backends, cache, log
 from isotach.backends.cpu import target
-from isotach.backends.cpu.build import cores
+from isotach.backends.cpu.affinity import cores
 
 FORMAT = 1
 

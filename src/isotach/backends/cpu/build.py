@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 import threading
 from collections import deque
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 from isotach import cache, log
 from isotach.backends.cpu import target, toolchain
+from isotach.backends.cpu.affinity import cores
 from isotach.backends.cpu.toolchain import NoCompilerError, Toolchain
 from isotach.cache import scratch
 from isotach.cache.keys import family_of, is_id, kind_of, variant_id
@@ -199,11 +199,6 @@ def _drain(queue: deque[tuple[cache.Key, bool]], work_on: Callable[[cache.Key, b
             thread.join()
     if errors:
         raise errors[0]
-
-
-def cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 def _compile(tools: Toolchain, unit: Unit) -> cache.Contents:

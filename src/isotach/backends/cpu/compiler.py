@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from isotach.backends.cpu import target, toolchain
+from isotach.backends.cpu import affinity, target, toolchain
 from isotach.backends.cpu.toolchain import NoCompilerError, Request, Toolchain
 from isotach.cache import scratch
 from isotach.cache.keys import checksum
@@ -32,6 +32,7 @@ _FAST_MATH_MACROS = (
     "__RECIPROCAL_MATH__",
     "__NO_SIGNED_ZEROS__",
 )
+_OLDEST_GCC = 7
 _OUTPUT_SHOWN = 4000
 
 
@@ -80,39 +81,61 @@ def openmp_works(tools: Toolchain) -> bool:
 
 
 def examine(asked: Request) -> dict[str, Any]:
-    """Learn from one run of the preprocessor what the compiler is, and what its target resolves to."""
-    cpu_flags = target.flags_for(asked.target)
-    result = _preprocess(asked, cpu_flags)
-    if result.returncode != 0 and asked.target == "native" and re.search("error.*native", result.stderr):
-        cpu_flags = ()
-        result = _preprocess(asked, cpu_flags)
+    """Learn from the preprocessor what the compiler is, and what its target resolves to.
+
+    For one that works but cannot build our code, the fact "unsuitable" says why.
+    """
+    cpu_flags, result = _accepted_flags(asked)
+    rejection = ""
     if result.returncode != 0:
-        raise _unusable(asked, result)
+        rejection = _report("The C compiler rejects Isotach's flags", _without_chatter(result))
+        result = _preprocess(asked, ["-v"])
+        if result.returncode != 0:
+            raise _unusable(asked, result)
     macros = dict(re.findall(r"^#define (\w+) (.*)$", result.stdout, re.MULTILINE))
-    _refuse_fast_math(asked, macros)
     # With -v a driver shows the command of the compiler proper, even through a wrapper.
     inner = re.search(r'^ +"?(/[^"\n]*?)"? (?:-E|-cc1) .*$', result.stderr, re.MULTILINE)
-    behind = [inner[1]] if inner else []
+    behind = {inner[1]: toolchain.stamp(inner[1])} if inner else {}
+    if reason := rejection or _objection(asked, macros):
+        return {"unsuitable": reason, "behind": behind}
     cpus = re.findall(r"(?:-march=|-mcpu=|-target-cpu )([\w.-]+)", inner[0] if inner else "")
     version = _version(macros)
-    builds = checksum(b"".join(map(_fingerprint, toolchain.programs_in(asked.command) + behind)))
+    builds = checksum(b"".join(map(_fingerprint, [*toolchain.programs_in(asked.command), *behind])))
     options = [word for word in asked.command[1:] if not toolchain.programs_in([word])]
     options += os.environ.get("CCC_OVERRIDE_OPTIONS", "").split()
     native = asked.target == "native" and not toolchain.chooses_cpu(asked)
     return {
         "version": version,
         "identity": " ".join([version, *options, f"(build {builds[:16]})"]),
-        "behind": {path: toolchain.stamp(path) for path in behind},
+        "behind": behind,
         "cpu": cpus[-1] if cpus else asked.target,
         "cpu_flags": list(cpu_flags),
         "needs": list(target.needs_of(macros, native)),
     }
 
 
-def _preprocess(asked: Request, cpu_flags: Sequence[str]) -> subprocess.CompletedProcess[str]:
-    flags = [*cpu_flags, *toolchain.flags("kernel")]
+def _accepted_flags(asked: Request) -> tuple[Sequence[str], subprocess.CompletedProcess[str]]:
+    """The target's flags and the optional ones that the compiler takes, and its answer to them."""
+
+    def attempt(flags: Sequence[str]) -> subprocess.CompletedProcess[str]:
+        return _preprocess(asked, [*flags, *toolchain.flags("kernel"), "-v", "-dM", "-x", "c"])
+
+    chosen = target.flags_for(asked.target)
+    if (result := attempt(everything := (*chosen, *toolchain.OPTIONAL_FLAGS))).returncode == 0:
+        return everything, result
+    result = attempt(chosen)
+    if result.returncode != 0 and asked.target == "native" and re.search("error.*native", result.stderr):
+        result = attempt(chosen := ())
+    if result.returncode == 0:
+        chosen += tuple(flag for flag in toolchain.OPTIONAL_FLAGS if attempt([flag]).returncode == 0)
+    return chosen, result
+
+
+def _preprocess(asked: Request, flags: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    # Only gcc's kin take a file that is not named *.c.
+    empty = scratch.private_copy("empty.c", b"")
     try:
-        return _run([*asked.command, *flags, "-v", "-E", "-dM", "-x", "c", os.devnull])
+        return _run([*asked.command, "-E", *flags, empty])
     except OSError as error:
         raise NoCompilerError(
             f"The C compiler {asked.command[0]} cannot be run: {error.strerror}. {toolchain.INSTALL_COMPILER}"
@@ -124,21 +147,31 @@ def _unusable(asked: Request, result: subprocess.CompletedProcess[str]) -> Excep
     program = asked.command[0]
     if os.path.basename(program) == "false" or result.returncode == 127 or "xcode-select" in result.stderr:
         return NoCompilerError(f"No C compiler was found: {program} is not one. {toolchain.INSTALL_COMPILER}")
+    report = _report("The C compiler failed on an empty file", _without_chatter(result))
+    return BuildError(f"{report}\nHint: check CC.")
+
+
+def _without_chatter(result: subprocess.CompletedProcess[str]) -> subprocess.CompletedProcess[str]:
+    """Of all that -v prints, keep the complaints."""
     if complaints := re.findall(r"^.*(?:error|note):.*$", result.stderr, re.MULTILINE):
-        result.stderr = "\n".join(complaints)  # Without the chatter of -v.
-    report = _report("The C compiler failed on an empty file", result)
-    return BuildError(f"{report}\nHint: check CC, ISOTACH_CFLAGS and ISOTACH_TARGET.")
+        result.stderr = "\n".join(complaints)
+    return result
 
 
-def _refuse_fast_math(asked: Request, macros: dict[str, str]) -> None:
+def _objection(asked: Request, macros: dict[str, str]) -> str:
+    """Why a compiler that takes the flags cannot build our code, if it cannot."""
+    compiler = f"The C compiler {shlex.join(asked.command)}"
+    if "__clang__" not in macros and int(macros.get("__GNUC__", 0)) < _OLDEST_GCC:
+        return f"{compiler} lacks the extensions of gcc {_OLDEST_GCC} and clang."
     active = [name for name in _FAST_MATH_MACROS if macros.get(name, "0") != "0"]
     if macros.get("__FLT_EVAL_METHOD__") in ("1", "2"):
         active.append("__FLT_EVAL_METHOD__")
     if active:
-        raise BuildError(
-            f"The C compiler {shlex.join(asked.command)} insists on fast-math or excess precision (it sets "
-            f"{', '.join(active)}), which would change results. Take that flag out of its wrapper."
+        return (
+            f"{compiler} insists on fast-math or excess precision (it sets {', '.join(active)}), which "
+            "would change results. Take that flag out of its wrapper."
         )
+    return ""
 
 
 def _version(macros: dict[str, str]) -> str:
@@ -163,9 +196,15 @@ def _run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
     environment = dict(os.environ, TMPDIR=scratch.folder(), LC_ALL="C")
     if "san." in environment.get("LD_PRELOAD", ""):
         del environment["LD_PRELOAD"]  # A sanitizer is meant for the kernels, not for the compiler.
-    return subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", env=environment
-    )
+    with affinity.unbound():
+        return subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=environment,
+        )
 
 
 def _report(headline: str, result: subprocess.CompletedProcess[str]) -> str:

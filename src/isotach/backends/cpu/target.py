@@ -96,7 +96,7 @@ def lacking(needs: Iterable[str]) -> list[str]:
 def flags_for(target: str) -> tuple[str, ...]:
     """The compiler flags for "native", or for a processor by the compiler's name for it."""
     if machine() == "x86_64":
-        return (f"-march={target}", "-mprefer-vector-width=512")
+        return (f"-march={target}",)
     return (f"-march={target}" if target.startswith(("armv", "rv64")) else f"-mcpu={target}",)
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 import sys
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from isotach import cache, log
 from isotach.backends.cpu import target
 from isotach.cache.store import PROBE_KIND
+from isotach.errors import BuildError
 
 KERNEL_FLAGS = ("-O2", "-ftree-vectorize")
 # These passes of gcc turn chains of selects back into branches, which then vectorise badly or not at all.
@@ -26,6 +28,8 @@ _UNROLLING = (
 # Microcode updates have made x86's gather instructions several times slower than the separate loads that
 # gcc, from version 12, can put in their place.
 _NO_GATHERS = "-mtune-ctrl=^use_gather,^use_gather_2parts,^use_gather_4parts"
+# Kernels get each of these that the compiler takes. gcc 7 lacks the first; the second needs no library.
+OPTIONAL_FLAGS = (*["-mprefer-vector-width=512"] * (target.machine() == "x86_64"), "-fopenmp-simd")
 RUNTIME_FLAGS = ("-O1",)
 # The meaning of generated code rests on these, so they follow the user's flags and overrule them.
 SEMANTIC_FLAGS = (
@@ -56,6 +60,7 @@ _UNSAFE_FLAGS = (
     "-mdaz-ftz",
     "-mfpmath=387",
 )
+_USUAL_COMPILERS = ("cc", "gcc", "clang")
 # Variables that change which compiler a driver or a wrapper runs, or what that can link.
 _STEERING = (
     "PATH",
@@ -145,7 +150,8 @@ class Toolchain(NamedTuple):
             own = [*self.cpu_flags, *self.own_flags, *["-fopenmp"] * self.openmp]
         else:
             own = ["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")
-        return [*self.request.command, *own, *flags, "-pipe", "-shared", "-fPIC", source, "-o", output, "-lm"]
+        files = ["-x", "c", source, "-o", output]  # CC may be a C++ driver.
+        return [*self.request.command, *own, *flags, "-pipe", "-shared", "-fPIC", *files, "-lm"]
 
 
 def flags(kind: str, fma: bool = False) -> list[str]:
@@ -154,20 +160,45 @@ def flags(kind: str, fma: bool = False) -> list[str]:
     return [*level, *_words("ISOTACH_CFLAGS"), *SEMANTIC_FLAGS, f"-ffp-contract={'fast' if fma else 'off'}"]
 
 
-def request() -> Request:
-    """Read the environment. Raises NoCompilerError; runs nothing."""
-    named = _words("CC")
-    for program, *arguments in [named] if named else [["cc"], ["gcc"], ["clang"]]:
-        if path := _which(program):
-            chosen = os.environ.get("ISOTACH_TARGET", "").strip() or "native"
-            return Request((path, *arguments), tuple(_words("ISOTACH_CFLAGS")), chosen)
-    reason = f"CC names {named[0]!r}, which is no program" if named else "PATH has no cc, gcc or clang"
-    raise NoCompilerError(f"No C compiler was found: {reason}. {INSTALL_COMPILER}")
-
-
 def current() -> Toolchain:
-    """The toolchain in force. Raises NoCompilerError, or BuildError for a compiler that does not work."""
-    asked = request()
+    """The toolchain in force. Raises NoCompilerError, or BuildError for a compiler that does not work.
+
+    One that works, but cannot build our code, gives way to the first of the usual ones that can.
+    """
+    candidates = _requests()
+    first = next(candidates)
+    facts = _facts(first)
+    if "unsuitable" not in facts:
+        return _toolchain(first, facts)
+    for other in candidates:
+        with contextlib.suppress(NoCompilerError, BuildError):
+            if "unsuitable" not in (others := _facts(other)):
+                log.warn_once(
+                    f"compiler {first.command}",
+                    f"Isotach builds with {other.command[0]} in place of {shlex.join(first.command)}. "
+                    f"Set CC to a suitable compiler to silence this. {facts['unsuitable']}",
+                )
+                return _toolchain(other, others)
+    raise BuildError(f"{facts['unsuitable']}\nHint: check CC, ISOTACH_CFLAGS and ISOTACH_TARGET.")
+
+
+def _requests() -> Iterator[Request]:
+    """The compilers to try, at least one. Reads the environment; runs nothing."""
+    named = _words("CC")
+    if named and not _which(named[0]):
+        raise NoCompilerError(
+            f"No C compiler was found: CC names {named[0]!r}, which is no program. {INSTALL_COMPILER}"
+        )
+    if not named and not any(map(_which, _USUAL_COMPILERS)):
+        raise NoCompilerError(f"No C compiler was found: PATH has no cc, gcc or clang. {INSTALL_COMPILER}")
+    chosen = os.environ.get("ISOTACH_TARGET", "").strip() or "native"
+    for program, *arguments in filter(None, [named, *([name] for name in _USUAL_COMPILERS)]):
+        if path := _which(program):
+            yield Request((path, *arguments), tuple(_words("ISOTACH_CFLAGS")), chosen)
+
+
+def _facts(asked: Request) -> Mapping[str, Any]:
+    """What `compiler.examine` has found out, now or in an earlier run."""
     key = asked.key("identity")
 
     def examine() -> cache.Contents:
@@ -182,6 +213,10 @@ def current() -> Toolchain:
         stamps = "\n".join(map(stamp, facts["behind"]))
         facts = cache.obtain(asked.key(f"identity after {stamps}"), examine, label).facts
         cache.put(key, cache.Contents({}, facts), label)
+    return facts
+
+
+def _toolchain(asked: Request, facts: Mapping[str, Any]) -> Toolchain:
     openmp = cache.get(openmp_key(asked, facts["identity"]))
     return Toolchain(
         asked,

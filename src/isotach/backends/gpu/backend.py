@@ -12,7 +12,7 @@ import numpy as np
 
 from isotach import cache
 from isotach.backends.base import Backend, Code
-from isotach.backends.cpu.build import cores
+from isotach.backends.cpu.affinity import cores, unbound
 from isotach.backends.gpu.device import Device, NoDeviceError
 from isotach.backends.gpu.launcher import Launcher
 from isotach.backends.gpu.plans import DeviceInterpreter
@@ -103,7 +103,8 @@ class GpuBackend(Backend):
             return list(map(obtain, codes))
         pool = ThreadPoolExecutor(cores())
         try:
-            return list(pool.map(obtain, codes))
+            with unbound():
+                return list(pool.map(obtain, codes))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 

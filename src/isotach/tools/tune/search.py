@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 from isotach import log
-from isotach.backends.cpu.build import cores
+from isotach.backends.cpu.affinity import cores
 from isotach.errors import BuildError, InternalError
 from isotach.tools.cutout.bench import Bench, Timer
 
