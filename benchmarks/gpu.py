@@ -14,7 +14,7 @@ from benchmarks.harness import Bytes, Share, Table, race, speed_up
 from benchmarks.peers import array_stencils
 from benchmarks.suites.stencils import ORIGIN, WORKLOADS
 from isotach import backends
-from isotach.backends.gpu import foreign
+from isotach.backends.gpu import transfers
 from isotach.backends.gpu.device import NoDeviceError
 
 SIZES = {"large": (1024, 1024, 80), "small": (256, 256, 80)}
@@ -80,7 +80,7 @@ def measure(name, backend, domain, options, table):
     ours()
     it.stencil(case.definition)(**arrays, **placed)
     table.check(
-        name, [foreign.to_host(fields[key]) for key in case.outputs], [arrays[k] for k in case.outputs]
+        name, [transfers.to_host(fields[key]) for key in case.outputs], [arrays[k] for k in case.outputs]
     )
     expected = [array_stencils.inner(arrays[key].T) for key in case.outputs]
     whole = arrays[next(iter(case.inputs))]

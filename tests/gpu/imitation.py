@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from isotach import backends, cache
-from isotach.backends.gpu import foreign
+from isotach.backends.gpu import transfers
 
 HEADER = Path(__file__).with_suffix(".h")
 COMPILE = [
@@ -113,7 +113,7 @@ class Array:
         return self.contents.__array_interface__ | {"stream": self.library.current.ptr or 1}
 
     def get(self):
-        return foreign.to_host(self)
+        return transfers.to_host(self)
 
 
 def compile_for_host(source, folder):

@@ -8,7 +8,7 @@ import numpy as np
 
 import isotach as it
 from isotach import backends
-from isotach.backends.gpu import foreign
+from isotach.backends.gpu import foreign, transfers
 from isotach.runtime import tuning
 
 
@@ -66,7 +66,7 @@ def on_device(backend, array):
 
 
 def assert_same_bits(found, expected):
-    found = foreign.to_host(found) if foreign.is_device_array(found) else np.asarray(found)
+    found = transfers.to_host(found) if foreign.is_device_array(found) else np.asarray(found)
     expected = np.asarray(expected)
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
     np.testing.assert_array_equal(found, expected)

@@ -177,7 +177,7 @@ def test_every_value_of_every_choice_gives_the_same_bits(compiled_backend):
     (cut,) = it.cutouts(
         it.stencil(models.smooth, backend=compiled_backend), models.smoothing((20, 19, 70)), KWARGS
     )
-    bench = Bench(cut._specimen())
+    bench = Bench(cut._reproducer())
     for values in itertools.zip_longest(*space.values()):
         assert bench.reproduces(
             bench.timer({n: v for n, v in zip(space, values, strict=True) if v is not None})

@@ -36,20 +36,6 @@ def host_view(value: Any) -> View | None:
     return View(address, value.shape, value.strides, value.itemsize, not read_only)
 
 
-def view_on(backend: str, value: Any) -> View | None:
-    """The view of a NumPy array or of one on that back end's device; None for what is no array."""
-    if (view := host_view(value)) is not None:
-        return view
-    from isotach.backends.gpu import foreign
-
-    if not foreign.is_device_array(value):
-        return None
-    array = foreign.describe(value)
-    if array.backend != backend:
-        raise TypeError(f"an array on a GPU needs backend={array.backend!r}, not {backend!r}")
-    return array.view
-
-
 class Code(NamedTuple):
     """The generated code of one kernel. `name` is for messages, and no part of any key."""
 
@@ -112,10 +98,6 @@ class Backend(ABC):
     def memory(self, size: int) -> np.typing.NDArray[np.uint8]:
         """Zeroed bytes that both NumPy and this back end's kernels can use."""
         return np.zeros(size, np.uint8)
-
-    def view(self, value: Any) -> View | None:
-        """Where an argument lies, or None if it is no array that this back end takes."""
-        return view_on(self.name, value)
 
     @abstractmethod
     def generate(self, name: str, program: Program, choices: Mapping[str, Any]) -> Code:

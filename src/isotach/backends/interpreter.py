@@ -150,7 +150,7 @@ class Interpreter:
         return bool(self.evaluate((stmt.condition,), stmt, frame)[0])
 
     def _loop(self, stmt: While | For, frame: Frame) -> Stmt | None:
-        for _ in self._passes(stmt, frame):
+        for _ in self._iterations(stmt, frame):
             jump = self._block(stmt.body, frame)
             if isinstance(jump, Return):
                 return jump
@@ -158,7 +158,7 @@ class Interpreter:
                 break
         return None
 
-    def _passes(self, stmt: While | For, frame: Frame) -> Iterable[None]:
+    def _iterations(self, stmt: While | For, frame: Frame) -> Iterable[None]:
         if isinstance(stmt, While):
             while self._holds(stmt, frame):
                 yield
@@ -186,7 +186,7 @@ def _convert(variables: Iterable[Expr], frame: Frame) -> None:
 
 
 def _rebind(stmt: Rebind, frame: Frame) -> None:
-    # A name may have no memory yet, as when a loop's first pass swaps a buffer with its successor.
+    # A name may have no memory yet, as when a loop's first iteration swaps a buffer with its successor.
     arrays = [frame.buffers.pop(name, None) for name in stmt.sources]
     frame.buffers.update(
         {n: array for n, array in zip(stmt.targets, arrays, strict=True) if array is not None}

@@ -30,10 +30,10 @@ def run(arguments: argparse.Namespace) -> int:
     if not 0 <= arguments.seconds < float("inf"):
         raise ValueError(f"--seconds must be 0 or more, not {arguments.seconds}")
     backend = arguments.backend and backends.canonical(arguments.backend)
-    specimen = archive.read(arguments.file, arguments.max_size)
-    outcome = replay(specimen, backend, arguments.seconds)
-    origin = f" ({specimen.location})" if specimen.location else ""
-    lines = [f"{specimen.program.name}{origin}, cut on {specimen.backend}, run on {outcome.backend}"]
+    reproducer = archive.read(arguments.file, arguments.max_size)
+    outcome = replay(reproducer, backend, arguments.seconds)
+    origin = f" ({reproducer.location})" if reproducer.location else ""
+    lines = [f"{reproducer.program.name}{origin}, cut on {reproducer.backend}, run on {outcome.backend}"]
     lines += [f"MISMATCH in {path}: {fault}" for path, fault in outcome.mismatches.items()]
     if not outcome.mismatches:
         how = (
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
             if outcome.inexact
             else "bit for bit"
         )
-        lines.append(f"OK: {', '.join(specimen.after) or 'no outputs'} reproduced {how}")
+        lines.append(f"OK: {', '.join(reproducer.after) or 'no outputs'} reproduced {how}")
     if times := outcome.seconds:
         lines.append(
             f"{units.duration(statistics.median(times))} a call "

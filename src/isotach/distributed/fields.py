@@ -53,9 +53,9 @@ def on_host(values: Any) -> Any:
     """The array itself, or a copy of one that is on a GPU."""
     if isinstance(values, np.ndarray):
         return values
-    from isotach.backends.gpu import foreign
+    from isotach.backends.gpu import transfers
 
-    return foreign.to_host(values)
+    return transfers.to_host(values)
 
 
 def with_halo(field: Any, extent: Pair, halo: int) -> tuple[Any, Stagger]:

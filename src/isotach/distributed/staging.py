@@ -14,7 +14,7 @@ import numpy as np
 from isotach.distributed.comm import mpi
 
 if TYPE_CHECKING:
-    from isotach.backends.gpu.device import Device, Place
+    from isotach.backends.gpu.device import Device, Pointer
     from isotach.backends.gpu.memory import Resident
 
 # Ours, then those that switch on GPU support in Cray's MPICH and in MVAPICH.
@@ -68,18 +68,18 @@ class OnDevice(NamedTuple):
         return mpi().buffer.fromaddress(message.ptr, size)
 
     def piece(self, message: Any, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        from isotach.backends.gpu.device import Place
+        from isotach.backends.gpu.device import Pointer
 
-        return Place(message, offset), math.prod(shape) * dtype.itemsize
+        return Pointer(message, offset), math.prod(shape) * dtype.itemsize
 
-    def put(self, piece: tuple[Place, int], values: Resident, rows: slice) -> None:
-        self.device.copy(piece[0], values.place().plus(rows.start * values.strides[0]), piece[1])
+    def put(self, piece: tuple[Pointer, int], values: Resident, rows: slice) -> None:
+        self.device.copy(piece[0], values.pointer().plus(rows.start * values.strides[0]), piece[1])
 
-    def take(self, piece: tuple[Place, int], values: Any, rows: slice) -> None:
+    def take(self, piece: tuple[Pointer, int], values: Any, rows: slice) -> None:
         if isinstance(values, np.ndarray):  # the wait runs in Python
             self.device.download(piece[0], values[rows].reshape(-1).view(np.uint8))
         else:
-            self.device.copy(values.place(is_written=True).plus(rows.start * values.strides[0]), *piece)
+            self.device.copy(values.pointer(is_written=True).plus(rows.start * values.strides[0]), *piece)
 
     def wait(self) -> None:
         """MPI knows nothing of the device's queue."""

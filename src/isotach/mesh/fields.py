@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from isotach.backends.gpu import foreign
+from isotach.backends.gpu import foreign, transfers
 from isotach.frontend.mesh.dimensions import (
     Dimension,
     DimensionKind,
@@ -58,7 +58,7 @@ class Field(NDArrayOperatorsMixin):
 
     def asnumpy(self) -> NDArray[Any]:
         """The array itself; a copy, if that is another library's array on a GPU."""
-        return self.ndarray if isinstance(self.ndarray, np.ndarray) else foreign.to_host(self.ndarray)
+        return self.ndarray if isinstance(self.ndarray, np.ndarray) else transfers.to_host(self.ndarray)
 
     def as_scalar(self) -> Any:
         if self.domain.ndim:

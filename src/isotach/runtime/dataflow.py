@@ -9,7 +9,7 @@ from typing import NamedTuple
 from isotach.ir import Allocate, Block, BufferRef, For, HostCall, If, Kernel, Program, Rebind, Stmt, visit
 from isotach.runtime.contract import access_path
 
-_MOST_STEPS = 300
+_MOST_NODES = 300
 _MOST_NAMES = 10
 _LONGEST_LABEL = 34
 _LINE, _GAP, _MARGIN, _BOX_HEIGHT, _CHARACTER, _ARROW, _INDENT = 16, 14, 12, 38, 7.3, 34, 10
@@ -23,7 +23,7 @@ _FILLS = {
 _INK, _FAINT, _FLOW = "#0f172a", "#64748b", "#2563eb"
 
 
-class Step(NamedTuple):
+class Node(NamedTuple):
     """A kernel, host call or swap; or the heading of a loop or branch, whose `kind` is "control"."""
 
     kind: str
@@ -34,36 +34,36 @@ class Step(NamedTuple):
     writes: tuple[str, ...] = ()
 
 
-def steps(program: Program) -> list[Step]:
+def nodes(program: Program) -> list[Node]:
     """What the picture shows, in order. Temporaries that never leave their kernel are left out."""
-    return list(_steps(program.body, 0))
+    return list(_nodes(program.body, 0))
 
 
-def _steps(block: Block, depth: int) -> Iterator[Step]:
+def _nodes(block: Block, depth: int) -> Iterator[Node]:
     for stmt in block:
         if isinstance(stmt, Kernel | HostCall | Rebind):
-            step = _step(stmt, depth)
-            reads, writes = (tuple(dict.fromkeys(map(access_path, names))) for names in step[4:])
-            yield step._replace(reads=reads, writes=writes)
+            node = _node(stmt, depth)
+            reads, writes = (tuple(dict.fromkeys(map(access_path, names))) for names in node[4:])
+            yield node._replace(reads=reads, writes=writes)
             continue
         titles = ("if", "else") if isinstance(stmt, If) else ("for" if isinstance(stmt, For) else "while",)
-        parts = [list(_steps(inner, depth + 1)) for inner in visit.blocks(stmt)]
+        parts = [list(_nodes(inner, depth + 1)) for inner in visit.blocks(stmt)]
         for position, inner in enumerate(parts):
             if any(parts[position:]):
-                yield Step("control", titles[position], _place(stmt), depth)
+                yield Node("control", titles[position], _place(stmt), depth)
                 yield from inner
 
 
-def _step(stmt: Kernel | HostCall | Rebind, depth: int) -> Step:
+def _node(stmt: Kernel | HostCall | Rebind, depth: int) -> Node:
     if isinstance(stmt, Rebind):
-        return Step("swap", "swap", _place(stmt), depth, stmt.sources, stmt.targets)
+        return Node("swap", "swap", _place(stmt), depth, stmt.sources, stmt.targets)
     if isinstance(stmt, HostCall):
         reads = tuple(arg.buffer for arg in stmt.args if isinstance(arg, BufferRef))
-        return Step(stmt.kind, stmt.name, f"{stmt.kind} {_place(stmt)}", depth, reads, stmt.writes)
+        return Node(stmt.kind, stmt.name, f"{stmt.kind} {_place(stmt)}", depth, reads, stmt.writes)
     private = {inner.buffer for inner in visit.statements(stmt.body) if isinstance(inner, Allocate)}
     used = visit.buffers_read(stmt.body), visit.buffers_written(stmt.body)
     reads, writes = (tuple(name for name in names if name not in private) for names in used)
-    return Step("kernel", stmt.name, _place(stmt), depth, reads, writes)
+    return Node("kernel", stmt.name, _place(stmt), depth, reads, writes)
 
 
 def _place(stmt: Stmt) -> str:
@@ -100,31 +100,31 @@ def _width(labels: list[str]) -> float:
 
 
 class _Canvas:
-    def __init__(self, shown: list[Step]) -> None:
-        indent = _INDENT * max((step.depth for step in shown), default=0)
-        self.box_left = _MARGIN + indent + _width([n for step in shown for n in _listed(step.reads)]) + _ARROW
-        self.box_width = _width([label for step in shown for label in (step.name, step.detail)]) + 2 * _MARGIN
+    def __init__(self, shown: list[Node]) -> None:
+        indent = _INDENT * max((node.depth for node in shown), default=0)
+        self.box_left = _MARGIN + indent + _width([n for node in shown for n in _listed(node.reads)]) + _ARROW
+        self.box_width = _width([label for node in shown for label in (node.name, node.detail)]) + 2 * _MARGIN
         self.outputs = self.box_left + self.box_width + _ARROW
-        self.width = self.outputs + _width([n for step in shown for n in _listed(step.writes)]) + _MARGIN
+        self.width = self.outputs + _width([n for node in shown for n in _listed(node.writes)]) + _MARGIN
         self.y = float(_MARGIN + _LINE + _GAP)
         self.parts: list[str] = []
         self._written: set[str] = set()
         self._last_box: float | None = None
 
-    def draw(self, step: Step) -> None:
-        reads, writes = _listed(step.reads), _listed(step.writes)
-        height = _LINE if step.kind == "control" else max(_BOX_HEIGHT, _LINE * max(len(reads), len(writes)))
-        for level in range(step.depth):
+    def draw(self, node: Node) -> None:
+        reads, writes = _listed(node.reads), _listed(node.writes)
+        height = _LINE if node.kind == "control" else max(_BOX_HEIGHT, _LINE * max(len(reads), len(writes)))
+        for level in range(node.depth):
             bar = f"M{_MARGIN + 3 + _INDENT * level} {self.y - _GAP:.0f}v{height + _GAP}"
             self.parts.append(f'<path d="{bar}" stroke="#cbd5e1" stroke-width="2"/>')
-        if step.kind == "control":
-            heading = f"{step.name} {step.detail}"
-            self.parts.append(_text(_MARGIN + _INDENT * step.depth, self.y + 12, heading, colour=_FAINT))
+        if node.kind == "control":
+            heading = f"{node.name} {node.detail}"
+            self.parts.append(_text(_MARGIN + _INDENT * node.depth, self.y + 12, heading, colour=_FAINT))
         else:
-            self._box(step, reads, writes, self.y + height / 2)
+            self._box(node, reads, writes, self.y + height / 2)
         self.y += height + _GAP
 
-    def _box(self, step: Step, reads: list[str], writes: list[str], middle: float) -> None:
+    def _box(self, node: Node, reads: list[str], writes: list[str], middle: float) -> None:
         left, right, centre = (
             self.box_left,
             self.box_left + self.box_width,
@@ -142,12 +142,12 @@ class _Canvas:
                 _arrow(right, middle, self.outputs - 3, y),
                 _text(self.outputs, y + 4, name, colour=_FLOW),
             ]
-        self._written.update(step.writes)
+        self._written.update(node.writes)
         self.parts += [
             f'<rect x="{left:.0f}" y="{middle - _BOX_HEIGHT / 2:.0f}" width="{self.box_width:.0f}" '
-            f'height="{_BOX_HEIGHT}" rx="6" fill="{_FILLS[step.kind]}" stroke="{_FAINT}"/>',
-            _text(centre, middle - 3 if step.detail else middle + 4, step.name, "middle"),
-            _text(centre, middle + 12, step.detail, "middle", _FAINT),
+            f'height="{_BOX_HEIGHT}" rx="6" fill="{_FILLS[node.kind]}" stroke="{_FAINT}"/>',
+            _text(centre, middle - 3 if node.detail else middle + 4, node.name, "middle"),
+            _text(centre, middle + 12, node.detail, "middle", _FAINT),
         ]
         if self._last_box is not None:
             line = f"M{centre:.0f} {self._last_box:.0f}V{middle - _BOX_HEIGHT / 2:.0f}m-3 -5l3 5l3 -5"
@@ -157,17 +157,17 @@ class _Canvas:
 
 def picture(program: Program) -> str:
     """One self-contained `<svg>` element. Blue names hold what the program has computed."""
-    return draw(program.name, steps(program))
+    return draw(program.name, nodes(program))
 
 
-def draw(title: str, all_steps: list[Step]) -> str:
-    """The picture of these steps, whose `detail` a caller may have changed to show a time."""
-    shown = all_steps[:_MOST_STEPS]
-    if len(all_steps) > len(shown):
-        shown.append(Step("control", f"and {len(all_steps) - len(shown)} more steps", "", 0))
+def draw(title: str, all_nodes: list[Node]) -> str:
+    """The picture of these nodes, whose `detail` a caller may have changed to show a time."""
+    shown = all_nodes[:_MOST_NODES]
+    if len(all_nodes) > len(shown):
+        shown.append(Node("control", f"and {len(all_nodes) - len(shown)} more steps", "", 0))
     canvas = _Canvas(shown)
-    for step in shown:
-        canvas.draw(step)
+    for node in shown:
+        canvas.draw(node)
     width = max(canvas.width, _width([title]) + 2 * _MARGIN)
     return "\n".join(
         [

@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from isotach import backends, log
-from isotach.backends.base import view_on
+from isotach.backends.gpu.foreign import view_on
 from isotach.runtime import clock, native, trace
 from isotach.runtime.binder import Mismatch
 from isotach.runtime.binding import Tracer

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from isotach.backends.gpu import foreign
+from isotach.backends.gpu import foreign, transfers
 from isotach.ir import visit
 from isotach.runtime.binder import Finder, Mismatch, unseen_steps
 from isotach.runtime.binding import Source
@@ -71,7 +71,7 @@ class Snapshot:
             if array.flags.writeable:
                 self._arrays[id(array)] = array, array.copy("K")
         elif foreign.is_device_array(array) and foreign.describe(array).writeable:
-            self._arrays[id(array)] = array, foreign.to_host(array)
+            self._arrays[id(array)] = array, transfers.to_host(array)
 
     def _name(self, owner: Any, key: Any) -> None:
         with suppress(TypeError):  # The key may be a slice.
@@ -114,7 +114,7 @@ class Snapshot:
             if isinstance(array, np.ndarray):
                 array[...] = saved
             else:
-                foreign.assign(array, saved)
+                transfers.assign(array, saved)
 
 
 def _steps(call: Call) -> Iterator[Source]:

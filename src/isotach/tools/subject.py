@@ -16,7 +16,7 @@ import numpy as np
 
 from isotach import backends
 from isotach.backends.base import Code
-from isotach.backends.gpu import foreign
+from isotach.backends.gpu import transfers
 from isotach.backends.interpreter import Interpreter
 from isotach.ir import (
     Assign,
@@ -275,7 +275,7 @@ def on_arrays(
 
 
 def to_host(array: Any) -> np.ndarray[Any, Any]:
-    return np.asarray(array if isinstance(array, np.ndarray) else foreign.to_host(array))
+    return np.asarray(array if isinstance(array, np.ndarray) else transfers.to_host(array))
 
 
 class _Stopwatch:

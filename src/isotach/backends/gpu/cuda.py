@@ -13,28 +13,24 @@ from isotach import cache
 from isotach.backends.base import Code
 from isotach.backends.gpu import nvrtc
 from isotach.backends.gpu.backend import GpuBackend
-from isotach.backends.gpu.device import Bytes, Device, NoDeviceError, Place, Unified
-from isotach.backends.gpu.foreign import DeviceArray
+from isotach.backends.gpu.device import (
+    WITHOUT_DEVICE,
+    Bytes,
+    Device,
+    DeviceArray,
+    NoDeviceError,
+    Pointer,
+    Unified,
+    import_cupy,
+)
 
 CHECK_DRIVER = "Check that `nvidia-smi` sees a GPU, and that CuPy suits the driver's CUDA version."
-_WITHOUT_DEVICE = "To compile without a GPU, set ISOTACH_CUDA_ARCH, as in ISOTACH_CUDA_ARCH=sm_80."
 # The CUDA array interface calls the default stream 1, and CuPy calls it 0.
 _DEFAULT_STREAM = 1
 
 
-def import_cupy() -> Any:
-    try:
-        import cupy
-    except ImportError as error:
-        raise NoDeviceError(
-            f"backend 'cuda' needs CuPy ({str(error).strip()}). "
-            f"Install it with `pip install 'isotach[cuda]'`. {_WITHOUT_DEVICE}"
-        ) from None
-    return cupy
-
-
-def _address(place: Place) -> int:
-    return int(place.memory.ptr + place.offset)
+def _address(pointer: Pointer) -> int:
+    return int(pointer.memory.ptr + pointer.offset)
 
 
 class _Borrowed:
@@ -69,15 +65,15 @@ class CudaDevice(Device):
         memory = self._managed.malloc(size)
         return Unified(memory, memory.ptr, size)
 
-    def upload(self, place: Place, data: Bytes) -> None:
-        self._copy(_address(place), data.ctypes.data, data.size)
+    def upload(self, pointer: Pointer, data: Bytes) -> None:
+        self._copy(_address(pointer), data.ctypes.data, data.size)
         self.synchronize()
 
-    def download(self, place: Place, data: Bytes) -> None:
-        self._copy(data.ctypes.data, _address(place), data.size)
+    def download(self, pointer: Pointer, data: Bytes) -> None:
+        self._copy(data.ctypes.data, _address(pointer), data.size)
         self.synchronize()
 
-    def copy(self, target: Place, source: Place, size: int) -> None:
+    def copy(self, target: Pointer, source: Pointer, size: int) -> None:
         self._copy(_address(target), _address(source), size)
 
     def _copy(self, target: int, source: int, size: int) -> None:
@@ -109,7 +105,7 @@ class CudaDevice(Device):
     def synchronize(self) -> None:
         self._stream().synchronize()
 
-    def adopt(self, array: DeviceArray) -> Place:
+    def adopt(self, array: DeviceArray) -> Pointer:
         if 0 not in array.shape:
             holder = self._runtime.pointerGetAttributes(array.address).device
             if holder != self.number:
@@ -119,7 +115,7 @@ class CudaDevice(Device):
         elif array.stream is None and self._stream().ptr and not self.keeps_order(array):
             # Version 2 of the interface names no stream, and its producers use the default one.
             self._runtime.streamSynchronize(0)
-        return Place(_Borrowed(array))
+        return Pointer(_Borrowed(array))
 
     def keeps_order(self, array: DeviceArray) -> bool:
         return isinstance(array.owner, self._cupy.ndarray)
@@ -146,7 +142,7 @@ class CudaBackend(GpuBackend):
                     self._devices[number] = CudaDevice(cupy, number)
         except RuntimeError as error:
             raise NoDeviceError(
-                f"backend 'cuda' finds no usable GPU ({error}). {CHECK_DRIVER} {_WITHOUT_DEVICE}"
+                f"backend 'cuda' finds no usable GPU ({error}). {CHECK_DRIVER} {WITHOUT_DEVICE}"
             ) from None
         return self._devices[number]
 

@@ -7,33 +7,74 @@ import threading
 from abc import ABC, abstractmethod
 from bisect import bisect_right, insort
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
+from isotach.backends.base import View
+
 if TYPE_CHECKING:
-    from isotach.backends.gpu.foreign import DeviceArray
     from isotach.cache import Entry
 
 Bytes: TypeAlias = NDArray[np.uint8]
 # What a launch's status holds until a thread reports a lower number.
 NO_FAILURE = 0x7FFFFFFF
+WITHOUT_DEVICE = "To compile without a GPU, set ISOTACH_CUDA_ARCH, as in ISOTACH_CUDA_ARCH=sm_80."
 
 
 class NoDeviceError(RuntimeError):
     """A GPU back end was chosen, but its package, its driver or its device is missing."""
 
 
-class Place(NamedTuple):
+def import_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise NoDeviceError(
+            f"backend 'cuda' needs CuPy ({str(error).strip()}). "
+            f"Install it with `pip install 'isotach[cuda]'`. {WITHOUT_DEVICE}"
+        ) from None
+    return cupy
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceArray:
+    """A view of a foreign array, which it keeps alive. Strides count bytes."""
+
+    owner: Any
+    backend: str
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    writeable: bool = True
+    # The CUDA stream on which work for it may be queued.
+    stream: int | None = None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def view(self) -> View:
+        return View(self.address, self.shape, self.strides, self.dtype.itemsize, self.writeable)
+
+    def transpose(self, order: Sequence[int]) -> DeviceArray:
+        shape, strides = (tuple(numbers[dim] for dim in order) for numbers in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
+
+class Pointer(NamedTuple):
     """A byte of the device's memory. Holding `memory` keeps it allocated."""
 
     memory: Any
     offset: int = 0
 
-    def plus(self, count: int) -> Place:
-        return Place(self.memory, self.offset + count)
+    def plus(self, count: int) -> Pointer:
+        return Pointer(self.memory, self.offset + count)
 
 
 class Unified:
@@ -72,11 +113,11 @@ class Device(ABC):
     def allocate_unified(self, size: int) -> Unified: ...
 
     @abstractmethod
-    def upload(self, place: Place, data: Bytes) -> None:
+    def upload(self, pointer: Pointer, data: Bytes) -> None:
         """`data` is free to change when this returns."""
 
     @abstractmethod
-    def download(self, place: Place, data: Bytes) -> None:
+    def download(self, pointer: Pointer, data: Bytes) -> None:
         """It waits for all earlier work."""
 
     @abstractmethod
@@ -98,7 +139,7 @@ class Device(ABC):
     def synchronize(self) -> None: ...
 
     @abstractmethod
-    def adopt(self, array: DeviceArray) -> Place:
+    def adopt(self, array: DeviceArray) -> Pointer:
         """Where another library's array starts. Work queued for it comes before what we queue next."""
 
     @abstractmethod
@@ -107,7 +148,7 @@ class Device(ABC):
     ) -> Any:
         """An array of the kind that users of this device know, on `size` fresh bytes."""
 
-    def copy(self, target: Place, source: Place, size: int) -> None:
+    def copy(self, target: Pointer, source: Pointer, size: int) -> None:
         """Queue a copy within the device."""
         raise NotImplementedError
 
@@ -132,11 +173,11 @@ class Device(ABC):
             insort(self._addresses, block.address)
         return np.asarray(block)
 
-    def unified_place(self, address: int) -> Place | None:
+    def unified_pointer(self, address: int) -> Pointer | None:
         """Where the device finds a host address, if that is in unified memory."""
         with self._lock:
             position = bisect_right(self._addresses, address)
             block = self._unified.get(self._addresses[position - 1]) if position else None
         if block is None or address >= block.address + block.size:
             return None
-        return Place(block.memory, address - block.address)
+        return Pointer(block.memory, address - block.address)

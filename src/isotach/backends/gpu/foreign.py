@@ -5,46 +5,18 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from isotach import backends
-from isotach.backends.base import View
+from isotach.backends.base import View, host_view
+from isotach.backends.gpu.device import DeviceArray, import_cupy
 
 # DLPack's numbers for CUDA's own memory and for its managed memory.
 _ON_CUDA = (2, 13)
 # OpenCL's buffers have no addresses. Their handles, spread this far apart, tell which arrays share memory.
 _HANDLE_SHIFT = 48
-
-
-@dataclass(frozen=True, eq=False)
-class DeviceArray:
-    """A view of a foreign array, which it keeps alive. Strides count bytes."""
-
-    owner: Any
-    backend: str
-    address: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: np.dtype[Any]
-    writeable: bool = True
-    # The CUDA stream on which work for it may be queued.
-    stream: int | None = None
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def view(self) -> View:
-        return View(self.address, self.shape, self.strides, self.dtype.itemsize, self.writeable)
-
-    def transpose(self, order: Sequence[int]) -> DeviceArray:
-        shape, strides = (tuple(numbers[dim] for dim in order) for numbers in (self.shape, self.strides))
-        return replace(self, shape=shape, strides=strides)
 
 
 def is_device_array(value: Any) -> bool:
@@ -70,8 +42,6 @@ def describe(value: Any) -> DeviceArray:
         return DeviceArray(value, "opencl", start + value.offset, value.shape, value.strides, value.dtype)
     interface = getattr(value, "__cuda_array_interface__", None)
     if interface is None:
-        from isotach.backends.gpu.cuda import import_cupy
-
         # This has the producer order its work before CuPy's current stream. Its later work is not ordered
         # after ours, so the array must not pass for CuPy's own.
         borrowed = import_cupy().from_dlpack(value)
@@ -84,6 +54,18 @@ def describe(value: Any) -> DeviceArray:
     return DeviceArray(
         value, "cuda", address, shape, tuple(strides), dtype, not read_only, interface.get("stream")
     )
+
+
+def view_on(backend: str, value: Any) -> View | None:
+    """The view of a NumPy array or of one on that back end's device; None for what is no array."""
+    if (view := host_view(value)) is not None:
+        return view
+    if not is_device_array(value):
+        return None
+    array = describe(value)
+    if array.backend != backend:
+        raise TypeError(f"an array on a GPU needs backend={array.backend!r}, not {backend!r}")
+    return array.view
 
 
 def stand_in(value: Any) -> Any:
@@ -113,24 +95,3 @@ def dense_strides(shape: Sequence[int], order: Sequence[int], itemsize: int) -> 
         strides[dim] = step
         step *= max(shape[dim], 1)
     return tuple(strides), step
-
-
-def _resident(value: Any) -> Any:
-    from isotach.backends.gpu.memory import Residency
-
-    array = describe(value)
-    backend: Any = backends.load(array.backend)
-    return Residency(backend.open()).adopt(array)
-
-
-def to_host(value: Any) -> NDArray[Any]:
-    """A NumPy copy of a device array."""
-    copy: NDArray[Any] = _resident(value).on_host()
-    return copy
-
-
-def assign(value: Any, contents: ArrayLike) -> None:
-    """`value[...] = contents`, for a device array and contents on the host."""
-    resident = _resident(value)
-    resident.on_host()[...] = contents
-    resident.host_wrote()

@@ -12,7 +12,7 @@ import numpy as np
 
 from isotach.backends import reference
 from isotach.backends.base import OUT_OF_MEMORY
-from isotach.backends.gpu.device import NO_FAILURE, Device, Place
+from isotach.backends.gpu.device import NO_FAILURE, Device, Pointer
 from isotach.backends.gpu.foreign import dense_strides
 from isotach.backends.gpu.memory import Residency, Resident
 from isotach.cache import Entry
@@ -28,11 +28,11 @@ _NARROWEST = 16
 _ROW_STEP = 16
 _REMEMBERED_SIZES = 64
 
-_Step = Mapping[str, Any]
+_RecipeStep = Mapping[str, Any]
 
 
 class _Launch(NamedTuple):
-    step: _Step
+    step: _RecipeStep
     blocks: tuple[int, int, int]
     # The words that come before those of the buffers, and after.
     loops: bytes
@@ -84,23 +84,28 @@ class Launcher:
         if not geometry.launches:
             return 0
         try:
-            scratch = [(Place(device.allocate(size)), steps) for size, steps in geometry.scratch]
+            scratch = [(Pointer(device.allocate(size)), steps) for size, steps in geometry.scratch]
         except MemoryError:
             return OUT_OF_MEMORY
         given = [
-            (buffer.place(is_written), tuple([stride // buffer.dtype.itemsize for stride in buffer.strides]))
+            (
+                buffer.pointer(is_written),
+                tuple([stride // buffer.dtype.itemsize for stride in buffer.strides]),
+            )
             for buffer, (_, is_written) in zip(buffers, self._recipe["arguments"], strict=True)
         ]
-        places = [(place.memory, _words((place.offset, *steps))) for place, steps in given + scratch]
+        pointers = [(pointer.memory, _words((pointer.offset, *steps))) for pointer, steps in given + scratch]
         head = self._scalars.pack(*numbers)
         for step, blocks, loops, grid in geometry.launches:
-            memories = [places[n][0] for n in step["buffers"]]
-            words = b"".join((head, loops, *[places[n][1] for n in step["buffers"]], grid))
+            memories = [pointers[n][0] for n in step["buffers"]]
+            words = b"".join((head, loops, *[pointers[n][1] for n in step["buffers"]], grid))
             if failure := self._launch(step, blocks, memories, words):
                 return failure
         return 0
 
-    def _launch(self, step: _Step, blocks: tuple[int, int, int], memories: list[Any], words: bytes) -> int:
+    def _launch(
+        self, step: _RecipeStep, blocks: tuple[int, int, int], memories: list[Any], words: bytes
+    ) -> int:
         """A launch that can fail is waited for, since nothing may run after a failure."""
         device, function = self._device, self._functions[step["name"]]
         if step["can_fail"]:
@@ -112,12 +117,12 @@ class Launcher:
             device.launch(function, blocks, step["threads"], memories, words)
         if not step["can_fail"]:
             return 0
-        device.download(Place(reported), status.view(np.uint8))
+        device.download(Pointer(reported), status.view(np.uint8))
         return int(status[0]) % NO_FAILURE
 
     def _on_device(self, data: bytes) -> Any:
         memory = self._device.allocate(len(data))
-        self._device.upload(Place(memory), np.frombuffer(data, np.uint8))
+        self._device.upload(Pointer(memory), np.frombuffer(data, np.uint8))
         return memory
 
     def _work_out(self, values: tuple[Any, ...], shapes: tuple[tuple[int, ...], ...]) -> _Geometry:
@@ -139,12 +144,12 @@ class Launcher:
         return list(map(int, reference.evaluate(self._decoder.exprs(list(nodes)), buffers, variables)))
 
     def _launches(
-        self, steps: Sequence[_Step], variables: Mapping[str, Any], loops: tuple[int, ...]
+        self, steps: Sequence[_RecipeStep], variables: Mapping[str, Any], loops: tuple[int, ...]
     ) -> Iterator[_Launch]:
         for step in steps:
             if "steps" in step:
-                passes = range(*self._evaluate(step["bounds"], variables))
-                for n in reversed(passes) if step["backward"] else passes:
+                iterations = range(*self._evaluate(step["bounds"], variables))
+                for n in reversed(iterations) if step["backward"] else iterations:
                     inner = {**variables, step["variable"]: np.int64(n)}
                     yield from self._launches(step["steps"], inner, (*loops, n))
                 continue
@@ -157,12 +162,14 @@ class Launcher:
                 yield _Launch(step, blocks, _words(loops), _words(grid))
 
 
-def _leaves(steps: Sequence[_Step]) -> Iterator[_Step]:
+def _leaves(steps: Sequence[_RecipeStep]) -> Iterator[_RecipeStep]:
     for step in steps:
         yield from _leaves(step["steps"]) if "steps" in step else (step,)
 
 
-def _grid(step: _Step, boxes: Sequence[Sequence[tuple[int, int]]]) -> tuple[tuple[int, int, int], list[int]]:
+def _grid(
+    step: _RecipeStep, boxes: Sequence[Sequence[tuple[int, int]]]
+) -> tuple[tuple[int, int, int], list[int]]:
     """The blocks that cover the boxes, and the words that tell a thread where it is."""
     starts = [min(start for start, _ in along) for along in zip(*boxes, strict=True)]
     stops = [max(stop for _, stop in along) for along in zip(*boxes, strict=True)]

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from isotach.backends.gpu.device import Bytes, Device, Place
-from isotach.backends.gpu.foreign import DeviceArray, dense_strides, describe, is_device_array, reach
+from isotach.backends.gpu.device import Bytes, Device, DeviceArray, Pointer
+from isotach.backends.gpu.foreign import dense_strides, describe, is_device_array, reach
 from isotach.ir import Buffer
 
 # A copy on the device starts as far into a segment of this size as the original, to be aligned like it.
@@ -37,8 +37,8 @@ class Residency:
         """Take in an array of the caller's. Nothing is copied yet."""
         if is_device_array(array):
             return Foreign(self, array)
-        if array.size and (place := self.device.unified_place(array.__array_interface__["data"][0])):
-            return InPlace(self, array, place)
+        if array.size and (pointer := self.device.unified_pointer(array.__array_interface__["data"][0])):
+            return InPlace(self, array, pointer)
         return Mirrored(self, array)
 
     def allocate(self, buffer: Buffer, shape: tuple[int, ...], like: type[Resident]) -> Resident:
@@ -114,14 +114,14 @@ class _Mirror:
         # The larger mirror that has taken its place.
         self.successor: _Mirror | None = None
 
-    def place(self, address: int) -> Place:
+    def pointer(self, address: int) -> Pointer:
         device, size = self._residency.device, self.high - self.low
         if self.memory is None:
             self.memory = device.allocate(self.lead + size + 1)
         if size and not self.is_current:
-            device.upload(Place(self.memory, self.lead), _bytes_at(self.low, size))
+            device.upload(Pointer(self.memory, self.lead), _bytes_at(self.low, size))
         self.is_current = True
-        return Place(self.memory, self.lead + address - self.low if size else 0)
+        return Pointer(self.memory, self.lead + address - self.low if size else 0)
 
     def flush(self) -> None:
         """Only the elements of written arrays go back: what lies between them may be another thread's."""
@@ -129,9 +129,9 @@ class _Mirror:
         for array in self.written.values():
             low, high = byte_bounds(array)
             if high - low == array.nbytes:
-                device.download(self.place(low), _bytes_at(low, high - low))
+                device.download(self.pointer(low), _bytes_at(low, high - low))
             else:
-                np.copyto(array, _downloaded(device, self.place(array.ctypes.data), array)[0])
+                np.copyto(array, _downloaded(device, self.pointer(array.ctypes.data), array)[0])
         self.written.clear()
         self._residency.ahead.pop(self, None)
 
@@ -140,12 +140,12 @@ def _bytes_at(address: int, size: int) -> Bytes:
     return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
 
 
-def _downloaded(device: Device, place: Place, like: Any) -> tuple[NDArray[Any], Bytes, Place]:
+def _downloaded(device: Device, pointer: Pointer, like: Any) -> tuple[NDArray[Any], Bytes, Pointer]:
     """A copy with the same strides, the bytes that it spans, and where those start on the device."""
     before, size = reach(like)
     data = np.empty(size, np.uint8)
-    device.download(place.plus(-before), data)
-    return np.ndarray(like.shape, like.dtype, data, before, like.strides), data, place.plus(-before)
+    device.download(pointer.plus(-before), data)
+    return np.ndarray(like.shape, like.dtype, data, before, like.strides), data, pointer.plus(-before)
 
 
 class Resident(ABC):
@@ -158,7 +158,7 @@ class Resident(ABC):
         self.ndim, self.size = len(shape), math.prod(shape)
 
     @abstractmethod
-    def place(self, is_written: bool = False) -> Place:
+    def pointer(self, is_written: bool = False) -> Pointer:
         """Where the first element is, up to date, for a kernel that is about to be launched."""
 
     @abstractmethod
@@ -184,7 +184,7 @@ class Resident(ABC):
             return self.on_host()[subscript]
         offset = sum(int(index) * stride for index, stride in zip(subscript, self.strides, strict=True))
         element = np.empty(1, self.dtype)
-        self.residency.device.download(self.place().plus(offset), element.view(np.uint8))
+        self.residency.device.download(self.pointer().plus(offset), element.view(np.uint8))
         return element[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -205,13 +205,13 @@ class Mirrored(Resident):
             self._known = self._known.successor
         return self._known
 
-    def place(self, is_written: bool = False) -> Place:
+    def pointer(self, is_written: bool = False) -> Pointer:
         mirror = self.mirror
-        place = mirror.place(self._address)
+        pointer = mirror.pointer(self._address)
         if is_written and self.size:
             mirror.written[id(self._array)] = self._array
             self.residency.ahead[mirror] = None
-        return place
+        return pointer
 
     def on_host(self) -> NDArray[Any]:
         self.mirror.flush()
@@ -243,11 +243,11 @@ class Fresh(Resident):
         self._is_written = False
         self._shown: Mirrored | None = None
 
-    def place(self, is_written: bool = False) -> Place:
+    def pointer(self, is_written: bool = False) -> Pointer:
         if self._shown is not None:
-            return self._shown.place(is_written)
+            return self._shown.pointer(is_written)
         self._is_written |= is_written
-        return Place(self._memory)
+        return Pointer(self._memory)
 
     def _show(self) -> Mirrored:
         order = sorted(range(self.ndim), key=lambda dim: -self.strides[dim])
@@ -257,7 +257,7 @@ class Fresh(Resident):
         mirror = self._shown.mirror
         mirror.memory, mirror.lead, mirror.is_current = self._memory, 0, self._is_written
         if self._is_written:
-            self._shown.place(is_written=True)
+            self._shown.pointer(is_written=True)
         return self._shown
 
     def on_host(self) -> NDArray[Any]:
@@ -278,13 +278,13 @@ class Fresh(Resident):
 class InPlace(Resident):
     """An array in unified memory."""
 
-    def __init__(self, residency: Residency, array: NDArray[Any], place: Place) -> None:
+    def __init__(self, residency: Residency, array: NDArray[Any], pointer: Pointer) -> None:
         super().__init__(residency, array.dtype, array.shape, array.strides)
-        self._array, self._place = array, place
+        self._array, self._pointer = array, pointer
 
-    def place(self, is_written: bool = False) -> Place:
+    def pointer(self, is_written: bool = False) -> Pointer:
         self.residency.is_busy = True
-        return self._place
+        return self._pointer
 
     def on_host(self) -> NDArray[Any]:
         self.residency.wait()
@@ -307,18 +307,18 @@ class Foreign(Resident):
         array: DeviceArray = describe(given)
         super().__init__(residency, array.dtype, array.shape, array.strides)
         self._given, self._array = given, array
-        self._place = residency.device.adopt(array)
+        self._pointer = residency.device.adopt(array)
         self._must_wait = not residency.device.keeps_order(array)
-        self._copy: tuple[Bytes, Place] | None = None
+        self._copy: tuple[Bytes, Pointer] | None = None
 
-    def place(self, is_written: bool = False) -> Place:
+    def pointer(self, is_written: bool = False) -> Pointer:
         self.residency.is_busy |= self._must_wait
-        return self._place
+        return self._pointer
 
     def on_host(self) -> NDArray[Any]:
         if not self.size:
             return np.empty(self.shape, self.dtype)
-        array, data, start = _downloaded(self.residency.device, self._place, self)
+        array, data, start = _downloaded(self.residency.device, self._pointer, self)
         self._copy = data, start
         return array
 

@@ -14,8 +14,7 @@ import numpy as np
 from isotach import cache, log
 from isotach.backends.base import Code
 from isotach.backends.gpu.backend import GpuBackend
-from isotach.backends.gpu.device import Bytes, Device, NoDeviceError, Place, Unified
-from isotach.backends.gpu.foreign import DeviceArray
+from isotach.backends.gpu.device import Bytes, Device, DeviceArray, NoDeviceError, Pointer, Unified
 from isotach.errors import BuildError
 
 INSTALL_DRIVER = "Install your GPU's OpenCL driver, or PoCL (Debian: pocl-opencl-icd) to run on the CPU."
@@ -137,11 +136,11 @@ class OpenclDevice(Device):
             memory = cl.SVMAllocation(self.queue.context, size, _ALIGNMENT, flags, self.queue)
         return Unified(memory, memory.svm_ptr, size)
 
-    def upload(self, place: Place, data: Bytes) -> None:
-        self._cl.enqueue_copy(self.queue, place.memory, data, dst_offset=place.offset)
+    def upload(self, pointer: Pointer, data: Bytes) -> None:
+        self._cl.enqueue_copy(self.queue, pointer.memory, data, dst_offset=pointer.offset)
 
-    def download(self, place: Place, data: Bytes) -> None:
-        self._cl.enqueue_copy(self.queue, data, place.memory, src_offset=place.offset)
+    def download(self, pointer: Pointer, data: Bytes) -> None:
+        self._cl.enqueue_copy(self.queue, data, pointer.memory, src_offset=pointer.offset)
 
     def launch(
         self,
@@ -162,7 +161,7 @@ class OpenclDevice(Device):
     def synchronize(self) -> None:
         self.queue.finish()
 
-    def adopt(self, array: DeviceArray) -> Place:
+    def adopt(self, array: DeviceArray) -> Pointer:
         given = array.owner
         if given.context != self.queue.context or hasattr(given.base_data, "svm_ptr"):
             raise ValueError(
@@ -172,7 +171,7 @@ class OpenclDevice(Device):
         given.finish()
         if given.queue is not None and given.queue != self.queue:
             given.queue.finish()
-        return Place(given.base_data, given.offset)
+        return Pointer(given.base_data, given.offset)
 
     def keeps_order(self, array: DeviceArray) -> bool:
         return bool(array.owner.queue == self.queue)

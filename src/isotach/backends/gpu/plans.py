@@ -81,7 +81,7 @@ class DeviceInterpreter(Interpreter):
             if not self._facts.has_callbacks:
                 for name, buffer in frame.buffers.items():
                     if name in self._facts.in_kernels:
-                        buffer.place()
+                        buffer.pointer()
             return super().run(frame)
         finally:
             self._residency.flush()
@@ -133,7 +133,7 @@ class DeviceInterpreter(Interpreter):
         ]
 
     def evaluate(self, roots: tuple[Expr, ...], stmt: Stmt, frame: Frame) -> list[Any]:
-        """Most expressions have the same operands on every pass and call, and NumPy is slow on them."""
+        """Most expressions have the same operands on every iteration and call, and NumPy is slow on them."""
         analysis = _analysed(roots)
         if analysis.reads_memory:
             return super().evaluate(roots, stmt, frame)

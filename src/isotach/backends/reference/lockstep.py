@@ -78,7 +78,7 @@ def _other(mask: Any) -> Any:
 
 @dataclass(slots=True)
 class _Loop:
-    # The points that have left the present pass by `Continue`.
+    # The points that have left the present iteration by `Continue`.
     waiting: Any = False
 
 

@@ -16,9 +16,9 @@ from isotach.errors import Location
 from isotach.ir import Kernel, printer
 from isotach.runtime.contract import access_path
 from isotach.tools.cutout import archive
+from isotach.tools.cutout.blobs import Array, BlobStore, Stored
 from isotach.tools.cutout.capture import capture
-from isotach.tools.cutout.specimen import Slot, Specimen, differing, place
-from isotach.tools.cutout.spool import Array, Spool, Stored
+from isotach.tools.cutout.reproducer import Reproducer, Slot, differing, place
 from isotach.tools.subject import Subject
 
 __all__ = ["Cutout", "cutouts", "load_cutout"]
@@ -30,8 +30,8 @@ _NO_INPUTS = ("%", "origin[", "domain[")
 class Cutout:
     """A kernel as a program of its own. `run` and `save` see any edits to `inputs` and `expected`."""
 
-    def __init__(self, specimen: Specimen) -> None:
-        self._captured = specimen
+    def __init__(self, reproducer: Reproducer) -> None:
+        self._captured = reproducer
 
     @property
     def name(self) -> str:
@@ -60,17 +60,19 @@ class Cutout:
 
     def run(self, backend: str | None = None) -> dict[str, Array]:
         """Run on copies of the inputs, and give the arrays that `expected` names."""
-        specimen = self._specimen()
-        subject, arrays = specimen.subject(backend and backends.canonical(backend))
+        reproducer = self._reproducer()
+        subject, arrays = reproducer.subject(backend and backends.canonical(backend))
         subject.run()
-        return {path: arrays[path] for path in specimen.after}
+        return {path: arrays[path] for path in reproducer.after}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that replays without the model. It appears whole or not at all."""
-        specimen = self._specimen()
+        reproducer = self._reproducer()
         if "expected" in vars(self):
-            specimen = specimen._replace(after=self._stored(specimen.after, self.expected, "expected", []))
-        archive.write(specimen, path)
+            reproducer = reproducer._replace(
+                after=self._stored(reproducer.after, self.expected, "expected", [])
+            )
+        archive.write(reproducer, path)
 
     def __str__(self) -> str:
         return printer.format_program(self._captured.program)
@@ -91,13 +93,13 @@ class Cutout:
         arrays |= place(_entangled(list(views.values())), arrays)
         return {slot.path: arrays[views[slot[2:]].path] for slot in slots}
 
-    def _specimen(self) -> Specimen:
+    def _reproducer(self) -> Reproducer:
         """The cutout with its inputs as they are now."""
-        specimen = self._captured
+        reproducer = self._captured
         if "inputs" in vars(self):
-            before = self._stored(specimen.before, self.inputs, "inputs", list(self._scalar_names()))
-            specimen = specimen._replace(before=before, scalars=self._scalars())
-        return specimen
+            before = self._stored(reproducer.before, self.inputs, "inputs", list(self._scalar_names()))
+            reproducer = reproducer._replace(before=before, scalars=self._scalars())
+        return reproducer
 
     def _stored(
         self, captured: Mapping[str, Stored], shown: Mapping[str, Any], side: str, others: list[str]
@@ -117,8 +119,8 @@ class Cutout:
                     raise ValueError(
                         f"'{path}' shares its memory, and so cannot be replaced. Edit it in place."
                     )
-        spool = Spool()
-        return {path: spool.add(array) for path, array in values.items()}
+        blobs = BlobStore()
+        return {path: blobs.add(array) for path, array in values.items()}
 
     def _scalars(self) -> dict[str, Any]:
         scalars = dict(self._captured.scalars)
@@ -159,7 +161,7 @@ def cutouts(
         return any(name == pattern or fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
     found, _ = capture(Subject.of("cutouts", program, args, kwargs), wanted, together)
-    return [Cutout(captured.specimen) for captured in found]
+    return [Cutout(captured.reproducer) for captured in found]
 
 
 def load_cutout(path: str | os.PathLike[str], *, max_bytes: int | None = None) -> Cutout:
@@ -176,4 +178,4 @@ def subject_of(tool: str, target: Any, args: Any, kwargs: Any, afresh: bool = Fa
         return Subject.of(tool, target, args, kwargs, afresh)
     if len(args) or kwargs:
         raise TypeError(f"a cutout brings its own inputs, so {tool} takes no arguments for it")
-    return target._specimen().subject()[0]
+    return target._reproducer().subject()[0]

@@ -23,8 +23,8 @@ from isotach.ir import Allocate, Assign, Expr, Kernel, Program, Require, serial,
 from isotach.ir.types import BOOL, DTYPES, FLOATS, ITEMSIZE, integer_limits
 from isotach.runtime import layout
 from isotach.runtime.plan import with_locations
-from isotach.tools.cutout.specimen import Slot, Specimen, block_sizes
-from isotach.tools.cutout.spool import Spool, Stored
+from isotach.tools.cutout.blobs import BlobStore, Stored
+from isotach.tools.cutout.reproducer import Reproducer, Slot, block_sizes
 
 FORMAT = "isotach-cutout"
 VERSION = 1
@@ -44,10 +44,10 @@ class _Refusal(Exception):
     """A sound file that cannot be used."""
 
 
-def write(specimen: Specimen, path: str | os.PathLike[str]) -> None:
-    members = dict.fromkeys([*specimen.before.values(), *specimen.after.values()])
+def write(reproducer: Reproducer, path: str | os.PathLike[str]) -> None:
+    members = dict.fromkeys([*reproducer.before.values(), *reproducer.after.values()])
     files = {stored: f"arrays/{number}.npy" for number, stored in enumerate(members)}
-    manifest = _manifest(specimen, files)
+    manifest = _manifest(reproducer, files)
     with scratch.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest), zipfile.ZIP_DEFLATED)
         for stored, name in files.items():
@@ -55,32 +55,32 @@ def write(specimen: Specimen, path: str | os.PathLike[str]) -> None:
                 np.save(member, stored.load(), allow_pickle=False)
 
 
-def _manifest(specimen: Specimen, files: Mapping[Stored, str]) -> dict[str, Any]:
+def _manifest(reproducer: Reproducer, files: Mapping[Stored, str]) -> dict[str, Any]:
     def file(values: Mapping[str, Stored], path: str) -> str | None:
         return files[values[path]] if path in values else None
 
-    place = specimen.location
+    place = reproducer.location
     return {
         "format": FORMAT,
         "version": VERSION,
         "location": place and [place.file, place.line],
-        "backend": specimen.backend,
-        "fma": specimen.fma,
-        "size_class": specimen.size_class,
+        "backend": reproducer.backend,
+        "fma": reproducer.fma,
+        "size_class": reproducer.size_class,
         "scalars": {
             name: _DOUBLE.pack(value).hex() if type(value) is float else value
-            for name, value in specimen.scalars.items()
+            for name, value in reproducer.scalars.items()
         },
         "arrays": [
             slot._asdict()
-            | {"before": file(specimen.before, slot.path), "after": file(specimen.after, slot.path)}
-            for slot in specimen.slots
+            | {"before": file(reproducer.before, slot.path), "after": file(reproducer.after, slot.path)}
+            for slot in reproducer.slots
         ],
-        "program": serial.to_data(specimen.program),
+        "program": serial.to_data(reproducer.program),
     }
 
 
-def read(path: str | os.PathLike[str], max_bytes: int | None) -> Specimen:
+def read(path: str | os.PathLike[str], max_bytes: int | None) -> Reproducer:
     """Sizes are checked against the manifest and the limit before any array is unpacked."""
     if max_bytes is None:
         max_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
@@ -95,7 +95,7 @@ def read(path: str | os.PathLike[str], max_bytes: int | None) -> Specimen:
             raise ValueError(f"{os.fspath(path)} is damaged, or is no cutout: {why}") from None
 
 
-def _read(archive: zipfile.ZipFile, max_bytes: int) -> Specimen:
+def _read(archive: zipfile.ZipFile, max_bytes: int) -> Reproducer:
     sizes = {member.filename: member.file_size for member in archive.infolist()}
     if sizes[MANIFEST] > _LARGEST_MANIFEST:
         raise _Refusal(f"is too large: its {MANIFEST} has {sizes[MANIFEST]:,} bytes")
@@ -126,13 +126,13 @@ def _read(archive: zipfile.ZipFile, max_bytes: int) -> Specimen:
         )
     for name in sizes.keys() - {MANIFEST, *(name for _, _, name in uses)}:
         _expect(name.endswith("/"), f"{MANIFEST} does not list {name!r}")
-    specimen = _described(manifest, slots)
-    spool = Spool()
+    reproducer = _described(manifest, slots)
+    blobs = BlobStore()
     values: dict[str, dict[str, Stored]] = {"before": {}, "after": {}}
     for side, slot, name in uses:
         with archive.open(name) as stream:
-            values[side][slot.path] = spool.add(_array(stream, name, slot))
-    return specimen._replace(before=values["before"], after=values["after"])
+            values[side][slot.path] = blobs.add(_array(stream, name, slot))
+    return reproducer._replace(before=values["before"], after=values["after"])
 
 
 def _expect(holds: object, fault: str) -> None:
@@ -156,7 +156,7 @@ def _slot(row: dict[str, Any]) -> Slot:
     return slot
 
 
-def _described(manifest: dict[str, Any], slots: tuple[Slot, ...]) -> Specimen:
+def _described(manifest: dict[str, Any], slots: tuple[Slot, ...]) -> Reproducer:
     program = serial.from_data(manifest["program"])
     _check_fit(program, slots)
     place, size_class = manifest["location"], manifest["size_class"]
@@ -166,7 +166,7 @@ def _described(manifest: dict[str, Any], slots: tuple[Slot, ...]) -> Specimen:
         location = Location(_typed(file, str), _typed(line, int))
     _expect(manifest["backend"] in backends.NAMES, "it names an unknown backend")
     saved = _typed(manifest["scalars"], dict)
-    return Specimen(
+    return Reproducer(
         replace(program, body=with_locations(program.body, repeat(location))),
         location,
         manifest["backend"],

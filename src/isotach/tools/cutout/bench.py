@@ -11,8 +11,8 @@ import numpy as np
 
 from isotach.ir import Require, While, visit
 from isotach.ir.types import COMPLEX_PART, FLOATS
-from isotach.tools.cutout.specimen import Specimen, differing
-from isotach.tools.cutout.spool import Array
+from isotach.tools.cutout.blobs import Array
+from isotach.tools.cutout.reproducer import Reproducer, differing
 
 # Runs the kernel once, and gives the seconds that it took.
 Timer = Callable[[], float]
@@ -25,15 +25,15 @@ _LONGEST_BATCH = 16
 class Bench:
     """A cutout's arrays, laid out once."""
 
-    def __init__(self, specimen: Specimen, backend: str | None = None) -> None:
-        self.specimen = specimen
-        self.subject, self.arrays = specimen.subject(backend)
-        self._inputs = specimen.inputs()
-        self._outputs = [slot for slot in specimen.slots if slot.path in specimen.after]
-        body = specimen.program.body
+    def __init__(self, reproducer: Reproducer, backend: str | None = None) -> None:
+        self.reproducer = reproducer
+        self.subject, self.arrays = reproducer.subject(backend)
+        self._inputs = reproducer.inputs()
+        self._outputs = [slot for slot in reproducer.slots if slot.path in reproducer.after]
+        body = reproducer.program.body
         read = visit.buffers_read(body)
         changed = {slot.block for slot in self._outputs}
-        self._feeds_back = any(slot.buffer in read and slot.block in changed for slot in specimen.slots)
+        self._feeds_back = any(slot.buffer in read and slot.block in changed for slot in reproducer.slots)
         # Other values could make such a kernel fail, leave its arrays, or never end.
         self._is_touchy = self._feeds_back and (
             any(isinstance(stmt, While | Require) for stmt in visit.statements(body))
@@ -66,7 +66,7 @@ class Bench:
         self.reset()
         timer()
         return {
-            slot.path: (self.arrays[slot.path][slot.distinct], self.specimen.after[slot.path].load())
+            slot.path: (self.arrays[slot.path][slot.distinct], self.reproducer.after[slot.path].load())
             for slot in self._outputs
         }
 

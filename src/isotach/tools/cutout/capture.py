@@ -31,8 +31,8 @@ from isotach.ir import (
 )
 from isotach.runtime.contract import access_path, connected
 from isotach.runtime.layout import is_dense
-from isotach.tools.cutout.specimen import Slot, Specimen, arrange, differing, without_repeats
-from isotach.tools.cutout.spool import Spool, Stored
+from isotach.tools.cutout.blobs import BlobStore, Stored
+from isotach.tools.cutout.reproducer import Reproducer, Slot, arrange, differing, without_repeats
 from isotach.tools.snapshot import Snapshot
 from isotach.tools.subject import Probes, Subject, Timings, rewrite, to_host
 
@@ -40,20 +40,20 @@ from isotach.tools.subject import Probes, Subject, Timings, rewrite, to_host
 class Captured(NamedTuple):
     # The first kernel of the cut, in the plan.
     site: Kernel
-    specimen: Specimen
+    reproducer: Reproducer
 
 
 def capture(
     subject: Subject, wanted: Callable[[Kernel], bool], together: bool
 ) -> tuple[list[Captured], Timings]:
     """Run the call once and put its state back. The cuts come in the order in which they first ran."""
-    probes, spool = Probes(subject), Spool()
+    probes, blobs = Probes(subject), BlobStore()
     found: list[Captured] = []
     mentions = Counter(_mentions(_launched(subject, subject.body)))
     before: dict[int, Stmt] = {}
     after: dict[int, Stmt] = {}
     for run in _runs(subject, subject.body, wanted, together):
-        cut = _Cut(subject, run, mentions, spool, found)
+        cut = _Cut(subject, run, mentions, blobs, found)
         done = probes.counter()
         is_first = build.op("eq", done, build.ZERO)
         entering = probes.call(cut.enter, *map(BufferRef, cut.existing), *cut.program.scalars, *cut.sizes)
@@ -172,9 +172,9 @@ class _Cut:
     """One cut as a program of its own, and the probes that complete it."""
 
     def __init__(
-        self, subject: Subject, run: Block, everywhere: Counter[str], spool: Spool, found: list[Captured]
+        self, subject: Subject, run: Block, everywhere: Counter[str], blobs: BlobStore, found: list[Captured]
     ) -> None:
-        self._subject, self._spool, self._found = subject, spool, found
+        self._subject, self._blobs, self._found = subject, blobs, found
         self._sites = [stmt for stmt in run if isinstance(stmt, Kernel)]
         table, body = subject.table, _launched(subject, run)
         here = Counter(_mentions(body))
@@ -218,7 +218,7 @@ class _Cut:
 
     def _store(self, array: Any) -> Stored:
         host = to_host(array)
-        return self._spool.add(host[without_repeats(host.strides)])
+        return self._blobs.add(host[without_repeats(host.strides)])
 
     def enter(self, *operands: Any) -> None:
         values = iter(operands)
@@ -241,10 +241,10 @@ class _Cut:
         subject, site = self._subject, self._sites[0]
         size_class = subject.variant.size_class if subject.variant else None
         options = subject.backend, subject.dispatcher.fma, size_class
-        specimen = Specimen(
+        reproducer = Reproducer(
             _fitted(self.program, slots), site.loc, *options, slots, self._scalars, self._before, after
         )
-        self._found.append(Captured(site, specimen))
+        self._found.append(Captured(site, reproducer))
 
     def _slots(self, arrays: dict[str, Any]) -> tuple[Slot, ...]:
         table, view_of = self._subject.table, self._subject.call.contract.view_of

@@ -12,8 +12,8 @@ from isotach.ir import visit
 from isotach.ir.ops import LIBM
 from isotach.tools import units
 from isotach.tools.cutout.bench import Bench
-from isotach.tools.cutout.specimen import Specimen, differing
-from isotach.tools.cutout.spool import Array
+from isotach.tools.cutout.blobs import Array
+from isotach.tools.cutout.reproducer import Reproducer, differing
 
 # In units of the last place of an array's largest value.
 _TOLERANCE = 1 << 10
@@ -28,15 +28,15 @@ class Replayed(NamedTuple):
     seconds: list[float]
 
 
-def replay(specimen: Specimen, backend: str | None, seconds: float) -> Replayed:
-    bench = Bench(specimen, backend)
+def replay(reproducer: Reproducer, backend: str | None, seconds: float) -> Replayed:
+    bench = Bench(reproducer, backend)
     timer, ran_on = bench.timer(), bench.subject.backend
-    excuse = _excuse(specimen, ran_on)
+    excuse = _excuse(reproducer, ran_on)
     mismatches, inexact = {}, ""
     try:
         results = bench.results(timer)
     except (ArithmeticError, LookupError, ValueError, AssertionError) as error:
-        return Replayed(ran_on, {specimen.program.name: f"raised {error!r}"}, "", [])
+        return Replayed(ran_on, {reproducer.program.name: f"raised {error!r}"}, "", [])
     for path, (got, expected) in results.items():
         wrong = differing(got, expected)
         if excuse and got.dtype.kind in "fc" and wrong.any():
@@ -54,14 +54,14 @@ def replay(specimen: Specimen, backend: str | None, seconds: float) -> Replayed:
     return Replayed(ran_on, mismatches, inexact, samples)
 
 
-def _excuse(specimen: Specimen, backend: str) -> str:
+def _excuse(reproducer: Reproducer, backend: str) -> str:
     """Why equal bits are not promised between these back ends, if they are not."""
-    if backend == specimen.backend:
+    if backend == reproducer.backend:
         return ""
-    if specimen.fma:
+    if reproducer.fma:
         return "fused multiply-add"
-    own = ("exp", "log", "pow") if backends.REFERENCE in (backend, specimen.backend) else ()
-    used = dict.fromkeys(node.op for node in visit.nodes(specimen.program.body))
+    own = ("exp", "log", "pow") if backends.REFERENCE in (backend, reproducer.backend) else ()
+    used = dict.fromkeys(node.op for node in visit.nodes(reproducer.program.body))
     return ", ".join(name for name in used if name in (*own, *LIBM))
 
 

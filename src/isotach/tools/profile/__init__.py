@@ -17,7 +17,8 @@ from isotach.runtime.dispatch import Dispatcher
 from isotach.tools import units
 from isotach.tools.cutout import subject_of
 from isotach.tools.profile import machine
-from isotach.tools.profile.report import Report, Row
+from isotach.tools.profile.findings import Row
+from isotach.tools.profile.report import Report
 from isotach.tools.profile.traffic import Traffic, Work
 from isotach.tools.snapshot import Snapshot
 from isotach.tools.subject import Clock, Probes, Subject, Timings, rewrite
@@ -190,16 +191,16 @@ def _kernel_row(
     )
 
 
-def _flow(subject: Subject, rows: Sequence[Row]) -> list[dataflow.Step]:
-    """The dataflow picture's steps, each with its time."""
+def _flow(subject: Subject, rows: Sequence[Row]) -> list[dataflow.Node]:
+    """The dataflow picture's nodes, each with its time."""
     program = subject.lowering.optimised if subject.variant else subject.call.contract.program
     remaining = iter(rows)
 
-    def timed(step: dataflow.Step) -> dataflow.Step:
-        if step.kind in ("control", "swap"):
-            return step
+    def timed(node: dataflow.Node) -> dataflow.Node:
+        if node.kind in ("control", "swap"):
+            return node
         row = next(remaining)
         note = f"{units.duration(row.seconds)}, {units.percent(row.share)}" if row.calls else "not run"
-        return step._replace(detail=note)
+        return node._replace(detail=note)
 
-    return list(map(timed, dataflow.steps(program)))
+    return list(map(timed, dataflow.nodes(program)))

@@ -14,7 +14,7 @@ from isotach import backends
 from isotach.errors import Location
 from isotach.runtime import dataflow
 from isotach.tools import units
-from isotach.tools.profile.report import KERNEL_HEADINGS, Report, Row
+from isotach.tools.profile.findings import KERNEL_HEADINGS, Findings, Row
 from isotach.tools.profile.roofline import roofline
 
 _COLOURS = {"kernels": "kernel", "callbacks": "callback", "host calls": "host", "between them": "rest"}
@@ -30,7 +30,7 @@ _PYTHON = re.compile(rf"(?P<i>#.*|\"\"\".*\"\"\")|(?P<b>\b(?:{'|'.join(keyword.k
 _C = re.compile(rf"(?P<i>/\*.*?\*/|(?m:^ *#.*))|(?P<b>\b(?:{_C_WORDS})\b)|{_NUMBER}")
 
 
-def page(report: Report) -> str:
+def page(report: Findings) -> str:
     name = _safe(report.name)
     style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     # Inside HTML a picture needs no namespace, and so the page holds no URL at all.
@@ -78,7 +78,7 @@ def _section(title: str, note: str, body: str) -> str:
     return f'<section><h2>{title}</h2><p class="note">{note}</p>{body}</section>'
 
 
-def _summary(report: Report) -> str:
+def _summary(report: Findings) -> str:
     kernels, bandwidth = report.kernels, report.machine.bandwidth
     busy, moved = sum(row.seconds for row in kernels), sum(row.bytes for row in kernels)
     figures = [
@@ -126,7 +126,7 @@ def _table(headings: Sequence[str], rows: Iterable[list[str]]) -> str:
     return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
 
 
-def _kernel_table(report: Report) -> str:
+def _kernel_table(report: Findings) -> str:
     def title(rank: int, row: Row) -> str:
         tag = '<span class="tag">tuned</span>' * bool(row.choices)
         return f'<span class="rank">{rank}</span><a href="#kernel-{rank}">{_safe(row.name)}</a>{tag}'
@@ -138,7 +138,7 @@ def _kernel_table(report: Report) -> str:
     return _section("Kernels", note, _table(KERNEL_HEADINGS, rows))
 
 
-def _python_tables(report: Report) -> Iterator[str]:
+def _python_tables(report: Findings) -> Iterator[str]:
     for heading, found, note in (
         ("callback", report.callbacks, "What stays in Python, and why."),
         ("host call", report.host_calls, "BLAS and LAPACK, messages, and stores to Python's objects."),
@@ -149,7 +149,7 @@ def _python_tables(report: Report) -> Iterator[str]:
             yield _section(f"{heading.capitalize()}s", note, _table((heading, *KERNEL_HEADINGS[1:5]), rows))
 
 
-def _codes(report: Report) -> Iterator[str]:
+def _codes(report: Findings) -> Iterator[str]:
     made = (
         "IR, which the reference backend interprets"
         if report.backend == backends.REFERENCE

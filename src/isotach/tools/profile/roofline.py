@@ -7,7 +7,7 @@ from html import escape
 from math import atan2, ceil, degrees, floor, log10, sqrt
 
 from isotach.tools import units
-from isotach.tools.profile.report import Report
+from isotach.tools.profile.findings import Findings
 
 _WIDTH, _HEIGHT = 470, 420
 _LEFT, _RIGHT, _TOP, _BOTTOM = 54, _WIDTH - 16, 12, _HEIGHT - 44
@@ -27,7 +27,7 @@ class _Scale:
         return round(self._start + self._step * (log10(value) - self.decades[0]), 1)
 
 
-def roofline(report: Report) -> str:
+def roofline(report: Findings) -> str:
     """One `<svg>` element. A kernel that does no arithmetic has no place in it."""
     points = {
         rank: (row.flops / row.bytes, row.flops / row.seconds / _GIGA)

@@ -49,7 +49,7 @@ class Work(NamedTuple):
 class _Access(NamedTuple):
     # None where an index comes from memory.
     spans: tuple[Span | None, ...]
-    # The least and the most passes of each loop that moves the access; None where memory decides.
+    # The least and the most iterations of each loop that moves the access; None where memory decides.
     loops: tuple[Span | None, ...]
     # Accesses with one pattern are shifts of each other, and meet nearly the same elements.
     pattern: object
@@ -87,7 +87,7 @@ class Traffic:
                 if not is_flop:
                     self._access(node.value, False, node.args, running)
                 elif not self._assigned.union(running).isdisjoint(terms):
-                    loops = self._passes(list(running), running)
+                    loops = self._iterations(list(running), running)
                     self._operations[loops] = self._operations.get(loops, 0) + _FLOPS.get(node.op, 1)
             if isinstance(stmt, Store):
                 self._access(stmt.buffer, True, stmt.indices, axes)
@@ -103,7 +103,7 @@ class Traffic:
         )
         return None if hidden else found
 
-    def _passes(self, names: Sequence[str], axes: Mapping[str, Axis]) -> tuple[Span | None, ...]:
+    def _iterations(self, names: Sequence[str], axes: Mapping[str, Axis]) -> tuple[Span | None, ...]:
         return tuple(self._span(axes[name].stop - axes[name].start, axes) for name in names)
 
     def _access(self, buffer: str, writes: bool, indices: Sequence[Expr], axes: Mapping[str, Axis]) -> None:
@@ -117,7 +117,7 @@ class Traffic:
             else (*affine(index).terms.items(), *map(axes.get, sorted(index.free)))
             for index in indices
         )
-        access = _Access(tuple(self._span(i, axes) for i in indices), self._passes(moving, axes), pattern)
+        access = _Access(tuple(self._span(i, axes) for i in indices), self._iterations(moving, axes), pattern)
         self._accesses.setdefault((buffer, writes), {})[access] = None
 
     def work(self, values: Sequence[Any]) -> Work:

@@ -19,7 +19,7 @@ from isotach.tools import units
 from isotach.tools.cutout import subject_of
 from isotach.tools.cutout.bench import Bench
 from isotach.tools.cutout.capture import capture
-from isotach.tools.cutout.specimen import Specimen
+from isotach.tools.cutout.reproducer import Reproducer
 from isotach.tools.snapshot import Snapshot
 from isotach.tools.subject import Subject
 from isotach.tools.tune.search import FINAL_ROUNDS, LEAST_GAIN, Choices, Search, duel
@@ -122,7 +122,7 @@ class _Job:
     """The tuning of one unit. `launches` are its cutouts, the hottest first."""
 
     def __init__(
-        self, subject: Subject, unit: int, launches: list[Specimen], share: float, wall: float
+        self, subject: Subject, unit: int, launches: list[Reproducer], share: float, wall: float
     ) -> None:
         assert subject.variant
         self._subject, self._launches, self._wall = subject, launches[:_MOST_LAUNCHES], wall
@@ -165,8 +165,8 @@ class _Job:
 
     def _suits_other_launches(self, choices: Choices) -> bool:
         """Equal kernels share a record, though they may run on other arrays and over other bounds."""
-        for specimen in self._launches[1:]:
-            bench = Bench(specimen)
+        for reproducer in self._launches[1:]:
+            bench = Bench(reproducer)
             if not bench.reproduces(bench.timer(choices)):
                 return False
             if duel(_sampler(bench, self.search.best), _sampler(bench, choices), 5, 5).ratio > 1 + LEAST_GAIN:
@@ -215,13 +215,13 @@ def _jobs(subject: Subject) -> list[_Job]:
     found, (_, clocks, _) = capture(subject, lambda kernel: subject.variant is not None, together=False)
     clock_of = {id(site): clock for site, clock in zip(subject.sites, clocks, strict=True)}
     total = sum(clock.seconds for clock in clocks) or 1.0
-    by_unit: dict[int, list[tuple[Specimen, Kernel]]] = {}
-    for site, specimen in sorted(found, key=lambda captured: -clock_of[id(captured.site)].seconds):
-        by_unit.setdefault(subject.unit(site), []).append((specimen, site))
+    by_unit: dict[int, list[tuple[Reproducer, Kernel]]] = {}
+    for site, reproducer in sorted(found, key=lambda captured: -clock_of[id(captured.site)].seconds):
+        by_unit.setdefault(subject.unit(site), []).append((reproducer, site))
     jobs = []
     for unit, cuts in by_unit.items():
         share = sum(clock_of[id(site)].seconds for _, site in cuts) / total
-        jobs.append(_Job(subject, unit, [specimen for specimen, _ in cuts], share, total))
+        jobs.append(_Job(subject, unit, [reproducer for reproducer, _ in cuts], share, total))
     return sorted(jobs, key=lambda job: -job.found.share)
 
 

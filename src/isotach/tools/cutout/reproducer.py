@@ -15,7 +15,7 @@ from isotach.ir import Program
 from isotach.ir.types import ITEMSIZE
 from isotach.runtime import layout
 from isotach.runtime.contract import connected
-from isotach.tools.cutout.spool import Array, Stored
+from isotach.tools.cutout.blobs import Array, Stored
 from isotach.tools.subject import Subject, on_arrays
 
 PAGE = 4096
@@ -55,7 +55,7 @@ class Slot(NamedTuple):
         )
 
 
-class Specimen(NamedTuple):
+class Reproducer(NamedTuple):
     program: Program
     location: Location | None
     backend: str

@@ -24,9 +24,9 @@ _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
 
 class Stored(NamedTuple):
-    """An array in a spool, whose dimensions lie there in `order`."""
+    """An array in a blob store, whose dimensions lie there in `order`."""
 
-    spool: Spool
+    blobs: BlobStore
     start: int
     dtype: str
     shape: tuple[int, ...]
@@ -35,11 +35,11 @@ class Stored(NamedTuple):
     def load(self) -> Array:
         """A private copy, which takes no memory until it is used."""
         shape = [self.shape[dim] for dim in self.order]
-        memory = self.spool.read(self.start, int(np.prod(shape)) * np.dtype(self.dtype).itemsize)
+        memory = self.blobs.read(self.start, int(np.prod(shape)) * np.dtype(self.dtype).itemsize)
         return np.ndarray(shape, self.dtype, memory).transpose(np.argsort(self.order))
 
 
-class Spool:
+class BlobStore:
     """A nameless temporary file, which goes with the last cutout that uses it."""
 
     def __init__(self) -> None:
