@@ -1,14 +1,25 @@
-"""What the labels of an array mean: the names of its dimensions, its units and its mask."""
+"""The one way in for arrays with labels: names of dimensions, an origin, units or a mask.
+
+Quantities, xarray's arrays, mesh fields and masked arrays are told by their attributes, so none is imported.
+"""
 
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+
+from isotach.errors import IsotachWarning
+from isotach.plugins import recognition
 
 _INTERFACE = "_interface"
+_NO_UNITS = ("", "unknown")
+# The chains of attributes that may lead to the names of an array's dimensions. The first that does counts.
+DIMS_AT = (("__gt_dims__",), ("dims",), ("domain", "dims"), ("dimensions",))
 _GRID = {
     letter + suffix: letters[0] + suffix
     for letters in ("ix", "jy", "kz")
@@ -32,13 +43,18 @@ def is_interface(dim: str) -> bool:
     return dim.lower() in _GRID and dim.lower().endswith(_INTERFACE)
 
 
+def stencil_order(dims: Sequence[str]) -> tuple[int, ...]:
+    """The positions of the dimensions in the order I, J, K, data."""
+    return tuple(sorted(range(len(dims)), key=lambda position: axis_of(dims[position]) or "data"))
+
+
 def axis_order(
     dims: Sequence[str], wanted: Sequence[str], what: str, *, is_strict: bool = True
 ) -> tuple[int, ...]:
     """For each of `wanted`, its position in `dims`: what `transpose` takes.
 
     Without `is_strict`, names that say nothing, such as "dim_0" or "level", take the places that are left, in
-    order. Several of them may not be moved onto axes of the grid, which would be a guess.
+    order. Several may move only to places that have a number for a name; else it would be a guess.
     """
     order: list[int | None] = [None] * len(wanted)
     left = list(range(len(dims)))
@@ -48,16 +64,36 @@ def axis_order(
             if order[place] is None and len(matches) == 1:
                 order[place] = left.pop(left.index(matches[0]))
     free = [place for place, n in enumerate(order) if n is None]
-    known = {*map(canonical, wanted), *_GRID}
-    is_guess = len(left) > 1 and left != free and not all(wanted[place].isdecimal() for place in free)
-    if len(dims) != len(wanted) or is_guess or any(is_strict or canonical(dims[n]) in known for n in left):
+    if len(dims) != len(wanted) or (left and (is_strict or not _may_fill(dims, left, wanted, free))):
         raise ValueError(f"{what} has the dimensions {tuple(dims)}, but must have {tuple(wanted)}")
     return tuple(left.pop(0) if n is None else n for n in order)
 
 
+def _may_fill(dims: Sequence[str], left: list[int], wanted: Sequence[str], free: list[int]) -> bool:
+    for n, place in zip(left, free, strict=True):
+        if axis_of(dims[n]) and (wanted[place].isdecimal() or axis_of(wanted[place])):
+            return False
+    return len(left) == 1 or left == free or all(wanted[place].isdecimal() for place in free)
+
+
+def order_of_axes(
+    dims: Sequence[str], wanted: Sequence[str], what: str, *, is_strict: bool = False
+) -> tuple[int, ...]:
+    """`axis_order` for kernels, to which the cells and the faces along an axis are alike."""
+    given, own = ([axis_of(dim) or dim for dim in names] for names in (dims, wanted))
+    if sorted(dims) == sorted(wanted):
+        given, own = list(dims), list(wanted)
+    return axis_order(given, own, what, is_strict=is_strict)
+
+
 def require_units(units: str, wanted: str, what: str) -> None:
-    """Refuse units that are not `wanted` in some spelling. Either may be "", which says nothing."""
-    if units and wanted and units != wanted and not _are_same_units(units, wanted):
+    """Refuse units that are not `wanted` in some spelling. Either may be "" or "unknown"."""
+    if (
+        units != wanted
+        and units not in _NO_UNITS
+        and wanted not in _NO_UNITS
+        and not _are_same_units(units, wanted)
+    ):
         raise ValueError(f"{what} has the units {units!r}, but must have {wanted!r}")
 
 
@@ -87,3 +123,132 @@ def require_unmasked(value: Any, what: str) -> None:
             f"{what} has masked points, and its mask would be lost; "
             "give them a value first, as with .filled(np.nan)"
         )
+
+
+def is_quantity(cls: type) -> bool:
+    """Whether its `origin` and `extent` mark an interior, in the order of the array's dimensions."""
+    return (hasattr(cls, "__isotach_array__") and hasattr(cls, "extent")) or recognition.is_quantity(cls)
+
+
+def is_mesh_field(cls: type) -> bool:
+    return hasattr(cls, "ndarray") and hasattr(cls, "domain")
+
+
+def holding_attribute(cls: type) -> str | None:
+    """Where a quantity or a mesh field keeps its array."""
+    if is_mesh_field(cls):
+        return "ndarray"
+    return getattr(cls, "__isotach_array__", None) or ("_data" if recognition.is_quantity(cls) else None)
+
+
+def array_of(value: Any, what: str = "an array") -> Any:
+    """The plain array behind `value`, which may be on a GPU. It is a view where there can be one."""
+    if not isinstance(value, np.ndarray):
+        from isotach.backends.gpu.foreign import is_device_array
+
+        value = getattr(value, holding_attribute(type(value)) or "ndarray", value)
+        if is_device_array(value):
+            return value
+        require_unmasked(value, what)
+        value = np.asanyarray(value)
+    require_unmasked(value, what)
+    return np.asarray(value)
+
+
+def on_host(array: Any) -> NDArray[Any]:
+    """The array itself, or a copy of one that is on a GPU."""
+    if isinstance(array, np.ndarray):
+        return array
+    from isotach.backends.gpu.transfers import to_host
+
+    return to_host(array)
+
+
+def name_of(dim: Any) -> str:
+    """The name of a dimension, of a stencil's axis or of a mesh's `Dimension`."""
+    name = dim if type(dim) is str else str(getattr(dim, "__gt_axis_name__", getattr(dim, "value", dim)))
+    return name[0] if name in ("IDim", "JDim", "KDim") else name
+
+
+def paths_to_dims(cls: type) -> Sequence[tuple[str, ...]]:
+    # Our quantity has `__gt_dims__` too, but those do not say which are interfaces.
+    return DIMS_AT[1:] if hasattr(cls, "__isotach_array__") and hasattr(cls, "dims") else DIMS_AT
+
+
+def dims_of(value: Any) -> tuple[str, ...] | None:
+    for path in paths_to_dims(type(value)):
+        found = value
+        for name in path:
+            found = getattr(found, name, None)
+        if isinstance(found, tuple) or (found is not None and path is DIMS_AT[0]):
+            return tuple(map(name_of, found))
+    return None
+
+
+def origin_of_field(field: Any) -> tuple[int, ...] | None:
+    """The index of a mesh field's position 0. One that starts there is like a plain array, and has none."""
+    origin = tuple(-span.start for span in field.domain.ranges)
+    return origin if any(origin) else None
+
+
+def exchanged(order: Sequence[int], length: int) -> list[tuple[int, int]]:
+    """The entries of a `__gt_origin__` that must be equal for it to mean the same in either order."""
+    return [(a, b) for a, b in enumerate(order) if a != b and max(a, b) < length]
+
+
+def require_either_order(origin: tuple[int, ...], order: Sequence[int], what: str) -> None:
+    if any(origin[a] != origin[b] for a, b in exchanged(order, len(origin))):
+        raise ValueError(
+            f"{what} is transposed, so its __gt_origin__ {origin} could be in the order of its own "
+            "dimensions or in the order I, J, K; pass origin=, or use an isotach.Quantity"
+        )
+
+
+class Labelled(NamedTuple):
+    """An array and what is known of it. Only one with a halo has an origin."""
+
+    data: Any
+    dims: tuple[str, ...] | None = None
+    units: str = ""
+    origin: tuple[int, ...] | None = None
+    extent: tuple[int, ...] | None = None
+
+
+def read(value: Any, what: str) -> Labelled:
+    data, origin, extent = array_of(value, what), None, None
+    if is_quantity(type(value)):
+        if tuple(value.extent) != data.shape:
+            origin, extent = tuple(value.origin), tuple(value.extent)
+    elif is_mesh_field(type(value)):
+        origin = origin_of_field(value)
+    elif any(attached := tuple(getattr(value, "__gt_origin__", None) or ())):
+        origin = (*attached, *[0] * (data.ndim - len(attached)))
+        require_either_order(attached, stencil_order(dims_of(value) or ()), what)
+    # To xarray, `units` may also be a coordinate.
+    holds_units = hasattr(value, "attrs") and not is_quantity(type(value))
+    units = value.attrs.get("units") if holds_units else getattr(value, "units", None)
+    return Labelled(data, dims_of(value), "" if units is None else str(units), origin, extent)
+
+
+def arranged(value: Any, dims: Sequence[str], units: str, what: str, *, by_axis: bool = False) -> Labelled:
+    """A view of `value` with these dimensions and units, if its labels allow that.
+
+    `by_axis` is for a result that does not tell cells from faces.
+    """
+    given = read(value, what)
+    require_units(given.units, units, what)
+    if given.dims is None:
+        return given
+    if by_axis:
+        order = order_of_axes(given.dims, dims, what)
+    else:
+        order = axis_order(given.dims, dims, what, is_strict=is_quantity(type(value)))
+    pairs = [(given.dims[n], name) for n, name in zip(order, dims, strict=True)]
+    unknown = [own for own, name in pairs if axis_of(name) and not axis_of(own) and own[:4] != "dim_"]
+    if len(unknown) > 1:
+        message = f"{what} has the dimensions {given.dims}, which are taken for {tuple(dims)} by position"
+        warnings.warn(f"{message}; rename them to say which is which", IsotachWarning, stacklevel=3)
+    if order == tuple(range(len(order))):
+        return given._replace(dims=tuple(dims))
+    origin, extent = (each and tuple(each[n] for n in order) for each in (given.origin, given.extent))
+    return Labelled(given.data.transpose(order), tuple(dims), given.units, origin, extent)

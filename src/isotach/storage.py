@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from isotach import backends
+from isotach import backends, labels
 from isotach.plugins import recognition
 
 __all__ = ["empty", "from_array", "full", "ones", "opencl_queue", "zeros"]
@@ -79,6 +79,7 @@ def full(
     dimensions: Iterable[Any] | None = None,
 ) -> NDArray[Any]:
     """Like `empty`, filled with `fill_value`."""
+    labels.require_unmasked(fill_value, "the fill value")
     array = empty(shape, dtype, backend=backend, aligned_index=aligned_index, dimensions=dimensions)
     array[...] = fill_value
     return array
@@ -116,8 +117,19 @@ def from_array(
     aligned_index: Sequence[int] | None = None,
     dimensions: Iterable[Any] | None = None,
 ) -> NDArray[Any]:
-    """Like `empty`, holding a copy of `data`. With `dtype=None` it keeps the dtype of `data`."""
-    source = np.asarray(data)
+    """Like `empty`, holding a copy of `data`. With `dtype=None` it keeps the dtype of `data`.
+
+    Named dimensions are put in the order of `dimensions`, or else in that of a stencil's field.
+    """
+    if (names := labels.dims_of(data)) is not None:
+        rank = len(names) - (0 if dtype is None else np.dtype(dtype).ndim)
+        axes = sorted(filter(None, map(labels.axis_of, names)))
+        if dimensions is None and len(axes) == rank:
+            dimensions = axes
+        dimensions = _dimension_names(dimensions, rank)
+        wanted = [*dimensions, *map(str, range(rank, len(names)))]
+        data = labels.arranged(data, wanted, "", "the data", by_axis=True).data
+    source = labels.on_host(labels.array_of(data, "the data"))
     element = source.dtype if dtype is None else np.dtype(dtype)
     spatial = source.ndim - element.ndim
     if spatial < 0 or source.shape[spatial:] != element.shape:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from isotach import storage
+from isotach import labels, storage
 from isotach.distributed import fields
 from isotach.distributed.comm import assembled, communicator, private
 from isotach.distributed.halo import HaloUpdate
@@ -117,6 +117,7 @@ class Decomposition:
 
     def interior(self, local: Any) -> Any:
         """A view of a local field without its halo."""
+        local = fields.accepted(local, self.extent, self.halo)
         return (
             local.field if isinstance(local, Quantity) else fields.interior(local, self.extent, self.halo)[0]
         )
@@ -137,23 +138,21 @@ class Decomposition:
         plane, stagger = None, (0, 0)
 
         def describe() -> Any:
-            nonlocal plane, stagger
+            nonlocal plane, stagger, whole
             if self.rank:
                 return None
             if whole is None:
                 raise ValueError("scatter needs the whole field on rank 0, but got None")
-            if isinstance(whole, np.ma.MaskedArray):
-                raise TypeError("scatter would lose the mask of a masked array; fill it first")
-            plane, stagger = fields.interior(
-                whole if isinstance(whole, Quantity) else np.asarray(whole), self.shape, 0
-            )
+            whole = labels.array_of(whole) if isinstance(whole, list | tuple) else whole
+            whole = fields.accepted(whole, self.shape, 0)
+            plane, stagger = fields.interior(whole, self.shape, 0)
             if plane.dtype.kind not in "biufc":
                 raise TypeError(f"cannot scatter values of dtype {plane.dtype}")
             return (whole.dims, whole.units, whole.attrs) if isinstance(whole, Quantity) else None
 
-        labels = self._everywhere(describe)[0]
+        names = self._everywhere(describe)[0]
         parts = None if plane is None else [plane[self._slices(rank, stagger)] for rank in range(self.size)]
-        local = self._surrounded(self._comm.scatter(parts, root=0), labels)
+        local = self._surrounded(self._comm.scatter(parts, root=0), names)
         self.update_halo(local)
         return local
 
@@ -161,15 +160,15 @@ class Decomposition:
         spans = zip(*self.topology.block(rank), stagger, strict=True)
         return tuple(slice(start, start + length + extra) for start, length, extra in spans)
 
-    def _surrounded(self, part: Any, labels: tuple[tuple[str, ...], str, dict[str, Any]] | None) -> Any:
+    def _surrounded(self, part: Any, names: tuple[tuple[str, ...], str, dict[str, Any]] | None) -> Any:
         origin = (self.halo, self.halo, *(0 for _ in part.shape[2:]))
         shape = [length + 2 * halo for length, halo in zip(part.shape, origin, strict=True)]
         data = storage.zeros(shape, part.dtype, aligned_index=origin)
         data[self.halo : self.halo + part.shape[0], self.halo : self.halo + part.shape[1]] = part
-        if labels is None:
+        if names is None:
             return data
-        dims, units, attrs = labels
-        ordered = [dims[n] for n in dimensions.stencil_order(dims)]
+        dims, units, attrs = names
+        ordered = [dims[n] for n in labels.stencil_order(dims)]
         return Quantity(data, ordered, units, origin, part.shape, attrs=attrs).transpose(dims)
 
     @inlined_as(_gather_in_program)
@@ -179,6 +178,7 @@ class Decomposition:
         return self._collect(self._share_of(local))
 
     def _share_of(self, local: Any) -> tuple[Any, Stagger, tuple[int, ...]]:
+        local = fields.accepted(local, self.extent, self.halo)
         view, stagger = fields.interior(local, self.extent, self.halo)
         ni, nj = self._owned[stagger[0] + 2 * stagger[1]]
         order = fields.horizontal_first(local.dims)[0] if isinstance(local, Quantity) else ()
@@ -189,7 +189,7 @@ class Decomposition:
         kinds = self._everywhere(lambda: (own.shape[2:], own.dtype, stagger))
         if any(kind != kinds[0] for kind in kinds):
             raise ValueError("the ranks gather fields of different dtypes or dimensions")
-        parts = self._comm.gather(fields.on_host(own), root=0)
+        parts = self._comm.gather(labels.on_host(own), root=0)
         if self.rank:
             return None
         whole = np.empty((self.shape[0] + stagger[0], self.shape[1] + stagger[1], *own.shape[2:]), own.dtype)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from isotach import labels
 from isotach.frontend.python.hooks import inlined_as
-from isotach.model import dimensions
 from isotach.model.quantity import Quantity
 
 if TYPE_CHECKING:
@@ -25,10 +25,10 @@ def _horizontal_first_in_program(scope: Scope, dims: Any) -> tuple[tuple[int, ..
 @inlined_as(_horizontal_first_in_program)
 def horizontal_first(dims: tuple[str, ...]) -> tuple[tuple[int, ...], Stagger]:
     """The order of dimensions that starts with I and J, and the stagger along those two."""
-    order = dimensions.stencil_order(dims)
-    if [dimensions.AXIS_OF.get(dims[n]) for n in order[:2]] != ["I", "J"]:
+    order = labels.stencil_order(dims)
+    if [labels.axis_of(dims[n]) for n in order[:2]] != ["I", "J"]:
         raise ValueError(f"a distributed quantity needs both horizontal dimensions, but this one has {dims}")
-    return order, (int(dimensions.is_interface(dims[order[0]])), int(dimensions.is_interface(dims[order[1]])))
+    return order, (int(labels.is_interface(dims[order[0]])), int(labels.is_interface(dims[order[1]])))
 
 
 def _require_shape(scope: Scope, what: str, shape: tuple[Any, ...], wanted: tuple[Any, ...]) -> None:
@@ -49,20 +49,37 @@ def require_shape(what: str, shape: tuple[int, ...], wanted: Pair) -> None:
         raise ValueError(f"{what} is {shape}, but on this rank it must start with {wanted}")
 
 
-def on_host(values: Any) -> Any:
-    """The array itself, or a copy of one that is on a GPU."""
-    if isinstance(values, np.ndarray):
-        return values
-    from isotach.backends.gpu import transfers
-
-    return transfers.to_host(values)
+def accepted(field: Any, extent: Pair, halo: int) -> Any:
+    """Any array-like as a plain array with I and J first or, if its names say which those are, a Quantity."""
+    if type(field) is np.ndarray or isinstance(field, Quantity):
+        return field
+    what = "a distributed field"
+    if isinstance(field, np.ndarray):
+        return labels.array_of(field, what)
+    if not (hasattr(field, "__array__") or hasattr(field, "__array_interface__")):
+        raise TypeError(f"{what} must be an array or a Quantity, not {type(field).__name__}")
+    data, dims, units, origin, interior = labels.read(field, what)
+    if dims is None:
+        return data
+    if not labels.is_quantity(type(field)) and not {"I", "J"} <= {labels.axis_of(dim) for dim in dims}:
+        return labels.arranged(field, ("i", "j", *dims[2:]), "", what, by_axis=True).data
+    order, stagger = horizontal_first(dims)
+    if interior is None:  # It has the block's shape, or that and a halo.
+        lengths = dict(zip(order, (extent[0] + stagger[0], extent[1] + stagger[1]), strict=False))
+        interior = tuple(lengths.get(n, size) for n, size in enumerate(data.shape))
+        if origin is None:
+            origin = tuple(halo * (n in lengths and data.shape != interior) for n in range(len(dims)))
+        whole = tuple(length + 2 * start for length, start in zip(interior, origin, strict=True))
+        if data.shape != whole:
+            raise ValueError(f"{what} on {dims} is {data.shape}, but must be {interior}, or that with a halo")
+    attrs = {name: value for name, value in getattr(field, "attrs", {}).items() if name != "units"}
+    return Quantity(data, dims, units, origin, interior, attrs=attrs)
 
 
 def with_halo(field: Any, extent: Pair, halo: int) -> tuple[Any, Stagger]:
     """A view of the block and exactly `halo` points around it, and the field's stagger."""
+    field = accepted(field, extent, halo)
     if not isinstance(field, Quantity):
-        if not isinstance(field, np.ndarray):
-            raise TypeError(f"a distributed field must be an array or a Quantity, not {type(field).__name__}")
         require_shape("the shape of an array", field.shape, (extent[0] + 2 * halo, extent[1] + 2 * halo))
         return field, (0, 0)
     order, stagger = horizontal_first(field.dims)
@@ -76,6 +93,7 @@ def with_halo(field: Any, extent: Pair, halo: int) -> tuple[Any, Stagger]:
 
 def interior(field: Any, extent: Pair, halo: int) -> tuple[Any, Stagger]:
     """A view of the block alone. A quantity's own origin counts, so it needs no halo."""
+    field = accepted(field, extent, halo)
     if isinstance(field, Quantity):
         order, stagger = horizontal_first(field.dims)
         view = field.field.transpose(order)

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from isotach.distributed.comm import assembled
-from isotach.distributed.fields import on_host
 from isotach.frontend.python.hooks import inlined_as
+from isotach.labels import on_host
 
 if TYPE_CHECKING:
     from isotach.frontend.array import Array

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import GenericAlias
 from typing import Any
 
@@ -11,7 +11,8 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from isotach.backends.gpu import foreign, transfers
+from isotach import labels
+from isotach.backends.gpu import foreign
 from isotach.frontend.mesh.dimensions import (
     Dimension,
     DimensionKind,
@@ -41,6 +42,8 @@ class Field(NDArrayOperatorsMixin):
 
     def __init__(self, domain: Any, ndarray: NDArray[Any]) -> None:
         self.domain = domains.domain(domain)
+        if type(ndarray) is not np.ndarray:
+            ndarray = _arranged(ndarray, self.domain.dims).data
         self.ndarray = ndarray
         if ndarray.shape != self.domain.shape:
             raise ValueError(f"an array of shape {ndarray.shape} does not fit {self.domain}")
@@ -58,7 +61,7 @@ class Field(NDArrayOperatorsMixin):
 
     def asnumpy(self) -> NDArray[Any]:
         """The array itself; a copy, if that is another library's array on a GPU."""
-        return self.ndarray if isinstance(self.ndarray, np.ndarray) else transfers.to_host(self.ndarray)
+        return labels.on_host(self.ndarray)
 
     def as_scalar(self) -> Any:
         if self.domain.ndim:
@@ -81,6 +84,8 @@ class Field(NDArrayOperatorsMixin):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         part = self[key]
+        if type(value) is not np.ndarray and isinstance(value, np.ndarray):
+            labels.require_unmasked(value, "the value for a field")
         part.ndarray[...] = value._on(part.domain) if isinstance(value, Field) else value
 
     def _select(self, key: Any) -> tuple[Domain, list[int | slice]]:
@@ -121,6 +126,7 @@ class Field(NDArrayOperatorsMixin):
         """Element-wise arithmetic matches fields by dimension, over the positions that they share."""
         fields = [value for value in inputs if isinstance(value, Field)]
         targets = kwargs.pop("out", ())
+        labels.require_unmasked(inputs, "an operand of a field")
         if method != "__call__" or ufunc.nout != 1 or ufunc.signature or not fields:
             return getattr(ufunc, method)(
                 *map(np.asarray, inputs), out=tuple(map(np.asarray, targets)) or None, **kwargs
@@ -164,20 +170,34 @@ def as_field(
     allocator: Any = None,
     device: Any = None,
 ) -> Field:
-    """A copy of `data` as a field. With bare dimensions, `origin` gives the index that is position 0."""
-    array = _own_copy(data, dtype, allocator, device)
-    if not (isinstance(domain, list | tuple) and all(map(is_dimension, domain))):
+    """A copy of `data` as a field. With bare dimensions, `origin` gives the index that is position 0.
+
+    Data that has an origin of its own keeps that, unless `origin` or ranges are given.
+    """
+    is_bare = isinstance(domain, list | tuple) and all(map(is_dimension, domain))
+    given = _arranged(data, domain if is_bare else domains.domain(domain).dims)
+    # Python's numbers are converted straight to `dtype`, which refuses those that do not fit.
+    array = _own_copy(data if isinstance(data, list | tuple) else given.data, dtype, allocator, device)
+    if not is_bare:
         if origin:
             raise ValueError("origin= goes with a list of dimensions, not with ranges")
         return Field(domain, array)
     if len(domain) != array.ndim:
         raise ValueError(f"an array of shape {array.shape} does not have {len(domain)} dimensions")
+    if origin is None and given.origin is not None:
+        origin = dict(zip(domain, given.origin, strict=True))
     zeros = dict(origin or {})
     starts = [-zeros.pop(dim, 0) for dim in domain]
     if zeros:
         raise ValueError(f"origin= names '{next(iter(zeros))}', which is not a dimension of the field")
     spans = [(start, start + size) for start, size in zip(starts, array.shape, strict=True)]
     return Field(Domain(dims=domain, ranges=spans), array)
+
+
+def _arranged(data: Any, dims: Sequence[Any]) -> labels.Labelled:
+    return labels.arranged(
+        data, [labels.name_of(dim) for dim in dims], "", "the data of a field", by_axis=True
+    )
 
 
 def _own_copy(data: Any, dtype: DTypeLike | None, allocator: Any, device: Any) -> Any:
@@ -222,6 +242,7 @@ def empty(
 
 
 def full(domain: Any, fill_value: Any, dtype: DTypeLike | None = None, **options: Any) -> Field:
+    labels.require_unmasked(fill_value, "the fill value")
     field = empty(domain, np.asarray(fill_value).dtype if dtype is None else dtype, **options)
     field.ndarray[...] = fill_value
     return field

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
+from isotach.labels import axis_of
+
 I_DIM, I_INTERFACE_DIM = "i", "i_interface"
 J_DIM, J_INTERFACE_DIM = "j", "j_interface"
 K_DIM, K_INTERFACE_DIM = "k", "k_interface"
@@ -13,24 +15,12 @@ X_DIM, X_INTERFACE_DIM = "x", "x_interface"
 Y_DIM, Y_INTERFACE_DIM = "y", "y_interface"
 Z_DIM, Z_INTERFACE_DIM = "z", "z_interface"
 
-AXIS_OF = {
-    letter + suffix: axis
-    for axis, letters in (("I", "iIx"), ("J", "jJy"), ("K", "kKz"))
-    for letter in letters
-    for suffix in ("", "_interface")
-}
-
-
-def is_interface(dim: str) -> bool:
-    """Whether the dimension counts the faces between cells, of which there is one more."""
-    return dim in AXIS_OF and dim.endswith("_interface")
-
 
 def checked_dims(dims: Iterable[str]) -> tuple[str, ...]:
     names = (dims,) if isinstance(dims, str) else tuple(dims)
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f"dims must be names such as ('i', 'j', 'k'), not {names!r}")
-    meanings = [AXIS_OF.get(name, name) for name in names]
+    meanings = [axis_of(name) or name for name in names]
     if any(meanings[n] in meanings[:n] for n in range(len(names))):
         raise ValueError(f"dims {names} name one axis twice")
     return names
@@ -38,13 +28,8 @@ def checked_dims(dims: Iterable[str]) -> tuple[str, ...]:
 
 def stencil_axes(dims: tuple[str, ...]) -> tuple[str, ...]:
     """What stencils call each dimension: "I", "J", "K", and "0", "1", ... for data dimensions."""
-    data_dims = [dim for dim in dims if dim not in AXIS_OF]
-    return tuple(AXIS_OF[dim] if dim in AXIS_OF else str(data_dims.index(dim)) for dim in dims)
-
-
-def stencil_order(dims: tuple[str, ...]) -> tuple[int, ...]:
-    """The positions of the dimensions in the order I, J, K, data."""
-    return tuple(sorted(range(len(dims)), key=lambda position: AXIS_OF.get(dims[position], "data")))
+    data_dims = [dim for dim in dims if not axis_of(dim)]
+    return tuple(axis_of(dim) or str(data_dims.index(dim)) for dim in dims)
 
 
 def counts(values: Any, length: int, what: str) -> tuple[int, ...]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from isotach import backends, storage
-from isotach.model import dimensions
+from isotach import backends, labels, storage
+from isotach.model import dimensions, fitting
 from isotach.model.quantity import Local, Quantity
 
 
@@ -39,20 +39,20 @@ class QuantityFactory:
     def add_data_dimensions(self, sizes: Mapping[str, int]) -> None:
         checked = dimensions.counts(sizes.values(), len(sizes), "the sizes of data dimensions")
         for name, size in zip(sizes, checked, strict=True):
-            if name in dimensions.AXIS_OF or self.data_dimensions.get(name, size) != size:
+            if labels.axis_of(name) or self.data_dimensions.get(name, size) != size:
                 raise ValueError(f"the dimension {name!r} already has a size")
         self.data_dimensions.update(zip(sizes, checked, strict=True))
 
     def geometry(self, dims: Iterable[str]) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
         """The origin, extent and whole shape of a quantity with these dimensions."""
         names = dimensions.checked_dims(dims)
-        origin = tuple(self.halo if dimensions.AXIS_OF.get(name) in ("I", "J") else 0 for name in names)
+        origin = tuple(self.halo if labels.axis_of(name) in ("I", "J") else 0 for name in names)
         extent = tuple(map(self._length, names))
         return origin, extent, tuple(n + 2 * halo for n, halo in zip(extent, origin, strict=True))
 
     def _length(self, dim: str) -> int:
-        if dim in dimensions.AXIS_OF:
-            return self.shape["IJK".index(dimensions.AXIS_OF[dim])] + dimensions.is_interface(dim)
+        if axis := labels.axis_of(dim):
+            return self.shape["IJK".index(axis)] + labels.is_interface(dim)
         if dim not in self.data_dimensions:
             known = ", ".join(
                 ["i", "j", "k", "i_interface", "j_interface", "k_interface", *self.data_dimensions]
@@ -86,6 +86,7 @@ class QuantityFactory:
             units, value = "" if value is None else value, units
         if value is None:
             raise TypeError("full needs the value to fill with")
+        labels.require_unmasked(value, "the value")
         quantity = self.empty(dims, units, dtype)
         quantity.data[...] = value
         return quantity
@@ -93,10 +94,12 @@ class QuantityFactory:
     def from_array(
         self, data: ArrayLike, dims: Iterable[str], units: str = "", dtype: DTypeLike | None = None
     ) -> Quantity:
-        """A copy of `data`, with its dtype. If it has the shape of the interior, the halo is zero."""
-        values = np.asarray(data)
-        quantity = self.zeros(dims, units, values.dtype if dtype is None else dtype)
-        part_for(quantity, values, "the array")[...] = values
+        """A copy of `data`, with its dtype, and its units if none are given. A halo that it lacks is zero."""
+        names = dimensions.checked_dims(dims)
+        given = labels.arranged(data, names, units, "the array")
+        quantity = self.zeros(names, units or given.units, given.data.dtype if dtype is None else dtype)
+        part, values = fitting.overlap(given, quantity.origin, quantity.extent, quantity.shape, "the array")
+        quantity.data[part] = labels.on_host(values)
         return quantity
 
     from_compute_array = from_array
@@ -109,15 +112,3 @@ class QuantityFactory:
 
     def __repr__(self) -> str:
         return f"QuantityFactory({self.shape}, halo={self.halo}, backend={self.backend!r})"
-
-
-def part_for(quantity: Quantity, values: Any, what: str) -> Any:
-    """All of the quantity's data or its interior, whichever has the shape of `values`."""
-    if values.shape == quantity.shape:
-        return quantity.data
-    if values.shape == quantity.extent:
-        return quantity.field
-    raise ValueError(
-        f"{what} has the shape {values.shape}, but dims {quantity.dims} call for {quantity.shape}, "
-        f"or {quantity.extent} without the halo"
-    )

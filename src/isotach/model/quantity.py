@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from isotach import backends
-from isotach.model import dimensions
+from isotach import backends, labels
+from isotach.model import dimensions, fitting
 
 if TYPE_CHECKING:
     import xarray
@@ -38,13 +38,20 @@ class Quantity:
         backend: str | None = None,
         attrs: Mapping[str, Any] | None = None,
     ) -> None:
-        self.data = as_array(data)
         self._dims = dimensions.checked_dims(dims)
+        if not isinstance(units, str):
+            raise TypeError(f"units must be text, not {type(units).__name__}")
+        if type(data) is not np.ndarray:
+            given = labels.arranged(data, self._dims, units, "the data of a quantity")
+            data, units = given.data, units or given.units
+            if origin is None and extent is None:
+                origin, extent = given.origin, given.extent
+        if data.dtype.kind not in "biufc":
+            raise TypeError(f"a quantity holds numbers, not values of dtype {data.dtype}")
+        self.data = data
         shape, rank = self.data.shape, len(self._dims)
         if len(shape) != rank:
             raise ValueError(f"dims {self._dims} do not suit data of shape {shape}")
-        if not isinstance(units, str):
-            raise TypeError(f"units must be text, not {type(units).__name__}")
         self._origin = (0,) * rank if origin is None else dimensions.counts(origin, rank, "origin")
         room = tuple(size - start for size, start in zip(shape, self._origin, strict=True))
         self._extent = room if extent is None else dimensions.counts(extent, rank, "extent")
@@ -61,7 +68,7 @@ class Quantity:
         self._interior = slices or Ellipsis
         self.__gt_dims__ = dimensions.stencil_axes(self._dims)
         # Stencils read this after they have put the axes in their own order.
-        self.__gt_origin__ = tuple(self._origin[n] for n in dimensions.stencil_order(self._dims))
+        self.__gt_origin__ = tuple(self._origin[n] for n in labels.stencil_order(self._dims))
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -99,7 +106,26 @@ class Quantity:
 
     @field.setter
     def field(self, values: Any) -> None:
+        if type(values) is not np.ndarray and not isinstance(values, (int, float, np.generic)):
+            values = self._interior_of(values)
         self.data[self._interior] = values
+
+    def _interior_of(self, values: Any) -> Any:
+        """Values with fewer dimensions are broadcast along the others, by name if they have names."""
+        what, names = "the value for a quantity's field", labels.dims_of(values)
+        if names is None:
+            labels.require_unmasked(values, what)
+            return values
+        axes = [labels.axis_of(name) or name for name in names]
+        kept = [n for n, dim in enumerate(self._dims) if (labels.axis_of(dim) or dim) in axes]
+        if len(kept) != len(names):
+            kept = list(range(self.ndim))[-len(names) :]
+        given = labels.arranged(values, [self._dims[n] for n in kept], self.units, what)
+        data = given.data
+        if given.origin is not None:
+            extent = tuple([self._extent[n] for n in kept])
+            data = fitting.overlap(given, (0,) * len(kept), extent, extent, what)[1]
+        return data[tuple([slice(None) if n in kept else None for n in range(self.ndim)])]
 
     @property
     def view(self) -> Any:
@@ -110,6 +136,8 @@ class Quantity:
         return self.data[index]
 
     def __setitem__(self, index: Any, values: Any) -> None:
+        if type(values) is not np.ndarray and isinstance(values, (np.ndarray, list)):
+            labels.require_unmasked(values, "the value for a quantity")
         self.data[index] = values
 
     def __len__(self) -> int:
@@ -117,9 +145,10 @@ class Quantity:
 
     def swap_buffer(self, array: Any) -> Any:
         """Hold `array` from now on, without a copy, and return the array held until now."""
-        if not isinstance(array, np.ndarray):
-            array = as_array(array)
         old = self.data
+        if type(array) is not np.ndarray:
+            geometry = self._origin, self._extent, old.shape
+            array = fitting.adoptable(array, self._dims, self.units, geometry, old.dtype, "the new buffer")
         if array.dtype != old.dtype:
             raise TypeError("swap_buffer needs an array of the same dtype as the quantity's data")
         if array.shape != old.shape:
@@ -174,7 +203,7 @@ class Quantity:
     ) -> Self:
         """Wraps the array's memory."""
         attrs = dict(array.attrs)
-        return cls(array.data, map(str, array.dims), attrs.pop("units", ""), origin, extent, attrs=attrs)
+        return cls(array.data, map(str, array.dims), str(attrs.pop("units", "")), origin, extent, attrs=attrs)
 
     def __repr__(self) -> str:
         return (
@@ -185,21 +214,6 @@ class Quantity:
 
 class Local(Quantity):
     """Scratch that is private to one component. A State leaves it out of xarray and NetCDF."""
-
-
-def as_array(data: Any) -> Any:
-    """The array behind `data`; a new one only if `data` has no memory to share, like a list."""
-    if isinstance(data, Quantity):
-        return data.data
-    if isinstance(data, np.ndarray):
-        array = np.asarray(data)
-    else:
-        from isotach.backends.gpu.foreign import is_device_array
-
-        array = data if is_device_array(data) else np.asarray(data)
-    if array.dtype.kind not in "biufc":
-        raise TypeError(f"a quantity holds numbers, not a {type(data).__name__} of dtype {array.dtype}")
-    return array
 
 
 def import_extra(name: str) -> Any:

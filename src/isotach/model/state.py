@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from isotach.model.factory import QuantityFactory, part_for
+from isotach import labels
+from isotach.model import fitting
+from isotach.model.dimensions import checked_dims
+from isotach.model.factory import QuantityFactory
 from isotach.model.members import as_quantity, declared_type, members, saved_members
-from isotach.model.quantity import Local, Quantity, as_array, import_extra
+from isotach.model.quantity import Local, Quantity, import_extra
 
 if TYPE_CHECKING:
     import xarray
@@ -68,8 +71,9 @@ class State:
         def make(name: str, dims: Any, units: str, dtype: Any) -> Quantity:
             if name not in given:
                 return factory.zeros(dims, units, dtype)
-            origin, extent, shape = factory.geometry(dims)
-            data = _adoptable(name, given[name], shape, dtype)
+            dims = checked_dims(dims)
+            origin, extent, _ = geometry = factory.geometry(dims)
+            data = fitting.adoptable(given[name], dims, units, geometry, dtype, "the array")
             return Quantity(data, dims, units, origin, extent, factory.backend)
 
         return cls._allocate(factory, given, make)
@@ -92,7 +96,7 @@ class State:
 
     def fill(self, value: Any) -> None:
         for quantity in self.quantities().values():
-            quantity.data[...] = value
+            quantity[...] = value
 
     def copy(self) -> Self:
         """An equal state in memory of its own."""
@@ -102,8 +106,11 @@ class State:
         """Copy arrays, with or without halos, into the members that they name. Dicts may be nested."""
         copies = []
         for name, quantity, given in self._paired(arrays):
-            values = np.array(given)  # it may be a member that is about to be overwritten
-            target = part_for(quantity, values, f"the array for '{name}'")
+            what = f"the array for '{name}'"
+            labelled = labels.arranged(given, quantity.dims, quantity.units, what)
+            part, values = fitting.overlap(labelled, quantity.origin, quantity.extent, quantity.shape, what)
+            # It may be a member that is about to be overwritten.
+            target, values = quantity.data[part], np.array(labels.on_host(values))
             if not np.can_cast(values.dtype, target.dtype, "same_kind"):
                 raise TypeError(f"'{name}' is {target.dtype}, and cannot take values of {values.dtype}")
             if not target.flags.writeable:
@@ -114,7 +121,10 @@ class State:
 
     def update_move_memory(self, arrays: Mapping[str, Any]) -> None:
         """Have the named members hold these arrays from now on, without a copy."""
-        moves = [(q, _adoptable(name, given, q.shape, q.dtype)) for name, q, given in self._paired(arrays)]
+        moves = []
+        for name, q, given in self._paired(arrays):
+            geometry, what = (q.origin, q.extent, q.shape), f"the array for '{name}'"
+            moves.append((q, fitting.adoptable(given, q.dims, q.units, geometry, q.dtype, what)))
         for quantity, array in moves:
             quantity.swap_buffer(array)
 
@@ -203,16 +213,3 @@ def _flattened(arrays: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
             yield from _flattened(value, f"{prefix}{key}.")
         elif value is not None:
             yield f"{prefix}{key}", value
-
-
-def _adoptable(name: str, given: Any, shape: tuple[int, ...], dtype: Any) -> Any:
-    if isinstance(given, list | tuple):
-        raise TypeError(f"'{name}' can adopt an array, but a {type(given).__name__} has no memory to share")
-    array = as_array(given)
-    if array.dtype != dtype:
-        raise TypeError(f"'{name}' is {np.dtype(dtype)}, and cannot adopt an array of {array.dtype}")
-    if array.shape != shape:
-        raise ValueError(
-            f"'{name}' has the shape {shape} with its halo, and cannot adopt one of {array.shape}"
-        )
-    return array

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from isotach import labels
 from isotach.backends.gpu import foreign
 from isotach.frontend.gtscript.annotations import is_scalar_of
 from isotach.frontend.gtscript.nodes import Variable
 from isotach.ir.types import BOOL, FLOATS, integer_limits
-from isotach.plugins import recognition
 
-_ARRAY_PROTOCOLS = ("__array_interface__", "__array_struct__", "__array__")
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__", "__isotach_array__")
 
 
 def as_array(value: Any, variable: Variable, is_written: bool) -> Any:
@@ -32,24 +33,21 @@ def as_array(value: Any, variable: Variable, is_written: bool) -> Any:
     if array.ndim != len(wanted):
         message = f"field '{name}' must have {len(wanted)} dimensions ({', '.join(wanted)}), not {array.ndim}"
         raise ValueError(message)
-    order = dimension_order(value, variable)
-    return array if order == sorted(order) else array.transpose(order)
+    return array.transpose(dimension_order(value, variable))
 
 
-def dimension_order(value: Any, variable: Variable) -> list[int]:
+def dimension_order(value: Any, variable: Variable) -> tuple[int, ...]:
     """For each dimension of the field, the one of the array-like that it is."""
-    wanted = _dimensions_of(variable)
-    dims = _dimension_names(value, wanted) or wanted
-    if sorted(dims) != sorted(wanted):
-        raise ValueError(
-            f"field '{variable.name}' has the dimensions {dims}, but the stencil expects {wanted}"
-        )
-    return [dims.index(dim) for dim in wanted]
+    declared = getattr(value, "__gt_dims__", None)
+    dims = labels.dims_of(value) if declared is None else tuple(map(labels.name_of, declared))
+    return _order(dims, _dimensions_of(variable), variable.name, declared is not None)
 
 
-def is_quantity(cls: type) -> bool:
-    """Whether its `origin` and `extent` mark an interior, in the order of the array's dimensions."""
-    return (hasattr(cls, "__isotach_array__") and hasattr(cls, "extent")) or recognition.is_quantity(cls)
+@functools.lru_cache(1024)
+def _order(
+    dims: tuple[str, ...] | None, wanted: tuple[str, ...], name: str, is_strict: bool
+) -> tuple[int, ...]:
+    return labels.order_of_axes(dims or wanted, wanted, f"field '{name}'", is_strict=is_strict)
 
 
 def holding_attribute(value: Any, variable: Variable) -> str | None:
@@ -63,14 +61,13 @@ def _dimensions_of(variable: Variable) -> tuple[str, ...]:
 
 
 def _view(value: Any, name: str) -> Any:
-    if isinstance(value, np.ndarray):
-        return np.asarray(value)
-    value = getattr(value, getattr(type(value), "__isotach_array__", "ndarray"), value)
-    if foreign.is_device_array(value):
-        return foreign.describe(value)
     # Asking the type first spares building an array interface only to see that there is one.
-    if any(hasattr(owner, protocol) for owner in (type(value), value) for protocol in _ARRAY_PROTOCOLS):
-        return np.asarray(value)
+    is_array = any(
+        hasattr(owner, protocol) for owner in (type(value), value) for protocol in _ARRAY_PROTOCOLS
+    )
+    if is_array or hasattr(value, "ndarray") or foreign.is_device_array(value):
+        array = labels.array_of(value, f"field '{name}'")
+        return array if isinstance(array, np.ndarray) else foreign.describe(array)
     if hasattr(value, "__dlpack__"):
         return np.from_dlpack(value)
     try:
@@ -79,30 +76,14 @@ def _view(value: Any, name: str) -> Any:
         raise TypeError(f"field '{name}' must be an array, not {type(value).__name__}") from None
 
 
-def _dimension_names(value: Any, wanted: tuple[str, ...]) -> tuple[str, ...] | None:
-    if (dims := getattr(value, "__gt_dims__", None)) is not None:
-        return tuple(str(getattr(dim, "__gt_axis_name__", dim)) for dim in dims)
-    labels = getattr(value, "dims", None)
-    is_labelled = isinstance(labels, tuple) and sorted(map(str, labels)) == sorted(wanted)
-    return tuple(map(str, labels or ())) if is_labelled else None
-
-
 def attached_origin(value: Any, variable: Variable) -> tuple[int, ...] | None:
     origin = getattr(value, "__gt_origin__", None)
     if origin is None:
-        return None
+        origin = labels.origin_of_field(value) if labels.is_mesh_field(type(value)) else None
+        return origin and tuple(origin[n] for n in dimension_order(value, variable))
     position = as_position(origin, "__gt_origin__")
-    if any(position[a] != position[b] for a, b in exchanged(dimension_order(value, variable), len(position))):
-        raise ValueError(
-            f"field '{variable.name}' is transposed, so its __gt_origin__ {position} could be in the order "
-            "of its own dimensions or in the order I, J, K; pass origin=, or use an isotach.Quantity"
-        )
+    labels.require_either_order(position, dimension_order(value, variable), f"field '{variable.name}'")
     return position
-
-
-def exchanged(order: Sequence[int], length: int) -> list[tuple[int, int]]:
-    """The entries of an attached origin that must be equal for it to mean the same in either order."""
-    return [(a, b) for a, b in enumerate(order) if a != b and max(a, b) < length]
 
 
 def as_position(value: Any, what: str) -> tuple[int, ...]:

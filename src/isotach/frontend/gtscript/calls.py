@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from isotach import ir
+from isotach import ir, labels
 from isotach.frontend.gtscript import arguments, placement
 from isotach.frontend.gtscript.analysis import Checked
 from isotach.frontend.gtscript.info import AccessKind
@@ -74,7 +74,7 @@ class Call:
         self._interiors = {
             name: (self._geometry(name, "origin"), self._geometry(name, "extent"))
             for name in self._arrays
-            if self._domain is None and arguments.is_quantity(type(self._given[name].value))
+            if self._domain is None and labels.is_quantity(type(self._given[name].value))
         }
         origin = self._origin(self._given["_origin_" if is_run else "origin"])
         self._origins = placement.choose_origins(stencil, origin, self._attached_origin)
@@ -138,7 +138,7 @@ class Call:
             return None
         if name in self._interiors:
             return self._interiors[name][0]
-        if arguments.is_quantity(type(value)) and hasattr(value, "__gt_origin__"):
+        if labels.is_quantity(type(value)) and hasattr(value, "__gt_origin__"):
             return self._position(_Found(source.attribute("__gt_origin__"), value.__gt_origin__))
         attached = functools.partial(arguments.attached_origin, variable=self._stencil.parameters[name])
         return self._position(_Found(source.apply(attached), attached(value)))
@@ -147,8 +147,8 @@ class Call:
         """A quantity's origin or extent along the field's axes."""
         source, value = self._given[name]
         variable = self._stencil.parameters[name]
-        labels = "__gt_dims__" if hasattr(value, "__gt_dims__") else "dims"
-        self._guard(source.attribute(labels), "equal", getattr(value, labels))
+        names = "__gt_dims__" if hasattr(value, "__gt_dims__") else "dims"
+        self._guard(source.attribute(names), "equal", getattr(value, names))
         entries = self._position(_Found(source.attribute(attribute), getattr(value, attribute))) or []
         return [entries[dim] for dim in arguments.dimension_order(value, variable)[: len(variable.axes)]]
 

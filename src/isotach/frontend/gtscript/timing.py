@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from isotach.frontend.gtscript.arguments import is_quantity
+from isotach import labels
 from isotach.frontend.gtscript.calls import Call
 
 Place = tuple[tuple[int, ...], dict[str, tuple[int, ...]]]
@@ -52,9 +52,9 @@ def _outline(value: Any, name: str = "") -> Any:
         return tuple(value.items()) if type(value) is dict else tuple(value) if type(value) is list else value
     if isinstance(value, _NUMBERS) or name == "exec_info":
         return None
-    labels = (getattr(value, attribute, None) for attribute in ("__gt_origin__", "__gt_dims__", "dims"))
-    interior = (value.origin, value.extent) if is_quantity(type(value)) else None
-    return value.shape, interior, *labels
+    interior = (value.origin, value.extent) if labels.is_quantity(type(value)) else None
+    origin = labels.origin_of_field(value) if labels.is_mesh_field(type(value)) else None
+    return value.shape, interior, origin, getattr(value, "__gt_origin__", None), labels.dims_of(value)
 
 
 def run(

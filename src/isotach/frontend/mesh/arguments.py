@@ -5,8 +5,10 @@ from __future__ import annotations
 import enum
 import inspect
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, Protocol
 
+from isotach import labels
 from isotach.errors import CompileError
 from isotach.frontend.mesh.annotations import FieldType, ScalarType, TupleType, Type, dtype_of, member_names
 from isotach.frontend.mesh.calls import Calls
@@ -49,7 +51,10 @@ class Reader(Protocol):
         """Whether this is an array itself, in main memory or on a GPU, and not a wrapper of one."""
 
     def array(self, handle: Any, label: str) -> Array:
-        """An ndarray, as yet without dimensions and starts."""
+        """The array behind an array-like, as yet without dimensions and starts."""
+
+    def dims(self, handle: Any) -> tuple[str, ...] | None:
+        """The names of an array-like's dimensions, if it has any."""
 
     def length(self, array: Array, dim: int) -> int:
         """One of an array's sizes, which then shapes the program."""
@@ -109,7 +114,7 @@ class Arguments:
 
     def _members(self, handle: Any, label: str) -> list[tuple[Any, str]] | None:
         kind = self._reader.type_of(handle)
-        if _is_field(kind):
+        if labels.is_mesh_field(kind):
             return None
         if (names := member_names(kind)) is not None:
             return [(self._reader.attribute(handle, name), f"{label}.{name}") for name in names]
@@ -145,7 +150,7 @@ class Arguments:
             raise TypeError(f"'{label}' must have dtype {wanted.dtype}, not {array.dtype}")
         if dims is not None and ordered(dims) != ordered(array.dims):
             raise TypeError(f"'{label}' must lie on {spelled(dims)}, not on {spelled(array.dims)}")
-        return self._field(array)
+        return self._field(handle, array)
 
     def _scalar(self, handle: Any, label: str, dtype: DType | None, static: bool) -> Value:
         kind = self._reader.type_of(handle)
@@ -163,23 +168,27 @@ class Arguments:
         return self._ops.scalar(build.const(number, dtype), weak)
 
     def _array(self, handle: Any, label: str, dims: tuple[Dimension, ...] | None) -> Array:
-        """`dims` are for a plain array, which has none of its own."""
+        """`dims` are for all but fields. Names, if the array has any, say which is which."""
         reader, kind = self._reader, self._reader.type_of(handle)
-        if _is_field(kind):
+        if labels.is_mesh_field(kind):
             domain = reader.attribute(handle, "domain")
             dims = tuple(map(as_dimension, reader.constant(reader.attribute(domain, "dims"))))
             firsts = [
                 reader.attribute(span, "start") for span in reader.items(reader.attribute(domain, "ranges"))
             ]
             starts = [reader.start(first, f"{label}.start[{n}]") for n, first in enumerate(firsts)]
-            handle = reader.attribute(handle, "ndarray")
-        elif not (hasattr(kind, "__array__") or reader.is_array(handle)):
+        elif not (hasattr(kind, "__array__") or labels.is_quantity(kind) or reader.is_array(handle)):
             raise TypeError(f"'{label}' must be a field or an array, not {kind.__name__}")
         elif dims is None:
             raise TypeError(f"the dimensions of the array '{label}' are not known; wrap it with as_field")
         else:
             starts = [build.ZERO] * len(dims)
-            handle = handle if reader.is_array(handle) else reader.attribute(handle, "data")
+            if (names := reader.dims(handle)) is not None and len(names) == len(dims):
+                order = labels.order_of_axes(names, [labels.name_of(dim) for dim in dims], f"'{label}'")
+                dims = tuple(dims[order.index(n)] for n in range(len(dims)))
+            if labels.is_quantity(kind):
+                origin = enumerate(reader.items(reader.attribute(handle, "origin")))
+                starts = [build.ZERO - reader.start(index, f"{label}.origin[{n}]") for n, index in origin]
         array = reader.array(handle, label)
         if len(array.sizes) != len(dims):
             raise TypeError(f"'{label}' must have the dimensions {spelled(dims)}, but has {len(array.sizes)}")
@@ -188,8 +197,19 @@ class Arguments:
             raise ValueError(f"'{label}' may have only one local dimension, which must start at 0")
         return array._replace(dims=dims, starts=tuple(starts))
 
-    def _field(self, array: Array) -> Value:
-        return self._ops.argument(array, self._width(array))
+    def _field(self, handle: Any, array: Array) -> Value:
+        reader, field = self._reader, self._ops.argument(array, self._width(array))
+        if not labels.is_quantity(reader.type_of(handle)):
+            return field
+        # As an output, a quantity ends with its interior.
+        extent = reader.items(reader.attribute(handle, "extent"))
+        ends = [
+            size
+            if dim.kind == DimensionKind.LOCAL
+            else reader.scalar(end, f"{array.label}.extent[{n}]", INDEX)
+            for n, (dim, size, end) in enumerate(zip(array.dims, array.sizes, extent, strict=True))
+        ]
+        return replace(field, window=tuple((build.ZERO, end) for end in ends))
 
     def _width(self, array: Array) -> int | None:
         for position, dim in enumerate(array.dims):
@@ -204,7 +224,7 @@ class Arguments:
         if members is None:
             dims = next(leaves(result)).all_dims if isinstance(next(leaves(result), None), Value) else ()
             dims = dims or (ordered(domain) if isinstance(domain, dict) else ())
-            return self._field(self._array(handle, label, dims))
+            return self._field(handle, self._array(handle, label, dims))
         results = items_of(result)
         if results is None or len(results) != len(members):
             results = (result,) * len(members)
@@ -272,10 +292,6 @@ class Arguments:
             skip = reader.constant(reader.attribute(handle, "skip_value"))
             codomain = as_dimension(reader.constant(reader.attribute(handle, "codomain")))
         return Table(name, array, self._width(array) or 0, None if skip is None else int(skip)), codomain
-
-
-def _is_field(kind: type) -> bool:
-    return hasattr(kind, "ndarray") and hasattr(kind, "domain")
 
 
 def _converts(given: DType, dtype: DType) -> bool:

@@ -95,6 +95,9 @@ class _Reader:
             self.read_only.append(label)
         return Array(label, view.buffer, view.dtype.name, (), (), view.dims, view.locate)
 
+    def dims(self, handle: Any) -> tuple[str, ...] | None:
+        return self._scope.dims(handle)
+
     def length(self, array: Array, dim: int) -> int:
         size = array.sizes[dim]
         length = self._builder.facts.example(size)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from isotach import labels
 from isotach.backends.gpu import foreign
 from isotach.frontend.mesh.arguments import Arguments, fit, split_call
 from isotach.frontend.mesh.definition import Definition
@@ -127,9 +129,12 @@ class _Reader:
         return isinstance(handle.value, np.ndarray) or foreign.is_device_array(handle.value)
 
     def array(self, handle: Handle, label: str) -> Array:
+        if name := labels.holding_attribute(self.type_of(handle)):
+            handle = self.attribute(handle, name)
+        if self.type_of(handle) is not np.ndarray and not foreign.is_device_array(handle.value):
+            plain = partial(labels.array_of, what=f"'{label}'")
+            handle = Handle(plain(handle.value), handle.source.apply(plain))
         data = handle.value
-        if not self.is_array(handle):
-            raise TypeError(f"'{label}' must hold an array, not {type(data).__name__}")
         data = data if isinstance(data, np.ndarray) else foreign.describe(data)
         if data.dtype.name not in REALS or not data.dtype.isnative:
             raise TypeError(f"'{label}' has dtype {data.dtype}; fields hold booleans, integers or floats")
@@ -138,6 +143,16 @@ class _Reader:
         sizes = tuple(build.size(label, n) for n in range(data.ndim))
         self._examples.update(zip(sizes, map(build.const, data.shape), strict=True))
         return Array(label, label, data.dtype.name, (), (), sizes)
+
+    def dims(self, handle: Handle) -> tuple[str, ...] | None:
+        kind = self.type_of(handle)
+        if labels.is_quantity(kind):
+            return tuple(self.constant(self.attribute(handle, "dims")))
+        if self.is_array(handle):
+            return None
+        names = labels.dims_of(handle.value)
+        self.constant(Handle(names, handle.source.apply(labels.dims_of)))
+        return names
 
     def length(self, array: Array, dim: int) -> int:
         length = int(self._examples[array.sizes[dim]].value)

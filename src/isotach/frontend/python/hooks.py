@@ -63,7 +63,10 @@ class Scope(Protocol):
         """The parameter `self` of each call that is being traced."""
 
     def array(self, value: Any) -> Array:
-        """The array behind an array or an array-like."""
+        """The array behind an array or an array-like. Masked points are refused."""
+
+    def dims(self, value: Any) -> tuple[str, ...] | None:
+        """The names of its dimensions, if it has any."""
 
     def host(
         self,

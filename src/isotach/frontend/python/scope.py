@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from isotach import labels
 from isotach.frontend.array import Array, Builder
 from isotach.frontend.python import (
     attributes,
@@ -15,6 +16,7 @@ from isotach.frontend.python import (
     heap,
     host,
     inputs,
+    labelled,
     numeric,
     series,
 )
@@ -82,7 +84,10 @@ class Scope:
         return [frame.arguments["self"] for frame in self.trace.frames if "self" in frame.arguments]
 
     def array(self, value: Any) -> Array:
-        return numeric.array_of(self.trace, value)
+        return labelled.array_of(self.trace, value)
+
+    def dims(self, value: Any) -> tuple[str, ...] | None:
+        return labels.dims_of(labelled.dims_of(self.trace, value, labels.paths_to_dims(self.type_of(value))))
 
     def host(
         self,

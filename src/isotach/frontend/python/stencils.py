@@ -7,11 +7,11 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from isotach import labels
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.array.operands import as_index, check_fits
 from isotach.frontend.array.values import as_scalar, view_point
@@ -21,10 +21,20 @@ from isotach.frontend.gtscript.info import AccessKind
 from isotach.frontend.gtscript.lowering import Inlined, inline
 from isotach.frontend.gtscript.nodes import Variable
 from isotach.frontend.gtscript.stencils import FrozenStencil, LazyStencil, Stencil
-from isotach.frontend.python import attributes, calls, constants, containers, heap, inputs, numeric, series
+from isotach.frontend.python import (
+    attributes,
+    calls,
+    constants,
+    containers,
+    heap,
+    inputs,
+    labelled,
+    numeric,
+    series,
+)
 from isotach.frontend.python.scope import Scope
 from isotach.frontend.python.state import SKETCH, Trace
-from isotach.frontend.python.values import MISSING, Keywords, Value, is_number
+from isotach.frontend.python.values import Keywords, Value, is_number
 from isotach.ir import Assign, Expr, Kernel, Names, Store, build, substitution
 from isotach.ir.types import BOOL, FLOATS
 from isotach.runtime.binding import Source
@@ -123,30 +133,24 @@ def _origin(t: Trace, value: Value) -> Any:
 
 
 def _field(t: Trace, value: Value, variable: Variable) -> Array:
-    array = numeric.array_of(t, value)
+    array = labelled.array_of(t, value)
     if array.dtype != variable.dtype or array.ndim != len(variable.axes) + len(variable.data_dims):
         raise TypeError(f"field '{variable.name}' has the wrong dtype or number of dimensions")
     if array.part is not None:
         raise Unsupported("a stencil is given a part of a complex array")
     order = _dimension_order(t, value, variable)
-    if order == sorted(order):
+    if order == tuple(sorted(order)):
         return array
     transposed: Array = numeric.call(t, np.transpose, (array, tuple(order)), {})
     return transposed
 
 
-def _dimension_order(t: Trace, value: Value, variable: Variable) -> list[int]:
-    labels = {}
-    for name in () if isinstance(value, Array) else ("__gt_dims__", "dims"):
-        found = attributes.find(t, value, name)
-        if isinstance(found, tuple) or (name == "__gt_dims__" and found is not MISSING and found is not None):
-            labels[name] = constants.of(t, found)
-            break
-    return arguments.dimension_order(SimpleNamespace(**labels), variable)
+def _dimension_order(t: Trace, value: Value, variable: Variable) -> tuple[int, ...]:
+    return arguments.dimension_order(labelled.dims_of(t, value), variable)
 
 
 def _is_quantity(t: Trace, value: Value) -> bool:
-    return not isinstance(value, Array) and arguments.is_quantity(calls.type_of(t, value))
+    return not isinstance(value, Array) and labels.is_quantity(calls.type_of(t, value))
 
 
 def _geometry(t: Trace, value: Value, variable: Variable, attribute: str) -> list[Expr]:
@@ -156,10 +160,15 @@ def _geometry(t: Trace, value: Value, variable: Variable, attribute: str) -> lis
 
 
 def _attached_origin(t: Trace, value: Value, variable: Variable) -> list[Expr] | None:
-    found = MISSING if isinstance(value, Array) else attributes.find(t, value, "__gt_origin__")
-    origin = None if found is MISSING else _position(t, found)
+    found = labelled.attribute(t, value, "__gt_origin__")
+    origin = _position(t, found)
+    if origin is None and not isinstance(value, Array) and labels.is_mesh_field(calls.type_of(t, value)):
+        spans = series.items(t, attributes.get(t, attributes.get(t, value, "domain"), "ranges"))
+        starts = _position(t, tuple(attributes.get(t, span, "start") for span in spans)) or []
+        if not all(t.builder.decide(build.compare("eq", start, 0)) for start in starts):
+            return [build.ZERO - starts[dim] for dim in _dimension_order(t, value, variable)]
     if origin is not None and not _is_quantity(t, value):
-        for a, b in arguments.exchanged(_dimension_order(t, value, variable), len(origin)):
+        for a, b in labels.exchanged(_dimension_order(t, value, variable), len(origin)):
             if not t.builder.decide(build.compare("eq", origin[a], origin[b])):
                 raise ValueError(f"the __gt_origin__ of the transposed field '{variable.name}' is ambiguous")
     return origin
