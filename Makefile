@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test test-plugins lint
 
-demo: $(VENV)/with-plot
+demo: $(VENV)/with-plot,netcdf
 	$(BIN)/python -m examples.shallow_water
 
 test: $(VENV)/with-$(EXTRAS)

@@ -29,6 +29,7 @@ SUITES = {
     "build": "benchmarks.suites.build",
     "model": "benchmarks.suites.model",
     "ranks": "benchmarks.suites.ranks",
+    "history": "benchmarks.suites.history",
     "lazy": "benchmarks.lazy",
     "icon": "benchmarks.icon",
     "icon_model": "benchmarks.icon_model",

@@ -3,6 +3,10 @@
     python -m examples.shallow_water
     mpiexec -n 4 python -m examples.shallow_water --boundary channel
 
+It writes a picture, a restart file from which --resume goes on, and a history. To plot that:
+
+    xarray.open_dataset("output/history.nc").vorticity[1::3].plot(col="time", col_wrap=3, aspect=2)
+
 The equations are in vector-invariant form on a C grid, with Sadourny's energy-conserving vorticity flux,
 hyperviscosity and three Runge-Kutta stages. Any number of ranks gives the same bits.
 """
@@ -12,6 +16,7 @@ import importlib.util
 import math
 import time
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -241,8 +246,19 @@ def draw(snapshot, path):
     figure.savefig(path, dpi=110, bbox_inches="tight")
 
 
-def simulate(model, fluid, days, backend):
-    """Run in bursts, between which rank 0 reports."""
+def history_of(grid, path, append):
+    kilometres = LENGTH / 1e3 / grid.shape[0]
+    coords = {
+        dim: (dim, kilometres * (np.arange(cells) + 0.5), {"long_name": name, "units": "km"})
+        for dim, name, cells in zip(
+            "ij", ("eastward distance", "northward distance"), grid.shape, strict=True
+        )
+    }
+    return it.History(path, grid=grid, coords=coords, start=datetime(2000, 1, 1), append=append)
+
+
+def simulate(model, fluid, days, backend, history=None):
+    """Run in bursts, between which rank 0 reports. The history gets a record every six hours."""
     advance = it.program(model, backend=backend, strict=True)
     bursts = max(1, math.ceil(20 * days))
     steps = math.ceil(days * DAY / bursts / model.longest_step)
@@ -253,10 +269,15 @@ def simulate(model, fluid, days, backend):
         started = time.perf_counter()
         first_mass, first_energy = advance(fluid, 0, dt)
         ready = time.perf_counter()
+        shown = {"h": fluid.h, "vorticity": model.diagnostics.vorticity}
+        if history:
+            history.write(shown, round(fluid.time))
         for burst in range(1, bursts + 1):
             mass, energy = advance(fluid, steps, dt)
             if not math.isfinite(energy):
                 raise FloatingPointError(f"the run blew up before day {fluid.time / DAY:.2f}")
+            if history and days * DAY > 1 and (burst % 5 == 0 or burst == bursts):
+                history.write(shown, round(fluid.time))
             progress.update(task, advance=1, description=f"Day {fluid.time / DAY:.2f}")
             if is_reporter and (burst % 20 == 0 or burst == bursts):
                 print(
@@ -276,6 +297,7 @@ def main(arguments=None):
     parser.add_argument("--layout", type=int, nargs=2, metavar=("PX", "PY"), help="ranks along each axis")
     parser.add_argument("--backend", default="cpu", help="cpu, numpy, opencl or cuda")
     parser.add_argument("--output", type=Path, default=Path("output"), metavar="FOLDER")
+    parser.add_argument("--resume", action="store_true", help="go on from the run in that folder")
     options = parser.parse_args(arguments)
     if not 0 <= options.days < math.inf:
         parser.error("--days must be zero or more")
@@ -289,18 +311,25 @@ def main(arguments=None):
         print("{} x {} cells, {}, on {} x {} ranks".format(*grid.shape, options.boundary, *grid.layout))
 
     fluid = jets(grid)
-    simulate(model, fluid, options.days, options.backend)
+    snapshot, history = Snapshot(fluid, model.diagnostics), None
+    restart, picture = options.output / "shallow_water.nc", options.output / "vorticity.png"
+    if options.resume:
+        snapshot.update_from_netcdf(restart, grid=grid)
+    if all(map(importlib.util.find_spec, ("netCDF4", "h5py", "xarray"))):
+        history = history_of(grid, options.output / "history.nc", options.resume)
+    simulate(model, fluid, options.days, options.backend, history)
 
-    if snapshot := collect(model, fluid):
-        for name, package, write in (
-            ("vorticity.png", "matplotlib", draw),
-            ("shallow_water.nc", "netCDF4", Snapshot.to_netcdf),
-        ):
-            if importlib.util.find_spec(package):
-                write(snapshot, options.output / name)
-                print(f"Wrote {options.output / name}")
-            else:
-                print(f"Install {package} to get {name}.")
+    if history:
+        snapshot.to_netcdf(restart, grid=grid)
+    if whole := collect(model, fluid):
+        print(
+            f"Wrote {restart} and its history.nc" if history else "Install isotach[netcdf] to get a history."
+        )
+        if importlib.util.find_spec("matplotlib"):
+            draw(whole, picture)
+            print(f"Wrote {picture}")
+        else:
+            print(f"Install matplotlib to get {picture.name}.")
 
 
 if __name__ == "__main__":

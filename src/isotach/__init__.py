@@ -20,6 +20,7 @@ _HOMES = {
     "QuantityFactory": "model",
     "Local": "model",
     "State": "model",
+    "History": "model.files.history",
     "cutouts": "tools.cutout",
     "load_cutout": "tools.cutout",
     "profile": "tools.profile",
@@ -30,6 +31,7 @@ _MODULES = ("distributed", "gtscript", "lazy", "mesh", "storage")
 __all__ = [
     "CacheMissError",
     "CompileError",
+    "History",
     "IsotachWarning",
     "Local",
     "Lowered",
@@ -56,6 +58,7 @@ if TYPE_CHECKING:
     from isotach.frontend.gtscript import stencil
     from isotach.frontend.python import callback, program
     from isotach.model import Local, Quantity, QuantityFactory, State
+    from isotach.model.files.history import History
     from isotach.runtime.lowered import Lowered, from_json
     from isotach.tools.cutout import cutouts, load_cutout
     from isotach.tools.profile import profile

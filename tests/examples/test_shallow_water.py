@@ -99,6 +99,22 @@ def test_the_command_rolls_up_the_jets_and_writes_its_files(tmp_path, capsys):
         assert saved["fluid.time"] == pytest.approx(3 * sw.DAY)
         assert saved["diagnostics.vorticity"].shape == (128, 64, 1)
         assert saved["fluid.winds.v"].max() > 0.1 * sw.JET_SPEED  # it starts at about a hundredth
+    with xarray.open_dataset(tmp_path / "history.nc") as history:
+        assert history.time[-1] == np.datetime64("2000-01-04") and len(history.time) == 13
+        panels = history.vorticity[1::3].plot(col="time", col_wrap=3, aspect=2)
+        assert panels.axs[1, 0].get_xlabel().startswith("eastward distance")
+
+
+def test_a_run_goes_on_from_four_ranks_to_six_and_one_with_the_same_bits(tmp_path):
+    xarray = pytest.importorskip("xarray")
+    options = ["--size", "43", "25", "--boundary", "channel", "--output"]
+    sw.main([*options, str(tmp_path / "whole"), "--days", "0.75"])
+    for ranks, *more in ((4,), (6, "--resume"), (1, "--resume")):
+        launch(ranks, "-m", "examples.shallow_water", *options, tmp_path / "parts", "--days", "0.25", *more)
+    for name in ("history.nc", "shallow_water.nc"):
+        xarray.testing.assert_identical(
+            *(xarray.load_dataset(tmp_path / run / name) for run in ("whole", "parts"))
+        )
 
 
 def test_every_number_of_ranks_gives_the_same_bits():

@@ -8,9 +8,10 @@ import pytest
 import isotach as it
 from benchmarks.stencils import triad
 from isotach import backends, lazy, mesh
-from isotach.backends.gpu import foreign
+from isotach.backends.gpu import foreign, transfers
 from tests.gpu.support import assert_same_bits, on_device, traffic
 from tests.gpu.test_programs import numbers, smooth
+from tests.model.states import Bag
 
 SHAPE = (4, 5, 6)
 Cell = mesh.Dimension("Cell")
@@ -148,3 +149,14 @@ def test_a_cuda_array_on_another_back_end_is_refused(cupy, name):
     a = cupy.asarray(numbers(*SHAPE))
     with pytest.raises(TypeError, match=r"on a GPU.*backend='cuda'"):
         it.stencil(triad, name)(a, a, np.zeros(SHAPE), s=1.0)
+
+
+def test_files_take_and_restore_device_arrays(gpu, tmp_path):
+    pytest.importorskip("h5py")
+    values = numbers(*SHAPE)
+    saved, fresh = (Bag({"q": it.Quantity(on_device(gpu, a), ("i", "j", "k"))}) for a in (values, 0 * values))
+    for write in (saved.to_netcdf, lambda path: it.History(path).write(saved, 0)):
+        write(tmp_path / "file.nc")
+        transfers.assign(fresh.items["q"].data, 0)
+        fresh.update_from_netcdf(tmp_path / "file.nc")
+        assert_same_bits(fresh.items["q"].data, values)

@@ -33,6 +33,11 @@ class Air(it.State):
     title: str = ""
 
 
+@dataclass
+class Bag(it.State):
+    items: dict
+
+
 def counted(**options):
     """A state in which every point, halo included, has a value of its own."""
     air = Air.zeros(FACTORY, **options)

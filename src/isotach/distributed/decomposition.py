@@ -68,11 +68,11 @@ class Decomposition:
         """Every rank's result. If any rank finds fault with its arguments, all raise, so that none waits."""
         try:
             outcome: Any = check()
-        except (TypeError, ValueError) as error:
+        except Exception as error:
             outcome = error
         outcomes: list[Result] = assembled(self._comm).allgather(outcome)
         for rank, other in enumerate(outcomes):
-            if isinstance(other, TypeError | ValueError):
+            if isinstance(other, Exception):
                 raise other if self.size == 1 else type(other)(f"on rank {rank}: {other}")
         return outcomes
 

@@ -7,12 +7,13 @@ import inspect
 import sys
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from isotach import labels
 from isotach.model.quantity import Local, Quantity
 
 SCALARS = (bool, int, float, complex, str, np.bool_, np.number)
@@ -43,6 +44,21 @@ class Member(NamedTuple):
     key: Any
     value: Any
 
+    @property
+    def declared(self) -> Mapping[str, Any]:
+        """The metadata of its field, if it is one."""
+        return (
+            self.owner.__dataclass_fields__[self.key].metadata if dataclasses.is_dataclass(self.owner) else {}
+        )
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """What describes it in output. Declared names stay with the member when its buffer is swapped."""
+        held = self.value.attrs if isinstance(self.value, Quantity) else {}
+        names = {key: self.declared[key] for key in ("long_name", "standard_name") if key in self.declared}
+        units = getattr(self.value, "units", "") or self.declared.get("units", "")
+        return held | names | ({"units": units} if units else {})
+
     def replace(self, value: Any) -> None:
         if dataclasses.is_dataclass(self.owner):
             object.__setattr__(self.owner, self.key, value)
@@ -52,34 +68,28 @@ class Member(NamedTuple):
 
 def members(owner: Any, prefix: str = "") -> Iterator[Member]:
     """Every leaf below `owner`, in order of declaration."""
-    for key, value in _children(owner) or ():
-        name = f"{prefix}{key}"
-        if _children(value) is None:
-            yield Member(name, owner, key, value)
+    for member in children(owner, prefix):
+        if has_children(member.value):
+            yield from members(member.value, f"{member.name}.")
         else:
-            yield from members(value, f"{name}.")
+            yield member
 
 
-def collection_prefixes(owner: Any, prefix: str = "") -> Iterator[str]:
-    """How the names of the items of each dict and list below `owner` begin."""
-    if isinstance(owner, dict | list):
-        yield prefix
-    for key, value in _children(owner) or ():
-        yield from collection_prefixes(value, f"{prefix}{key}.")
+def has_children(value: Any) -> bool:
+    is_record = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return is_record or isinstance(value, dict | list | tuple)
 
 
-def _children(value: Any) -> list[tuple[Any, Any]] | None:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
-    if isinstance(value, dict):
-        return list(value.items())
-    if isinstance(value, list | tuple):
-        return list(enumerate(value))
-    return None
+def children(owner: Any, prefix: str = "") -> list[Member]:
+    if dataclasses.is_dataclass(owner):
+        items: Any = ((field.name, getattr(owner, field.name, None)) for field in dataclasses.fields(owner))
+    else:
+        items = owner.items() if isinstance(owner, dict) else enumerate(owner)
+    return [Member(f"{prefix}{key}", owner, key, value) for key, value in items]
 
 
 def saved_members(state: Any) -> dict[str, Member]:
-    """The members that go to xarray and NetCDF, by name."""
+    """The members that go to xarray, by name."""
     saved: dict[str, Member] = {}
     for member in members(state):
         is_array = isinstance(member.value, Quantity | np.ndarray) and not isinstance(member.value, Local)
@@ -93,6 +103,7 @@ def as_quantity(member: Member) -> Quantity:
     """A quantity as it is; a plain array or a number with made-up dimensions."""
     if isinstance(member.value, Quantity):
         return member.value
+    labels.require_unmasked(member.value, f"'{member.name}'")
     data = np.asarray(member.value)
     if data.dtype.kind not in "biufc":
         raise TypeError(f"'{member.name}' cannot be saved: its dtype is {data.dtype}")

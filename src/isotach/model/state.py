@@ -21,6 +21,8 @@ from isotach.model.quantity import Local, Quantity, import_extra
 if TYPE_CHECKING:
     import xarray
 
+    from isotach.distributed import Decomposition
+
 
 class State:
     """The base of dataclasses whose fields' metadata give "dims", and perhaps "units" and "dtype".
@@ -140,23 +142,25 @@ class State:
     def to_xarray(self) -> xarray.Dataset:
         """The members' interiors, sharing memory, by dotted name."""
         variables = {
-            name: member.value if isinstance(member.value, str) else as_quantity(member).to_xarray()
+            name: member.value
+            if isinstance(member.value, str)
+            else as_quantity(member).to_xarray().assign_attrs(member.attrs)
             for name, member in saved_members(self).items()
         }
         dataset: xarray.Dataset = import_extra("xarray").Dataset(variables)
         return dataset
 
-    def to_netcdf(self, path: str | os.PathLike[str]) -> None:
-        """Save every bit, halos and numbers included. The file appears whole or not at all."""
-        from isotach.model import netcdf
+    def to_netcdf(self, path: str | os.PathLike[str], grid: Decomposition | None = None) -> None:
+        """Save every member, or raise. The file appears whole or not at all. With `grid`, all ranks call."""
+        from isotach.model.files.saving import save
 
-        netcdf.save(self, path)
+        save(self, path, grid)
 
-    def update_from_netcdf(self, path: str | os.PathLike[str]) -> None:
-        """Restore in place. If the file does not suit this state, nothing is changed."""
-        from isotach.model import netcdf
+    def update_from_netcdf(self, path: str | os.PathLike[str], grid: Decomposition | None = None) -> None:
+        """Restore in place. If the file does not suit this state, nothing is changed, on any rank."""
+        from isotach.model.files.restoring import restore
 
-        netcdf.restore(self, path)
+        restore(self, path, grid)
 
 
 @dataclasses.dataclass(frozen=True)

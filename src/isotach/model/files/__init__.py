@@ -1,0 +1,1 @@
+"""Restart and history files. Nothing here is loaded until one is used."""
