@@ -9,12 +9,43 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from isotach.elementary import exponential, logarithm, power
+from isotach.elementary import (
+    error_function,
+    exponential,
+    hyperbolic,
+    inverse_trigonometric,
+    logarithm,
+    power,
+    roots,
+    trigonometric,
+)
 from isotach.ir import Expr
 
 _ROUTINES: dict[str, Callable[..., Expr]] = {
     "exp": exponential.exp,
+    "exp2": exponential.exp2,
+    "expm1": exponential.expm1,
     "log": logarithm.log,
+    "log2": logarithm.log2,
+    "log10": logarithm.log10,
+    "log1p": logarithm.log1p,
+    "cbrt": roots.cbrt,
+    "hypot": roots.hypot,
+    "sin": trigonometric.sin,
+    "cos": trigonometric.cos,
+    "tan": trigonometric.tan,
+    "asin": inverse_trigonometric.asin,
+    "acos": inverse_trigonometric.acos,
+    "atan": inverse_trigonometric.atan,
+    "atan2": inverse_trigonometric.atan2,
+    "sinh": hyperbolic.sinh,
+    "cosh": hyperbolic.cosh,
+    "tanh": hyperbolic.tanh,
+    "asinh": hyperbolic.asinh,
+    "acosh": hyperbolic.acosh,
+    "atanh": hyperbolic.atanh,
+    "erf": error_function.erf,
+    "erfc": error_function.erfc,
     "pow": power.power,
 }
 

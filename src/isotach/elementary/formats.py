@@ -10,6 +10,20 @@ import numpy as np
 from isotach.ir.types import ITEMSIZE, DType
 
 LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068")
+LN10 = Fraction("2.30258509299404568401799145468436420760110148862877297603333")
+
+
+def _arccotangent(n: int, unit: int) -> int:
+    """`unit * atan(1 / n)` by Taylor's series."""
+    total, term, k = 0, unit // n, 0
+    while term:
+        total += (-1) ** k * (term // (2 * k + 1))
+        term, k = term // n**2, k + 1
+    return total
+
+
+# By Machin's formula, with enough bits to reduce the largest float.
+PI = Fraction(16 * _arccotangent(5, 1 << 1400) - 4 * _arccotangent(239, 1 << 1400), 1 << 1400)
 
 
 class Format(NamedTuple):

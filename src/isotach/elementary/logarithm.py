@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from fractions import Fraction
 from math import inf, nan, sqrt
 
 from isotach.elementary.coefficients import coefficients
-from isotach.elementary.formats import FORMATS, LN2
+from isotach.elementary.formats import FORMATS, LN2, LN10
 from isotach.elementary.primitives import (
     and_,
     bits,
+    copysign,
     either,
     eq,
     fma,
@@ -16,6 +18,7 @@ from isotach.elementary.primitives import (
     lt,
     or_,
     polynomial,
+    shl,
     shr,
     where,
 )
@@ -26,6 +29,48 @@ def log(x: Expr) -> Expr:
     ln2, ln2_low = FORMATS[x.dtype].split(LN2)
     k, f = decompose(x)
     return _with_special_values(x, fma(k, ln2, f + fma(f * f, log_series(f), k * ln2_low)))
+
+
+def log2(x: Expr) -> Expr:
+    k, f = decompose(x)
+    return _with_special_values(x, k + _scaled_log(f, 1 / LN2, None))
+
+
+def log10(x: Expr) -> Expr:
+    per_k, per_k_low = FORMATS[x.dtype].split(LN2 / LN10)
+    k, f = decompose(x)
+    return _with_special_values(x, fma(k, per_k, _scaled_log(f, 1 / LN10, k * per_k_low)))
+
+
+def _scaled_log(f: Expr, factor: Fraction, small: Expr | None) -> Expr:
+    """factor log(1 + f) + small"""
+    high, low = FORMATS[f.dtype].split(factor)
+    small = f * low if small is None else fma(f, low, small)
+    return fma(f, high, fma(f * f * high, log_series(f), small))
+
+
+def log1p(x: Expr) -> Expr:
+    return copysign(precise_log1p(x), x)
+
+
+def precise_log1p(x: Expr, x_low: Expr | None = None, doubled: Expr | None = None) -> Expr:
+    """log(1 + x + x_low), or the logarithm of twice that in lanes where `doubled` holds."""
+    form = FORMATS[x.dtype]
+    ln2, ln2_low = form.split(LN2)
+    whole, total = 2.0**form.fraction_bits, x + 1.0
+    exponent = shr(bits(total) + (form.bits(1.0) - form.bits(sqrt(0.5))), form.fraction_bits)
+    k = from_bits(or_(exponent, form.bits(whole))) - (whole + form.bias)
+    # f = 2^-k x + (2^-k - 1). The factor is kept four times too large, so that it is never subnormal.
+    k_bits = shl(exponent, form.fraction_bits) - form.bits(1.0)
+    scaled, factor = from_bits(bits(x) - k_bits), from_bits(form.bits(4.0) - k_bits)
+    offset = fma(factor, 0.25, -1.0)
+    f = offset + scaled
+    f_low = (offset - f) + scaled
+    if x_low is not None:
+        f_low = fma(x_low * 0.25, factor, f_low)
+    if doubled is not None:
+        k = where(doubled, k + 1.0, k)
+    return _with_special_values(total, fma(k, ln2, f + fma(f * f, log_series(f), fma(k, ln2_low, f_low))))
 
 
 def decompose(x: Expr) -> tuple[Expr, Expr]:
