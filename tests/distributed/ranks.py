@@ -11,19 +11,33 @@ import pytest
 from isotach.distributed.comm import assembled
 
 ROOT = Path(__file__).resolve().parents[2]
+SETTINGS = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MPIEXEC_TIMEOUT": "240",
+    # Open MPI, in a container with few cores.
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,sm",
+}
 
 
 def launch(ranks, *arguments, check=True, **environment):
-    """Run Python with these arguments on that many ranks, from the root of the repository."""
+    """Run Python with these arguments on that many ranks, from the root of the repository.
+
+    A variable that is given as None is unset.
+    """
     pytest.importorskip("mpi4py")
     mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     if mpiexec is None:
         pytest.skip("mpiexec is not installed")
-    threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    variables = os.environ | SETTINGS | environment
     done = subprocess.run(
         [mpiexec, "-n", str(ranks), sys.executable, *map(str, arguments)],
         cwd=ROOT,
-        env=os.environ | threads | {"MPIEXEC_TIMEOUT": "240"} | environment,
+        env={name: value for name, value in variables.items() if value is not None},
         capture_output=True,
         text=True,
     )

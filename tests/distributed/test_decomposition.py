@@ -35,32 +35,6 @@ def test_many_ranks():
     assert printed.splitlines() == [f"{len(checks.CHECKS)} checks hold on {size} ranks" for size in sizes]
 
 
-@pytest.mark.parametrize("position", [2, 3, 4])
-def test_an_error_on_one_rank_ends_the_job(position):
-    lines = [
-        "import os",
-        "from isotach.distributed import Decomposition",
-        "from mpi4py import MPI",
-        "grid = Decomposition((8, 8))",
-        "grid.update_halo(grid.zeros())",
-    ]
-    lines.insert(position, "if os.environ['PMI_RANK'] == '1': raise KeyError('lost on the way')")
-    done = launch(2, "-c", "\n".join(lines), check=False)
-    assert done.returncode
-    assert "KeyError: 'lost on the way'" in done.stderr
-    assert "on rank 1" in done.stderr or position == 2
-    assert "TIMED OUT" not in done.stdout + done.stderr
-
-
-def test_ranks_that_update_different_fields_are_told():
-    code = (
-        "from isotach.distributed import Decomposition\n"
-        "grid = Decomposition((8, 8))\n"
-        "grid.update_halo(grid.zeros(1 + grid.rank))"
-    )
-    assert "must update the same fields" in launch(2, "-c", code, check=False).stderr
-
-
 @pytest.mark.parametrize(("launched", "outcome"), [("1", "1 24.0"), ("4", "one of 4 ranks")])
 def test_without_mpi4py(launched, outcome):
     code = (

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import os
-import signal
-import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, partial
-from types import TracebackType
+from functools import cache
 from typing import Any
 
-from isotach import log
+import numpy as np
 
-# Where launchers say how many ranks they started: MPICH and its kin, Open MPI, Slurm's srun.
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+from isotach import log
+from isotach.distributed import ending
+
 _EAGER_SECONDS, _LONGEST_NAP = 0.01, 0.01
+# Without single-copy transfers MPI moves one fragment, of some kilobytes, in each poll.
+_BYTES_FOR_A_POLL = 256
+# Those whose messages are under way, with their bytes. MPI uses their buffers even if the user drops them.
+in_flight: dict[object, int] = {}
 
 
 class SingleRank:
@@ -80,7 +80,7 @@ def communicator(comm: Any = None) -> Any:
     if comm is None:
         comm = _world()
     if comm.Get_size() > 1:
-        _end_job_on_error()
+        ending.end_job_on_error(has_company=True)
     return comm
 
 
@@ -92,20 +92,22 @@ def private(comm: Any) -> Any:
     if duplicate is None:
         duplicate = assembled(comm).Dup()
         comm.Set_attr(_private_key(), duplicate)
+        ending.watch(duplicate)
     return duplicate
 
 
 @cache
 def _private_key() -> Any:
-    return mpi().Comm.Create_keyval(delete_fn=lambda comm, key, duplicate: duplicate.Free())
+    return mpi().Comm.Create_keyval(delete_fn=lambda comm, key, duplicate: _release(duplicate))
 
 
-def _launched() -> int:
-    return max((int(n) for name in _SIZE_VARIABLES if (n := os.environ.get(name, "")).isdigit()), default=1)
+def _release(duplicate: Any) -> None:
+    ending.watched.pop(duplicate.handle, None)
+    duplicate.Free()
 
 
 def _world() -> Any:
-    launched = _launched()
+    launched = ending.launched()
     try:
         world = mpi().COMM_WORLD
     except (ImportError, RuntimeError) as error:  # mpi4py raises the latter when it finds no MPI library
@@ -125,56 +127,41 @@ def _world() -> Any:
 
 
 def wait_all(requests: list[Any], statuses: list[Any] | None = None) -> None:
-    """MPI's own wait spins, which starves the rank that it waits for, or its compiler, on a shared core."""
-    are_done, started = mpi().Request.Testall, time.monotonic()
+    """MPI's own wait spins, which starves the rank that it waits for, or its compiler, on a shared core.
+
+    So a long wait takes naps. Between two, it polls often enough to move all the data that is under way.
+    """
+    are_done, started, polls = mpi().Request.Testall, time.monotonic(), 0
     while not are_done(requests, statuses):
         waited = time.monotonic() - started
-        if waited < _EAGER_SECONDS:
+        if waited < _EAGER_SECONDS or polls > 0:
+            polls -= 1
             os.sched_yield()
         else:
             time.sleep(min(waited / 32, _LONGEST_NAP))
+            polls = sum(in_flight.values()) // _BYTES_FOR_A_POLL
 
 
 def assembled(comm: Any) -> Any:
     """`comm`, once all its ranks have come, so that a collective call on it will not spin for long."""
     if comm.Get_size() > 1:
-        wait_all([comm.Ibarrier()])
+        request, _flag = ending.meet(comm)
+        wait_all([request])
     return comm
 
 
-class _EndJob:
-    """An exception hook that reports the error as before, and then stops any other ranks."""
+def send(comm: Any, array: Any, rank: int) -> None:
+    """An array of any size. Before MPI 4, plain and collective calls stop at 2 GiB."""
+    from mpi4py.util import pkl5
 
-    def __init__(self) -> None:
-        self._report: Callable[..., None] = sys.excepthook
-
-    def __call__(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        library = sys.modules.get("mpi4py.MPI")
-        if library is not None and library.Is_initialized():
-            world = library.COMM_WORLD
-            if library.Is_finalized() or world.Get_size() == 1:
-                return self._report(kind, error, trace)
-            error.add_note(f"(on rank {world.Get_rank()}; ending the job)")
-            end = partial(world.Abort, 1)
-        elif _launched() > 1:
-            # The others may be waiting for this rank to start MPI. MPICH's launcher heeds only a signal then.
-            end = partial(signal.raise_signal, signal.SIGTERM)
-        else:
-            return self._report(kind, error, trace)
-        try:
-            self._report(kind, error, trace)
-            for stream in (sys.stdout, sys.stderr):
-                with suppress(OSError, ValueError):
-                    stream.flush()
-            time.sleep(0.2)  # a launcher that ends the job drops the output that it has not yet passed on
-        finally:
-            end()
+    pkl5.Intracomm(comm).send(np.ascontiguousarray(array), rank)
 
 
-def _end_job_on_error() -> None:
-    if not isinstance(sys.excepthook, _EndJob):
-        sys.excepthook = _EndJob()
+def receive(comm: Any, rank: int) -> Any:
+    from mpi4py.util import pkl5
+
+    return pkl5.Intracomm(comm).recv(source=rank)
 
 
 # A rank may fail before its first collective call, while the others already wait in theirs.
-_end_job_on_error()
+ending.end_job_on_error(has_company=ending.launched() > 1)

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from isotach import labels, storage
 from isotach.distributed import fields
-from isotach.distributed.comm import assembled, communicator, private
+from isotach.distributed.comm import assembled, communicator, private, receive, send
 from isotach.distributed.halo import HaloUpdate
 from isotach.distributed.reductions import global_extreme, global_sum
 from isotach.distributed.routes import STAGGERS, find_routes
@@ -135,7 +135,8 @@ class Decomposition:
     @callback  # only rank 0 knows what it will return
     def scatter(self, whole: Any) -> Any:
         """Each rank's part of rank 0's array or Quantity, with halos filled; beyond a wall they are zero."""
-        plane, stagger = None, (0, 0)
+        plane: Any = None
+        stagger = (0, 0)
 
         def describe() -> Any:
             nonlocal plane, stagger, whole
@@ -151,8 +152,10 @@ class Decomposition:
             return (whole.dims, whole.units, whole.attrs) if isinstance(whole, Quantity) else None
 
         names = self._everywhere(describe)[0]
-        parts = None if plane is None else [plane[self._slices(rank, stagger)] for rank in range(self.size)]
-        local = self._surrounded(self._comm.scatter(parts, root=0), names)
+        for rank in range(1, self.size) if plane is not None else ():
+            send(self._comm, plane[self._slices(rank, stagger)], rank)
+        part = receive(self._comm, 0) if plane is None else plane[self._slices(0, stagger)]
+        local = self._surrounded(part, names)
         self.update_halo(local)
         return local
 
@@ -189,11 +192,11 @@ class Decomposition:
         kinds = self._everywhere(lambda: (own.shape[2:], own.dtype, stagger))
         if any(kind != kinds[0] for kind in kinds):
             raise ValueError("the ranks gather fields of different dtypes or dimensions")
-        parts = self._comm.gather(labels.on_host(own), root=0)
         if self.rank:
-            return None
+            return send(self._comm, labels.on_host(own), 0)
         whole = np.empty((self.shape[0] + stagger[0], self.shape[1] + stagger[1], *own.shape[2:]), own.dtype)
-        for rank, part in enumerate(parts):
+        for rank in range(self.size):
+            part = receive(self._comm, rank) if rank else labels.on_host(own)
             i, j = self.topology.block(rank).start
             whole[i : i + part.shape[0], j : j + part.shape[1]] = part
         # Along a periodic axis the last face is the first again.

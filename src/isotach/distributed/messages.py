@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from isotach.distributed.comm import mpi, wait_all
+from isotach.distributed.comm import in_flight, mpi, wait_all
 from isotach.distributed.routes import Route
 from isotach.distributed.staging import OnDevice, OnHost, staging_for
 
 # A field's position, some rows of its packed values, and their place in a message.
 Piece: TypeAlias = tuple[int, slice, Any]
-# Ranks start their updates in one order and messages do not overtake, so one tag serves all.
-_TAG = 0
 _MOST_SPARES = 16
 _ADVICE = "all ranks must update the same fields, in the same order"
 
@@ -55,6 +54,11 @@ class _Buffers:
         received, sizes, self.incoming = _lay_out(staging, [route.receives for route in routes], packed, own)
         self.inbox = for_mpi(received, sizes)
         self.statuses = [mpi().Status() for _ in range(len(self.inbox) + len(self.outbox))]
+        self.size = sum(map(len, (*self.inbox.values(), *self.outbox.values())))
+        # Ranks start their updates in one order and messages do not overtake, so tags need not tell them
+        # apart. They say what the bytes mean.
+        self.fields = ", ".join(f"{values.dtype}{list(values.shape[1:])}" for values in packed)
+        self.tag = zlib.crc32(self.fields.encode()) % mpi().COMM_WORLD.Get_attr(mpi().TAG_UB)
 
 
 class Messages:
@@ -70,9 +74,9 @@ class Messages:
             staging.put(piece, packed[n], rows)
         # This also ends the copies that the last update made from the inbox.
         staging.wait()
-        self._requests = [comm.Irecv(message, rank, _TAG) for rank, message in buffers.inbox.items()]
-        _in_flight[self] = None
-        self._requests += [comm.Isend(message, rank, _TAG) for rank, message in buffers.outbox.items()]
+        self._requests = [comm.Irecv(message, rank) for rank, message in buffers.inbox.items()]
+        in_flight[self] = buffers.size
+        self._requests += [comm.Isend(message, rank, buffers.tag) for rank, message in buffers.outbox.items()]
 
     def deliver(self, received: Sequence[Any]) -> None:
         """Wait for the messages, and fill `received[n]`, which has a row for each incoming point."""
@@ -83,18 +87,16 @@ class Messages:
             raise RuntimeError(
                 f"a halo update failed ({error.Get_error_string().strip()}): {_ADVICE}"
             ) from error
-        del _in_flight[self]
+        del in_flight[self]
         for (rank, message), status in zip(buffers.inbox.items(), buffers.statuses, strict=False):
             if status.Get_count() != len(message):
                 raise ValueError(
                     f"rank {rank} sent {status.Get_count()} bytes, not {len(message)}: {_ADVICE}"
                 )
+            if status.Get_tag() != buffers.tag:
+                raise ValueError(f"rank {rank} sent other dtypes or levels than {buffers.fields}: {_ADVICE}")
         for n, rows, piece in buffers.incoming:
             self._staging.take(piece, received[n], rows)
         self._spares[self._kind] = buffers
         if len(self._spares) > _MOST_SPARES:
             del self._spares[next(iter(self._spares))]
-
-
-# MPI reads and writes the buffers until the messages end, even if the user drops the handle.
-_in_flight: dict[Messages, None] = {}

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from isotach.distributed.comm import mpi, wait_all
+from isotach.distributed.comm import in_flight, mpi, wait_all
 from isotach.lazy.matching import Declaration, Route
 from isotach.lazy.order import bits
 
@@ -95,6 +95,7 @@ class Exchange:
         self._departures: list[Any] = []
         self._done: set[int] = set()
         post.unfinished[post] = self
+        in_flight[self] = sum(inbox.nbytes for inbox in inboxes)
 
     def recover(self) -> None:
         """Finish the messages of a call that ended in an error, lest the next call take them for its own."""
@@ -110,6 +111,7 @@ class Exchange:
         post = self._post
         for position, array in zip(positions, arrays, strict=True):
             route = post.sends[position]
+            in_flight[self] += array.nbytes
             self._departures.append(post.comm.Isend([array, self._byte], route.dest, post.tags[route]))
 
     def wait(self, receives: int, inboxes: Any) -> None:
@@ -132,4 +134,4 @@ class Exchange:
 
     def finish(self, outboxes: Any) -> None:
         wait_all(self._departures)
-        del self._post.unfinished[self._post]
+        del self._post.unfinished[self._post], in_flight[self]

@@ -8,7 +8,7 @@ from typing import Any
 
 from isotach import backends, cache, log
 from isotach.backends.cpu import target
-from isotach.backends.cpu.affinity import cores
+from isotach.backends.cpu.affinity import threads
 
 FORMAT = 1
 
@@ -31,12 +31,6 @@ _CPU_KNOBS: dict[str, tuple[Any, ...]] = {
 def size_class(elements: int) -> int:
     """Calls whose largest arrays are within a factor of about eight share their records."""
     return elements.bit_length() // 3
-
-
-def threads() -> int:
-    """How many threads a kernel on the CPU may use."""
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return int(asked) if asked.isdecimal() and int(asked) else cores()
 
 
 def machine(backend: str) -> str:

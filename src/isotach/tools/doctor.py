@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from isotach import backends, cache
-from isotach.backends.cpu import compiler, target, toolchain
+from isotach.backends.cpu import affinity, compiler, target, toolchain
 from isotach.backends.cpu.toolchain import NoCompilerError, Toolchain
 from isotach.cache import manage, scratch
 from isotach.cache.disk import Disk
@@ -120,6 +120,7 @@ def _openmp(tools: Toolchain) -> Finding:
         return Finding("OpenMP", "ok", "compiles; not run, because the target is another CPU")
     try:
         binary = compiler.compile_openmp_trial(tools)
+        affinity.share_cores()
         threads = ctypes.CDLL(scratch.private_copy("trial.so", binary)).threads()
     except (BuildError, OSError) as error:
         remedy = "Add the folder of the compiler's OpenMP library to LD_LIBRARY_PATH."

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from isotach.backends.base import Backend, Code
+from isotach.backends.cpu.affinity import share_cores
 from isotach.backends.cpu.build import Built, Unit, build, fetch, is_built, toolchain_parts
 from isotach.ir import Program
 
@@ -25,6 +26,7 @@ class CpuKernel:
     """The C runtime calls `address`. Tools that step through a plan in Python call the object."""
 
     def __init__(self, built: Built) -> None:
+        share_cores()
         library = _libraries.get(built.key) or _libraries.setdefault(built.key, ctypes.CDLL(built.path))
         self._function = library.isotach_kernel
         self._function.restype = ctypes.c_long

@@ -14,10 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from isotach import backends
-from isotach.backends.cpu import target
+from isotach.backends.cpu import affinity, target
 from isotach.errors import CacheMissError
 from isotach.ir import Axis, Buffer, Expr, Kernel, Parallel, Program, Store, axis_name, build
-from isotach.runtime import tuning
 from isotach.tools import units
 from isotach.tools.subject import on_arrays
 
@@ -40,13 +39,13 @@ def measure(backend: str, fma: bool) -> Machine:
     """Once in each process: what a rank gets depends on its neighbours, so a stored figure would mislead."""
     backend = "cpu" if backend == backends.REFERENCE else backend
     device = backends.load(backend).device()
-    name = device or f"{target.host().model}, {units.counted(tuning.threads(), 'thread')}"
+    name = device or f"{target.host().model}, {units.counted(affinity.threads(), 'thread')}"
     points = (_MOST_BYTES // 8 if device else _beyond_the_cache()) // 8
     a, b = np.ones(points), np.ones(points)
     # In place, so that all that moves is counted: a store to a fresh line would first read it, unseen.
     update = _timer("memory bandwidth", lambda x, y: x + y, a, b, backend, fma)
     bandwidth = 3 * a.nbytes / _best(update or functools.partial(_with_numpy, a, b))
-    points = min(points, 1 << 22 if device else tuning.threads() << 15)
+    points = min(points, 1 << 22 if device else affinity.threads() << 15)
     chains = _timer("peak arithmetic", _chains, a[:points], b[:points], backend, fma)
     return Machine(name, bandwidth, points * (2 * _LINKS + 1) * _CHAINS / _best(chains) if chains else None)
 
@@ -58,9 +57,9 @@ def _beyond_the_cache() -> int:
         with suppress(OSError, ValueError):
             largest = max(largest, int(Path(path).read_text().strip().rstrip("K")) << 10)
     # Large processors have a last cache for every eight cores or so.
-    wanted = 4 * largest * max(tuning.threads() // 8, 1)
+    wanted = 4 * largest * max(affinity.threads() // 8, 1)
     share = (
-        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * tuning.threads() // (os.cpu_count() or 1)
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * affinity.threads() // (os.cpu_count() or 1)
     )
     return max(min(wanted, _MOST_BYTES, share // 16), _LEAST_BYTES)
 
