@@ -4,13 +4,16 @@ EXTRAS ?= test
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-plugins lint
+.PHONY: demo test test-openmpi test-plugins lint
 
 demo: $(VENV)/with-plot,netcdf
 	$(BIN)/python -m examples.shallow_water
 
 test: $(VENV)/with-$(EXTRAS)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest -n auto $(PYTEST_ARGS)
+
+test-openmpi:
+	$(MAKE) test VENV=.venv-openmpi EXTRAS=test-openmpi PYTEST_ARGS="tests/distributed tests/lazy/test_ranks.py $(PYTEST_ARGS)"
 
 # The frameworks pin NumPy and need Python 3.12, so they get an environment of their own.
 test-plugins:

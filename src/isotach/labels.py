@@ -141,12 +141,21 @@ def holding_attribute(cls: type) -> str | None:
     return getattr(cls, "__isotach_array__", None) or ("_data" if recognition.is_quantity(cls) else None)
 
 
+def label(value: Any, name: str) -> Any:
+    """`getattr(value, name, None)`. xarray's own search is slow, and may find a coordinate."""
+    cls = type(value)
+    if cls.__module__.startswith("xarray.") and not hasattr(cls, name):
+        return value.attrs.get(name)
+    return getattr(value, name, None)
+
+
 def array_of(value: Any, what: str = "an array") -> Any:
     """The plain array behind `value`, which may be on a GPU. It is a view where there can be one."""
     if not isinstance(value, np.ndarray):
         from isotach.backends.gpu.foreign import is_device_array
 
-        value = getattr(value, holding_attribute(type(value)) or "ndarray", value)
+        if (held := label(value, holding_attribute(type(value)) or "ndarray")) is not None:
+            value = held
         if is_device_array(value):
             return value
         require_unmasked(value, what)
@@ -179,7 +188,7 @@ def dims_of(value: Any) -> tuple[str, ...] | None:
     for path in paths_to_dims(type(value)):
         found = value
         for name in path:
-            found = getattr(found, name, None)
+            found = label(found, name)
         if isinstance(found, tuple) or (found is not None and path is DIMS_AT[0]):
             return tuple(map(name_of, found))
     return None
@@ -221,12 +230,10 @@ def read(value: Any, what: str) -> Labelled:
             origin, extent = tuple(value.origin), tuple(value.extent)
     elif is_mesh_field(type(value)):
         origin = origin_of_field(value)
-    elif any(attached := tuple(getattr(value, "__gt_origin__", None) or ())):
+    elif any(attached := tuple(label(value, "__gt_origin__") or ())):
         origin = (*attached, *[0] * (data.ndim - len(attached)))
         require_either_order(attached, stencil_order(dims_of(value) or ()), what)
-    # To xarray, `units` may also be a coordinate.
-    holds_units = hasattr(value, "attrs") and not is_quantity(type(value))
-    units = value.attrs.get("units") if holds_units else getattr(value, "units", None)
+    units = label(value, "units")
     return Labelled(data, dims_of(value), "" if units is None else str(units), origin, extent)
 
 

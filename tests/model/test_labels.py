@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import isotach as it
-from isotach import labels, mesh
+from isotach import labels, lazy, mesh
 from isotach.distributed import Decomposition
 from isotach.runtime.dispatch import Dispatcher
 from tests.gtscript.support import build, noise, wrap
@@ -174,6 +174,26 @@ def test_adopted_memory_is_shared_and_must_have_the_halo():
         air.update_move_memory({"p": with_halo(it.Quantity, CUBE, GRID, (0, 2, 0), (2, 0, 0))})
     with pytest.raises(ValueError, match=r"'p' has the extent \(2, 3, 3\)"):
         air.update_copy_memory({"p": with_halo(it.Quantity, CUBE[1:], GRID, (1, 1, 0), (2, 1, 0))})
+
+
+def test_a_member_keeps_its_declared_units_when_it_holds_a_spare():
+    air = Air(it.Quantity(np.zeros((3, 3, 3)), GRID))
+    for update in (air.update_copy_memory, air.update_move_memory):
+        with pytest.raises(ValueError, match="'hPa'"):
+            update({"p": data_array(CUBE, GRID, "hPa")})
+
+
+def test_a_lazy_program_takes_a_masked_array_until_a_point_is_masked():
+    program, sea = lazy.compile({"y": 2 * lazy.placeholder("x", (3,))}), np.ma.array([1.0, 2.0, 3.0])
+    assert program(x=sea)["y"].tolist() == [2, 4, 6]
+    sea[0] = np.ma.masked
+    with pytest.raises(TypeError, match="'x' has masked points"):
+        program(x=sea)
+
+
+def test_an_attached_origin_is_kept_in_a_copy():
+    source = xarray.DataArray(np.pad(CUBE, [(2, 0), (0, 0), (0, 0)]), attrs={"__gt_origin__": (2, 0, 0)})
+    assert_array_equal(copied(source).field, CUBE)
 
 
 def test_a_field_is_broadcast_by_name():

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from isotach import labels
 from isotach.backends.gpu import foreign
 from isotach.frontend.array import Array, Builder, Scalar, Unsupported, call
 from isotach.ir import Expr, build, substitution, walk
@@ -50,11 +52,12 @@ class Inputs:
         value, source = self._given[name], Source("argument", name, name)
         if type(value) in (bool, int, float, complex) or isinstance(value, np.generic):
             return self._number(source, node)
-        if not isinstance(value, np.ndarray) and not foreign.is_device_array(value):
+        if type(value) is not np.ndarray and not foreign.is_device_array(value):
             if not hasattr(value, "__array__"):
                 raise TypeError(f"'{name}' must be an array, not {type(value).__name__}")
             self._guards.append(Guard(source, "type", type(value)))
-            value, source = np.asarray(value), source.apply(np.asarray)
+            plain = partial(labels.array_of, what=f"'{name}'")
+            value, source = plain(value), source.apply(plain)
         self._guards.append(Guard(source, "type", type(value)))
         value = foreign.stand_in(value)
         if value.dtype != node.dtype:

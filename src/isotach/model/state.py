@@ -107,9 +107,9 @@ class State:
     def update_copy_memory(self, arrays: Mapping[str, Any]) -> None:
         """Copy arrays, with or without halos, into the members that they name. Dicts may be nested."""
         copies = []
-        for name, quantity, given in self._paired(arrays):
+        for name, quantity, units, given in self._paired(arrays):
             what = f"the array for '{name}'"
-            labelled = labels.arranged(given, quantity.dims, quantity.units, what)
+            labelled = labels.arranged(given, quantity.dims, units, what)
             part, values = fitting.overlap(labelled, quantity.origin, quantity.extent, quantity.shape, what)
             # It may be a member that is about to be overwritten.
             target, values = quantity.data[part], np.array(labels.on_host(values))
@@ -124,20 +124,21 @@ class State:
     def update_move_memory(self, arrays: Mapping[str, Any]) -> None:
         """Have the named members hold these arrays from now on, without a copy."""
         moves = []
-        for name, q, given in self._paired(arrays):
+        for name, q, units, given in self._paired(arrays):
             geometry, what = (q.origin, q.extent, q.shape), f"the array for '{name}'"
-            moves.append((q, fitting.adoptable(given, q.dims, q.units, geometry, q.dtype, what)))
+            moves.append((q, fitting.adoptable(given, q.dims, units, geometry, q.dtype, what)))
         for quantity, array in moves:
             quantity.swap_buffer(array)
 
-    def _paired(self, arrays: Mapping[str, Any]) -> Iterator[tuple[str, Quantity, Any]]:
-        quantities = self.quantities()
+    def _paired(self, arrays: Mapping[str, Any]) -> Iterator[tuple[str, Quantity, str, Any]]:
+        """Each array, after the name, the quantity and the units of its member."""
+        quantities = {member.name: member for member in members(self) if isinstance(member.value, Quantity)}
         for name, given in _flattened(arrays):
             if name not in quantities:
                 raise ValueError(
                     f"{type(self).__name__} has no quantity '{name}'; it has {', '.join(quantities)}"
                 )
-            yield name, quantities[name], given
+            yield name, quantities[name].value, quantities[name].attrs.get("units", ""), given
 
     def to_xarray(self) -> xarray.Dataset:
         """The members' interiors, sharing memory, by dotted name."""

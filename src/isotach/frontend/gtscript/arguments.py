@@ -38,7 +38,7 @@ def as_array(value: Any, variable: Variable, is_written: bool) -> Any:
 
 def dimension_order(value: Any, variable: Variable) -> tuple[int, ...]:
     """For each dimension of the field, the one of the array-like that it is."""
-    declared = getattr(value, "__gt_dims__", None)
+    declared = labels.label(value, "__gt_dims__")
     dims = labels.dims_of(value) if declared is None else tuple(map(labels.name_of, declared))
     return _order(dims, _dimensions_of(variable), variable.name, declared is not None)
 
@@ -77,7 +77,7 @@ def _view(value: Any, name: str) -> Any:
 
 
 def attached_origin(value: Any, variable: Variable) -> tuple[int, ...] | None:
-    origin = getattr(value, "__gt_origin__", None)
+    origin = labels.label(value, "__gt_origin__")
     if origin is None:
         origin = labels.origin_of_field(value) if labels.is_mesh_field(type(value)) else None
         return origin and tuple(origin[n] for n in dimension_order(value, variable))

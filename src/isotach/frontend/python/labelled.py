@@ -52,7 +52,7 @@ class _Label(NamedTuple):
     name: str
 
     def __call__(self, value: Any) -> Any:
-        return getattr(value, self.name, None)
+        return labels.label(value, self.name)
 
 
 def dims_of(t: Trace, value: Value, paths: Sequence[Any] = labels.DIMS_AT) -> SimpleNamespace:
@@ -71,6 +71,7 @@ def _folded(function: Callable[..., Any], scope: Scope, /, *args: Value, **kwarg
 # Programs trace the rest of `labels`, where quantities and decompositions use it.
 inlined_as(lambda scope, value, what="": scope.array(value))(labels.array_of)
 inlined_as(lambda scope, value: scope.dims(value))(labels.dims_of)
+inlined_as(lambda scope, value, name: attribute(scope.trace, value, scope.constant(name)))(labels.label)
 for _pure in (
     labels.axis_of,
     labels.axis_order,
