@@ -1,6 +1,8 @@
 """The order in memory of new arrays; and `order="K"` and `"A"`, which read an array as it lies there."""
 
 import itertools
+import operator
+from collections import OrderedDict
 from types import SimpleNamespace
 
 import numpy as np
@@ -93,6 +95,9 @@ NEW_ARRAYS = [
     "a.sum(0), a.max(1, keepdims=True), a.mean(-1), np.cumsum(a, 1), np.einsum('ijk,ijk->ik', a, b)",
     "np.stack([a, a], 1), np.concatenate([a, b]), np.roll(a, 1, 0), np.pad(a, 1), np.round(a, 1), np.tril(a)",
     "np.sort(a, 1), np.fft.fft(a), np.select([a > 0], [a]), a[:, [0, 0]], a.flatten()[(a > 0) - 1], a.imag",
+    "*np.nonzero(a > 0), np.argwhere(a), *np.unravel_index((a > 0) * 3, (2, 4)), *np.tril_indices(len(a))",
+    "np.add.reduceat(a, [0, 0], 0), np.add.reduceat(a, [0, 0], 1), np.maximum.reduceat(a, [0, 0], 2)",
+    "np.einsum('ijk,ilk->jli', a, b), np.einsum('ijk,ljk', a, b), np.einsum('ijk,ijl,ij', a, b, a[..., 0])",
 ]
 
 
@@ -129,6 +134,54 @@ def test_callbacks_attributes_and_loops_see_numpys_order(backend):
             note(seen, state.b)
             outcomes.append(seen)
         assert outcomes[0] == outcomes[1]
+
+
+@it.callback
+def transposed(a):
+    return a.T
+
+
+@it.callback
+def doubled(a):
+    return a * 2
+
+
+def after_a_library(a, b):
+    return np.cbrt(np.unwrap(a) + 1.0)
+
+
+def after_a_callback(a, b):
+    return transposed(a) + 1.0, doubled(b) + 1.0
+
+
+def after_a_choice(a, b):
+    return (a if a[0, 0, 0] > 0 else b) + 1.0, (a[1:] if b[0, 0, 0] > 0 else b[:-1]) + 1.0
+
+
+def after_a_library_has_replaced_it(a, b):
+    state = {"a": a}
+    operator.ior(state, OrderedDict(a=b))
+    return state["a"] + 1.0
+
+
+@pytest.mark.filterwarnings("ignore:program")
+@pytest.mark.parametrize(
+    "function", [after_a_library, after_a_callback, after_a_choice, after_a_library_has_replaced_it]
+)
+def test_what_follows_an_array_that_is_found_in_mid_call_has_numpys_order(function):
+    program = it.program(function, backend="numpy")
+    for orders, signs in itertools.product(("CC", "CF", "FC", "FF"), ((1, -1), (-1, 1))):
+        a, b = (np.full((3, 4, 2), sign, float, order) for sign, order in zip(signs, orders, strict=True))
+        got, expected = program(a, b), function(a, b)
+        assert list(map(steps, got)) == list(map(steps, expected))
+
+
+def test_random_numbers_have_a_known_order():
+    def perturb(a, rng):
+        return a + rng.normal(size=a.shape)
+
+    lowered = it.program(perturb).lower(np.ones((3, 4)), np.random.default_rng(0))
+    assert [callback.name for callback in lowered.callbacks] == ["normal"]
 
 
 def test_time_levels_of_two_orders_keep_them(backend):

@@ -84,6 +84,57 @@ def test_a_python_integer_at_the_limit_does_not_wrap(function, n, backend):
         assert "64 bits" in str(error)
 
 
+def counts_up(n, a):
+    for _ in range(len(a)):
+        n += 1
+    return n
+
+
+def counts_on_a_branch(n, a):
+    count = n if a[0] > 0 else 0
+    return count + 3
+
+
+def takes_long_steps(n, a):
+    total = 0
+    for _ in range(len(a)):
+        total += 2**62
+    return total
+
+
+def adds_to_a_loop_variable(n, a):
+    last = 0
+    for i in range(n - 2, n):
+        last = i + len(a)
+    return last
+
+
+def scales_two_indices(n, a):
+    return [(60_000 * i) * (60_000 * i) for i in range(99_999, 99_999 + len(a))][-1]
+
+
+@pytest.mark.parametrize(
+    "function", [counts_up, counts_on_a_branch, takes_long_steps, adds_to_a_loop_variable, scales_two_indices]
+)
+def test_an_integer_that_a_loop_or_branch_carries_does_not_wrap(function, backend):
+    n, a = 2**63 - 2, np.ones(3)
+    try:
+        assert it.program(function, backend=backend)(n, a) == function(n, a)
+    except OverflowError as error:
+        assert "64 bits" in str(error)
+
+
+def test_a_counter_is_not_checked():
+    def positive(a):
+        count = 0
+        for x in a:
+            if x > 0:
+                count += 1
+        return count
+
+    assert "require" not in str(it.program(positive).lower(np.ones(3)))
+
+
 def statistics(a):
     return a.mean(), a.sum(0), a.T.mean(1), np.nanmean(a), np.linalg.norm(a), np.add.reduceat(a, [0], 0)
 

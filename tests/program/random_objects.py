@@ -203,6 +203,7 @@ class Writer:
         ]
         forms += ["getattr({holder}, '{name}', 0.25)", "vars({obj}).get('{name}', 2.5)", "globals()['GAIN']"]
         forms += ["type(s.x).level", "settings.g", "({number} * 0.5 + {number})", "float({obj}.p[0, 1])"]
+        forms += ["min({number}, a.max())", "max(0, {obj}.p[1, 0] - {number})"]
         return self.fill(self.pick(forms))
 
     def array(self):

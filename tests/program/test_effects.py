@@ -4,6 +4,7 @@ import contextlib
 import enum
 import functools
 import signal
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -238,6 +239,41 @@ def test_a_handler_stores_a_list_item(wrap):
 
 
 @as_in_python
+def test_a_handler_appends(wrap):
+    s = []
+    return until_signal(wrap, s, lambda number, _: s.append(number), lambda s: len(s) > 0)
+
+
+@as_in_python
+def test_a_handler_adds_a_key_deep_in_the_state(wrap):
+    def handler(number, _):
+        s.run.events[number] = True
+
+    s = SimpleNamespace(run=SimpleNamespace(events={}))
+    return until_signal(wrap, s, handler, lambda s: s.run.events)
+
+
+@as_in_python
+def test_a_handler_replaces_a_float_by_an_integer(wrap):
+    s = SimpleNamespace(end=1e9)
+    return until_signal(wrap, s, lambda *_: setattr(s, "end", 0), lambda s: s.end < 1), s.end
+
+
+def test_a_list_that_no_handler_sees_is_still_unrolled():
+    def f(tracers, n):
+        for _ in range(n):
+            for tracer in tracers:
+                tracer += 1
+
+    caught = []
+    old = signal.signal(signal.SIGVTALRM, lambda number, _: caught.append(number))
+    try:
+        assert not it.program(f).lower([arange(), arange()], 3).callbacks
+    finally:
+        signal.signal(signal.SIGVTALRM, old)
+
+
+@as_in_python
 def test_a_handler_that_the_program_installs(wrap):
     def handler(*_):
         s.stop = True
@@ -356,3 +392,46 @@ def test_real_of_a_subclass_is_the_instance(wrap):
     a = arange().view(Sub)
     a.units = "K"
     return outcome(wrap(f), a)
+
+
+@as_in_python
+def test_stop_iteration_in_a_generator_manager(wrap):
+    @contextlib.contextmanager
+    def record(before, after):
+        next(before)
+        yield
+        next(after)
+
+    def f(before, inside, after):
+        with record(before, after):
+            next(inside)
+
+    return tuple(outcome(wrap(f), *(iter(range(n != empty)) for n in range(3))) for empty in range(4))
+
+
+@as_in_python
+def test_a_filter_that_the_program_sets_makes_warnings_raise(wrap):
+    def f(a):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            return 1 / a
+
+    def g(a):
+        with warnings.catch_warnings(action="error", category=RuntimeWarning):
+            return 1 / a
+
+    return outcome(wrap(f), arange() - 1), outcome(wrap(g), arange() - 1)
+
+
+def test_a_filter_that_a_callback_keeps_to_itself_changes_nothing():
+    @it.callback
+    def careful(a):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            print(1 / a)
+
+    def f(a):
+        careful(a)
+        a += 1
+
+    assert len(it.program(f, strict=True).lower(arange()).kernels) == 1

@@ -230,11 +230,29 @@ def test_kernels_name_their_arrays_by_access_path():
     assert (list(kernel.reads), list(kernel.writes)) == (["state.tracers['qv']"], ["state.u"])
 
 
-def test_exec_info_keeps_no_stencil_out_of_a_program():
-    stencil, timings = it.stencil(diffuse), {"__aggregate_data": True}
+def test_exec_info_is_filled_in():
+    stencil = it.stencil(diffuse, backend="numpy")
+
+    def run(q, out, timings):
+        stencil(q, out, 0.1, exec_info=timings)
+        first = timings["domain"]
+        stencil.run(q=q, out=out, weight=0.1, _origin_=(1, 1, 0), _domain_=(2, 2, 2), exec_info=timings)
+        return first, timings["domain"], timings["diffuse"]["ncalls"]
+
+    program, ours, theirs = (
+        it.program(run, strict=True),
+        {"__aggregate_data": True},
+        {"__aggregate_data": True},
+    )
+    for _ in range(2):
+        assert program(*fields(2), ours) == run(*fields(2), theirs)
+    assert ours.keys() == theirs.keys()
+
+
+def test_a_scalar_whose_type_depends_on_the_data_needs_one_kernel(backend):
+    stencil = it.stencil(diffuse, backend="numpy")
 
     def run(q, out):
-        stencil(q, out, 0.1, exec_info=timings)
-        stencil.run(q=q, out=out, weight=0.1, _origin_=(1, 1, 0), _domain_=(2, 2, 2), exec_info=timings)
+        stencil(q, out, weight=max(0, min(0.1, q[0, 0, 0])))
 
-    assert not it.program(run).lower(*fields(2)).callbacks
+    assert len(check(run, lambda: fields(2), backend, callbacks=0).lower(*fields(2)).kernels) == 1

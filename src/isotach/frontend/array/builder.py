@@ -50,8 +50,6 @@ class Builder:
         self.kernel_name = kernel_name
         # Whether arrays never change once made, so that views and copies cannot be told apart.
         self.immutable = immutable
-        # Whether holding either of two numbers as that type changes no later result.
-        self.may_widen: Callable[[Scalar, Scalar, type], bool] = lambda a, b, kind: False
         self.location: Location | None = None
         self.names = Names()
         self.facts = Facts()
@@ -63,14 +61,17 @@ class Builder:
         self.layout_guards: dict[str, AxisOrder] = {}
         self.layouts: dict[str, Layout] = {}
         self.models: dict[str, Model] = {}
-        # For a new buffer whose layout is worked out: the inputs whose layouts decided it.
+        # The buffers whose layouts decide that of a new one, or that one of a later binding may be.
         self.layout_sources: dict[str, tuple[str, ...]] = {}
+        # The buffers on whose layouts something depends that Python sees.
+        self.followed: set[str] = set()
         # New buffers whose axes are certain to have the order in memory that they would have in NumPy.
         self.ordered: set[str] = set()
         # For arrays of indices that can never change: their least and greatest element.
         self.extremes: dict[str, tuple[int, int]] = {}
-        # Python integers that are made from NumPy's of 64 bits.
-        self.converted: set[Expr] = set()
+        # Python integers that may be anywhere in 64 bits, and variables that move only by small steps.
+        self.unbounded: set[Expr] = set()
+        self.counters: set[Expr] = set()
         # Variables and buffers whose values follow a loop's variable.
         self._varying: set[str] = set()
         self.body: list[Stmt] = []
@@ -143,7 +144,10 @@ class Builder:
             self.emit(Assign(target.value, part))
 
     def snapshot(self, scalar: Scalar) -> Scalar:
-        return Scalar(self, self.steady(scalar.expr), scalar.type)
+        value = self.steady(scalar.expr)
+        if scalar.expr in self.counters:
+            self.counters.add(value)
+        return Scalar(self, value, scalar.type)
 
     def steady(self, value: Expr) -> Expr:
         """`value` as it is now, whatever is assigned or stored later."""

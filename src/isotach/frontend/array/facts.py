@@ -44,8 +44,9 @@ class Facts:
     def confine(self, variable: Expr, least: Expr, most: Expr) -> None:
         self._ranges[variable] = (len(self._ranges), least, most)
 
-    def is_confined(self, variable: Expr) -> bool:
-        return variable in self._ranges
+    def ends(self, variable: Expr) -> tuple[Expr, ...]:
+        """The least and the greatest value of a variable that is confined; else nothing."""
+        return self._ranges[variable][1:] if variable in self._ranges else ()
 
     def conditions(self, epoch: int) -> tuple[Expr, ...]:
         return tuple(self._conditions.get(epoch, {}).values())

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from isotach.frontend.array import views
+from isotach.frontend.array import masks, views
 from isotach.frontend.array.builder import Builder
+from isotach.frontend.array.indexing import interleaved
 from isotach.frontend.array.operands import as_array, as_axes, as_dims, as_operand, promoted, require_equal
 from isotach.frontend.array.registry import Unsupported, handles
 from isotach.frontend.array.values import Array, Scalar, as_scalar, call
@@ -134,12 +135,12 @@ handles(np.fft.ifftshift)(partial(_shift_zero, -1))
 
 @handles(np.tril_indices)
 def _tril_indices(builder: Builder, n: Any, k: Any = 0, m: Any = None) -> Any:
-    return call(builder, np.tri, (n, m, k, bool)).nonzero()
+    return masks.nonzero(builder, call(builder, np.tri, (n, m, k, bool)))
 
 
 @handles(np.triu_indices)
 def _triu_indices(builder: Builder, n: Any, k: Any = 0, m: Any = None) -> Any:
-    return (~call(builder, np.tri, (n, m, k - 1, bool))).nonzero()
+    return masks.nonzero(builder, ~call(builder, np.tri, (n, m, k - 1, bool)))
 
 
 def _triangle_of(function: Any, builder: Builder, arr: Any, k: Any = 0) -> Any:
@@ -173,7 +174,7 @@ def _argwhere(builder: Builder, a: Any) -> Any:
     array = as_array(builder, a)
     if not array.dims:
         raise Unsupported("argwhere of a number has no compiled form")
-    return call(builder, np.stack, (array.nonzero(),)).T
+    return call(builder, np.stack, (masks.nonzero(builder, array.astype(bool, copy=False)),)).T
 
 
 @handles(np.unravel_index)
@@ -194,4 +195,4 @@ def _unravel_index(builder: Builder, indices: Any, shape: Any) -> Any:
         ValueError,
         "index is out of bounds for an array of that shape",
     )
-    return tuple(reversed(positions))
+    return interleaved(builder, positions[::-1]) if flat.dims else tuple(positions[::-1])

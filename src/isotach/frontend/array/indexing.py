@@ -435,7 +435,20 @@ def _nonzero(builder: Builder, a: Any) -> Any:
     array = as_array(builder, a)
     if not array.dims:
         raise ValueError("Calling nonzero on 0d arrays is not allowed")
-    return masks.nonzero(builder, array.astype(bool, copy=False))
+    return interleaved(builder, masks.nonzero(builder, array.astype(bool, copy=False)))
+
+
+def interleaved(builder: Builder, positions: Sequence[Array]) -> tuple[Array, ...]:
+    """Index arrays as NumPy makes them: the columns of one table."""
+    first, *others = positions
+    if not others:
+        return (first,)
+    table = builder.allocate((*first.dims, build.const(len(positions))), first.dtype)
+    follow(table, first, axes=range(first.ndim))
+    columns = tuple(table[..., place] for place in range(len(positions)))
+    for column, source in zip(columns, positions, strict=True):
+        builder.store(column, source.at)
+    return columns
 
 
 @handles(np.flatnonzero)

@@ -85,6 +85,8 @@ class Model(NamedTuple):
     rule: Rule = "iterator"
     # What else must hold for any order but C's.
     proviso: Callable[[], bool] | None = None
+    # How many more dimensions take part in the ordering, after the new array's own.
+    summed: int = 0
 
 
 def follow(
@@ -176,23 +178,23 @@ def strides_of(array: Array) -> list[Expr]:
         _guard(builder, name).exact = builder.layouts[name].describes
     else:
         # Python may be handed the reshaped view, and must get one too.
-        lay_out(builder, name, shapes_values=True)
+        lay_out(builder, name)
     strides = _layout(array).strides(array.buffer_dims)
     totals = (sum(map(operator.mul, moves, strides), build.ZERO) for moves in _moves(array))
     return [total if array.part is None else total * 2 for total in totals]
 
 
-def lay_out(builder: Builder, name: str, shapes_values: bool = False) -> None:
-    """Give a new buffer NumPy's order. That ties the trace to its inputs' orders, so it waits until asked.
-
-    A callback may give an input another order, which is an error only if this one `shapes_values`.
-    """
+def lay_out(builder: Builder, name: str) -> None:
+    """Give a new buffer NumPy's order. That ties the trace to its inputs' orders, so it waits until asked."""
     _settle(builder, name)
-    if sources := {id(builder.layouts[source]) for source in builder.layout_sources.get(name, ())}:
-        for twin in [twin for twin, known in builder.layouts.items() if id(known) in sources]:
-            buffer = builder.buffers[twin]
-            if buffer.kind == "argument" and (shapes_values or not buffer.epoch):
-                _guard(builder, twin)
+    pending = list(builder.layout_sources.get(name, ()))
+    while pending:
+        source = pending.pop()
+        if source not in builder.followed:
+            builder.followed.add(source)
+            pending += builder.layout_sources.get(source, ())
+            if builder.buffers[source].kind == "argument" and source in builder.layouts:
+                _guard(builder, source)
     layout = builder.layouts.get(name)
     if builder.buffers[name].kind != "argument" and layout and layout != Layout.contiguous(len(layout.order)):
         builder.buffers[name] = replace(builder.buffers[name], order=layout.order[::-1], dense=True)
@@ -203,7 +205,8 @@ def known_layout(array: Array) -> Layout | None:
     if not array.is_whole:
         return None
     _settle(array.builder, array.buffer)
-    return array.builder.layouts.get(array.buffer)
+    is_argument = array.builder.buffers[array.buffer].kind == "argument"
+    return array.builder.layouts.get(array.buffer) if is_argument else _layout(array)
 
 
 def _guard(builder: Builder, name: str) -> AxisOrder:
@@ -242,9 +245,7 @@ def _settle(builder: Builder, buffer: str) -> None:
             builder.layouts[name] = (
                 layout if layout == usual or not model.proviso or model.proviso() else usual
             )
-            known = (source for source in sources if source in builder.layouts)
-            roots = (root for source in known for root in builder.layout_sources.get(source, (source,)))
-            builder.layout_sources[name] = tuple(dict.fromkeys(roots))
+            builder.layout_sources[name] = tuple(dict.fromkeys(sources))
 
 
 def _reaches(array: Array) -> dict[int, tuple[int, int]]:
@@ -284,13 +285,15 @@ def _order(model: Model) -> tuple[int, ...]:
     votes = _votes(model, heeds_lengths=False)
     wishes = [sorted(vote, key=vote.__getitem__, reverse=True) for vote in votes]
     is_plain = all(wish == wishes[0] for wish in wishes) and (len(wishes) == 1 or model.rule == "iterator")
+    # A source may be silent on an axis that it does run along.
+    is_plain &= not any(None in axes and len(axes) == model.rank for _, axes in model.sources)
     if not is_plain and any(wish != sorted(wish) for wish in wishes):
         # Only here does it matter that an axis of one element has no say.
         votes = _votes(model, heeds_lengths=True)
     # The iterator sorts from the innermost axis, and a copy from the outermost.
     way, passes = (-1, operator.lt) if model.rule == "iterator" else (1, operator.gt)
     order: list[int] = []
-    for axis in range(model.rank)[::way]:
+    for axis in range(model.rank + model.summed)[::way]:
         if axis in model.outermost:
             continue
         place = len(order)
@@ -301,4 +304,4 @@ def _order(model: Model) -> tuple[int, ...]:
                 break
             place = position if moves else place
         order.insert(place, axis)
-    return (*order[::-way], *reversed(model.outermost))
+    return (*(axis for axis in order[::-way] if axis < model.rank), *reversed(model.outermost))

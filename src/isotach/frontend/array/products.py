@@ -146,8 +146,10 @@ def _einsum(
         raise TypeError(f"the operands of einsum cannot be cast safely to {wanted}")
     if len(factors) == 1 and output and out is None and set(factors[0].labels) == set(output):
         return _rearranged(builder, factors[0], output, subscripts)
-    places = {label: place for place, label in enumerate(output)}
-    model = Model(len(output), tuple((array, [*map(places.get, labels)]) for array, labels in factors))
+    summed = sorted({label for factor in factors for label in factor.labels} - set(output), key=str)
+    places = {label: place for place, label in enumerate((*output, *summed))}
+    sources = tuple((array, [*map(places.get, labels)]) for array, labels in factors)
+    model = Model(len(output), sources, summed=len(summed))
     if len(factors) > 2:
         sizes = _sizes(builder, factors)
         factors = [_without_broadcasts(builder, factor, sizes) for factor in factors]

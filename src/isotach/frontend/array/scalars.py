@@ -16,11 +16,11 @@ from isotach.frontend.array.formulas import is_negative, is_zero, like
 from isotach.frontend.array.operands import as_array, as_index, as_operand, check_fits
 from isotach.frontend.array.registry import Unsupported, handles
 from isotach.frontend.array.values import Array, Scalar, as_scalar, call, length, product
-from isotach.ir import Expr, build
+from isotach.ir import Expr, build, walk
 from isotach.ir.affine import affine
 from isotach.ir.build import op
 from isotach.ir.ops import COMPARISONS
-from isotach.ir.types import BOOL, DTYPES, INDEX, integer_limits
+from isotach.ir.types import BOOL, DTYPES, FLOATS, INDEX, integer_limits
 
 _FLOAT = "float64"
 _KINDS: dict[str, type] = {BOOL: bool, INDEX: int, _FLOAT: float, "complex128": complex}
@@ -34,6 +34,9 @@ _COMPLEX: dict[str, np.ufunc] = {
     "eq": np.equal,
     "ne": np.not_equal,
 }
+# The longest step of a counter, and the most that two indices are scaled by, for which nothing is checked.
+_LONGEST_STEP, _HEAVIEST_PRODUCT = 64, 16
+_CHOICES = ("select", "blend", "min", "max")
 _OUT_OF_RANGE = "the result of a power is out of range"
 _TOO_LARGE = "a Python integer needs more than the 64 bits that compiled code gives it"
 
@@ -74,22 +77,51 @@ def arithmetic(builder: Builder, name: str, *operands: Scalar) -> Scalar:
 def _refuse_overflow(builder: Builder, name: str, values: list[Expr], result: Expr) -> None:
     """Python's integers never wrap. Counters and index arithmetic cannot get that far, and go unchecked."""
     large = [value for value in values if not _is_modest(builder, value)]
+    if name == "mul" and _weight(values[0]) * _weight(values[1]) > _HEAVIEST_PRODUCT:
+        large = values
     if name == "lshift":
         builder.require(op("eq", op("shr", result, values[1]), values[0]), OverflowError, _TOO_LARGE)
     elif (name == "mul" and large) or (name in ("add", "sub") and len(large) == 2):
         estimate = op(name, *(build.cast(value, _FLOAT) for value in values))
         builder.require(_fits(estimate), OverflowError, _TOO_LARGE)
-    elif name in ("add", "sub", "neg", "abs", "floordiv") and any(
-        _is_given(builder, value) for value in large
-    ):
+    elif name in ("add", "sub", "neg", "abs", "floordiv") and any(_is_unbounded(builder, v) for v in large):
         builder.require(op("not", _wraps(name, values[0], values[-1])), OverflowError, _TOO_LARGE)
+    else:
+        return
+    builder.unbounded.add(result)
 
 
-def _is_given(builder: Builder, value: Expr) -> bool:
-    """Whether it comes from Python or from an array, and so may lie right at the limit."""
+def _is_unbounded(builder: Builder, value: Expr) -> bool:
+    """Whether it comes from Python, from an array or from a check, and so may lie right at the limit."""
+
+    def is_small(node: Expr) -> bool:
+        return node.dtype != INDEX or node in builder.counters or _is_modest(builder, node)
+
     return any(
-        term in builder.converted or builder.facts.epoch(term) is not None for term in affine(value).terms
+        node in builder.unbounded or node.op == "var" or (node.op == "const" and abs(node.value) >= 1 << 62)
+        for node in walk([value], is_small)
     )
+
+
+def is_count(builder: Builder, value: Expr) -> bool:
+    """Whether a variable that is only ever given such values would take years to get near the limit."""
+    choices = walk([value], lambda node: node.op not in _CHOICES)
+    options = {arg for node in choices for arg in node.args[-2:] if arg.op not in _CHOICES} or {value}
+    return all(_is_short_step(builder, option) for option in options)
+
+
+def _is_short_step(builder: Builder, value: Expr) -> bool:
+    if builder.counters.isdisjoint(walk([value], lambda node: node.dtype != INDEX)):
+        return not _is_unbounded(builder, value)
+    form = affine(value)
+    flags = [abs(n) for term, n in form.terms.items() if term.op == "cast" and term.args[0].dtype == BOOL]
+    counters = [abs(n) for term, n in form.terms.items() if term in builder.counters]
+    is_step = counters == [1] and len(form.terms) == len(flags) + 1
+    return is_step and abs(form.constant) + sum(flags) <= _LONGEST_STEP
+
+
+def _weight(value: Expr) -> int:
+    return sum(map(abs, affine(value).terms.values()))
 
 
 def _wraps(name: str, a: Expr, b: Expr) -> Expr:
@@ -113,7 +145,8 @@ def _is_modest(builder: Builder, value: Expr, degree: int = 2) -> bool:
         return False
     for term in form.terms:
         example = builder.facts.example(term)
-        if term.op == "size" or builder.facts.is_confined(term):
+        ends = [end for end in builder.facts.ends(term) if builder.facts.epoch(end) is not None]
+        if term.op == "size" or (builder.facts.ends(term) and all(_is_modest(builder, end) for end in ends)):
             continue
         if example is not None and builder.decide(_fits(build.cast(term, _FLOAT), 31)):
             continue
@@ -135,6 +168,7 @@ def _integer_power(builder: Builder, base: Expr, exponent: Expr) -> Expr:
     is_square = exponent.op == "const" and exponent.value <= 2 and _is_modest(builder, base)
     if not is_square and not (base.op == "const" and abs(base.value) <= 1):
         builder.require(_fits(op("powi", as_float, exponent)), OverflowError, _TOO_LARGE)
+        builder.unbounded.add(op("powi", base, exponent))
     return op("powi", base, exponent)
 
 
@@ -142,8 +176,10 @@ def power(builder: Builder, base: Expr, exponent: Expr, error: type[Exception] =
     defined = op("not", op("and", is_zero(base), is_negative(exponent)))
     builder.require(defined, error, "zero cannot be raised to a negative power")
     whole = op("eq", op("floor", exponent), exponent)
-    if exponent.op in ("const", "cast"):
-        whole = build.const(exponent.op == "cast" or exponent.value.is_integer(), BOOL)
+    if exponent.op == "const":
+        whole = build.const(exponent.value.is_integer(), BOOL)
+    elif exponent.op == "cast" and exponent.args[0].dtype not in FLOATS:
+        whole = build.TRUE
     is_real = op("or", whole, op("not", is_negative(base)))
     if error is not ValueError and builder.decide(is_real) is False:
         raise Unsupported("a negative number to a fractional power is complex")
@@ -232,14 +268,14 @@ def _not(builder: Builder, value: Any, /) -> Scalar:
 
 
 def to_integer(builder: Builder, number: Expr, rounding: str = "trunc") -> Scalar:
-    if number.dtype.startswith("float"):
+    if number.dtype in FLOATS:
         builder.require(op("eq", number, number), ValueError, "cannot convert float NaN to integer")
         builder.require(_fits(number), OverflowError, "cannot convert this float to an integer of 64 bits")
         number = number if rounding == "trunc" else op(rounding, number)
     elif number.dtype == "uint64":
         builder.require(op("lt", number, like(1 << 63, number)), OverflowError, _TOO_LARGE)
     if number.dtype in (INDEX, "uint64"):
-        builder.converted.add(build.index(number))
+        builder.unbounded.add(build.index(number))
     return _number(builder, build.index(number))
 
 
@@ -326,13 +362,10 @@ def _better_of(builder: Builder, better: Any, best: Scalar, other: Scalar) -> Sc
         )
     if best.type is not other.type and (outcome := builder.decide(wins)) is not None:
         return other if outcome else best
-    # Python would keep the winner's own type; compiled code needs one type for both.
-    kind = best.type if best.type is other.type else type(best.type(1) * other.type(1))
-    if best.type is not other.type and not builder.may_widen(best, other, kind):
+    if best.type is not other.type:
         names = f"{best.type.__name__} or {other.type.__name__}"
         raise Unsupported(f"whether the result is {names} depends on the data; give both operands one type")
-    challenger, holder = (dtypes.convert(number.expr, np.dtype(kind)) for number in (other, best))
-    return Scalar(builder, dtypes.choose(wins, challenger, holder), kind)
+    return Scalar(builder, dtypes.choose(wins, other.expr, best.expr), best.type)
 
 
 def _extreme_element(builder: Builder, better: Any, vector: Array) -> Any:

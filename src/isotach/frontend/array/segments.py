@@ -9,6 +9,7 @@ import numpy as np
 from isotach.frontend.array import dtypes
 from isotach.frontend.array.builder import Builder, Point
 from isotach.frontend.array.folding import LANES, accumulator, reduction
+from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import as_array, as_axis, as_dims, promoted, require_shape
 from isotach.frontend.array.reductions import COMBINERS, combiner
 from isotach.frontend.array.registry import Unsupported, handles, handles_ufunc_method
@@ -73,7 +74,9 @@ def _reduceat(
         count = op("max", ends.at((point[dim],)) - first, build.ONE)
         return reduction(builder, name, count, term, lanes)
 
-    return builder.compute((*source.dims[:dim], *starts.dims, *source.dims[dim + 1 :]), wanted, value)
+    result = builder.compute((*source.dims[:dim], *starts.dims, *source.dims[dim + 1 :]), wanted, value)
+    follow(result, source, axes=[None if axis == dim else axis for axis in range(source.ndim)])
+    return result
 
 
 def added_at(array: Any, indices: Any, values: Any) -> Any:

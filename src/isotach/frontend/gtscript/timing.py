@@ -12,6 +12,9 @@ from isotach import labels
 from isotach.frontend.gtscript.calls import Call
 
 Place = tuple[tuple[int, ...], dict[str, tuple[int, ...]]]
+# The keys under which `aggregate` keeps a stencil's figures.
+TOTALS: tuple[str, ...] = ("ncalls", "call_start_time", "call_end_time")
+TOTALS += tuple(f"{total}{part}_time" for total in ("", "total_") for part in ("call", "run", "run_cpp"))
 _MOST_PLACES = 256
 _NUMBERS = (bool, int, float, np.generic, type(None))
 

@@ -27,7 +27,8 @@ def inline(scope: Scope, handle: Any, /, *args: Any, **kwargs: Any) -> None:
     names = getattr(operator, "bound_args", ())
     bound = {name: scope.item(scope.get(handle, "bound_args"), name) for name in names}
     builder, reader = scope.builder, _Reader(scope)
-    given, keywords = split_call(definition, args, kwargs, bound)
+    named = {name: scope.by_dtype(value) for name, value in kwargs.items()}
+    given, keywords = split_call(definition, tuple(map(scope.by_dtype, args)), named, bound)
     arguments = Arguments(reader, keywords)
     arguments.calls.operations.graph.location = builder.location
     arguments.trace(definition, given, static)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from types import CodeType, FunctionType, GeneratorType, MethodType
 from typing import Any
@@ -19,10 +19,18 @@ _STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "DELETE_ATTR", "DELETE_G
 _BY_NAME = frozenset({"setattr", "__setattr__", "__setitem__", "setitem", "update"})
 # Code that uses one of these may assign a name that its text does not hold.
 _BY_ANY_NAME = frozenset({"exec", "eval", "setattr", "delattr", "globals"})
+_ITEM_STORES = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
+_RESIZERS = frozenset({"append", "extend", "insert", "pop", "popitem", "remove", "clear", "add", "discard"})
+_RESIZERS |= {"update", "setdefault", "+=", "|="}
 _MOST_ITEMS = 256
 
 
-def in_code(code: CodeType) -> Iterator[str]:
+@lru_cache(maxsize=4096)
+def in_code(code: CodeType) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_assigned(code)))
+
+
+def _assigned(code: CodeType) -> Iterator[str]:
     instructions = list(dis.get_instructions(code))
     yield from (step.argval for step in instructions if step.opname in _STORES)
     yield from (deleted(step.argval) for step in instructions if step.opname == "DELETE_ATTR")
@@ -53,9 +61,9 @@ def _within(value: Any) -> list[Any]:
     return [value.func, *value.args] if type(value) is partial else []
 
 
-def reached(function: Any, given: Sequence[Any]) -> list[CodeType]:
-    """The code of the function, and of those that it may call by name or as a method of what it can see."""
-    found: dict[CodeType, None] = {}
+def reached(function: Any, given: Sequence[Any]) -> dict[CodeType, list[Any]]:
+    """The code of the function, and of those that it may call by name or as a method; and what each sees."""
+    found: dict[CodeType, list[Any]] = {}
     seen: set[FunctionType] = set()
     pending: list[tuple[Any, list[Any]]] = [(function, [])]
     while pending:
@@ -66,20 +74,38 @@ def reached(function: Any, given: Sequence[Any]) -> list[CodeType]:
             if function in seen or analysis.is_library(function):
                 continue
             seen.add(function)
-            found[function.__code__], names = None, function.__code__.co_names
+            names = function.__code__.co_names
             near += [
                 *_within(function),
                 *closure_of(function).values(),
                 *map(function.__globals__.get, names),
             ]
-        for value in near.copy():
-            with suppress(Unsupported):
-                near += map(datamodel.own_attributes(value).get, names)
+            near += function.__defaults__ or ()
+        for _ in range(2):
+            for value in near.copy():
+                with suppress(Unsupported):
+                    near += filter(_is_something, map(datamodel.own_attributes(value).get, names))
         for _ in range(2):
             near += [inner for value in near for inner in _within(value)]
         near = list({id(value): value for value in near}.values())
-        found |= dict.fromkeys(value.gi_code for value in near if type(value) is GeneratorType)
+        if type(function) is FunctionType:
+            found.setdefault(function.__code__, []).extend(near)
+        for generator in (value for value in near if type(value) is GeneratorType):
+            found.setdefault(generator.gi_code, [])
         methods = [(datamodel.lookup(type(value), name), [value]) for value in near for name in names]
         callees = (*((value, []) for value in near), *methods)
         pending += [(callee, owner) for callee, owner in callees if type(callee) is FunctionType]
-    return list(found)
+    return found
+
+
+def _is_something(value: Any) -> bool:
+    return value is not None
+
+
+@lru_cache(maxsize=4096)
+def may_resize(code: CodeType) -> bool:
+    """Whether the code may change the size of a list, dict or set."""
+    steps = dis.get_instructions(code)
+    return any(
+        step.opname in _ITEM_STORES or step.argrepr in _RESIZERS for step in steps
+    ) or not _RESIZERS.isdisjoint(code.co_names)

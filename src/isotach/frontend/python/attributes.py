@@ -36,6 +36,7 @@ from isotach.frontend.python.state import ANY_NAME, Place, Trace
 from isotach.frontend.python.values import (
     MISSING,
     Closure,
+    Either,
     Found,
     FrameLocals,
     LocalClass,
@@ -105,6 +106,8 @@ def find(t: Trace, owner: Value, name: str) -> Value:
             return frames.attribute(t, owner, name)
         case Array() | Scalar():
             return numeric.attribute(t, owner, name)
+        case Either():
+            return numeric.attribute(t, t.one_type(owner), name)
         case Opaque():
             raise Unknown
         case Super():

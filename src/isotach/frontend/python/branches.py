@@ -9,14 +9,13 @@ from contextlib import suppress
 from typing import TypeAlias
 
 from isotach.frontend.array import Scalar, Unsupported
-from isotach.frontend.array.values import as_scalar
-from isotach.frontend.python import calls, constants, expressions, merging
+from isotach.frontend.python import calls, constants, expressions, merging, unions
 from isotach.frontend.python.lowering import Jump
-from isotach.frontend.python.signals import Ended, Fails
+from isotach.frontend.python.signals import Ended, Fails, checked_after
 from isotach.frontend.python.state import Trace
-from isotach.frontend.python.values import Opaque, Value, is_number
+from isotach.frontend.python.values import Either, Opaque, Value, is_number
 from isotach.ir import Expr, If, Stmt, build, walk
-from isotach.ir.types import BOOL, FLOATS
+from isotach.ir.types import FLOATS
 
 Side: TypeAlias = Callable[[], Value]
 Live: TypeAlias = Callable[[], frozenset[str]] | None
@@ -78,13 +77,15 @@ def _is_soft(t: Trace, holds: Expr) -> bool:
 def _both_sides_cleanly(t: Trace, holds: Expr, then: Side, orelse: Side, live: Live) -> Value:
     """Keep both sides, unless that costs more than another variant would."""
     clock, callbacks = t.clock, len(t.callbacks)
-    try:
-        return _both_sides(t, holds, then, orelse, live)
-    finally:
+
+    def check() -> None:
         fails = any(isinstance(callback.why, Fails) for callback in t.callbacks[callbacks:])
         # In mid-call there is no other variant to go to.
         if fails or (t.clock != clock and t.is_fixed(holds)):
             raise Unsupported("the sides of the branch differ too much")
+
+    with checked_after(check):
+        return _both_sides(t, holds, then, orelse, live)
 
 
 def _both_sides(t: Trace, holds: Expr, then: Side, orelse: Side, live: Live) -> Value:
@@ -106,6 +107,7 @@ def _both_sides(t: Trace, holds: Expr, then: Side, orelse: Side, live: Live) -> 
         chosen = _select(t, holds, *(edge.state.slots[None] for edge in edges))
         if chosen is not None and merging.differences([edge.state for edge in edges], set()) == [(None,)]:
             merging.arrivals(t, label)
+            del builder.body[-2:]  # Without the label, a branch around this one can be a choice too.
             t.state = state
             return chosen
     values = [edge.state.slots[None] for edge in t.edges[label.first_edge :] if edge.label is label]
@@ -117,17 +119,10 @@ def _both_sides(t: Trace, holds: Expr, then: Side, orelse: Side, live: Live) -> 
     return result
 
 
-def _select(t: Trace, holds: Expr, first: Value, second: Value) -> Scalar | None:
-    if not (is_number(first) and is_number(second)):
+def _select(t: Trace, holds: Expr, first: Value, second: Value) -> Value:
+    if not all(is_number(value) or isinstance(value, Either) for value in (first, second)):
         return None
-    a, b = as_scalar(t.builder, first), as_scalar(t.builder, second)
-    if a.type is not b.type or len(a.parts) > 1:
-        return None
-    if a.expr.dtype == BOOL and b.expr is build.FALSE:
-        return Scalar(t.builder, build.op("and", holds, a.expr), a.type)
-    if a.expr is build.TRUE:
-        return Scalar(t.builder, build.op("or", holds, b.expr), a.type)
-    return Scalar(t.builder, build.select(holds, a.expr, b.expr), a.type)
+    return unions.choose(t.builder, holds, first, second)
 
 
 def equal_to(t: Trace, value: Value, number: int) -> Value:

@@ -31,7 +31,7 @@ from isotach.frontend.python import (
     subclasses,
 )
 from isotach.frontend.python.programs import Program
-from isotach.frontend.python.signals import Fails, Marked, NeedsCaller, Raises, Unknown, as_reason
+from isotach.frontend.python.signals import Ambiguous, Fails, Marked, NeedsCaller, Raises, Unknown, as_reason
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import (
     MISSING,
@@ -79,8 +79,12 @@ def call(
     """`function(*args, **kwargs)`. With `is_tail`, a function's `return` ends the program."""
     kwargs = kwargs or {}
     try:
-        with t.attempt():
-            return compiled(t, function, args, kwargs, is_tail)
+        try:
+            with t.attempt():
+                return compiled(t, function, args, kwargs, is_tail)
+        except Ambiguous as ambiguous:
+            with t.attempt():
+                return mixtures.call(t, function, args, kwargs, ambiguous.number)
     except Marked:
         why = None
     except Exception as error:
@@ -130,12 +134,7 @@ def compiled(
         return compiled(t, attributes.special(t, function, "__call__"), args, kwargs, is_tail)
     if subclasses.is_given(t, function, args, kwargs):
         return subclasses.call(t, function, args, kwargs)
-    intrinsic = intrinsics.find(function)
-    if mixtures.is_consumed(function, args) and (
-        intrinsic or supports(function) or numeric.is_pure(function)
-    ):
-        return mixtures.call(t, function, args, kwargs)
-    if intrinsic is not None:
+    if (intrinsic := intrinsics.find(function)) is not None:
         return intrinsic(t, *map(t.resolve, args), **kwargs)
     if supports(function) or numeric.is_pure(function):
         return numeric.call(t, function, args, kwargs)
@@ -152,6 +151,8 @@ def _method(t: Trace, member: Member, args: Sequence[Value], kwargs: Keywords) -
         raise member.why
     if isinstance(owner, Opaque):
         raise Unknown
+    if isinstance(member.owner, Either):
+        return compiled(t, attributes.get(t, owner, member.name), args, kwargs)
     if isinstance(owner, FrameLocals):
         return frames.get(t, owner, *args, **kwargs)
     if containers.is_container(owner):
@@ -200,7 +201,7 @@ def type_of(t: Trace, value: Value) -> type:
     if isinstance(value, Opaque):
         raise Unknown
     if isinstance(value, Either):
-        raise Unsupported("the type of this number depends on the data")
+        return t.one_type(value).type
     if isinstance(value, Member | Series | FrameLocals):
         raise Unsupported("the type of a method, an iterator or a frame's variables is needed")
     return _TYPES.get(type(value), type(value))

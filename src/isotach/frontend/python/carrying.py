@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from isotach.frontend.array import Array
-from isotach.frontend.python import host, merging, rebinding
-from isotach.frontend.python.likeness import Like, LikeArray, LikeEither, LikeNumber, join, like_of
+from isotach.frontend.array import Array, Scalar
+from isotach.frontend.python import host, merging, rebinding, unions
+from isotach.frontend.python.likeness import NUMERIC, Like, LikeArray, join, like_of
 from isotach.frontend.python.state import Edge, Local, Loop, Place, State, Trace
 from isotach.frontend.python.values import UNBOUND, Either, Made, Opaque, is_number, variables
+from isotach.ir import Expr
 
 
 class Carry:
@@ -25,6 +26,8 @@ class Carry:
         self._real: dict[Made, None] = {}
         self._places: dict[Place, None] = {}
         self._unbound: dict[Local, None] = {}
+        # The integers that may grow quickly or start large, so that adding to them must be checked.
+        self._unbounded: set[merging.Path] = set()
         self._permutes = True
         self._entry = self._head = t.state
         self._carriers: dict[merging.Path, merging.Carrier] = {}
@@ -53,12 +56,18 @@ class Carry:
         self._carriers = {
             path: merging.carrier_for(t, like) for path, like in self._likes.items() if path not in arrays
         }
+        for path, carrier in self._carriers.items():
+            if (variable := merging.integer_of(t, carrier)) is not None and self._counts(path, t.state):
+                t.builder.counters.add(variable)
         self._loop.carried = set(variables(tuple(self._carriers.values())))
         merging.hand_over(t, self._carriers)
         self._older = len(t.builder.buffers)
         levels = rebinding.begin(t, [merging.at(t.state, path) for path in arrays])
         self._levels = dict(zip(arrays, levels, strict=True))
         self._entry = t.state.copy()
+
+    def _counts(self, path: merging.Path, state: State) -> bool:
+        return path not in self._unbounded and merging.is_count(self._t, merging.at(state, path))
 
     def _array_paths(self) -> list[merging.Path]:
         refetch = self._loop.plan.refetch
@@ -78,6 +87,20 @@ class Carry:
         for path, level in self._levels.items():
             merging.put(t.state, path, level)
         self._head = t.state.copy()
+
+    def leave(self, edges: list[Edge], is_entered: Expr) -> None:
+        """After a counted loop. Where all passes end with one type, only their number decides which it is."""
+        t = self._t
+        self.arrive()
+        for path, carrier in self._carriers.items():
+            first = merging.at(self._entry, path)
+            if isinstance(carrier, Either) and first is not UNBOUND:
+                ends = [merging.at(edge.state, path) for edge in edges]
+                if all(isinstance(end, Scalar) and end.type is carrier.widest.type for end in ends):
+                    number = unions.choose(t.builder, is_entered, carrier.widest, first)
+                    if isinstance(number, Either):
+                        number = Either(number.tests, (*number.sides[:-1], carrier.widest))
+                    merging.put(t.state, path, number)
 
     def repeat(self, edge: Edge) -> None:
         """At the end of a pass: give the carriers their next values."""
@@ -100,7 +123,8 @@ class Carry:
         return before != self._summary()
 
     def _summary(self) -> object:
-        return dict(self._likes), len(self._real), len(self._places), len(self._unbound), self._permutes
+        counts = len(self._real), len(self._places), len(self._unbound), len(self._unbounded)
+        return dict(self._likes), counts, self._permutes, self.wants_peeling
 
     def _can_permute(self, edge: Edge) -> bool:
         ends = [merging.at(edge.state, path) for path in self._levels]
@@ -135,17 +159,24 @@ class Carry:
         self._real[made] = None
         self._forget((made,))
 
+    def _is_tested(self, carrier: merging.Carrier | None) -> bool:
+        """Whether each pass asks for the type of the number."""
+        return isinstance(carrier, Either) and not self._t.tested.isdisjoint(variables(carrier.tests))
+
     def _widen(self, path: merging.Path, end: State) -> None:
         t, first, last = self._t, merging.at(self._entry, path), merging.at(end, path)
         like = join(t, self._likes[path], merging.like_in(t, end, last))
-        if not isinstance(like, LikeNumber) and (first is UNBOUND or last is UNBOUND):
+        if not isinstance(like, NUMERIC) and (first is UNBOUND or last is UNBOUND):
             like = None
         self._likes[path] = like
-        if isinstance(like, LikeNumber):
-            return
-        is_mixed = like is None or isinstance(like, LikeEither)
+        is_mixed = like is None or self._is_tested(self._carriers.get(path))
         if is_mixed and not any(isinstance(value, Opaque | Either) for value in (first, last)):
             self.wants_peeling = self._may_peel
+        if isinstance(like, NUMERIC):
+            is_counter = merging.integer_of(t, self._carriers.get(path)) in t.builder.counters
+            if is_counter and not self._counts(path, end):
+                self._unbounded.add(path)
+            return
         for state in (self._entry, end):
             present, t.state = t.state, state
             virtual = merging.virtual_at(t, path)

@@ -9,6 +9,7 @@ from isotach.frontend.python import containers, inputs
 from isotach.frontend.python.signals import Retrace, Unknown
 from isotach.frontend.python.state import Loop, Trace
 from isotach.frontend.python.values import (
+    Either,
     Found,
     Made,
     Opaque,
@@ -40,6 +41,8 @@ def of(t: Trace, value: Value, eagerly: bool = True) -> Any:
     value = t.resolve(value)
     if is_constant(value):
         return value
+    if isinstance(value, Either):
+        value = t.one_type(value)
     if isinstance(value, Scalar):
         return _of_scalar(t, value, eagerly)
     if isinstance(value, tuple | slice | Range | Text):

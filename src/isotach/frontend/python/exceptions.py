@@ -26,7 +26,7 @@ from isotach.frontend.python import (
     statements,
     write_backs,
 )
-from isotach.frontend.python.signals import Ended, Raises
+from isotach.frontend.python.signals import Ended, Raises, checked_after
 from isotach.frontend.python.state import Handler, Trace
 from isotach.frontend.python.values import Value
 from isotach.ir import Assign, For, HostCall, Kernel, Require, Return, Stmt, While, build, visit
@@ -166,11 +166,13 @@ def _handle(t: Trace, clause: ast.ExceptHandler) -> None:
     if clause.name is not None and clause.name in analysis.mentioned(t.frame.code.body):
         raise Unsupported("the exception that is caught is looked at")
     seen = t.raises, len(t.callbacks)
-    try:
-        statements.block(t, clause.body)
-    finally:
+
+    def check() -> None:
         if seen != (t.raises, len(t.callbacks)):
             raise Unsupported("an `except` clause raises, or calls Python")
+
+    with checked_after(check):
+        statements.block(t, clause.body)
 
 
 def has_effects(body: Sequence[Stmt]) -> bool:

@@ -23,7 +23,7 @@ from isotach.frontend.python import (
 )
 from isotach.frontend.python.signals import Fails
 from isotach.frontend.python.state import Trace
-from isotach.frontend.python.values import Closure, Keywords, Member, Opaque, Series, Value
+from isotach.frontend.python.values import Closure, Either, Keywords, Member, Opaque, Series, Value
 
 _OPERATORS: dict[type, str] = {
     ast.Add: "add",
@@ -115,7 +115,7 @@ def call(t: Trace, node: ast.Call, used: bool = True) -> Value:
 
 def _method(t: Trace, owner: Value, node: ast.Attribute) -> Value:
     """What is about to be called. If Python must look it up, it does so as part of the call."""
-    if not isinstance(t.resolve(owner), Opaque):
+    if not isinstance(t.resolve(owner), Opaque | Either):
         try:
             with t.attempt():
                 return attributes.get(t, owner, node.attr)

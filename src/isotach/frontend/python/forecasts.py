@@ -22,6 +22,7 @@ import numpy as np
 
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.array.dtypes import NAMES
+from isotach.frontend.array.layout import Layout
 from isotach.frontend.python import (
     analysis,
     assignments,
@@ -37,12 +38,22 @@ from isotach.frontend.python import (
     loggers,
     subclasses,
 )
-from isotach.frontend.python.likeness import Like, LikeArray, LikeConstant, LikeNumber, LikeParts, like_of
-from isotach.frontend.python.signals import Ended, Fails, Signal, as_reason
+from isotach.frontend.python.likeness import (
+    NO_VALUE,
+    Like,
+    LikeArray,
+    LikeConstant,
+    LikeNumber,
+    LikeParts,
+    join,
+    like_of,
+)
+from isotach.frontend.python.signals import Ambiguous, Ended, Fails, Signal, as_reason
 from isotach.frontend.python.state import ANY_NAME, Trace, deleted
 from isotach.frontend.python.values import (
     NUMBER_TYPES,
     Closure,
+    Either,
     Found,
     Keywords,
     Made,
@@ -57,6 +68,7 @@ from isotach.frontend.python.values import (
 )
 
 _BUDGET = 600
+_SET_FILTERS = (warnings.simplefilter, warnings.filterwarnings, warnings.catch_warnings)
 # Functions and methods that change none of their arguments.
 _ONLY_LOOKS = frozenset(
     {
@@ -133,7 +145,7 @@ def of_call(
         return Forecast(LikeNumber(_RESULTS[real]))
     stand_in = _stand_in(t, function, args)
     if stand_in is not None:
-        return _by_trial(t, stand_in, args, kwargs) if used else Forecast()
+        return _for_each_type(t, partial(_by_trial, t, stand_in, args, kwargs)) if used else Forecast()
     is_python = isinstance(real, FunctionType) and not analysis.is_library(real)
     if not t.is_dry and (is_python or isinstance(function, Closure | Found)):
         with suppress(Unsupported):
@@ -160,8 +172,13 @@ def _note_known_effects(
             flags.refuse(t)
     if real is np.seterr and any(mode not in (None, "ignore", "warn") for mode in _modes(args, kwargs)):
         t.obstacle = "it asks NumPy to act on floating-point errors"
+    if any(real is known for known in _SET_FILTERS):
+        _note_filter(t, args, kwargs)
     if real is signal.signal and len(args) == 2:
-        t.memory.installed |= interrupts.stored_by(calls.real_function(t, args[1]))
+        handler = calls.real_function(t, args[1])
+        t.memory.installed |= interrupts.stored_by(handler)
+        for container in interrupts.resized_by(handler):
+            heap.note_resized(t, inputs.handle(t, container, "a signal handler's container"))
     if real is operator.setitem and type(args[1]) is str and isinstance(t.resolve(args[0]), Opaque):
         t.memory.note_volatile(args[1])  # The container may be an object's `__dict__`.
     inner = real.func if type(real) is partial else real
@@ -178,6 +195,16 @@ def _note_known_effects(
                 t.memory.note_volatile(deleted(given[1]))
             if isinstance(given[0], type) and name not in ("getattr", "hasattr"):
                 attributes.note_class_store(t, given[0], given[1], given[-1])
+
+
+def _note_filter(t: Trace, args: Sequence[Value], kwargs: Keywords) -> None:
+    """A filter that makes warnings raise does as `seterr` does, unless a callback keeps it to itself."""
+    action = args[0] if args else kwargs.get("action", "default")
+    classes = [value for value in (*args, *kwargs.values()) if isinstance(value, type)]
+    is_contained = t.is_dry and (t.cleanups or (not args and "action" in kwargs))
+    may_raise = action == "error" if type(action) is str else action is not None
+    if may_raise and not is_contained and all(issubclass(RuntimeWarning, cls) for cls in classes):
+        t.obstacle = "it may turn NumPy's floating-point warnings into errors"
 
 
 def _note_reached(t: Trace, function: Value, args: Sequence[Value], is_studied: bool = False) -> None:
@@ -315,6 +342,8 @@ def small(t: Trace, value: Value) -> Any:
         return small(t, subclasses.array_of(t, value)).view(value.cls)
     if isinstance(value, Array):
         return np.ones([min(t.builder.example(size) or 4, 4) for size in value.dims], value.dtype)
+    if isinstance(value, Either):
+        value = t.one_type(value)
     if isinstance(value, Scalar):
         example = t.builder.example(value.expr) if len(value.parts) == 1 else None
         return value.type(1 if example is None else example)
@@ -326,11 +355,28 @@ def small(t: Trace, value: Value) -> Any:
     return value
 
 
+def _for_each_type(t: Trace, trial: Callable[[], Forecast]) -> Forecast:
+    try:
+        return trial()
+    except Ambiguous as ambiguous:
+        number, outer = ambiguous.number, t.narrowed
+    like: Like = NO_VALUE
+    is_new = True
+    for side in number.sides:
+        t.narrowed = outer | {number: side}
+        found = _for_each_type(t, trial)
+        like, is_new = join(t, like, found.like), is_new and found.is_new
+    t.narrowed = outer
+    return Forecast(like, is_new)
+
+
 def _by_trial(t: Trace, function: Callable[..., Any], args: Sequence[Value], kwargs: Keywords) -> Forecast:
     try:
         given, named = small(t, tuple(args)), {name: small(t, value) for name, value in kwargs.items()}
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             result = function(*given, **named)
+    except Ambiguous:
+        raise
     except Exception:
         return Forecast()
     is_new = (
@@ -338,15 +384,18 @@ def _by_trial(t: Trace, function: Callable[..., Any], args: Sequence[Value], kwa
         and result.base is None
         and not any(result is arg for arg in (*given, *named.values()))
     )
-    return Forecast(_like_real(result), is_new)
+    # NumPy takes the order of a result from its operands, unless it is told one.
+    is_plain = "order" not in named and all(np.ndim(arg) < 2 for arg in given if isinstance(arg, np.ndarray))
+    return Forecast(_like_real(result, is_plain), is_new)
 
 
-def _like_real(value: Any) -> Like:
+def _like_real(value: Any, is_plain: bool) -> Like:
     cls = type(value)
     if cls in NUMBER_TYPES:
         return LikeNumber(cls)
     if cls is np.ndarray and value.dtype in NAMES:
-        return LikeArray(value.dtype, value.ndim, None)
+        layout = Layout.contiguous(value.ndim) if is_plain and value.flags.c_contiguous else None
+        return LikeArray(value.dtype, value.ndim, None, layout, layout is not None)
     if cls is tuple or is_named_tuple(cls):
-        return LikeParts(cls, tuple(map(_like_real, value)))
+        return LikeParts(cls, tuple(_like_real(item, is_plain) for item in value))
     return None

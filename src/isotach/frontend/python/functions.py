@@ -25,7 +25,7 @@ from isotach.frontend.python import (
     statements,
 )
 from isotach.frontend.python.analysis import Code
-from isotach.frontend.python.signals import Ended, Fails, Marked, Unknown
+from isotach.frontend.python.signals import Ended, Fails, Marked, Unknown, checked_after
 from isotach.frontend.python.state import Frame, Local, Place, Trace
 from isotach.frontend.python.values import Closure, Found, Keywords, Value
 from isotach.ir import Kernel, visit
@@ -174,25 +174,29 @@ def _run(t: Trace, frame: Frame, is_tail: bool = False) -> Value:
     outer = builder.location, builder.kernel_name
     emitted, callbacks = len(builder.body), len(t.callbacks)
     t.state.slots.update({Local(frame, name): value for name, value in frame.arguments.items()})
-    t.frames.append(frame)
-    try:
-        builder.kernel_name = builder.kernel_name if frame.parent or is_tail else code.name
-        if is_tail:
-            statements.block(t, code.body)
-            statements.leave_function(t, None)
-        frame.exit = merging.open_label(t, lambda: code.captured)
-        with suppress(Ended):
-            statements.block(t, code.body)
-            statements.leave_function(t, None)
-        builder.location = outer[0]
-        result = merging.land(t, frame.exit)
-    finally:
-        t.frames.pop()
-        builder.location, builder.kernel_name = outer
+
+    def check() -> None:
         if t.obstacle and not t.is_dry:
             raise Unsupported(t.obstacle)
         if code.inspects_frames and len(t.callbacks) > callbacks:
             raise Unsupported("it looks at its own frame")
+
+    t.frames.append(frame)
+    try:
+        with checked_after(check):
+            builder.kernel_name = builder.kernel_name if frame.parent or is_tail else code.name
+            if is_tail:
+                statements.block(t, code.body)
+                statements.leave_function(t, None)
+            frame.exit = merging.open_label(t, lambda: code.captured)
+            with suppress(Ended):
+                statements.block(t, code.body)
+                statements.leave_function(t, None)
+            builder.location = outer[0]
+            result = merging.land(t, frame.exit)
+    finally:
+        t.frames.pop()
+        builder.location, builder.kernel_name = outer
     merging.drop_dead(t.state, frame.exit, code.captured)
     if frame.parent is None and not code.is_generator and len(t.callbacks) > callbacks + 1 and not t.is_dry:
         _prefer_one_callback(t, emitted, callbacks)

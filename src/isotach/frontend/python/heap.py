@@ -306,7 +306,20 @@ def is_resized(t: Trace, container: Found) -> bool:
         t.memory.has_volatile_names() if container.owner else t.memory.is_volatile(ANY_NAME)
     ):
         return True
-    return any(subject in t.memory.resized for subject in subjects)
+    return any(subject in t.memory.resized for subject in subjects) or _is_resized_by_signals(t, container)
+
+
+def _is_resized_by_signals(t: Trace, container: Found) -> bool:
+    if not t.memory.resized_by_signals:
+        return False
+    roots, is_one = inputs.entry_roots(container), partial(_is_among, t.memory.resized_by_signals)
+    for root in roots:
+        inputs.guard_once(t.entry, (root, "signals"), root.source.apply(is_one), "is", is_one(root.sample))
+    return any(is_one(root.sample) for root in roots)
+
+
+def _is_among(identities: frozenset[int], value: Any) -> bool:
+    return id(value) in identities
 
 
 def note_resized(t: Trace, container: Found) -> None:

@@ -53,6 +53,9 @@ class Scope(Protocol):
     def type_of(self, value: Any) -> type:
         """`type(value)`."""
 
+    def by_dtype(self, value: Any) -> Any:
+        """The value, for a handler to which a Python number and NumPy's of the same dtype are alike."""
+
     def constant(self, value: Any) -> Any:
         """The real value, which later calls must repeat: numbers and containers by content, else itself."""
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from isotach.backends.base import TakesBuffers
 from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported, to_host
-from isotach.frontend.python import classes, fallback, flags, inputs, subclasses
+from isotach.frontend.python import classes, fallback, flags, inputs, subclasses, unions
 from isotach.frontend.python.likeness import foresee
 from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import (
@@ -110,7 +110,7 @@ def _maker(value: Value) -> Callable[..., Any]:
         case Text():
             return value.function
         case Either():
-            return lambda is_first, first, second: first if is_first else second
+            return unions.real
         case Member(name=name):
             return lambda owner: getattr(owner, name)
         case Super(cls=cls):
@@ -148,8 +148,15 @@ def call(
         function, args = operator.call, (function, *args)
     run = packer.applied(with_keywords(function, tuple(kwargs)), (*args, *kwargs.values()))
 
+    is_in_generator = any(frame.at_yield for frame in t.frames)
+
     def on_operands(*values: Any) -> Any:
-        return run(values)
+        try:
+            return run(values)
+        except StopIteration as error:
+            if is_in_generator:
+                raise RuntimeError("generator raised StopIteration") from error
+            raise
 
     number = t.builder.function(TakesBuffers(on_operands) if takes_buffers else on_operands)
     written = tuple(dict.fromkeys(array.buffer for array in writes))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Hashable
+from functools import partial
 from operator import attrgetter
 from types import MethodType
 from typing import Any
@@ -13,11 +14,20 @@ import numpy as np
 from isotach.backends.gpu import foreign
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.python import classes, datamodel
-from isotach.frontend.python.likeness import Like, LikeArray, LikeConstant, LikeNumber, LikeObject, LikeParts
+from isotach.frontend.python.likeness import (
+    Like,
+    LikeArray,
+    LikeConstant,
+    LikeEither,
+    LikeNumber,
+    LikeObject,
+    LikeParts,
+)
 from isotach.frontend.python.signals import Unknown
 from isotach.frontend.python.state import Epoch, Trace
 from isotach.frontend.python.values import (
     NUMBER_TYPES,
+    Either,
     Found,
     LocalClass,
     Opaque,
@@ -138,7 +148,9 @@ def fetch(t: Trace, source: Source, like: Like) -> Value:
             return value
         case LikeNumber():
             return _fetch_number(t, source, like)
-        case LikeArray():
+        case LikeEither():
+            return _fetch_either(t, source, like)
+        case LikeArray() if like.is_order_known or like.rank < 2 or (t.site, source.path) not in t.unordered:
             return _fetch_array(t, source, like)
         case LikeObject() if not (datamodel.can_change_class(like.cls) and t.memory.is_volatile("__class__")):
             if isinstance(like.cls, LocalClass):
@@ -162,7 +174,7 @@ def _fetch_number(t: Trace, source: Source, like: LikeNumber) -> Value:
     example = builder.facts.example(twin) if twin and (twin.op != "const" or like.is_pinned) else None
     name = t.name_for(source.path, epoch)
     scalar = builder.scalar(name, like.type(example or 0), epoch.number, known=example is not None)
-    _bind_number(epoch, source, scalar, (like.type, *like.also))
+    _bind_number(epoch, source, scalar, (like.type,))
     if twin is None or example is None:
         return scalar
     if like.is_pinned:
@@ -172,12 +184,37 @@ def _fetch_number(t: Trace, source: Source, like: LikeNumber) -> Value:
     return scalar
 
 
+def _fetch_either(t: Trace, source: Source, like: LikeEither) -> Either:
+    epoch, types = t.state.epoch, [side.type for side in like.sides]
+
+    def bound(cls: type, read: Callable[[Any], Any]) -> Scalar:
+        scalar = t.builder.scalar(t.name_for(source.path, epoch), cls(0), epoch.number, known=False)
+        _bind_number(epoch, source.apply(read), scalar, (cls,))
+        return scalar
+
+    epoch.guards.append(Guard(source, "predicate", lambda number: type(number) in types))
+    widest = bound(types[-1], types[-1])
+    tests = tuple(bound(bool, partial(_has_type, cls)) for cls in types[:-1])
+    return Either(tests, (*(bound(cls, partial(_if_of_type, cls)) for cls in types[:-1]), widest))
+
+
+def _has_type(cls: type, number: Any) -> bool:
+    return type(number) is cls
+
+
+def _if_of_type(cls: type, number: Any) -> Any:
+    return number if type(number) is cls else cls(0)
+
+
 def _fetch_array(t: Trace, source: Source, like: LikeArray) -> Array:
     epoch, builder = t.state.epoch, t.builder
     name = t.name_for(source.path, epoch)
     builder.buffers[name] = Buffer(name, like.dtype.name, like.rank, epoch=epoch.number)
     if like.layout is not None:
         builder.layouts[name] = like.layout
+    builder.layout_sources[name] = like.buffers
+    if not like.is_order_known and like.rank > 1:
+        t.guessed_orders[name] = t.site, source.path
     sizes = tuple(build.size(name, dim) for dim in range(like.rank))
     is_usual = all(type(sample) is np.ndarray for _, sample in t.memory.arrays.values())
     epoch.guards.append(

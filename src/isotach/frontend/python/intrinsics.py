@@ -130,6 +130,8 @@ def _over_items(function: Any, t: Trace, *args: Value, **kwargs: Value) -> Value
     if function in (any, all) and len(args) == 1 and isinstance(args[0], tuple):
         args = (tuple(branches.truth(t, item) for item in args[0]),)
     items = args[0] if len(args) == 1 and isinstance(args[0], tuple) else args
+    if function is sum and isinstance(args[0], tuple) and Either in map(type, args[0]) and not kwargs:
+        return _reduce(t, operator.add, args[0], *args[1:] or (0,))
     is_choice = function in (min, max) and len(items) > 1 and not kwargs
     if is_choice and all(is_number(item) or isinstance(item, Either) for item in items):
         with suppress(Unsupported), t.attempt():

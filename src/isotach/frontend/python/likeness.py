@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -11,6 +10,8 @@ import numpy as np
 
 from isotach.frontend.array import Array, Scalar
 from isotach.frontend.array.layout import Layout, known_layout
+from isotach.frontend.array.values import as_scalar
+from isotach.frontend.python import unions
 from isotach.frontend.python.values import (
     MISSING,
     NUMBER_TYPES,
@@ -23,10 +24,9 @@ from isotach.frontend.python.values import (
     Value,
     identical,
     is_constant,
-    is_narrow,
     parts,
 )
-from isotach.ir import Expr, build
+from isotach.ir import Expr
 
 if TYPE_CHECKING:
     from isotach.frontend.python.state import Trace
@@ -43,10 +43,6 @@ class LikeConstant:
 @dataclass(frozen=True)
 class LikeNumber:
     type: type
-    # Other types that it may have, and that are converted.
-    also: tuple[builtins.type, ...] = ()
-    # Whether it is a literal that every wider type holds exactly.
-    literal: bool = False
     # The value that it had at entry, if nothing is thought to change it.
     twin: tuple[Expr, ...] | None = None
     # Whether it is required to equal that value still.
@@ -55,7 +51,7 @@ class LikeNumber:
 
 @dataclass(frozen=True)
 class LikeEither:
-    types: tuple[type, ...]
+    sides: tuple[LikeNumber, ...]
 
 
 @dataclass(frozen=True)
@@ -66,6 +62,9 @@ class LikeArray:
     dims: tuple[Expr, ...] | None
     # How it probably lies in memory, which decides whether `reshape` copies.
     layout: Layout | None = field(default=None, compare=False)
+    # Whether nothing that has been seen could give it another order, and the buffers that it may be.
+    is_order_known: bool = False
+    buffers: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -93,17 +92,19 @@ NUMERIC = (LikeNumber, LikeEither)
 def like_of(t: Trace, value: Value) -> Like:
     value = t.resolve(value)
     if isinstance(value, Scalar):
-        return LikeNumber(value.type, twin=value.parts if all(map(t.is_fixed, value.parts)) else None)
+        return _like_scalar(t, value)
     if type(value) in NUMBER_TYPES:
         if type(value) is int and not -(2**63) <= value < 2**63:
             return None
-        twin = (build.const(value),) if type(value) is int else None
-        return LikeNumber(type(value), literal=_is_plain(value), twin=twin)
+        return like_of(t, as_scalar(t.builder, value))
     if isinstance(value, Either):
-        return LikeEither((value.first.type, value.second.type))
+        return LikeEither(tuple(_like_scalar(t, side) for side in value.sides))
     if isinstance(value, Array):
         dims = value.dims if all(map(t.is_fixed, value.dims)) else None
-        return LikeArray(value.dtype, value.ndim, dims, known_layout(value))
+        layout = known_layout(value)
+        return LikeArray(
+            value.dtype, value.ndim, dims, layout, value.ndim < 2 or bool(layout), (value.buffer,)
+        )
     if isinstance(value, Found):
         return LikeObject(value.cls, value.roots)
     if isinstance(value, Made) and value.template is None:
@@ -112,6 +113,10 @@ def like_of(t: Trace, value: Value) -> Like:
     if isinstance(value, tuple | slice | Range) or (isinstance(value, Partial) and value.keywords is None):
         return LikeParts(type(value), tuple(like_of(t, part) for part in parts(value)))
     return LikeConstant(value) if is_constant(value) else None
+
+
+def _like_scalar(t: Trace, scalar: Scalar) -> LikeNumber:
+    return LikeNumber(scalar.type, scalar.parts if all(map(t.is_fixed, scalar.parts)) else None)
 
 
 def expect(t: Trace, subject: Hashable, value: Value) -> None:
@@ -139,29 +144,16 @@ def foresee(t: Trace, made: Made) -> None:
         t.state.slots[made] = contents
 
 
-def _is_plain(number: Any) -> bool:
-    if type(number) not in (bool, int, float):
-        return False
-    with np.errstate(over="ignore"):
-        return bool(float(np.float32(number)) == number)
-
-
 def join(t: Trace, a: Like, b: Like) -> Like:
     """What is known of a value that is like either."""
-    if isinstance(a, LikeArray) and isinstance(b, LikeArray) and _lie_differently(a, b):
-        return None
+    if isinstance(a, LikeArray) and isinstance(b, LikeArray):
+        return _join_arrays(t, a, b)
     if a == b or b == NO_VALUE:
         return a
     if a == NO_VALUE:
         return b
-    if isinstance(a, LikeNumber) and isinstance(b, LikeNumber) and (number := _join_numbers(t, a, b)):
-        return number
     if isinstance(a, NUMERIC) and isinstance(b, NUMERIC):
-        types = sorted({*_types_of(a), *_types_of(b)}, key=repr)
-        is_real = not any(np.dtype(cls).kind == "c" for cls in types)
-        return LikeEither(tuple(types)) if len(types) == 2 and is_real else None
-    if isinstance(a, LikeArray) and isinstance(b, LikeArray) and (a.dtype, a.rank) == (b.dtype, b.rank):
-        return a if a.dims and b.dims and t.same_sizes(a.dims, b.dims) else replace(a, dims=None)
+        return _join_numbers(*_sides_of(a), *_sides_of(b))
     if isinstance(a, LikeObject) and isinstance(b, LikeObject) and a.cls is b.cls:
         return LikeObject(a.cls, tuple(dict.fromkeys(a.roots + b.roots)))
     if (
@@ -175,57 +167,40 @@ def join(t: Trace, a: Like, b: Like) -> Like:
     return None
 
 
-def _lie_differently(a: LikeArray, b: LikeArray) -> bool:
-    return a.layout is not None and b.layout is not None and a.layout.order != b.layout.order
-
-
-def may_widen(t: Trace, a: Scalar, b: Scalar, target: type) -> bool:
-    """Whether one of two numbers may be held as a `target`, by the rule for the two sides of a branch."""
-    likes = [like_of(t, n.constant if n.is_python and n.expr.op == "const" else n) for n in (a, b)]
-    return all(
-        isinstance(like, LikeNumber) and (like.type is target or _widens(t, like, target)) for like in likes
+def _join_arrays(t: Trace, a: LikeArray, b: LikeArray) -> Like:
+    if (a.dtype, a.rank) != (b.dtype, b.rank) or (a.layout and b.layout and a.layout.order != b.layout.order):
+        return None
+    is_same_size = a.dims is not None and b.dims is not None and t.same_sizes(a.dims, b.dims)
+    return replace(
+        a,
+        dims=a.dims if is_same_size else None,
+        is_order_known=a.is_order_known and b.is_order_known,
+        buffers=tuple(dict.fromkeys(a.buffers + b.buffers)),
     )
 
 
-def _types_of(like: LikeNumber | LikeEither) -> tuple[type, ...]:
-    return (like.type,) if isinstance(like, LikeNumber) else like.types
+def _sides_of(like: LikeNumber | LikeEither) -> tuple[LikeNumber, ...]:
+    return (like,) if isinstance(like, LikeNumber) else like.sides
 
 
-def _join_numbers(t: Trace, a: LikeNumber, b: LikeNumber) -> Like:
-    for narrow, wide in ((a, b), (b, a)):
-        if narrow.type is wide.type or narrow.type in wide.also or _widens(t, narrow, wide.type):
-            also = dict.fromkeys((*wide.also, *narrow.also, narrow.type))
-            also.pop(wide.type, None)
-            return LikeNumber(wide.type, tuple(also), a.literal and b.literal and wide.type in (int, float))
-    return None
-
-
-def _widens(t: Trace, number: LikeNumber, target: type) -> bool:
-    """Whether holding `number` as a `target` from the start changes no value.
-
-    Python's numbers adopt the width of a NumPy operand, so it can only matter beside narrow types.
-    """
-    if (number.type, target) not in ((float, np.float64), (int, np.int64), (complex, np.complex128)):
-        kinds = {bool: "b", int: "ifc", float: "fc"}[number.type] if number.literal else ""
-        if np.dtype(target).kind not in kinds or is_narrow(np.dtype(target)):
-            return False
-    # A narrow integer beside a float of either kind gives a double.
-    kinds = "fc" if number.type in (float, complex) else "iufc"
-    if not t.narrow_kinds().isdisjoint(kinds):
-        return False
-    t.memory.taken_as_wide.update(kinds)
-    return True
+def _join_numbers(*numbers: LikeNumber) -> LikeNumber | LikeEither:
+    by_type: dict[type, LikeNumber] = {}
+    for number in numbers:
+        if by_type.setdefault(number.type, number) != number:
+            by_type[number.type] = LikeNumber(number.type)
+    *others, widest = (by_type[cls] for cls in unions.ordered(by_type))
+    return LikeEither((*others, LikeNumber(widest.type))) if others else widest
 
 
 def unsettled(like: Like) -> Like:
     """What is left to know of a value that a callback is seen to replace."""
-    if isinstance(like, LikeNumber):
-        others = (int, float, np.float64) if like.type in (float, np.float64) else ()
-        return LikeNumber(
-            like.type, tuple(c for c in dict.fromkeys(like.also + others) if c is not like.type)
-        )
+    if isinstance(like, NUMERIC):
+        types = [side.type for side in _sides_of(like)]
+        # What replaces a float is often a whole number, or NumPy's.
+        types += [int, float, np.float64] if float in types or np.float64 in types else []
+        return _join_numbers(*map(LikeNumber, types))
     if isinstance(like, LikeArray):
-        return replace(like, dims=None)
+        return replace(like, dims=None, is_order_known=like.rank < 2)
     if isinstance(like, LikeParts) and issubclass(like.cls, tuple | slice):
         return LikeParts(like.cls, tuple(map(unsettled, like.parts)))
     return like if isinstance(like, LikeObject) and like.cls not in (str, list, dict) else None

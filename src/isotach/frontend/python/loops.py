@@ -270,8 +270,6 @@ def _trace_loop(
         statements.assign(t, node.target, course.item(Scalar(builder, axis.var, int)))
 
     carry.enter()
-    # A request to start again can be lost, where an attempt that made it gives up for a reason of its own.
-    refetches = loop.plan.refetch
     t.loops.append(loop)
     try:
         with builder.block(axis=axis) as body:
@@ -281,7 +279,7 @@ def _trace_loop(
         for edge in edges:
             merging.drop_dead(edge.state, again, t.frame.code.live_at_head(node))
             del edge.state.slots[None]
-        if refetches != loop.plan.refetch or carry.learn(edges) or t.memory.revision != revision:
+        if carry.learn(edges) or t.memory.revision != revision:
             raise Retrace(loop)
         for edge in edges:
             carry.repeat(edge)
@@ -292,4 +290,4 @@ def _trace_loop(
         builder.emit(While(build.TRUE, tuple(body)))
         raise Ended
     builder.emit(For(axis, tuple(body), course.backward))
-    carry.arrive()
+    carry.leave(edges, build.compare("lt", axis.start, axis.stop))

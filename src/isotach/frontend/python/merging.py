@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from isotach.frontend.array import Scalar, Unsupported
-from isotach.frontend.python import heap, host, inputs, mixtures
+from isotach.frontend.array import Scalar, Unsupported, scalars
+from isotach.frontend.python import heap, host, inputs, unions
 from isotach.frontend.python.likeness import NO_VALUE, NUMERIC, Like, LikeEither, LikeNumber, join, like_of
 from isotach.frontend.python.lowering import Jump, Landing, Opening
 from isotach.frontend.python.signals import Ended
@@ -27,7 +27,7 @@ from isotach.frontend.python.values import (
     retuple,
     variables,
 )
-from isotach.ir import ObjectRef
+from isotach.ir import Expr, ObjectRef
 from isotach.runtime.binding import Source
 
 # A slot, then the keys that lead into the tuples, lists and dicts that it holds.
@@ -121,6 +121,11 @@ def _merge(t: Trace, edges: list[Edge], ended: set[str]) -> None:
         elif not _realise_objects(t, edges, likes):
             break
     carriers = {path: carrier_for(t, like) for path, like in likes.items()}
+    for path, carrier in carriers.items():
+        if (variable := integer_of(t, carrier)) is not None and all(
+            is_count(t, at(state, path)) for state in states
+        ):
+            t.builder.counters.add(variable)
     for edge in edges:
         with on(t, edge):
             hand_over(t, carriers)
@@ -136,7 +141,7 @@ def _like_along(t: Trace, edges: list[Edge], path: Path) -> Like:
     values = [at(edge.state, path) for edge in edges]
     for edge, value in zip(edges, values, strict=True):
         like = join(t, like, like_in(t, edge.state, value))
-    return like if isinstance(like, LikeNumber) or not any(v is UNBOUND for v in values) else None
+    return like if isinstance(like, NUMERIC) or not any(v is UNBOUND for v in values) else None
 
 
 def like_in(t: Trace, state: State, value: Value) -> Like:
@@ -257,8 +262,26 @@ def put(state: State, path: Path, value: Value) -> None:
 
 def carrier_for(t: Trace, like: Like) -> Carrier:
     if isinstance(like, LikeEither):
-        return Either(*map(t.builder.variable, (bool, *like.types)))
+        tests = tuple(t.builder.variable(bool) for _ in like.sides[1:])
+        return Either(tests, tuple(_side_for(t, side) for side in like.sides))
     return t.builder.variable(like.type) if isinstance(like, LikeNumber) else host.new_object(t)
+
+
+def integer_of(t: Trace, value: Value) -> Expr | None:
+    """What a number is if it is one of Python's integers."""
+    sides = unions.cases(t.builder, value) if type(value) in (int, Scalar, Either) else {}
+    return sides[int][1].expr if int in sides else None
+
+
+def is_count(t: Trace, value: Value) -> bool:
+    integer = integer_of(t, value)
+    return integer is None or scalars.is_count(t.builder, integer)
+
+
+def _side_for(t: Trace, like: LikeNumber) -> Scalar:
+    if like.twin and len(like.twin) == 1:
+        return Scalar(t.builder, like.twin[0], like.type)
+    return t.builder.variable(like.type)
 
 
 def hand_over(t: Trace, carriers: dict[Path, Carrier]) -> None:
@@ -270,7 +293,7 @@ def hand_over(t: Trace, carriers: dict[Path, Carrier]) -> None:
         host.call(t, "library", function, values, name="carry", results=tuple(objects.values()))
     moves = [(to, at(t.state, path)) for path, to in carriers.items() if isinstance(to, Scalar)]
     for path, to in carriers.items():
-        moves += mixtures.parts_for(t, to, at(t.state, path)) if isinstance(to, Either) else []
+        moves += unions.assignments(t.builder, to, at(t.state, path)) if isinstance(to, Either) else []
     moves = [(to, False if value is UNBOUND else value) for to, value in moves if not identical(to, value)]
     assigned: set[str] = set()
     ready = []

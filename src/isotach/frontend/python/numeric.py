@@ -31,6 +31,7 @@ from isotach.frontend.python.state import Place, Trace
 from isotach.frontend.python.values import (
     MISSING,
     NUMBER_TYPES,
+    Either,
     Found,
     Keywords,
     Made,
@@ -42,7 +43,6 @@ from isotach.frontend.python.values import (
     Value,
     is_constant,
     is_definition,
-    is_narrow,
     parts,
     retuple,
 )
@@ -140,8 +140,6 @@ def traced(t: Trace, result: Any) -> Value:
 
 
 def call(t: Trace, function: Any, args: Sequence[Value], kwargs: Keywords) -> Value:
-    if isinstance(function, type) and function in NUMBER_TYPES and is_narrow(np.dtype(function)):
-        t.memory.narrow.add(np.dtype(function).kind)
     is_plain = is_pure(function) and not any(
         type(arg) in (tuple, range) for arg in args if isinstance(function, np.ufunc)
     )
@@ -165,6 +163,10 @@ def operand(t: Trace, value: Value) -> Any:
         return value
     value = t.resolve(value)
     match value:
+        case Scalar():
+            return value
+        case Either():
+            return t.one_type(value)
         case tuple():
             return tuple([operand(t, item) for item in value])
         case slice():

@@ -32,6 +32,7 @@ from isotach.frontend.python.state import Trace
 from isotach.frontend.python.values import (
     MISSING,
     Closure,
+    Either,
     Found,
     FrameLocals,
     Made,
@@ -96,7 +97,9 @@ def binary(name: str, in_place: bool, t: Trace, a: Value, b: Value, /) -> Value:
 def _by_methods(t: Trace, name: str, in_place: bool, a: Value, b: Value) -> Value:
     mirrored = _REFLECTED.get(name, f"r{name}")
     ways = [(a, name, b), (b, mirrored, a)]
-    first, second = calls.type_of(t, a), calls.type_of(t, b)
+    # An object's own method is traced once, and takes the number as it is.
+    is_passed_on = isinstance(b, Either) and attributes.is_object(a)
+    first, second = calls.type_of(t, a), calls.type_of(t, b.widest if is_passed_on else b)
     if isinstance(a, Symbolic) and not (isinstance(a, Scalar) and a.is_python):
         # NumPy would treat the object as an array, unless it asks otherwise.
         return NotImplemented
@@ -329,6 +332,7 @@ HANDLERS: dict[Any, Callable[..., Value]] = {
     abs: partial(unary, abs, "abs"),
 }
 ARITHMETIC = frozenset(getattr(operator, f"__{i}{name}__") for name in BINARY_OPERATORS for i in ("", "i"))
+ON_NUMBERS = ARITHMETIC | {abs, *(getattr(operator, name) for name in (*_REFLECTED, "neg", "pos", "invert"))}
 for _name in (*BINARY_OPERATORS, *_REFLECTED):
     HANDLERS[getattr(operator, f"__{_name}__")] = partial(binary, _name, False)
 for _name in BINARY_OPERATORS:

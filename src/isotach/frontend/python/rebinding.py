@@ -69,6 +69,7 @@ def begin(t: Trace, arrays: Sequence[Array]) -> list[Array]:
         builder.buffers[target] = replace(builder.buffers[source], name=target, kind="result", epoch=epoch)
         if source in builder.layouts:
             builder.layouts[target] = builder.layouts[source]
+        builder.layout_sources[target] = (source,)
         if source in builder.models:
             builder.models[target] = builder.models[source]
         t.aliases[target] = sources

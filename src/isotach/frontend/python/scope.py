@@ -19,6 +19,7 @@ from isotach.frontend.python import (
     labelled,
     numeric,
     series,
+    unions,
 )
 from isotach.frontend.python.signals import Fails, Raises, Unknown
 from isotach.frontend.python.state import Trace
@@ -71,6 +72,9 @@ class Scope:
 
     def type_of(self, value: Any) -> type:
         return calls.type_of(self.trace, value)
+
+    def by_dtype(self, value: Any) -> Any:
+        return unions.by_dtype(value)
 
     def constant(self, value: Any) -> Any:
         return constants.of(self.trace, self._value(value))

@@ -11,7 +11,7 @@ from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.python import analysis, attributes, calls, constants, containers, datamodel
 from isotach.frontend.python.signals import Fails, Unknown
 from isotach.frontend.python.state import Trace
-from isotach.frontend.python.values import Found, Made, Opaque, Range, Series, Text, Value
+from isotach.frontend.python.values import Either, Found, Made, Opaque, Range, Series, Text, Value
 from isotach.ir import build
 
 _MOST_ITEMS = 2048
@@ -108,6 +108,8 @@ def range_(t: Trace, *bounds: Value) -> Value:
 def as_int(t: Trace, value: Value) -> Any:
     if isinstance(value, Opaque):
         return calls.call(t, operator.index, (value,))
+    if isinstance(value, Either):
+        value = t.one_type(value)
     if not isinstance(value, Scalar):
         return operator.index(value)
     if value.dtype.kind not in "iu" and value.type is not bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from isotach.errors import InternalError
@@ -9,6 +11,7 @@ from isotach.frontend.array import Unsupported
 
 if TYPE_CHECKING:
     from isotach.frontend.python.state import Loop
+    from isotach.frontend.python.values import Either
 
 
 class Fails(Unsupported):
@@ -37,6 +40,14 @@ class Unknown(Unsupported):
 
     def __init__(self) -> None:
         super().__init__("it uses a value whose type is known only at run time")
+
+
+class Ambiguous(Unsupported):
+    """The type of this number is needed, and depends on the data."""
+
+    def __init__(self, number: Either) -> None:
+        super().__init__("the type of this number depends on the data")
+        self.number = number
 
 
 class Deferred(Unknown):
@@ -71,6 +82,19 @@ class Defer(Signal):
 
     def __init__(self, depth: int) -> None:
         self.depth = depth
+
+
+@contextmanager
+def checked_after(check: Callable[[], None]) -> Iterator[None]:
+    """Run `check` however the block ends, but for a loop's request to start again, which it must not mask."""
+    try:
+        yield
+    except Retrace:
+        raise
+    except (Exception, Signal):
+        check()
+        raise
+    check()
 
 
 def as_reason(error: Exception) -> Unsupported:

@@ -7,13 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from isotach.errors import Location
-from isotach.frontend.array import Array, Builder, Unsupported
+from isotach.frontend.array import Array, Builder, Scalar, Unsupported
 from isotach.frontend.python.lowering import Refetch
-from isotach.frontend.python.signals import Ended, Retrace
-from isotach.frontend.python.values import Found, Made, Value, is_narrow
+from isotach.frontend.python.signals import Ambiguous, Ended, Retrace
+from isotach.frontend.python.values import Either, Found, Made, Value
 from isotach.ir import Assign, Block, Buffer, Expr, Kernel, Names, Stmt
 from isotach.runtime.binding import ArrayInput, Guard, ObjectInput, ScalarInput, Source, Step
 
@@ -185,10 +183,15 @@ class Running(NamedTuple):
 
 
 class Trace:
-    def __init__(self, name: str, compile_later: Callable[[], Callable[..., Any]]) -> None:
+    def __init__(
+        self, name: str, compile_later: Callable[[], Callable[..., Any]], unordered: set[Hashable]
+    ) -> None:
         self.builder = Builder(name)
         # Makes a program that calls its first argument with the others.
         self.compile_later = compile_later
+        # Where each array was fetched whose order in memory is a guess, and where no guess will do.
+        self.guessed_orders: dict[str, Hashable] = {}
+        self.unordered = unordered
         self.entry = Epoch(0, 0)
         self.epochs = [self.entry]
         self.state = State({}, self.entry)
@@ -205,6 +208,10 @@ class Trace:
         self.plans: dict[Hashable, Plan] = {}
         # How many run-time branches enclose this point.
         self.branch_depth = 0
+        # What stands for each number in the case that an operation on it is being traced for.
+        self.narrowed: dict[Either, Scalar] = {}
+        # The variables on which it depends which of those cases runs.
+        self.tested: set[str] = set()
         self.recursive_calls = 0
         # How many `raise` statements have been traced.
         self.raises = 0
@@ -271,10 +278,18 @@ class Trace:
         return f"{path}#{count}{suffix}" if count > 1 else path + suffix
 
     def resolve(self, value: Value) -> Value:
-        """The value itself, or what stands for a Made that Python has seen."""
+        """The value itself, or what stands for a Made that Python has seen or for an Either of known type."""
+        if type(value) is Either:
+            return self.narrowed.get(value, value)
         if type(value) is Made and not isinstance(self.state.slots[value], list | dict):
             return self.state.slots[value]
         return value
+
+    def one_type(self, number: Either) -> Scalar:
+        """The number in the case being traced. Without one, the call that asks is traced for each."""
+        if number not in self.narrowed:
+            raise Ambiguous(number)
+        return self.narrowed[number]
 
     def new_epoch(self) -> Epoch:
         self.epochs.append(Epoch(len(self.epochs), self.tick()))
@@ -321,12 +336,6 @@ class Trace:
     def same_sizes(self, first: Sequence[Expr], second: Sequence[Expr]) -> bool:
         return all(a is b or self.builder.unify(a, b) for a, b in zip(first, second, strict=True))
 
-    def narrow_kinds(self) -> set[str]:
-        """NumPy's codes for the kinds of number that the program has met in a type narrower than Python's."""
-        names = [buffer.dtype for buffer in self.builder.buffers.values()]
-        names += [scalar.var.dtype for scalar in self.entry.scalars]
-        return self.memory.narrow | {dtype.kind for dtype in map(np.dtype, set(names)) if is_narrow(dtype)}
-
 
 # Among the names that callbacks store to, it stands for all.
 ANY_NAME = "*"
@@ -350,6 +359,8 @@ class Memory:
         # The names that signal handlers store to, the program's own apart; the objects given to unknown code.
         self.interrupted: frozenset[str] = frozenset()
         self.installed: frozenset[str] = frozenset()
+        # The identities of the containers whose sizes signal handlers may change.
+        self.resized_by_signals: frozenset[int] = frozenset()
         self.exposed: set[Hashable] = set()
         # The keys that the program stores to in the dicts of objects and modules found at entry.
         self.keys_stored: dict[tuple[Found, str], None] = {}
@@ -364,9 +375,6 @@ class Memory:
         self.constants: dict[int, Found] = {}
         # For a variable of a later binding, its value at entry.
         self.twins: dict[str, Expr] = {}
-        # The kinds of number that are known to come in narrow types, and those that were taken not to.
-        self.narrow: set[str] = set()
-        self.taken_as_wide: set[str] = set()
         # Variables on which a branch should be left to run time if that is possible.
         self.soft: set[str] = set()
         # Where each array found at entry came from, and the array.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -15,7 +16,7 @@ from isotach import labels
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.array.operands import as_index, check_fits
 from isotach.frontend.array.values import as_scalar, view_point
-from isotach.frontend.gtscript import arguments, placement
+from isotach.frontend.gtscript import arguments, placement, timing
 from isotach.frontend.gtscript.analysis import Checked
 from isotach.frontend.gtscript.info import AccessKind
 from isotach.frontend.gtscript.lowering import Inlined, inline
@@ -31,10 +32,12 @@ from isotach.frontend.python import (
     labelled,
     numeric,
     series,
+    unions,
 )
 from isotach.frontend.python.scope import Scope
+from isotach.frontend.python.signals import Marked
 from isotach.frontend.python.state import SKETCH, Trace
-from isotach.frontend.python.values import Keywords, Value, is_number
+from isotach.frontend.python.values import Either, Found, Keywords, Value, is_number
 from isotach.ir import Assign, Expr, Kernel, Names, Store, build, substitution
 from isotach.ir.types import BOOL, FLOATS
 from isotach.runtime.binding import Source
@@ -67,7 +70,7 @@ def _lazy_run(scope: Scope, handle: Value, /, *args: Value, **kwargs: Value) -> 
 def _frozen_call(scope: Scope, handle: Value, /, *args: Value, **kwargs: Value) -> None:
     t, frozen = scope.trace, scope.constant(handle)
     stencil = frozen.stencil_object
-    _ignore_exec_info(t, kwargs.pop("exec_info", None))
+    _leave_if_timed(t, t.resolve(kwargs.pop("exec_info", None)))
     given = _match(t, stencil._run_signature, (None, None, None, *args), kwargs)
     origins = {
         name: [
@@ -110,20 +113,24 @@ def _match(t: Trace, signature: inspect.Signature, args: Sequence[Value], kwargs
             if type(parameter.default) is object:
                 raise TypeError(f"missing a required argument: '{name}'")
             given[name] = inputs.adopt(t, parameter.default, name)
-    _ignore_exec_info(t, given["exec_info"])
+    _leave_if_timed(t, t.resolve(given["exec_info"]))
     return given
 
 
-def _ignore_exec_info(t: Trace, exec_info: Value) -> None:
-    """A stencil that is fused with its neighbours has no time of its own."""
-    if exec_info is not None and not issubclass(calls.type_of(t, exec_info), dict):
-        raise TypeError("exec_info must be a dict or None")
+def _leave_if_timed(t: Trace, exec_info: Value) -> None:
+    """A stencil that is fused with its neighbours has no time of its own, so `exec_info` asks for a call."""
+    if exec_info is not None and not t.is_dry:
+        raise Marked
+    if isinstance(exec_info, Found):
+        heap.note_exposed(t, exec_info)
+        for name in timing.TOTALS:  # Its dict for the stencil may be reached by another path.
+            t.memory.note_volatile(name)
 
 
 def _position(t: Trace, value: Value) -> list[Expr] | None:
     if value is None:
         return None
-    return [as_index(t.builder, numeric.operand(t, entry)) for entry in series.items(t, value)]
+    return [as_index(t.builder, numeric.operand(t, unions.by_dtype(n))) for n in series.items(t, value)]
 
 
 def _origin(t: Trace, value: Value) -> Any:
@@ -175,7 +182,12 @@ def _attached_origin(t: Trace, value: Value, variable: Variable) -> list[Expr] |
 
 
 def _scalar(t: Trace, value: Value, variable: Variable, is_strict: bool) -> Expr:
-    value = numeric.operand(t, value)
+    if isinstance(value, Either) and variable.dtype in FLOATS:
+        with suppress(TypeError):
+            for side in value.sides:
+                arguments.as_scalar(side.type(1), variable, is_strict)
+            value = unions.converted(t.builder, value, np.dtype(variable.dtype).type)
+    value = numeric.operand(t, unions.by_dtype(value))
     if not isinstance(value, Scalar | Array):
         return build.const(arguments.as_scalar(value, variable, is_strict), variable.dtype)
     if isinstance(value, Array) and is_strict:

@@ -6,8 +6,7 @@ import inspect
 import operator
 import sys
 import threading
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -16,7 +15,8 @@ from typing import Any
 
 from isotach import log
 from isotach.errors import CompileError
-from isotach.frontend.python import calls, heap, host, inputs, interrupts, likeness, rebinding, write_backs
+from isotach.frontend.array.layout import lay_out
+from isotach.frontend.python import calls, heap, host, inputs, interrupts, rebinding, write_backs
 from isotach.frontend.python.lowering import JumpRemover, Refetch
 from isotach.frontend.python.signals import Deferred, Ended, Fails, Unknown
 from isotach.frontend.python.slowness import Watch
@@ -55,10 +55,9 @@ def trace(
 ) -> Traced:
     labels = _labels(function, name, args, kwargs)
 
-    def attempt(narrow: set[str]) -> Trace:
-        t = Trace(name, compile_later)
-        t.builder.may_widen = partial(likeness.may_widen, weakref.proxy(t))
-        t.memory.interrupted, t.memory.narrow = interrupts.stored_names(), narrow
+    def attempt(unordered: set[Hashable]) -> Trace:
+        t = Trace(name, compile_later, unordered)
+        t.memory.interrupted, t.memory.resized_by_signals = interrupts.effects()
         values = [inputs.wrap(t, Source("argument", n, labels[n]), arg) for n, arg in enumerate(args)]
         named = {key: inputs.wrap(t, Source("argument", key, key), arg) for key, arg in kwargs.items()}
         with suppress(Ended):
@@ -68,11 +67,21 @@ def trace(
 
     with _room_to_recurse():
         t = attempt(set())
-        while not t.memory.taken_as_wide.isdisjoint(t.narrow_kinds()):  # one came to light too late
-            t = attempt(t.narrow_kinds())
+        while guesses := _guesses_seen(t) - t.unordered:
+            t = attempt(t.unordered | guesses)
         _report(t, strict)
         _watch_callbacks(t, watch, is_block)
         return _finish(t, name)
+
+
+def _guesses_seen(t: Trace) -> set[Hashable]:
+    """Where the guess at an array's order would show in a new array that Python gets."""
+    builder = t.builder
+    for name in [
+        name for name, buffer in builder.buffers.items() if name in t.escaped and buffer.kind != "argument"
+    ]:
+        lay_out(builder, name)
+    return {place for name, place in t.guessed_orders.items() if name in builder.followed}
 
 
 @contextmanager
@@ -157,8 +166,10 @@ def _finish(t: Trace, name: str) -> Traced:
     fetched = {stmt.binding for stmt in visit.outer_statements(body) if isinstance(stmt, Fetch)}
     t.entry.guards += heap.alias_guards(t)
     if t.memory.read and any(isinstance(stmt, For | While) for stmt in visit.outer_statements(body)):
-        handlers = Source("constant", None, "the signal handlers").apply(interrupts.stored_names)
-        t.entry.guards.append(Guard(handlers, "predicate", t.memory.interrupted.__eq__))
+        handlers = Source("constant", None, "the signal handlers").apply(interrupts.effects)
+        t.entry.guards.append(
+            Guard(handlers, "predicate", (t.memory.interrupted, t.memory.resized_by_signals).__eq__)
+        )
     t.entry.arrays += [ArrayInput(Source("constant", real, n), n) for n, real in builder.constants.items()]
     # Epochs that were traced and then taken back leave no mark, not even a gap in the numbers.
     epochs = [epoch for epoch in t.epochs if epoch is t.entry or epoch.number in fetched]

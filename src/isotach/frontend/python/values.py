@@ -171,11 +171,16 @@ class Text:
 
 @dataclass(eq=False, slots=True)
 class Either:
-    """A number of one of two types. They are in the order of their names."""
+    """A number of one of several types. It has a side for each, from the narrowest to the widest."""
 
-    is_first: Scalar
-    first: Scalar
-    second: Scalar
+    # For each side but the widest, whether the number has that type. Only then is the side its value.
+    tests: tuple[Scalar, ...]
+    sides: tuple[Scalar, ...]
+
+    @property
+    def widest(self) -> Scalar:
+        """The number converted to the widest type, whichever it has."""
+        return self.sides[-1]
 
 
 @dataclass(eq=False, slots=True)
@@ -249,10 +254,6 @@ def is_number(value: Value) -> bool:
     return type(value) in NUMBER_TYPES or isinstance(value, Scalar)
 
 
-def is_narrow(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind != "b" and dtype.itemsize < (16 if dtype.kind == "c" else 8)
-
-
 def parts(value: Value) -> tuple[Value, ...]:
     """The traced values directly inside an immutable one."""
     match value:
@@ -263,7 +264,7 @@ def parts(value: Value) -> tuple[Value, ...]:
         case Text():
             return value.args
         case Either():
-            return value.is_first, value.first, value.second
+            return *value.tests, *value.sides
         case Partial():
             return value.function, *value.args, *(value.keywords or {}).values()
         case Member():
