@@ -32,6 +32,8 @@ class Layout(NamedTuple):
     signs: tuple[int, ...]
     # Dimensions of several elements whose stride is zero.
     broadcast: tuple[int, ...] = ()
+    # Whether the gaps and signs are known, and not only the order.
+    is_exact: bool = True
 
     @classmethod
     def dense(cls, order: Sequence[int]) -> Layout:
@@ -138,7 +140,7 @@ def follow_exactly(result: Any, *operands: Any, rule: Rule = "iterator") -> None
 def _is_ordered(array: Array) -> bool:
     builder, name = array.builder, array.buffer
     if builder.buffers[name].kind == "argument":
-        return name in builder.layouts
+        return name in builder.layouts and builder.layouts[name].is_exact
     return len(array.buffer_dims) < 2 or name in builder.ordered
 
 
@@ -172,7 +174,7 @@ def strides_of(array: Array) -> list[Expr]:
     """The strides in elements that the view would have in NumPy."""
     builder, name = array.builder, array.buffer
     is_argument = builder.buffers[name].kind == "argument"
-    if is_argument and name not in builder.layouts:
+    if is_argument and not _is_ordered(array):
         raise Unsupported("whether reshaping copies the array is known only when the program runs")
     if is_argument:
         _guard(builder, name).exact = builder.layouts[name].describes
@@ -201,12 +203,17 @@ def lay_out(builder: Builder, name: str) -> None:
 
 
 def known_layout(array: Array) -> Layout | None:
-    """How a whole array lies in memory, if its inputs lie as they do now."""
-    if not array.is_whole:
+    """How an array lies in memory, if its inputs lie as they do now."""
+    builder = array.builder
+    _settle(builder, array.buffer)
+    if builder.buffers[array.buffer].kind == "argument" and array.buffer not in builder.layouts:
         return None
-    _settle(array.builder, array.buffer)
-    is_argument = array.builder.buffers[array.buffer].kind == "argument"
-    return array.builder.layouts.get(array.buffer) if is_argument else _layout(array)
+    if array.is_whole:
+        return _layout(array)
+    if array.ndim < 2 or _STILL in _reaches(array).values():
+        return None
+    order = _order(Model(array.ndim, ((array, range(array.ndim)),)))
+    return Layout.dense(order)._replace(is_exact=False)
 
 
 def _guard(builder: Builder, name: str) -> AxisOrder:

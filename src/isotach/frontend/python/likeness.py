@@ -174,9 +174,16 @@ def _join_arrays(t: Trace, a: LikeArray, b: LikeArray) -> Like:
     return replace(
         a,
         dims=a.dims if is_same_size else None,
+        layout=a.layout
+        if a.layout and a.layout.is_exact and b.layout and b.layout.is_exact
+        else _order_only(a, b),
         is_order_known=a.is_order_known and b.is_order_known,
         buffers=tuple(dict.fromkeys(a.buffers + b.buffers)),
     )
+
+
+def _order_only(a: LikeArray, b: LikeArray) -> Layout | None:
+    return a.layout and b.layout and a.layout._replace(is_exact=False)
 
 
 def _sides_of(like: LikeNumber | LikeEither) -> tuple[LikeNumber, ...]:
