@@ -203,5 +203,5 @@ def test_the_c_binder_tests_an_order_for_all_sizes_and_gaps(monkeypatch):
     program(whole)
     monkeypatch.delattr("isotach.runtime.layout.AxisOrder.__call__")
     for a in (whole[:5], whole[:3, ::2], whole[:, :1], whole[:0]):
-        assert steps(native.dispatch(program.dispatcher._images, (a,), {})) == steps(a * 2.0)
-    assert native.dispatch(program.dispatcher._images, (np.ones((9, 8)),), {}) is native.MISSED
+        assert steps(native.dispatch(program.dispatcher._encoded, (a,), {})) == steps(a * 2.0)
+    assert native.dispatch(program.dispatcher._encoded, (np.ones((9, 8)),), {}) is native.MISSED

@@ -40,8 +40,8 @@ class Fixed:
         return self.traced
 
     def __call__(self, *args, **kwargs):
-        images = self.dispatcher._images
-        result = native.dispatch(images, args, kwargs) if images else native.MISSED
+        encoded = self.dispatcher._encoded
+        result = native.dispatch(encoded, args, kwargs) if encoded else native.MISSED
         if result is native.MISSED:
             self.slow_calls += 1
             result = self.dispatcher.call(args, kwargs)

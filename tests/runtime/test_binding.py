@@ -157,7 +157,7 @@ def test_the_c_binder_agrees_with_python_on_random_views():
     for _ in range(400):
         kwargs = {name: random_view(rng, memory) for name in "abc"}
         accepted = [
-            v for v in dispatcher._variants if native.dispatch((v.image.encoded,), (), kwargs) is None
+            v for v in dispatcher._variants if native.dispatch((v.bytecode.encoded,), (), kwargs) is None
         ]
         try:
             call = dispatcher.bind((), kwargs)
@@ -167,8 +167,8 @@ def test_the_c_binder_agrees_with_python_on_random_views():
         seen = call.observe()
         assert accepted == [variant for variant in dispatcher._variants if seen.suits(variant.signature)]
         outcomes.add(bool(accepted))
-        image = dispatcher.variant(call).image
-        assert native.dispatch((image.encoded,), (), kwargs) is None
+        bytecode = dispatcher.variant(call).bytecode
+        assert native.dispatch((bytecode.encoded,), (), kwargs) is None
     assert outcomes == {True, False}
 
 
@@ -285,7 +285,7 @@ def test_variants_are_bounded(monkeypatch):
 
     dispatcher = Dispatcher(tracer, name="n")
     assert [dispatcher.call((n % 7,), {}) for n in range(14)] == [*range(7)] * 2
-    assert len(dispatcher._variants) == len(dispatcher._contracts) == len(dispatcher._images) == 4
+    assert len(dispatcher._variants) == len(dispatcher._contracts) == len(dispatcher._encoded) == 4
 
 
 def test_many_variants_are_traced_once_and_found_at_the_second_try(backend):

@@ -173,4 +173,4 @@ def test_a_back_end_that_is_not_native_runs_its_plan_in_python(monkeypatch):
     run = axpy()
     for _ in range(2):
         check(run)
-    assert (run.variants, run.dispatcher._images) == (1, ())
+    assert (run.variants, run.dispatcher._encoded) == (1, ())

@@ -21,7 +21,6 @@ from isotach.ir import (
     Fetch,
     For,
     HostCall,
-    If,
     Kernel,
     ObjectRef,
     Program,
@@ -32,7 +31,6 @@ from isotach.ir import (
     build,
 )
 from isotach.runtime.binding import ArrayInput, Binding, Guard, ScalarInput, Source
-from isotach.runtime.native.lifetimes import releases
 from tests.runtime.support import (
     F64,
     HERE,
@@ -157,24 +155,6 @@ def test_temporaries_come_from_the_pool_and_survive_a_call_within_a_call():
 def test_lack_of_memory_raises(scale):
     with pytest.raises(MemoryError):
         Fixed(through_temporary(), functions=[lambda: None])(a=np.zeros(8), steps=1, scale=scale)
-
-
-def test_memory_is_released_after_its_last_use():
-    def make(name):
-        return Allocate(name, (STEPS,))
-
-    def use(name):
-        return Assign("x", at(name, 0))
-
-    maybe = If(build.var("flag", "bool"), (make("carried"),))
-    inner = make("local"), use("local"), maybe, use("carried"), use("outer")
-    body = (make("early"), use("early"), make("outer"), repeat(*inner), Assign("n", build.size("early", 0)))
-    table = {b.name: b for b in vectors("early", "outer", "local", "carried", kind="temporary")}
-    assert releases(body, table, table) == {
-        id(body[1]): ["early"],
-        id(inner[1]): ["local"],
-        id(body[3]): ["outer", "carried"],
-    }
 
 
 def test_failures_name_the_line(backend):
@@ -306,7 +286,7 @@ def test_tools_can_time_a_plan_or_step_through_it():
     state = new_state()
     call = run.dispatcher.bind((), {"state": state, "steps": 5})
     variant = run.dispatcher.variant(call)
-    _, timings = variant.image.run_timed(call)
+    _, timings = variant.bytecode.run_timed(call)
     assert [(type(t.statement), t.calls, t.seconds > 0) for t in timings] == [
         (HostCall, 5, True),
         (Kernel, 5, True),

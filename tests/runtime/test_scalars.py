@@ -25,7 +25,8 @@ from isotach.ir.ops import ELEMENTWISE, LIBM, OWN_MATH, REDUCTIONS
 from isotach.ir.types import DTYPES, FLOATS, REALS, integer_limits
 from tests.runtime.support import F64, HERE, Fixed, at
 
-EXACT = {name: signature for name, signature in ELEMENTWISE.items() if name not in (*LIBM, *OWN_MATH)}
+# Only the elementary routines use `fma`, and a plan leaves those to kernels.
+EXACT = {name: row for name, row in ELEMENTWISE.items() if name not in (*LIBM, *OWN_MATH, "fma")}
 
 
 def both(values, scalars=(), buffers=(), body=()):

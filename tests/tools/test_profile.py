@@ -101,9 +101,9 @@ def test_ordinary_calls_keep_their_own_code_and_run_no_clock():
     step, a = it.program(edges), numbers(6, 5)
     source = step.lower(a).source
     step(a)
-    images = step.dispatcher._images
+    encoded = step.dispatcher._encoded
     it.profile(step, (a,))
-    assert step.dispatcher._images is images and step.lower(a).source == source
+    assert step.dispatcher._encoded is encoded and step.lower(a).source == source
 
 
 def test_without_a_compiler_numpy_measures_the_machine(monkeypatch, tmp_path):

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from isotach.analysis.liveness import Liveness
 from isotach.backends import reference
 from isotach.backends.reference.evaluate import Inexact
 from isotach.errors import InternalError
@@ -60,21 +62,27 @@ class Interpreter:
         self._inexact = inexact
         self.program = program
         self.table = program.buffer_table()
-        self._unneeded: dict[int, tuple[Block, list[list[str]]]] = {}
+        # By the id of a kernel's body.
+        self._kernels: dict[int, Liveness] = {}
+
+    @cached_property
+    def liveness(self) -> Liveness:
+        return Liveness.of_temporaries(self.program.body, self.table)
 
     def run(self, frame: Frame) -> Any:
         """Run the program, and give what it returns: a Python number, an array, an object or None."""
         _convert(self.program.scalars, frame)
-        for stmt, names in zip(self.program.body, self._last_uses(self.program.body), strict=True):
-            jump = self.execute(stmt, frame)
-            if isinstance(jump, Return):
-                return None if jump.value is None else self.operands((jump.value,), jump, frame)[0]
-            for name in names:
-                frame.buffers.pop(name, None)
+        jump = self._block(self.program.body, frame)
+        if isinstance(jump, Return) and jump.value is not None:
+            return self.operands((jump.value,), jump, frame)[0]
         return None
 
     def run_kernel(self, kernel: Kernel, frame: Frame) -> None:
-        reference.run_kernel(kernel, self.table, frame.buffers, frame.variables, self._last_uses(kernel.body))
+        if id(kernel.body) not in self._kernels:
+            self._kernels[id(kernel.body)] = Liveness.of_temporaries(kernel.body, self.table)
+        reference.run_kernel(
+            kernel, self.table, frame.buffers, frame.variables, self._kernels[id(kernel.body)]
+        )
 
     def allocate(self, buffer: Buffer, shape: tuple[int, ...]) -> Any:
         """Memory for a buffer, as any object with a `shape`."""
@@ -140,10 +148,12 @@ class Interpreter:
         return None
 
     def _block(self, block: Block, frame: Frame) -> Stmt | None:
-        for stmt in block:
+        for stmt, dead in self.liveness.statements(block):
             jump = self.execute(stmt, frame)
             if jump is not None:
                 return jump
+            for name in dead:
+                frame.buffers.pop(name, None)
         return None
 
     def _holds(self, stmt: If | While | Require, frame: Frame) -> bool:
@@ -167,12 +177,6 @@ class Interpreter:
         for position in reversed(positions) if stmt.backward else positions:
             frame.variables[stmt.axis.name] = np.int64(position)
             yield
-
-    def _last_uses(self, block: Block) -> list[list[str]]:
-        # Holding the block keeps its id from being used again.
-        if id(block) not in self._unneeded:
-            self._unneeded[id(block)] = block, reference.last_uses(block, self.table)
-        return self._unneeded[id(block)][1]
 
 
 def _number(value: Any, variable: Expr) -> Any:

@@ -45,7 +45,7 @@ class Dispatcher:
         # In each of these, the newest comes first.
         self._contracts: tuple[Contract, ...] = ()
         self._variants: tuple[Variant, ...] = ()
-        self._images: tuple[Any, ...] = ()
+        self._encoded: tuple[Any, ...] = ()
         self._interpreters: tuple[tuple[Contract, Interpreter], ...] = ()
         # What could not be built for want of a compiler.
         self._unbuilt: tuple[tuple[Contract, Signature], ...] = ()
@@ -55,8 +55,8 @@ class Dispatcher:
         return {name: () if name.startswith("_") else value for name, value in vars(self).items()}
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if images := self._images:
-            result = native.dispatch(images, args, kwargs)
+        if encoded := self._encoded:
+            result = native.dispatch(encoded, args, kwargs)
             if result is not MISSED:
                 return result
         return self.run(self.bind(args, kwargs))
@@ -115,7 +115,7 @@ class Dispatcher:
             self._unbuilt = ((contract, seen.signature), *self._unbuilt[: MOST_VARIANTS - 1])
             return None
         self._variants = variants = (variant, *self._variants[: MOST_VARIANTS - 1])
-        self._images = tuple(known.image.encoded for known in variants if known.image)
+        self._encoded = tuple(known.bytecode.encoded for known in variants if known.bytecode)
         return variant
 
     def _interpreter(self, call: Call) -> Interpreter:

@@ -1,4 +1,4 @@
-"""How arrays lie in memory, and whether they share any. native/binder.c makes the same tests."""
+"""How arrays lie in memory, and whether they share any. core/arrays.c makes the same tests."""
 
 from __future__ import annotations
 

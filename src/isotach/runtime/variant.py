@@ -21,7 +21,7 @@ from isotach.runtime.specialise import ANY_GROUP, Signature, expected_later, spe
 
 if TYPE_CHECKING:
     from isotach.backends.interpreter import Frame
-    from isotach.runtime.native.image import Image
+    from isotach.runtime.native.bytecode import Bytecode
 
 # Sees a plan's Kernel, the frame, and the function that runs the one on the other, which it must call.
 Around = Callable[[Kernel, "Frame", Callable[[], None]], None]
@@ -42,11 +42,15 @@ class Variant:
         self.later = expected_later(contract, signature)
         self.plan, binaries = self.compilation().build()
         self._kernels = {False: self._load(binaries)}
-        self.image: Image | None = None
+        self.bytecode: Bytecode | None = None
         if backend.native:
-            from isotach.runtime.native.image import Image
+            from isotach.runtime.native.bytecode import Bytecode
+            from isotach.runtime.native.host import Parts
 
-            self.image = Image(self, native.load(binaries[-1]))
+            parts = Parts(
+                contract, signature, self.later, self.program, self.plan, self.kernels, self.needs_any_strides
+            )
+            self.bytecode = Bytecode(parts, native.load(binaries[-1]))
         else:
             weakref.finalize(self, backend.release).atexit = False
 
@@ -80,7 +84,7 @@ class Variant:
         )
 
     def run(self, call: Call) -> Any:
-        return self.image.run(call) if self.image else self.interpret(call)
+        return self.bytecode.run(call) if self.bytecode else self.interpret(call)
 
     def interpret(self, call: Call, around: Around | None = None) -> Any:
         """Run the plan in Python, with the compiled kernels."""

@@ -238,10 +238,10 @@ class Subject:
             call = call._replace(contract=contract)
             if variant is None:
                 result = Interpreter(replace(contract.program, body=timed)).run(call.frame())
-            elif variant.image is None:
+            elif variant.bytecode is None:
                 result = variant.run(call)
             else:
-                result, timings = variant.image.run_timed(call)
+                result, timings = variant.bytecode.run_timed(call)
                 for stmt, calls, seconds in timings:
                     if id(stmt) in numbers:
                         watch.clocks[numbers[id(stmt)]] = Clock(calls, seconds)

@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from isotach.backends import reference
+from isotach.analysis.liveness import Liveness
 from isotach.backends.base import KeepsArrays, TakesBuffers
 from isotach.backends.gpu.device import Device
 from isotach.backends.gpu.memory import Foreign, Fresh, InPlace, Residency, Resident
 from isotach.backends.interpreter import Frame, Interpreter
 from isotach.backends.reference.evaluate import Inexact
 from isotach.ir import (
-    Block,
     Buffer,
     Expr,
     Fetch,
@@ -36,7 +35,7 @@ class _Facts(NamedTuple):
     # The buffers that kernels take, and those that messages do.
     in_kernels: frozenset[str]
     in_messages: frozenset[str]
-    last_uses: list[list[str]]
+    liveness: Liveness
 
 
 # By identity, since hashing a plan would cost more than the rest of a call.
@@ -53,7 +52,7 @@ def _facts(plan: Program) -> _Facts:
             any(call.kind == "callback" for call in calls),
             frozenset(name for call in launches for name in visit.buffers_named(call)),
             frozenset(name for call in calls if call.kind == "message" for name in visit.buffers_named(call)),
-            reference.last_uses(plan.body, plan.buffer_table()),
+            Liveness.of_temporaries(plan.body, plan.buffer_table()),
         )
         if len(_known) >= _MOST_PLANS:
             _known.clear()
@@ -69,6 +68,7 @@ class DeviceInterpreter(Interpreter):
     ) -> None:
         super().__init__(plan, inexact)
         self._launch, self._facts = launch, _facts(plan)
+        self.liveness = self._facts.liveness
         self._residency = Residency(device)
         # Results are of the kind that the caller's arrays are.
         self._results: type[Resident] = Fresh
@@ -89,9 +89,6 @@ class DeviceInterpreter(Interpreter):
     def _adopt(self, frame: Frame, names: Iterable[str]) -> None:
         for name in names:
             frame.buffers[name] = self._residency.adopt(frame.buffers[name])
-
-    def _last_uses(self, block: Block) -> list[list[str]]:
-        return self._facts.last_uses
 
     def run_kernel(self, kernel: Kernel, frame: Frame) -> None:
         self._launch(kernel, frame)

@@ -5,6 +5,6 @@
 
 from isotach.backends.reference.evaluate import evaluate, failure
 from isotach.backends.reference.lockstep import run_kernel
-from isotach.backends.reference.memory import allocate, last_uses
+from isotach.backends.reference.memory import allocate
 
-__all__ = ["allocate", "evaluate", "failure", "last_uses", "run_kernel"]
+__all__ = ["allocate", "evaluate", "failure", "run_kernel"]

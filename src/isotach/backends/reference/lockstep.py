@@ -5,12 +5,13 @@ A mask is True, False, or a boolean array that broadcasts to the box and holds a
 
 from __future__ import annotations
 
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from isotach.analysis.liveness import Liveness
 from isotach.backends.reference import memory
 from isotach.backends.reference.arithmetic import where
 from isotach.backends.reference.evaluate import Box, failure, out_of_bounds
@@ -40,17 +41,12 @@ def run_kernel(
     table: Mapping[str, Buffer],
     buffers: MutableMapping[str, Any],
     variables: Mapping[str, Any],
-    unneeded: Sequence[Sequence[str]] | None = None,
+    liveness: Liveness | None = None,
 ) -> None:
-    """Run `kernel` on NumPy arrays. `unneeded` is `last_uses` of its body, for callers that keep it."""
-    if unneeded is None:
-        unneeded = memory.last_uses(kernel.body, table)
-    runner = _Lockstep(Box((), buffers, (variables,)), table, buffers)
+    """Run `kernel` on NumPy arrays. `liveness` is that of its temporaries, for callers that keep it."""
+    liveness = liveness or Liveness.of_temporaries(kernel.body, table)
     with np.errstate(all="ignore"):
-        for stmt, names in zip(kernel.body, unneeded, strict=True):
-            runner.statement(stmt, True, True)
-            for name in names:
-                buffers.pop(name, None)
+        _Lockstep(Box((), buffers, (variables,)), table, buffers, liveness).block(kernel.body, True, True)
 
 
 def _mask(points: Any) -> Any:
@@ -89,17 +85,22 @@ class _Lockstep:
     Each statement returns the points that go on to the next one.
     """
 
-    def __init__(self, box: Box, table: Mapping[str, Buffer], buffers: MutableMapping[str, Any]) -> None:
+    def __init__(
+        self, box: Box, table: Mapping[str, Buffer], buffers: MutableMapping[str, Any], liveness: Liveness
+    ) -> None:
         self._box = box
         self._table = table
         self._buffers = buffers
+        self._liveness = liveness
         self._loops: list[_Loop] = []
 
     def block(self, block: Block, active: Any, promised: Any) -> Any:
-        for stmt in block:
+        for stmt, dead in self._liveness.statements(block):
             if promised is False:
                 break
             remaining = self.statement(stmt, active, promised)
+            for name in dead:
+                self._buffers.pop(name, None)
             if remaining is not active:
                 active = promised = remaining
         return active
@@ -174,7 +175,7 @@ class _Lockstep:
             return active
         return remaining if stmt.orelse else _either(remaining, _both(active, _other(holds)))
 
-    def _one_pass(self, body: Block, active: Any) -> Any:
+    def _iteration(self, body: Block, active: Any) -> Any:
         """Run a loop's body, and give the points that are still in the loop."""
         self._loops.append(_Loop())
         finished = self.block(body, active, active)
@@ -183,7 +184,7 @@ class _Lockstep:
     def _while(self, stmt: While, active: Any) -> None:
         while active is not False:
             active = _both(active, self._holds(stmt.condition, stmt, active, active))
-            active = self._one_pass(stmt.body, active)
+            active = self._iteration(stmt.body, active)
 
     def _for(self, stmt: For, active: Any) -> None:
         name = stmt.axis.name
@@ -193,7 +194,7 @@ class _Lockstep:
         while active is not False:
             active = _both(active, _mask(position >= start if stmt.backward else position < stop))
             self._box.variables[name] = position
-            active = self._one_pass(stmt.body, active)
+            active = self._iteration(stmt.body, active)
             position = position + step
         del self._box.variables[name]
 
@@ -207,4 +208,4 @@ class _Lockstep:
         box = Box(shape, self._buffers, self._box.scopes)
         for dim, axis in enumerate(stmt.axes):
             box.variables[axis.name] = memory.along(starts[dim], shape[dim], len(shape) - 1 - dim)
-        _Lockstep(box, self._table, self._buffers).block(stmt.body, True, True)
+        _Lockstep(box, self._table, self._buffers, self._liveness).block(stmt.body, True, True)

@@ -5,13 +5,13 @@ A value over a box of points is a NumPy scalar, an array that broadcasts to the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from isotach.ir import Allocate, Block, Buffer, BufferRef, HostCall, Rebind, Return, Store, visit
+from isotach.ir import Buffer
 
 Reader: TypeAlias = Callable[[Any, tuple[Any, ...]], Any]
 
@@ -139,31 +139,3 @@ def allocate(buffer: Buffer, shape: Sequence[int]) -> Any:
     array = np.empty([max(shape[dim], 0) for dim in order], buffer.dtype)
     array.fill(_JUNK.get(array.dtype.kind, 0x5A if array.itemsize == 1 else 0x5A5A))
     return array if list(order) == sorted(order) else array.transpose(np.argsort(order))
-
-
-def last_uses(block: Block, table: Mapping[str, Buffer]) -> list[list[str]]:
-    """For each statement, the temporaries made in `block` that no later one needs."""
-    made = {stmt.buffer for stmt in visit.statements(block) if isinstance(stmt, Allocate)}
-    last = {name: position for position, stmt in enumerate(block) for name in _mentioned((stmt,))}
-    unneeded: list[list[str]] = [[] for _ in block]
-    for name, position in last.items():
-        if name in made and table[name].kind == "temporary":
-            unneeded[position].append(name)
-    return unneeded
-
-
-def _mentioned(block: Block) -> list[str]:
-    nodes = visit.nodes(block)
-    names = [node.value for node in nodes if node.op == "load"]
-    names += [node.value[0] for node in nodes if node.op == "size"]
-    for stmt in visit.statements(block):
-        match stmt:
-            case Store() | Allocate():
-                names.append(stmt.buffer)
-            case Rebind():
-                names += stmt.targets + stmt.sources
-            case HostCall():
-                names += [arg.buffer for arg in stmt.args if isinstance(arg, BufferRef)]
-            case Return(value=BufferRef() as value):
-                names.append(value.buffer)
-    return names

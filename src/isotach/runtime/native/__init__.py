@@ -1,4 +1,4 @@
-"""The C runtime, which checks arguments and runs plans. One small unit, built once through the cache."""
+"""The C runtime: ../core, and Python's binding to it. One small unit, built once through the cache."""
 
 from __future__ import annotations
 
@@ -15,25 +15,28 @@ import numpy as np
 from isotach.backends.base import Code
 from isotach.runtime.binder import equal
 
-# What `dispatch` gives when no image's binding holds.
+# What `dispatch` gives when no variant's binding holds.
 MISSED = object()
 _HEAD_WORDS = object.__basicsize__ // struct.calcsize("P")
 # All that the unit's source takes from the interpreter at hand.
 FLAVOUR = f"#define HEAD_WORDS {_HEAD_WORDS}"
-_FILES = ("python.c", "memory.c", "team.c", "signals.c", "binder.c", "machine.c")
 
-# Set by `load`. See the end of machine.c.
+# Set by `load`. See the end of dispatch.c.
 dispatch: Callable[..., Any]
 _library: ctypes.PyDLL | None = None
 
 
 @functools.cache
 def code() -> Code:
-    texts = [FLAVOUR]
-    for name in _FILES:
-        with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
-            texts.append(file.read())
-    return Code("runtime", "\n".join(texts), kind="runtime")
+    return Code("runtime", f"{FLAVOUR}\n{amalgamation('dispatch.c')}", kind="runtime")
+
+
+def amalgamation(name: str, folder: str = os.path.dirname(__file__)) -> str:
+    """A C file, with our own files that it includes written out."""
+    path = os.path.join(folder, name)
+    with open(path, encoding="utf-8") as file:
+        text = file.read()
+    return re.sub(r'#include "(.*)"', lambda match: amalgamation(match[1], os.path.dirname(path)), text)
 
 
 @functools.cache

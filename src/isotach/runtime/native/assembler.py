@@ -1,18 +1,17 @@
-"""Instructions, tables and the places of values in a frame of the C runtime."""
+"""Instructions, tables and registers of the core's machine."""
 
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 from isotach.ir import Buffer
-from isotach.ir.types import BOOL, COMPLEX_PART, INTEGERS, SIGNED, UNSIGNED, DType, integer_limits
+from isotach.ir.types import COMPLEX_PART, SIGNED, UNSIGNED, DType
 from isotach.runtime.native import enumeration
 
-_WORDS_PER_INSTRUCTION = 5
-# The first registers of a buffer, as in binder.c.
-DATA, SHAPE = 1, 2
+WORDS_PER_INSTRUCTION = 5
+DATA, SHAPE = (enumeration("Descriptor")[name] for name in ("DATA", "SHAPE"))
 
 
 def kind(dtype: DType) -> int:
@@ -20,20 +19,14 @@ def kind(dtype: DType) -> int:
     return enumeration("Kind")["COMPLEX" if dtype in COMPLEX_PART else name]
 
 
-def number(dtype: DType) -> tuple[int, int, int]:
-    """A `Number` of binder.c."""
-    return kind(dtype), *(integer_limits(dtype) if dtype in INTEGERS else (0, dtype == BOOL))
-
-
 def words(values: Iterable[int]) -> array[int]:
     return array("Q", [value & 0xFFFF_FFFF_FFFF_FFFF for value in values])
 
 
-class Place(NamedTuple):
-    """A buffer's first register, and the slot of the array that owns its memory."""
+class Descriptor(NamedTuple):
+    """The registers that say where a buffer lies."""
 
     start: int
-    owner: int
     rank: int
 
     def size(self, dim: int) -> int:
@@ -50,78 +43,58 @@ class Place(NamedTuple):
 
 
 class Assembler:
-    """A frame has registers for numbers, and slots for Python objects, the call's arguments first."""
-
-    def __init__(self, table: Mapping[str, Buffer], arguments: int) -> None:
-        self.table = table
+    def __init__(self, buffers: Mapping[str, Buffer]) -> None:
+        self.buffers = buffers
         self.register_count = 0
-        self.slot_count = arguments
-        # Tables hold bare addresses, and this holds what they point to.
-        self.kept: list[Any] = []
         self.code: list[int] = []
-        self.variables: dict[str, int] = {}
-        self._objects: dict[str, int] = {}
-        self._places: dict[str, Place] = {}
-        self._spare: dict[tuple[str, int], int] = {}
+        self.tables: list[int] = []
+        # For each FAIL_IF, what raises its error, given the value that it tested.
+        self.failures: list[Callable[[int], None]] = []
+        self._variables: dict[str, int] = {}
+        self._descriptors: dict[str, Descriptor] = {}
+        self._spare: list[int] = []
         self._operations = enumeration("Op")
 
     def registers(self, count: int = 1) -> int:
         self.register_count += count
         return self.register_count - count
 
-    def slot(self) -> int:
-        self.slot_count += 1
-        return self.slot_count - 1
-
     def spare_register(self, position: int) -> int:
-        """One of the registers that each statement may use afresh."""
-        if ("", position) not in self._spare:
-            self._spare["", position] = self.registers()
-        return self._spare["", position]
-
-    def spare_slot(self, purpose: str, position: int = 0) -> int:
-        if (purpose, position) not in self._spare:
-            self._spare[purpose, position] = self.slot()
-        return self._spare[purpose, position]
+        """One of the registers that each statement may use afresh, in order."""
+        if position == len(self._spare):
+            self._spare.append(self.registers())
+        return self._spare[position]
 
     def variable(self, name: str) -> int:
-        if name not in self.variables:
-            self.variables[name] = self.registers()
-        return self.variables[name]
+        if name not in self._variables:
+            self._variables[name] = self.registers()
+        return self._variables[name]
 
-    def object(self, name: str) -> int:
-        if name not in self._objects:
-            self._objects[name] = self.slot()
-        return self._objects[name]
+    def descriptor(self, name: str) -> Descriptor:
+        if name not in self._descriptors:
+            rank = self.buffers[name].rank
+            self._descriptors[name] = Descriptor(self.registers(SHAPE + 2 * rank), rank)
+        return self._descriptors[name]
 
-    def place(self, name: str) -> Place:
-        if name not in self._places:
-            rank = self.table[name].rank
-            self._places[name] = Place(self.registers(SHAPE + 2 * rank), self.slot(), rank)
-        return self._places[name]
-
-    def pointer(self, value: Any) -> int:
-        self.kept.append(value)
-        return id(value)
-
-    def data(self, values: Iterable[int]) -> int:
-        """The address of a table of words."""
-        table = words(values)
-        self.kept.append(table)
-        return table.buffer_info()[0]
-
-    def call(self, function: Any, operands: list[int], result: int) -> None:
-        self.emit("CALL", result, self.pointer(function), len(operands), self.data(operands))
+    def table(self, values: Iterable[int]) -> int:
+        """Where these words start among the tables."""
+        start = len(self.tables)
+        self.tables += values
+        return start
 
     @property
     def here(self) -> int:
-        return len(self.code) // _WORDS_PER_INSTRUCTION
+        return len(self.code) // WORDS_PER_INSTRUCTION
 
     def emit(self, operation: str, d: int = 0, a: int = 0, b: int = 0, c: int = 0) -> int:
         self.code += (self._operations[operation], d, a, b, c)
         return self.here - 1
 
+    def fail_if(self, register: int, fail: Callable[[int], None]) -> None:
+        self.emit("FAIL_IF", 0, register, len(self.failures))
+        self.failures.append(fail)
+
     def land(self, jumps: Iterable[int]) -> None:
         """Let these jumps lead to the next instruction."""
         for jump in jumps:
-            self.code[jump * _WORDS_PER_INSTRUCTION + 1] = self.here
+            self.code[jump * WORDS_PER_INSTRUCTION + 1] = self.here

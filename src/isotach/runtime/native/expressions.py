@@ -7,29 +7,31 @@ fault, which a guard drops if its side is not taken.
 
 from __future__ import annotations
 
-import ctypes
-import math
 import struct
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
+from functools import cache, lru_cache, partial
 
-from isotach.errors import Location
-from isotach.ir import Expr, build, walk
+from isotach.errors import InternalError, Location
+from isotach.ir import Assign, Block, Expr, While, build, definitions, walk
 from isotach.ir.build import TRUE, ZERO
 from isotach.ir.ops import INEXACT
 from isotach.ir.types import BOOL, COMPLEX_PART, FLOATS, INDEX, ITEMSIZE, UNSIGNED, DType
-from isotach.runtime.native.assembler import Assembler, kind, number
+from isotach.runtime.native import enumeration
+from isotach.runtime.native.assembler import Assembler, kind
 from isotach.runtime.plan import function_of, function_operands, raise_failure
 
-_SIGN_BIT = 1 << 63
-_ANY_INTEGER = {name: name.upper() for name in ("add", "sub", "mul", "and", "or", "xor", "shl", "eq", "ne")}
-_ON_SIGNED = _ANY_INTEGER | {"floordiv": "DIV", "mod": "MOD", "shr": "SHR", "lt": "LT", "le": "LE"}
-_ON_UNSIGNED = _ANY_INTEGER | {"floordiv": "UDIV", "mod": "UMOD", "shr": "USHR", "lt": "ULT", "le": "ULE"}
-_ON_FLOATS = {
-    name: f"F{name.upper()}"
-    for name in ("add", "sub", "mul", "div", "floordiv", "mod", "powi", "eq", "ne", "lt", "le")
-}
 _MIRRORED = {"gt": "lt", "ge": "le"}
+
+
+_definition = lru_cache(maxsize=1 << 10)(definitions.definition)
+
+
+@cache
+def _instruction(name: str, dtype: DType) -> str | None:
+    """See `Op` in machine.c. Unsigned numbers and booleans share most instructions with other integers."""
+    prefixes = "F" if dtype in FLOATS else "UI" if dtype in UNSIGNED else "BI" if dtype == BOOL else "I"
+    candidates = (f"{prefix}_{name.upper()}" for prefix in prefixes)
+    return next((candidate for candidate in candidates if candidate in enumeration("Op")), None)
 
 
 def _out_of_range(buffers: list[str], location: Location | None, fault: int) -> None:
@@ -72,12 +74,10 @@ class Expressions:
     def __init__(
         self,
         assembler: Assembler,
-        library: ctypes.CDLL,
         functions: Mapping[Expr, int],
         location: Location | None = None,
     ) -> None:
         self._assembler = assembler
-        self._library = library
         self._functions = functions
         self._location = location
         self._used = 0
@@ -87,19 +87,10 @@ class Expressions:
         """The register that will hold the value."""
         if root.can_fail:
             buffers: list[str] = []
-            self.raise_if(
+            self._assembler.fail_if(
                 self._value(_fault_of(root, buffers)), partial(_out_of_range, buffers, self._location)
             )
         return self._value(root)
-
-    def raise_if(self, register: int, fail: Callable[[int], None]) -> None:
-        self._assembler.emit("RAISE_IF", 0, register, 0, self._assembler.pointer(fail))
-
-    def box(self, root: Expr, slot: int) -> int:
-        """Put the value into a slot as a Python number."""
-        parts = (build.real(root), build.imag(root)) if root.dtype in COMPLEX_PART else (root, root)
-        self._assembler.emit("BOX", slot, self(parts[0]), self(parts[1]), kind(root.dtype))
-        return slot
 
     def emit(self, operation: str, a: int = 0, b: int = 0, c: int = 0) -> int:
         """Emit an instruction that sets a spare register, and give that."""
@@ -127,7 +118,7 @@ class Expressions:
             case "var":
                 return assembler.variable(node.value)
             case "size":
-                return assembler.place(node.value[0]).size(node.value[1])
+                return assembler.descriptor(node.value[0]).size(node.value[1])
             case "checked" | "complex":
                 return args[0]
             case "load":
@@ -136,16 +127,48 @@ class Expressions:
                 return self._part(node.args[0], node.op == "imag")
             case "select" | "blend":
                 return self.emit("BLEND", args[1], args[2], args[0])
-            case "cast":
-                return self._cast(args[0], node.args[0].dtype, node.dtype)
+            case "convert":
+                return self._convert(args[0], node.args[0].dtype, node.dtype)
+            case "gt" | "ge":
+                return self._node(Expr(_MIRRORED[node.op], BOOL, node.args[::-1]), args[::-1])
         if node.op in INEXACT:
             operands = function_operands(node, args) or args
             return self.emit("FUNCTION", operands[0], operands[-1], self._functions[function_of(node)])
-        dtype = node.args[0].dtype
-        if node.op == "powi" and dtype not in FLOATS:
-            kinds = assembler.data(kind(arg.dtype) for arg in node.args)
-            return self._narrow(self.emit("POWI", args[0], args[1], kinds), dtype)
-        return self._narrow(self._operate(node.op, dtype, args), node.dtype)
+        if instruction := _instruction(node.op, node.args[0].dtype):
+            return self._narrow(self.emit(instruction, *args), node.dtype)
+        return self._by_definition(function_of(node), args)
+
+    def _by_definition(self, function: Expr, args: list[int]) -> int:
+        """An operation that the machine lacks, from the one meaning that kernels have for it."""
+        registers = dict(zip(function.args, args, strict=True))
+        if function.op == "powi":
+            body, result = definitions.integer_power(*function.args)
+            self._statements(body, registers)
+            return self._given(registers, result)
+        if (definition := _definition(function)) is None:
+            raise InternalError(f"a plan cannot compute {function.op} of {function.args[0].dtype}")
+        return self._given(registers, definition)
+
+    def _given(self, registers: Mapping[Expr, int], root: Expr) -> int:
+        outside, self._known = self._known, dict(registers)
+        value = self._value(root)
+        self._known = outside
+        return value
+
+    def _statements(self, block: Block, registers: dict[Expr, int]) -> None:
+        assembler = self._assembler
+        for stmt in block:
+            match stmt:
+                case Assign():
+                    variable = build.var(stmt.name, stmt.value.dtype)
+                    target = registers.setdefault(variable, assembler.registers())
+                    assembler.emit("MOVE", target, self._given(registers, stmt.value))
+                case While():
+                    top = assembler.here
+                    leave = assembler.emit("JUMP_UNLESS", 0, self._given(registers, stmt.condition))
+                    self._statements(stmt.body, registers)
+                    assembler.emit("JUMP", top)
+                    assembler.land([leave])
 
     def _constant(self, value: float) -> int:
         return self.emit(
@@ -155,7 +178,7 @@ class Expressions:
     def _load(self, node: Expr, byte: int) -> int:
         assembler, part = self._assembler, COMPLEX_PART.get(node.dtype, node.dtype)
         table = [kind(part), ITEMSIZE[node.dtype], len(node.args), *map(self._known.__getitem__, node.args)]
-        value = self.emit("LOAD", assembler.place(node.value).start, byte, assembler.data(table))
+        value = self.emit("LOAD", assembler.descriptor(node.value).start, byte, assembler.table(table))
         return self._narrow(value, part) if part in UNSIGNED else value
 
     def _part(self, whole: Expr, imaginary: bool) -> int:
@@ -174,57 +197,15 @@ class Expressions:
             return register
         return self.emit("WRAP", register, 64 - 8 * ITEMSIZE[dtype], kind(dtype))
 
-    def _cast(self, register: int, old: DType, new: DType) -> int:
-        if new == BOOL:
-            return self.emit("FNE" if old in FLOATS else "NE", register, self._constant(0))
-        if old in FLOATS and new not in FLOATS:
-            return self.emit("TO_INTEGER", register, 0, self._assembler.data(number(new)))
-        if new in FLOATS and old not in FLOATS:
-            return self.emit("FROM_INTEGER", register, kind(old), kind(new))
-        return self._narrow(register, new)
-
-    def _operate(self, name: str, dtype: DType, args: list[int]) -> int:
-        if name in _MIRRORED:
-            name, args = _MIRRORED[name], args[::-1]
-        direct = _ON_FLOATS if dtype in FLOATS else _ON_UNSIGNED if dtype in UNSIGNED else _ON_SIGNED
-        a, b = args[0], args[-1]
-        if name in direct:
-            return self.emit(direct[name], a, b, kind(dtype))
-        if name in ("min", "max"):
-            first = self._operate("lt" if name == "min" else "gt", dtype, args)
-            first = self.emit("OR", first, self.emit("FNE", a, a)) if dtype in FLOATS else first
-            return self.emit("BLEND", a, b, first)
-        if dtype in FLOATS:
-            return self._on_floats(name, args)
-        if name == "not":
-            return self.emit("XOR", a, self._constant(1 if dtype == BOOL else -1))
-        negated = self.emit("SUB", zero := self._constant(0), a)
-        return (
-            negated
-            if name == "neg"
-            else self.emit("BLEND", negated, a, self._operate("lt", dtype, [a, zero]))
-        )
-
-    def _on_floats(self, name: str, args: list[int]) -> int:
-        a = args[0]
-        match name:
-            case "neg":
-                return self.emit("XOR", a, self._constant(_SIGN_BIT))
-            case "abs":
-                return self.emit("AND", a, self._constant(_SIGN_BIT - 1))
-            case "signbit":
-                return self.emit("LT", a, self._constant(0))
-            case "isnan":
-                return self.emit("FNE", a, a)
-            case "isinf" | "isfinite":
-                size = self._on_floats("abs", args)
-                return self.emit("FEQ" if name == "isinf" else "FLT", size, self._constant(math.inf))
-        function = ctypes.cast(getattr(self._library, name), ctypes.c_void_p).value or 0
-        return self.emit(f"MATH{len(args)}", a, args[-1], function)
+    def _convert(self, register: int, old: DType, new: DType) -> int:
+        if (old in FLOATS) == (new in FLOATS):
+            return self._narrow(register, new)
+        return self.emit("TO_INTEGER" if old in FLOATS else "FROM_INTEGER", register, kind(old), kind(new))
 
     def _reduce(self, node: Expr) -> int:
         assembler, dtype = self._assembler, node.dtype
         combine, name, lanes = node.value
+        step = build.op(combine, build.var("total", dtype), build.var("term", dtype))
         start, stop, mask, body = node.args
         first, end, identity = map(self._value, (start, stop, build.identity(combine, dtype)))
         totals = assembler.registers(lanes)
@@ -235,13 +216,13 @@ class Expressions:
         self._known = {known: register for known, register in outside.items() if name not in known.free}
         self._known[build.var(name, INDEX)] = position
         top = assembler.here
-        leave = assembler.emit("JUMP_UNLESS", 0, self.emit("LT", position, end))
+        leave = assembler.emit("JUMP_UNLESS", 0, self.emit("I_LT", position, end))
         skip = [] if mask is TRUE else [assembler.emit("JUMP_UNLESS", 0, self._value(mask))]
-        lane = self.emit("AND", self.emit("SUB", position, first), self._constant(lanes - 1))
-        joined = self._operate(combine, dtype, [self.emit("GET_AT", totals, lane), self._value(body)])
-        assembler.emit("SET_AT", totals, self._narrow(joined, dtype), lane)
+        lane = self.emit("I_AND", self.emit("I_SUB", position, first), self._constant(lanes - 1))
+        joined = self._node(step, [self.emit("GET_AT", totals, lane), self._value(body)])
+        assembler.emit("SET_AT", totals, joined, lane)
         assembler.land(skip)
-        assembler.emit("ADD", position, position, self._constant(1))
+        assembler.emit("I_ADD", position, position, self._constant(1))
         assembler.emit("POLL")
         assembler.emit("JUMP", top)
         assembler.land([leave])
@@ -249,5 +230,5 @@ class Expressions:
         parts = list(range(totals, totals + lanes))
         while half := len(parts) // 2:
             pairs = zip(parts[:half], parts[half:], strict=True)
-            parts = [self._narrow(self._operate(combine, dtype, list(pair)), dtype) for pair in pairs]
+            parts = [self._node(step, list(pair)) for pair in pairs]
         return parts[0]

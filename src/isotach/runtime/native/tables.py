@@ -15,7 +15,7 @@ from isotach.runtime.binder import unseen_steps
 from isotach.runtime.binding import Binding, Guard, Source
 from isotach.runtime.contract import Form
 from isotach.runtime.native import enumeration
-from isotach.runtime.native.assembler import Assembler, number
+from isotach.runtime.native.slots import Slots, number
 from isotach.runtime.specialise import Expected
 
 
@@ -33,53 +33,53 @@ def shift(buffer: Buffer) -> int:
 class BindingTable:
     """Encodes one binding. The values on the way to its inputs use slots that all bindings share."""
 
-    def __init__(self, assembler: Assembler, form: Form, first_slot: int) -> None:
-        self._assembler = assembler
+    def __init__(self, slots: Slots, form: Form, first_slot: int) -> None:
+        self._slots = slots
         self._form = form
         self._first_slot = self.end_slot = first_slot
-        self._slots: dict[Source, int] = {}
+        self._found: dict[Source, int] = {}
         self._steps: list[int] = []
         # The program's objects that the binding starts from.
         self.objects: list[str] = []
 
     def encode(self, mode: str, binding: Binding, rows: Sequence[ArrayRow]) -> int:
         """The address of the table."""
-        assembler = self._assembler
+        slots = self._slots
         for guard in binding.guards:
             self._guard(guard)
         arrays = [word for row in rows for word in self._array(row)]
         scalars = []
         for source, variable, types in binding.scalars:
-            accepted = assembler.data([*map(assembler.pointer, types), 0])
+            accepted = slots.data([*map(slots.pointer, types), 0])
             scalars += [
                 self._find(source),
-                assembler.variable(variable.value),
+                slots.assembler.variable(variable.value),
                 accepted,
                 *number(variable.dtype),
             ]
         objects = [
-            word for source, name in binding.objects for word in (self._find(source), assembler.object(name))
+            word for source, name in binding.objects for word in (self._find(source), slots.object(name))
         ]
         counts = len(self._steps) // 4, len(rows), len(binding.scalars), len(binding.objects)
-        tables = map(assembler.data, (self._steps, arrays, scalars, objects))
-        return assembler.data([enumeration("Mode")[mode], self._first_slot, self.end_slot, *counts, *tables])
+        tables = map(slots.data, (self._steps, arrays, scalars, objects))
+        return slots.data([enumeration("Mode")[mode], self._first_slot, self.end_slot, *counts, *tables])
 
     def _step(self, name: str, target: int, operand: int, key: object) -> None:
-        self._steps += enumeration("Step")[name], target, operand, self._assembler.pointer(key)
+        self._steps += enumeration("BindingOp")[name], target, operand, self._slots.pointer(key)
 
     def _find(self, source: Source) -> int:
-        for step in unseen_steps(source, self._slots):
-            self._slots[step] = self._argument(step.key) if step.step == "argument" else self._take(step)
-        return self._slots[source]
+        for step in unseen_steps(source, self._found):
+            self._found[step] = self._argument(step.key) if step.step == "argument" else self._take(step)
+        return self._found[source]
 
     def _argument(self, key: int | str) -> int:
         positional, keywords = self._form
         return positional + keywords.index(key) if isinstance(key, str) else range(positional)[key]
 
     def _take(self, source: Source) -> int:
-        operand = self._slots[source.parent] if source.parent else 0
+        operand = self._found[source.parent] if source.parent else 0
         if source.step == "object":
-            operand = self._assembler.object(source.key)
+            operand = self._slots.object(source.key)
             self.objects.append(source.key)
         key = sys.intern(str(source.key)) if source.step == "attribute" else source.key
         self._step(f"GET_{source.step.upper()}", self.end_slot, operand, key)
@@ -91,19 +91,19 @@ class BindingTable:
         value = self._find(source)
         if isinstance(expected, layout.AxisOrder) and test == "predicate" and not expected.exact:
             rows = (word for dim in expected.order for word in (dim, dim in expected.broadcast))
-            return self._step("TEST_ORDER", self._assembler.data([len(expected.order), *rows]), value, None)
+            return self._step("TEST_ORDER", self._slots.data([len(expected.order), *rows]), value, None)
         other = self._find(expected) if test in ("same", "distinct") else expected if test == "length" else 0
         self._step(f"TEST_{test.upper()}", other, value, expected)
 
     def _array(self, row: ArrayRow) -> list[int]:
-        assembler, buffer = self._assembler, row.buffer
+        slots, buffer = self._slots, row.buffer
         shape, same_as, group = row.expected
-        place = assembler.place(buffer.name)
+        owner, descriptor = slots.owner(buffer.name), slots.assembler.descriptor(buffer.name)
         order, dense = shape or layout.c_layout(buffer.rank)
         return [
-            *(self._find(row.source), place.owner, place.start, assembler.pointer(np.dtype(buffer.dtype))),
+            *(self._find(row.source), owner, descriptor.start, slots.pointer(np.dtype(buffer.dtype))),
             *(buffer.rank, shift(buffer), layout.alignment(buffer.dtype), row.written, shape is None),
-            *(same_as, group, dense, assembler.data(order)),
+            *(same_as, group, dense, slots.data(order)),
         ]
 
 

@@ -38,7 +38,7 @@ def is_numpy(call: HostCall) -> bool:
     )
 
 
-def crowds(stmt: Stmt) -> bool:
+def oversubscribes(stmt: Stmt) -> bool:
     """Whether it calls a BLAS that has threads of its own."""
     return (
         isinstance(stmt, HostCall) and is_numpy(stmt) and stmt.name in _THREADED and _blas_has_own_threads()

@@ -1,9 +1,5 @@
-/* The little that the runtime needs of Python's stable ABI, NumPy and the C library. Declaring it here
-   spares users the Python headers, and the compiler the time to read them. */
-
-typedef long word;
-typedef unsigned long uword;
-#define NULL ((void *)0)
+/* The little that the binding needs of Python's stable ABI and of NumPy. Declaring it here spares users
+   Python's development headers, and the compiler the time to read them. */
 
 /* HEAD_WORDS is the size of an object's header, which ends in its type. */
 typedef struct Object {
@@ -12,9 +8,7 @@ typedef struct Object {
 } Object;
 typedef struct {
     Object head;
-    char *data;
-    int rank;
-    word *shape, *strides;
+    View view;
     Object *base, *dtype;
     unsigned flags;
 } Array;
@@ -51,28 +45,3 @@ double PyFloat_AsDouble(Object *);
 char *PyBytes_AsString(Object *);
 Object *PyCFunction_NewEx(MethodDef *, Object *, Object *);
 void *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
-
-#ifdef __APPLE__
-typedef unsigned long ThreadKey;
-#define CLOCK_MONOTONIC 6
-#else
-typedef unsigned ThreadKey;
-#define CLOCK_MONOTONIC 1
-#endif
-typedef struct {
-    long seconds, nanoseconds;
-} Time;
-int clock_gettime(int, Time *), posix_memalign(void **, uword, uword), madvise(void *, uword, int);
-int sched_yield(void), nanosleep(const Time *, Time *), strcasecmp(const char *, const char *);
-char *getenv(const char *);
-void *calloc(uword, uword), free(void *), *memset(void *, int, uword);
-int pthread_key_create(ThreadKey *, void (*)(void *)), pthread_setspecific(ThreadKey, const void *);
-int pthread_mutex_init(void *, const void *), pthread_mutex_lock(void *), pthread_mutex_unlock(void *);
-int pthread_cond_init(void *, const void *), pthread_cond_wait(void *, void *), pthread_cond_broadcast(void *);
-int pthread_create(void **, const void *, void *(*)(void *), void *), pthread_join(void *, void **);
-void *pthread_getspecific(ThreadKey), *pthread_self(void);
-#ifdef __linux__
-/* Only glibc has it. */
-__attribute__((weak)) int malloc_trim(uword);
-#endif
-double fmod(double, double), floor(double), copysign(double, double);

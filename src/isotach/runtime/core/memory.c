@@ -4,7 +4,6 @@
 #define PAGE 4096
 #define LINE 64
 #define HUGE_FROM (4L << 20)
-#define MADV_HUGEPAGE 14
 /* A program that has added less leaves the memory to those that remain. */
 #define WORTH_RELEASING (1L << 20)
 
@@ -22,10 +21,9 @@ typedef struct Memory {
     Block *idle;
 } Memory;
 
-static ThreadKey memory_key;
+static pthread_key_t memory_key;
 static Memory *memories;
 static word allocated_bytes;
-/* These two change only under the GIL. */
 static word running, is_release_due;
 
 /* A thread that ends may do this while `release` does. */
@@ -59,13 +57,14 @@ static Memory *own_memory(void) {
 /* Give all threads' memory back to the system. No plan is running. */
 static void release(void) {
     for (Memory *memory = __atomic_load_n(&memories, __ATOMIC_ACQUIRE); memory; memory = memory->next) empty(memory);
-#ifdef __linux__
-    if (malloc_trim) malloc_trim(0);
+#ifdef __GLIBC__
+    malloc_trim(0);
 #endif
     is_release_due = 0;
 }
 
-/* Both give the bytes that have been allocated so far. */
+/* A host that wants memory back calls these three under a lock of its own, the first two around `execute`.
+   Those give the bytes that have been allocated so far. */
 static word begin_run(void) {
     running++;
     return __atomic_load_n(&allocated_bytes, __ATOMIC_RELAXED);
@@ -76,8 +75,8 @@ static word end_run(void) {
     return __atomic_load_n(&allocated_bytes, __ATOMIC_RELAXED);
 }
 
-/* An image is gone that had made memory grow by so much. The others take again what they need. */
-void isotach_retire(word grown_bytes) {
+/* A plan is gone that had made memory grow by so much. The others take again what they need. */
+static void retire(word grown_bytes) {
     is_release_due |= grown_bytes >= WORTH_RELEASING;
     if (!running && is_release_due) release();
 }
@@ -86,7 +85,7 @@ static void *aligned(word alignment, word bytes) {
     void *pointer;
     if (bytes < 0 || posix_memalign(&pointer, alignment, bytes)) return NULL;
     __atomic_fetch_add(&allocated_bytes, bytes, __ATOMIC_RELAXED);
-#ifdef __linux__
+#ifdef MADV_HUGEPAGE
     if (bytes >= HUGE_FROM) madvise(pointer, bytes, MADV_HUGEPAGE);
 #endif
     return pointer;

@@ -2,25 +2,25 @@
    decides its size and where it runs; but each of OpenMP's own forks and barriers costs a system call.
 
    OpenMP's idle threads also spin without yielding. Beside a BLAS with threads of its own, that costs a time
-   slice at every turn. A plan that keeps such a BLAS busy is "crowded": it hires plain threads, which sleep. */
+   slice at every turn. A plan that keeps such a BLAS busy is oversubscribed: it spawns plain threads, which
+   sleep. */
 
 #define SPINS 4000
 #define YIELDS 4000
-#define SPINS_IN_CROWD 100
-/* The least work, as kernels estimate it, that repays calling on a team, and waking a crowded one. */
+#define SPINS_OVERSUBSCRIBED 100
+/* The least work, as kernels estimate it, that repays calling on a team, and waking an oversubscribed one. */
 #define WORTH_TEAM 2.5e4
 #define WORTH_WAKING 1e6
 /* A shorter call of BLAS has not used its threads. */
 #define BUSY_BLAS_NANOSECONDS 50000
 
-typedef struct Team Team;
 typedef word (*Share)(const void *arguments, void *(*scratch)(word), char **common, Team *, word thread,
                       word threads, word phase);
 typedef struct {
     Team *team;
     word thread;
-    void *handle;
-} Hand;
+    pthread_t handle;
+} Worker;
 typedef struct {
     _Alignas(2 * LINE) uword value;
 } Counter;
@@ -32,8 +32,8 @@ struct Team {
     void (*convene)(void (*member)(void *, word thread, word threads), void *);
     /* 0 until the team stands. */
     word threads;
-    int is_crowded;
-    Hand *hired;
+    int is_oversubscribed;
+    Worker *spawned;
     /* The present job; a null `share` dismisses the team. */
     _Alignas(2 * LINE) uword posted;
     Share share;
@@ -43,22 +43,23 @@ struct Team {
     Counter arrived, finished, sleepers;
 };
 
-static int may_spin, may_hire, blas_is_busy;
-/* Room for a mutex and a condition, on which the sleepers of all teams wait. */
-static _Alignas(LINE) char bed_lock[2 * LINE], alarm_bell[2 * LINE];
+static int may_spin, may_spawn, blas_is_busy;
+/* The sleepers of all teams wait on these. */
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t wakeup = PTHREAD_COND_INITIALIZER;
 
 static word now(void) {
-    Time time;
+    struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.seconds * 1000000000 + time.nanoseconds;
+    return time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
 static void sleep_until(Team *team, const uword *counter, uword least) {
-    pthread_mutex_lock(bed_lock);
+    pthread_mutex_lock(&mutex);
     __atomic_fetch_add(&team->sleepers.value, 1, __ATOMIC_SEQ_CST);
-    while (__atomic_load_n(counter, __ATOMIC_SEQ_CST) < least) pthread_cond_wait(alarm_bell, bed_lock);
+    while (__atomic_load_n(counter, __ATOMIC_SEQ_CST) < least) pthread_cond_wait(&wakeup, &mutex);
     __atomic_fetch_sub(&team->sleepers.value, 1, __ATOMIC_RELAXED);
-    pthread_mutex_unlock(bed_lock);
+    pthread_mutex_unlock(&mutex);
 }
 
 static void relax(void) {
@@ -72,7 +73,7 @@ static void relax(void) {
 /* Spinning gives way to yielding and then to sleep, for when threads outnumber cores or work is serial. */
 static void await(Team *team, const uword *counter, uword least) {
     for (word tries = 0; __atomic_load_n(counter, __ATOMIC_ACQUIRE) < least; tries++) {
-        if (tries > (team->is_crowded ? SPINS_IN_CROWD : SPINS + YIELDS))
+        if (tries > (team->is_oversubscribed ? SPINS_OVERSUBSCRIBED : SPINS + YIELDS))
             sleep_until(team, counter, least);
         else if (tries > SPINS)
             sched_yield();
@@ -84,20 +85,20 @@ static void await(Team *team, const uword *counter, uword least) {
 static uword count_in(Team *team, uword *counter, uword round) {
     uword before = __atomic_fetch_add(counter, 1, __ATOMIC_SEQ_CST), goal = before - before % round + round;
     if (before + 1 == goal && __atomic_load_n(&team->sleepers.value, __ATOMIC_SEQ_CST)) {
-        pthread_mutex_lock(bed_lock);
-        pthread_mutex_unlock(bed_lock);
-        pthread_cond_broadcast(alarm_bell);
+        pthread_mutex_lock(&mutex);
+        pthread_mutex_unlock(&mutex);
+        pthread_cond_broadcast(&wakeup);
     }
     return goal;
 }
 
-static void meet(Team *team) {
+static void barrier(Team *team) {
     await(team, &team->arrived.value, count_in(team, &team->arrived.value, team->threads));
 }
 
 static void do_share(Team *team, word thread) {
     for (word phase = 0; phase < team->phases; phase++) {
-        if (phase) meet(team);
+        if (phase) barrier(team);
         word mine = team->share(team->arguments, scratch, &team->common, team, thread, team->threads, phase);
         word seen = 0;
         while (mine && (!seen || mine < seen) &&
@@ -119,24 +120,24 @@ static void follow(Team *team, word thread) {
     }
 }
 
-static void *follow_as_hired(void *hand) {
-    follow(((Hand *)hand)->team, ((Hand *)hand)->thread);
+static void *follow_as_spawned(void *worker) {
+    follow(((Worker *)worker)->team, ((Worker *)worker)->thread);
     return NULL;
 }
 
 /* If the system refuses a thread, the team is smaller. */
-static void hire(Team *team, word threads) {
-    if (!(team->hired = calloc(threads, sizeof(Hand)))) return;
+static void spawn(Team *team, word threads) {
+    if (!(team->spawned = calloc(threads, sizeof(Worker)))) return;
     for (team->threads = 1; team->threads < threads; team->threads++) {
-        Hand *hand = team->hired + team->threads;
-        hand->team = team, hand->thread = team->threads;
-        if (pthread_create(&hand->handle, NULL, follow_as_hired, hand)) break;
+        Worker *worker = team->spawned + team->threads;
+        worker->team = team, worker->thread = team->threads;
+        if (pthread_create(&worker->handle, NULL, follow_as_spawned, worker)) break;
     }
 }
 
 static word run_job(Team *team, Share share, const void *arguments, word phases, double work, word most_threads) {
-    int pays = work >= (team->is_crowded ? WORTH_WAKING : WORTH_TEAM);
-    if (pays && !team->threads && most_threads > 1) hire(team, most_threads);
+    int pays = work >= (team->is_oversubscribed ? WORTH_WAKING : WORTH_TEAM);
+    if (pays && !team->threads && most_threads > 1) spawn(team, most_threads);
     char *common = NULL;
     if (!pays || team->threads < 2) return share(arguments, scratch, &common, NULL, 0, 1, 0);
     uword job = post(team, share, arguments, phases);
@@ -146,31 +147,30 @@ static word run_job(Team *team, Share share, const void *arguments, word phases,
 }
 
 static void reset_team(Team *team) {
-    team->takes_jobs = team->is_crowded, team->threads = 0, team->hired = NULL;
-    team->run = run_job, team->meet = meet, team->convene = NULL;
+    team->takes_jobs = team->is_oversubscribed, team->threads = 0, team->spawned = NULL;
+    team->run = run_job, team->meet = barrier, team->convene = NULL;
     team->posted = team->arrived.value = team->finished.value = team->sleepers.value = 0;
 }
 
-static void let_go(Team *team) {
-    if (!team->hired) return;
+static void join_spawned(Team *team) {
+    if (!team->spawned) return;
     post(team, NULL, NULL, 0);
-    for (word thread = 1; thread < team->threads; thread++) pthread_join(team->hired[thread].handle, NULL);
-    free(team->hired);
+    for (word thread = 1; thread < team->threads; thread++) pthread_join(team->spawned[thread].handle, NULL);
+    free(team->spawned);
     reset_team(team);
 }
 
 /* What a plan's calls of BLAS have shown holds for all later plans that call it. */
 static void note_blas(Team *team, word nanoseconds) {
-    if (nanoseconds > BUSY_BLAS_NANOSECONDS && may_hire) __atomic_store_n(&blas_is_busy, 1, __ATOMIC_RELAXED);
-    if (!team->threads) team->takes_jobs = team->is_crowded = __atomic_load_n(&blas_is_busy, __ATOMIC_RELAXED);
+    if (nanoseconds > BUSY_BLAS_NANOSECONDS && may_spawn) __atomic_store_n(&blas_is_busy, 1, __ATOMIC_RELAXED);
+    if (team->threads) return;
+    team->takes_jobs = team->is_oversubscribed = __atomic_load_n(&blas_is_busy, __ATOMIC_RELAXED);
 }
 
 /* Users who have asked OpenMP not to spin get its forks and barriers alone; those who bind its threads to
    cores get no others. */
 static void prepare_for_teams(void) {
-    pthread_mutex_init(bed_lock, NULL);
-    pthread_cond_init(alarm_bell, NULL);
     const char *policy = getenv("OMP_WAIT_POLICY"), *count = getenv("GOMP_SPINCOUNT");
     may_spin = !(policy && !strcasecmp(policy, "passive")) && !(count && *count == '0');
-    may_hire = may_spin && !getenv("OMP_PROC_BIND") && !getenv("OMP_PLACES") && !getenv("GOMP_CPU_AFFINITY");
+    may_spawn = may_spin && !getenv("OMP_PROC_BIND") && !getenv("OMP_PLACES") && !getenv("GOMP_CPU_AFFINITY");
 }

@@ -1,5 +1,5 @@
-/* Lets Ctrl-C end a kernel that holds a `while`, which may never end by itself. Only the calling thread can run
-   Python's handlers, so it does that for all, also once its own share is done. */
+/* Lets Ctrl-C end a kernel that holds a `while`, which may never end by itself. Only the calling thread may ask
+   the host, so it does that for all, also once its own share is done. */
 
 #define POLL_NANOSECONDS 50000000
 #define NAP_NANOSECONDS 200000
@@ -7,11 +7,11 @@
 
 typedef struct Signals Signals;
 struct Signals {
-    /* Kernels see these two. Each gives 0, or INTERRUPTED once a handler has raised. */
+    /* Kernels see these two. Each gives 0, or INTERRUPTED once the host has said so. */
     word (*poll)(Signals *);
     word (*finish)(Signals *, word thread, word threads, word phase);
-    void *caller;
-    void *thread; /* Python's, while the GIL is dropped */
+    Host *host;
+    pthread_t caller;
     word next_poll, status;
     /* How many shares of the present kernel the other threads have finished. */
     word finished;
@@ -27,14 +27,14 @@ static int is_due(Signals *signals) {
 
 static word poll_in_kernel(Signals *signals) {
     Memory *memory;
-    if (pthread_self() == signals->caller && !signals->status && is_due(signals) && (memory = own_memory())) {
-        /* A handler may call a program, which must not get this kernel's arena. */
+    int is_caller = pthread_equal(pthread_self(), signals->caller);
+    if (is_caller && !signals->status && is_due(signals) && (memory = own_memory())) {
+        /* The host's signal handler may call a program, which must not get this kernel's arena. */
         void *arena = memory->arena;
         word bytes = memory->arena_bytes;
         memory->arena = NULL;
-        PyEval_RestoreThread(signals->thread);
-        if (PyErr_CheckSignals()) __atomic_store_n(&signals->status, INTERRUPTED, __ATOMIC_RELAXED);
-        signals->thread = PyEval_SaveThread();
+        if (signals->host->is_interrupted(signals->host))
+            __atomic_store_n(&signals->status, INTERRUPTED, __ATOMIC_RELAXED);
         free(memory->arena);
         memory->arena = arena, memory->arena_bytes = bytes;
     }
@@ -54,7 +54,7 @@ static word finish_share(Signals *signals, word thread, word threads, word phase
         if (now() - since < 20 * NAP_NANOSECONDS)
             sched_yield();
         else
-            nanosleep(&(Time){0, NAP_NANOSECONDS}, NULL);
+            nanosleep(&(struct timespec){0, NAP_NANOSECONDS}, NULL);
         poll_in_kernel(signals);
     }
     return signals->status;
