@@ -54,10 +54,10 @@ def with_blas(a, b, log):
         if step == 3:
             it.callback(note)(log, a)
 
-crowded = it.program(with_blas)
+oversubscribed = it.program(with_blas)
 for _ in range(3):
     ours, theirs = ([*np.random.default_rng(1).integers(0, 9, (2, 300, 300)) * 1.0, []] for _ in range(2))
-    crowded(*ours), with_blas(*theirs)
+    oversubscribed(*ours), with_blas(*theirs)
     assert all(np.array_equal(mine, other) for mine, other in zip(ours, theirs))
 
 @it.program
