@@ -72,7 +72,9 @@ class Writer:
         return self.pick(simple)
 
     def module(self):
-        start = f"    x, y = {self.number(1)}, {self.number(1)}\n".replace("(x)", "(0)").replace("(y)", "(0.0)")
+        start = f"    x, y = {self.number(1)}, {self.number(1)}\n".replace("(x)", "(0)").replace(
+            "(y)", "(0.0)"
+        )
         return f"{PRELUDE}\ndef main(s, a, b, out, n, c):\n{start}{self.block(0)}\n    return x, y\n"
 
 

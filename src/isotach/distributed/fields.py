@@ -5,6 +5,7 @@ Programs trace these functions too. What they could not trace, or only with a ca
 
 from __future__ import annotations
 
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,17 +64,25 @@ def accepted(field: Any, extent: Pair, halo: int) -> Any:
         return data
     if not labels.is_quantity(type(field)) and not {"I", "J"} <= {labels.axis_of(dim) for dim in dims}:
         return labels.arranged(field, ("i", "j", *dims[2:]), "", what, by_axis=True).data
-    order, stagger = horizontal_first(dims)
-    if interior is None:  # It has the block's shape, or that and a halo.
-        lengths = dict(zip(order, (extent[0] + stagger[0], extent[1] + stagger[1]), strict=False))
-        interior = tuple(lengths.get(n, size) for n, size in enumerate(data.shape))
-        if origin is None:
-            origin = tuple(halo * (n in lengths and data.shape != interior) for n in range(len(dims)))
-        whole = tuple(length + 2 * start for length, start in zip(interior, origin, strict=True))
-        if data.shape != whole:
-            raise ValueError(f"{what} on {dims} is {data.shape}, but must be {interior}, or that with a halo")
+    if interior is None:
+        origin, interior = _block_in(data.shape, dims, origin, extent, halo)
     attrs = {name: value for name, value in getattr(field, "attrs", {}).items() if name != "units"}
     return Quantity(data, dims, units, origin, interior, attrs=attrs)
+
+
+def _block_in(
+    shape: tuple[int, ...], dims: tuple[str, ...], origin: tuple[int, ...] | None, extent: Pair, halo: int
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The origin and extent of the block in an array that has its shape, or that and a halo."""
+    (i, j, *_), stagger = horizontal_first(dims)
+    lengths = {i: extent[0] + stagger[0], j: extent[1] + stagger[1]}
+    block = tuple(map(lengths.get, range(len(shape)), shape))
+    if origin is None:
+        halos = {} if block == shape else {i: halo, j: halo}
+        origin = tuple(map(halos.get, range(len(shape)), repeat(0)))
+    if shape != tuple(length + 2 * start for length, start in zip(block, origin, strict=True)):
+        raise ValueError(f"a field on {dims} is {shape}, but must be {block}, or that with a halo")
+    return origin, block
 
 
 def with_halo(field: Any, extent: Pair, halo: int) -> tuple[Any, Stagger]:

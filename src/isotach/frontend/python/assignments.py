@@ -71,7 +71,8 @@ def reached(function: Any, given: Sequence[Any]) -> dict[CodeType, list[Any]]:
         near = [*given, *owner]
         names: tuple[str, ...] = ()
         if type(function) is FunctionType:
-            if function in seen or analysis.is_library(function):
+            # `labels` only reads, though the names in its text are common ones.
+            if function in seen or analysis.is_library(function) or function.__module__ == "isotach.labels":
                 continue
             seen.add(function)
             names = function.__code__.co_names
