@@ -70,6 +70,10 @@ def errors_reach_every_rank():
         Bag({"x": it.Quantity(np.zeros((9, 9)), ("i", "j"))}).to_netcdf(path, grid=grid)
     with pytest.raises(FileNotFoundError):
         filled(grid).to_netcdf(FOLDER / "no" / "folder.nc", grid=grid)
+    history = it.History(path, grid=grid)
+    history.write(filled(grid), 1)
+    with pytest.raises(ValueError, match="not later"):
+        history.write(filled(grid), 0)
     filled(grid).to_netcdf(path, grid=grid)
     bag = filled(grid, 0)
     bag.items["bare"].flags.writeable = grid.rank != 2

@@ -122,7 +122,7 @@ def random_bag(rng):
         dims = rng.permutation(["i", "j", "k", "bin"])[: rng.integers(5)].tolist()
         dtype = rng.choice(["f8", "f8", "f4", "i8", "i2", "u1", "bool"])
         items[name] = quantity = factory.zeros(dims, "m s-1", dtype)
-        quantity.data[...] = 100 * rng.random(quantity.shape) * (rng.random(quantity.shape) < 0.7)
+        quantity.data[...] = 15 * rng.random(quantity.shape) * (rng.random(quantity.shape) < 0.7)
         if dtype[0] == "f":
             quantity.data[rng.random(quantity.shape) < 0.1] = np.nan
     return Bag(items)
@@ -135,7 +135,7 @@ def edited(rng, data, name):
         (lambda: data.transpose(*rng.permutation(list(data.dims)).tolist()), True),
         (lambda: data.assign(derived=data[name] * 2), True),
         (lambda: data.assign({f"{name}_": data[name] * 2}), False),
-        (lambda: data.assign({name: data[name].where(data[name] > 30)}), data[name].dtype.kind == "f"),
+        (lambda: data.assign({name: data[name].where(data[name] > 5)}), data[name].dtype.kind == "f"),
         (lambda: data.assign({name: data[name].astype("f4")}), data[name].dtype.kind == "f"),
         (lambda: data.assign({name: data[name].assign_attrs(units="m/s")}), True),
         (lambda: data.assign({name: data[name].assign_attrs(units="km/h")}), False),

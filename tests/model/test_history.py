@@ -255,6 +255,29 @@ def test_the_file_is_whole_after_every_single_write(path, monkeypatch):
     assert counts.count(1) == 3 and counts.count(0) == len(counts) - 3 > 20
 
 
+@pytest.mark.parametrize("append", [False, True])
+def test_old_records_stay_until_the_one_that_replaces_them_is_whole(path, monkeypatch, append):
+    write(path, [0.0, 1.0])
+    history = it.History(path, append=append)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(appending._Ordered, "commit", lambda raw: raw.name == path or 1 / 0)
+        history.write({"a": np.ones(3)}, 1)
+    assert whole_records(path) == 2 and list(path.parent.iterdir()) == [path]
+    history.write({"a": np.ones(3)}, 1)
+    assert xarray.load_dataset(path).time.values.tolist() == [0, 1][not append :]
+
+
+def test_ctrl_c_waits_for_the_record(path, monkeypatch):
+    put, history = appending._Ordered._put, it.History(path)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(
+            appending._Ordered, "_put", lambda *args: (signal.raise_signal(signal.SIGINT), put(*args))
+        )
+        history.write({"a": np.zeros(3)}, 0)
+    history.write({"a": np.ones(3)}, 1)
+    assert whole_records(path) == 2 and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
 WRITER = """
 import itertools, resource, sys
 import numpy as np

@@ -7,19 +7,37 @@ then can make every record unreadable. Here HDF5 writes through a Python file, w
 from __future__ import annotations
 
 import io
+import signal
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from isotach.model.quantity import import_extra
 
 _SUPERBLOCK, _INDEX, _HEADERS = b"\x89HDF", b"TREE", (b"OHDR", b"OCHK")
+_SIGNALS = sorted(signal.valid_signals())
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Runs signal handlers after the block. What one raises while HDF5 calls back is lost, and so is data."""
+    with ExitStack() as later, ExitStack() as now:
+        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+            if callable(handler := signal.getsignal(number)):
+                now.callback(signal.signal, number, handler)
+                signal.signal(number, partial(later.callback, handler))
+        yield
 
 
 @contextmanager
 def transaction(path: Path) -> Iterator[Any]:
-    """The file, in h5py. What the block appends appears at its end, or never. Readers are not locked out."""
+    """The file, in h5py. What the block appends appears at its end, or never. Readers are not locked out.
+
+    Use it within `uninterrupted`.
+    """
     with _Ordered(path, "r+") as raw:
         with import_extra("h5py").File(raw, "r+", rdcc_nbytes=0) as file:
             yield file

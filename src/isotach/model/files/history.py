@@ -20,7 +20,7 @@ from isotach import labels
 from isotach.errors import IsotachWarning
 from isotach.frontend.python.hooks import changes_only_arrays
 from isotach.model.files import netcdf
-from isotach.model.files.appending import transaction
+from isotach.model.files.appending import transaction, uninterrupted
 from isotach.model.files.parts import Part, Ranks, is_numeric_array, parts_of
 from isotach.model.members import Member, has_children, members
 from isotach.model.quantity import Local, Quantity, import_extra
@@ -62,12 +62,12 @@ class History:
         self._path = self._ranks.first(netcdf.destination, path)
         self._coords = self._ranks.first(_coordinates, {} if coords is None else coords)
         self._is_closed = False
-        # Set on rank 0 by the first record: each member's variable and layout, and the time axis.
+        # The first record fixes these. Only rank 0 needs more than the layout.
         self._variables: dict[str, str] = {}
         self._layout: dict[str, object] = {}
         self._units: dict[str, str] = {}
         self._clock: dict[str, str] = {}
-        self._times: list[float] = []
+        self._count = 0
 
     def __enter__(self) -> Self:
         return self
@@ -88,60 +88,55 @@ class History:
         chosen = ranks.each(partial(_chosen, state, self._wanted))
         parts = parts_of(ranks, [member._replace(value=_filled(member.value)) for member in chosen])
         ranks.agree(lambda: {name: part.summary() for name, part in parts.items()})
-        offset = ranks.first(self._prepare, chosen, parts, time)
-
-        with ExitStack() as stack:
-
-            def begin() -> Any:
-                file = stack.enter_context(transaction(self._path))
-                if len(file[_TIME]) != len(self._times):
-                    raise ValueError(f"something else has written to {self._path}; on many ranks, pass grid=")
-                put(extended(file, _TIME), (), np.float64(offset))
-                return file
-
-            def extended(file: Any, name: str) -> Any:
-                variable = file[self._variables.get(name, name)]
-                variable.resize(len(self._times) + 1, axis=0)
-                return variable
-
-            def put(variable: Any, box: Any, chunk: Any) -> None:
-                variable[len(self._times), *box] = netcdf.storable(chunk)
-
-            file = ranks.first(begin)
-            for name, part in parts.items():
-                part.send(ranks, partial(put, ranks.first(extended, file, name)), _cf_order(part.dims))
-            ranks.first(stack.close)
-        self._times.append(offset)
-
-    def _prepare(self, chosen: list[Member], parts: dict[str, Part], time: Any) -> float:
-        """Check a record, and have the file ready for it. Gives its value on the time axis."""
-        time = _moment(time, self._start)
         layout: dict[str, object] = {
             m.name: (parts[m.name].sizes, parts[m.name].data.dtype.name, _fill_value(m.value) is None)
             for m in chosen
         }
-        if not self._layout:
-            self._open(chosen, parts, time)
-            self._layout = layout
-        for name in layout | self._layout:
+        for name in self._layout and layout | self._layout:
             if layout.get(name) != self._layout.get(name):
                 raise ValueError(
                     f"'{name}' has come, gone or changed its shape or type since the first record"
                 )
+
+        def extended(name: str) -> Any:
+            variable = file[self._variables[name]]
+            variable.resize(self._count + 1, axis=0)
+            return variable
+
+        def put(variable: Any, box: Any, chunk: Any) -> None:
+            variable[self._count, *box] = netcdf.storable(chunk)
+
+        with uninterrupted(), ExitStack() as stack:
+            file = ranks.first(self._begin, stack, chosen, parts, time)
+            for name, part in parts.items():
+                part.send(ranks, partial(put, ranks.first(extended, name)), _cf_order(part.dims))
+            ranks.first(stack.close)
+            self._layout, self._count = layout, self._count + 1
+
+    def _begin(self, stack: ExitStack, chosen: list[Member], parts: dict[str, Part], time: Any) -> Any:
+        """Check a record and enter its time. Gives the open file, which changes once `stack` is closed."""
+        time = _moment(time, self._start)
+        path = self._path if self._layout else self._open(stack, chosen, parts, time)
         for member in chosen:
             labels.require_units(member.attrs.get("units", ""), self._units[member.name], f"'{member.name}'")
-        offset = _offset(time, self._clock)
-        if self._times and offset <= self._times[-1]:
+        offset, file = _offset(time, self._clock), stack.enter_context(transaction(path))
+        times = file[_TIME]
+        if len(times) != self._count:
+            raise ValueError(f"something else has written to {self._path}; on many ranks, pass grid=")
+        if self._count and offset <= times[-1]:
             raise ValueError(f"the time {time} is not later than that of the last record")
-        return offset
+        times.resize(self._count + 1, axis=0)
+        times[-1] = offset
+        return file
 
-    def _open(self, chosen: list[Member], parts: dict[str, Part], time: Any) -> None:
-        self._clock = _clock(time if self._start is None else self._start)
+    def _open(self, stack: ExitStack, chosen: list[Member], parts: dict[str, Part], time: Any) -> Path:
+        """The file for the first record. A draft takes the old file's place only with that record in it."""
+        self._clock, self._count = _clock(time if self._start is None else self._start), 0
         self._units = {member.name: member.attrs.get("units", "") for member in chosen}
         if not (self._append and self._path.exists()):
-            with netcdf.published(self._path) as draft:
-                self._define(draft, chosen, parts)
-            return
+            draft = stack.enter_context(netcdf.published(self._path))
+            self._define(draft, chosen, parts)
+            return draft
         with tempfile.TemporaryDirectory() as folder:
             self._define(Path(folder, "new.nc"), chosen, parts)
             self._clock = _require_alike(self._path, Path(folder, "new.nc"))
@@ -151,16 +146,18 @@ class History:
         if times.size and offset < times[0]:
             raise ValueError(f"cannot append to {self._path}: the time {time} is before its first record")
         # A run that goes on from its last restart file repeats the records that were written after that.
-        self._times = times[times < offset].tolist()
+        self._count = int(np.count_nonzero(times < offset))
+        if self._count == times.size:
+            return Path(self._path)
         if later := np.count_nonzero(times > offset):
             message = f"{self._path} goes on from {time}, which drops {later} later records."
             warnings.warn(message, IsotachWarning, stacklevel=2)
-        if len(self._times) < times.size:
-            with netcdf.published(self._path) as draft:
-                shutil.copyfile(self._path, draft)
-                with import_extra("h5py").File(draft, "r+") as file:
-                    for name in (_TIME, *self._variables.values()):
-                        file[name].resize(len(self._times), axis=0)
+        draft = stack.enter_context(netcdf.published(self._path))
+        shutil.copyfile(self._path, draft)
+        with import_extra("h5py").File(draft, "r+") as file:
+            for name in (_TIME, *self._variables.values()):
+                file[name].resize(self._count, axis=0)
+        return draft
 
     def _define(self, path: Path, chosen: list[Member], parts: dict[str, Part]) -> None:
         coords = self._coords
