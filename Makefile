@@ -13,7 +13,7 @@ test: $(VENV)/with-$(EXTRAS)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest -n auto $(PYTEST_ARGS)
 
 test-openmpi:
-	$(MAKE) test VENV=.venv-openmpi EXTRAS=test-openmpi PYTEST_ARGS="tests/distributed tests/lazy/test_ranks.py $(PYTEST_ARGS)"
+	$(MAKE) test VENV=.venv-openmpi EXTRAS=test-openmpi PYTEST_ARGS="tests/distributed tests/model/test_file_ranks.py tests/lazy/test_ranks.py $(PYTEST_ARGS)"
 
 # The frameworks pin NumPy and need Python 3.12, so they get an environment of their own.
 test-plugins:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import isotach as it
+from isotach.distributed.comm import SingleRank
 from tests.model.states import Bag
 
 netCDF4 = pytest.importorskip("netCDF4")
@@ -51,6 +52,13 @@ def test_the_usual_file_of_another_model(tmp_path, format):
 def test_a_file_that_leaves_a_doubt_is_refused(tmp_path, dims, values, units, message):
     with pytest.raises((TypeError, ValueError), match=rf"items\.t.*{message}"):
         restored(written(tmp_path, dims, values, units))
+
+
+def test_a_bare_array_of_the_grid_goes_by_name_too(tmp_path):
+    grid = it.distributed.Decomposition((3, 3), halo=0, comm=SingleRank())
+    bag = Bag({"t": grid.zeros(2)})
+    bag.update_from_netcdf(written(tmp_path, ("level", "y", "x"), T.T), grid=grid)
+    np.testing.assert_array_equal(bag.items["t"], T)
 
 
 def test_precision_is_never_lost_but_packed_values_suit_float32(tmp_path):

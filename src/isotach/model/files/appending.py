@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from isotach.model.quantity import import_extra
 
@@ -28,7 +28,7 @@ def uninterrupted() -> Iterator[None]:
         for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
             if callable(handler := signal.getsignal(number)):
                 now.callback(signal.signal, number, handler)
-                signal.signal(number, partial(later.callback, handler))
+                signal.signal(number, partial(later.callback, cast(Any, handler)))
         yield
 
 

@@ -25,6 +25,8 @@ from isotach.model.quantity import Quantity, import_extra
 if TYPE_CHECKING:
     from isotach.distributed import Decomposition
 
+_DATES = ("date", "datetime", "Timestamp", "datetime64", "cftime")
+
 
 def restore(state: Any, path: str | os.PathLike[str], grid: Decomposition | None) -> None:
     ranks = Ranks(grid)
@@ -245,29 +247,22 @@ def _single(stored: reading.Stored, held: Any, cls: Any) -> Any:
         value = _date(stored, held)
     elif isinstance(held, dt.timedelta | np.timedelta64):
         span = import_extra("pandas").Timedelta(value.item(), stored.units or "no units")
-        value = (
-            span.to_pytimedelta()
-            if cls is dt.timedelta
-            else span
-            if isinstance(held, dt.timedelta)
-            else span.asm8
-        )
+        value = {dt.timedelta: span.to_pytimedelta(), np.timedelta64: span.asm8}.get(cls, span)
     elif kind == "number" or (kind != "scalar" and not isinstance(held, np.generic)):
         value = value.item()
-        is_foreign = "member_dtype" not in stored.attrs and isinstance(value, int | float)
-        value = (
-            cls(value)
-            if is_foreign and cls in (bool, int, float) and value % 1 == 0 and cls(value) == value
-            else value
-        )
+        is_whole = isinstance(value, int | float) and value % 1 == 0
+        if (
+            is_whole
+            and cls in (bool, int, float)
+            and "member_dtype" not in stored.attrs
+            and cls(value) == value
+        ):
+            value = cls(value)
     elif kind != "scalar" or value.dtype.kind != "f" or stored.attrs.get("member_dtype") == "float16":
         value = stored.converted(np.asarray(value), np.dtype(stored.attrs.get("member_dtype", cls)))[()]
     if held is not None and _family(value) != _family(held):
         raise ValueError(f"it is a {values.kind_of(value)}, but the state's is a {values.kind_of(held)}")
     return value
-
-
-_DATES = ("date", "datetime", "Timestamp", "datetime64", "cftime")
 
 
 def _date(stored: reading.Stored, held: Any) -> Any:
