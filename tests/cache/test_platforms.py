@@ -6,6 +6,9 @@ import sys
 
 import pytest
 
+from isotach.cache import bundle, manage
+from isotach.cache.disk import Disk
+
 BUMP = """
 import numpy as np
 import isotach as it
@@ -24,7 +27,7 @@ def refusing(flag):
     return f'for word; do case "$word" in {flag}) echo "error: unknown option $word" >&2; exit 1;; esac; done'
 
 
-def test_a_warm_start_does_not_read_all_of_isotachs_source(python):
+def test_a_warm_start_does_not_read_all_of_isotachs_source(python, tmp_path):
     """Each of thousands of ranks would open hundreds more files on the shared file system."""
     listen = """
 import sys
@@ -38,6 +41,12 @@ print(len({p for p in opened if p.startswith(it.__path__[0]) and p.endswith(".py
     script = python.write("script.py", listen + BUMP + count)
     python.run(script)
     assert python.run(script) == "0"
+    for row in manage.listing("probe"):
+        Disk().discard(row.id)
+    bundle.export_bundle(tmp_path / "bundle")
+    elsewhere = {"ISOTACH_CACHE_DIR": str(tmp_path / "elsewhere")}
+    python.run("-m", "isotach", "cache", "import", tmp_path / "bundle", **elsewhere)
+    assert python.run(script, ISOTACH_CACHE_MODE="require", **elsewhere) == "0"
 
 
 @pytest.mark.parametrize("loaded_before", [False, True])

@@ -17,6 +17,7 @@ from isotach.cache import entry, scratch
 from isotach.cache.disk import Disk
 from isotach.cache.entry import DamagedEntry, Entry
 from isotach.cache.keys import FORMAT, is_id
+from isotach.cache.source import source_digest
 
 INDEX = "bundle.json"
 _LARGEST_FILE = 1 << 28
@@ -54,6 +55,7 @@ def import_bundle(path: str | os.PathLike[str]) -> list[str]:
     disk = Disk()
     for each in entries:
         disk.publish(each)
+    source_digest()  # The job that follows may not write, and each of its ranks would read all our source.
     return [each.key.id for each in entries]
 
 
