@@ -124,8 +124,8 @@ def from_array(
     if (names := labels.dims_of(data)) is not None:
         rank = len(names) - (0 if dtype is None else np.dtype(dtype).ndim)
         axes = sorted(filter(None, map(labels.axis_of, names)))
-        if dimensions is None and len(axes) == rank:
-            dimensions = axes
+        if dimensions is None and axes and (len(axes) == rank or labels.is_quantity(type(data))):
+            dimensions = [*axes, *range(rank - len(axes))]
         dimensions = _dimension_names(dimensions, rank)
         wanted = [*dimensions, *map(str, range(rank, len(names)))]
         data = labels.arranged(data, wanted, "", "the data", by_axis=True).data

@@ -124,7 +124,8 @@ def test_ranks_on_a_node_share_its_cores(asked):
         from tests.gtscript.support import build, wrap
         build(wrap("out = a"), "cpu")(np.ones((2, 2, 2)), np.ones((2, 2, 2)))
         from isotach.backends.cpu.affinity import _loaded_openmp
-        print(*{openmp.omp_get_max_threads() for openmp in _loaded_openmp()}, end=" ")
+        (count,) = {openmp.omp_get_max_threads() for openmp in _loaded_openmp()}
+        print(f"{count} ", end="")
     """
     done = job(script, OMP_NUM_THREADS=asked, PRTE_MCA_hwloc_default_binding_policy="none")
     assert done.stdout.split() == [asked or str(max(affinity.cores() // 2, 1))] * 2, done.stderr

@@ -203,6 +203,7 @@ def test_a_field_is_broadcast_by_name():
 def test_storage_and_mesh_fields_follow_names_and_refuse_masks():
     assert_array_equal(it.storage.from_array(data_array(CUBE.T, ("k", "j", "i"))), CUBE)
     assert_array_equal(it.storage.from_array(data_array(CUBE, GRID), dimensions="KJI"), CUBE.T)
+    assert_array_equal(it.storage.from_array(it.Quantity(CUBE[0], ("bin", "k"))), CUBE[0].T)
     made = mesh.as_field([Cell, K], with_halo(it.Quantity, CUBE[0].T, ("z", "cell"), (1, 0), (0, 0)))
     assert_array_equal(made[{K: (0, 3)}].ndarray, CUBE[0])
     sea = np.ma.masked_greater(CUBE[0], 0)
