@@ -23,7 +23,8 @@ _BIT_GENERATORS = {n: getattr(np.random, n) for n in ("PCG64", "PCG64DXSM", "MT1
 
 
 def _from_clock(value: Any) -> list[Any]:
-    return [value.isoformat(), getattr(value.tzinfo, "key", None), value.fold]
+    zone = getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)  # zoneinfo, or pytz
+    return [value.isoformat(), zone, value.fold]
 
 
 def _to_clock(cls: Any) -> Callable[..., Any]:
