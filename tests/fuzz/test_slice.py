@@ -79,13 +79,12 @@ def test_what_gt4py_accepts_is_accepted():
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc's sanitizers")
 def test_under_the_sanitizers():
-    """The first of these packs a mask into half a cache line."""
     command = [sys.executable, "-m", "tests.fuzz", "4536", "4540", "--sanitize", "--tries", "0"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("seed", range(2600, 2606))
-def test_rows_as_printed_for_the_widest_vectors(seed, monkeypatch):
-    monkeypatch.setenv("ISOTACH_CFLAGS", "-DISOTACH_BY_LINES")
+def test_vectors_of_other_widths(seed, monkeypatch):
+    monkeypatch.setenv("ISOTACH_CFLAGS", f"-DMOST_VECTOR_BITS={128 << seed % 2}")
     assert checks.check_backend(generate(seed), seed, backend="cpu") == "equal"

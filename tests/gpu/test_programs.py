@@ -9,7 +9,7 @@ import pytest
 
 import isotach as it
 from examples import moist_transport, shallow_water
-from isotach.backends.gpu.codegen import LANGUAGES
+from isotach.codegen.gpu import LANGUAGES
 from isotach.distributed import Decomposition
 from isotach.distributed.comm import SingleRank
 from tests.gpu.support import assert_same_bits, launches, traffic

@@ -9,7 +9,7 @@ from tests.math.harness import operand
 
 
 def operations():
-    for name, (arity, dtypes, _) in ELEMENTWISE.items():
+    for name, (arity, dtypes, *_) in ELEMENTWISE.items():
         for dtype in dtypes:
             if name == "powi":
                 yield from (b.op(name, operand(0, dtype), operand(1, n)) for n in ("int8", "uint64"))

@@ -1,19 +1,20 @@
 """Compiles many expressions at once, each into a loop over arrays."""
 
-import ctypes
-import platform
-import re
-import shutil
-import subprocess
-
 import numpy as np
 import pytest
 
-from isotach.backends.c import OPENCL, C, Printer
-from isotach.backends.cpu.toolchain import GCC_FLAGS, SEMANTIC_FLAGS
+from isotach.backends.cpu.backend import CpuKernel
+from isotach.backends.cpu.build import Unit, build
 from isotach.backends.reference import run_kernel
-from isotach.ir import Axis, Buffer, Kernel, Parallel, Store, walk
+from isotach.codegen import cpu, gpu
+from isotach.codegen.printer import Printer, callees, routine
+from isotach.ir import Axis, Buffer, If, Kernel, Parallel, Store, visit, walk
 from isotach.ir import build as b
+from isotach.ir.loops import pointer_to
+from isotach.schedule.choices import Choices
+from isotach.schedule.lowering.memory import Memory
+from isotach.schedule.lowering.statements import StatementLowering
+from isotach.transforms import outline
 
 I = b.var("%i")
 
@@ -26,69 +27,52 @@ def inputs(root):
     return sorted((node for node in walk([root]) if node.op == "load"), key=lambda node: node.value)
 
 
-def loop_body(printer, root):
-    texts, lines = {}, []
-    for node in walk([root], skip=lambda node: node is I):
-        if node.op == "const":
-            texts[node] = printer.constant(node)
-            continue
-        value = (
-            f"{node.value}[i]"
-            if node.op == "load"
-            else printer.operation(node, [texts[a] for a in node.args])
-        )
-        texts[node] = f"v{len(lines)}"
-        lines.append(f"{printer.type(node.dtype)} {texts[node]} = {value};")
-    return " ".join([*lines, f"out[i] = {texts[root]};"])
-
-
-def parameters(printer, root, space=""):
-    arrays = [("out", root.dtype), *((node.value, node.dtype) for node in inputs(root))]
-    return ", ".join(f"{space}{printer.storage_type(dtype)} *{name}" for name, dtype in arrays)
-
-
-def c_source(roots):
-    """The source, in which function `n` stands on the `n`th of the last lines."""
-    printer = Printer(C)
-    functions = [
-        f'void f{n}(long n, {parameters(printer, root)}) {{ _Pragma("omp simd") '
-        f"for (long i = 0; i < n; i++) {{ {loop_body(printer, root)} }} }}\n"
-        for n, root in enumerate(roots)
-    ]
-    return printer.prelude() + "".join(functions)
-
-
-def compile_c(source, folder, compiler, flags):
-    """Build `library.so` in `folder`, and give what the compiler said."""
-    if shutil.which(compiler) is None:
-        pytest.skip(f"{compiler} is not installed")
-    (folder / "source.c").write_text(source)
-    # GPU compilers have no -fwrapv, so the printer must not need it.
-    semantic = [flag for flag in SEMANTIC_FLAGS if flag not in ("-fwrapv", "-fno-strict-aliasing")]
-    own = GCC_FLAGS if compiler == "gcc" else ()
-    command = [compiler, *semantic, *own, "-ffp-contract=off", "-fopenmp-simd", "-shared", "-fPIC", *flags]
-    done = subprocess.run(
-        [*command, "source.c", "-o", "library.so", "-lm"], cwd=folder, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr[:3000]
-    return done.stderr
+def typed(root):
+    """The store of `root`, with a buffer for each place and type."""
+    names = {node.value: f"{node.value}_{node.dtype}" for node in inputs(root)} | {"out": f"out_{root.dtype}"}
+    return visit.rename_buffers((Store("out", (I,), root),), names), names
 
 
 class Compiled:
-    def __init__(self, roots, folder, compiler="gcc", flags=("-O2", "-march=native")):
+    """One kernel for the CPU, with a row for each expression. CC and its kin choose the compiler."""
+
+    def __init__(self, roots, fma=False):
         self.numbers = {root: n for n, root in enumerate(roots)}
-        source = c_source(roots)
-        messages = compile_c(source, folder, compiler, flags)
-        first = source.count("\n") - len(roots) + 1
-        lines = re.findall(r"source.c:(\d+):\d+: (?:optimized: loop vectorized|remark: vectorized)", messages)
-        self.scalar = [root for n, root in enumerate(roots, first) if str(n) not in lines]
-        self.library = ctypes.CDLL(str(folder / "library.so"))
+        axis = Axis("%i", b.ZERO, b.var("points"))
+        rows = [
+            If(b.compare("eq", b.var("which"), n), (Parallel((axis,), typed(root)[0]),))
+            for n, root in enumerate(roots)
+        ]
+        names = [name for root in roots for name in typed(root)[1].values()]
+        table = {name: Buffer(name, name.partition("_")[2], 1, order=(0,), dense=True) for name in names}
+        self.cut = outline(Kernel("all", tuple(rows)), table)
+        self.source = cpu.generate(self.cut.program, Choices())
+        self.kernel = CpuKernel(*build([Unit("kernel", "all", self.source, fma)]))
 
     def __call__(self, root, *arrays):
-        arrays = [np.empty(len(arrays[0]), root.dtype), *map(np.ascontiguousarray, arrays)]
-        function = self.library[f"f{self.numbers[root]}"]
-        function(ctypes.c_long(len(arrays[0])), *(ctypes.c_void_p(array.ctypes.data) for array in arrays))
-        return arrays[0]
+        out = np.empty(len(arrays[0]), root.dtype)
+        given = dict(zip(typed(root)[1].values(), (*map(np.ascontiguousarray, arrays), out), strict=True))
+        scalars = {"which": self.numbers[root], "points": len(out)}
+        buffers = [given.get(name, out) for name in self.cut.buffers]
+        assert self.kernel(buffers, [scalars[var.value] for var in self.cut.scalars]) == 0
+        return out
+
+
+def device_source(roots, language):
+    """Functions `f0` and so on, each of an index, an output and the inputs; and their pointers' types."""
+    dialect, texts, routines, types = gpu.LANGUAGES[language].dialect, [], {}, []
+    for n, root in enumerate(roots):
+        lowering = StatementLowering({})
+        index = lowering.variables["%i"] = lowering.parameter("int64", "i")
+        for name, dtype in [("out", root.dtype), *((node.value, node.dtype) for node in inputs(root))]:
+            lowering.memory[name] = Memory(lowering.parameter(pointer_to(dtype), name), (b.ONE,))
+        lowering.statements((Store("out", (I,), root),))
+        pointers = [memory.pointer for memory in lowering.memory.values()]
+        function = lowering.finish(f"f{n}", [index, *pointers])
+        routines |= dict.fromkeys(routine(callee, dialect, "INLINE") for callee in callees(function))
+        texts.append(Printer(dialect).function(function, "INLINE"))
+        types.append([dialect.type(pointer.dtype) for pointer in pointers])
+    return "".join((gpu.LANGUAGES[language].head, *routines, *texts)), types
 
 
 def reference(root, *arrays):
@@ -140,16 +124,6 @@ def edge_cases(root):
     return [np.resize(grid, max(grid.size, 301)) for grid in grids]
 
 
-def vector_flags(compiler, cpu="native"):
-    """The flags of a kernel, and those that make the compiler say which loops it vectorised."""
-    target = (
-        ["-mcpu=native"] if platform.machine() != "x86_64" else [f"-march={cpu}", "-mprefer-vector-width=512"]
-    )
-    if compiler == "gcc":
-        return ["-O2", *target, "-fopt-info-vec", "-fno-ipa-icf", "-fno-tree-loop-distribute-patterns"]
-    return ["-O2", *target, "-Rpass=loop-vectorize", "-fno-unroll-loops"]
-
-
 def has_avx2():
     return np._core._multiarray_umath.__cpu_features__.get("AVX2", False)
 
@@ -169,23 +143,17 @@ class OnDevice:
         self.queue = cl.CommandQueue(cl.Context(devices[:1]))
         self.numbers = {root: n for n, root in enumerate(roots)}
         # One kernel for all, as a device takes long to prepare each.
-        printer = Printer(OPENCL)
-        cases = "".join(
-            f"case {n}: {{ {self.case(printer, root)} }} break;\n" for n, root in enumerate(roots)
-        )
+        source, types = device_source(roots, "opencl")
+        calls = (", ".join(f"({kind})p{n}" for n, kind in enumerate(kinds)) for kinds in types)
+        cases = "".join(f"case {n}: f{n}(i, {call}); break;\n" for n, call in enumerate(calls))
         pointers = ", ".join(f"__global char *p{n}" for n in range(4))
         kernel = (
             f"__kernel void all_(int n, {pointers}) {{ long i = get_global_id(0); switch (n) {{ {cases} }} }}"
         )
-        source = f"#pragma OPENCL FP_CONTRACT OFF\n{printer.prelude()}{kernel}"
-        program = cl.Program(self.queue.context, source).build("-w -cl-fp32-correctly-rounded-divide-sqrt")
+        program = cl.Program(self.queue.context, source + kernel).build(
+            "-w -cl-fp32-correctly-rounded-divide-sqrt"
+        )
         self.kernel = cl.Kernel(program, "all_")
-
-    @staticmethod
-    def case(printer, root):
-        arrays = enumerate(parameters(printer, root, "__global ").split(", "))
-        casts = "".join(f"{array} = (__global void *)p{n}; " for n, array in arrays)
-        return casts + loop_body(printer, root)
 
     def __call__(self, root, *arrays):
         cl, out = self.cl, np.empty(len(arrays[0]), root.dtype)

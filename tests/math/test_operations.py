@@ -1,14 +1,15 @@
 """Generated code against the reference backend, for every operation and type, on edge values."""
 
 import ctypes
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from isotach.backends.c import CUDA, C, Printer
 from isotach.ir import build as b
-from isotach.ir.ops import LIBM, OWN_MATH
+from isotach.ir import walk
+from isotach.ir.ops import INEXACT, LIBM
 from isotach.ir.types import ITEMSIZE
 from tests.math import harness
 from tests.math.cases import CASES, describe
@@ -23,7 +24,7 @@ def disagreements(compiled, roots):
         arrays = edge_cases(root)
         got, expected = compiled(root, *arrays), reference(root, *arrays)
         wrong = differing(got, expected)
-        if root.op in LIBM + OWN_MATH:
+        if root.op in INEXACT:
             with np.errstate(all="ignore"):
                 scale = np.maximum(abs(expected), 1) if root.op == "lgamma" else abs(expected)
                 wrong &= (got == expected) | ~(abs(got - expected) <= 8 * np.spacing(scale))
@@ -32,31 +33,51 @@ def disagreements(compiled, roots):
     return found
 
 
-def should_vectorise(root):
-    """All but library calls, loops, and what x86 has no vector instruction for."""
-    if root.op in ("floordiv", "mod"):
-        divisor = root.args[1]
-        if divisor.op == "const":
-            return divisor.value == 8 or (divisor.value == 7 and ITEMSIZE[root.dtype] < 8)
-        return "int" in root.dtype and ITEMSIZE[root.dtype] < 8
-    return root.op not in (*LIBM, "fmod", "powi") and not (root.op == "shr" and ITEMSIZE[root.dtype] < 4)
+def is_narrow(root):
+    return all(ITEMSIZE[node.dtype] in (1, 4) for node in walk([root], lambda node: node is harness.I))
 
 
-@pytest.mark.parametrize(("compiler", "cpu"), [("gcc", "native"), ("gcc", "haswell"), ("clang", "native")])
-def test_vector_code_agrees_with_the_reference(compiler, cpu, tmp_path):
-    if cpu == "haswell" and not harness.has_avx2():
-        pytest.skip("the processor lacks AVX2")
-    # AVX2 differs in how it converts and in how it holds booleans.
-    roots = [r for r in CASES if cpu == "native" or r.op in ("cast", "blend", "or", *OWN_MATH)]
-    compiled = Compiled(roots, tmp_path, compiler, harness.vector_flags(compiler, cpu))
+def fills_vectors(root):
+    return all(
+        node.dtype == "bool" or (ITEMSIZE[node.dtype] >= 4 and "complex" not in node.dtype)
+        for node in walk([root])
+    )
+
+
+@pytest.mark.parametrize("narrow", [False, True])
+@pytest.mark.parametrize(
+    ("compiler", "target"), [("gcc", "native"), ("gcc", "haswell"), ("gcc", "nehalem"), ("clang", "native")]
+)
+def test_vector_code_agrees_with_the_reference(compiler, target, narrow, monkeypatch):
+    if not shutil.which(compiler) or (target != "native" and not harness.has_avx2()):
+        pytest.skip(f"needs {compiler} and a processor like {target}")
+    monkeypatch.setenv("CC", compiler)
+    monkeypatch.setenv("ISOTACH_TARGET", target)
+    # Routines are made of the other operations, and scalar code is the same for all targets.
+    is_main = (compiler, target) == ("gcc", "native")
+    roots = [
+        r
+        for r in CASES
+        if is_main or (fills_vectors(r) and (r.op not in INEXACT or r.op in ("log", "gamma")))
+    ]
+    # Without 64-bit values, vectors have twice the lanes. Integer division takes such values.
+    roots = (
+        [r for r in roots if is_narrow(r) and r.op not in ("floordiv", "mod", "powi")] if narrow else roots
+    )
+    roots = roots[:: 5 if target == "nehalem" else 1]
+    compiled = Compiled(roots)
     assert disagreements(compiled, roots) == []
-    if harness.has_avx2():
-        assert [describe(root) for root in compiled.scalar if should_vectorise(root)] == []
+    assert f"#define WIDEST {4 if narrow else 8}" in compiled.source
+    assert compiled.source.count("EACH_VECTOR") == sum(map(fills_vectors, roots))
 
 
-def test_nothing_is_undefined(tmp_path, capfd):
-    compiled = Compiled(CASES, tmp_path, "gcc", ["-O0", "-fsanitize=undefined,float-cast-overflow"])
-    assert disagreements(compiled, CASES) == []
+def test_nothing_is_undefined(monkeypatch, capfd):
+    monkeypatch.setenv("CC", "gcc")
+    monkeypatch.setenv("ISOTACH_CFLAGS", "-O0 -fsanitize=undefined,float-cast-overflow")
+    monkeypatch.setattr(
+        "isotach.schedule.lowering.vectors.VectorLowering.gains_from_vectors", lambda *_: False
+    )
+    assert disagreements(Compiled(CASES), CASES) == []
     assert "runtime error" not in capfd.readouterr().err
 
 
@@ -70,13 +91,11 @@ def test_cuda_compiles():
     for library in sorted(folder.glob("libnvrtc-builtins.so*")):
         ctypes.CDLL(str(library))
     nvrtc = ctypes.CDLL(str(min(folder.glob("libnvrtc.so*"))))
-    printer = Printer(CUDA)
-    kernels = "".join(
-        f"__global__ void f{n}(int i, {harness.parameters(printer, root)}) "
-        f"{{ {harness.loop_body(printer, root)} }}\n"
-        for n, root in enumerate(CASES)
+    source, program, size = (
+        harness.device_source(CASES, "cuda")[0].encode(),
+        ctypes.c_void_p(),
+        ctypes.c_size_t(),
     )
-    source, program, size = (printer.prelude() + kernels).encode(), ctypes.c_void_p(), ctypes.c_size_t()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"all.cu", 0, None, None)
     status = nvrtc.nvrtcCompileProgram(program, 0, None)
     nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
@@ -85,17 +104,9 @@ def test_cuda_compiles():
     assert status == 0, log.value.decode()
 
 
-def test_the_prelude_holds_what_is_used_whatever_the_order():
-    x = operand(0, "float64")
-    roots = [b.op("log", x), b.op("min", x, -x), b.op("exp", x)]
-    preludes = []
-    for order in (roots, roots[::-1], []):
-        printer = Printer(C)
-        for root in order:
-            harness.loop_body(printer, root)
-        preludes.append(printer.prelude())
-    assert preludes[0] == preludes[1]
-    assert "iso_log_f64" in preludes[0] and "iso_pow" not in preludes[0] and preludes[2] == ""
+def test_a_kernel_holds_only_the_routines_that_it_uses():
+    source = Compiled([b.op("log", operand(0, "float64"))]).source
+    assert "vector_log_float64" in source and "exp" not in source
 
 
 @pytest.mark.parametrize(
@@ -128,11 +139,11 @@ def test_casts_saturate():
     assert reference(root, values).tolist() == [0, -(2**63), -1, 2**63 - 1, 2**63 - 1]
 
 
-@pytest.mark.parametrize("flags", [[], ["-ffp-contract=fast"]])
-def test_division_by_a_whole_number_is_correctly_rounded(flags, tmp_path):
+@pytest.mark.parametrize("fma", [False, True])
+def test_division_by_a_whole_number_is_correctly_rounded(fma):
     divisors = (3, 5, 6, 7, 9, 10, 12, 24, 49, 60, 98, 1000, 86400, 2**20 - 1, 2**20 - 2)
     roots = [b.op("div", operand(0, "float64"), b.const(n, "float64")) for n in divisors]
-    compiled = Compiled(roots, tmp_path, "gcc", [*harness.vector_flags("gcc"), *flags])
+    compiled = Compiled(roots, fma)
     rng = np.random.default_rng(0)
     for divisor, root in zip(divisors, roots, strict=True):
         # Any bits at all; then subnormal quotients, and among them the ties.

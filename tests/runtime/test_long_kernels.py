@@ -6,9 +6,9 @@ import pytest
 import isotach as it
 from benchmarks import generate
 from benchmarks.harness import import_text
-from isotach.backends.cpu import long_rows
 from isotach.backends.interpreter import Interpreter
 from isotach.schedule.choices import Choices
+from isotach.schedule.lowering import rows
 from isotach.transforms import optimise
 from tests.transforms.random_programs import Generator
 from tests.transforms.running import Compiled, assert_same, outcome
@@ -17,7 +17,7 @@ from tests.transforms.test_random_programs import seeds
 
 @pytest.mark.parametrize("seed", seeds(4))
 def test_any_row_can_be_a_function(seed, monkeypatch):
-    monkeypatch.setattr(long_rows, "_MOST_ROWS", 0)
+    monkeypatch.setattr(rows, "_MOST_ROWS", 0)
     generator = Generator(seed)
     program = generator.program()
     compiled = Compiled(
@@ -26,7 +26,7 @@ def test_any_row_can_be_a_function(seed, monkeypatch):
     assert_same(outcome(compiled, generator, seed), outcome(Interpreter(program), generator, seed))
 
 
-def test_a_long_stencil_has_small_functions_and_little_scratch(tmp_path):
+def test_a_long_stencil_keeps_its_branches_and_needs_little_scratch(tmp_path):
     text = generate.physics(200, inputs=4, outputs=2).replace("exp(-", "abs(").replace("log(1.0 + ", "abs(")
     definition = import_text("long_physics", text, tmp_path).physics
     rng = np.random.default_rng(0)
@@ -38,5 +38,5 @@ def test_a_long_stencil_has_small_functions_and_little_scratch(tmp_path):
     for name, field in fields.items():
         np.testing.assert_array_equal(field, expected[name])
     source = stencil.lower(**fields).source
-    assert source.count("static long row") > 12
-    assert source.count("(arena + ") < 70
+    assert source.count("EACH_VECTOR") < 5 and "ANY(" in source
+    assert source.count("BYTES_AFTER") < 40

@@ -92,7 +92,7 @@ from tests.runtime.support import axpy, numbers
 out = numbers(3, 4)
 axpy()(a=numbers(3, 4), b=numbers(3, 4), out=out, factor=2.0)
 assert (out == 2 * numbers(3, 4) + numbers(3, 4)).all()
-heavy = "isotach.transforms", "isotach.schedule", "isotach.backends.cpu.codegen"
+heavy = "isotach.transforms", "isotach.schedule", "isotach.codegen"
 print([name for name in sys.modules if name.startswith(heavy)])
 """
 

@@ -21,12 +21,12 @@ from isotach.ir import (
     While,
     build,
 )
-from isotach.ir.ops import ELEMENTWISE, LIBM, OWN_MATH, REDUCTIONS
+from isotach.ir.ops import ELEMENTWISE, INEXACT, REDUCTIONS
 from isotach.ir.types import DTYPES, FLOATS, REALS, integer_limits
 from tests.runtime.support import F64, HERE, Fixed, at
 
 # Only the elementary routines use `fma`, and a plan leaves those to kernels.
-EXACT = {name: row for name, row in ELEMENTWISE.items() if name not in (*LIBM, *OWN_MATH, "fma")}
+EXACT = {name: row for name, row in ELEMENTWISE.items() if name not in INEXACT}
 
 
 def both(values, scalars=(), buffers=(), body=()):
@@ -69,7 +69,7 @@ def test_every_exact_operation_and_cast(dtype):
 
 def test_maths_functions_equal_pythons_to_rounding():
     x, y = build.var("x", F64), build.var("y", F64)
-    names = [*LIBM, *OWN_MATH]
+    names = sorted(INEXACT)
     operands = {name: (y if name == "acosh" else x, y)[: ELEMENTWISE[name].arity] for name in names}
     run, _ = both([build.op(name, *operands[name]) for name in names], (x, y))
     rng = random.Random(0)

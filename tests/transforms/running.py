@@ -6,8 +6,8 @@ import struct
 import numpy as np
 
 from isotach.backends.cpu.build import Unit, build
-from isotach.backends.cpu.codegen import generate
 from isotach.backends.interpreter import Frame, Interpreter
+from isotach.codegen.cpu import generate
 from isotach.transforms import outline
 
 _libc = ctypes.CDLL(None)

@@ -5,28 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from isotach.ir import Expr, walk
-from isotach.ir.ops import LIBM
+from isotach.ir.ops import ELEMENTWISE, IN_ROUTINES
 from isotach.ir.types import INDEX
 
-_WEIGHTS = {
-    **dict.fromkeys(("const", "var", "size", "real", "imag", "complex"), 0.0),
-    **dict.fromkeys(LIBM, 100.0),
-    **dict.fromkeys(("floordiv", "mod", "fmod", "powi"), 20.0),
-    "min": 2.0,
-    "max": 2.0,
-    "div": 10.0,
-    "sqrt": 14.0,
-    "exp": 22.0,
-    "log": 28.0,
-    "pow": 70.0,
-    "log_tail": 22.0,
-    "log_end": 10.0,
-    "pow_power": 10.0,
-    "pow_rest": 14.0,
-    "pow_end": 24.0,
-    "load": 0.5,
-}
+_FREE = ("const", "var", "size", "real", "imag", "complex", "bitcast")
+_OPERATIONS = ELEMENTWISE | IN_ROUTINES
+_WEIGHTS = {name: op.cost for name, op in _OPERATIONS.items()} | dict.fromkeys(_FREE, 0.0) | {"load": 0.5}
+_LATENCIES = (
+    {name: op.latency for name, op in _OPERATIONS.items()} | dict.fromkeys((*_FREE, "load"), 0) | {"cast": 4}
+)
 _GATHER = 2.0
+
+
+def latency(node: Expr) -> int:
+    """The cycles from a node's operands to its value."""
+    return 0 if node.dtype == INDEX and not node.reads_memory else _LATENCIES.get(node.op, 2)
 
 
 def cost(nodes: Iterable[Expr]) -> float:

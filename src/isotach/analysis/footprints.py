@@ -68,17 +68,18 @@ def always_evaluated(value: Expr) -> list[Expr]:
     return list(dict.fromkeys((*(part for node in inner for part in (*node.args, node)), value)))
 
 
-def fills_its_box(stage: Stage, fixed_sweeps: int = 0) -> bool:
-    """Whether a stage is one store that reaches every element of its footprint, each from one point."""
-    if stage.store is None:
+def fills_its_box(stage: Stage, fixed_sweeps: int = 0, buffer: str | None = None) -> bool:
+    """Whether the only store, or that to `buffer`, reaches each element of its footprint from one point."""
+    store = stage.store if buffer is None else stage.result(buffer)
+    if store is None:
         return False
     running = stage.all_axes[fixed_sweeps:]
     names = frozenset(axis.name for axis in running)
     if any(not bound.free.isdisjoint(names) for axis in running for bound in (axis.start, axis.stop)):
         return False
     used: list[str] = []
-    for index in stage.store.indices:
-        if index.reads_memory:
+    for index in store.indices:
+        if index.reads_memory or not index.free.isdisjoint(stage.local_names - names):
             return False
         moving = [(term, factor) for term, factor in affine(index).terms.items() if term.free & names]
         if moving:
@@ -105,13 +106,13 @@ def whole(shape: Sequence[Expr]) -> list[Span | None]:
 
 def covers(writer: Stage, other: Stage, access: Access) -> bool:
     """Whether `writer` stores all that `access` of `other` reaches, in the same pass of shared sweeps."""
-    if writer.store is None or access.indices is None:
+    if (store := writer.result(access.buffer)) is None or access.indices is None:
         return False
-    if (writer.store.indices, writer.axes, writer.sweeps) == (access.indices, other.axes, other.sweeps):
+    if (store.indices, writer.axes, writer.sweeps) == (access.indices, other.axes, other.sweeps):
         return not any(index.reads_memory for index in (*access.indices, *writer.bounds))
     fixed = shared_sweeps(writer, other)
-    return fills_its_box(writer, fixed) and contains(
-        footprint(writer, writer.stores[0], fixed), footprint(other, access, fixed)
+    return fills_its_box(writer, fixed, store.buffer) and contains(
+        footprint(writer, Access(store.buffer, store.indices), fixed), footprint(other, access, fixed)
     )
 
 
@@ -123,12 +124,17 @@ def unwritten_in_sweep(reader: Stage, read: Access, writers: Sequence[Stage]) ->
     (sweep,) = reader.sweeps
     name, start, stop = sweep.axis
     for writer in writers:
-        if writer.sweeps != reader.sweeps or writer.store is None or not fills_its_box(writer):
+        store = writer.result(read.buffer)
+        if writer.sweeps != reader.sweeps or store is None or not fills_its_box(writer, 0, read.buffer):
             continue
-        dim = next(dim for dim, index in enumerate(writer.store.indices) if name in index.free)
-        lag = difference(writer.store.indices[dim], read.indices[dim])
+        dim = next(dim for dim, index in enumerate(store.indices) if name in index.free)
+        lag = difference(store.indices[dim], read.indices[dim])
         behind = lag is not None and (lag < 0 if sweep.backward else lag > 0)
-        if lag and behind and _contains_across(footprint(writer, writer.stores[0]), box, dim):
+        if (
+            lag
+            and behind
+            and _contains_across(footprint(writer, Access(store.buffer, store.indices)), box, dim)
+        ):
             edge = substitute(read.indices[dim], {name: stop - 1 if sweep.backward else start})
             box[dim] = Span(edge + lag + 1, edge) if sweep.backward else Span(edge, edge + lag - 1)
             break

@@ -73,6 +73,28 @@ class Stage:
         return self.body[0] if len(self.body) == 1 and isinstance(self.body[0], Store) else None
 
     @_once
+    def results(self) -> tuple[Store, ...]:
+        """Its stores, if every point makes them all, and after all its loads."""
+        if self.store:
+            return (self.store,)
+        stores = tuple(stmt for stmt in self.statements if isinstance(stmt, Store))
+        is_last = all(a is b for a, b in zip(reversed(stores), reversed(self.body), strict=False))
+        has_loads = any(expr.reads_memory for store in stores for expr in visit.own_exprs(store))
+        is_plain = not (has_loads or self.has_loops or self.can_fail) and len(stores) <= len(self.body)
+        return stores if is_last and is_plain else ()
+
+    def result(self, buffer: str) -> Store | None:
+        """The one of `results` that goes to that buffer."""
+        return self._results_by_buffer.get(buffer)
+
+    @_once
+    def _results_by_buffer(self) -> dict[str, Store | None]:
+        found: dict[str, Store | None] = {}
+        for store in self.results:
+            found[store.buffer] = None if store.buffer in found else store
+        return found
+
+    @_once
     def statements(self) -> tuple[Stmt, ...]:
         return self.body if self.store else tuple(visit.statements(self.body))
 
@@ -142,7 +164,16 @@ class Stage:
     def within(self, axes: tuple[Axis, ...], sweeps: tuple[Sweep, ...]) -> Stage:
         """The same code in other loops, keeping what is already known of the code."""
         moved = Stage(axes, self.body, sweeps, self.loc, self.overlaps)
-        of_the_code = ("store", "statements", "nodes", "stores", "writes", "inner_axes", "has_loops")
+        of_the_code = (
+            "store",
+            "results",
+            "statements",
+            "nodes",
+            "stores",
+            "writes",
+            "inner_axes",
+            "has_loops",
+        )
         vars(moved).update({name: vars(self)[name] for name in of_the_code if name in vars(self)})
         return moved
 

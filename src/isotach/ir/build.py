@@ -13,7 +13,7 @@ import numpy as np
 from isotach.errors import InternalError
 from isotach.ir.affine import Affine, affine, at_most, difference
 from isotach.ir.expr import Expr
-from isotach.ir.ops import COMPARISONS, ELEMENTWISE, REDUCTIONS
+from isotach.ir.ops import COMPARISONS, ELEMENTWISE, IN_ROUTINES, REDUCTIONS
 from isotach.ir.types import (
     BOOL,
     COMPLEX_PART,
@@ -169,7 +169,8 @@ def imag(value: Expr) -> Expr:
 
 def op(name: str, *args: Expr) -> Expr:
     """An element-wise operation from `isotach.ir.ops.ELEMENTWISE`."""
-    arity, operands, gives_bool = ELEMENTWISE[name]
+    operation = ELEMENTWISE.get(name) or IN_ROUTINES[name]
+    arity, operands = operation[:2]
     dtype = args[0].dtype
     last = args[-1]
     agree = last.dtype in INTEGERS if name == "powi" else last.dtype == dtype
@@ -184,7 +185,7 @@ def op(name: str, *args: Expr) -> Expr:
         folded = _fold_index(name, args[0], last)
     elif dtype == BOOL:
         folded = _fold_logic(name, args[0], last)
-    return folded or Expr(name, BOOL if gives_bool else dtype, args)
+    return folded or Expr(name, BOOL if operation.gives_bool else dtype, args)
 
 
 def minimum(a: Expr | int, b: Expr | int) -> Expr:

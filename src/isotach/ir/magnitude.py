@@ -16,12 +16,3 @@ def magnitude(real: Expr, imag: Expr) -> Expr:
     ratio = blend(op("eq", large, zero), large, op("div", small, large))
     infinite = op("or", op("isinf", a), op("isinf", b))
     return blend(infinite, infinity, op("sqrt", ratio * ratio + one) * large)
-
-
-def magnitude_parts(value: Expr) -> tuple[Expr, Expr] | None:
-    """The real and the imaginary part, if `value` is their magnitude."""
-    tests = value.args[0].args if value.op == "blend" and value.args[0].op == "or" else ()
-    if not tests or not all(test.op == "isinf" and test.args[0].op == "abs" for test in tests):
-        return None
-    real, imag = (test.args[0].args[0] for test in tests)
-    return (real, imag) if real.dtype == imag.dtype and value is magnitude(real, imag) else None

@@ -1,6 +1,7 @@
-"""The table of element-wise operations: how many operands each takes, of which types, giving what.
+"""The table of element-wise operations: their types, their meaning in NumPy, and what they cost.
 
-All operands of one operation have the same type; only the exponent of `powi` is free.
+All operands of one operation have the same type; only the exponent of `powi` is free. Generated code calls
+the C library's function of that name, unless the loop IR has it or `schedule.lowering.arithmetic` defines it.
 """
 
 from __future__ import annotations
@@ -10,48 +11,71 @@ from typing import NamedTuple
 from isotach.ir.types import BOOL, FLOATS, INTEGERS, REALS, DType
 
 NUMBERS = INTEGERS + FLOATS
+_BITS = (BOOL, *INTEGERS)
 
 
-class Signature(NamedTuple):
+class Operation(NamedTuple):
     arity: int
     operands: tuple[DType, ...]
+    # NumPy's function, if that has another name. The reference backend supplies those that NumPy lacks.
+    numpy: str = ""
+    # The work in vector additions, and the cycles from operands to result.
+    cost: float = 1
+    latency: int = 2
     gives_bool: bool = False
+    # Whether its last bits depend on the routine that computes it.
+    is_inexact: bool = False
 
 
-def _each(names: str, signature: Signature) -> dict[str, Signature]:
-    return dict.fromkeys(names.split(), signature)
+def _test(arity: int, operands: tuple[DType, ...], numpy: str = "") -> Operation:
+    return Operation(arity, operands, numpy, gives_bool=True)
 
+
+def _function(cost: float, latency: int, arity: int = 1, numpy: str = "") -> Operation:
+    return Operation(arity, FLOATS, numpy, cost, latency, is_inexact=True)
+
+
+ELEMENTWISE: dict[str, Operation] = {
+    "add": Operation(2, NUMBERS, latency=4),
+    "sub": Operation(2, NUMBERS, "subtract", latency=4),
+    "mul": Operation(2, NUMBERS, "multiply", latency=4),
+    "div": Operation(2, FLOATS, "divide", cost=10, latency=14),
+    "floordiv": Operation(2, NUMBERS, "floor_divide", cost=20),
+    "mod": Operation(2, NUMBERS, "remainder", cost=20),
+    "fmod": Operation(2, FLOATS, cost=20),
+    "powi": Operation(2, NUMBERS, cost=20),
+    "neg": Operation(1, NUMBERS, "negative"),
+    "abs": Operation(1, NUMBERS),
+    "copysign": Operation(2, FLOATS),
+    "sqrt": Operation(1, FLOATS, cost=14, latency=20),
+    **dict.fromkeys(("min", "max"), Operation(2, REALS, cost=2)),
+    **dict.fromkeys(("floor", "ceil", "trunc", "rint"), Operation(1, FLOATS, latency=4)),
+    "eq": _test(2, REALS, "equal"),
+    "ne": _test(2, REALS, "not_equal"),
+    "lt": _test(2, REALS, "less"),
+    "le": _test(2, REALS, "less_equal"),
+    "gt": _test(2, REALS, "greater"),
+    "ge": _test(2, REALS, "greater_equal"),
+    **dict.fromkeys(("isnan", "isinf", "isfinite", "signbit"), _test(1, FLOATS)),
+    "and": Operation(2, _BITS, "bitwise_and"),
+    "or": Operation(2, _BITS, "bitwise_or"),
+    "xor": Operation(2, _BITS, "bitwise_xor"),
+    "not": Operation(1, _BITS, "invert"),
+    "shl": Operation(2, INTEGERS, "left_shift"),
+    "shr": Operation(2, INTEGERS, "right_shift"),
+    **dict.fromkeys(("exp", "exp2"), _function(22, 55)),
+    **dict.fromkeys(("log", "log2", "log10"), _function(28, 65)),
+    "pow": _function(70, 100, 2, "power"),
+    **dict.fromkeys(("expm1", "log1p", "cbrt", "sin", "cos", "asin", "acos", "atan"), _function(38, 70)),
+    **dict.fromkeys(("tan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"), _function(55, 90)),
+    **dict.fromkeys(("atan2", "hypot"), _function(45, 70, 2)),
+    **dict.fromkeys(("erf", "erfc", "gamma", "lgamma"), _function(100, 100)),
+}
+# Only the routines of generated code hold these.
+IN_ROUTINES = {"fma": Operation(3, FLOATS, latency=4)}
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-# Isotach's own inline routines: the same bits on every backend but the reference, which uses NumPy's.
-OWN_MATH = ("exp", "log", "pow")
-_LIBM_UNARY = (
-    "cbrt exp2 expm1 log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh "
-    "gamma lgamma erf erfc"
-)
-# These come from the platform's maths library, so their last bits may differ between platforms.
-LIBM = (*_LIBM_UNARY.split(), "atan2", "hypot")
-# Those whose last bits depend on the routine that computes them.
-INEXACT = frozenset((*OWN_MATH, *LIBM))
-
-ELEMENTWISE: dict[str, Signature] = {
-    **_each("add sub mul floordiv mod powi", Signature(2, NUMBERS)),
-    **_each("neg abs", Signature(1, NUMBERS)),
-    **_each("min max", Signature(2, REALS)),
-    **_each("div pow atan2 hypot copysign fmod", Signature(2, FLOATS)),
-    **_each("sqrt exp log floor ceil trunc rint " + _LIBM_UNARY, Signature(1, FLOATS)),
-    **_each("isnan isinf isfinite signbit", Signature(1, FLOATS, gives_bool=True)),
-    **_each(" ".join(COMPARISONS), Signature(2, REALS, gives_bool=True)),
-    **_each("and or xor", Signature(2, (BOOL, *INTEGERS))),
-    **_each("not", Signature(1, (BOOL, *INTEGERS))),
-    **_each("shl shr", Signature(2, INTEGERS)),
-    "fma": Signature(3, FLOATS),
-}
-
-# Operations with a shape of their own; `isotach.ir.build` has a function for each.
-STRUCTURAL = (
-    *("const", "var", "size", "load", "checked"),
-    *("cast", "select", "blend", "reduce", "real", "imag", "complex"),
-)
-
+INEXACT = frozenset(name for name, operation in ELEMENTWISE.items() if operation.is_inexact)
+# These come from the platform's maths library. The other inexact ones are Isotach's own.
+LIBM = ("gamma", "lgamma")
 REDUCTIONS = ("add", "mul", "min", "max", "and", "or")

@@ -63,11 +63,11 @@ def well_typed(node: Expr) -> bool:
     """Whether a node's type follows from its operands' types."""
     dtype, types = node.dtype, tuple([arg.dtype for arg in node.args])
     if node.op in ELEMENTWISE:
-        arity, operands, gives_bool = ELEMENTWISE[node.op]
-        if len(types) != arity or types[0] not in operands:
+        operation = ELEMENTWISE[node.op]
+        if len(types) != operation.arity or types[0] not in operation.operands:
             return False
         agree = types[-1] in INTEGERS if node.op == "powi" else types[-1] == types[0]
-        return agree and dtype == (BOOL if gives_bool else types[0])
+        return agree and dtype == (BOOL if operation.gives_bool else types[0])
     match node.op:
         case "const" | "var":
             return not types and dtype in REALS

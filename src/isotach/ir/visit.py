@@ -200,3 +200,19 @@ def rename_buffers(block: Block, names: Mapping[str, str]) -> Block:
 
     rewrite = Rewriter(rule)
     return tuple(map(rename, block))
+
+
+def read_before_assigned(block: Block, assigned: set[str]) -> set[str]:
+    """The variables whose value on entry may be read. Adds those certainly assigned to `assigned`."""
+    needed: set[str] = set()
+    for stmt in block:
+        for expr in own_exprs(stmt):
+            needed |= expr.free - assigned
+        outcomes = [set(assigned) for _ in blocks(stmt)]
+        for inner, outcome in zip(blocks(stmt), outcomes, strict=True):
+            needed |= read_before_assigned(inner, outcome)
+        if isinstance(stmt, Assign):
+            assigned.add(stmt.name)
+        elif isinstance(stmt, If):
+            assigned |= outcomes[0] & outcomes[1]
+    return needed

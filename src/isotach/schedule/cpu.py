@@ -17,25 +17,26 @@ from isotach.ir import (
     Block,
     Buffer,
     Expr,
+    If,
     Kernel,
     Program,
     Stmt,
+    While,
     build,
     visit,
 )
 from isotach.ir.affine import at_most
 from isotach.ir.types import BOOL, ITEMSIZE, DType
 from isotach.schedule.choices import Choices
+from isotach.schedule.fission import RowCutter
 from isotach.schedule.loops import LoopMaker
 from isotach.schedule.peeling import peel_rows
-from isotach.schedule.pieces import RowCutter
 from isotach.schedule.rows import Guarded, vectorises
 from isotach.schedule.scratch import Dimension, Scratch, lay_out, split_allocations
 from isotach.schedule.slabs import SlabMaker
 from isotach.schedule.tiles import choose_tiling
 from isotach.transforms.inline import inline
 from isotach.transforms.layouts import axis_order, vector_axis
-from isotach.transforms.repeats import repeats
 
 # Longer bodies run out of registers, and keep too few passes in flight to hide division and `exp`.
 _ROW_WORK = 110
@@ -43,8 +44,6 @@ _ROW_WORK = 110
 _STRIDED_ROW = 16
 # With the columns transposed into slabs, this many hide the sweep's latency and stay in the second cache.
 _SLAB_ROW = 64
-# A row that is gone over many times should stay in the first cache.
-_REPEATED_ROW_BYTES = 24 << 10
 # A row across a transposed array touches a cache line for each point.
 _TRANSPOSED_ROW = 384
 _SCALAR_SLOWDOWN = 8
@@ -122,7 +121,6 @@ def _fused(
     if (
         in_memory[-1:] == [vector]
         and outer != in_memory[:-1]
-        and not repeats(stages)
         and _is_one_pass(tiling.clipped, in_memory, shapes)
     ):
         outer = in_memory[:-1]
@@ -152,7 +150,9 @@ def _fused(
     if choices.column_tile and vector is not None and len(order) > 1:
         limits[order[-2]] = choices.column_tile
     cutter = RowCutter(overlaps, mask, choices.pieces)
-    before, body = tiling.wrap(cutter.cut(peel_rows(tuple(loops))), scratch, limits, maker.rows.is_uneven)
+    before, body = tiling.wrap(
+        cutter.cut(peel_rows(tuple(loops))), scratch, limits, any(map(_is_uneven, stages))
+    )
     return Schedule(
         before,
         (*scratch, *cutter.scratch),
@@ -166,6 +166,11 @@ def _fused(
     )
 
 
+def _is_uneven(stage: Stage) -> bool:
+    """Whether its work depends on the data."""
+    return any(isinstance(stmt, If | While) for stmt in stage.statements)
+
+
 def _are_mostly_thin(stages: Sequence[Stage], names: Collection[str]) -> bool:
     """Whether a common loop along those axes would spend its time in passing over edges and corners."""
     axes = [axis for stage in stages for axis in stage.axes if axis.name in names]
@@ -175,9 +180,6 @@ def _are_mostly_thin(stages: Sequence[Stage], names: Collection[str]) -> bool:
 
 def _longest_row(stages: Sequence[Stage], order: Sequence[str], table: Mapping[str, Buffer]) -> int | None:
     """A limit for rows whose cache lines are wanted again, by the next pass of a sweep or the next row."""
-    if repeats(stages):
-        touched = {access.buffer for stage in stages for access in stage.accesses}
-        return max(_REPEATED_ROW_BYTES // sum(ITEMSIZE[table[name].dtype] for name in touched), _SLAB_ROW)
     for name, indices in (access for stage in stages for access in stage.accesses):
         *across, along = [indices[dim] for dim in table[name].order or () if indices] or [build.ZERO]
         is_turned = any(order[-1] in index.free and not index.reads_memory for index in across)
@@ -188,7 +190,7 @@ def _longest_row(stages: Sequence[Stage], order: Sequence[str], table: Mapping[s
 
 def _is_mostly_scalar(stages: Sequence[Stage]) -> bool:
     """Whether so little would run in vectors that columns are best taken one by one, in memory's order."""
-    scalar = [stage for stage in stages if stage.can_fail or (stage.has_loops and not stage.store)]
+    scalar = [stage for stage in stages if not vectorises(stage) and not stage.store]
     return 2 * sum(cost(stage.nodes) for stage in scalar) > sum(cost(stage.nodes) for stage in stages)
 
 
@@ -213,7 +215,7 @@ def _streamable(stages: Sequence[Stage], private: Collection[str]) -> tuple[str,
         name
         for name, found in writers.items()
         if len(found) <= _MOST_PIECES
-        and all(fills_its_box(stage) for stage, _ in found)
+        and all(fills_its_box(stage, 0, name) for stage, _ in found)
         and all(disjoint(*one, *other) for one, other in combinations(found, 2))
     )
 

@@ -12,15 +12,30 @@ from typing import NamedTuple
 from isotach.analysis.cost import cost
 from isotach.analysis.dependence import same_point
 from isotach.analysis.stages import Access, Stage
-from isotach.ir import Assign, Axis, Block, Expr, If, Names, Parallel, Rewriter, Stmt, Store, build, visit
+from isotach.ir import (
+    Assign,
+    Axis,
+    Block,
+    Break,
+    Continue,
+    Expr,
+    If,
+    Names,
+    Parallel,
+    Rewriter,
+    Stmt,
+    Store,
+    build,
+    visit,
+)
 from isotach.ir.affine import difference
-from isotach.ir.ops import LIBM
-from isotach.schedule import demand
+from isotach.ir.types import BOOL, FLOATS
 
 # How many earlier loops a stage tries before it starts its own; the limit keeps scheduling linear.
 _MOST_TRIES = 4
 # So little work gains more from keeping its result in a register than from being vectorised.
 _TRIFLE = 3
+_VECTOR_TYPES = frozenset((BOOL, "int32", "uint32", "int64", "uint64", *FLOATS))
 
 
 class Guarded(NamedTuple):
@@ -30,33 +45,14 @@ class Guarded(NamedTuple):
     guards: tuple[Expr, ...] = ()
 
 
-def calls_library(nodes: Iterable[Expr], varying: Set[str]) -> bool:
-    """Whether a loop along those variables holds a call. One that is the same throughout moves out."""
-    return any(node.op in LIBM and not node.free.isdisjoint(varying) for node in nodes)
-
-
 def vectorises(stage: Stage) -> bool:
-    return not (stage.has_loops or stage.can_fail or calls_library(stage.nodes, stage.local_names))
-
-
-def is_repeatable(row: Stage) -> bool:
-    """Whether a point that runs twice stores the same both times: it reads nothing before overwriting it."""
-    writes: dict[str, list[Access]] = {}
-    for write in row.writes:
-        writes.setdefault(write.buffer, []).append(write)
-    stored: set[Access] = set()
-    for stmt in row.body:
-        for load in visit.loads(e for inner in visit.statements((stmt,)) for e in visit.own_exprs(inner)):
-            read = Access(load.value, load.args)
-            harmless = (
-                (write == read and read in stored) or are_apart(write, read, row.local_names)
-                for write in writes.get(read.buffer, ())
-            )
-            if not all(harmless):
-                return False
-        if isinstance(stmt, Store) and not any(index.reads_memory for index in stmt.indices):
-            stored.add(Access(stmt.buffer, stmt.indices))
-    return True
+    """Whether vectors have all its types, and its lanes can follow its loops."""
+    moving = (node for node in stage.nodes if not node.free.isdisjoint(stage.local_names))
+    stored = (stmt.value for stmt in stage.statements if isinstance(stmt, Store | Assign))
+    return not any(isinstance(stmt, Break | Continue) for stmt in stage.statements) and all(
+        node.dtype in _VECTOR_TYPES and not (node.op == "reduce" and node.value.lanes > 1)
+        for node in (*moving, *stored)
+    )
 
 
 @dataclass
@@ -109,27 +105,8 @@ class RowMaker:
         self._users, self._short_lived, self._most_work = users, short_lived, most_work
         self._names = Names("register.")
         self.in_registers: set[str] = set()
-        # Whether some stages run only where the data needs them.
-        self.is_uneven = False
 
     def make(self, items: Sequence[Guarded]) -> list[Stmt]:
-        out: list[Stmt] = []
-        waiting: list[Guarded] = []
-        stretches: dict[tuple[object, ...], Axis] = {}
-        alike = [(stage.axes, guards) for stage, guards in items]
-        wanted = demand.needs([item.stage for item in items], alike, self._users)
-        for (stage, guards), points, needs in zip(items, alike, wanted, strict=True):
-            for depth, need in enumerate(needs, 1):
-                if (key := (points, needs[:depth])) not in stretches:
-                    search, stretches[key] = demand.stretch(stage.axes[0], need, self._names)
-                    out += self._loops(waiting)
-                    out += [If(build.all_of(guards), tuple(search))] if guards else search
-                    waiting, self.is_uneven = [], True
-                stage = stage.within((stretches[key],), stage.sweeps)
-            waiting.append(Guarded(stage, guards))
-        return out + self._loops(waiting)
-
-    def _loops(self, items: Sequence[Guarded]) -> list[Stmt]:
         out: list[Stmt] = []
         for guards, rows in groupby(self._merge(items), lambda row: row.guards):
             loops = tuple(Parallel(row.axes, self._body(row), loc=row.stages[0].loc) for row in rows)
@@ -199,8 +176,7 @@ def _is_stored_first(name: str, stages: Sequence[Stage]) -> bool:
     for stage in stages:
         if any(read.buffer == name and read not in stored for read in stage.reads):
             return False
-        if stage.store:
-            stored.add(stage.stores[0])
+        stored.update(stage.stores if stage.results else ())
     return True
 
 

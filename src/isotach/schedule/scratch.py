@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -10,10 +11,12 @@ from isotach.analysis.dependence import Reach, position, varying_names
 from isotach.analysis.footprints import span
 from isotach.analysis.stages import Access, Stage
 from isotach.errors import InternalError
-from isotach.ir import Allocate, Assign, Axis, Block, Buffer, Expr, For, Parallel, Stmt, build, visit
+from isotach.ir import Allocate, Assign, Axis, Block, Buffer, Expr, For, Parallel, Stmt, Store, build, visit
 from isotach.ir.types import ITEMSIZE
 
 CACHE_LINE = 64
+# The variable of a loop over the strips of one row.
+STRIPS = "%strip"
 
 
 class Dimension(NamedTuple):
@@ -138,6 +141,51 @@ def _cut(
     return home.track.dim, Dimension(tile.length + before + after, origin, tile=axis)
 
 
+def _turns(block: Block) -> Iterator[Stmt]:
+    """The rows in order. Loops that take turns on the strips of one row count as one."""
+    for stmt in block:
+        if isinstance(stmt, Parallel) or (isinstance(stmt, For) and stmt.axis.name == STRIPS):
+            yield stmt
+        else:
+            for inner in visit.blocks(stmt):
+                yield from _turns(inner)
+
+
+def shared_memory(body: Block, scratch: Sequence[Scratch], short_lived: Collection[str]) -> dict[str, str]:
+    """For each temporary that can take over the memory of an earlier one, that one's name."""
+    kinds = {b.name: (b.dtype, b.order, dimensions) for b, dimensions in scratch if b.name in short_lived}
+    if len(kinds) < 2:
+        return {}
+    touched = (
+        dict.fromkeys(visit.buffers_written((row,)) + visit.buffers_read((row,))) for row in _turns(body)
+    )
+    uses = [[name for name in names if name in kinds] for names in touched]
+    last = {name: number for number, names in enumerate(uses) for name in names}
+    found: dict[str, str] = {}
+    vacant: dict[Hashable, list[str]] = {}
+    for number, names in enumerate(uses):
+        for name in names:
+            if name not in found:
+                found[name] = (vacant.get(kinds[name]) or [name]).pop()
+        for name in names:
+            if last[name] == number:
+                vacant.setdefault(kinds[name], []).append(found[name])
+    return {name: host for name, host in found.items() if host != name}
+
+
+def written_once(body: Block, short_lived: Collection[str]) -> list[str]:
+    """The temporaries that one statement stores in, in a row that does not read them before."""
+    stores = Counter(stmt.buffer for stmt in visit.statements(body) if isinstance(stmt, Store))
+    found = []
+    for row in (stmt for stmt in visit.statements(body) if isinstance(stmt, Parallel)):
+        read: set[str] = set()
+        for stmt in row.body:
+            read.update(visit.buffers_read((stmt,)))
+            if isinstance(stmt, Store) and stmt.buffer in short_lived and stmt.buffer not in read:
+                found += [stmt.buffer] * (stores[stmt.buffer] == 1)
+    return found
+
+
 def strides(scratch: Scratch) -> tuple[list[Expr], Expr]:
     """The stride of each dimension in elements, and the bytes in all."""
     itemsize = ITEMSIZE[scratch.buffer.dtype]
@@ -147,8 +195,8 @@ def strides(scratch: Scratch) -> tuple[list[Expr], Expr]:
     for dim in reversed(scratch.buffer.order or ()):
         length = scratch.dimensions[dim].length
         if total is None:
-            # An odd number of cache lines keeps rows aligned, and spreads them over the cache's sets.
-            lines = build.op("floordiv", length + (per_line - 1), build.const(per_line))
+            # The last vector may overhang. An odd number of lines spreads rows over the cache's sets.
+            lines = build.op("floordiv", length + (2 * per_line - 2), build.const(per_line))
             total = build.op("or", lines, build.ONE) * per_line
         else:
             found[dim], total = total, total * length

@@ -6,12 +6,13 @@ A copy is a `Parallel` of two axes: the first is contiguous in its target, the s
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from isotach.analysis.dependence import position
 from isotach.analysis.footprints import Span, fills_its_box, footprint
 from isotach.analysis.stages import Access, Stage
-from isotach.ir import Axis, Buffer, Expr, Parallel, Rewriter, Stmt, Store, build, walk
+from isotach.ir import Axis, Buffer, Expr, If, Parallel, Rewriter, Stmt, Store, build, visit, walk
 from isotach.ir.affine import difference
 from isotach.ir.types import ITEMSIZE
 from isotach.schedule.rows import Guarded, vectorises
@@ -118,7 +119,12 @@ class SlabMaker:
             return None
         if any(part.reads_memory or part.can_fail for part in (*access.indices, *stage.bounds)):
             return None
-        if access in stage.stores and not fills_its_box(stage):
+        if any(
+            not index.free.isdisjoint(stage.local_names - {self._level, self._column})
+            for index in access.indices
+        ):
+            return None
+        if access in stage.stores and not fills_its_box(stage, 0, access.buffer):
             return None
         indices = list(access.indices)
         indices[level_dim] = build.ZERO
@@ -191,9 +197,10 @@ def _widest(spans: Iterable[Span]) -> Span:
 
 def _certain(stage: Stage) -> set[Access]:
     """The accesses that are in bounds at every point."""
-    if stage.store is None:
+    if not stage.results or any(isinstance(stmt, If) and not stmt.eager for stmt in stage.statements):
         return set()
-    unguarded = walk((stage.store.value,), lambda node: node.op in ("select", "reduce"))
+    roots = (root for stmt in stage.statements for root in visit.own_exprs(stmt))
+    unguarded = walk(roots, lambda node: node.op in ("select", "reduce") or not node.reads_memory)
     return {*stage.stores, *(Access(node.value, node.args) for node in unguarded if node.op == "load")}
 
 
@@ -205,9 +212,11 @@ def _redirected(item: Guarded, moved: Mapping[Access, Access] | None) -> Guarded
         there = moved.get(Access(node.value, node.args)) if node.op == "load" else None
         return node if there is None else build.load(there.buffer, node.dtype, there.indices or ())
 
-    store = item.stage.store
-    assert store is not None
-    target = moved.get(item.stage.stores[0], item.stage.stores[0])
-    value = Rewriter(rule, keep=lambda node: not node.reads_memory)(store.value)
-    body = Store(target.buffer, target.indices or (), value, loc=store.loc)
-    return item._replace(stage=item.stage.with_body((body,)))
+    def stored(stmt: Stmt) -> Stmt:
+        target = moved.get(Access(stmt.buffer, stmt.indices)) if isinstance(stmt, Store) else None
+        return replace(stmt, **target._asdict()) if target else stmt
+
+    read = Rewriter(rule, keep=lambda node: not node.reads_memory)
+    return item._replace(
+        stage=item.stage.with_body(visit.map_exprs(stored(s), read) for s in item.stage.body)
+    )

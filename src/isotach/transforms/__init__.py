@@ -6,8 +6,6 @@ from collections.abc import Callable
 
 from isotach.ir import Program
 from isotach.transforms.align import align_axes
-from isotach.transforms.columns import copy_reused_columns
-from isotach.transforms.complex_numbers import compare_squares, split_complex
 from isotach.transforms.distribution import distribute
 from isotach.transforms.inline import inline_temporaries
 from isotach.transforms.layouts import choose_layouts
@@ -16,11 +14,8 @@ from isotach.transforms.merge import merge_kernels
 from isotach.transforms.naming import name_kernels
 from isotach.transforms.outline import Failure, Outlined, outline
 from isotach.transforms.partition import partition
-from isotach.transforms.products import batch_products
 from isotach.transforms.reductions import interchange_reductions, unroll_reductions
-from isotach.transforms.repeats import bunch_time_steps
 from isotach.transforms.temporaries import drop_unused_buffers, remove_dead_stores, split_temporaries
-from isotach.transforms.wavefronts import skew_recurrences
 
 PASSES: tuple[Callable[[Program], Program], ...] = (
     unroll_reductions,
@@ -31,20 +26,13 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     # Dead readers would count against inlining.
     remove_dead_stores,
     inline_temporaries,
-    compare_squares,
     # After inlining, since a loop with scratch of unbounded size cannot be absorbed.
     outline_loops,
-    skew_recurrences,
-    batch_products,
     align_axes,
     interchange_reductions,
     drop_unused_buffers,
     choose_layouts,
-    copy_reused_columns,
-    bunch_time_steps,
     partition,
-    # Last, as it leaves stages of more than one statement.
-    split_complex,
 )
 
 

@@ -1,9 +1,11 @@
-"""Turn lockstep code into stages whose points are independent, and branches into blends."""
+"""Loop distribution, if-conversion and scalar expansion: lockstep code as stages of independent points."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 from isotach.analysis.cost import cost
@@ -33,13 +35,17 @@ from isotach.ir import (
 )
 from isotach.ir.affine import affine, difference
 from isotach.ir.types import INDEX
-
-# A branch that all points take alike is skipped, rather than blended, when it costs more than this.
-_WORTH_SKIPPING = 40.0
+from isotach.transforms.scalar_replacement import (
+    WORTH_BRANCHING,
+    Run,
+    count_uses,
+    is_straight,
+    replace_scalars,
+)
 
 
 def distribute(program: Program) -> Program:
-    """Leave one statement in each `Parallel`, and no point that depends on another."""
+    """Leave no point that depends on another, and one statement in each `Parallel` but for long runs."""
     table = program.buffer_table()
     sharing = may_share(table)
     names = Names("stage.")
@@ -47,7 +53,7 @@ def distribute(program: Program) -> Program:
     def outer(block: Block) -> Iterator[Stmt]:
         for stmt in block:
             if isinstance(stmt, Kernel):
-                distributor = _Distributor(table, names, find_overlaps(stmt.body, sharing))
+                distributor = _Distributor(table, names, find_overlaps(stmt.body, sharing), stmt.body)
                 yield from _lift(replace(stmt, body=tuple(distributor.block(stmt.body))))
             else:
                 yield visit.map_blocks(stmt, outer)
@@ -57,7 +63,7 @@ def distribute(program: Program) -> Program:
 
 
 def separate(stage: Stage, table: dict[str, Buffer], names: Names) -> list[Stmt]:
-    """Legalise one stage, outside any sweep, that a later pass has made read what it writes."""
+    """Distribute one stage, outside any sweep, that a later pass has made read what it writes."""
     return _Distributor(table, names, stage.overlaps).block(to_block([stage]))
 
 
@@ -115,19 +121,29 @@ class _Place(NamedTuple):
 
 
 class _Distributor:
-    def __init__(self, table: dict[str, Buffer], names: Names, overlaps: Overlaps) -> None:
-        self._table, self._names, self._overlaps = table, names, overlaps
+    def __init__(
+        self, table: dict[str, Buffer], names: Names, overlaps: Overlaps, kernel: Block = ()
+    ) -> None:
+        self._table, self._names, self._overlaps, self._kernel = table, names, overlaps, kernel
+        # The variables of the loops around the present block; "" for other statements.
+        self._loops: list[str] = []
         self._out: list[Stmt] = []
 
     def block(self, block: Block) -> list[Stmt]:
         outer, self._out = self._out, []
-        for stmt in block:
-            if isinstance(stmt, Parallel):
-                self._points(self._without_variables(stmt), _Place(stmt.axes))
-            elif isinstance(stmt, Store):
-                self._out.append(Parallel((), (stmt,), loc=stmt.loc))
-            else:
-                self._out.append(visit.map_blocks(stmt, self.block))
+        for axes, nests in groupby(block, _fixed_axes):
+            if axes:
+                self._points(tuple(s for nest in nests for s in self._without_variables(nest)), _Place(axes))
+                continue
+            for stmt in nests:
+                if isinstance(stmt, Parallel):
+                    self._points(self._without_variables(stmt), _Place(stmt.axes))
+                elif isinstance(stmt, Store):
+                    self._out.append(Parallel((), (stmt,), loc=stmt.loc))
+                else:
+                    self._loops.append(stmt.axis.name if isinstance(stmt, For) else "")
+                    self._out.append(visit.map_blocks(stmt, self.block))
+                    self._loops.pop()
         done, self._out = self._out, outer
         return done
 
@@ -154,8 +170,9 @@ class _Distributor:
         self._emit(place.axes, store if speculate else _under(place.mask, store))
         return element
 
-    def _without_variables(self, nest: Parallel) -> Block:
+    def _without_variables(self, nest: Stmt) -> Block:
         """Per-point variables become temporaries, so that they outlive the split into stages."""
+        assert isinstance(nest, Parallel)
         elements: dict[str, Expr] = {}
         for stmt in visit.statements(nest.body):
             if isinstance(stmt, Assign) and stmt.name not in elements:
@@ -173,7 +190,41 @@ class _Distributor:
         read = substitution(elements)
         return tuple(visit.map_exprs(stmt, read) for stmt in stored(nest.body))
 
+    @cached_property
+    def _uses(self) -> dict[str, int]:
+        """Of the temporaries that the kernel allocates."""
+        uses = count_uses(self._kernel)
+        return {s.buffer: uses[s.buffer] for s in visit.statements(self._kernel) if isinstance(s, Allocate)}
+
     def _points(self, block: Block, place: _Place) -> None:
+        if place.mask is not build.TRUE or not place.axes:
+            return self._one_by_one(block, place)
+        run = Run()
+        for stmt in block:
+            stage = self._stage(place.axes, stmt)
+            if self._is_better_alone(stage) or not run.take(stage):
+                self._join(run, place)
+                if self._is_better_alone(stage) or not (run := Run()).take(stage):
+                    run = Run()
+                    self._one_by_one((stmt,), place)
+        return self._join(run, place)
+
+    def _is_better_alone(self, stage: Stage) -> bool:
+        """A branch on no data becomes a smaller box, in which the caller's arrays are spared."""
+        (stmt,) = stage.body
+        if not isinstance(stmt, If) or stmt.condition.reads_memory:
+            return False
+        is_uniform = stmt.condition.free.isdisjoint(stage.local_names)
+        return not is_uniform or any(self._table[store.buffer].kind != "temporary" for store in stage.stores)
+
+    def _join(self, run: Run, place: _Place) -> None:
+        body = tuple(stage.body[0] for stage in run.stages)
+        if not run.is_worth_joining:
+            return self._one_by_one(body, place)
+        joined = replace_scalars(body, self._uses, self._loops, self._names)
+        return self._out.append(Parallel(place.axes, joined, loc=body[0].loc))
+
+    def _one_by_one(self, block: Block, place: _Place) -> None:
         for stmt in block:
             if isinstance(stmt, Store):
                 self._store(stmt, place)
@@ -201,13 +252,16 @@ class _Distributor:
             if (
                 uniform
                 and place.axes
-                and not (branch.eager and cost(visit.nodes((branch,))) < _WORTH_SKIPPING)
+                and not (branch.eager and cost(visit.nodes((branch,))) < WORTH_BRANCHING)
             ):
                 for block, holds in ((branch.then, condition), (branch.orelse, build.op("not", condition))):
                     self._points(block, place._replace(axes=_only_if(place.axes, holds)))
                 return None
         if place.eager and place.mask is build.TRUE and self._blendable(branch, place):
             return self._blend(branch, place)
+        stage = self._stage(place.axes, _under(place.mask, branch))
+        if place.axes and stage.has_loops and not hazards(stage):
+            return self._emit(place.axes, stage.body[0])
         if place.mask is not build.TRUE:
             choose = build.blend if place.eager else build.select
             condition = choose(place.mask, condition, build.FALSE)
@@ -222,11 +276,7 @@ class _Distributor:
     def _blendable(self, branch: If, place: _Place) -> bool:
         """Whether both sides can be computed everywhere, with each written element as a plain variable."""
         stage = self._stage(place.axes, branch)
-        if not all(
-            isinstance(stmt, Store) or (isinstance(stmt, If) and stmt.eager) for stmt in stage.statements
-        ):
-            return False
-        if stage.can_fail or stage.has_loops or hazards(stage):
+        if not is_straight(stage) or hazards(stage):
             return False
         written: dict[str, list[Access]] = {}
         for write in stage.writes:
@@ -309,6 +359,14 @@ class _Distributor:
         for axis in reversed(crowded):
             nest = For(axis, (nest,), loc=store.loc)
         self._out.append(nest)
+
+
+def _fixed_axes(stmt: Stmt) -> tuple[Axis, ...]:
+    """The axes of a nest that means the same if it is joined to a neighbour with those axes."""
+    is_fixed = isinstance(stmt, Parallel) and not any(
+        b.reads_memory or b.can_fail for b in visit.own_exprs(stmt)
+    )
+    return stmt.axes if is_fixed and isinstance(stmt, Parallel) else ()
 
 
 def _under(mask: Expr, stmt: Stmt) -> Stmt:

@@ -103,7 +103,7 @@ class _Absorber:
         ):
             return None
         shared = {s.name: s.value.dtype for s in inside if isinstance(s, Assign)}
-        needs = read_before_assigned((loop,), set())
+        needs = visit.read_before_assigned((loop,), set())
         shared = {
             name: dtype
             for name, dtype in shared.items()
@@ -180,7 +180,7 @@ class _Absorber:
             return None
         assigned = {stmt.name for stmt in stage.statements if isinstance(stmt, Assign)}
         inside = mentions(body)
-        if assigned & read_before_assigned(body, set()) or any(
+        if assigned & visit.read_before_assigned(body, set()) or any(
             inside[name] < reads[name] for name in assigned
         ):
             return None
@@ -282,22 +282,6 @@ def _leaves_early(block: Block) -> bool:
         or (isinstance(stmt, If) and _leaves_early(stmt.then + stmt.orelse))
         for stmt in block
     )
-
-
-def read_before_assigned(block: Block, assigned: set[str]) -> set[str]:
-    """The variables whose value on entry may be read. Adds those certainly assigned to `assigned`."""
-    needed: set[str] = set()
-    for stmt in block:
-        for expr in visit.own_exprs(stmt):
-            needed |= expr.free - assigned
-        outcomes = [set(assigned) for _ in visit.blocks(stmt)]
-        for inner, outcome in zip(visit.blocks(stmt), outcomes, strict=True):
-            needed |= read_before_assigned(inner, outcome)
-        if isinstance(stmt, Assign):
-            assigned.add(stmt.name)
-        elif isinstance(stmt, If):
-            assigned |= outcomes[0] & outcomes[1]
-    return needed
 
 
 def _propagated(block: Block, shared: set[str]) -> Block:

@@ -81,9 +81,9 @@ class _Run:
     def _take_kernel(self, kernel: Kernel, stages: list[Stage]) -> bool:
         touched = {access.buffer for stage in stages for access in stage.accesses}
         arguments = self._arguments | {name for name in touched if self._table[name].kind == "argument"}
-        weight = (
-            1 if len(stages) == 1 else _STENCIL_WEIGHT if len(stages) <= _TOO_LARGE_TO_JOIN else _MOST_WEIGHT
-        )
+        size = sum(len(stage.statements) for stage in stages)
+        weight = 1 if len(stages) == 1 else _STENCIL_WEIGHT
+        weight = weight if size <= _TOO_LARGE_TO_JOIN else _MOST_WEIGHT
         can_fail = self._can_fail or any(stage.can_fail for stage in stages)
         visible = self._writes_visibly or any(
             self._table[write.buffer].kind != "temporary" for stage in stages for write in stage.writes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from isotach.analysis.footprints import (
 )
 from isotach.analysis.regions import Region, find_regions, handed_out, measured
 from isotach.analysis.stages import Access, Stage, shared_sweeps
-from isotach.ir import Allocate, Block, Kernel, Names, Program, Stmt, build, visit
+from isotach.ir import Allocate, Block, Kernel, Names, Program, Stmt, Store, build, visit
 
 # A temporary written more often than this without a full overwrite is left as one value.
 _MOST_PARTIAL_WRITES = 24
@@ -77,10 +78,10 @@ class _Webs:
                 sources.append(number)
             if (
                 step < _MOST_PIECES
-                and _is_full_box(stages[number])
+                and (box := _full_box(stages[number], name))
                 and not shared_sweeps(stages[number], stage)
             ):
-                pieces.append(footprint(stages[number], stages[number].stores[0]))
+                pieces.append(box)
                 nearby = [stages[n] for n in writers[max(earlier - _MOST_PIECES, 0) : earlier + _MOST_PIECES]]
                 if cover_together(pieces, unwritten_in_sweep(stage, read, nearby)):
                     break
@@ -91,7 +92,7 @@ class _Webs:
                 if shared_sweeps(stages[number], stage) <= settled_in:
                     break
                 sources.append(number)
-        if stage.store is None:
+        if not stage.results:
             sources += [reader] if any(store.buffer == name for store in stage.stores) else []
         mine = self._root((name, reader, False))
         for number in sources:
@@ -136,15 +137,20 @@ class _Webs:
         return twin
 
 
-def _is_full_box(stage: Stage) -> bool:
-    return fills_its_box(stage) and not any(bound.reads_memory for bound in stage.bounds)
+def _full_box(stage: Stage, buffer: str) -> list[Span | None] | None:
+    store = stage.result(buffer)
+    if store is None or not fills_its_box(stage, 0, buffer) or any(b.reads_memory for b in stage.bounds):
+        return None
+    return footprint(stage, Access(buffer, store.indices))
 
 
 def _renamed(stage: Stage, read: dict[str, str], written: dict[str, str]) -> Stage:
-    if stage.store is None:
+    if not stage.results:
         return stage.with_body(visit.rename_buffers(stage.body, read | written))
-    (store,) = visit.rename_buffers(stage.body, read) if read else stage.body
-    return stage.with_body((replace(store, buffer=written.get(stage.store.buffer, stage.store.buffer)),))  # type: ignore[call-arg]
+    body, count = visit.rename_buffers(stage.body, read) if read else stage.body, len(stage.results)
+    targets = (written.get(store.buffer, store.buffer) for store in stage.results)
+    stores = (replace(store, buffer=name) for store, name in zip(body[-count:], targets, strict=True))  # type: ignore[call-arg]
+    return stage.with_body((*body[:-count], *stores))
 
 
 def remove_dead_stores(program: Program) -> Program:
@@ -165,26 +171,31 @@ def _sweep_up(region: Region, seen: set[str], readers: dict[str, int]) -> None:
     overwriter: dict[str, Stage] = {}
     kept: list[Stage] = []
     for stage in reversed(region.stages):
-        own = [read.buffer for read in stage.reads]
-        if (
-            stage.stores
-            and not stage.can_fail
-            and all(
-                (store.buffer not in seen and readers.get(store.buffer, 0) == own.count(store.buffer))
-                or (
-                    store.buffer in overwriter
-                    and not stage.sweeps
-                    and covers(overwriter[store.buffer], stage, store)
-                )
-                for store in stage.stores
+        own = Counter(read.buffer for read in stage.reads)
+        dead = [
+            store
+            for store in stage.stores
+            if (
+                store.buffer not in seen
+                and readers.get(store.buffer, 0) == own[store.buffer] * (len(stage.stores) == 1)
             )
-        ):
-            for name in own:
-                readers[name] -= 1
+            or (
+                store.buffer in overwriter
+                and not stage.sweeps
+                and covers(overwriter[store.buffer], stage, store)
+            )
+        ]
+        if dead and len(dead) == len(stage.stores) and not stage.can_fail:
+            for name, count in own.items():
+                readers[name] -= count
             continue
+        if dead and len(stage.results) > 1:
+            stage = stage.with_body(
+                s for s in stage.body if not (isinstance(s, Store) and (s.buffer, s.indices) in dead)
+            )
         kept.append(stage)
-        if stage.store and not stage.sweeps and not any(stage.overlaps.values()):
-            overwriter[stage.store.buffer] = stage
+        if not stage.sweeps and not any(stage.overlaps.values()):
+            overwriter |= {store.buffer: stage for store in stage.results}
         if stage.can_fail:
             overwriter.clear()
         for name in own:

@@ -74,7 +74,7 @@ class CpuBackend(Backend):
     native = True
 
     def generate(self, name: str, program: Program, choices: Mapping[str, Any]) -> Code:
-        from isotach.backends.cpu.codegen import generate
+        from isotach.codegen.cpu import generate
         from isotach.schedule.choices import Choices
 
         return Code(name, generate(program, Choices(**choices)))

@@ -14,20 +14,32 @@ from isotach.backends.cpu import target
 from isotach.cache.store import PROBE_KIND
 from isotach.errors import BuildError
 
-KERNEL_FLAGS = ("-O2", "-ftree-vectorize")
-# These passes of gcc turn chains of selects back into branches, which then vectorise badly or not at all.
-_KEEP_SELECTS = ("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre")
-# A loop that clears accumulators would become a `memset`, which takes longer to start than a short sum.
-GCC_FLAGS = (*_KEEP_SELECTS, "-fno-tree-loop-distribute-patterns")
-# Where a cache line takes several vectors, these unroll the loops over one, and the shortest other loops.
-_UNROLLING = (
-    *("-fpeel-loops", "-funroll-loops", "--param=max-unroll-times=2", "--param=max-unrolled-insns=60"),
-    # The few points after a row's last vector are not worth a loop of narrower ones.
-    "--param=vect-epilogues-nomask=0",
+INCLUDE = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "codegen", "include")
+# Kernels arrive vectorised and optimised, so gcc has little to do. These passes take a third of its time.
+_IDLE_PASSES = (
+    *(
+        "tree-pta",
+        "dse",
+        "tree-dse",
+        "tree-bit-ccp",
+        "tree-slsr",
+        "tree-sink",
+        "tree-reassoc",
+        "tree-copy-prop",
+    ),
+    *(
+        "ivopts",
+        "ipa-pure-const",
+        "ipa-reference",
+        "shrink-wrap",
+        "cprop-registers",
+        "asynchronous-unwind-tables",
+    ),
 )
-# Microcode updates have made x86's gather instructions several times slower than the separate loads that
-# gcc, from version 12, can put in their place.
-_NO_GATHERS = "-mtune-ctrl=^use_gather,^use_gather_2parts,^use_gather_4parts"
+_QUICK_FLAGS = (
+    *("-O1", "-fipa-ra", "-fira-algorithm=priority", "-fira-region=one", "-ftrack-macro-expansion=0"),
+    *(f"-fno-{name}" for name in _IDLE_PASSES),
+)
 # Kernels get each of these that the compiler takes. gcc 7 lacks the first; the second needs no library.
 OPTIONAL_FLAGS = (*["-mprefer-vector-width=512"] * (target.machine() == "x86_64"), "-fopenmp-simd")
 RUNTIME_FLAGS = ("-O1",)
@@ -124,11 +136,8 @@ class Toolchain(NamedTuple):
     @property
     def own_flags(self) -> tuple[str, ...]:
         """The kernel flags that only this family of compilers takes."""
-        if not self.version.startswith("gcc "):
-            return ()
-        major = self.version.split()[1].partition(".")[0]
-        emulates = target.machine() == "x86_64" and major.isdigit() and int(major) >= 12
-        return (*GCC_FLAGS, *[_NO_GATHERS] * emulates, *(() if "avx512f" in self.needs else _UNROLLING))
+        is_quick = self.version.startswith("gcc ") and "avx2" in self.needs
+        return _QUICK_FLAGS if is_quick else ("-O2", "-ftree-vectorize")
 
     def needs_for(self, kind: str) -> tuple[str, ...]:
         """What a machine must have to load a unit of this kind."""
@@ -147,7 +156,7 @@ class Toolchain(NamedTuple):
 
     def command(self, kind: str, flags: Sequence[str], source: str, output: str) -> list[str]:
         if kind == "kernel":
-            own = [*self.cpu_flags, *self.own_flags, *["-fopenmp"] * self.openmp]
+            own = ["-I", INCLUDE, *self.cpu_flags, *self.own_flags, *["-fopenmp"] * self.openmp]
         else:
             own = ["-undefined", "dynamic_lookup"] * (sys.platform == "darwin")
         files = ["-x", "c", source, "-o", output]  # CC may be a C++ driver.
@@ -156,7 +165,8 @@ class Toolchain(NamedTuple):
 
 def flags(kind: str, fma: bool = False) -> list[str]:
     """The flags for a unit that are the same for every compiler and processor."""
-    level = KERNEL_FLAGS if kind == "kernel" else RUNTIME_FLAGS
+    # Compilers contract only from -O2 on.
+    level = RUNTIME_FLAGS if kind != "kernel" else ("-O2",) * fma
     return [*level, *_words("ISOTACH_CFLAGS"), *SEMANTIC_FLAGS, f"-ffp-contract={'fast' if fma else 'off'}"]
 
 

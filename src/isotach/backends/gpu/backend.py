@@ -77,7 +77,7 @@ class GpuBackend(Backend):
         return memory
 
     def generate(self, name: str, program: Program, choices: Mapping[str, Any]) -> Code:
-        from isotach.backends.gpu.codegen import LANGUAGES, generate
+        from isotach.codegen.gpu import LANGUAGES, generate
         from isotach.schedule.gpu.functions import Choices
 
         return Code(name, *generate(program, Choices(**choices), LANGUAGES[self.name]))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from isotach.ir.ops import ELEMENTWISE
 from isotach.ir.types import INTEGERS, DType, integer_limits
 
 
@@ -87,35 +88,10 @@ def _one_by_one(function: Callable[[float], float]) -> Callable[[Any], Any]:
     return apply
 
 
-_SAME_NAME = (
-    "add abs hypot copysign fmod sqrt exp log floor ceil trunc rint cbrt exp2 expm1 log2 log10 log1p "
-    "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh isnan isinf isfinite signbit"
-)
-
-OPERATIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in _SAME_NAME.split()},
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "neg": np.negative,
-    "pow": np.power,
+_OWN: dict[str, Callable[..., Any]] = {
     "powi": _integer_power,
     "min": _extreme(np.minimum),
     "max": _extreme(np.maximum),
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "not": np.invert,
-    "shl": np.left_shift,
-    "shr": np.right_shift,
     "gamma": _one_by_one(_gamma),
     "lgamma": _one_by_one(_log_gamma),
     "erf": _one_by_one(math.erf),
@@ -125,6 +101,9 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "complex": complex_,
     "select": where,
     "blend": where,
+}
+OPERATIONS = _OWN | {
+    name: getattr(np, op.numpy or name) for name, op in ELEMENTWISE.items() if name not in _OWN
 }
 
 _LONG_ROW = 256

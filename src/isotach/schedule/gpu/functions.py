@@ -49,7 +49,7 @@ class Barrier(Stmt):
 
 
 @dataclass(frozen=True)
-class Function:
+class Launch:
     """One launch.
 
     Without a `tile`, a thread runs `body` for each point of the grid. With one, a block runs it for each
@@ -74,7 +74,7 @@ class Repeat(NamedTuple):
     steps: tuple[Step, ...]
 
 
-Step: TypeAlias = Function | Repeat
+Step: TypeAlias = Launch | Repeat
 
 
 class Schedule(NamedTuple):
@@ -86,7 +86,7 @@ class Schedule(NamedTuple):
     claims: tuple[str, ...]
 
 
-def functions(steps: tuple[Step, ...]) -> list[Function]:
+def functions(steps: tuple[Step, ...]) -> list[Launch]:
     return [
         found for step in steps for found in (functions(step.steps) if isinstance(step, Repeat) else [step])
     ]

@@ -11,7 +11,7 @@ from isotach.analysis.dependence import varying_names
 from isotach.analysis.stages import Overlaps, Stage, find_overlaps, is_regular, to_block, to_stages, units
 from isotach.ir import Assign, Block, Buffer, Expr, Kernel, Names, Parallel, Program, Stmt, Store, visit
 from isotach.schedule.gpu.columns import Group, Temporaries, boxes, is_plain, thread_body, whole
-from isotach.schedule.gpu.functions import MOST_THREADS, Choices, Function, Repeat, Schedule, Step, functions
+from isotach.schedule.gpu.functions import MOST_THREADS, Choices, Launch, Repeat, Schedule, Step, functions
 from isotach.schedule.gpu.rewrites import crossing, recomputed, with_lanes_as_threads
 from isotach.schedule.gpu.scatters import Scatters
 from isotach.schedule.gpu.tiles import can_tile, tiled
@@ -138,14 +138,14 @@ class _Scheduler:
             run.append(group)
         return (run[:length] for length in range(len(run), 1, -1))
 
-    def _columns(self, group: Group, private: Temporaries) -> Function:
+    def _columns(self, group: Group, private: Temporaries) -> Launch:
         axes = group.axes(self._table)
         ranges = boxes(group.stages, axes)
         threads = self._choices.threads or (_COLUMN_THREADS if group.has_loops else MOST_THREADS)
         body = thread_body(group.stages, whole(ranges), self._table, private)
-        return Function(body, threads if axes else 1, axes, ranges)
+        return Launch(body, threads if axes else 1, axes, ranges)
 
-    def _team(self, body: Block) -> Function:
+    def _team(self, body: Block) -> Launch:
         """One block runs the code as written. Each of its threads follows the scalar control flow."""
 
         def ordered(block: Block) -> Iterator[Stmt]:
@@ -157,8 +157,8 @@ class _Scheduler:
                     yield visit.map_blocks(stmt, ordered)
 
         if not any(isinstance(stmt, Parallel) and stmt.axes for stmt in visit.statements(body)):
-            return Function(body)
-        return Function(tuple(ordered(body)), self._choices.threads or MOST_THREADS, tile=())
+            return Launch(body)
+        return Launch(tuple(ordered(body)), self._choices.threads or MOST_THREADS, tile=())
 
     def scratch(self, steps: tuple[Step, ...]) -> Iterator[tuple[Buffer, tuple[Expr, ...]]]:
         """The temporaries that are left in memory, each laid out to suit the threads that first write it."""

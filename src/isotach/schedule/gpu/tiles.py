@@ -13,7 +13,7 @@ from isotach.analysis.stages import Stage
 from isotach.ir import Axis, Block, Buffer, Expr, Parallel, Stmt, Store, build, substitution, visit
 from isotach.ir.types import ITEMSIZE
 from isotach.schedule.gpu.columns import Group, Temporaries, boxes, thread_body, whole
-from isotach.schedule.gpu.functions import MOST_THREADS, Barrier, Choices, Function
+from isotach.schedule.gpu.functions import MOST_THREADS, Barrier, Choices, Launch
 from isotach.schedule.gpu.registers import elements, flat_index, redirected
 from isotach.schedule.scratch import Scratch, TileSpan, lay_out
 
@@ -35,7 +35,7 @@ class _Part(NamedTuple):
 
 def tiled(
     groups: Sequence[Group], table: Mapping[str, Buffer], private: Temporaries, choices: Choices
-) -> Function | None:
+) -> Launch | None:
     """One launch for all the groups, if there is one that pays."""
     stages = [stage for group in groups for stage in group.stages]
     axes = Group(stages, groups[0].uses).axes(table)
@@ -73,7 +73,7 @@ def tiled(
         body += [Barrier()] * bool(level)
         body += [loop for part, loop in zip(parts, bodies, strict=True) if part.level == level]
     located = _in_shared_memory(tuple(body), held, slots, axes)
-    return Function(located, threads, tuple(map(_corner, axes)), ranges, tile, shared)
+    return Launch(located, threads, tuple(map(_corner, axes)), ranges, tile, shared)
 
 
 def can_tile(group: Group) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from isotach import backends
 from isotach.ir import visit
-from isotach.ir.ops import LIBM
+from isotach.ir.ops import INEXACT, LIBM
 from isotach.tools import units
 from isotach.tools.cutout.bench import Bench
 from isotach.tools.cutout.blobs import Array
@@ -60,9 +60,9 @@ def _excuse(reproducer: Reproducer, backend: str) -> str:
         return ""
     if reproducer.fma:
         return "fused multiply-add"
-    own = ("exp", "log", "pow") if backends.REFERENCE in (backend, reproducer.backend) else ()
+    inexact = INEXACT if backends.REFERENCE in (backend, reproducer.backend) else LIBM
     used = dict.fromkeys(node.op for node in visit.nodes(reproducer.program.body))
-    return ", ".join(name for name in used if name in (*own, *LIBM))
+    return ", ".join(name for name in used if name in inexact)
 
 
 def _close(got: Array, expected: Array) -> Array:

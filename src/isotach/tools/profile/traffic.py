@@ -30,14 +30,13 @@ from isotach.ir import (
     walk,
 )
 from isotach.ir.affine import affine
-from isotach.ir.ops import LIBM
+from isotach.ir.ops import ELEMENTWISE
 from isotach.ir.types import FLOATS, ITEMSIZE
 
 # The polynomials behind elementary functions take about this many operations.
-_FLOPS = {
+_FLOPS: dict[str, float] = {
     **dict.fromkeys(("add", "sub", "mul", "div", "sqrt", "min", "max", "floordiv", "mod", "fmod", "powi"), 1),
-    **dict.fromkeys(("exp", "log", *LIBM), 25),
-    "pow": 60,
+    **{name: operation.cost for name, operation in ELEMENTWISE.items() if operation.is_inexact},
 }
 
 

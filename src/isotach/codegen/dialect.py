@@ -7,24 +7,30 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from isotach.ir.types import BOOL, COMPLEX_PART, FLOATS, ITEMSIZE, SIGNED, UNSIGNED, DType, integer_limits
+from isotach.ir.types import BOOL, FLOATS, INTEGERS, ITEMSIZE, SIGNED, UNSIGNED, DType, integer_limits
 
 _NARROW_INTEGERS = {1: "char", 2: "short", 4: "int"}
 
 
-def short_name(dtype: DType) -> str:
-    """`f64` for `float64`, to tell helpers of one name apart."""
-    return f"{dtype[0]}{8 * ITEMSIZE[dtype]}"
+_VECTORS = {
+    "float64": "vdouble",
+    "int64": "vlong",
+    "uint64": "vulong",
+    BOOL: "vmask",
+    "float32": "vfloat",
+    "int32": "vint",
+    "uint32": "vuint",
+}
 
 
 @dataclass(frozen=True)
 class Dialect:
     name: str
-    # What stands before the type of a helper function.
-    inline: str
     boolean: str
-    # The pattern for a value of a struct, from its type and its braced members.
-    structure: str
+    # Whether signed arithmetic wraps.
+    wraps: bool
+    # What stands before the type of an element in main and in shared memory.
+    spaces: tuple[str, str]
     # The 64-bit integer type, and the suffix of its literals.
     long: str
     long_suffix: str
@@ -33,13 +39,26 @@ class Dialect:
     infinities: tuple[str, str]
     nans: tuple[str, str]
 
+    def vector(self, dtype: DType) -> str:
+        return _VECTORS[dtype]
+
+    def _element(self, dtype: DType) -> str:
+        return self.type("uint8" if dtype == BOOL else dtype)
+
+    def array(self, pointer: DType, name: str, length: str) -> str:
+        dtype, _, space = pointer.partition("*")
+        return f"{'SHARED ' * (space == 'shared')}{self._element(dtype)} {name}[{length}]"
+
     def type(self, dtype: DType) -> str:
+        dtype, is_pointer, space = dtype.partition("*")
+        if is_pointer:
+            return f"{'' if space == 'private' else self.spaces[space == 'shared']}{self._element(dtype)} *"
         if dtype in FLOATS:
             return "float" if dtype == "float32" else "double"
-        if dtype in COMPLEX_PART:
-            return f"iso_complex{8 * ITEMSIZE[dtype]}"
         if dtype == BOOL:
             return self.boolean
+        if dtype not in INTEGERS:
+            return dtype  # The headers define it.
         name = _NARROW_INTEGERS.get(ITEMSIZE[dtype], self.long)
         return f"unsigned {name}" if dtype in UNSIGNED else "signed char" if name == "char" else name
 
@@ -70,9 +89,9 @@ class Dialect:
 
 C = Dialect(
     name="c",
-    inline="static inline __attribute__((always_inline))",
     boolean="_Bool",
-    structure="(({}){})",
+    wraps=True,
+    spaces=("", ""),
     long="long",
     long_suffix="L",
     functions=("__builtin_{}f", "__builtin_{}"),
@@ -81,9 +100,9 @@ C = Dialect(
 )
 CUDA = Dialect(
     name="cuda",
-    inline="static __device__ __forceinline__",
     boolean="bool",
-    structure="({}{})",
+    wraps=False,
+    spaces=("", ""),
     long="long long",
     long_suffix="LL",
     functions=("{}f", "{}"),
@@ -92,9 +111,9 @@ CUDA = Dialect(
 )
 OPENCL = Dialect(
     name="opencl",
-    inline="static inline",
     boolean="bool",
-    structure="(({}){})",
+    wraps=False,
+    spaces=("__global ", "__local "),
     long="long",
     long_suffix="L",
     functions=("{}", "{}"),

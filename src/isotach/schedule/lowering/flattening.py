@@ -7,23 +7,26 @@ from dataclasses import replace
 
 from isotach.analysis.dependence import position
 from isotach.analysis.stages import Access, Overlaps, Stage
-from isotach.backends.c.values import Memory
 from isotach.ir import Block, Expr, For, Parallel, Rewriter, Stmt, Store, build, visit, walk
 from isotach.ir.types import INDEX, UNSIGNED
-from isotach.schedule.rows import vectorises
+from isotach.schedule.lowering.memory import Memory
 
 _SHORT_ROW = 32
 
 
 def joined(loop: For, memory: Mapping[str, Memory], overlaps: Overlaps) -> For:
-    """A loop over short rows takes one pass, along a row as long as them all, if its arrays allow that."""
+    """A loop over short rows becomes one row as long as them all, if its arrays allow that."""
     row = loop.body[0] if len(loop.body) == 1 and not loop.backward else None
     if not isinstance(row, Parallel) or len(row.axes) != 1:
         return loop
     (along,), down, stage = row.axes, loop.axis, Stage(row.axes, row.body, (), None, overlaps)
     names, length = (down.name, along.name), along.stop - along.start
     bounds = (*stage.bounds, down.start, down.stop)
-    if not vectorises(stage) or any(bound.reads_memory or down.name in bound.free for bound in bounds):
+    if (
+        stage.has_loops
+        or stage.can_fail
+        or any(bound.reads_memory or down.name in bound.free for bound in bounds)
+    ):
         return loop
     values = (s.value if isinstance(s, Store) else e for s in stage.statements for e in visit.own_exprs(s))
     if any(node.op == "var" and node.value in names for node in walk(values, lambda node: node.op == "load")):

@@ -1,0 +1,93 @@
+/* Processors on which a mask is a vector, with all bits or none set in each lane. */
+
+#if WIDEST == 8
+typedef vlong vmask;
+#define TO_MASK(T, bits) PICK(T, (vmask)(bits), CONVERT(vmask, (bits)), )
+#define FROM_MASK(T, mask) PICK(T, (mask), CONVERT(vint, (mask)), )
+#else
+typedef vint vmask;
+#define TO_MASK(T, bits) (vmask)(bits)
+#define FROM_MASK(T, mask) (mask)
+#endif
+
+#define TEST_EQ ==
+#define TEST_NE !=
+#define TEST_LT <
+#define TEST_LE <=
+#define TEST_GT >
+#define TEST_GE >=
+#define COMPARE(T, test, a, b) TO_MASK(T, a TEST_##test b)
+#define MASK_OF(T, x) (vmask){EACH(LANE_SAME, -x)}
+#define FIRST_LANES(count) (vmask)((vmask){EACH(LANE_NUMBER, )} < (vmask){EACH(LANE_SAME, count)})
+
+#if VECTOR_BYTES == 32
+#if WIDEST == 8
+#define X86(T, name) PICK(T, __builtin_ia32_##name##pd256, __builtin_ia32_##name##ps, )
+typedef long long vquads __attribute__((vector_size(32)));
+#define ANY(mask) (__builtin_ia32_movmskpd256((vdouble)mask) != 0)
+#else
+#define X86(T, name) __builtin_ia32_##name##ps256
+#define ANY(mask) (__builtin_ia32_movmskps256((vfloat)mask) != 0)
+#endif
+#define FLOATS(T) PICK(T, vdouble, vfloat, )
+#define LEAST_FLOAT(T, a, b) X86(T, min)(a, b)
+#define MOST_FLOAT(T, a, b) X86(T, max)(a, b)
+#define X86_MASK(T, mask) PICK(T, (vquads)mask, FROM_MASK(vint, mask), )
+#define LOAD_SOME(T, pointer, mask) (T)X86(T, maskload)((const FLOATS(T) *)pointer, X86_MASK(T, mask))
+#define STORE_SOME(T, pointer, x, mask) X86(T, maskstore)((FLOATS(T) *)pointer, X86_MASK(T, mask), (FLOATS(T))x)
+#else
+#define ANY(mask) ({ long any = 0; UNROLL for (int n = 0; n < LANES; n++) any |= mask[n]; any != 0; })
+#define LEAST_FLOAT(T, a, b) CHOOSE(T, LT, a, b)
+#define MOST_FLOAT(T, a, b) CHOOSE(T, GT, a, b)
+#define LOAD_SOME LOAD_BY_LANE
+#define STORE_SOME(T, pointer, x, mask) store_some(pointer, &(T[]){x}, sizeof *pointer, mask)
+#endif
+
+/* These move the elements of the lanes that are set, and touch no other. */
+OUTLINE __attribute__((unused)) void store_some(void *to, const void *from, long size, vmask mask) {
+  for (long n = 0; n < LANES; n++)
+    if (mask[n]) __builtin_memcpy((char *)to + n * size, (const char *)from + n * size, size);
+}
+#define LOAD_BY_LANE(T, pointer, mask) ({ T some = {0}; store_some(&some, pointer, sizeof *pointer, mask); some; })
+
+VECTOR(unsigned char, vbytes)
+#define LOAD_MASK(T, pointer, mask, whole) ({                                                     \
+  vbytes bytes = __builtin_expect(whole, 1) ? *(vbytes_in_memory *)pointer : LOAD_BY_LANE(vbytes, pointer, mask); \
+  (vmask)(WIDEN_BYTES(bytes) != 0); })
+#define STORE_MASK(T, pointer, x, mask, whole) {                         \
+  vbytes bytes = CONVERT(vbytes, -x);                                    \
+  if (__builtin_expect(whole, 1)) *(vbytes_in_memory *)pointer = bytes;  \
+  else store_some(pointer, &(vbytes[]){bytes}, 1, mask); }
+
+#if VECTOR_BYTES == 32 && !defined(__clang__)
+typedef char vsixteen __attribute__((vector_size(16)));
+typedef long vpair __attribute__((vector_size(16)));
+#if WIDEST == 8
+#define WIDEN_BYTES(bytes) (vmask)__builtin_ia32_pmovzxbq256((vsixteen)(vpair){(unsigned)bytes})
+#else
+#define WIDEN_BYTES(bytes) (vmask)__builtin_ia32_pmovzxbd256((vsixteen)(vpair){(long)bytes})
+#endif
+#define BLEND(T, mask, a, b) (T)X86(T, blendv)((FLOATS(T))b, (FLOATS(T))a, (FLOATS(T))FROM_MASK(T, mask))
+#define SQRT(T, x) X86(T, sqrt)(x)
+#define FMA(T, a, b, c) X86(T, vfmadd)(a, b, c)
+#define RINT(T, x) X86(T, round)(x, 8)
+#define FLOOR(T, x) X86(T, round)(x, 9)
+#define CEIL(T, x) X86(T, round)(x, 10)
+#define TRUNC(T, x) X86(T, round)(x, 11)
+#define STREAM_ALL(T, pointer, x) X86(T, movnt)((PICK(T, double, float, ) *)pointer, (FLOATS(T))x)
+#else
+/* The compiler finds the vector instructions for these. */
+#define WIDEN_BYTES(bytes) CONVERT(vmask, bytes)
+#define BLEND(T, mask, a, b) \
+  ({ BITS(T) set = FROM_MASK(T, mask); (T)((set & (BITS(T))a) | (~set & (BITS(T))b)); })
+#define LIBRARY(T, name) PICK(T, __builtin_##name, __builtin_##name##f, )
+#define SQRT(T, x) (T){EACH(LANE_CALL, LIBRARY(T, sqrt), x)}
+#define FMA(T, a, b, c) (T){EACH(LANE_FMA, LIBRARY(T, fma), a, b, c)}
+#define RINT(T, x) (T){EACH(LANE_CALL, LIBRARY(T, rint), x)}
+#define FLOOR(T, x) (T){EACH(LANE_CALL, LIBRARY(T, floor), x)}
+#define CEIL(T, x) (T){EACH(LANE_CALL, LIBRARY(T, ceil), x)}
+#define TRUNC(T, x) (T){EACH(LANE_CALL, LIBRARY(T, trunc), x)}
+#if VECTOR_BYTES == 32
+#define STREAM_ALL(T, pointer, x) __builtin_nontemporal_store(x, (T *)pointer)
+#endif
+#endif

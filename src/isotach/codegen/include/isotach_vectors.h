@@ -1,0 +1,121 @@
+/* Vectors of LANES numbers, none of them wider than WIDEST bytes, in the extensions of gcc and clang.
+   Operands are names or literals. Each operation has a portable form, which a processor's header may replace. */
+
+#if defined(__AVX512DQ__) && defined(__AVX512VL__) && defined(__AVX512BW__) && !defined(__clang__) && \
+    (!defined(MOST_VECTOR_BITS) || MOST_VECTOR_BITS >= 512)
+#define VECTOR_BYTES 64
+#elif defined(__AVX2__) && defined(__FMA__) && MOST_VECTOR_BITS != 128
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+#define LANES (VECTOR_BYTES / WIDEST)
+
+#define VECTOR(T, name) \
+  typedef T name __attribute__((vector_size(LANES * sizeof(T)))); \
+  typedef name name##_in_memory __attribute__((aligned(1)));
+VECTOR(double, vdouble) VECTOR(long, vlong) VECTOR(unsigned long, vulong)
+VECTOR(float, vfloat) VECTOR(int, vint) VECTOR(unsigned, vuint)
+
+/* PICK(T, a, b, c) is `a` for a type of 8 bytes, `b` for one of 4, and `c` for a mask. */
+#define PICK(T, ...) PICK_##T(__VA_ARGS__)
+#define PICK_vdouble(a, b, c) a
+#define PICK_vlong(a, b, c) a
+#define PICK_vulong(a, b, c) a
+#define PICK_vfloat(a, b, c) b
+#define PICK_vint(a, b, c) b
+#define PICK_vuint(a, b, c) b
+#define PICK_vmask(a, b, c) c
+/* KIND(T, a, b, c) is `a` for floats, `b` for signed integers, and `c` for unsigned ones. */
+#define KIND(T, ...) KIND_##T(__VA_ARGS__)
+#define KIND_vdouble(a, b, c) a
+#define KIND_vfloat(a, b, c) a
+#define KIND_vlong(a, b, c) b
+#define KIND_vint(a, b, c) b
+#define KIND_vulong(a, b, c) c
+#define KIND_vuint(a, b, c) c
+#define BITS(T) PICK(T, vlong, vint, )
+
+/* EACH(f, ...) is f(0, ...), f(1, ...) and so on for each lane. */
+#define EACH_2(f, n, ...) f((n), __VA_ARGS__), f((n + 1), __VA_ARGS__)
+#define EACH_4(f, n, ...) EACH_2(f, n, __VA_ARGS__), EACH_2(f, n + 2, __VA_ARGS__)
+#define EACH_8(f, n, ...) EACH_4(f, n, __VA_ARGS__), EACH_4(f, n + 4, __VA_ARGS__)
+#if LANES == 16
+#define EACH(f, ...) EACH_8(f, 0, __VA_ARGS__), EACH_8(f, 8, __VA_ARGS__)
+#elif LANES == 8
+#define EACH(f, ...) EACH_8(f, 0, __VA_ARGS__)
+#elif LANES == 4
+#define EACH(f, ...) EACH_4(f, 0, __VA_ARGS__)
+#else
+#define EACH(f, ...) EACH_2(f, 0, __VA_ARGS__)
+#endif
+#define LANE_NUMBER(n, unused) n
+#define LANE_SAME(n, x) x
+#define LANE_OF(n, v) v[n]
+#define LANE_AT(n, pointer, offsets) pointer[offsets[n]]
+#define LANE_CALL(n, f, a) f(a[n])
+#define LANE_FMA(n, f, a, b, c) f(a[n], b[n], c[n])
+
+#define BROADCAST(T, x) PICK(T, BROADCAST_NUMBER, BROADCAST_NUMBER, MASK_OF)(T, x)
+#define BROADCAST_NUMBER(T, x) (T){EACH(LANE_SAME, x)}
+#define COUNT_FROM(first) ((vlong){EACH(LANE_NUMBER, )} + first)
+#define GATHER(T, pointer, offsets) PICK(T, GATHER_NUMBERS, GATHER_NUMBERS, GATHER_MASK)(T, pointer, offsets)
+#define GATHER_NUMBERS(T, pointer, offsets) (T){EACH(LANE_AT, pointer, offsets)}
+#define GATHER_MASK(T, pointer, offsets) COMPARE(vint, NE, GATHER_NUMBERS(vint, pointer, offsets), (vint){0})
+#define DISTANCE(pointer, base) (pointer - base)
+/* Compilers would take a vector of offsets apart in registers, which is slower than loading each. */
+#define KEEP_IN_MEMORY(array) __asm__("" : "+m"(array))
+
+#if defined(__clang__) || __GNUC__ >= 9
+#define CONVERT(T, x) __builtin_convertvector(x, T)
+#else
+#define CONVERT(T, x) ({ __auto_type from = x; (T){EACH(LANE_OF, from)}; })
+#endif
+
+#define SIGN_BITS(T) (BITS(T))-(T){0}
+#define ABS(T, x) (T)((BITS(T))x & ~SIGN_BITS(T))
+#define COPYSIGN(T, x, y) (T)(((BITS(T))x & ~SIGN_BITS(T)) | ((BITS(T))y & SIGN_BITS(T)))
+
+/* A row is up to three runs: a head that aligns its stores, steps of `width` points, and the rest. In each,
+   `count` is the number of points that one step takes. */
+#define EACH_RUN(count, start, stop, head, width)                                                          \
+  for (long count##_first = start, count##_end, count##_step = width, count = head ? head : width;          \
+       count##_first < stop &&                                                                             \
+       (count = count < stop - count##_first ? count : stop - count##_first,                               \
+        count##_end = count < width ? count##_first + count : stop - ((stop - count##_first) & (width - 1)), 1); \
+       count##_first = count##_end, count = width)
+#define EACH_VECTOR(first, count) for (long first = count##_first; first < count##_end; first += count##_step)
+/* In a long row, one more iteration is a small price for aligned stores. */
+#define UNALIGNED_HEAD(pointer, points) \
+  (points > 16 * LANES ? -((unsigned long)pointer / sizeof *pointer) % LANES : 0)
+
+/* `whole` says that all lanes of `mask` are set. */
+#define LOAD(T, pointer, mask, whole) PICK(T, LOAD_NUMBERS, LOAD_NUMBERS, LOAD_MASK)(T, (pointer), mask, whole)
+#define STORE(T, pointer, x, mask, whole) \
+  PICK(T, STORE_NUMBERS, STORE_NUMBERS, STORE_MASK)(T, (pointer), x, mask, whole)
+/* Some processors neither prefetch for masked accesses nor forward their values. */
+#define LOAD_NUMBERS(T, pointer, mask, whole) \
+  (__builtin_expect(whole, 1) ? (T)*(T##_in_memory *)pointer : LOAD_SOME(T, pointer, mask))
+#define STORE_NUMBERS(T, pointer, x, mask, whole) \
+  if (__builtin_expect(whole, 1)) *(T##_in_memory *)pointer = x; else STORE_SOME(T, pointer, x, mask)
+
+#if VECTOR_BYTES == 64
+#include "isotach_avx512.h"
+#else
+#include "isotach_masks.h"
+#endif
+
+#define LEAST(T, a, b) KIND(T, LEAST_FLOAT(T, a, b), CHOOSE(T, LT, a, b), CHOOSE(T, LT, a, b))
+#define MOST(T, a, b) KIND(T, MOST_FLOAT(T, a, b), CHOOSE(T, GT, a, b), CHOOSE(T, GT, a, b))
+#define CHOOSE(T, test, a, b) BLEND(T, COMPARE(T, test, a, b), a, b)
+
+#ifdef STREAM_ALL
+#define STREAM(T, pointer, x, mask, whole, streaming)                                              \
+  if (sizeof x == VECTOR_BYTES && streaming && whole && !((unsigned long)(pointer) % VECTOR_BYTES)) \
+    STREAM_ALL(T, (pointer), x);                                                                   \
+  else STORE(T, pointer, x, mask, whole)
+#define END_STREAMS(streaming) if (streaming) __builtin_ia32_sfence()
+#else
+#define STREAM(T, pointer, x, mask, whole, streaming) STORE(T, pointer, x, mask, whole)
+#define END_STREAMS(streaming)
+#endif

@@ -1,0 +1,308 @@
+"""Expressions as instructions. A `select` is a branch, which vectors skip when no lane takes it."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple
+
+from isotach.analysis.stages import Overlaps
+from isotach.ir import Block, Expr, build, walk
+from isotach.ir.loops import Function, Instruction
+from isotach.ir.types import COMPLEX_PART, DType
+from isotach.schedule.lowering import arithmetic
+from isotach.schedule.lowering.memory import MemoryLowering
+
+# These do not want all their operands, or not as they stand.
+_LAZY = frozenset(("select", "reduce", "load", "checked"))
+# A longer definition becomes a function.
+_MOST_INLINED_NODES = 16
+
+Values = dict[str, Instruction]
+
+
+class Routine(NamedTuple):
+    """An operation on the variables `parameters`, as statements and then a value."""
+
+    name: str
+    parameters: tuple[Expr, ...]
+    body: Block
+    value: Expr
+    is_short: bool
+
+
+@lru_cache(maxsize=1 << 12)
+def _routine(op: str, dtype: DType, operands: tuple[Expr | DType, ...]) -> Routine | None:
+    """Constants among the operands are given, as they may choose the routine; of the others, the type."""
+    args = tuple(x if isinstance(x, Expr) else build.var("xyz"[n], x) for n, x in enumerate(operands))
+    body: Block = ()
+    if op == "powi":
+        body, value = arithmetic.integer_power(*args)
+    elif op == "div":
+        value = arithmetic.divide(*args)
+    elif (found := arithmetic.definition(Expr(op, dtype, args))) is None:
+        return None
+    else:
+        value = found
+    parts = (
+        str(x.value).replace(".", "p").replace("-", "m").replace("+", "") if isinstance(x, Expr) else x
+        for x in operands
+    )
+    name = "_".join((op, *parts, *[dtype] * (op == "cast")))
+    is_short = not body and len(walk((value,))) <= _MOST_INLINED_NODES
+    return Routine(name, tuple(arg for arg in args if arg.op == "var"), body, value, is_short)
+
+
+def _before_wrapping(check: Expr) -> Expr | None:
+    """If the checked position is an index with the length added where it is negative: that index."""
+    position, length = check.args
+    if position.op not in ("blend", "select"):
+        return None
+    condition, wrapped, given = position.args
+    return given if condition is build.op("lt", given, build.ZERO) and wrapped is given + length else None
+
+
+class ExpressionLowering(MemoryLowering):
+    # Whether division by a small whole number is worth avoiding.
+    avoids_division = False
+
+    def __init__(self, overlaps: Overlaps) -> None:
+        super().__init__(overlaps)
+        # The values of the present statement.
+        self.known: dict[Expr, Instruction] = {}
+
+    @abstractmethod
+    def fail(self, number: int) -> None:
+        """End the kernel with that failure."""
+
+    @abstractmethod
+    def reduce(self, node: Expr) -> Instruction: ...
+
+    @abstractmethod
+    def function(self, routine: Routine, varying: bool) -> Function: ...
+
+    def zero(self, dtype: DType) -> Instruction:
+        part = self.number(0, COMPLEX_PART.get(dtype, dtype))
+        return self.operation("complex", part, part, dtype=dtype) if dtype in COMPLEX_PART else part
+
+    def _is_known(self, node: Expr) -> bool:
+        found = self.known.get(node)
+        return found is not None and found.scope.is_open
+
+    def value(self, root: Expr) -> Instruction:
+        if root.op == "var":
+            return self.variables.get(root.value) or self.zero(root.dtype)
+        if root.op == "const":
+            return self.constant(root)
+        if not self._is_known(root):
+            for node in self._needed(root):
+                self.known[node] = self._lower(node)
+        return self.known[root]
+
+    def _needed(self, root: Expr) -> Iterator[Expr]:
+        """What is certainly evaluated, operands first. Chains can be too long for recursion."""
+        has_selects = False
+
+        def is_left_out(node: Expr) -> bool:
+            nonlocal has_selects
+            has_selects |= node.op == "select"
+            return not node.args or node.op in _LAZY or self._is_known(node)
+
+        order = walk((root,), is_left_out) or [root]
+        if has_selects:
+            # What both a side and the rest need goes ahead of the branch, or it would be done twice.
+            certain = self._certain(root)
+            order = [n for n in walk((root,), self._is_known) if n in certain and n.args]
+        return (node for node in order if not self._is_known(node))
+
+    def _certain(self, root: Expr, looks_into_sides: bool = True) -> set[Expr]:
+        found: set[Expr] = set()
+        pending = [root]
+        while pending:
+            node = pending.pop()
+            if node in found or self._is_known(node):
+                continue
+            found.add(node)
+            if node.op == "select":
+                pending.append(node.args[0])
+                if looks_into_sides:
+                    pending += self._certain(node.args[1], False) & self._certain(node.args[2], False)
+            elif node.op not in _LAZY:
+                pending += node.args
+        return found
+
+    def _lower(self, node: Expr) -> Instruction:
+        op = node.op
+        if op == "load":
+            return self.load(node)
+        if op in _LAZY:
+            return (
+                self._select(node)
+                if op == "select"
+                else self.reduce(node)
+                if op == "reduce"
+                else self._check(node)
+            )
+        return self.apply(node, [self.value(arg) for arg in node.args])
+
+    def apply(self, node: Expr, args: list[Instruction]) -> Instruction:
+        """The element-wise operation of `node`, on these values of its operands."""
+        op = node.op
+        if op == "blend":
+            return self.blend(*args)
+        avoided = op == "div" and self.avoids_division and arithmetic.is_small_divisor(node.args[1])
+        if not avoided and arithmetic.is_instruction(op, args[0].dtype):
+            return self.operation(op, *args, dtype=node.dtype)
+        routine = _routine(op, node.dtype, tuple([x if x.op == "const" else x.dtype for x in node.args]))
+        if routine is None:
+            return self._library_call(op, args)
+        args = [arg for arg, operand in zip(args, node.args, strict=True) if operand.op != "const"]
+        if routine.is_short or not args:
+            outer, self.known, self.variables = (self.known, self.variables), {}, {}
+            self.variables = {p.value: arg for p, arg in zip(routine.parameters, args, strict=True)}
+            result = self.value(routine.value)
+            self.known, self.variables = outer
+            return result
+        function = self.function(routine, any(arg.varying for arg in args))
+        return self.operation("call", *args, dtype=node.dtype, detail=function)
+
+    def _library_call(self, name: str, args: list[Instruction]) -> Instruction:
+        if not any(arg.varying for arg in args):
+            return self.operation("library", *args, detail=name)
+        arrays = [self.in_array(arg) for arg in args]
+        with self.each_lane() as lane:
+            result = self.operation("library", *(self.element(array, lane) for array in arrays), detail=name)
+            self.emit("store", arrays[0], lane, result)
+        return self.load_all(arrays[0], self.number(0))
+
+    def require(self, holds: Instruction, failure: int) -> None:
+        self.fail_where(self.operation("not", holds), failure)
+
+    def fail_where(self, is_wrong: Instruction, failure: int) -> None:
+        if self.lanes:
+            is_wrong = self.any_lane(self.operation("and", self.lanes.running, is_wrong))
+        with self.block("if", is_wrong, detail="seldom"):
+            self.fail(failure)
+
+    def _check(self, node: Expr) -> Instruction:
+        """One unsigned comparison settles the usual case, also for an index that may count from the end."""
+        given, length = _before_wrapping(node), self.value(build.op("max", node.args[1], build.ZERO))
+
+        def is_outside(index: Instruction) -> Instruction:
+            return self.operation(
+                "ge", *(self.operation("convert", x, dtype="uint64") for x in (index, length))
+            )
+
+        if given is None or self.lanes:
+            position = self.value(node.args[0])
+            self.fail_where(is_outside(position), int(node.value))
+            # A copy, so that no load through it moves ahead of the check.
+            return self.variable(position, position.varying)
+        result = self.variable(position := self.value(given), False)
+        with self.block("if", is_outside(position), detail="seldom"):
+            self.set(result, position := self.operation("add", position, length))
+            self.fail_where(is_outside(position), int(node.value))
+        return result
+
+    def _select(self, node: Expr) -> Instruction:
+        condition, then, orelse = node.args
+
+        def side(value: Expr) -> Callable[[], Values]:
+            return lambda: {"": self.value(value)}
+
+        if orelse.args:
+            return self.branch(self.value(condition), side(then), side(orelse), {}, is_eager=False)[""]
+        return self.branch(self.value(condition), side(then), None, side(orelse)(), is_eager=False)[""]
+
+    def branch(
+        self,
+        condition: Instruction,
+        then: Callable[[], Values],
+        orelse: Callable[[], Values] | None,
+        before: Mapping[str, Instruction],
+        is_eager: bool,
+        skips: tuple[bool, bool] = (True, True),
+    ) -> Values:
+        """Lower two sides, each of which gives the values that it has changed, and join those.
+
+        In vectors, a side `skips` if it runs only when a lane takes it. One that does not must be eager.
+        """
+        if not condition.varying and any(skips):
+            return self._uniform_branch(condition, (then, orelse or dict), before)
+        joined: Values = {}
+        for holds, side, skip in ((True, then, skips[0]), (False, orelse, skips[1])):
+            if side is None:
+                continue
+            taken = condition if holds else self.operation("not", condition)
+            with self.where(taken, is_eager) as running:
+                if skip:
+                    wanted = self.any_lane(running)
+                    self.open()
+                changed = side()
+            olds = {name: old for name in changed if (old := joined.get(name) or before.get(name))}
+            for name, old in olds.items():
+                new = changed[name]
+                if holds or name not in joined:
+                    changed[name] = self.blend(condition, *((new, old) if holds else (old, new)))
+                else:
+                    # The first side's blend has left the value from before in these lanes.
+                    is_blend = not skip and old.op == "blend" and old.args[0] is self.broadcast(condition)
+                    changed[name] = self.blend(condition, old.args[1] if is_blend else old, new)
+            if skip:
+                changed = self._leave_branch(wanted, changed, olds)
+            joined |= changed
+        return joined
+
+    def _leave_branch(self, wanted: Instruction, changed: Values, olds: Values) -> Values:
+        places = {}
+        for name, new in changed.items():
+            places[name] = self._place_outside(new, olds.get(name), new.varying)
+            self.set(places[name], new)
+        body = self.close()
+        self.emit("if", wanted).blocks = body, []
+        return places
+
+    def _place_outside(self, new: Instruction, old: Instruction | None, varying: bool) -> Instruction:
+        inside = self.scopes.pop()
+        place = self.variable(old or self.zero(new.dtype), varying or bool(old and old.varying))
+        self.scopes.append(inside)
+        return place
+
+    def _uniform_branch(
+        self,
+        condition: Instruction,
+        sides: tuple[Callable[[], Values], ...],
+        before: Mapping[str, Instruction],
+    ) -> Values:
+        outcomes = []
+        for side in sides:
+            scope = self.open()
+            outcomes.append((side(), scope))
+            self.close()
+        places = {}
+        for name in dict.fromkeys(name for changed, _ in outcomes for name in changed):
+            news = [(changed[name], scope) for changed, scope in outcomes if name in changed]
+            first = before.get(name) or self.zero(news[0][0].dtype)
+            place = places[name] = self.variable(first, first.varying or any(new.varying for new, _ in news))
+            for new, scope in news:
+                self.scopes.append(scope)
+                if place.varying and not new.varying:
+                    new = self.emit("broadcast", new, dtype=new.dtype, varying=True)
+                self.set(place, new)
+                self.scopes.pop()
+        self.emit("if", condition).blocks = [scope.body for _, scope in outcomes]
+        return places
+
+    @contextmanager
+    def where(self, taken: Instruction, is_eager: bool = False) -> Iterator[Instruction]:
+        """Narrow the lanes that run to those of a mask."""
+        lanes = self.lanes
+        if lanes is None:
+            yield taken
+            return
+        running = self.operation("and", lanes.running, taken)
+        self.lanes = lanes._replace(running=running, safe=lanes.safe if is_eager else running)
+        yield running
+        self.lanes = lanes

@@ -1,0 +1,270 @@
+"""Addresses, loads and stores: plain, of whole vectors, or lane by lane."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple
+
+from isotach.analysis.stages import Overlaps
+from isotach.ir import Buffer, Expr, Names, build, substitute, visit
+from isotach.ir.affine import Affine, affine
+from isotach.ir.loops import Instruction, pointee, pointer_to
+from isotach.ir.types import BOOL, INDEX, DType
+from isotach.schedule.lowering.builder import Builder
+
+
+class Memory(NamedTuple):
+    """Where a buffer's elements are."""
+
+    pointer: Instruction
+    strides: tuple[Expr, ...]
+    # Turns the buffer's indices into those of the part of it that is stored.
+    localise: Callable[[Sequence[Expr]], Sequence[Expr]] | None = None
+    # Whether a whole vector may be loaded at any element, and stored: nothing is lost past the end of a row.
+    has_slack: bool = False
+    has_room: bool = False
+
+    @property
+    def dtype(self) -> DType:
+        return pointee(self.pointer.dtype)
+
+
+def strides_of(buffer: Buffer) -> tuple[Expr, ...]:
+    """A variable for each stride that is known only at run time."""
+    unit = buffer.order[-1] if buffer.dense and buffer.order else None
+    return tuple(
+        build.ONE if dim == unit else build.var(f"{buffer.name}.{dim}") for dim in range(buffer.rank)
+    )
+
+
+class Lanes(NamedTuple):
+    """The points that a vector holds."""
+
+    # The variable that counts points, and its values in the first lane and in the last that holds a point.
+    axis: str
+    first: Instruction
+    last: Instruction
+    # The variables that may differ between lanes, and the buffers that the loop stores in.
+    names: frozenset[str]
+    writes: Collection[str]
+    # The lanes that hold a point, and whether all do.
+    present: Instruction
+    is_whole: Instruction
+    # Those in which accesses are in bounds, and those for which the code runs. Each lies within the last.
+    safe: Instruction
+    running: Instruction
+
+
+class _Offset(NamedTuple):
+    # Products that stay while some variables change: first those that neighbouring elements share.
+    shared: tuple[Expr, ...]
+    own: Expr
+    moving: Expr
+
+
+@lru_cache(maxsize=1 << 13)
+def _split_offset(indices: tuple[Expr, ...], strides: tuple[Expr, ...], changing: frozenset[str]) -> _Offset:
+    shared, own, moving = [], build.ZERO, build.ZERO
+    for index, stride in zip(indices, strides, strict=True):
+        form = affine(index)
+        varies = {t: f for t, f in form.terms.items() if t.can_fail or not t.free.isdisjoint(changing)}
+        shared += [term * factor * stride for term, factor in form.terms.items() if term not in varies]
+        if stride is build.ONE:
+            moving += build.from_affine(Affine(varies, form.constant))
+        else:
+            own += stride * form.constant
+            moving += build.from_affine(Affine(varies, 0)) * stride
+    return _Offset(tuple(shared), own, moving)
+
+
+class MemoryLowering(Builder):
+    def __init__(self, overlaps: Overlaps) -> None:
+        super().__init__()
+        self.memory: dict[str, Memory] = {}
+        self.overlaps = overlaps
+        self.variables: dict[str, Instruction] = {}
+        # None in scalar code.
+        self.lanes: Lanes | None = None
+        # The variables that change in the innermost loop.
+        self.changing: frozenset[str] = frozenset()
+        self.names = Names("lowered.")
+        # For each buffer, the values that its elements are known to have.
+        self._contents: dict[str, dict[Hashable, Instruction]] = {}
+        self._offset_arrays: dict[Hashable, Instruction] = {}
+
+    @abstractmethod
+    def value(self, root: Expr) -> Instruction: ...
+
+    def forget(self, buffers: Collection[str]) -> None:
+        for name in buffers:
+            self._contents.pop(name, None)
+
+    def _place(self, buffer: str, indices: Sequence[Expr]) -> tuple[Instruction, Expr]:
+        """A pointer that is fixed in the innermost loop, and the index that changes in it."""
+        memory = self.memory[buffer]
+        local = tuple(memory.localise(indices) if memory.localise else indices)
+        changing = self.lanes.names if self.lanes else self.changing
+        used = frozenset([name for index in local for name in index.free if name in changing])
+        shared, own, moving = _split_offset(local, memory.strides, used)
+        steps = sorted(map(self.value, shared), key=lambda step: step.scope.depth)
+        pointer = memory.pointer
+        for step in steps if own is build.ZERO else (*steps, self.value(own)):
+            pointer = self.pure("offset", pointer.dtype, (pointer, step))
+        return pointer, moving
+
+    def address(self, buffer: str, indices: Sequence[Expr]) -> Instruction:
+        """Of an element that is the same for all lanes."""
+        pointer, index = self._place(buffer, indices)
+        return self.pure("offset", pointer.dtype, (pointer, self.value(index)))
+
+    def _first_of_run(self, index: Expr) -> Instruction | None:
+        """If the lanes' elements are neighbours in memory, the index of the first."""
+        assert self.lanes is not None
+        rest = build.from_affine(affine(index).plus(affine(build.var(self.lanes.axis)), -1))
+        if self.lanes.axis in rest.free or (step := self.value(rest)).varying:
+            return None
+        return self.lanes.first if rest is build.ZERO else self.operation("add", self.lanes.first, step)
+
+    def load(self, node: Expr) -> Instruction:
+        known, dtype = self._contents.setdefault(node.value, {}), self.memory[node.value].dtype
+        key = kind, args = self._access(node)
+        found = known.get(key)
+        if found is not None and found.scope.is_open:
+            return found
+        if kind == "scalar":
+            found = self.emit("load", *args, dtype=dtype, depth=self._outermost(node.value, args))
+        elif kind == "gather":
+            found = self.emit("gather", *args, dtype=dtype, varying=True)
+        else:
+            assert self.lanes is not None
+            is_free = self.memory[node.value].has_slack and self.lanes.safe is self.lanes.present
+            masks = self._all() if is_free else self._masks(self.lanes.safe)
+            found = self.emit("load", *args, *masks, dtype=dtype, varying=True)
+        # Scratch holds masks as wide as the numbers beside them.
+        known[key] = found if dtype == node.dtype else self.operation("ne", found, self.number(0, dtype))
+        return known[key]
+
+    def _access(self, load: Expr) -> tuple[str, tuple[Instruction, Instruction]]:
+        """How the lanes' elements lie, and the pointer and the index or the offsets that find them."""
+        pointer, index = self._place(load.value, load.args)
+        if self.lanes is None or index.free.isdisjoint(self.lanes.names):
+            return "scalar", (pointer, self.value(index))
+        if first := self._first_of_run(index):
+            return "vector", (pointer, first)
+        if offsets := self._offsets_by_lane(index):
+            return "gather", (pointer, offsets)
+        if not (offsets := self.value(index)).varying:
+            return "scalar", (pointer, offsets)
+        base = self.memory[load.value].pointer
+        return "gather", (base, self._spilled(offsets, pointer, base))
+
+    def _masks(self, mask: Instruction) -> tuple[Instruction, Instruction]:
+        assert self.lanes is not None
+        return mask, self.lanes.is_whole if mask is self.lanes.present else self.constant(build.FALSE)
+
+    def _outermost(self, buffer: str, args: Sequence[Instruction]) -> int:
+        depth, known = len(self.scopes) - 1, max(arg.scope.depth for arg in args)
+        while depth > known and self.scopes[depth].is_certain and buffer not in self.scopes[depth].writes:
+            depth -= 1
+        return depth
+
+    def array(self, dtype: DType, length: Instruction | None = None) -> Instruction:
+        """On the stack, by default with an element for each lane."""
+        return self.emit("array", length or self.lane_count, dtype=pointer_to(dtype, "private"))
+
+    def load_all(self, array: Instruction, index: Instruction) -> Instruction:
+        return self.emit("load", array, index, *self._all(), dtype=pointee(array.dtype), varying=True)
+
+    def store_all(self, array: Instruction, index: Instruction, value: Instruction) -> None:
+        self.emit("store", array, index, self.broadcast(value), *self._all())
+
+    def _all(self) -> tuple[Instruction, Instruction]:
+        return self.broadcast(self.constant(build.TRUE)), self.constant(build.TRUE)
+
+    def in_array(self, value: Instruction) -> Instruction:
+        array = self.array(value.dtype)
+        self.store_all(array, self.number(0), value)
+        return array
+
+    def element(self, array: Instruction, index: Instruction) -> Instruction:
+        return self.emit("load", array, index, dtype=pointee(array.dtype))
+
+    @contextmanager
+    def each_lane(self, hint: str | None = None) -> Iterator[Instruction]:
+        lanes, self.lanes = self.lanes, None
+        ends = self.number(0), self.lane_count, self.number(1)
+        with self.block("for", *ends, detail=hint, is_certain=True) as lane:
+            yield lane
+        self.lanes = lanes
+
+    def _offsets_by_lane(self, index: Expr) -> Instruction | None:
+        """Scalar code finds strides and the entries of tables sooner than a vector is taken apart."""
+        lanes = self.lanes
+        assert lanes is not None
+        if lanes.safe is not lanes.present or index.can_fail or len(index.free & lanes.names) > 1:
+            return None
+        if lanes.axis not in index.free or any(load.value in lanes.writes for load in visit.loads((index,))):
+            return None
+        found = self._offset_arrays.get(key := (index, *map(self.variables.get, sorted(index.free))))
+        if found is None or not found.scope.is_open:
+            found = self._offset_arrays[key] = self.array(INDEX)
+            point, outer = self.names.fresh("point"), self.changing
+            with self.each_lane("unroll") as lane:
+                self.changing = frozenset((point,))
+                self.variables[point] = self.operation(
+                    "least", self.operation("add", lanes.first, lane), lanes.last
+                )
+                self.emit("store", found, lane, self.value(substitute(index, {lanes.axis: build.var(point)})))
+            self.changing = outer
+        return found
+
+    def _spilled(self, offsets: Instruction, pointer: Instruction, base: Instruction) -> Instruction:
+        """Offsets from `pointer` as an array of those from `base`, whose element stands in for idle lanes."""
+        assert self.lanes is not None
+        if pointer is not base:
+            offsets = self.operation("add", offsets, self.builtin("DISTANCE", INDEX, pointer, base))
+        offsets = self.blend(self.lanes.running, offsets, self.number(0))
+        found = self._offset_arrays.get(offsets)
+        if found is None or not found.scope.is_open:
+            found = self._offset_arrays[offsets] = self.in_array(offsets)
+            self.effect("KEEP_IN_MEMORY", found)
+        return found
+
+    def store(self, buffer: str, indices: Sequence[Expr], value: Instruction, *extra: Instruction) -> None:
+        """`extra` operands go to a store of a whole vector."""
+        (pointer, index), lanes = self._place(buffer, indices), self.lanes
+        key: Hashable = None
+        stored, dtype = value, self.memory[buffer].dtype
+        if dtype != value.dtype:
+            stored = self.blend(value, self.number(-1, dtype), self.number(0, dtype))
+        if lanes is None:
+            key = "scalar", (pointer, at := self.value(index))
+            self.emit("store", pointer, at, stored)
+        elif first := self._first_of_run(index):
+            key = ("vector", (pointer, first)) if lanes.running is lanes.safe else None
+            is_free = self.memory[buffer].has_room and lanes.running is lanes.present
+            masks = self._all() if is_free else self._masks(lanes.running)
+            self.emit("store", pointer, first, self.broadcast(stored), *masks, *extra)
+        else:
+            self._scatter(pointer, self.value(index), stored, lanes)
+        self.forget((buffer, *self.overlaps.get(buffer, ())))
+        if key:
+            # Compilers fear that arrays overlap, and so would load the element again.
+            self._contents[buffer] = {key: value}
+            self.scopes[-1].stored.append(buffer)
+
+    def _scatter(self, pointer: Instruction, offsets: Instruction, value: Instruction, lanes: Lanes) -> None:
+        places, values, wanted = map(self.in_array, (offsets, value, lanes.running))
+        with self.each_lane() as lane, self.block("if", self.element(wanted, lane)):
+            self.emit("store", pointer, self.element(places, lane), self.element(values, lane))
+
+    def close(self) -> list[Instruction]:
+        # What a block has stored is not known after it, as the block may not have run.
+        self.forget(self.scopes[-1].stored)
+        return super().close()
+
+    def any_lane(self, mask: Instruction) -> Instruction:
+        return self.builtin("ANY", BOOL, mask) if mask.varying else mask
