@@ -75,7 +75,7 @@ def test_the_reference_stencils_spill_no_register(nvrtc, name, architecture):
 def test_where_the_reference_stencils_keep_their_temporaries():
     in_memory = {name: len(lowered(name).codes[0].facts["scratch"]) for name in CASES}
     assert in_memory == dict.fromkeys(CASES, 0) | {"vadv": 2}
-    assert [name for name in CASES if "__shared__" in lowered(name).source] == ["ppm"]
+    assert [name for name in CASES if "SHARED double" in lowered(name).source] == ["ppm"]
     assert {name: len(launches(lowered(name))[0]["boxes"][0]) for name in ("triad", "vadv")} == {
         "triad": 3,
         "vadv": 2,

@@ -47,7 +47,7 @@ def test_lower_shows_the_program_and_touches_nothing(backend, empty_cache, tmp_p
     assert low.kernels == [("axpy", HERE, ("a", "b"), ("out",))]
     assert low.callbacks == []
     assert "kernel axpy" in str(low)
-    assert ("isotach_kernel" in low.source) == (backend == "cpu")
+    assert ("work(Worker" in low.source) == (backend == "cpu")
     assert low.fingerprint == axpy("numpy").lower(**given).fingerprint
     assert low.is_built() == (backend == "numpy")
     assert not given["out"].any() and not list(tmp_path.rglob("*.so"))

@@ -145,7 +145,7 @@ def test_the_page_stands_alone_and_users_text_stays_text(page):
     Reader().feed(page.read_text(encoding="utf-8"))
     assert tags.isdisjoint({"script", "img", "link", "iframe"}) and {"svg", "table", "pre"} <= tags
     assert links and all(link.startswith("#") for link in links) and "://" not in page.read_text()
-    for shown in (MARKUP, "# </pre><img src=x>", '0.5 * fields["</svg>"]', "isotach_kernel", "nap"):
+    for shown in (MARKUP, "# </pre><img src=x>", '0.5 * fields["</svg>"]', "Worker", "nap"):
         assert shown in "".join(text)
 
 

@@ -107,7 +107,9 @@ def test_a_fast_schedule_with_wrong_bits_is_refused(clock, monkeypatch):
     def careless(backend, name, program, choices):
         code = generate(backend, name, program, choices)
         return (
-            code._replace(text=code.text.replace("return share(", "return 0 && share(")) if choices else code
+            code._replace(text=code.text.replace("work(Worker worker) {", "work(Worker worker) { return 0;"))
+            if choices
+            else code
         )
 
     monkeypatch.setattr(type(backends.load("cpu")), "generate", careless)

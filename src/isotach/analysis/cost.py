@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from isotach.ir import Expr, walk
 from isotach.ir.ops import ELEMENTWISE, IN_ROUTINES
@@ -15,6 +16,8 @@ _LATENCIES = (
     {name: op.latency for name, op in _OPERATIONS.items()} | dict.fromkeys((*_FREE, "load"), 0) | {"cast": 4}
 )
 _GATHER = 2.0
+# The least work for which a branch is kept, or made, so that vectors can skip it.
+WORTH_BRANCHING = 36.0
 
 
 def latency(node: Expr) -> int:
@@ -31,6 +34,22 @@ def cost(nodes: Iterable[Expr]) -> float:
         elif node.dtype != INDEX or node.op not in ("add", "sub", "mul") or node.reads_memory:
             total += _WEIGHTS.get(node.op, 1.0)
     return total
+
+
+def costly_choices(nodes: Sequence[Expr]) -> dict[Expr, tuple[bool, bool]]:
+    """The blends that have a side worth a test, and which sides. Operands come first in `nodes`."""
+    if not any(node.op == "blend" for node in nodes):
+        return {}
+    users = Counter(arg for node in nodes for arg in dict.fromkeys(node.args))
+    # The work that only a node's one user needs.
+    own: dict[Expr, float] = {}
+    found = {}
+    for node in nodes:
+        shares = [own.get(arg, 0.0) if users[arg] == 1 else 0.0 for arg in node.args]
+        own[node] = cost((node,)) + sum(shares)
+        if node.op == "blend" and max(shares[1:]) >= WORTH_BRANCHING:
+            found[node] = shares[1] >= WORTH_BRANCHING, shares[2] >= WORTH_BRANCHING
+    return found
 
 
 def value_cost(value: Expr, axes: Iterable[str]) -> float:

@@ -26,6 +26,7 @@ _SYMBOLS = {
 }
 # These may overflow, which only unsigned arithmetic is sure to survive.
 _WRAPPING = ("add", "sub", "mul", "neg", "shift_left")
+_WIDENINGS = (("float32", "float64"), ("int32", "int64"))
 _FUNCTIONS = {"abs": "fabs", "gamma": "tgamma"}
 
 
@@ -145,6 +146,8 @@ class Printer:
             return " + ".join(args)
         if op in ("builtin", "effect", "call"):
             cast = f"({self._type(node)})" if "*" in node.dtype else ""
+            if op == "effect":
+                args = [self._type(arg) for arg in node.args if arg.varying][:1] + args
             return f"{cast}{node.detail.name if op == 'call' else node.detail}({', '.join(args)})"
         return self._vector(node, args) if node.varying else self._scalar(node, args)
 
@@ -159,6 +162,8 @@ class Printer:
                 return f"{'-' if op == 'neg' else '~'}{args[0]}"
             case "bitcast":
                 return f"({kind}){args[0]}"
+            case "convert" if (node.args[0].dtype, node.dtype) in _WIDENINGS:
+                return f"WIDEN({kind}, {args[0]})"
             case "load":
                 return f"LOAD({kind}, {args[0]} + {', '.join(args[1:])})"
         return f"{op.upper()}({kind}, {', '.join(args)})"

@@ -109,7 +109,8 @@ def _is_well_typed(node: Instruction) -> bool:
             lanes = [mask, (BOOL, False)] * types[2][1]
             return pointee(types[0][0]) == types[2][0] and [types[1], *types[3:5]] == [index, *lanes]
         case "gather":
-            return node.varying and [pointee(dtype) for dtype, _ in types] == [node.dtype, INDEX]
+            elements, offsets = (pointee(dtype) for dtype, _ in types)
+            return node.varying and elements == node.dtype and offsets in ("int32", INDEX)
         case "offset":
             return types == [result, index]
         case "broadcast":

@@ -1,7 +1,7 @@
 """The table of element-wise operations: their types, their meaning in NumPy, and what they cost.
 
 All operands of one operation have the same type; only the exponent of `powi` is free. Generated code calls
-the C library's function of that name, unless the loop IR has it or `schedule.lowering.arithmetic` defines it.
+the C library's function of that name, unless the loop IR, `ir.definitions` or `elementary` has it.
 """
 
 from __future__ import annotations

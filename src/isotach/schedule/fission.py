@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
-from isotach.analysis.cost import cost, latency
+from isotach.analysis.cost import cost, costly_choices, latency
 from isotach.analysis.stages import Access, Overlaps
 from isotach.ir import (
     Assign,
@@ -143,7 +143,7 @@ def _may_gain(row: Parallel) -> bool:
         return False
     nodes = visit.nodes(row.body)
     is_plain = all(node.op not in ("select", "reduce", "checked") for node in nodes)
-    return is_plain and any(latency(node) > _WORTH_REDOING for node in nodes)
+    return is_plain and not costly_choices(nodes) and any(latency(node) > _WORTH_REDOING for node in nodes)
 
 
 def _keeping(rooms: Mapping[Expr, Expr]) -> list[Store]:

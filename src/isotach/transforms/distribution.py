@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from isotach.analysis.cost import cost
+from isotach.analysis.cost import WORTH_BRANCHING, cost
 from isotach.analysis.dependence import hazards, position
 from isotach.analysis.stages import Access, Overlaps, Stage, find_overlaps, may_share, to_block
 from isotach.errors import Location
@@ -36,7 +36,6 @@ from isotach.ir import (
 from isotach.ir.affine import affine, difference
 from isotach.ir.types import INDEX
 from isotach.transforms.scalar_replacement import (
-    WORTH_BRANCHING,
     Run,
     count_uses,
     is_straight,

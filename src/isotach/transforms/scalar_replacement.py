@@ -8,14 +8,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from isotach.analysis.cost import cost
+from isotach.analysis.cost import WORTH_BRANCHING, cost
 from isotach.analysis.dependence import same_point
 from isotach.analysis.stages import Access, Stage
 from isotach.ir import Assign, Block, Expr, If, Names, Rewriter, Stmt, Store, build, visit
 from isotach.ir.affine import difference
 
-# In vector additions: the least work of a branch that is kept; of a run without one; and the most of any run.
-WORTH_BRANCHING = 40.0
+# In vector additions: the least work of a run that has no costly branch, and the most of any run.
 _LONG_RUN = 400.0
 _LONGEST_RUN = 1200.0
 

@@ -17,6 +17,7 @@ typedef long long vquads __attribute__((vector_size(64)));
 
 #define MASK_OF(T, x) (vmask)-x
 #define FIRST_LANES(count) (vmask)(count >= LANES ? -1 : count <= 0 ? 0 : (1u << count) - 1)
+#define FIRST_SET(mask) __builtin_ctz(mask)
 #define ANY(mask) (mask != 0)
 #define BLEND(T, mask, a, b) \
   (T)X86(T, blendmpd_512_mask, blendmps_512_mask, blendmps_256_mask)((FLOATS(T))b, (FLOATS(T))a, mask)
@@ -47,6 +48,8 @@ typedef long long vquads __attribute__((vector_size(64)));
   __builtin_ia32_storedquqi128_mask((char *)pointer, -__builtin_ia32_cvtmask2b128(x), mask)
 #define STREAM_ALL(T, pointer, x) X86(T, movntpd512, movntps512, movntps256)((FLOAT(T) *)pointer, (FLOATS(T))x)
 
+#define WIDEN(T, x) (T)KIND(T, __builtin_ia32_cvtps2pd512_mask(x, (T){0}, -1, 4), \
+  __builtin_ia32_pmovsxdq512_mask(x, (vquads){0}, -1), )
 #define LEAST_FLOAT(T, a, b) \
   PICK(T, __builtin_ia32_minpd512_mask(a, b, a, -1, 4), SINGLE(minps512_mask(a, b, a, -1, 4), minps256(a, b)), )
 #define MOST_FLOAT(T, a, b) \

@@ -2,7 +2,7 @@
 
 #if WIDEST == 8
 typedef vlong vmask;
-#define TO_MASK(T, bits) PICK(T, (vmask)(bits), CONVERT(vmask, (bits)), )
+#define TO_MASK(T, bits) PICK(T, (vmask)(bits), WIDEN(vlong, (vint)(bits)), )
 #define FROM_MASK(T, mask) PICK(T, (mask), CONVERT(vint, (mask)), )
 #else
 typedef vint vmask;
@@ -24,10 +24,10 @@ typedef vint vmask;
 #if WIDEST == 8
 #define X86(T, name) PICK(T, __builtin_ia32_##name##pd256, __builtin_ia32_##name##ps, )
 typedef long long vquads __attribute__((vector_size(32)));
-#define ANY(mask) (__builtin_ia32_movmskpd256((vdouble)mask) != 0)
+#define LANE_BITS(mask) __builtin_ia32_movmskpd256((vdouble)mask)
 #else
 #define X86(T, name) __builtin_ia32_##name##ps256
-#define ANY(mask) (__builtin_ia32_movmskps256((vfloat)mask) != 0)
+#define LANE_BITS(mask) __builtin_ia32_movmskps256((vfloat)mask)
 #endif
 #define FLOATS(T) PICK(T, vdouble, vfloat, )
 #define LEAST_FLOAT(T, a, b) X86(T, min)(a, b)
@@ -36,12 +36,15 @@ typedef long long vquads __attribute__((vector_size(32)));
 #define LOAD_SOME(T, pointer, mask) (T)X86(T, maskload)((const FLOATS(T) *)pointer, X86_MASK(T, mask))
 #define STORE_SOME(T, pointer, x, mask) X86(T, maskstore)((FLOATS(T) *)pointer, X86_MASK(T, mask), (FLOATS(T))x)
 #else
-#define ANY(mask) ({ long any = 0; UNROLL for (int n = 0; n < LANES; n++) any |= mask[n]; any != 0; })
+#define LANE_BITS(mask) ({ int bits = 0; UNROLL for (int n = 0; n < LANES; n++) bits |= mask[n] & 1 << n; bits; })
 #define LEAST_FLOAT(T, a, b) CHOOSE(T, LT, a, b)
 #define MOST_FLOAT(T, a, b) CHOOSE(T, GT, a, b)
 #define LOAD_SOME LOAD_BY_LANE
 #define STORE_SOME(T, pointer, x, mask) store_some(pointer, &(T[]){x}, sizeof *pointer, mask)
 #endif
+
+#define ANY(mask) (LANE_BITS(mask) != 0)
+#define FIRST_SET(mask) __builtin_ctz(LANE_BITS(mask))
 
 /* These move the elements of the lanes that are set, and touch no other. */
 OUTLINE __attribute__((unused)) void store_some(void *to, const void *from, long size, vmask mask) {
@@ -67,6 +70,7 @@ typedef long vpair __attribute__((vector_size(16)));
 #else
 #define WIDEN_BYTES(bytes) (vmask)__builtin_ia32_pmovzxbd256((vsixteen)(vpair){(long)bytes})
 #endif
+#define WIDEN(T, x) (T)KIND(T, __builtin_ia32_cvtps2pd256(x), __builtin_ia32_pmovsxdq256(x), )
 #define BLEND(T, mask, a, b) (T)X86(T, blendv)((FLOATS(T))b, (FLOATS(T))a, (FLOATS(T))FROM_MASK(T, mask))
 #define SQRT(T, x) X86(T, sqrt)(x)
 #define FMA(T, a, b, c) X86(T, vfmadd)(a, b, c)
@@ -77,6 +81,7 @@ typedef long vpair __attribute__((vector_size(16)));
 #define STREAM_ALL(T, pointer, x) X86(T, movnt)((PICK(T, double, float, ) *)pointer, (FLOATS(T))x)
 #else
 /* The compiler finds the vector instructions for these. */
+#define WIDEN CONVERT
 #define WIDEN_BYTES(bytes) CONVERT(vmask, bytes)
 #define BLEND(T, mask, a, b) \
   ({ BITS(T) set = FROM_MASK(T, mask); (T)((set & (BITS(T))a) | (~set & (BITS(T))b)); })

@@ -61,10 +61,20 @@ VECTOR(float, vfloat) VECTOR(int, vint) VECTOR(unsigned, vuint)
 #define COUNT_FROM(first) ((vlong){EACH(LANE_NUMBER, )} + first)
 #define GATHER(T, pointer, offsets) PICK(T, GATHER_NUMBERS, GATHER_NUMBERS, GATHER_MASK)(T, pointer, offsets)
 #define GATHER_NUMBERS(T, pointer, offsets) (T){EACH(LANE_AT, pointer, offsets)}
-#define GATHER_MASK(T, pointer, offsets) COMPARE(vint, NE, GATHER_NUMBERS(vint, pointer, offsets), (vint){0})
-#define DISTANCE(pointer, base) (pointer - base)
+#define GATHER_MASK(T, pointer, offsets) \
+  ({ vint flags = GATHER_NUMBERS(vint, pointer, offsets); COMPARE(vint, NE, flags, (vint){0}); })
+#define PREFETCH_GATHER(pointer, offsets) \
+  UNROLL for (int n = 0; n < LANES; n += 4) __builtin_prefetch(pointer + offsets[n])
 /* Compilers would take a vector of offsets apart in registers, which is slower than loading each. */
-#define KEEP_IN_MEMORY(array) __asm__("" : "+m"(array))
+#define SPILL(T, array, offsets, mask, whole) {                  \
+  *(T##_in_memory *)array = offsets;                             \
+  if (!__builtin_expect(whole, 1)) {                             \
+    T other = (T){0} + array[FIRST_SET(mask)];                   \
+    *(T##_in_memory *)array = BLEND(T, mask, offsets, other);    \
+  }                                                              \
+  __asm__("" : "+m"(array)); }
+#define TABLE_OR_SPILL(T, table, index, array, offsets, mask, whole) \
+  (__builtin_expect(whole, 1) ? table + index : ({ SPILL(T, array, offsets, mask, 0); &*array; }))
 
 #if defined(__clang__) || __GNUC__ >= 9
 #define CONVERT(T, x) __builtin_convertvector(x, T)

@@ -97,7 +97,7 @@ class Builder:
         return self.pure("builtin", dtype, args, name, varying)
 
     def effect(self, name: str, *args: Instruction, dtype: DType = "") -> Instruction:
-        """An action that the headers define."""
+        """An action that the headers define. If it takes vectors, it is also given the first one's type."""
         return self.emit("effect", *args, dtype=dtype, detail=name)
 
     def broadcast(self, value: Instruction) -> Instruction:

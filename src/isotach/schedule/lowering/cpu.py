@@ -25,7 +25,7 @@ _POLL_EVERY, _POLL_NEST_EVERY = 1024, 8
 _BYTES = pointer_to("uint8")
 
 
-class CpuKernel(NamedTuple):
+class LoweredKernel(NamedTuple):
     # Of a `Worker`: its share, and the amount of the whole work unless one thread must do it.
     work: Function
     estimate: Function | None
@@ -36,7 +36,7 @@ class CpuKernel(NamedTuple):
     labels: dict[Instruction, str]
 
 
-def lower(program: Program, choices: Choices) -> CpuKernel:
+def lower(program: Program, choices: Choices) -> LoweredKernel:
     """Schedule and lower an outlined kernel."""
     plan = schedule(program, choices)
     share = _KernelLowering(program, plan, choices)
@@ -46,7 +46,7 @@ def lower(program: Program, choices: Choices) -> CpuKernel:
         work = entry.value(build.const(math.inf, "float64") if choices.threaded else plan.work)
         estimate = entry.finish("estimate", [entry.worker], work)
         share.labels |= entry.labels
-    return CpuKernel(share.work(), estimate, plan.phases, share.signals_slot, share.labels)
+    return LoweredKernel(share.work(), estimate, plan.phases, share.signals_slot, share.labels)
 
 
 class _KernelLowering(RowLowering):

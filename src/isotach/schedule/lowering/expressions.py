@@ -5,54 +5,29 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import NamedTuple
 
 from isotach.analysis.stages import Overlaps
-from isotach.ir import Block, Expr, build, walk
+from isotach.ir import Expr, build, walk
 from isotach.ir.loops import Function, Instruction
 from isotach.ir.types import COMPLEX_PART, DType
-from isotach.schedule.lowering import arithmetic
 from isotach.schedule.lowering.memory import MemoryLowering
+from isotach.schedule.lowering.routines import Routine, is_instruction, is_small_divisor, routine_for
 
 # These do not want all their operands, or not as they stand.
 _LAZY = frozenset(("select", "reduce", "load", "checked"))
-# A longer definition becomes a function.
-_MOST_INLINED_NODES = 16
 
 Values = dict[str, Instruction]
 
 
-class Routine(NamedTuple):
-    """An operation on the variables `parameters`, as statements and then a value."""
-
-    name: str
-    parameters: tuple[Expr, ...]
-    body: Block
-    value: Expr
-    is_short: bool
-
-
-@lru_cache(maxsize=1 << 12)
-def _routine(op: str, dtype: DType, operands: tuple[Expr | DType, ...]) -> Routine | None:
-    """Constants among the operands are given, as they may choose the routine; of the others, the type."""
-    args = tuple(x if isinstance(x, Expr) else build.var("xyz"[n], x) for n, x in enumerate(operands))
-    body: Block = ()
-    if op == "powi":
-        body, value = arithmetic.integer_power(*args)
-    elif op == "div":
-        value = arithmetic.divide(*args)
-    elif (found := arithmetic.definition(Expr(op, dtype, args))) is None:
+def _as_one_gather(blend: Expr) -> Expr | None:
+    """A choice between two neighbours, as upwinding makes, is one load at the chosen index."""
+    condition, a, b = blend.args
+    if not (a.op == b.op == "load" and a.value == b.value):
         return None
-    else:
-        value = found
-    parts = (
-        str(x.value).replace(".", "p").replace("-", "m").replace("+", "") if isinstance(x, Expr) else x
-        for x in operands
-    )
-    name = "_".join((op, *parts, *[dtype] * (op == "cast")))
-    is_short = not body and len(walk((value,))) <= _MOST_INLINED_NODES
-    return Routine(name, tuple(arg for arg in args if arg.op == "var"), body, value, is_short)
+    pairs = list(zip(a.args, b.args, strict=True))
+    if not all(x is y or (x.reads_memory and y.reads_memory) for x, y in pairs):
+        return None
+    return build.load(a.value, a.dtype, (build.blend(condition, x, y) for x, y in pairs))
 
 
 def _before_wrapping(check: Expr) -> Expr | None:
@@ -72,6 +47,8 @@ class ExpressionLowering(MemoryLowering):
         super().__init__(overlaps)
         # The values of the present statement.
         self.known: dict[Expr, Instruction] = {}
+        # The blends that run as branches, with the sides that may be skipped.
+        self.costly: Mapping[Expr, tuple[bool, bool]] = {}
 
     @abstractmethod
     def fail(self, number: int) -> None:
@@ -107,8 +84,9 @@ class ExpressionLowering(MemoryLowering):
 
         def is_left_out(node: Expr) -> bool:
             nonlocal has_selects
-            has_selects |= node.op == "select"
-            return not node.args or node.op in _LAZY or self._is_known(node)
+            is_branch = node.op == "select" or node in self.costly
+            has_selects |= is_branch
+            return is_branch or not node.args or node.op in _LAZY or self._is_known(node)
 
         order = walk((root,), is_left_out) or [root]
         if has_selects:
@@ -125,7 +103,7 @@ class ExpressionLowering(MemoryLowering):
             if node in found or self._is_known(node):
                 continue
             found.add(node)
-            if node.op == "select":
+            if node.op == "select" or node in self.costly:
                 pending.append(node.args[0])
                 if looks_into_sides:
                     pending += self._certain(node.args[1], False) & self._certain(node.args[2], False)
@@ -137,14 +115,12 @@ class ExpressionLowering(MemoryLowering):
         op = node.op
         if op == "load":
             return self.load(node)
+        if op == "select" or node in self.costly:
+            return self._select(node)
+        if op == "blend" and self.lanes and (gather := _as_one_gather(node)):
+            return self.load(gather)
         if op in _LAZY:
-            return (
-                self._select(node)
-                if op == "select"
-                else self.reduce(node)
-                if op == "reduce"
-                else self._check(node)
-            )
+            return self.reduce(node) if op == "reduce" else self._check(node)
         return self.apply(node, [self.value(arg) for arg in node.args])
 
     def apply(self, node: Expr, args: list[Instruction]) -> Instruction:
@@ -152,10 +128,10 @@ class ExpressionLowering(MemoryLowering):
         op = node.op
         if op == "blend":
             return self.blend(*args)
-        avoided = op == "div" and self.avoids_division and arithmetic.is_small_divisor(node.args[1])
-        if not avoided and arithmetic.is_instruction(op, args[0].dtype):
+        avoided = op == "div" and self.avoids_division and is_small_divisor(node.args[1])
+        if not avoided and is_instruction(op, args[0].dtype):
             return self.operation(op, *args, dtype=node.dtype)
-        routine = _routine(op, node.dtype, tuple([x if x.op == "const" else x.dtype for x in node.args]))
+        routine = routine_for(op, node.dtype, tuple([x if x.op == "const" else x.dtype for x in node.args]))
         if routine is None:
             return self._library_call(op, args)
         args = [arg for arg, operand in zip(args, node.args, strict=True) if operand.op != "const"]
@@ -212,9 +188,10 @@ class ExpressionLowering(MemoryLowering):
         def side(value: Expr) -> Callable[[], Values]:
             return lambda: {"": self.value(value)}
 
-        if orelse.args:
-            return self.branch(self.value(condition), side(then), side(orelse), {}, is_eager=False)[""]
-        return self.branch(self.value(condition), side(then), None, side(orelse)(), is_eager=False)[""]
+        taken, skips = self.value(condition), self.costly.get(node, (True, True))
+        if orelse.args and skips[1]:
+            return self.branch(taken, side(then), side(orelse), {}, node in self.costly, skips)[""]
+        return self.branch(taken, side(then), None, side(orelse)(), node in self.costly)[""]
 
     def branch(
         self,

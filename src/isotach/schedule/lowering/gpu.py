@@ -25,6 +25,9 @@ class LaunchLowering(StatementLowering):
     count of points or tiles; and the binary logarithm of how many threads lie along the first axis.
     """
 
+    # A warp skips only what none of its 32 threads needs, and branches cost registers.
+    worth_skipping = 150.0
+
     def __init__(self, plan: Schedule, launch: Launch) -> None:
         super().__init__(plan.overlaps)
         self._launch, self._claims = launch, plan.claims

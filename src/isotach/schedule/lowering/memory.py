@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple
 
-from isotach.analysis.stages import Overlaps
+from isotach.analysis.stages import Access, Overlaps
 from isotach.ir import Buffer, Expr, Names, build, substitute, visit
 from isotach.ir.affine import Affine, affine
 from isotach.ir.loops import Instruction, pointee, pointer_to
@@ -74,9 +74,10 @@ def _split_offset(indices: tuple[Expr, ...], strides: tuple[Expr, ...], changing
         shared += [term * factor * stride for term, factor in form.terms.items() if term not in varies]
         if stride is build.ONE:
             moving += build.from_affine(Affine(varies, form.constant))
+        elif varies:
+            moving += build.from_affine(Affine(varies, form.constant)) * stride
         else:
             own += stride * form.constant
-            moving += build.from_affine(Affine(varies, 0)) * stride
     return _Offset(tuple(shared), own, moving)
 
 
@@ -102,7 +103,7 @@ class MemoryLowering(Builder):
         for name in buffers:
             self._contents.pop(name, None)
 
-    def _place(self, buffer: str, indices: Sequence[Expr]) -> tuple[Instruction, Expr]:
+    def place(self, buffer: str, indices: Sequence[Expr]) -> tuple[Instruction, Expr]:
         """A pointer that is fixed in the innermost loop, and the index that changes in it."""
         memory = self.memory[buffer]
         local = tuple(memory.localise(indices) if memory.localise else indices)
@@ -117,8 +118,19 @@ class MemoryLowering(Builder):
 
     def address(self, buffer: str, indices: Sequence[Expr]) -> Instruction:
         """Of an element that is the same for all lanes."""
-        pointer, index = self._place(buffer, indices)
+        pointer, index = self.place(buffer, indices)
         return self.pure("offset", pointer.dtype, (pointer, self.value(index)))
+
+    def is_contiguous(self, access: Access, axis: str) -> bool:
+        if access.indices is None:
+            return False
+        steps = self.memory[access.buffer].strides
+        moving = [pair for pair in zip(access.indices, steps, strict=True) if axis in pair[0].free]
+        return (
+            len(moving) == 1
+            and moving[0][1] is build.ONE
+            and axis not in (moving[0][0] - build.var(axis)).free
+        )
 
     def _first_of_run(self, index: Expr) -> Instruction | None:
         """If the lanes' elements are neighbours in memory, the index of the first."""
@@ -137,7 +149,7 @@ class MemoryLowering(Builder):
         if kind == "scalar":
             found = self.emit("load", *args, dtype=dtype, depth=self._outermost(node.value, args))
         elif kind == "gather":
-            found = self.emit("gather", *args, dtype=dtype, varying=True)
+            found = self.gather(node, *args)
         else:
             assert self.lanes is not None
             is_free = self.memory[node.value].has_slack and self.lanes.safe is self.lanes.present
@@ -147,19 +159,23 @@ class MemoryLowering(Builder):
         known[key] = found if dtype == node.dtype else self.operation("ne", found, self.number(0, dtype))
         return known[key]
 
+    def gather(self, load: Expr, pointer: Instruction, offsets: Instruction) -> Instruction:
+        return self.emit("gather", pointer, offsets, dtype=pointee(pointer.dtype), varying=True)
+
     def _access(self, load: Expr) -> tuple[str, tuple[Instruction, Instruction]]:
         """How the lanes' elements lie, and the pointer and the index or the offsets that find them."""
-        pointer, index = self._place(load.value, load.args)
+        pointer, index = self.place(load.value, load.args)
         if self.lanes is None or index.free.isdisjoint(self.lanes.names):
             return "scalar", (pointer, self.value(index))
         if first := self._first_of_run(index):
             return "vector", (pointer, first)
         if offsets := self._offsets_by_lane(index):
             return "gather", (pointer, offsets)
-        if not (offsets := self.value(index)).varying:
-            return "scalar", (pointer, offsets)
-        base = self.memory[load.value].pointer
-        return "gather", (base, self._spilled(offsets, pointer, base))
+        entry = index.args[0] if index.op == "cast" and index.args[0].dtype == "int32" else index
+        if (offsets := self.value(entry)).varying:
+            is_in_memory = entry.op == offsets.op == "load" and entry.value not in self.lanes.writes
+            return "gather", (pointer, self._offsets_in_memory(offsets, is_in_memory))
+        return "scalar", (pointer, self.value(index))
 
     def _masks(self, mask: Instruction) -> tuple[Instruction, Instruction]:
         assert self.lanes is not None
@@ -201,12 +217,15 @@ class MemoryLowering(Builder):
         self.lanes = lanes
 
     def _offsets_by_lane(self, index: Expr) -> Instruction | None:
-        """Scalar code finds strides and the entries of tables sooner than a vector is taken apart."""
+        """Scalar code finds strides, and entries of strided tables, sooner than a vector is taken apart."""
         lanes = self.lanes
         assert lanes is not None
         if lanes.safe is not lanes.present or index.can_fail or len(index.free & lanes.names) > 1:
             return None
+        tables = [load for load in visit.loads((index,)) if lanes.axis in load.free]
         if lanes.axis not in index.free or any(load.value in lanes.writes for load in visit.loads((index,))):
+            return None
+        if any(self.is_contiguous(Access(load.value, load.args), lanes.axis) for load in tables):
             return None
         found = self._offset_arrays.get(key := (index, *map(self.variables.get, sorted(index.free))))
         if found is None or not found.scope.is_open:
@@ -221,21 +240,24 @@ class MemoryLowering(Builder):
             self.changing = outer
         return found
 
-    def _spilled(self, offsets: Instruction, pointer: Instruction, base: Instruction) -> Instruction:
-        """Offsets from `pointer` as an array of those from `base`, whose element stands in for idle lanes."""
+    def _offsets_in_memory(self, offsets: Instruction, is_there: bool) -> Instruction:
+        """An array in which an idle lane has the offset of one that is not. A table may serve as it is."""
         assert self.lanes is not None
-        if pointer is not base:
-            offsets = self.operation("add", offsets, self.builtin("DISTANCE", INDEX, pointer, base))
-        offsets = self.blend(self.lanes.running, offsets, self.number(0))
-        found = self._offset_arrays.get(offsets)
+        found, masks = self._offset_arrays.get(offsets), self._masks(self.lanes.safe)
         if found is None or not found.scope.is_open:
-            found = self._offset_arrays[offsets] = self.in_array(offsets)
-            self.effect("KEEP_IN_MEMORY", found)
+            found = self.array(offsets.dtype)
+            if is_there and masks[1] is self.lanes.is_whole:
+                found = self.effect(
+                    "TABLE_OR_SPILL", *offsets.args[:2], found, offsets, *masks, dtype=found.dtype
+                )
+            else:
+                self.effect("SPILL", found, offsets, *masks)
+            self._offset_arrays[offsets] = found
         return found
 
     def store(self, buffer: str, indices: Sequence[Expr], value: Instruction, *extra: Instruction) -> None:
         """`extra` operands go to a store of a whole vector."""
-        (pointer, index), lanes = self._place(buffer, indices), self.lanes
+        (pointer, index), lanes = self.place(buffer, indices), self.lanes
         key: Hashable = None
         stored, dtype = value, self.memory[buffer].dtype
         if dtype != value.dtype:
@@ -244,7 +266,7 @@ class MemoryLowering(Builder):
             key = "scalar", (pointer, at := self.value(index))
             self.emit("store", pointer, at, stored)
         elif first := self._first_of_run(index):
-            key = ("vector", (pointer, first)) if lanes.running is lanes.safe else None
+            key = ("vector", (pointer, first))
             is_free = self.memory[buffer].has_room and lanes.running is lanes.present
             masks = self._all() if is_free else self._masks(lanes.running)
             self.emit("store", pointer, first, self.broadcast(stored), *masks, *extra)

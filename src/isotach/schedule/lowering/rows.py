@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from isotach.analysis.cost import cost
+from isotach.analysis.cost import cost, costly_choices
 from isotach.analysis.stages import Access, Stage
 from isotach.ir import Axis, Block, Buffer, Expr, For, Parallel, Stmt, Store, build, substitution, visit
 from isotach.ir.affine import affine
@@ -112,6 +112,7 @@ class RowLowering(VectorLowering):
     def _row(self, row: Stage, wanted: Instruction) -> None:
         """Loads that are the same along the row move out of it, but never out of an empty one."""
         (axis,) = row.axes
+        self.costly = costly_choices(row.nodes)
         has_points = self.operation("lt", self.value(axis.start), self.value(axis.stop))
         with (
             self.block(
@@ -175,6 +176,19 @@ class RowLowering(VectorLowering):
             if (id(loop.axis), name, lead) not in self._prefetched:
                 self._prefetched.add((id(loop.axis), name, lead))
                 yield Access(name, tuple(map(move, access.indices or ())))
+
+    def gather(self, load: Expr, pointer: Instruction, offsets: Instruction) -> Instruction:
+        """The next row will want the same neighbours. They lie close together, so few lanes are asked."""
+        if self._loops and self._choices.prefetch is not False and any(i.reads_memory for i in load.args):
+            (axis, step), key = self._loops[-1], (id(self._loops[-1].axis), load.value, 0)
+            along = [index for index in load.args if axis.name in index.free]
+            if along and not any(index.reads_memory for index in along) and key not in self._prefetched:
+                self._prefetched.add(key)
+                ahead, _ = self.place(
+                    load.value, list(map(substitution({axis.name: axis.var + step}), load.args))
+                )
+                self.effect("PREFETCH_GATHER", ahead, offsets)
+        return super().gather(load, pointer, offsets)
 
     def _transpose(self, copy: Parallel) -> None:
         sides, corner = _sides(copy), {axis.name: axis.start for axis in copy.axes}

@@ -30,11 +30,9 @@ from isotach.ir import (
 from isotach.ir.loops import Function, Instruction
 from isotach.ir.types import INDEX, DType
 from isotach.schedule.lowering.cleanup import finish
-from isotach.schedule.lowering.expressions import ExpressionLowering, Routine, Values
+from isotach.schedule.lowering.expressions import ExpressionLowering, Values
 from isotach.schedule.lowering.memory import Lanes
-
-# In vector additions: a side that costs less is computed rather than tested for.
-WORTH_SKIPPING = 16.0
+from isotach.schedule.lowering.routines import Routine
 
 
 def assigned(block: Block) -> dict[str, DType]:
@@ -50,6 +48,9 @@ def assigned(block: Block) -> dict[str, DType]:
 
 
 class StatementLowering(ExpressionLowering):
+    # In additions: a side that costs less is computed rather than tested for.
+    worth_skipping = 16.0
+
     def __init__(self, overlaps: Overlaps) -> None:
         super().__init__(overlaps)
         # Where the innermost loop keeps the variables that it assigns.
@@ -115,17 +116,16 @@ class StatementLowering(ExpressionLowering):
             return lower
 
         condition = self.value(stmt.condition)
-        is_eager = stmt.eager and not any(node.can_fail for node in visit.nodes((stmt,)))
-        skips = (not is_eager or self._skips(stmt.then), not is_eager or self._skips(stmt.orelse))
+        is_eager = stmt.eager and all(
+            isinstance(inner, Assign | If) and not any(expr.can_fail for expr in visit.own_exprs(inner))
+            for inner in visit.statements((stmt,))
+        )
+        then, other = (
+            not is_eager or cost(visit.nodes(b)) >= self.worth_skipping for b in (stmt.then, stmt.orelse)
+        )
         orelse = side(stmt.orelse) if stmt.orelse else None
-        self.variables = before | self.branch(condition, side(stmt.then), orelse, before, is_eager, skips)
-
-    def _skips(self, side: Block) -> bool:
-        # Scalar code has no masks for stores.
-        kinds = (Assign, If, Store) if self.lanes else (Assign, If)
-        return (
-            not all(isinstance(s, kinds) for s in visit.statements(side))
-            or cost(visit.nodes(side)) >= WORTH_SKIPPING
+        self.variables = before | self.branch(
+            condition, side(stmt.then), orelse, before, is_eager, (then, other)
         )
 
     @contextmanager

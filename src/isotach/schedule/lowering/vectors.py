@@ -25,17 +25,6 @@ _MOST_LANES = 16
 class VectorLowering(StatementLowering):
     avoids_division = True
 
-    def is_contiguous(self, access: Access, axis: str) -> bool:
-        if access.indices is None:
-            return False
-        steps = self.memory[access.buffer].strides
-        moving = [pair for pair in zip(access.indices, steps, strict=True) if axis in pair[0].free]
-        return (
-            len(moving) == 1
-            and moving[0][1] is build.ONE
-            and axis not in (moving[0][0] - build.var(axis)).free
-        )
-
     def _irregular(self, accesses: Iterable[Access], axis: str) -> list[Access]:
         moving = (a for a in accesses if any(axis in index.free for index in a.indices or ()))
         return [access for access in moving if not self.is_contiguous(access, axis)]

@@ -64,7 +64,7 @@ class Traffic:
         self._assigned = {stmt.name for stmt in inside if isinstance(stmt, Assign)}
         # By buffer, and by whether they write it.
         self._accesses: dict[tuple[str, bool], dict[_Access, None]] = {}
-        self._operations: dict[tuple[Span | None, ...], int] = {}
+        self._operations: dict[tuple[Span | None, ...], float] = {}
         self._block(kernel.body, {}, set())
         spans = [found for loops in self._operations for found in loops]
         spans += [found for group in self._accesses.values() for a in group for found in a.spans + a.loops]

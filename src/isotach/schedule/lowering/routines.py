@@ -1,0 +1,84 @@
+"""How an operation that the loop IR lacks is computed from those that it has."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from isotach import elementary
+from isotach.ir import Block, Expr, build, walk
+from isotach.ir.build import const, op
+from isotach.ir.definitions import definition, integer_power
+from isotach.ir.loops import ARITHMETIC
+from isotach.ir.ops import COMPARISONS
+from isotach.ir.types import BOOL, FLOATS, DType
+
+_INSTRUCTIONS = frozenset((*ARITHMETIC, *COMPARISONS, "bitcast", "convert", "real", "imag", "complex"))
+# A longer routine becomes a function.
+_MOST_INLINED_NODES = 16
+_LARGEST_DIVISOR = 1 << 20
+
+
+def is_instruction(name: str, dtype: DType) -> bool:
+    """Whether the loop IR has that operation on operands of that type."""
+    if dtype == BOOL:
+        return name in ("and", "or", "xor", "not")
+    return name in _INSTRUCTIONS and (name != "abs" or dtype in FLOATS)
+
+
+class Routine(NamedTuple):
+    """An operation on the variables `parameters`, as statements and then a value."""
+
+    name: str
+    parameters: tuple[Expr, ...]
+    body: Block
+    value: Expr
+    is_short: bool
+
+
+@lru_cache(maxsize=1 << 12)
+def routine_for(name: str, dtype: DType, operands: tuple[Expr | DType, ...]) -> Routine | None:
+    """Constants among the operands are given, as they may choose the routine; of the others, the type."""
+    args = tuple(x if isinstance(x, Expr) else build.var("xyz"[n], x) for n, x in enumerate(operands))
+    body: Block = ()
+    if name == "powi":
+        body, value = integer_power(*args)
+    elif name == "div":
+        value = _divide(*args)
+    elif (found := (definition(node := Expr(name, dtype, args)) or elementary.definition(node))) is None:
+        return None
+    else:
+        value = found
+    parts = (
+        str(x.value).replace(".", "p").replace("-", "m").replace("+", "") if isinstance(x, Expr) else x
+        for x in operands
+    )
+    title = "_".join((name, *parts, *[dtype] * (name == "cast")))
+    is_short = not body and len(walk((value,))) <= _MOST_INLINED_NODES
+    return Routine(title, tuple(arg for arg in args if arg.op == "var"), body, value, is_short)
+
+
+def is_small_divisor(value: Expr) -> bool:
+    """Whether `_divide` takes it. A power of two needs no help."""
+    if value.op != "const" or value.dtype != "float64" or not 2 < value.value < _LARGEST_DIVISOR:
+        return False
+    return bool(value.value.is_integer() and int(value.value).bit_count() > 1)
+
+
+def _divide(x: Expr, divisor: Expr) -> Expr:
+    """The correctly rounded quotient, without the divider, which takes up to eight times as long.
+
+    The estimate's excess is exact. A quotient lies 1/(4 divisor) of a unit or more from a tie, which is far
+    more than the correction's error. Only a subnormal one can be a tie, and only if the divisor is even; then
+    the correction is first rounded at a larger scale, which makes it exact. `least` keeps infinity from NaN.
+    """
+    factor = 1 / divisor.value
+    estimate = x * const(factor, x.dtype)
+    excess = op("fma", estimate, divisor, -x)
+    if not divisor.value % 2:
+        scale = 256.0 * _LARGEST_DIVISOR
+        excess, factor = excess * const(scale / divisor.value, x.dtype), 1 / scale
+    excess = Expr("least", x.dtype, (excess, const(np.finfo(np.float64).max, x.dtype)))
+    return op("fma", excess, const(-factor, x.dtype), estimate)
