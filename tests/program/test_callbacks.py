@@ -416,3 +416,18 @@ def test_an_interrupt_stops_a_long_loop_with_swapped_attributes_in_place():
         finally:
             signal.signal(signal.SIGVTALRM, before)
     assert s.winds.u is not s.winds.v
+
+
+def test_what_a_callback_changes_is_seen_at_the_top_of_the_next_iteration():
+    @it.callback
+    def note(log):
+        if len(log) < 3:
+            log.append(len(log))
+
+    def run(a, log, n):
+        for _ in range(n + 2):
+            for _ in range(n):
+                a += len(log)
+            note(log)
+
+    check(run, callbacks=1)

@@ -214,6 +214,13 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
     return result
 
 
+def any_of(conditions: Iterable[Expr]) -> Expr:
+    result = FALSE
+    for condition in conditions:
+        result = op("or", result, condition)
+    return result
+
+
 def from_affine(form: Affine) -> Expr:
     """The plainest expression for a sum of terms."""
     total: Expr | None = None

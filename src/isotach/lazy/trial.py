@@ -165,7 +165,7 @@ class _Trial:
         return list(map(self._outcome, self.values))
 
     def _outcome(self, value: Any) -> Any:
-        canonical = self.builder.facts.canonical
+        canonical = self.builder.shapes.canonical
         if (
             isinstance(value, Scalar)
             and value.type is int

@@ -21,7 +21,9 @@ def collector_paused(keeps_all: bool = True) -> Iterator[None]:
         yield
     finally:
         if was_enabled:
-            if keeps_all and gc.get_count()[0] > _MANY and not gc.get_freeze_count():
+            if gc.get_count()[0] > _MANY and not gc.get_freeze_count():
+                if not keeps_all:
+                    gc.collect(0)
                 # This moves the new objects to the oldest generation without looking at them.
                 gc.freeze()
                 gc.unfreeze()

@@ -79,8 +79,9 @@ def _recipe(roots: tuple[Expr, ...], bound: str | None) -> _Recipe:
             pending += [_Step(item, operands, [], []), *reversed(operands)]
     last_users = {operand: step for step in steps for operand in step.operands}
     uses = Counter([*invariants, *(operand for step in steps for operand in step.operands)])
+    results = set(roots)
     for operand, step in last_users.items():
-        if operand not in roots:
+        if operand not in results:
             step.finished.append(operand)
             if uses[operand] == 1 and operand.op in _IN_PLACE and step.node.op in _IN_PLACE:
                 step.spare.append(operand)

@@ -186,7 +186,7 @@ def _pad(
 def _extend(margin: Array, inner: Array, axis: int, mode: str, is_after: bool) -> None:
     builder, size, width = margin.builder, inner.dims[axis], margin.dims[axis]
     reach = build.minimum(width, 1) if mode == "edge" else width + (mode == "reflect")
-    if not builder.facts.prove(build.compare("le", reach, size)):
+    if not builder.shapes.prove(build.compare("le", reach, size)):
         raise Unsupported("the padding may be wider than the array")
 
     def value(point: Point) -> Expr:

@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from isotach.analysis.ranges import margins
 from isotach.errors import Location
-from isotach.frontend.array import dtypes, tidy
-from isotach.frontend.array.facts import Facts, margins
+from isotach.frontend.array import dead_code, dtypes
 from isotach.frontend.array.layout import Layout, Model, lay_out
 from isotach.frontend.array.registry import Unsupported
+from isotach.frontend.array.shape_environment import ShapeEnvironment
 from isotach.frontend.array.values import Array, Scalar, as_scalar
 from isotach.ir import (
     Allocate,
@@ -32,6 +33,7 @@ from isotach.ir import (
     axis_name,
     build,
     visit,
+    walk,
 )
 from isotach.ir.nodes import BufferKind
 from isotach.ir.types import BOOL, INTEGERS
@@ -52,7 +54,7 @@ class Builder:
         self.immutable = immutable
         self.location: Location | None = None
         self.names = Names()
-        self.facts = Facts()
+        self.shapes = ShapeEnvironment()
         self.buffers: dict[str, Buffer] = {}
         self.functions: list[Callable[..., Any]] = []
         # Real arrays that turned up among operands. They are bound at entry, never baked in.
@@ -93,7 +95,7 @@ class Builder:
         self.layouts[name] = Layout.of(example)
         dims = tuple(build.size(name, dim) for dim in range(example.ndim))
         for size, length in zip(dims, example.shape, strict=True):
-            self.facts.declare(size, length, epoch)
+            self.shapes.declare(size, length, epoch)
         return Array.whole(self, name, dims, dtype)
 
     def fetched(
@@ -119,7 +121,7 @@ class Builder:
         for part, number in zip(scalar.parts, value.parts, strict=True):
             self._steady.add(part.value)
             if known:
-                self.facts.declare(part, number.value, epoch)
+                self.shapes.declare(part, number.value, epoch)
         return scalar
 
     # Variables
@@ -172,7 +174,7 @@ class Builder:
 
     def axis(self, start: Expr, stop: Expr) -> Axis:
         axis = Axis(self.names.fresh("n"), self.steady(start), self.steady(stop))
-        self.facts.confine(axis.var, axis.start, axis.stop - 1)
+        self.shapes.confine(axis.var, axis.start, axis.stop - 1)
         self._steady.add(axis.name)
         self._varying.add(axis.name)
         return axis
@@ -201,7 +203,7 @@ class Builder:
     @contextmanager
     def block(self, assume: Expr | None = None, axis: Axis | None = None) -> Iterator[list[Stmt]]:
         """Collect statements without emitting them: a branch where `assume` holds, or a loop's body."""
-        outer, depth = self.body, len(self.facts.assumed)
+        outer, depth = self.body, len(self.shapes.assumed)
         pending = [assume] if assume is not None else []
         if axis is not None:
             pending.append(build.compare("lt", axis.start, axis.stop))
@@ -210,13 +212,13 @@ class Builder:
             if fact.op == "and" and fact.dtype == BOOL:
                 pending += fact.args
             elif not fact.reads_memory and fact.free <= self._steady:
-                self.facts.assumed += margins(fact)
+                self.shapes.assumed += margins(fact)
         self.body, self._available = [], {}
         try:
             yield self.body
         finally:
             self.body, self._available = outer, {}
-            del self.facts.assumed[depth:]
+            del self.shapes.assumed[depth:]
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -238,33 +240,33 @@ class Builder:
         for name in [name for name, buffer in self.buffers.items() if buffer.kind == "result"]:
             lay_out(self, name)
         whole = (*self._prologue, *(self.body if body is None else body))
-        unified = (visit.map_exprs(stmt, self.facts.canonical) for stmt in whole)
-        return tidy.tidy(tuple(unified), self.buffers)
+        unified = (visit.map_exprs(stmt, self.shapes.canonical) for stmt in whole)
+        return dead_code.eliminate(tuple(unified), self.buffers)
 
     # Conditions
 
     def conditions(self, epoch: int = 0) -> tuple[Expr, ...]:
-        return self.facts.conditions(epoch)
+        return self.shapes.conditions(epoch)
 
     def example(self, value: Expr) -> Any:
         """The number that `value` has in this call, or None if only the run will tell. It records nothing."""
-        return self.facts.example(value)
+        return self.shapes.example(value)
 
     def decide(self, condition: Expr) -> bool | None:
-        return self.facts.decide(condition)
+        return self.shapes.decide(condition)
 
     def unify(self, a: Expr, b: Expr) -> bool | None:
-        return self.facts.unify(a, b)
+        return self.shapes.unify(a, b)
 
     def require(self, condition: Expr, error: type[Exception], message: str) -> None:
-        condition = self.facts.canonical(condition)
+        condition = self.shapes.canonical(condition)
         if condition is build.FALSE:
             raise error(message)
-        if self.facts.epoch(condition) == 0:
+        if self.shapes.epoch(condition) == 0:
             # Also when it fails: a variant that stops here should not serve the calls that do not.
             if self.decide(condition):
                 return
-        elif self.facts.prove(condition):
+        elif self.shapes.prove(condition):
             return
         if not self.recall(("required", condition)):
             self.body.append(Require(condition, error.__name__, message, loc=self.location))
@@ -275,12 +277,12 @@ class Builder:
         """The greater of two indices, settled at entry where that is possible."""
         if self.decide(build.compare("ge", value, least)):
             return value
-        return least if self.facts.prove(build.compare("le", value, least)) else build.maximum(value, least)
+        return least if self.shapes.prove(build.compare("le", value, least)) else build.maximum(value, least)
 
     def at_most(self, value: Expr, most: Expr) -> Expr:
         if self.decide(build.compare("le", value, most)):
             return value
-        return most if self.facts.prove(build.compare("ge", value, most)) else build.minimum(value, most)
+        return most if self.shapes.prove(build.compare("ge", value, most)) else build.minimum(value, most)
 
     # Arrays
 
@@ -299,7 +301,7 @@ class Builder:
         """A kernel vectorises the axes of one name, which must serve its arrays of every rank."""
         if not self.immutable:
             return axis_name(dim)
-        are_short = [n.op == "const" and n.value <= _SHORT_ROW for n in map(self.facts.canonical, dims)]
+        are_short = [n.op == "const" and n.value <= _SHORT_ROW for n in map(self.shapes.canonical, dims)]
         if 0 < dim == len(dims) - 1 and are_short[dim]:
             return _ROW
         # Likewise the long axis, such as the elements', has one name even behind a few components.
@@ -313,7 +315,7 @@ class Builder:
         is_fixed = value.free <= {axis.value for axis in point} and len(list(visit.loads([value]))) == 1
         if not (self.immutable and is_fixed and self.buffers[array.buffer].kind == "argument"):
             return array
-        key = (value, *map(self.facts.canonical, array.dims))
+        key = (value, *map(self.shapes.canonical, array.dims))
         if key not in self._packed:
             body, self.body = self.body, self._prologue
             self._packed[key] = self.compute(key[1:], array.dtype, array.at)
@@ -346,7 +348,7 @@ class Builder:
             return self.compute(dims, dtype, element)
         dtype = dtypes.supported(np.dtype(dtype))
         value = dtypes.convert(element(()), dtype)
-        if value.can_fail or (value.reads_memory and tidy.has_reduction(value)):
+        if value.can_fail or (value.reads_memory and any(node.op == "reduce" for node in walk([value]))):
             value = self.compute((), dtype, lambda _: value).at(())
         return Scalar(self, self.let(value) if value.reads_memory else value, dtype.type)
 

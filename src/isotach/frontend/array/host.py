@@ -13,6 +13,7 @@ from isotach.ir import BufferRef, Expr, HostCall, Operand
 if TYPE_CHECKING:
     from isotach.frontend.array.builder import Builder
 
+# From the values of a host call's operands to one real object.
 Rebuild: TypeAlias = Callable[[Sequence[Any]], Any]
 
 
@@ -21,7 +22,7 @@ def to_host(builder: Builder, value: Any, escape: bool = True) -> tuple[tuple[Op
 
     Without `escape` the buffers stay temporaries, which suits library calls and messages.
     """
-    packer = _Packer(builder, escape)
+    packer = Packer(builder, escape)
     rebuild = packer.pack(value)
     return tuple(packer.operands), rebuild
 
@@ -43,7 +44,7 @@ def fill_with(function: Callable[..., Any], args: Any, options: Any, outputs: An
         output[...] = result
 
 
-class _Packer:
+class Packer:
     """Its functions hold no symbolic value, so that a finished trace can be freed."""
 
     def __init__(self, builder: Builder, escape: bool) -> None:

@@ -26,7 +26,7 @@ from isotach.frontend.array.operands import (
 )
 from isotach.frontend.array.registry import Unsupported, handles, handles_ufunc_method
 from isotach.frontend.array.ufuncs import as_where, formula_of, loop_types, store_where
-from isotach.frontend.array.values import Array, Scalar, Step, as_scalar, call, view_point
+from isotach.frontend.array.values import Array, Scalar, ViewOp, as_scalar, call, view_point
 from isotach.ir import Axis, Expr, For, Stmt, build
 from isotach.ir.build import op
 
@@ -99,7 +99,7 @@ def sliced(array: Array, items: Sequence[Range | Expr | None]) -> Array:
             next(variables)
         else:
             point.append(item.start + next(variables) * item.step)
-    return array.view(dims, point, Step(_subscript, tuple(items)))
+    return array.view(dims, point, ViewOp(_subscript, tuple(items)))
 
 
 def window(array: Array, axis: int, start: Expr, length: Expr) -> Array:
@@ -218,7 +218,7 @@ class _Gather:
             return [(Scalar(builder, position, int), True)]
         if not _is_mask(item):
             least, most = builder.extremes.get(item.buffer, (-1, 0))
-            return [(item, least >= 0 and builder.facts.prove(build.compare("lt", most, array.dims[axis])))]
+            return [(item, least >= 0 and builder.shapes.prove(build.compare("lt", most, array.dims[axis])))]
         _check_mask(builder, item, array.dims[axis:])
         return [(positions, True) for positions in masks.mask_of(builder, item).positions]
 

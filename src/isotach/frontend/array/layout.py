@@ -257,16 +257,16 @@ def _settle(builder: Builder, buffer: str) -> None:
 
 def _reaches(array: Array) -> dict[int, tuple[int, int]]:
     """For each axis that may be long, a key that sorts as its stride does whatever the sizes are."""
-    facts, layout = array.builder.facts, _layout(array)
+    known, layout = array.builder.shapes, _layout(array)
     reaches = {}
     for axis, moves in enumerate(_moves(array)):
-        lengths = [1 if (move := facts.example(moves[dim])) is None else abs(move) for dim in layout.order]
+        lengths = [1 if (move := known.example(moves[dim])) is None else abs(move) for dim in layout.order]
         moved = [
             (n, lengths[n])
             for n, dim in enumerate(layout.order)
             if lengths[n] and dim not in layout.broadcast
         ]
-        if facts.canonical(array.dims[axis]) is not build.ONE:
+        if known.canonical(array.dims[axis]) is not build.ONE:
             reaches[axis] = max(moved, default=_STILL)
     return reaches
 
@@ -275,10 +275,10 @@ def _votes(model: Model, heeds_lengths: bool) -> list[dict[int, tuple[int, int]]
     """For each source, its reach along those axes of the new array on which it has a say."""
     votes = []
     for array, axes in model.sources:
-        facts, vote = array.builder.facts, {}
+        known, vote = array.builder.shapes, {}
         for axis, reach in _reaches(array).items():
             is_one = build.compare("eq", array.dims[axis], 1)
-            if heeds_lengths and facts.epoch(is_one) == 0 and facts.decide(is_one):
+            if heeds_lengths and known.epoch(is_one) == 0 and known.decide(is_one):
                 continue
             # The iterator passes over a broadcast axis, which a copy puts innermost.
             if (place := axes[axis]) is not None and (reach != _STILL or model.rule != "iterator"):

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from isotach.frontend.array.folding import fold
+from isotach.frontend.array.reduction_order import fold
 from isotach.frontend.array.values import Array, Scalar, product
 from isotach.ir import Assign, Axis, For, If, Stmt, axis_name, build, visit
 from isotach.ir.types import INDEX
@@ -36,7 +36,7 @@ def mask_of(builder: Builder, array: Array) -> Mask:
     """The same Mask for as long as `array`, or an array computed in the same way, has the same contents."""
     value = builder.recall(("definition", array.buffer)) if array.is_whole else None
     value = value or array.at(tuple(build.var(axis_name(dim)) for dim in range(array.ndim)))
-    key = ("mask", *map(builder.facts.canonical, (value, *array.dims)))
+    key = ("mask", *map(builder.shapes.canonical, (value, *array.dims)))
     mask: Mask | None = builder.recall(key)
     if mask is None:
         mask = Mask(array, nonzero(builder, array))
@@ -50,7 +50,7 @@ def nonzero(builder: Builder, array: Array) -> tuple[Array, ...]:
     total = fold(builder, "add", array.dims, everywhere, lambda point: build.cast(array.at(point), INDEX))
     count = total.at(())
     if count.op == "var":
-        builder.facts.confine(count, build.ZERO, product(array.dims))
+        builder.shapes.confine(count, build.ZERO, product(array.dims))
     positions = tuple(builder.allocate((count,), INDEX) for _ in array.dims)
     axes = [Axis(builder.names.fresh("n"), build.ZERO, size) for size in array.dims]
     found, here = build.var(builder.names.fresh("found")), builder.location

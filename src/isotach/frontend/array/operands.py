@@ -74,7 +74,7 @@ def fixed(builder: Builder, value: Any) -> Any:
         return tuple(fixed(builder, item) for item in value)
     if not isinstance(value, Symbolic):
         return value
-    example = builder.facts.example(value.expr) if isinstance(value, Scalar) else None
+    example = builder.shapes.example(value.expr) if isinstance(value, Scalar) else None
     if example is None or not builder.decide(
         build.op("eq", value.at(()), dtypes.constant(example, value.dtype))
     ):
@@ -111,7 +111,7 @@ def check_fits(builder: Builder, operand: Array | Scalar, dtype: DType) -> None:
 
 
 def describe(builder: Builder, dims: Sequence[Expr]) -> str:
-    sizes = ["?" if (size := builder.facts.example(dim)) is None else str(size) for dim in dims]
+    sizes = ["?" if (size := builder.shapes.example(dim)) is None else str(size) for dim in dims]
     return f"({','.join(sizes)}{',' * (len(sizes) == 1)})"
 
 
@@ -140,7 +140,7 @@ def broadcast(builder: Builder, *shapes: Sequence[Expr]) -> tuple[Expr, ...]:
 
 
 def _common_size(builder: Builder, a: Expr, b: Expr) -> Expr | None:
-    canonical = builder.facts.canonical
+    canonical = builder.shapes.canonical
     if a is b or canonical(b) is build.ONE:
         return a
     if canonical(a) is build.ONE:
@@ -165,7 +165,7 @@ def _common_size(builder: Builder, a: Expr, b: Expr) -> Expr | None:
 
 
 def _is_one(builder: Builder, size: Expr) -> bool:
-    return builder.facts.example(size) == 1 and bool(builder.unify(size, build.ONE))
+    return builder.shapes.example(size) == 1 and bool(builder.unify(size, build.ONE))
 
 
 def fit_into(builder: Builder, shape: Sequence[Expr], target: Sequence[Expr]) -> None:
@@ -173,7 +173,7 @@ def fit_into(builder: Builder, shape: Sequence[Expr], target: Sequence[Expr]) ->
     padded = (*[build.ONE] * (len(shape) - len(target)), *target)
     for size, wanted in zip(reversed(shape), reversed(padded), strict=False):
         if (
-            builder.facts.canonical(size) is build.ONE
+            builder.shapes.canonical(size) is build.ONE
             or builder.unify(size, wanted)
             or _is_one(builder, size)
         ):
@@ -187,13 +187,13 @@ def fit_into(builder: Builder, shape: Sequence[Expr], target: Sequence[Expr]) ->
 
 def stretched(operand: Array | Scalar, dims: Sequence[Expr], point: Point) -> Point:
     """Where `operand` is read for `point` of the shape `dims`, which it has been found to broadcast to."""
-    facts = operand.builder.facts
+    known = operand.builder.shapes
     indices = [build.ZERO] * operand.ndim
     for back in range(1, min(operand.ndim, len(dims)) + 1):
-        size, wanted = facts.canonical(operand.dims[-back]), facts.canonical(dims[-back])
+        size, wanted = known.canonical(operand.dims[-back]), known.canonical(dims[-back])
         if size is build.ONE:
             continue
-        if size is wanted or facts.prove(build.compare("eq", size, wanted)):
+        if size is wanted or known.prove(build.compare("eq", size, wanted)):
             indices[-back] = point[-back]
         else:
             indices[-back] = build.blend(build.compare("eq", size, 1), build.ZERO, point[-back])

@@ -12,7 +12,6 @@ import numpy as np
 
 from isotach.frontend.array import dtypes, views
 from isotach.frontend.array.builder import Builder, Point
-from isotach.frontend.array.folding import SHORT, fold
 from isotach.frontend.array.host import library_call
 from isotach.frontend.array.layout import Model, follow, set_model
 from isotach.frontend.array.operands import (
@@ -26,10 +25,11 @@ from isotach.frontend.array.operands import (
     require_equal,
     stretched,
 )
+from isotach.frontend.array.reduction_order import SHORT, fold
 from isotach.frontend.array.reductions import combiner, deliver
 from isotach.frontend.array.registry import Unsupported, handles
 from isotach.frontend.array.ufuncs import formula_of
-from isotach.frontend.array.values import Array, Scalar, Step, call, product, view_point
+from isotach.frontend.array.values import Array, Scalar, ViewOp, call, product, view_point
 from isotach.ir import Expr, build
 
 # A product whose summed axis has a constant length up to this is cheaper as a loop than as a library call.
@@ -78,7 +78,7 @@ def contract(
 
 
 def _is_small(builder: Builder, array: Array) -> bool:
-    size = builder.facts.canonical(product(array.dims))
+    size = builder.shapes.canonical(product(array.dims))
     return builder.immutable and size.op == "const" and 0 < size.value <= _SMALL_MATRIX
 
 
@@ -167,7 +167,9 @@ def _rearranged(builder: Builder, factor: Factor, output: Sequence[Hashable], su
     """Without a sum, `einsum` gives a view."""
     sizes, variables = _sizes(builder, [factor]), view_point(len(output))
     point = [variables[output.index(label)] for label in factor.labels]
-    return factor.array.view([sizes[label] for label in output], point, Step(partial(np.einsum, subscripts)))
+    return factor.array.view(
+        [sizes[label] for label in output], point, ViewOp(partial(np.einsum, subscripts))
+    )
 
 
 def _needed(
@@ -183,7 +185,7 @@ def _needed(
 
 def _without_broadcasts(builder: Builder, factor: Factor, sizes: dict[Hashable, Expr]) -> Factor:
     """A factor does not vary along an axis that is stretched, so a sum over that axis can go first."""
-    canonical = builder.facts.canonical
+    canonical = builder.shapes.canonical
     kept = [
         canonical(size) is not build.ONE or canonical(sizes[label]) is build.ONE
         for label, size in zip(factor.labels, factor.array.dims, strict=True)
@@ -219,7 +221,7 @@ def _best_pair(factors: Sequence[Factor], output: Sequence[Hashable]) -> tuple[i
 
 
 def _suits_loops(builder: Builder, a: Array, b: Array, dtype: dtypes.DType) -> bool:
-    depth = builder.facts.canonical(a.dims[-1])
+    depth = builder.shapes.canonical(a.dims[-1])
     if dtype.kind not in "fc" or (depth.op == "const" and depth.value <= _SHORT):
         return True
     if depth.op == "const" and depth.value <= SHORT and b.ndim <= 2 and _is_small(builder, b):
@@ -244,7 +246,7 @@ def _matmul(builder: Builder, x1: Any, x2: Any, /, out: Any = None) -> Any:
         raise ValueError("matmul: an operand does not have enough dimensions")
     require_equal(builder, a.dims[-1], b.dims[max(b.ndim - 2, 0)], "shapes are not aligned", a.dims, b.dims)
     batch, dtype = broadcast(builder, a.dims[:-2], b.dims[:-2]), promoted(a, b)
-    if a.ndim > 1 and b.ndim == 2 and builder.facts.canonical(b.dims[1]) is build.ONE:
+    if a.ndim > 1 and b.ndim == 2 and builder.shapes.canonical(b.dims[1]) is build.ONE:
         return deliver(builder, _matmul(builder, a, b[:, 0])[..., None], out)
     rows, columns = ("i",) * (a.ndim > 1), ("j",) * (b.ndim > 1)
     if _suits_loops(builder, a, b, dtype):

@@ -10,17 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from isotach.frontend.array import complex_formulas, dtypes, formulas
+from isotach.frontend.array import complex_formulas, dtypes, formulas, overflow
 from isotach.frontend.array.builder import Builder
 from isotach.frontend.array.formulas import is_negative, is_zero, like
 from isotach.frontend.array.operands import as_array, as_index, as_operand, check_fits
 from isotach.frontend.array.registry import Unsupported, handles
 from isotach.frontend.array.values import Array, Scalar, as_scalar, call, length, product
-from isotach.ir import Expr, build, walk
-from isotach.ir.affine import affine
+from isotach.ir import Expr, build
 from isotach.ir.build import op
 from isotach.ir.ops import COMPARISONS
-from isotach.ir.types import BOOL, DTYPES, FLOATS, INDEX, integer_limits
+from isotach.ir.types import BOOL, DTYPES, FLOATS, INDEX
 
 _FLOAT = "float64"
 _KINDS: dict[str, type] = {BOOL: bool, INDEX: int, _FLOAT: float, "complex128": complex}
@@ -34,11 +33,7 @@ _COMPLEX: dict[str, np.ufunc] = {
     "eq": np.equal,
     "ne": np.not_equal,
 }
-# The longest step of a counter, and the most that two indices are scaled by, for which nothing is checked.
-_LONGEST_STEP, _HEAVIEST_PRODUCT = 64, 16
-_CHOICES = ("select", "blend", "min", "max")
 _OUT_OF_RANGE = "the result of a power is out of range"
-_TOO_LARGE = "a Python integer needs more than the 64 bits that compiled code gives it"
 
 
 def _number(builder: Builder, value: Expr) -> Scalar:
@@ -68,94 +63,10 @@ def arithmetic(builder: Builder, name: str, *operands: Scalar) -> Scalar:
     if name in COMPARISONS and kind is int:
         result = build.compare(name, *values)
     elif kind is int and result.op != "const":
-        _refuse_overflow(builder, name, values, result)
+        overflow.refuse(builder, name, values, result)
     elif kind is int and name not in COMPARISONS and all(value.op == "const" for value in values):
         return as_scalar(builder, getattr(operator, f"__{name}__")(*(value.value for value in values)))
     return _number(builder, result)
-
-
-def _refuse_overflow(builder: Builder, name: str, values: list[Expr], result: Expr) -> None:
-    """Python's integers never wrap. Counters and index arithmetic cannot get that far, and go unchecked."""
-    large = [value for value in values if not _is_modest(builder, value)]
-    if name == "mul" and _weight(values[0]) * _weight(values[1]) > _HEAVIEST_PRODUCT:
-        large = values
-    if name == "lshift":
-        builder.require(op("eq", op("shr", result, values[1]), values[0]), OverflowError, _TOO_LARGE)
-    elif (name == "mul" and large) or (name in ("add", "sub") and len(large) == 2):
-        estimate = op(name, *(build.cast(value, _FLOAT) for value in values))
-        builder.require(_fits(estimate), OverflowError, _TOO_LARGE)
-    elif name in ("add", "sub", "neg", "abs", "floordiv") and any(_is_unbounded(builder, v) for v in large):
-        builder.require(op("not", _wraps(name, values[0], values[-1])), OverflowError, _TOO_LARGE)
-    else:
-        return
-    builder.unbounded.add(result)
-
-
-def _is_unbounded(builder: Builder, value: Expr) -> bool:
-    """Whether it comes from Python, from an array or from a check, and so may lie right at the limit."""
-
-    def is_small(node: Expr) -> bool:
-        return node.dtype != INDEX or node in builder.counters or _is_modest(builder, node)
-
-    return any(
-        node in builder.unbounded or node.op == "var" or (node.op == "const" and abs(node.value) >= 1 << 62)
-        for node in walk([value], is_small)
-    )
-
-
-def is_count(builder: Builder, value: Expr) -> bool:
-    """Whether a variable that is only ever given such values would take years to get near the limit."""
-    choices = walk([value], lambda node: node.op not in _CHOICES)
-    options = {arg for node in choices for arg in node.args[-2:] if arg.op not in _CHOICES} or {value}
-    return all(_is_short_step(builder, option) for option in options)
-
-
-def _is_short_step(builder: Builder, value: Expr) -> bool:
-    if builder.counters.isdisjoint(walk([value], lambda node: node.dtype != INDEX)):
-        return not _is_unbounded(builder, value)
-    form = affine(value)
-    flags = [abs(n) for term, n in form.terms.items() if term.op == "cast" and term.args[0].dtype == BOOL]
-    counters = [abs(n) for term, n in form.terms.items() if term in builder.counters]
-    is_step = counters == [1] and len(form.terms) == len(flags) + 1
-    return is_step and abs(form.constant) + sum(flags) <= _LONGEST_STEP
-
-
-def _weight(value: Expr) -> int:
-    return sum(map(abs, affine(value).terms.values()))
-
-
-def _wraps(name: str, a: Expr, b: Expr) -> Expr:
-    least = build.const(integer_limits(INDEX)[0])
-    if name not in ("add", "sub"):
-        is_least = op("eq", a, least)
-        return op("and", is_least, op("eq", b, build.const(-1))) if name == "floordiv" else is_least
-    # Two numbers of one sign whose sum has the other.
-    total = op(name, a, b)
-    return op("lt", op("and", op("xor", a, total), op("xor", b, total if name == "add" else a)), build.ZERO)
-
-
-def _fits(estimate: Expr, bits: int = 63) -> Expr:
-    return op("lt", op("abs", estimate), like(2.0**bits, estimate))
-
-
-def _is_modest(builder: Builder, value: Expr, degree: int = 2) -> bool:
-    """Whether `value` is made of sizes, loop variables and bound numbers of 31 bits."""
-    form = affine(value)
-    if abs(form.constant) >= 1 << 31 or any(abs(factor) >= 1 << 16 for factor in form.terms.values()):
-        return False
-    for term in form.terms:
-        example = builder.facts.example(term)
-        ends = [end for end in builder.facts.ends(term) if builder.facts.epoch(end) is not None]
-        if term.op == "size" or (builder.facts.ends(term) and all(_is_modest(builder, end) for end in ends)):
-            continue
-        if example is not None and builder.decide(_fits(build.cast(term, _FLOAT), 31)):
-            continue
-        divisor = term.args[1:] if term.op == "mod" else term.args[:1] if term.op == "floordiv" else term.args
-        if term.op not in ("mod", "floordiv", "min", "max") or not degree:
-            return False
-        if not all(_is_modest(builder, arg, degree - 1) for arg in divisor):
-            return False
-    return True
 
 
 def _integer_power(builder: Builder, base: Expr, exponent: Expr) -> Expr:
@@ -165,9 +76,9 @@ def _integer_power(builder: Builder, base: Expr, exponent: Expr) -> Expr:
         raise Unsupported("the type of int ** int depends on a sign that is known only at run time")
     if not whole:
         return power(builder, as_float, build.cast(exponent, _FLOAT))
-    is_square = exponent.op == "const" and exponent.value <= 2 and _is_modest(builder, base)
+    is_square = exponent.op == "const" and exponent.value <= 2 and overflow.is_modest(builder, base)
     if not is_square and not (base.op == "const" and abs(base.value) <= 1):
-        builder.require(_fits(op("powi", as_float, exponent)), OverflowError, _TOO_LARGE)
+        builder.require(overflow.fits(op("powi", as_float, exponent)), OverflowError, overflow.TOO_LARGE)
         builder.unbounded.add(op("powi", base, exponent))
     return op("powi", base, exponent)
 
@@ -270,10 +181,12 @@ def _not(builder: Builder, value: Any, /) -> Scalar:
 def to_integer(builder: Builder, number: Expr, rounding: str = "trunc") -> Scalar:
     if number.dtype in FLOATS:
         builder.require(op("eq", number, number), ValueError, "cannot convert float NaN to integer")
-        builder.require(_fits(number), OverflowError, "cannot convert this float to an integer of 64 bits")
+        builder.require(
+            overflow.fits(number), OverflowError, "cannot convert this float to an integer of 64 bits"
+        )
         number = number if rounding == "trunc" else op(rounding, number)
     elif number.dtype == "uint64":
-        builder.require(op("lt", number, like(1 << 63, number)), OverflowError, _TOO_LARGE)
+        builder.require(op("lt", number, like(1 << 63, number)), OverflowError, overflow.TOO_LARGE)
     if number.dtype in (INDEX, "uint64"):
         builder.unbounded.add(build.index(number))
     return _number(builder, build.index(number))
@@ -399,11 +312,8 @@ def _all_or_any(combine: Any, function: Any, builder: Builder, items: Any, /) ->
         return truth(builder, call(builder, function, (items,)))
     if not isinstance(items, list | tuple):
         raise Unsupported("all and any compile for lists, tuples and vectors")
-    result = build.const(combine == "and", BOOL)
-    for item in items:
-        result = op(combine, result, truth(builder, item).expr)
-    return _number(builder, result)
+    return _number(builder, combine(truth(builder, item).expr for item in items))
 
 
-handles(all)(partial(_all_or_any, "and", np.all))
-handles(any)(partial(_all_or_any, "or", np.any))
+handles(all)(partial(_all_or_any, build.all_of, np.all))
+handles(any)(partial(_all_or_any, build.any_of, np.any))

@@ -8,9 +8,9 @@ import numpy as np
 
 from isotach.frontend.array import dtypes
 from isotach.frontend.array.builder import Builder, Point
-from isotach.frontend.array.folding import LANES, accumulator, reduction
 from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import as_array, as_axis, as_dims, promoted, require_shape
+from isotach.frontend.array.reduction_order import LANES, accumulator, reduction
 from isotach.frontend.array.reductions import COMBINERS, combiner
 from isotach.frontend.array.registry import Unsupported, handles, handles_ufunc_method
 from isotach.frontend.array.ufuncs import formula_of
@@ -142,7 +142,7 @@ def _csr_matmul(builder: Builder, *operands: Any) -> Array:
         (rows,), lambda at: op("le", start(at[0]), start(at[0] + 1)), ValueError, _BAD_STARTS
     )
     least, most = builder.extremes.get(columns.buffer, (-1, 0))
-    if least < 0 or not builder.facts.prove(build.compare("lt", most, x.dims[0])):
+    if least < 0 or not builder.shapes.prove(build.compare("lt", most, x.dims[0])):
         builder.require_each(
             columns.dims,
             lambda at: op("and", op("ge", column(at[0]), build.ZERO), op("lt", column(at[0]), x.dims[0])),

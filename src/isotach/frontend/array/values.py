@@ -118,7 +118,7 @@ class Scalar(Symbolic):
         return self.type(complex(parts[0].value, parts[1].value) if len(parts) == 2 else parts[0].value)
 
 
-class Step(NamedTuple):
+class ViewOp(NamedTuple):
     """How NumPy makes a view from the one before: `function(array, *args)`, with numbers for expressions."""
 
     function: Callable[..., Any]
@@ -142,7 +142,7 @@ class Array(Symbolic):
     dtype: DType
     # The buffer's indices, in terms of `view_point`.
     index: tuple[Expr, ...]
-    steps: tuple[Step, ...] = ()
+    steps: tuple[ViewOp, ...] = ()
     # For `.real` and `.imag` of a complex buffer: 0 or 1.
     part: int | None = None
     writable: bool = True
@@ -183,7 +183,7 @@ class Array(Symbolic):
         return (*self.dims, *origin, *self.locate((build.ONE,) * self.ndim))
 
     def same_view(self, other: Array) -> bool:
-        canonical = self.builder.facts.canonical
+        canonical = self.builder.shapes.canonical
         mine, theirs = (*self.dims, *self.index), (*other.dims, *other.index)
         alike = (self.buffer, self.part, self.ndim) == (other.buffer, other.part, other.ndim)
         return alike and all(canonical(a) is canonical(b) for a, b in zip(mine, theirs, strict=True))
@@ -191,7 +191,7 @@ class Array(Symbolic):
     def on(self, buffer: str) -> Array:
         return replace(self, buffer=buffer)
 
-    def view(self, dims: Sequence[Expr], point: Sequence[Expr], step: Step, writable: bool = True) -> Array:
+    def view(self, dims: Sequence[Expr], point: Sequence[Expr], step: ViewOp, writable: bool = True) -> Array:
         """The view whose element at `view_point` is this array's element at `point`."""
         index, steps = self.locate(tuple(point)), (*self.steps, step)
         writable &= self.writable
@@ -265,7 +265,7 @@ def product(dims: Sequence[Expr]) -> Expr:
 
 def length(builder: Builder, size: Expr) -> Any:
     """A size as Python code sees it: an int, or a Scalar that stands for one."""
-    size = builder.facts.canonical(size)
+    size = builder.shapes.canonical(size)
     return size.value if size.op == "const" else Scalar(builder, size, int)
 
 

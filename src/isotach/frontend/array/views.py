@@ -31,7 +31,7 @@ from isotach.frontend.array.operands import (
     stretched,
 )
 from isotach.frontend.array.registry import Unsupported, handles
-from isotach.frontend.array.values import Array, Scalar, Step, length, product, view_point
+from isotach.frontend.array.values import Array, Scalar, ViewOp, length, product, view_point
 from isotach.ir import Expr, build
 from isotach.ir.build import op
 
@@ -43,7 +43,7 @@ def copied(array: Array) -> Array:
 def permuted(array: Array, order: Sequence[int]) -> Array:
     variables = view_point(array.ndim)
     point = [variables[order.index(axis)] for axis in range(array.ndim)]
-    return array.view([array.dims[axis] for axis in order], point, Step(np.transpose, (tuple(order),)))
+    return array.view([array.dims[axis] for axis in order], point, ViewOp(np.transpose, (tuple(order),)))
 
 
 @handles(np.transpose)
@@ -114,7 +114,7 @@ def expand_dims(builder: Builder, a: Any, axis: Any) -> Array:
 def with_axes(builder: Builder, a: Any, axis: Any) -> Array:
     """As `expand_dims`, but Python gets it by reshaping, so that the new axes have strides."""
     expanded = expand_dims(builder, a, axis)
-    return replace(expanded, steps=(*expanded.steps[:-1], Step(np.reshape, (expanded.dims,))))
+    return replace(expanded, steps=(*expanded.steps[:-1], ViewOp(np.reshape, (expanded.dims,))))
 
 
 @handles(np.squeeze)
@@ -144,7 +144,7 @@ for _rank, _function in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d),
 
 def broadcast_view(array: Array, dims: Sequence[Expr]) -> Array:
     point = stretched(array, dims, view_point(len(dims)))
-    return array.view(dims, point, Step(np.broadcast_to, (tuple(dims),)), writable=False)
+    return array.view(dims, point, ViewOp(np.broadcast_to, (tuple(dims),)), writable=False)
 
 
 @handles(np.broadcast_to)
@@ -174,7 +174,7 @@ def diagonal(builder: Builder, a: Any, offset: Any = 0, axis1: Any = 0, axis2: A
     *outer, rows, columns = array.dims
     size = builder.at_least(builder.at_most(rows - row, columns - column), build.ZERO)
     *others, along = view_point(array.ndim - 1)
-    step = Step(np.diagonal, (shift, -2, -1))
+    step = ViewOp(np.diagonal, (shift, -2, -1))
     return array.view((*outer, size), (*others, along + row, along + column), step, writable=False)
 
 
@@ -189,7 +189,7 @@ def _sliding_window_view(builder: Builder, x: Any, window_shape: Any, axis: Any 
             build.compare("le", width, dims[dim]), ValueError, "the window is larger than the array"
         )
         dims[dim], point[dim] = dims[dim] - width + 1, point[dim] + offset
-    step = Step(np.lib.stride_tricks.sliding_window_view, (widths, axes))
+    step = ViewOp(np.lib.stride_tricks.sliding_window_view, (widths, axes))
     return array.view((*dims, *widths), point, step, writable=False)
 
 
@@ -201,7 +201,7 @@ def _part(part: int, builder: Builder, val: Any) -> Any:
         number = (*value.parts, build.ZERO)[part]
         return Scalar(builder, dtypes.convert(number, np.dtype(kind)), kind)
     if value.dtype.kind == "c":
-        return replace(value, dtype=dtype, part=part, steps=(*value.steps, Step((np.real, np.imag)[part])))
+        return replace(value, dtype=dtype, part=part, steps=(*value.steps, ViewOp((np.real, np.imag)[part])))
     if not part:
         return value
     zeros = builder.compute(value.dims, dtype, lambda _: build.ZERO)
@@ -240,7 +240,7 @@ def is_contiguous(array: Array) -> bool:
 
 
 def _new_dims(builder: Builder, array: Array, shape: Any) -> list[Expr]:
-    canonical = builder.facts.canonical
+    canonical = builder.shapes.canonical
     dims = [canonical(as_index(builder, size)) for size in as_items(shape)]
     signs = [builder.decide(build.compare("lt", size, 0)) for size in dims]
     if None in signs and True not in signs:
@@ -259,7 +259,7 @@ def _new_dims(builder: Builder, array: Array, shape: Any) -> list[Expr]:
     if True in signs:
         new.append(op("floordiv", product(old), product(new)))
         dims[signs.index(True)] = new[-1]
-    if builder.facts.example(product(array.dims)) == 0:
+    if builder.shapes.example(product(array.dims)) == 0:
         old, new = list(array.dims), dims
     require_equal(builder, product(old), product(new), message, array.dims, dims)
     return dims
@@ -281,7 +281,7 @@ def _late_dims(builder: Builder, array: Array, dims: list[Expr], signs: list[boo
 def reshaped(array: Array, dims: Sequence[Expr], dense: bool = False) -> Array:
     """`array` with another shape of equal size: a view where NumPy gives one, else a copy."""
     builder = array.builder
-    canonical, variables = builder.facts.canonical, view_point(len(dims))
+    canonical, variables = builder.shapes.canonical, view_point(len(dims))
     groups = _groups(builder, array.dims, dims)
     must_merge = [range(array.ndim)] if dense else [old for old, _ in groups]
     if not all(_merges(array, axes, dense) for axes in must_merge):
@@ -298,7 +298,7 @@ def reshaped(array: Array, dims: Sequence[Expr], dense: bool = False) -> Array:
         positions = _unravelled(flat, [canonical(array.dims[axis]) for axis in old])
         for axis, position in zip(old, positions, strict=False):
             point[axis] = position
-    return array.view(dims, point, Step(np.reshape, (tuple(dims),)))
+    return array.view(dims, point, ViewOp(np.reshape, (tuple(dims),)))
 
 
 def _spans(dims: Sequence[Expr], axes: Sequence[int]) -> list[Expr]:
@@ -309,18 +309,18 @@ def _groups(
     builder: Builder, before: Sequence[Expr], after: Sequence[Expr]
 ) -> list[tuple[list[int], list[int]]]:
     """The shortest runs of old and new axes that hold the same elements."""
-    facts = builder.facts
+    known = builder.shapes
     old, new = (
-        [a for a, size in enumerate(dims) if facts.canonical(size) is not build.ONE]
+        [a for a, size in enumerate(dims) if known.canonical(size) is not build.ONE]
         for dims in (before, after)
     )
     last = []
-    while old and new and facts.canonical(before[old[-1]]) is facts.canonical(after[new[-1]]):
+    while old and new and known.canonical(before[old[-1]]) is known.canonical(after[new[-1]]):
         last.append(([old.pop()], [new.pop()]))
 
     def is_cut(a: Expr, b: Expr) -> bool:
-        a, b = facts.canonical(a), facts.canonical(b)
-        return a is b or bool(facts.example(a) and facts.example(a) == facts.example(b) and facts.unify(a, b))
+        a, b = known.canonical(a), known.canonical(b)
+        return a is b or bool(known.example(a) and known.example(a) == known.example(b) and known.unify(a, b))
 
     groups: list[Any] = []
     while True:

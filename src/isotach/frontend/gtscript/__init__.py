@@ -1,6 +1,6 @@
 """The GTScript front end.
 
-`analysis.check` lists its stages. To put a stencil call into other IR, start from `stencil.checked`:
+`analysis.check` lists its stages. To put a stencil call into other IR, with `placement` and `lowering`:
 
     origins = choose_origins(checked, origin, attached)      # a frozen stencil has .origin and .domain
     domain = default_domain(checked, shapes, origins, ends)  # if the call gives none
@@ -11,30 +11,6 @@ Only `used_fields` and `used_scalars` need entries. A direct call takes this sam
 """
 
 from isotach.frontend.gtscript.factory import stencil
-from isotach.frontend.gtscript.lowering import Inlined, inline
-from isotach.frontend.gtscript.placement import (
-    FieldView,
-    Requirement,
-    choose_origins,
-    default_domain,
-    requirements,
-    used_fields,
-    used_scalars,
-)
 from isotach.frontend.gtscript.stencils import FrozenStencil, LazyStencil, Stencil
 
-__all__ = [
-    "FieldView",
-    "FrozenStencil",
-    "Inlined",
-    "LazyStencil",
-    "Requirement",
-    "Stencil",
-    "choose_origins",
-    "default_domain",
-    "inline",
-    "requirements",
-    "stencil",
-    "used_fields",
-    "used_scalars",
-]
+__all__ = ["FrozenStencil", "LazyStencil", "Stencil", "stencil"]

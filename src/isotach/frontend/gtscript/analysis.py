@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from isotach.analysis import boxes
+from isotach.analysis.boxes import DOMAIN, Box, Least, Span
 from isotach.errors import CompileError
-from isotach.frontend.gtscript import boxes
 from isotach.frontend.gtscript.annotations import read_parameters
-from isotach.frontend.gtscript.boxes import DOMAIN, Box, Least, Span
 from isotach.frontend.gtscript.computations import read_blocks
+from isotach.frontend.gtscript.definite_assignment import place_zeros
 from isotach.frontend.gtscript.definitions import Definition
 from isotach.frontend.gtscript.extents import infer_extents
 from isotach.frontend.gtscript.info import AccessKind, Boundary, FieldInfo, ParameterInfo
@@ -27,7 +28,6 @@ from isotach.frontend.gtscript.nodes import (
     accesses_in,
 )
 from isotach.frontend.gtscript.scope import Build, Frame
-from isotach.frontend.gtscript.zeros import place_zeros
 
 # For each of I, J and K: the points at which an access runs and its offset, with one such access.
 Footprint = tuple[dict[tuple[Span, int], Access], ...]
@@ -86,7 +86,7 @@ def check(definition: Definition, build: Build) -> Checked:
         boundary = _boundary(extent, _level_boundary(variable, stated, needed) if kind else (0, 0))
         field_info[variable.name] = FieldInfo(kind, boundary, tuple(variable.axes), variable.data_dims, dtype)
     footprints = _footprints(blocks, _least(min_levels))
-    zeroed = zeroed_at_start + [each for block in blocks for step in block.steps for each in step.zeroed]
+    zeroed = zeroed_at_start + [each for block in blocks for stage in block.stages for each in stage.zeroed]
     return Checked(
         definition,
         {variable.name: variable for variable in parameters},
@@ -137,8 +137,8 @@ def _access_kinds(blocks: list[IntervalBlock]) -> dict[Variable, AccessKind]:
     kinds: dict[Variable, AccessKind] = {}
     read, write, both = AccessKind.READ, AccessKind.WRITE, AccessKind.READ_WRITE
     for block in blocks:
-        for step in block.steps:
-            for access, is_write, _, _ in step.uses:
+        for stage in block.stages:
+            for access, is_write, _, _ in stage.uses:
                 first = kinds.setdefault(access.variable, write if is_write else read)
                 if is_write and first is read:
                     kinds[access.variable] = both
@@ -150,10 +150,10 @@ def _level_reaches(blocks: list[IntervalBlock], *, in_indices: bool) -> _Reaches
     reaches: _Reaches = {}
     for block in blocks:
         accesses = [
-            use.access for step in block.steps for use in step.uses if use.access.variable.is_parameter
+            use.access for stage in block.stages for use in stage.uses if use.access.variable.is_parameter
         ]
         if not in_indices:
-            uses = (use.access for step in block.steps for use in step.uses)
+            uses = (use.access for stage in block.stages for use in stage.uses)
             nested = set(
                 accesses_in(part for each in uses if each.index or each.level for part in each.computed_parts)
             )
@@ -173,7 +173,7 @@ def _level_reaches(blocks: list[IntervalBlock], *, in_indices: bool) -> _Reaches
 def _write_reaches(blocks: list[IntervalBlock]) -> dict[str, int]:
     reaches: dict[str, list[int]] = {}
     for block in blocks:
-        for access, is_write, _, _ in (use for step in block.steps for use in step.uses):
+        for access, is_write, _, _ in (use for stage in block.stages for use in stage.uses):
             if is_write and access.variable.is_parameter:
                 own = reaches.setdefault(access.variable.name, [])
                 if access.level is not None:
@@ -194,14 +194,14 @@ def _footprints(blocks: list[IntervalBlock], least: Least) -> dict[Variable, Foo
     seen = set()
     for block in blocks:
         levels = block.levels
-        for step in block.steps:
-            for access, _, mask, _ in step.uses:
+        for stage in block.stages:
+            for access, _, mask, _ in stage.uses:
                 variable = access.variable
-                key = (variable, access.offset, access.level is None, step.extent, mask, block)
+                key = (variable, access.offset, access.level is None, stage.extent, mask, block)
                 if key in seen or variable.kind == "scalar":
                     continue
                 seen.add(key)
-                box = step.box(levels)
+                box = stage.box(levels)
                 if mask is not NO_MASK:
                     box = boxes.meet(box, (*mask, levels))
                     if boxes.is_empty(box, least):
@@ -234,7 +234,7 @@ def _loop_pairs(blocks: list[IntervalBlock]) -> list[tuple[Access, Access, int]]
         parallel_axes = 3 if block.order == "PARALLEL" and not block.is_one_level else 2
         writes: dict[Statement, dict[Variable, Access]] = {}
         reads = {}
-        for access, is_write, _, loop in (use for step in block.steps for use in step.uses):
+        for access, is_write, _, loop in (use for stage in block.stages for use in stage.uses):
             if loop is not None and access.variable.kind == "field":
                 if is_write:
                     writes.setdefault(loop, {})[access.variable] = access

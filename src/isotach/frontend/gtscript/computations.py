@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import itertools
 
+from isotach.analysis.boxes import Bound
 from isotach.errors import CompileError
 from isotach.frontend.gtscript import arithmetic, headers
-from isotach.frontend.gtscript.boxes import Bound
 from isotach.frontend.gtscript.headers import FIRST, PAST_LAST, WITH_HINT
 from isotach.frontend.gtscript.nodes import (
     Access,
@@ -18,7 +18,7 @@ from isotach.frontend.gtscript.nodes import (
     Number,
     Operation,
     Order,
-    Step,
+    StencilStage,
     Use,
     Value,
     Variable,
@@ -67,7 +67,7 @@ class _StencilReader:
                 raise frame.error("a stencil cannot return", node, "assign the result to a field parameter")
             elif not isinstance(node, ast.AnnAssign):
                 raise frame.error("this statement is outside any computation", node, WITH_HINT + " around it")
-        uses = [use for block in self._blocks for step in block.steps for use in step.uses]
+        uses = [use for block in self._blocks for step in block.stages for use in step.uses]
         self._reader.inliner.check_updates(uses)
         if frame.build.style_warnings:
             self._warn_of_unread(uses)
@@ -91,7 +91,7 @@ class _StencilReader:
     def _assign_everywhere(self, variable: Variable, value: Value, node: ast.AST) -> None:
         loc = self._frame.locate(node)
         target = Access(variable, variable.dtype, node, self._frame, False)
-        step = Step.of(Assignment(loc, target, arithmetic.convert(value, variable.dtype)))
+        step = StencilStage.of(Assignment(loc, target, arithmetic.convert(value, variable.dtype)))
         if "K" in variable.axes:
             self._blocks.append(IntervalBlock("PARALLEL", FIRST, PAST_LAST, loc, [step], implicit=True))
         else:
@@ -135,7 +135,7 @@ class _StencilReader:
             statements = regions
         if inside is not None:
             statements = [Branch(each.loc, inside, [each], []) for each in statements]
-        block.steps = [Step.of(statement) for statement in statements]
+        block.stages = [StencilStage.of(statement) for statement in statements]
         self._blocks.append(block)
         return block if inside is None else None
 

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from isotach.analysis.boxes import DOMAIN, Span
 from isotach.frontend.gtscript import arithmetic, indexing, limits, tensors
 from isotach.frontend.gtscript.arithmetic import BINARY_FUNCTIONS, BUILTINS, TypeFault
-from isotach.frontend.gtscript.boxes import DOMAIN, Span
 from isotach.frontend.gtscript.definitions import MISSING
 from isotach.frontend.gtscript.language import AXES, ELEMENT_TYPES, Axis
 from isotach.frontend.gtscript.nodes import (
@@ -31,28 +31,14 @@ from isotach.frontend.gtscript.nodes import (
     accesses_in,
 )
 from isotach.frontend.gtscript.scope import Build, Constant, Frame
+from isotach.frontend.operators import ARITHMETIC, COMPARISONS
 from isotach.ir.types import BOOL, FLOATS, integer_limits
 from isotach.plugins import recognition
 
 Result: TypeAlias = Value | Tensor
 
-_ARITHMETIC: dict[type, str] = {
-    ast.Add: "add",
-    ast.Sub: "sub",
-    ast.Mult: "mul",
-    ast.Div: "div",
-    ast.FloorDiv: "floordiv",
-    ast.Mod: "mod",
-    ast.Pow: "pow",
-}
-_COMPARISONS: dict[type, str] = {
-    ast.Eq: "eq",
-    ast.NotEq: "ne",
-    ast.Lt: "lt",
-    ast.LtE: "le",
-    ast.Gt: "gt",
-    ast.GtE: "ge",
-}
+_ARITHMETIC = {node: each.name for node, each in ARITHMETIC.items()}
+_COMPARISONS = {node: each.name for node, each in COMPARISONS.items()}
 _SPLIT_HINT = "split the stencil, or keep intermediate values in temporaries"
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from math import inf
 
+from isotach.analysis.boxes import Span
 from isotach.errors import CompileError
-from isotach.frontend.gtscript.boxes import Span
 from isotach.frontend.gtscript.nodes import NO_EXTENT, NO_MASK, Access, Extent, IntervalBlock, Use, Variable
 
 # A region's bound this far out stands for no bound at all.
@@ -13,22 +13,22 @@ _FAR = 10_000
 
 
 def infer_extents(blocks: list[IntervalBlock]) -> dict[Variable, Extent]:
-    """Set each step's extent, drop its uses in far-away regions, and return each variable's extent."""
+    """Set each stage's extent, drop its uses in far-away regions, and return each variable's extent."""
     extents: dict[Variable, Extent] = {}
     # For each variable, a read at an offset that its extent goes back to.
     causes: dict[Variable, Access] = {}
     writes: dict[Variable, Access] = {}
     for block in reversed(blocks):
-        for step in reversed(block.steps):
+        for stage in reversed(block.stages):
             extent, cause = NO_EXTENT, None
-            for use in step.uses:
+            for use in stage.uses:
                 if use.is_write:
                     variable = use.access.variable
                     writes[variable] = use.access
                     extent = _union(extent, extents.setdefault(variable, NO_EXTENT))
                     cause = cause or causes.get(variable)
-            step.extent, live = extent, []
-            for use in step.uses:
+            stage.extent, live = extent, []
+            for use in stage.uses:
                 if (reach := _reach(use, extent)) is None:
                     continue
                 live.append(use)
@@ -40,7 +40,7 @@ def infer_extents(blocks: list[IntervalBlock]) -> dict[Variable, Extent]:
                         causes.setdefault(
                             variable, use.access if use.access.is_sideways else cause or use.access
                         )
-            step.uses = live
+            stage.uses = live
     for variable, write in reversed(writes.items()):
         if variable.is_parameter and extents[variable] != NO_EXTENT:
             raise _written_with_extent(write, causes[variable])

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from typing import Any, NamedTuple, cast
 
+from isotach.analysis.boxes import Bound, Span
 from isotach.frontend.gtscript import limits
-from isotach.frontend.gtscript.boxes import Bound, Span
 from isotach.frontend.gtscript.definitions import MISSING
 from isotach.frontend.gtscript.language import AXES, AxisIndex
 from isotach.frontend.gtscript.nodes import Mask, Order

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING, Any
 
+from isotach.analysis.boxes import DOMAIN
 from isotach.frontend.gtscript import limits
-from isotach.frontend.gtscript.boxes import DOMAIN
 from isotach.frontend.gtscript.definitions import MISSING, dotted_name
 from isotach.frontend.gtscript.language import AXES, Axis, ShiftedAxis
 from isotach.frontend.gtscript.nodes import Access, Level, Number, Operation, Value, Variable

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from isotach.analysis.boxes import DOMAIN
 from isotach.errors import CompileError
-from isotach.frontend.gtscript.boxes import DOMAIN
 from isotach.frontend.gtscript.nodes import (
     Access,
     Assignment,
@@ -11,7 +11,7 @@ from isotach.frontend.gtscript.nodes import (
     IntervalBlock,
     Region,
     Statement,
-    Step,
+    StencilStage,
     Use,
     Variable,
 )
@@ -23,19 +23,19 @@ _COPY_HINT = "assign the argument to a temporary in an earlier computation, and 
 def check_blocks(blocks: list[IntervalBlock]) -> None:
     """Refuse what has no meaning, and split each statement that reads its own results sideways."""
     homes: dict[Variable, IntervalBlock] = {}
-    step_counts: dict[Variable, int] = {}
+    stage_counts: dict[Variable, int] = {}
     for block in blocks:
-        for step in block.steps:
-            for variable in dict.fromkeys(use.access.variable for use in step.uses):
-                step_counts[variable] = step_counts.get(variable, 0) + 1
+        for stage in block.stages:
+            for variable in dict.fromkeys(use.access.variable for use in stage.uses):
+                stage_counts[variable] = stage_counts.get(variable, 0) + 1
     for block in blocks:
         if not block.implicit:
             _check_block(block, homes)
-            block.steps = [part for step in block.steps for part in _separated(step, step_counts)]
+            block.stages = [part for stage in block.stages for part in _separated(stage, stage_counts)]
 
 
 def _check_block(block: IntervalBlock, homes: dict[Variable, IntervalBlock]) -> None:
-    uses = [use for step in block.steps for use in step.uses]
+    uses = [use for stage in block.stages for use in stage.uses]
     writes: dict[Variable, Access] = {}
     loop_writes: dict[tuple[Statement, Variable], Access] = {}
     for access, is_write, _, loop in uses:
@@ -45,8 +45,8 @@ def _check_block(block: IntervalBlock, homes: dict[Variable, IntervalBlock]) -> 
                 loop_writes.setdefault((loop, access.variable), access)
             if not access.variable.is_parameter:
                 homes.setdefault(access.variable, block)
-    for step in block.steps:
-        _check_self_reads(step.statement)
+    for stage in block.stages:
+        _check_self_reads(stage.statement)
     for access, _, _, loop in uses:
         variable = access.variable
         if variable not in writes or (access.offset == (0, 0, 0) and access.level is None):
@@ -97,27 +97,27 @@ def _conflict(read: Access, how: str, write: Access, hint: str) -> CompileError:
     return CompileError(f"'{read.variable.name}' is read {how}, at {write.loc}", read.loc, hint)
 
 
-def _separated(step: Step, step_counts: dict[Variable, int]) -> list[Step]:
+def _separated(stage: StencilStage, stage_counts: dict[Variable, int]) -> list[StencilStage]:
     """A branch runs over one extent, which is too small for a temporary that it also reads sideways."""
-    if isinstance(step.statement, Assignment):
-        return [step]
+    if isinstance(stage.statement, Assignment):
+        return [stage]
     writes: dict[Variable, Access] = {}
     dependent: list[Use] = []
-    for use in step.uses:
+    for use in stage.uses:
         if use.is_write:
             writes.setdefault(use.access.variable, use.access)
         elif use.access.is_sideways and use.access.variable in writes:
             dependent.append(use)
     if not dependent:
-        return [step]
-    masked = _written_under_field_conditions(step.statement, False)
+        return [stage]
+    masked = _written_under_field_conditions(stage.statement, False)
     for use in dependent:
         variable = use.access.variable
-        if variable in masked and step_counts[variable] == 1:
+        if variable in masked and stage_counts[variable] == 1:
             hint = "compute it before the 'if', because a neighbour may take the other branch"
             how = "at a horizontal offset, but written only under the same 'if'"
             raise _conflict(use.access, how, writes[variable], hint)
-    return [Step.of(part) for part in _split(step.statement)]
+    return [StencilStage.of(part) for part in _split(stage.statement)]
 
 
 def _reads_fields(statement: Statement) -> bool:

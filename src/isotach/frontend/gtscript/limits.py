@@ -12,8 +12,8 @@ OFFSET = 10_000
 POSITION = 2**40
 # Components in one statement over data dimensions.
 COMPONENTS = 4096
-# A loop with constant bounds is unrolled up to this many passes, and nested ones up to the second number.
-UNROLLED_PASSES = 16
+# A loop with constant bounds is unrolled up to this many iterations, and nested ones up to the second number.
+UNROLLED_ITERATIONS = 16
 UNROLLED_COPIES = 64
 # For one stencil; the rest are left out.
 WARNINGS = 20

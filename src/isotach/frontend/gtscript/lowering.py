@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from isotach import ir
+from isotach.analysis import boxes
+from isotach.analysis.boxes import EVERYWHERE, Box, Span
 from isotach.errors import Location
-from isotach.frontend.gtscript import arithmetic, boxes, limits, nodes
+from isotach.frontend.gtscript import arithmetic, limits, nodes
 from isotach.frontend.gtscript.analysis import Checked
-from isotach.frontend.gtscript.boxes import EVERYWHERE, Box, Span
-from isotach.frontend.gtscript.nodes import Access, IntervalBlock, Operation, Step, Value, Variable
-from isotach.frontend.gtscript.placement import FieldView, Position, bounds
+from isotach.frontend.gtscript.nodes import Access, IntervalBlock, Operation, StencilStage, Value, Variable
+from isotach.frontend.gtscript.placement import FieldView, Position
 from isotach.ir import Expr, build
 from isotach.runtime.collector import collector_paused
 
@@ -87,7 +88,7 @@ class _Lowering:
         for variable, box in stencil.zeroed_at_start:
             body.append(self._nest(box[: len(variable.axes)], self._zero(variable), variable.loc))
         for block in stencil.blocks:
-            nests = [nest for step in block.steps for nest in self._step(step, block)]
+            nests = [nest for stage in block.stages for nest in self._stage(stage, block)]
             if nests and block.order != "PARALLEL":
                 axis, loc = self._axis(2, block.levels), self._locate(block.loc)
                 nests = [ir.For(axis, tuple(nests), block.order == "BACKWARD", loc=loc)]
@@ -113,7 +114,7 @@ class _Lowering:
 
     def _axis(self, dim: int, span: Span) -> ir.Axis:
         if (dim, span) not in self._axes:
-            start, stop = bounds(span, self._domain[dim], self._stencil.least[dim])
+            start, stop = span.bounds(self._domain[dim], self._stencil.least[dim])
             self._axes[dim, span] = ir.Axis(_AXES[dim], build.index(start), build.index(stop))
         return self._axes[dim, span]
 
@@ -121,16 +122,16 @@ class _Lowering:
         axes = tuple([self._axis(dim, span) for dim, span in enumerate(spans)])
         return ir.Parallel(axes, body, loc=self._locate(loc))
 
-    def _step(self, step: Step, block: IntervalBlock) -> list[ir.Stmt]:
-        statement, levels = step.statement, block.levels
+    def _stage(self, stage: StencilStage, block: IntervalBlock) -> list[ir.Stmt]:
+        statement, levels = stage.statement, block.levels
         loc, rank = statement.loc, 3 if block.order == "PARALLEL" else 2
         nests = []
-        for variable, part in step.zeroed:
+        for variable, part in stage.zeroed:
             nest = self._nest(part[:rank], self._zero(variable), loc)
             if rank == 2 and (inside := self._inside(2, part[2], levels)) is not build.TRUE:
                 nest = ir.If(inside, (nest,), loc=nest.loc)
             nests.append(nest)
-        box, body = step.box(levels), [statement]
+        box, body = stage.box(levels), [statement]
         while len(body) == 1 and isinstance(body[0], nodes.Region):
             box, body = boxes.meet(box, (*body[0].mask, EVERYWHERE)), body[0].body
         if not boxes.is_empty(box, self._stencil.least) and (lowered := self._block(body, box)):
@@ -139,18 +140,7 @@ class _Lowering:
 
     def _inside(self, dim: int, span: Span, known: Span) -> Expr:
         """Whether the current point, which lies in `known`, lies in `span` too."""
-        position, size, least = build.var(_AXES[dim]), self._domain[dim], self._stencil.least[dim]
-        low, low_from_end, high, high_from_end = span
-        tests = []
-        if low > known.lowest(least):
-            tests.append(build.compare("ge", position, int(low)))
-        if low_from_end > known.low_from_end:
-            tests.append(build.compare("ge", position, size + int(low_from_end)))
-        if high < known.high:
-            tests.append(build.compare("lt", position, int(high)))
-        if high_from_end < known.overhang(least):
-            tests.append(build.compare("lt", position, size + int(high_from_end)))
-        return build.all_of(tests)
+        return span.test(build.var(_AXES[dim]), self._domain[dim], self._stencil.least[dim], known)
 
     def _zero(self, variable: Variable) -> ir.Block:
         return self._store_all(variable, build.const(0, variable.dtype), self._locate(variable.loc))
@@ -247,8 +237,8 @@ class _Lowering:
                 before.append(ir.Assign(first := self._names.fresh("start"), start, loc=loc))
                 start = build.var(first)
             distance = stop - start if step > 0 else start - stop
-            passes = build.op("floordiv", distance + (abs(step) - 1), build.const(abs(step)))
-            axis, counter = ir.Axis(name, build.ZERO, passes), start + counter * step
+            iterations = build.op("floordiv", distance + (abs(step) - 1), build.const(abs(step)))
+            axis, counter = ir.Axis(name, build.ZERO, iterations), start + counter * step
         self._counters[loop.counter] = build.cast(counter, loop.counter.dtype)
         # A body can occur twice, each time with a variable of its own.
         outer, self._values = self._values, {}

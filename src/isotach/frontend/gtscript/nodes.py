@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
+from isotach.analysis.boxes import EVERYWHERE, Bound, Box, Span
 from isotach.errors import Location
-from isotach.frontend.gtscript.boxes import EVERYWHERE, Bound, Box, Span
 from isotach.ir.types import DType
 
 if TYPE_CHECKING:
@@ -221,7 +221,7 @@ NO_EXTENT: Extent = (0, 0, 0, 0)
 
 
 @dataclass(eq=False, slots=True)
-class Step:
+class StencilStage:
     """A top-level statement of a block, with all that the analyses find out about it."""
 
     statement: Statement
@@ -231,10 +231,10 @@ class Step:
     zeroed: list[tuple[Variable, Box]] = field(default_factory=list)
 
     @staticmethod
-    def of(statement: Statement) -> Step:
+    def of(statement: Statement) -> StencilStage:
         uses: list[Use] = []
         _collect_uses(statement, NO_MASK, None, uses)
-        return Step(statement, uses)
+        return StencilStage(statement, uses)
 
     def box(self, levels: Span) -> Box:
         """The points at which it runs."""
@@ -271,7 +271,7 @@ class IntervalBlock:
     start: Bound
     stop: Bound
     loc: Location
-    steps: list[Step] = field(default_factory=list)
+    stages: list[StencilStage] = field(default_factory=list)
     # Whether the compiler made it, to give declared temporaries their first value or to hold a bound.
     implicit: bool = False
 

@@ -9,17 +9,16 @@ import difflib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
+from isotach.analysis.boxes import Span
+from isotach.analysis.ranges import Index, extreme, not_above, plus
 from isotach.frontend.gtscript import limits
 from isotach.frontend.gtscript.analysis import Checked
-from isotach.frontend.gtscript.boxes import Span
 from isotach.frontend.gtscript.nodes import Access, Variable
 from isotach.ir import Expr, build
 
 T = TypeVar("T")
-# An expression here must be of the IR's index type.
-Index: TypeAlias = Expr | int
 Position: TypeAlias = Sequence[Index]
 Shapes: TypeAlias = Mapping[str, Position]
 
@@ -133,13 +132,13 @@ def _default_size(stencil: Checked, axis: str, shapes: Shapes, origins: Shapes, 
     # Fields mostly share their origin and halo, so these come off the least of their sizes.
     groups: dict[Index, list[Index]] = {}
     for name, stop, reach in stops:
-        groups.setdefault(_sum(origins[name][dims[name]], reach), []).append(stop)
-    rooms = [_extreme("min", group) - margin for margin, group in groups.items()]
+        groups.setdefault(plus(origins[name][dims[name]], reach), []).append(stop)
+    rooms = [extreme("min", group) - margin for margin, group in groups.items()]
     if axis == "K" and not any(reach >= 0 for name, _, reach in stops[len(dims) if quantities else 0 :]):
         # Intervals that stop short leave room for a level that no field has, which would move them all up.
         levels = [ends.get(name, shapes[name])[dim] - origins[name][dim] for name, dim in dims.items()]
-        rooms.append(_extreme("max", levels))
-    return _extreme("min", rooms)
+        rooms.append(extreme("max", levels))
+    return extreme("min", rooms)
 
 
 def requirements(
@@ -148,40 +147,25 @@ def requirements(
     """What keeps every unchecked access inside its array, less what is certain. Sizes may be left out."""
     found = _Requirements()
     for letter, size in zip("IJK", domain, strict=True):
-        found.add(_at_most(0, size), f"the domain is negative along {letter}")
-        found.add(_at_most(size, limits.POSITION), f"the domain is too large along {letter}")
+        found.add(not_above(0, size), f"the domain is negative along {letter}")
+        found.add(not_above(size, limits.POSITION), f"the domain is too large along {letter}")
     if stencil.min_levels:
         message = f"the domain is too small along K: the intervals need at least {stencil.min_levels} levels"
-        found.add(_at_most(stencil.min_levels, domain[2]), message)
+        found.add(not_above(stencil.min_levels, domain[2]), message)
     for name in used_fields(stencil):
         variable, origin = stencil.parameters[name], origins[name]
         shape = None if shapes is None else shapes[name]
         found.add_field(variable, shape, origin)
         for dim, letter in enumerate(variable.axes if variable in stencil.footprints else ""):
             axis = "IJK".index(letter)
-            place = _Place(
+            along = _FieldAxis(
                 letter, origin[dim], domain[axis], shape[dim] if shape else None, stencil.least[axis]
             )
-            found.add_accesses(stencil.footprints[variable][axis], place)
+            found.add_accesses(stencil.footprints[variable][axis], along)
     return list(found.unique.values())
 
 
-def bounds(span: Span, size: Index, least: int) -> tuple[Index, Index]:
-    """The start and stop of a span on an axis of `size >= least` points."""
-    low, low_from_end, high, high_from_end = span
-    start: Index
-    if low_from_end == -inf:
-        start = int(low)
-    else:
-        start = _sum(size, int(low_from_end))
-        start = start if low <= least + low_from_end else build.maximum(int(low), start)
-    if high <= least + high_from_end:
-        return start, int(high)
-    stop = _sum(size, int(high_from_end))
-    return start, stop if high == inf else build.minimum(int(high), stop)
-
-
-class _Place(NamedTuple):
+class _FieldAxis(NamedTuple):
     """One axis of one field."""
 
     axis: str
@@ -206,8 +190,8 @@ class _Requirements:
         # Sums of positions must not wrap around.
         message = f"the origin of field '{name}' is out of range"
         for start in origin[:spatial]:
-            self.add(_at_most(start, limits.POSITION), message, name)
-            self.add(_at_most(-limits.POSITION, start), message, name)
+            self.add(not_above(start, limits.POSITION), message, name)
+            self.add(not_above(-limits.POSITION, start), message, name)
         for dim, size in enumerate(variable.data_dims, spatial):
             message = f"the origin of field '{name}' must be 0 along its data dimensions"
             self.add(build.compare("eq", origin[dim], 0), message, name)
@@ -215,13 +199,13 @@ class _Requirements:
                 message = f"field '{name}' must have the data dimensions {variable.data_dims}"
                 self.add(build.compare("eq", shape[dim], size), message, name)
 
-    def add_accesses(self, accesses: Mapping[tuple[Span, int], Access], place: _Place) -> None:
-        axis, origin, size, length, least = place
+    def add_accesses(self, accesses: Mapping[tuple[Span, int], Access], along: _FieldAxis) -> None:
+        axis, origin, size, length, least = along
         for key, is_lower, edge, is_empty in _edges(tuple(accesses), axis, origin, size, least):
             if is_lower:
-                holds = _at_most(0, edge)
+                holds = not_above(0, edge)
             elif length is not None:
-                holds = _at_most(edge, length)
+                holds = not_above(edge, length)
             else:
                 continue
             if holds is build.TRUE:
@@ -257,31 +241,11 @@ def _edges(
     high = max([span.high_from_end for span in certain if span.high_from_end < inf], default=-inf)
     edges = []
     for span, access in touched.items():
-        start, stop = bounds(span, size, least)
+        start, stop = span.bounds(size, least)
         is_certain = span in certain
-        is_empty = None if is_certain else _at_most(stop, start)
+        is_empty = None if is_certain else not_above(stop, start)
         if span.lowest(least) < low or (is_certain and span.low == low):
-            edges.append(_Edge(access, True, _sum(origin, start), is_empty))
+            edges.append(_Edge(access, True, plus(origin, start), is_empty))
         if span.overhang(least) > high or (is_certain and span.high_from_end == high):
-            edges.append(_Edge(access, False, _sum(origin, stop), is_empty))
+            edges.append(_Edge(access, False, plus(origin, stop), is_empty))
     return tuple(edges)
-
-
-# Every field asks much the same of the origin and the domain, and numbers need no IR at all.
-@functools.lru_cache(maxsize=1024, typed=True)
-def _sum(a: Index, b: Index) -> Index:
-    return a + b
-
-
-@functools.lru_cache(maxsize=1024, typed=True)
-def _at_most(a: Index, b: Index) -> Expr:
-    if isinstance(a, Expr) or isinstance(b, Expr):
-        return build.compare("le", a, b)
-    return build.TRUE if a <= b else build.FALSE
-
-
-def _extreme(op: Literal["min", "max"], values: list[Index]) -> Index:
-    numbers = [value for value in values if not isinstance(value, Expr)]
-    if len(numbers) == len(values):
-        return min(numbers) if op == "min" else max(numbers)
-    return functools.reduce(functools.partial(build.op, op), dict.fromkeys(map(build.index, values)))

@@ -18,6 +18,7 @@ from isotach.frontend.gtscript.definitions import MISSING, Definition, dotted_na
 from isotach.frontend.gtscript.language import AXES, Axis, AxisIndex, ShiftedAxis, adopt
 from isotach.frontend.gtscript.nodes import Counter, Variable
 from isotach.frontend.gtscript.widening import Widths
+from isotach.frontend.operators import FUNCTIONS
 from isotach.ir.types import DType
 
 
@@ -232,29 +233,10 @@ def _bounded(function: Callable[[Any, Any], Any], most: int) -> Callable[[Any, A
 
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
+    **FUNCTIONS,
     ast.Mult: _bounded(operator.mul, 2**4096),
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
     ast.Pow: _bounded(operator.pow, 1024),
-    ast.MatMult: operator.matmul,
     ast.LShift: _bounded(operator.lshift, 1024),
-    ast.RShift: operator.rshift,
-    ast.BitAnd: operator.and_,
-    ast.BitOr: operator.or_,
-    ast.BitXor: operator.xor,
-    ast.UAdd: operator.pos,
-    ast.USub: operator.neg,
-    ast.Not: operator.not_,
-    ast.Invert: operator.invert,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
     ast.Is: operator.is_,
     ast.IsNot: operator.is_not,
     ast.In: lambda item, items: item in items,

@@ -262,13 +262,13 @@ class StatementReader(ExpressionReader):
         if not is_integer(stride) or not 0 < abs(stride) <= limits.POSITION:
             raise frame.error("the step must be a constant integer other than 0", step, "use a 'while' loop")
         limits_now = frame.constant(start), frame.constant(stop)
-        passes = range(0)
+        iterations = range(0)
         if all(is_integer(limit) and abs(limit) <= limits.POSITION for limit in limits_now):
-            passes = range(limits_now[0], limits_now[1], stride)
-        is_short = len(passes) <= min(limits.UNROLLED_PASSES, limits.UNROLLED_COPIES // self._copies)
+            iterations = range(limits_now[0], limits_now[1], stride)
+        is_short = len(iterations) <= min(limits.UNROLLED_ITERATIONS, limits.UNROLLED_COPIES // self._copies)
         frame.counters.append(name)
-        if passes and (is_short or _needs_constant(node, name, frame)):
-            self._unroll(node, name, passes, frame)
+        if iterations and (is_short or _needs_constant(node, name, frame)):
+            self._unroll(node, name, iterations, frame)
         else:
             bound = functools.partial(self.integer, frame=frame, what="a bound of range()")
             first, last = bound(start), bound(stop)
@@ -278,13 +278,13 @@ class StatementReader(ExpressionReader):
         del frame.names[frame.counters.pop()]
         self._loop_else(node, frame)
 
-    def _unroll(self, node: ast.For, name: str, passes: range, frame: Frame) -> None:
-        self._copies *= len(passes)
-        for value in passes:
+    def _unroll(self, node: ast.For, name: str, iterations: range, frame: Frame) -> None:
+        self._copies *= len(iterations)
+        for value in iterations:
             self.count_statement(node, frame)
             frame.names[name] = Constant(value)
             self.statements(node.body, frame)
-        self._copies //= len(passes)
+        self._copies //= len(iterations)
 
     def _region(self, node: ast.With, frame: Frame) -> None:
         items = headers.read_items(node, frame)

@@ -79,8 +79,8 @@ class Stencil(Compiled):
         return textwrap.dedent(self.checked.definition.source.text)
 
     @functools.cached_property
-    def _places(self) -> timing.Places:
-        return timing.Places(
+    def _placements(self) -> timing.Placements:
+        return timing.Placements(
             functools.partial(_checked_call, self.checked, self.__name__, self.__signature__)
         )
 
@@ -92,7 +92,7 @@ class Stencil(Compiled):
             return
         timing.require_dict(exec_info)
         exec_info["call_start_time"] = exec_info["call_run_start_time"] = perf_counter()
-        exec_info["domain"], exec_info["origin"] = self._places(args, kwargs)
+        exec_info["domain"], exec_info["origin"] = self._placements(args, kwargs)
         timing.run(self.dispatcher.call, args, kwargs, exec_info)
         exec_info["call_end_time"] = exec_info["call_run_end_time"] = perf_counter()
         if exec_info.setdefault("__aggregate_data", False):

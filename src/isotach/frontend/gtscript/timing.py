@@ -11,11 +11,11 @@ import numpy as np
 from isotach import labels
 from isotach.frontend.gtscript.calls import Call
 
-Place = tuple[tuple[int, ...], dict[str, tuple[int, ...]]]
+Placement = tuple[tuple[int, ...], dict[str, tuple[int, ...]]]
 # The keys under which `aggregate` keeps a stencil's figures.
 TOTALS: tuple[str, ...] = ("ncalls", "call_start_time", "call_end_time")
 TOTALS += tuple(f"{total}{part}_time" for total in ("", "total_") for part in ("call", "run", "run_cpp"))
-_MOST_PLACES = 256
+_MOST_PLACEMENTS = 256
 _NUMBERS = (bool, int, float, np.generic, type(None))
 
 
@@ -24,26 +24,26 @@ def require_dict(exec_info: Any) -> None:
         raise TypeError(f"exec_info must be a dict or None, not {type(exec_info).__name__}")
 
 
-class Places:
+class Placements:
     """The domain and origins that calls come to, remembered by all that decides them."""
 
     def __init__(self, check: Callable[[tuple[Any, ...], dict[str, Any]], Call]) -> None:
         self._check = check
-        self._known: dict[Any, Place] = {}
+        self._known: dict[Any, Placement] = {}
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Place:
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Placement:
         try:
             key = tuple(kwargs), *map(_outline, args), *[_outline(v, n) for n, v in kwargs.items()]
             known = self._known.get(key)
         except (TypeError, AttributeError):  # an argument of a kind that cannot be told by its outline
             return self._work_out(args, kwargs)
         if known is None:
-            if len(self._known) >= _MOST_PLACES:
+            if len(self._known) >= _MOST_PLACEMENTS:
                 self._known.clear()
             known = self._known[key] = self._work_out(args, kwargs)
         return known[0], known[1].copy()
 
-    def _work_out(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Place:
+    def _work_out(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Placement:
         call = self._check(args, kwargs)
         return call.domain, call.common_origin | call.origins
 

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 
+from isotach.analysis.ranges import Extent, hull, overlap
 from isotach.frontend.mesh.dimensions import Dimension, DimensionKind
 from isotach.frontend.mesh.graph import Concat, Displace, Gather, Map, Node, Read, Scan, Shift, reachable
-from isotach.ir import Expr, build
-
-# A half-open range of positions. None leaves that end open.
-Extent = tuple[Expr | None, Expr | None]
+from isotach.ir import Expr
 
 
 def vertical(dims: Iterable[Dimension]) -> tuple[Dimension, ...]:
@@ -67,20 +64,8 @@ def _extent(node: Node, dim: Dimension, of: Callable[[Node, Dimension], Extent])
             return None, None
         case Concat():
             limits = [(limit.start, limit.stop) for limit in op.box.limits if limit.dim == dim]
-            return _hull(_overlap([operands[0], *limits]), operands[1])
+            return hull(overlap([operands[0], *limits]), operands[1])
         case Map(op="where"):
-            return _overlap([operands[0], _hull(*operands[1:])])
+            return overlap([operands[0], hull(*operands[1:])])
     guarded = guarded_operands(node)
-    return _overlap([span for position, span in enumerate(operands) if position not in guarded])
-
-
-def _overlap(spans: Sequence[Extent]) -> Extent:
-    starts = dict.fromkeys(start for start, _ in spans if start)
-    stops = dict.fromkeys(stop for _, stop in spans if stop)
-    start = functools.reduce(build.maximum, starts) if starts else None
-    return start, functools.reduce(build.minimum, stops) if stops else None
-
-
-def _hull(first: Extent, second: Extent) -> Extent:
-    start = build.minimum(first[0], second[0]) if first[0] and second[0] else None
-    return start, build.maximum(first[1], second[1]) if first[1] and second[1] else None
+    return overlap([span for position, span in enumerate(operands) if position not in guarded])

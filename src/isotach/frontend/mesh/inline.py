@@ -101,7 +101,7 @@ class _Reader:
 
     def length(self, array: Array, dim: int) -> int:
         size = array.sizes[dim]
-        length = self._builder.facts.example(size)
+        length = self._builder.shapes.example(size)
         if length is None or not self._builder.unify(size, build.const(length)):
             raise Unsupported(
                 f"the number of neighbours in '{array.label}' is known only when the program runs"

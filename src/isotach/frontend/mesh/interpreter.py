@@ -28,6 +28,7 @@ from isotach.frontend.mesh.dimensions import (
 from isotach.frontend.mesh.operations import Operations, complement, intersect
 from isotach.frontend.mesh.outputs import sliced
 from isotach.frontend.mesh.values import Record, Region, Slot, Undefined, Value, describe, items_of
+from isotach.frontend.operators import ARITHMETIC, COMPARISONS, LOGICAL, MIRRORED
 from isotach.frontend.source import source_of
 from isotach.ir import Expr, build
 from isotach.ir.types import BOOL
@@ -35,25 +36,7 @@ from isotach.ir.types import BOOL
 if TYPE_CHECKING:
     from isotach.frontend.mesh.calls import Calls
 
-_OPERATORS: dict[type[ast.AST], tuple[str, str]] = {
-    ast.Add: ("add", "+"),
-    ast.Sub: ("sub", "-"),
-    ast.Mult: ("mul", "*"),
-    ast.Div: ("div", "/"),
-    ast.FloorDiv: ("floordiv", "//"),
-    ast.Mod: ("mod", "%"),
-    ast.Pow: ("pow", "**"),
-    ast.BitAnd: ("and", "&"),
-    ast.BitOr: ("or", "|"),
-    ast.BitXor: ("xor", "^"),
-    ast.Eq: ("eq", "=="),
-    ast.NotEq: ("ne", "!="),
-    ast.Lt: ("lt", "<"),
-    ast.LtE: ("le", "<="),
-    ast.Gt: ("gt", ">"),
-    ast.GtE: ("ge", ">="),
-}
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_OPERATORS = ARITHMETIC | LOGICAL | COMPARISONS
 _NO_RETURN = Undefined("no value is returned")
 
 
@@ -328,15 +311,15 @@ class Frame:
     def _binary(self, operator: ast.AST, left: Any, right: Any) -> Any:
         if type(operator) not in _OPERATORS:
             raise CompileError("this operator is not allowed on fields")
-        op, spelling = _OPERATORS[type(operator)]
+        op, spelling, _ = _OPERATORS[type(operator)]
         if isinstance(left, Region) and isinstance(right, Region) and op in ("and", "or"):
             return intersect(left, right) if op == "and" else Region(left.boxes + right.boxes)
         if isinstance(left, Dimension) and op in ("add", "sub"):
             return self._ops.step(left, right, 1 if op == "add" else -1)
-        if isinstance(left, Dimension) and op in _MIRRORED:
+        if isinstance(left, Dimension) and op in MIRRORED:
             return self._ops.compare_dimension(op, left, right)
-        if isinstance(right, Dimension) and op in _MIRRORED:
-            return self._ops.compare_dimension(_MIRRORED[op], right, left)
+        if isinstance(right, Dimension) and op in MIRRORED:
+            return self._ops.compare_dimension(MIRRORED[op], right, left)
         return self._ops.elementwise(op, spelling, left, right)
 
     def _unary(self, operator: ast.unaryop, value: Any) -> Any:

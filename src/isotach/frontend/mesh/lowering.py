@@ -9,10 +9,10 @@ from isotach.errors import Location
 from isotach.frontend.mesh.dimensions import Dimension, DimensionKind, ordered
 from isotach.frontend.mesh.graph import Concat, Gather, Node, Read, Scalar, Scan, reachable
 from isotach.frontend.mesh.guards import may_guard_a_shift, vertical
+from isotach.frontend.mesh.needs import Need, Ranges, Span
 from isotach.frontend.mesh.outputs import Assignment, Output
 from isotach.frontend.mesh.placement import place
 from isotach.frontend.mesh.points import Point, Points, element
-from isotach.frontend.mesh.ranges import Need, Ranges, Span
 from isotach.ir import (
     Allocate,
     Axis,

@@ -30,7 +30,7 @@ from isotach.frontend.mesh.graph import (
     Shift,
     Table,
 )
-from isotach.frontend.mesh.values import Neighbour, Region, Slot, Step, Value, describe, map_leaves
+from isotach.frontend.mesh.values import Displacement, Neighbour, Region, Slot, Value, describe, map_leaves
 from isotach.ir import Expr, build
 from isotach.ir.types import BOOL, FLOATS, INTEGERS
 
@@ -132,29 +132,29 @@ class Operations(Arithmetic):
         }
         return Region(tuple(Box((Limit(dim, *ends),)) for ends in ranges[op]))
 
-    def step(self, dim: Dimension, amount: Any, sign: int) -> Step:
+    def step(self, dim: Dimension, amount: Any, sign: int) -> Displacement:
         """`dim + amount`, or `dim - amount`. A half step leads to the staggered dimension."""
         number = amount.scalar if isinstance(amount, Value) else None
         if number is None or number.dtype not in FLOATS:
-            return Step(dim, dim, need_index(amount, "a shift") * sign)
+            return Displacement(dim, dim, need_index(amount, "a shift") * sign)
         if number.op != "const" or number.value % 1 not in (0, 0.5):
             raise CompileError("a shift must be a whole number, or a constant half such as 0.5")
         whole, half = divmod(sign * number.value, 1)
         if not half:
-            return Step(dim, dim, build.const(whole))
-        return Step(flip_staggered(dim), dim, build.const(whole + (not is_staggered(dim))))
+            return Displacement(dim, dim, build.const(whole))
+        return Displacement(flip_staggered(dim), dim, build.const(whole + (not is_staggered(dim))))
 
-    def index_offset(self, offset: FieldOffset, index: Any) -> Neighbour | Step:
+    def index_offset(self, offset: FieldOffset, index: Any) -> Neighbour | Displacement:
         if len(offset.target) == 2:
             return Neighbour(offset, need_literal(index, "a neighbour's number"))
-        return Step(offset.source, offset.target[0], need_index(index, "a shift"))
+        return Displacement(offset.source, offset.target[0], need_index(index, "a shift"))
 
-    def as_offset(self, offset: Any, amounts: Any, /) -> Step:
+    def as_offset(self, offset: Any, amounts: Any, /) -> Displacement:
         if not (isinstance(offset, FieldOffset) and offset.target == (offset.source,)):
             raise CompileError("as_offset needs an offset along one dimension, such as Koff")
         if need_value(amounts).dtype not in INTEGERS:
             raise CompileError(f"as_offset needs integers, not {describe(amounts)}")
-        return Step(offset.source, offset.source, amounts)
+        return Displacement(offset.source, offset.source, amounts)
 
     def move(self, field: Value, offset: Any) -> Value:
         """`field(offset)`."""
@@ -162,7 +162,7 @@ class Operations(Arithmetic):
             return self._gather(field, offset, None)
         if isinstance(offset, Neighbour):
             return self._gather(field, offset.offset, offset.slot)
-        if not isinstance(offset, Step):
+        if not isinstance(offset, Displacement):
             raise CompileError(
                 f"a field is shifted by an offset, not by {describe(offset)}",
                 hint="write field(K + 1), field(Koff[1]), field(C2E) or field(C2E[0])",

@@ -26,8 +26,8 @@ from isotach.frontend.mesh.graph import (
     reachable,
 )
 from isotach.frontend.mesh.guards import extent, guarded_operands, vertical
+from isotach.frontend.mesh.needs import Need, Ranges
 from isotach.frontend.mesh.placement import Placement
-from isotach.frontend.mesh.ranges import Need, Ranges
 from isotach.ir import Expr, Names, Rewriter, build
 from isotach.ir.types import FLOATS
 

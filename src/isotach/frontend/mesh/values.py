@@ -72,7 +72,7 @@ class Neighbour:
 
 
 @dataclass(frozen=True)
-class Step:
+class Displacement:
     """`K + 1` or `Koff[1]`; with a field for its amount, `as_offset(Koff, field)`."""
 
     source: Dimension
@@ -131,6 +131,6 @@ def describe(value: Any) -> str:
         return f"a tuple of {len(items)}"
     if isinstance(value, Dimension):
         return f"the dimension '{value}'"
-    if isinstance(value, FieldOffset | Neighbour | Step):
+    if isinstance(value, FieldOffset | Neighbour | Displacement):
         return "an offset"
     return "a condition on a dimension" if isinstance(value, Region) else f"a {type(value).__name__}"

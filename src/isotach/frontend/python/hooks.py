@@ -24,6 +24,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, cast
 
+from isotach.runtime.compiled import Compiled
+
 if TYPE_CHECKING:
     from isotach.frontend.array import Array, Builder
 
@@ -85,6 +87,13 @@ class Scope(Protocol):
         `returns` is None, a number type, or `object` for a result that is only passed on, such as a request.
         With `takes_buffers`, whole arrays on a GPU stay there, as `backends.base.TakesBuffers` describes.
         """
+
+
+class Wrapper(Compiled):
+    """A compiled callable that, inside a program, is traced as `function(*leading, ...)`."""
+
+    function: Callable[..., Any]
+    leading: tuple[Any, ...]
 
 
 def inlined_as(handler: Callable[..., Any]) -> Callable[[Function], Function]:

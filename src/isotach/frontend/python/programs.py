@@ -8,9 +8,10 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
+from isotach.frontend.python.hooks import Wrapper
 from isotach.frontend.python.slowness import Watch
 from isotach.frontend.python.unwinding import open_blocks, unwind
-from isotach.runtime.compiled import Compiled, block_runner
+from isotach.runtime.compiled import block_runner
 from isotach.runtime.float_errors import are_trapped
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from isotach.runtime.dispatch import Dispatcher
 
 
-class Program(Compiled):
+class Program(Wrapper):
     """A compiled Python callable. `function` is the plain one, and `leading` its first arguments."""
 
     def __init__(self, function: Callable[..., Any], backend: str, strict: bool, fma: bool) -> None:
@@ -31,7 +32,7 @@ class Program(Compiled):
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__: Callable[..., Any] = function
         self.__name__: str = str(getattr(function, "__name__", type(function).__name__))
-        self.leading: tuple[Any, ...] = ()
+        self.leading = ()
         if isinstance(function, MethodType):
             self.leading, function = (function.__self__,), function.__func__
         elif not isinstance(function, FunctionType) and function is not operator.call:

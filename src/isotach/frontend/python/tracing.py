@@ -16,13 +16,14 @@ from typing import Any
 from isotach import log
 from isotach.errors import CompileError
 from isotach.frontend.array.layout import lay_out
-from isotach.frontend.python import calls, heap, host, inputs, interrupts, rebinding, write_backs
-from isotach.frontend.python.lowering import JumpRemover, Refetch
-from isotach.frontend.python.signals import Deferred, Ended, Fails, Unknown
+from isotach.frontend.python.core.escapes import Deferred, Ended, Fails, Unknown
+from isotach.frontend.python.core.jumps import JumpRemover, Refetch, StencilCall
+from isotach.frontend.python.core.state import Epoch, Trace
+from isotach.frontend.python.flow import rebinding
+from isotach.frontend.python.interpreter import calls, interrupts, statements
+from isotach.frontend.python.memory import heap, host, inputs, write_backs
 from isotach.frontend.python.slowness import Watch
-from isotach.frontend.python.state import SKETCH, Epoch, Trace
 from isotach.ir import (
-    Assign,
     Block,
     Buffer,
     Fetch,
@@ -43,6 +44,10 @@ _RECURSION_LIMIT = 20_000
 _tracing = threading.RLock()
 
 
+class _Interpreter(Trace):
+    call, inline, block = calls.call, calls.inline, statements.block
+
+
 def trace(
     function: Callable[..., Any],
     name: str,
@@ -56,22 +61,25 @@ def trace(
     labels = _labels(function, name, args, kwargs)
 
     def attempt(unordered: set[Hashable]) -> Trace:
-        t = Trace(name, compile_later, unordered)
+        t = _Interpreter(name, compile_later, unordered)
         t.memory.interrupted, t.memory.resized_by_signals = interrupts.effects()
         values = [inputs.wrap(t, Source("argument", n, labels[n]), arg) for n, arg in enumerate(args)]
         named = {key: inputs.wrap(t, Source("argument", key, key), arg) for key, arg in kwargs.items()}
         with suppress(Ended):
-            result = calls.call(t, function, values, named, is_tail=True)
+            result = t.call(function, values, named, is_tail=True)
             t.builder.emit(Return(host.operand(t, result)))
         return t
 
-    with _room_to_recurse():
+    def finished() -> Traced:
         t = attempt(set())
         while guesses := _guesses_seen(t) - t.unordered:
             t = attempt(t.unordered | guesses)
         _report(t, strict)
         _watch_callbacks(t, watch, is_block)
         return _finish(t, name)
+
+    with _room_to_recurse():  # By its end the trace is garbage.
+        return finished()
 
 
 def _guesses_seen(t: Trace) -> set[Hashable]:
@@ -152,14 +160,14 @@ def _watch_callbacks(t: Trace, watch: Watch, is_block: bool) -> None:
     # What only follows from a marked callback's result is no sign that compiling has failed.
     has_kernels = is_block or first is None or any(isinstance(each.why, Deferred) for each in t.callbacks)
     has_kernels = has_kernels or any(
-        isinstance(s, Kernel) for s in visit.outer_statements(tuple(t.builder.body))
+        isinstance(s, Kernel | StencilCall) for s in visit.outer_statements(tuple(t.builder.body))
     )
     watch.traced((first or unmarked[0]).cause, has_kernels)
 
 
 def _finish(t: Trace, name: str) -> Traced:
     builder = t.builder
-    body, alone = rebinding.resolve_aliases(t, _with_fetches(t, JumpRemover(builder.names)(builder.body)))
+    body, alone = rebinding.resolve_aliases(t, _with_fetches(JumpRemover(builder.names)(builder.body)))
     if body and body[-1] == Return():
         body = body[:-1]
     body, buffers = builder.finish(body)
@@ -223,7 +231,7 @@ def _binding(t: Trace, epoch: Epoch) -> Binding:
     return Binding((*epoch.guards, *guards), *found, _conditions(t, epoch))
 
 
-def _with_fetches(t: Trace, block: Block) -> Block:
+def _with_fetches(block: Block) -> Block:
     def rewrite(body: Block) -> Iterator[Stmt]:
         for stmt in body:
             if not isinstance(stmt, Refetch):
@@ -250,10 +258,10 @@ def _completed(t: Trace, block: Block, numbers: dict[int, int]) -> tuple[Block, 
         match stmt:
             case Fetch():
                 return replace(stmt, binding=numbers[stmt.binding])
-            case Kernel(body=[Assign(name=name, value=number), *_]) if name == SKETCH:
-                body, own = t.stencils[number.value](stmt, t.builder.names)
+            case StencilCall():
+                body, own = stmt.lower(stmt, t.builder.names)
                 temporaries.extend(own)
-                return replace(stmt, body=body)
+                return Kernel(stmt.name, body, loc=stmt.loc)
             case Kernel():
                 return stmt
         return visit.map_blocks(stmt, lambda body: map(complete, body))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from isotach.frontend.python.signals import Deferred
+from isotach.frontend.python.core.escapes import Deferred
 from isotach.ir import Assign, HostCall, If, Kernel, Stmt, build, printer, visit
 from isotach.runtime import dataflow
 from isotach.runtime.compiled import block_runner

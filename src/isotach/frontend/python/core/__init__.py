@@ -1,0 +1,1 @@
+"""Traced values and the state of a trace."""

@@ -1,0 +1,507 @@
+"""The state of one trace: where it is, what each variable holds, and what the bindings must find."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import FrameType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from isotach.errors import Location
+from isotach.frontend.array import Array, Builder, Scalar, Unsupported
+from isotach.frontend.python.core.escapes import Ambiguous, Ended, Retrace, Unknown
+from isotach.frontend.python.core.jumps import Refetch
+from isotach.frontend.python.core.values import (
+    Closure,
+    Either,
+    Found,
+    FrameLocals,
+    Keywords,
+    Made,
+    Member,
+    Opaque,
+    Partial,
+    Range,
+    Series,
+    StackFrame,
+    Super,
+    Text,
+    Value,
+    variables,
+)
+from isotach.ir import Expr, Stmt
+from isotach.runtime.binding import ArrayInput, Guard, ObjectInput, ScalarInput, Source, Step
+
+if TYPE_CHECKING:
+    from isotach.frontend.python.core.abstract_values import Abstract
+    from isotach.frontend.python.syntax import Code
+
+_TYPES: dict[type, type] = {
+    Array: np.ndarray,
+    Text: str,
+    Range: range,
+    Closure: FunctionType,
+    Super: super,
+    StackFrame: FrameType,
+}
+
+
+@dataclass(eq=False)
+class Epoch:
+    """The stretch between two moments at which Python may have changed anything. It has one binding."""
+
+    number: int
+    born: int
+    guards: list[Guard] = field(default_factory=list)
+    arrays: list[ArrayInput] = field(default_factory=list)
+    scalars: list[ScalarInput] = field(default_factory=list)
+    objects: list[ObjectInput] = field(default_factory=list)
+    conditions: list[Expr] = field(default_factory=list)
+    # What has been read or guarded already.
+    known: dict[Hashable, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Frame:
+    """One call being traced."""
+
+    code: Code
+    # The real function whose globals and cells it sees: itself, or the one that it was defined in.
+    function: Value
+    globals: Found
+    free_names: tuple[str, ...]
+    # The frame that it was defined in, if the program defined it.
+    parent: Frame | None
+    caller: Location | None
+    # The calls that led here. It is the same each time that a loop around them is traced.
+    site: tuple[Any, ...]
+    # How many run-time branches, loops and pending jumps enclose it.
+    depth: tuple[int, int, int]
+    # Where `return` leads, or None if it ends the program.
+    exit: Label | None = None
+    # Where `break` and `continue` lead, innermost last.
+    loops: list[tuple[Label, Label]] = field(default_factory=list)
+    # For a generator that is a context manager, what traces the block that it encloses.
+    at_yield: Callable[[Value], None] | None = None
+    # What its parameters were given.
+    arguments: dict[str, Value] = field(default_factory=dict)
+
+
+class Local(NamedTuple):
+    frame: Frame
+    name: str
+
+
+def flag_of(local: Local) -> Local:
+    """The slot that says whether a variable is bound, where that depends on the path taken."""
+    return Local(local.frame, local.name + "?")
+
+
+class HeapSlot(NamedTuple):
+    """An attribute or item of an object outside the program."""
+
+    owner: Found
+    step: Step
+    key: Any
+
+
+# The value that a jump carries has the slot None.
+Slot: TypeAlias = Local | HeapSlot | Made | None
+
+
+@dataclass(eq=False)
+class State:
+    """What is known at one point of the program.
+
+    A HeapSlot is here only if the program has stored to it in this epoch. A Made holds a list or dict of
+    traced values, which is never changed in place, or else what stands for it since Python has seen it.
+    """
+
+    slots: dict[Slot, Value]
+    epoch: Epoch
+
+    def copy(self) -> State:
+        return State(self.slots.copy(), self.epoch)
+
+    def forget_stores(self) -> None:
+        self.slots = {slot: value for slot, value in self.slots.items() if type(slot) is not HeapSlot}
+
+
+@dataclass(eq=False)
+class Label:
+    """A point that jumps lead to."""
+
+    frame: Frame | None
+    # The variables of the run-time loops around it, and the number of clean-ups pending there.
+    axes: tuple[str, ...]
+    cleanups: int
+    first_edge: int
+    # Which variables of `frame` still matter there; all, if None.
+    live: Callable[[], frozenset[str]] | None = None
+
+
+class Handler(NamedTuple):
+    """An `except` clause."""
+
+    classes: Any
+    label: Label
+
+
+@dataclass(eq=False)
+class Edge:
+    """One way to a label."""
+
+    label: Label
+    state: State
+    axes: tuple[str, ...]
+    moves: list[Stmt] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Plan:
+    """What earlier attempts have taught about a loop or a branch."""
+
+    refetch: bool = False
+    unroll: bool = False
+    # Whether unrolling has been tried and has failed.
+    rolled: bool = False
+    # For a branch: whether to follow one side only.
+    specialise: bool = False
+    # For a statement: whether it can be left to be compiled when it is reached.
+    can_defer: bool = True
+
+
+@dataclass(eq=False)
+class Loop:
+    """A run-time loop being traced."""
+
+    plan: Plan
+    axis: str = ""
+    born: int = 0
+    # Whether it makes a small, constant number of iterations.
+    short: bool = False
+    # The variables whose values change from iteration to iteration.
+    carried: set[str] = field(default_factory=set)
+
+    def unroll(self, eagerly: bool) -> None:
+        """Start again with the loop unrolled, unless that has failed; only a short one, if not `eagerly`."""
+        if not self.plan.rolled and (eagerly or self.short):
+            self.plan.unroll = True
+            raise Retrace(self)
+
+
+class Callback(NamedTuple):
+    name: str
+    location: Location | None
+    # None for one that the user asked for.
+    why: Unsupported | None
+    # Its number among the builder's functions.
+    function: int
+
+    @property
+    def cause(self) -> str:
+        assert self.why is not None
+        return f"'{self.name}'" + (f" at {self.location}" if self.location else "") + f": {self.why.reason}"
+
+
+class Running(NamedTuple):
+    """A statement being traced."""
+
+    clock: int
+    can_defer: bool
+
+
+class Trace(ABC):
+    """Tracing is recursive: an operation may run the user's code. It does so through the abstract methods."""
+
+    def __init__(
+        self, name: str, compile_later: Callable[[], Callable[..., Any]], unordered: set[Hashable]
+    ) -> None:
+        self.builder = Builder(name)
+        # Makes a program that calls its first argument with the others.
+        self.compile_later = compile_later
+        # Where each array was fetched whose order in memory is a guess, and where no guess will do.
+        self.guessed_orders: dict[str, Hashable] = {}
+        self.unordered = unordered
+        self.entry = Epoch(0, 0)
+        self.epochs = [self.entry]
+        self.state = State({}, self.entry)
+        # Ticks whenever a value comes from Python at run time.
+        self.clock = 0
+        self.frames: list[Frame] = []
+        self.running: list[Running] = []
+        self.loops: list[Loop] = []
+        self.cleanups: list[Callable[[], None]] = []
+        # The clauses that an exception would meet, in order.
+        self.handlers: tuple[Handler, ...] = ()
+        self.edges: list[Edge] = []
+        self.callbacks: list[Callback] = []
+        self.plans: dict[Hashable, Plan] = {}
+        # How many run-time branches enclose this point.
+        self.branch_depth = 0
+        # What stands for each number in the case that an operation on it is being traced for.
+        self.narrowed: dict[Either, Scalar] = {}
+        # The variables on which it depends which of those cases runs.
+        self.tested: set[str] = set()
+        self.recursive_calls = 0
+        # How many `raise` statements have been traced.
+        self.raises = 0
+        # How many times a study has met code of which it cannot tell what it calls.
+        self.blind_spots = 0
+        # The variables that stand for the numbers of frozen stencils.
+        self.shared: dict[Hashable, Expr] = {}
+        # While a callback is only being studied: how many more statements may be looked at.
+        self.budget: int | None = None
+        self.memory = Memory()
+        # For the second name of an array, the first names of all that its loop permutes.
+        self.aliases: dict[str, tuple[str, ...]] = {}
+        # The buffers that Python gets to see, and the temporaries that were given a second name.
+        self.escaped: set[str] = set()
+        # The arrays from callbacks that share memory with no other.
+        self.fresh: set[str] = set()
+        self.aliased_temporaries: list[str] = []
+        # The buffers that the program has made read-only, with their arrays; None where it may have.
+        # It is replaced and never changed, so that an attempt can be taken back.
+        self.protected: dict[str, Array | None] = {}
+        # Why the whole call must run in Python, where no callback could stand for a part of it.
+        self.obstacle = ""
+        self._paths: dict[str, int] = {}
+
+    @abstractmethod
+    def call(
+        self,
+        function: Value,
+        args: Sequence[Value],
+        kwargs: Keywords | None = None,
+        *,
+        used: bool = True,
+        is_tail: bool = False,
+    ) -> Value:
+        """`function(*args, **kwargs)`, compiled or called back. With `is_tail`, `return` ends the program."""
+
+    @abstractmethod
+    def inline(
+        self, function: Value, args: Sequence[Value], kwargs: Keywords, is_tail: bool = False
+    ) -> Value:
+        """Like `call`, but it raises where that would make this very call a callback."""
+
+    @abstractmethod
+    def block(self, body: Sequence[ast.stmt]) -> None:
+        """Trace statements of the present function."""
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    @property
+    def is_dry(self) -> bool:
+        return self.budget is not None
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return tuple(loop.axis for loop in self.loops)
+
+    @property
+    def site(self) -> Hashable:
+        place = self.builder.location
+        return (self.frame.site if self.frames else ()), place and (
+            place.line,
+            place.column,
+            place.end_column,
+        )
+
+    def plan(self, node: Hashable) -> Plan:
+        return self.plans.setdefault((self.frame.site, node, self.is_dry), Plan())
+
+    def tick(self) -> int:
+        self.clock += 1
+        return self.clock
+
+    def name_for(self, path: str, epoch: Epoch) -> str:
+        """A name for what the binding of `epoch` finds at `path`."""
+        suffix = f"@{epoch.number}" if epoch.number else ""
+        count = self._paths[path + suffix] = self._paths.get(path + suffix, 0) + 1
+        return f"{path}#{count}{suffix}" if count > 1 else path + suffix
+
+    def resolve(self, value: Value) -> Value:
+        """The value itself, or what stands for a Made that Python has seen or for an Either of known type."""
+        if type(value) is Either:
+            return self.narrowed.get(value, value)
+        if type(value) is Made and not isinstance(self.state.slots[value], list | dict):
+            return self.state.slots[value]
+        return value
+
+    def one_type(self, number: Either) -> Scalar:
+        """The number in the case being traced. Without one, the call that asks is traced for each."""
+        if number not in self.narrowed:
+            raise Ambiguous(number)
+        return self.narrowed[number]
+
+    def type_of(self, value: Value) -> type:
+        if isinstance(value, Found | Made):
+            return value.cls
+        if isinstance(value, Scalar):
+            return value.type
+        if isinstance(value, Partial):
+            return MethodType if value.keywords is None else functools.partial
+        if isinstance(value, Opaque):
+            raise Unknown
+        if isinstance(value, Either):
+            return self.one_type(value).type
+        if isinstance(value, Member | Series | FrameLocals):
+            raise Unsupported("the type of a method, an iterator or a frame's variables is needed")
+        return _TYPES.get(type(value), type(value))
+
+    def number(self, index: Expr) -> Value:
+        """An index as Python code sees it."""
+        return index.value if index.op == "const" else Scalar(self.builder, index, int)
+
+    def unroll_around(self, value: Value, eagerly: bool) -> None:
+        """Start again with the innermost loop unrolled that `value` follows, if there is one."""
+        names = set(variables(value))
+        for loop in reversed(self.loops):
+            if loop.axis in names or not names.isdisjoint(loop.carried):
+                loop.unroll(eagerly)
+                return
+
+    @contextmanager
+    def looking_at(self, state: State) -> Iterator[None]:
+        present, self.state = self.state, state
+        try:
+            yield
+        finally:
+            self.state = present
+
+    def new_epoch(self) -> Epoch:
+        self.epochs.append(Epoch(len(self.epochs), self.tick()))
+        return self.epochs[-1]
+
+    def prepare_loops(self) -> None:
+        """See to it that each iteration of the enclosing loops begins by finding everything afresh."""
+        unprepared = [loop for loop in self.loops if not loop.plan.refetch]
+        for loop in unprepared:
+            loop.plan.refetch = True
+        if unprepared:
+            raise Retrace(unprepared[0])
+
+    def refetch(self) -> None:
+        """From here on, find everything outside the program afresh."""
+        self.prepare_loops()
+        self.state.forget_stores()
+        self.state.epoch = self.new_epoch()
+        self.builder.emit(Refetch(self.state.epoch))
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Take back all that is traced inside if it ends in an exception. Guards stay: they led there."""
+        state, location, protected = self.state.copy(), self.builder.location, self.protected
+        edges, callbacks = len(self.edges), len(self.callbacks)
+        ended = None
+        try:
+            with self.builder.attempt():
+                try:
+                    yield
+                except Ended as signal:
+                    ended = signal
+        except BaseException:
+            self.state, self.builder.location, self.protected = state, location, protected
+            del self.edges[edges:], self.callbacks[callbacks:]
+            raise
+        if ended:
+            raise ended
+
+    def is_fixed(self, value: Expr) -> bool:
+        """Whether the entry binding alone determines `value`."""
+        return self.builder.shapes.epoch(value) == 0
+
+    def same_sizes(self, first: Sequence[Expr], second: Sequence[Expr]) -> bool:
+        return all(a is b or self.builder.unify(a, b) for a, b in zip(first, second, strict=True))
+
+
+# Among the names that callbacks store to, it stands for all.
+ANY_NAME = "*"
+
+
+def deleted(name: str) -> str:
+    """The volatile name that says that callbacks delete this attribute."""
+    return f"del {name}"
+
+
+@dataclass(eq=False)
+class Stretch:
+    # What its tracing has asked of the Memory, and whether any answer has changed since.
+    consulted: set[Hashable] = field(default_factory=set)
+    is_stale: bool = False
+
+
+class Memory:
+    """What the whole trace has learnt about the objects outside the program. It only grows."""
+
+    def __init__(self) -> None:
+        # What the program or a callback may store, by (object, key).
+        self.stored: dict[Hashable, Abstract] = {}
+        # Those that an object of the program's has from the moment when it is real.
+        self.initial: set[Hashable] = set()
+        # The names that callbacks are seen to store to.
+        self.volatile: set[str] = set()
+        # The names that signal handlers store to, the program's own apart; the objects given to unknown code.
+        self.interrupted: frozenset[str] = frozenset()
+        self.installed: frozenset[str] = frozenset()
+        # The identities of the containers whose sizes signal handlers may change.
+        self.resized_by_signals: frozenset[int] = frozenset()
+        self.exposed: set[Hashable] = set()
+        # The keys that the program stores to in the dicts of objects and modules found at entry.
+        self.keys_stored: dict[tuple[Found, str], None] = {}
+        # The lists and dicts that change in size.
+        self.resized: set[Hashable] = set()
+        # The loops and studies being traced, outermost first.
+        self.stretches = [Stretch()]
+        # The objects found at entry that are read, and written, by key.
+        self.read: dict[Hashable, dict[Found, None]] = {}
+        self.written: dict[Hashable, dict[Found, None]] = {}
+        self.constants: dict[int, Found] = {}
+        # For a variable of a later binding, its value at entry.
+        self.twins: dict[str, Expr] = {}
+        # Variables on which a branch should be left to run time if that is possible.
+        self.soft: set[str] = set()
+        # Where each array found at entry came from, and the array.
+        self.arrays: dict[str, tuple[Source, Any]] = {}
+        self.array_types: set[type] = set()
+
+    def consult(self, *subjects: Hashable) -> None:
+        self.stretches[-1].consulted.update(subjects)
+
+    def revise(self, subject: Hashable) -> None:
+        for stretch in self.stretches:
+            stretch.is_stale |= subject in stretch.consulted
+
+    @contextmanager
+    def stretch(self) -> Iterator[Stretch]:
+        """Code that may run again after its own effects. If it goes stale, the caller must trace it again."""
+        self.stretches.append(stretch := Stretch())
+        try:
+            yield stretch
+        finally:
+            self.stretches.pop()
+            if not stretch.is_stale:
+                self.consult(*stretch.consulted)
+
+    def note_volatile(self, name: str) -> None:
+        if name not in self.volatile:
+            self.volatile.add(name)
+            self.revise(name)
+            self.revise("some volatile name")
+
+    def is_volatile(self, name: str) -> bool:
+        self.consult(name)
+        return name in self.volatile
+
+    def has_volatile_names(self) -> bool:
+        self.consult("some volatile name")
+        return bool(self.volatile)

@@ -1,0 +1,86 @@
+"""Labels, and the edges that lead to them with the state as it is there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from isotach.frontend.python.core.escapes import Ended
+from isotach.frontend.python.core.jumps import Jump, Landing, Opening
+from isotach.frontend.python.core.state import Edge, Label, Local, State, Trace
+from isotach.frontend.python.core.values import Value
+from isotach.frontend.python.memory import host
+from isotach.ir import Return
+
+
+def open_label(t: Trace, live: Callable[[], frozenset[str]] | None = None) -> Label:
+    label = Label(t.frame if t.frames else None, t.axes, len(t.cleanups), len(t.edges), live)
+    t.builder.emit(Opening(label))
+    return label
+
+
+def clean_up(t: Trace, depth: int) -> None:
+    """Trace the `finally` blocks and `__exit__` calls that lie on the way out."""
+    pending = t.cleanups
+    try:
+        for position in reversed(range(depth, len(pending))):
+            t.cleanups = pending[:position]
+            pending[position]()
+    finally:
+        t.cleanups = pending
+
+
+def jump(t: Trace, label: Label, value: Value = None) -> Ended:
+    """Go to `label`. The caller raises the result."""
+    clean_up(t, label.cleanups)
+    edge = Edge(label, t.state.copy(), t.axes)
+    edge.state.slots[None] = value
+    t.edges.append(edge)
+    t.builder.emit(Jump(label, edge))
+    return Ended()
+
+
+def arrivals(t: Trace, label: Label) -> list[Edge]:
+    """Close the label, and give the edges that lead to it, without their dead variables."""
+    since = t.edges[label.first_edge :]
+    edges = [edge for edge in since if edge.label is label]
+    t.builder.emit(Landing(label))
+    if label.live is not None and (len(edges) > 1 or any(edge.axes != label.axes for edge in edges)):
+        for edge in edges:
+            drop_dead(edge.state, label, label.live())
+    t.edges[label.first_edge :] = [edge for edge in since if edge.label is not label]
+    return edges
+
+
+def drop_dead(state: State, label: Label, live: frozenset[str]) -> None:
+    state.slots = {
+        slot: value
+        for slot, value in state.slots.items()
+        if type(slot) is not Local or slot.frame is not label.frame or slot.name.rstrip("?") in live
+    }
+
+
+@contextmanager
+def on(t: Trace, edge: Edge) -> Iterator[None]:
+    """Trace at the point from which `edge` jumps."""
+    state, t.state = t.state, edge.state
+    try:
+        with t.builder.block() as moves:
+            yield
+        edge.moves += moves
+    finally:
+        edge.state, t.state = t.state, state
+
+
+def leave_function(t: Trace, value: Value) -> NoReturn:
+    if t.frame.exit is not None:
+        raise jump(t, t.frame.exit, value)
+    clean_up(t, 0)
+    t.builder.emit(Return(host.operand(t, value)))
+    raise Ended
+
+
+def leave_iteration(t: Trace, is_break: bool) -> NoReturn:
+    exit, again = t.frame.loops[-1]
+    raise jump(t, exit if is_break else again)

@@ -1,0 +1,1 @@
+"""Calls that another part of Isotach gives a meaning to, as `hooks` describes."""

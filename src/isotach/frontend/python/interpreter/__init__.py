@@ -1,0 +1,1 @@
+"""Walks the syntax tree. What it cannot compile becomes a callback."""

@@ -1,0 +1,129 @@
+"""Calls that stay in Python. Each is a barrier, after which everything outside is found afresh."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from isotach.frontend.array import Array, Unsupported, supports
+from isotach.frontend.python.core.abstract_values import (
+    Abstract,
+    AbstractConstant,
+    AbstractNumber,
+    AbstractParts,
+)
+from isotach.frontend.python.core.escapes import Defer, Marked, Unknown
+from isotach.frontend.python.core.state import Callback, Trace
+from isotach.frontend.python.core.values import (
+    Found,
+    Keywords,
+    Made,
+    Member,
+    Opaque,
+    Value,
+    leaves,
+    name_of,
+    real_function,
+)
+from isotach.frontend.python.interpreter import effects
+from isotach.frontend.python.memory import host, inputs
+from isotach.frontend.python.objects import operators
+from isotach.ir import HostCall, Kernel, visit
+from isotach.runtime.binding import Source
+
+
+def call(
+    t: Trace,
+    function: Value,
+    args: Sequence[Value],
+    kwargs: Keywords,
+    why: Unsupported | None,
+    *,
+    name: str = "",
+    used: bool = True,
+) -> Value:
+    """Have Python make the call. `why` is None if the user asked for that."""
+    name = name or name_of(function)
+    inside = [t.resolve(leaf) for leaf in leaves((function, *args, *kwargs.values()))]
+    real = real_function(function)
+    if isinstance(why, Unknown):
+        t.blind_spots += 1
+        if isinstance(real, type | type(len)) and real in effects.CONVERSIONS and _follows_a_callback(t):
+            return host.compute_number(t, effects.CONVERSIONS[real], real, args, name)
+        key = args[-1] if args else None
+        is_sliced = any(isinstance(part, slice) for part in (key if type(key) is tuple else (key,)))
+        _defer_if_worthwhile(t, function, inside, is_sliced)
+    t.prepare_loops()
+    for leaf in inside:
+        if isinstance(leaf, Made):
+            host.realise(t, leaf)
+    inferred = effects.of_call(t, function, args, kwargs, why, used)
+    result = emit(t, function, args, kwargs, why, name, inferred.abstract if used else AbstractConstant(None))
+    if isinstance(result, Opaque):
+        result.maker = real
+    if inferred.is_new:
+        t.fresh.update(leaf.buffer for leaf in leaves(result) if isinstance(leaf, Array))
+    return result
+
+
+def call_for_items(
+    t: Trace, function: Value, args: Sequence[Value], why: Unsupported, name: str, types: Sequence[type]
+) -> Any:
+    """A callback that gives a tuple with items of these types; `object` stands for any."""
+    abstract = AbstractParts(tuple, tuple(None if cls is object else AbstractNumber(cls) for cls in types))
+    return emit(t, function, args, {}, why, name, abstract)
+
+
+def emit(
+    t: Trace,
+    function: Value,
+    args: Sequence[Value],
+    kwargs: Keywords,
+    why: Unsupported | None,
+    name: str,
+    abstract: Abstract,
+) -> Value:
+    """Emit the callback, and give its result, which is expected to be as `abstract` says."""
+    result = None if abstract == AbstractConstant(None) else host.new_object(t)
+    reason = (why or Marked()).reason
+    host.call(
+        t, "callback", function, args, kwargs, name=name, results=(result,) if result else (), reason=reason
+    )
+    t.callbacks.append(Callback(name, t.builder.location, why, len(t.builder.functions) - 1))
+    t.refetch()
+    return inputs.fetch(t, Source("object", result.object, f"{name}()"), abstract) if result else None
+
+
+def _follows_a_callback(t: Trace) -> bool:
+    """Whether memory is still as the last callback left it, so that Python may look without a barrier."""
+    for stmt in reversed(t.builder.body):
+        if isinstance(stmt, HostCall) and stmt.kind == "callback":
+            return True
+        if isinstance(stmt, Kernel) or visit.blocks(stmt) or (isinstance(stmt, HostCall) and stmt.writes):
+            return False
+    return False
+
+
+def _defer_if_worthwhile(t: Trace, function: Value, operands: list[Value], is_sliced: bool) -> None:
+    """Where a value of unknown type meets arrays or a loop, compile from there on once it is known."""
+    born = max((leaf.born for leaf in operands if isinstance(leaf, Opaque)), default=None)
+    if born is None or isinstance(function, Member | Opaque):
+        return
+    real = real_function(function)
+    is_numpy = str(getattr(real, "__module__", "")).startswith("numpy") or isinstance(real, np.ufunc)
+    is_operator = isinstance(real, type | type(len)) and real in operators.HANDLERS
+    computes = any(isinstance(leaf, Array) for leaf in operands) or (is_numpy and supports(real))
+    computes = computes or (real is operator.getitem and is_sliced)
+    repeats = is_operator and any(loop.born >= born for loop in t.loops)
+    if computes or repeats or (is_operator and real in operators.ARITHMETIC) or isinstance(function, Found):
+        defer(t, born)
+
+
+def defer(t: Trace, born: int) -> None:
+    """Start again from the outermost statement that began after the moment `born`, if there is one."""
+    for depth, running in enumerate(t.running):
+        if running.clock >= born and running.can_defer:
+            raise Defer(depth)

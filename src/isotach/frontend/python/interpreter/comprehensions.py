@@ -1,0 +1,78 @@
+"""Comprehensions, traced as the loops that they stand for."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from isotach.frontend.array import Array, Unsupported
+from isotach.frontend.python.core.state import Trace
+from isotach.frontend.python.core.values import Range, Series, Value
+from isotach.frontend.python.interpreter import functions
+from isotach.frontend.python.memory import contents
+from isotach.frontend.python.objects import series
+from isotach.ir import HostCall, visit
+
+Node = ast.ListComp | ast.DictComp | ast.SetComp | ast.GeneratorExp
+# The functions that take a generator's items one at a time, so that its loop can stay a loop.
+FOLDS = (sum, any, all)
+# For each kind: the start, the innermost statement and the end. ITEM and KEY stand for the user's code.
+_RECIPES: dict[Any, tuple[str, str, str]] = {
+    list: ("_result_ = []", "_result_.append(ITEM)", "return _result_"),
+    dict: ("_result_ = {}", "_key_ = KEY; _result_[_key_] = ITEM", "return _result_"),
+    sum: ("_result_ = 0", "_result_ = _result_ + ITEM", "return _result_"),
+    any: ("pass", "if ITEM: return True", "return False"),
+    all: ("pass", "if not ITEM: return False", "return True"),
+}
+
+
+def evaluate(t: Trace, node: Node, first: Value, fold: Any) -> Value:
+    """The comprehension's value, or that of `fold` applied to it. `first` is its outermost iterable."""
+    if any(isinstance(inner, ast.NamedExpr) or getattr(inner, "is_async", 0) for inner in ast.walk(node)):
+        raise Unsupported("this comprehension has no compiled form")
+    is_counted = isinstance(first, Range | range) or (isinstance(first, Series) and not first.static)
+    if fold is sum and not (is_counted or isinstance(first, Array)):
+        return t.call(sum, (_run(t, node, list, first),))
+    if fold is not None or not isinstance(node, ast.GeneratorExp | ast.SetComp):
+        return _run(t, node, fold or (dict if isinstance(node, ast.DictComp) else list), first)
+    emitted = len(t.builder.body)
+    items = _run(t, node, list, first)
+    if isinstance(node, ast.SetComp):
+        return t.call(set, (items,))
+    # Its consumer may stop early, so working it all out now must be harmless.
+    if any(isinstance(stmt, HostCall) for stmt in visit.statements(t.builder.body[emitted:])):
+        raise Unsupported("a generator has effects")
+    return series.fixed(contents.of(t, items))
+
+
+def _run(t: Trace, node: Node, kind: Any, first: Value) -> Value:
+    frame = t.frame
+    code = frame.code.known_child((node, kind)) or frame.code.child((node, kind), _as_function(node, kind))
+    return functions.run_inside(t, code, frame, {"_items_": first})
+
+
+def _as_function(node: Node, kind: Any) -> ast.FunctionDef:
+    start, innermost, end = _RECIPES[kind]
+    holes = {"ITEM": node.value, "KEY": node.key} if isinstance(node, ast.DictComp) else {"ITEM": node.elt}
+    body = _parsed(innermost, node, holes)
+    for position, clause in reversed(list(enumerate(node.generators))):
+        for test in reversed(clause.ifs):
+            body = [ast.copy_location(ast.If(test, body, []), test)]
+        items = clause.iter if position else ast.copy_location(ast.Name("_items_", ast.Load()), clause.iter)
+        body = [ast.copy_location(ast.For(clause.target, items, body, []), node)]
+    (function,) = _parsed("def comprehension(_items_): pass", node, {})
+    assert isinstance(function, ast.FunctionDef)
+    function.body = [*_parsed(start, node, {}), *body, *_parsed(end, node, {})]
+    return function
+
+
+def _parsed(text: str, place: ast.AST, holes: dict[str, ast.expr]) -> list[ast.stmt]:
+    class Filler(ast.NodeTransformer):
+        def visit_Name(self, node: ast.Name) -> ast.expr:
+            return holes.get(node.id, node)
+
+    tree = ast.parse(text)
+    for node in ast.walk(tree):
+        ast.copy_location(node, place)
+    statements: list[ast.stmt] = Filler().visit(tree).body
+    return statements

@@ -1,0 +1,82 @@
+"""`with` on a generator under `contextlib.contextmanager`, traced with the block at its `yield`."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Callable
+from types import FunctionType
+
+from isotach.frontend.array import Unsupported
+from isotach.frontend.python import syntax
+from isotach.frontend.python.core.state import HeapSlot, Trace
+from isotach.frontend.python.core.values import Found, Partial, Value, real_function
+from isotach.frontend.python.interpreter import expressions, functions
+from isotach.frontend.python.memory import heap, inputs
+
+_WRAPPER = contextlib.contextmanager(iter).__code__
+
+
+def inline_manager(t: Trace, stmt: ast.With, manager: ast.expr, block: Callable[[Value], None]) -> bool:
+    """Trace the statement, if `manager` calls such a generator. `block` is given what that yields."""
+    # After a jump out of the block, the generator would have to go on.
+    if not isinstance(manager, ast.Call) or syntax.jumps_in(stmt.body):
+        return False
+    with contextlib.suppress(Unsupported), t.attempt():
+        callee = expressions.callee(t, manager)
+        is_method = isinstance(callee, Partial) and callee.keywords is None
+        generator = _generator_of(t, callee.function if is_method else callee)
+        args = (*(callee.args if is_method else ()), *expressions.arguments(t, manager.args))
+        kwargs = expressions.keywords(t, manager.keywords)
+        functions.inline(t, generator, args, kwargs, at_yield=_in_this_frame(t, block))
+        return True
+    return False
+
+
+def _generator_of(t: Trace, wrapper: Value) -> Value:
+    real = real_function(wrapper)
+    if isinstance(wrapper, Partial) or not isinstance(real, FunctionType) or real.__code__ is not _WRAPPER:
+        raise Unsupported("it is another kind of manager")
+    held = wrapper if isinstance(wrapper, Found) else inputs.handle(t, real, real.__name__)
+    inputs.settle(t, held, "is", "__code__")
+    generator = heap.load_fixed(t, HeapSlot(held, "attribute", "__wrapped__"))
+    function = real_function(generator)
+    if not isinstance(function, FunctionType) or not _yields_once(syntax.code_of(function).body):
+        raise Unsupported("it is not certain to yield once")
+    return generator
+
+
+def _leaves(body: list[ast.stmt]) -> bool:
+    return any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Return) for node in syntax.own_nodes(body))
+
+
+def _yields_once(body: list[ast.stmt]) -> bool:
+    """Whether every path through the statements meets one `yield`, and no `return`."""
+    match [stmt for stmt in body if _leaves([stmt])]:
+        case [ast.Expr(value=ast.Yield())]:
+            return True
+        case [ast.If() as stmt]:
+            return _yields_once(stmt.body) and _yields_once(stmt.orelse)
+        case [ast.With() as stmt]:
+            return _yields_once(stmt.body)
+        case [ast.Try() as stmt]:
+            # A handler that is reached before the `yield` would pass it by.
+            count = 1 if stmt.handlers else len(stmt.body)
+            rest = [*stmt.body[count:], *stmt.orelse, *stmt.finalbody]
+            rest += [inner for handler in stmt.handlers for inner in handler.body]
+            return _yields_once(stmt.body[:count]) and not _leaves(rest)
+    return False
+
+
+def _in_this_frame(t: Trace, block: Callable[[Value], None]) -> Callable[[Value], None]:
+    outer, name = t.frames.copy(), t.builder.kernel_name
+
+    def run(value: Value) -> None:
+        inner = t.frames, t.builder.kernel_name
+        t.frames, t.builder.kernel_name = outer.copy(), name
+        try:
+            block(value)
+        finally:
+            t.frames, t.builder.kernel_name = inner
+
+    return run

@@ -1,0 +1,277 @@
+"""`for` and `while`. Loops over ranges and arrays stay loops; those over Python's containers are unrolled."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from isotach.frontend.array import Scalar, Unsupported
+from isotach.frontend.python import syntax
+from isotach.frontend.python.core.escapes import Ended, Retrace, Signal
+from isotach.frontend.python.core.state import Label, Local, Loop, Trace
+from isotach.frontend.python.core.values import MISSING, Range, Series, Value, to_index
+from isotach.frontend.python.flow import branches, control, loop_carried, phi_nodes
+from isotach.frontend.python.interpreter import callbacks, expressions, targets
+from isotach.frontend.python.memory import constants
+from isotach.frontend.python.objects import series
+from isotach.ir import Expr, For, While, build
+
+_MOST_PEELED = 2
+_SHORT = 16
+# How many iterations are unrolled where the count is fixed by the code, and where it is an input.
+_MOST_UNROLLED, _MOST_SPECIALISED = 1024, 64
+LoopNode = ast.For | ast.While
+
+
+class _Reconsider(Signal):
+    """The loop should be unrolled, or its first iteration taken out."""
+
+
+@dataclass
+class _Count:
+    """The values of a loop's variable, and the item that each stands for."""
+
+    start: Expr
+    stop: Expr
+    backward: bool
+    item: Callable[[Value], Value]
+
+    def without_first(self) -> _Count:
+        start, stop = (self.start, self.stop - 1) if self.backward else (self.start + 1, self.stop)
+        return _Count(start, stop, self.backward, self.item)
+
+    def first(self, t: Trace) -> Value:
+        return self.item(t.number(self.stop - 1 if self.backward else self.start))
+
+
+def for_loop(t: Trace, node: ast.For) -> None:
+    iterable = expressions.evaluate(t, node.iter, lazily=True)
+
+    def run(exit: Label) -> None:
+        try:
+            with t.attempt():
+                items = series.of(t, iterable)
+        except Unsupported as why:
+            if isinstance(iterable, Series):
+                raise
+            return _iterate_in_python(t, node, exit, iterable, why)
+        if not items.static:
+            return _counted(t, node, exit, _count_of(iterable, items))
+        position = 0
+        while position < constants.of(t, items.size()):
+            _one_iteration(t, node, exit, items.get(position))
+            position += 1
+
+    _with_exit(t, node, run)
+
+
+def while_loop(t: Trace, node: ast.While) -> None:
+    _with_exit(t, node, lambda exit: _conditional(t, node, exit, lambda: expressions.condition(t, node.test)))
+
+
+def _with_exit(t: Trace, node: LoopNode, run: Callable[[Label], None]) -> None:
+    code = t.frame.code
+    exit = control.open_label(t, lambda: code.live_after(node))
+    with suppress(Ended):
+        run(exit)
+        t.block(node.orelse)
+        raise control.jump(t, exit)
+    phi_nodes.land(t, exit)
+
+
+def _body(t: Trace, node: LoopNode, exit: Label, begin: Callable[[], None]) -> Label:
+    """Trace one iteration, and give the label at which it ends."""
+    frame = t.frame
+    again = control.open_label(t, lambda: frame.code.live_at_head(node))
+    frame.loops.append((exit, again))
+    try:
+        with suppress(Ended):
+            begin()
+            t.block(node.body)
+            raise control.jump(t, again)
+    finally:
+        frame.loops.pop()
+    return again
+
+
+def _one_iteration(t: Trace, node: ast.For, exit: Label, item: Value) -> None:
+    phi_nodes.land(t, _body(t, node, exit, lambda: targets.assign(t, node.target, item)))
+
+
+def _count_of(iterable: Value, items: Series) -> _Count:
+    iterable = items.numbers or iterable
+    if isinstance(iterable, Range | range):
+        start, stop = to_index(iterable.start), to_index(iterable.stop)
+        if type(iterable.step) is int and iterable.step == 1:
+            return _Count(start, stop, False, lambda position: position)
+        if type(iterable.step) is int and iterable.step == -1:
+            return _Count(stop + 1, start + 1, True, lambda position: position)
+    return _Count(build.ZERO, to_index(items.size()), False, items.get)
+
+
+def _counted(t: Trace, node: ast.For, exit: Label, count: _Count) -> None:
+    plan = t.plan(node)
+    iterations = count.stop - count.start
+    if iterations.op == "const" and iterations.value <= 1:
+        return _one_iteration(t, node, exit, count.first(t)) if iterations.value == 1 else None
+    for peeled in range(_MOST_PEELED + 1):
+        is_entered = build.compare("lt", count.start, count.stop)
+        may_peel = peeled < _MOST_PEELED and not t.is_dry and bool(t.builder.example(is_entered))
+        while True:
+            if plan.unroll and not plan.rolled:
+                if _unroll(t, node, exit, count):
+                    return
+                plan.rolled = True
+            try:
+                return _run_time_loop(t, node, exit, may_peel, count)
+            except _Reconsider:
+                if plan.rolled or not plan.unroll:
+                    break
+        t.builder.decide(is_entered)
+        _one_iteration(t, node, exit, count.first(t))
+        count = count.without_first()
+
+
+def _unroll(t: Trace, node: ast.For, exit: Label, count: _Count) -> bool:
+    iterations = count.stop - count.start
+    example = t.builder.example(iterations)
+    if example is not None and example > (_MOST_UNROLLED if iterations.op == "const" else _MOST_SPECIALISED):
+        return False
+    try:
+        start, stop = (constants.of(t, t.number(bound)) for bound in (count.start, count.stop))
+    except Unsupported:
+        return False
+    for position in range(start, stop)[:: -1 if count.backward else 1]:
+        _one_iteration(t, node, exit, count.item(position))
+    return True
+
+
+def _conditional(
+    t: Trace, node: LoopNode, exit: Label, test: Callable[[], Value], begin: Callable[[], None] | None = None
+) -> None:
+    """A loop that goes on while `test` holds."""
+    code, plan = t.frame.code, t.plan(node)
+    done = control.open_label(t, lambda: code.live_at_head(node))
+
+    def leave() -> None:
+        raise control.jump(t, done)
+
+    def check() -> None:
+        branches.branch(t, (node, "test"), test(), lambda: None, leave)
+        if begin is not None:
+            begin()
+
+    def settled_iterations(most: int, must_end: bool) -> bool:
+        """Trace iterations one by one for as long as the test can be settled now."""
+        try:
+            with t.attempt():
+                for _ in range(most):
+                    if not constants.of(t, test()):
+                        leave()
+                    phi_nodes.land(t, _body(t, node, exit, begin or (lambda: None)))
+                if must_end:
+                    raise Unsupported("the loop is too long to unroll")
+        except Unsupported:
+            return False
+        return True
+
+    peels = 0 if t.is_dry or begin else _MOST_PEELED
+    with suppress(Ended):
+        while True:
+            if plan.unroll and not plan.rolled and begin is None:
+                settled_iterations(_MOST_SPECIALISED, must_end=True)
+            plan.rolled |= plan.unroll
+            with suppress(_Reconsider):
+                _run_time_loop(t, node, exit, peels > 0, check)
+            if plan.rolled or not plan.unroll:
+                peels = peels - 1 if peels and settled_iterations(1, must_end=False) else 0
+    phi_nodes.land(t, done)
+
+
+def _next(iterator: Any) -> tuple[bool, Any]:
+    item = next(iterator, MISSING)
+    return (False, None) if item is MISSING else (True, item)
+
+
+def _iterate_in_python(t: Trace, node: ast.For, exit: Label, iterable: Value, why: Unsupported) -> None:
+    iterator = callbacks.call(t, iter, (iterable,), {}, why)
+    latest: list[Value] = []
+
+    def test() -> Value:
+        more, *latest[:] = callbacks.call_for_items(t, _next, (iterator,), why, "next", (bool, object))
+        return more
+
+    _conditional(t, node, exit, test, lambda: targets.assign(t, node.target, latest[0]))
+
+
+def _run_time_loop(
+    t: Trace, node: LoopNode, exit: Label, may_peel: bool, course: _Count | Callable[[], None]
+) -> None:
+    frame, plan = t.frame, t.plan(node)
+    live = frame.code.live_at_head(node)
+    iterations = course.stop - course.start if isinstance(course, _Count) else None
+    loop = Loop(
+        plan,
+        born=t.clock,
+        short=iterations is not None and iterations.op == "const" and iterations.value <= _SHORT,
+    )
+    changed = [Local(frame, name) for name in syntax.assigned([node]) if name in live]
+    carried = loop_carried.LoopCarried(t, loop, changed, may_peel)
+    while True:
+        try:
+            with t.attempt():
+                control.drop_dead(t.state, exit, live)
+                return _trace_loop(t, node, exit, course, loop, carried)
+        except Retrace as signal:
+            if signal.loop is not loop:
+                raise
+        plan.unroll |= carried.grows and (loop.short or iterations is None)
+        if carried.wants_peeling or (plan.unroll and not plan.rolled):
+            raise _Reconsider
+
+
+def _trace_loop(
+    t: Trace,
+    node: LoopNode,
+    exit: Label,
+    course: _Count | Callable[[], None],
+    loop: Loop,
+    carried: loop_carried.LoopCarried,
+) -> None:
+    builder, location = t.builder, t.builder.location
+    axis = builder.axis(course.start, course.stop) if isinstance(course, _Count) else None
+    loop.axis = axis.name if axis else ""
+
+    def begin() -> None:
+        if not isinstance(course, _Count):
+            return course()
+        assert axis is not None and isinstance(node, ast.For)
+        targets.assign(t, node.target, course.item(Scalar(builder, axis.var, int)))
+
+    carried.enter()
+    t.loops.append(loop)
+    try:
+        with t.memory.stretch() as stretch:
+            with builder.block(axis=axis) as body:
+                carried.arrive()
+                again = _body(t, node, exit, begin)
+                edges = control.arrivals(t, again)
+            for edge in edges:
+                control.drop_dead(edge.state, again, t.frame.code.live_at_head(node))
+                del edge.state.slots[None]
+            has_learnt = carried.learn(edges)
+        if has_learnt or stretch.is_stale:
+            raise Retrace(loop)
+        for edge in edges:
+            carried.repeat(edge)
+    finally:
+        t.loops.pop()
+    builder.location = location
+    if axis is None or not isinstance(course, _Count):
+        builder.emit(While(build.TRUE, tuple(body)))
+        raise Ended
+    builder.emit(For(axis, tuple(body), course.backward))
+    carried.leave(edges, build.compare("lt", axis.start, axis.stop))

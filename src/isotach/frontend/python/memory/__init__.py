@@ -1,0 +1,1 @@
+"""Between the trace and Python's real objects: inputs, guards, loads, stores and host calls."""

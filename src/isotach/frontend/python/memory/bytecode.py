@@ -1,0 +1,123 @@
+"""The attributes, variables and keys that Python code may assign, told from its bytecode."""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import islice
+from types import CodeType, FunctionType, GeneratorType, MethodType
+from typing import Any
+
+from isotach.frontend.array import Unsupported
+from isotach.frontend.python import syntax
+from isotach.frontend.python.core.state import ANY_NAME, Trace, deleted
+from isotach.frontend.python.memory import datamodel
+from isotach.frontend.source import closure_of
+
+_STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "DELETE_ATTR", "DELETE_GLOBAL")
+_BY_NAME = frozenset({"setattr", "__setattr__", "__setitem__", "setitem", "update"})
+# Code that uses one of these may assign a name that its text does not hold.
+_BY_ANY_NAME = frozenset({"exec", "eval", "setattr", "delattr", "globals"})
+_ITEM_STORES = ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
+_RESIZERS = frozenset({"append", "extend", "insert", "pop", "popitem", "remove", "clear", "add", "discard"})
+_RESIZERS |= {"update", "setdefault", "+=", "|="}
+_MOST_ITEMS = 256
+# The functions and attributes through which a program or a callback changes what is logged.
+LOGGING = ("setLevel", "disable", "basicConfig", "dictConfig", "fileConfig")
+
+
+@lru_cache(maxsize=4096)
+def in_code(code: CodeType) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_assigned(code)))
+
+
+def _assigned(code: CodeType) -> Iterator[str]:
+    instructions = list(dis.get_instructions(code))
+    yield from (step.argval for step in instructions if step.opname in _STORES)
+    yield from (deleted(step.argval) for step in instructions if step.opname == "DELETE_ATTR")
+    yield from (name for name in LOGGING if name in code.co_names)
+    if "setflags" in code.co_names:
+        yield "writeable"
+    if not _BY_ANY_NAME.isdisjoint(code.co_names):
+        yield ANY_NAME
+    by_name = not _BY_NAME.isdisjoint(code.co_names) or any(s.opname == "STORE_SUBSCR" for s in instructions)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from in_code(constant)
+        elif by_name:
+            yield from (
+                name
+                for name in (constant if type(constant) is tuple else [constant])
+                if type(name) in (str, int)
+            )
+
+
+def _within(value: Any) -> list[Any]:
+    """What a container, a bound method or a wrapper holds."""
+    if type(value) in (list, tuple, dict):
+        return list(islice(value.values() if type(value) is dict else value, _MOST_ITEMS))
+    if type(value) is MethodType:
+        return [value.__func__, value.__self__]
+    if type(value) is FunctionType:
+        return [vars(value).get("__wrapped__")]
+    return [value.func, *value.args] if type(value) is partial else []
+
+
+def reached(function: Any, given: Sequence[Any]) -> dict[CodeType, list[Any]]:
+    """The code of the function, and of those that it may call by name or as a method; and what each sees."""
+    found: dict[CodeType, list[Any]] = {}
+    seen: set[FunctionType] = set()
+    pending: list[tuple[Any, list[Any]]] = [(function, [])]
+    while pending:
+        function, owner = pending.pop()
+        near = [*given, *owner]
+        names: tuple[str, ...] = ()
+        if type(function) is FunctionType:
+            # `labels` only reads, though the names in its text are common ones.
+            if function in seen or syntax.is_library(function) or function.__module__ == "isotach.labels":
+                continue
+            seen.add(function)
+            names = function.__code__.co_names
+            near += [
+                *_within(function),
+                *closure_of(function).values(),
+                *map(function.__globals__.get, names),
+            ]
+            near += function.__defaults__ or ()
+        for _ in range(2):
+            for value in near.copy():
+                with suppress(Unsupported):
+                    near += filter(_is_something, map(datamodel.own_attributes(value).get, names))
+        for _ in range(2):
+            near += [inner for value in near for inner in _within(value)]
+        near = list({id(value): value for value in near}.values())
+        if type(function) is FunctionType:
+            found.setdefault(function.__code__, []).extend(near)
+        for generator in (value for value in near if type(value) is GeneratorType):
+            found.setdefault(generator.gi_code, [])
+        methods = [(datamodel.lookup(type(value), name), [value]) for value in near for name in names]
+        callees = (*((value, []) for value in near), *methods)
+        pending += [(callee, owner) for callee, owner in callees if type(callee) is FunctionType]
+    return found
+
+
+def _is_something(value: Any) -> bool:
+    return value is not None
+
+
+@lru_cache(maxsize=4096)
+def may_resize(code: CodeType) -> bool:
+    """Whether the code may change the size of a list, dict or set."""
+    steps = dis.get_instructions(code)
+    return any(
+        step.opname in _ITEM_STORES or step.argrepr in _RESIZERS for step in steps
+    ) or not _RESIZERS.isdisjoint(code.co_names)
+
+
+def note_stores(t: Trace, code: CodeType, but: str | None = None) -> None:
+    """Expect no more of any attribute, variable or key that this code assigns than its type."""
+    for name in in_code(code):
+        if name != but:
+            t.memory.note_volatile(name)

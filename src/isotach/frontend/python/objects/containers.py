@@ -1,0 +1,212 @@
+"""Lists, dicts and tuples: the program's own, whose contents are known, and those found outside it."""
+
+from __future__ import annotations
+
+import operator
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from isotach.frontend.array import Array, Scalar, Unsupported
+from isotach.frontend.array import call as call_array
+from isotach.frontend.python.core.abstract_values import NO_VALUE, Abstract, abstract_of, join
+from isotach.frontend.python.core.escapes import Fails, Raises
+from isotach.frontend.python.core.state import HeapSlot, Trace
+from isotach.frontend.python.core.values import (
+    MISSING,
+    Found,
+    Keywords,
+    Made,
+    Series,
+    Value,
+    is_constant,
+    is_number,
+    is_text,
+)
+from isotach.frontend.python.memory import constants, contents, datamodel, heap, host, inputs, write_backs
+from isotach.frontend.python.objects import attributes, series
+from isotach.ir import walk
+from isotach.runtime.binding import Source
+
+_CHANGES = frozenset(
+    {"append", "extend", "insert", "pop", "clear", "reverse", "update", "setdefault", "popitem"}
+    | {"__setitem__", "__delitem__"}
+)
+_OPERATORS = {
+    "__getitem__": operator.getitem,
+    "__contains__": operator.contains,
+    "__iter__": iter,
+    "__len__": len,
+}
+_MOST_SELECTED = 64
+
+
+def key_of(t: Trace, value: Value, eagerly: bool = True) -> Any:
+    key = constants.of(t, value, eagerly)
+    if not is_constant(key):
+        raise Unsupported("a key is not a plain value")
+    return key
+
+
+def get_item(t: Trace, container: Value, key: Value) -> Value:
+    """`container[key]`, for a tuple too."""
+    if isinstance(container, Found) and heap.is_resized(t, container):
+        return host.compute(t, operator.getitem, (container, key), name="item")
+    is_sequence = isinstance(container, tuple) or container.cls is list
+    if is_sequence and isinstance(key, Scalar):
+        return _pick(t, container if isinstance(container, tuple) else contents.of(t, container), key)
+    key = constants.of(t, key) if is_sequence else key_of(t, key)
+    if is_sequence and isinstance(key, slice) and not isinstance(container, tuple):
+        return contents.make(t, contents.of(t, container)[key])
+    if isinstance(container, tuple | Made):
+        try:
+            return (container if isinstance(container, tuple) else contents.of(t, container))[key]
+        except LookupError as error:
+            raise Raises(error) from None
+    if is_sequence and operator.index(key) < 0 and heap.has_stores(t, container):
+        key = range(constants.of(t, contents.size(t, container)))[key]
+    value = contents.item(t, container, operator.index(key) if is_sequence else key)
+    if value is MISSING:
+        raise Raises(IndexError("list index out of range") if is_sequence else KeyError(key))
+    return value
+
+
+def _pick(t: Trace, items: Sequence[Value], position: Scalar) -> Value:
+    """The item at a position that is no constant."""
+    types = {t.type_of(item) if is_number(item) else None for item in items}
+    are_numbers = len(types) == 1 and None not in types
+    if are_numbers and len(items) <= _MOST_SELECTED:
+        return call_array(t.builder, operator.getitem, (list(items), position))
+    abstract: Abstract = NO_VALUE
+    for item in items:
+        abstract = join(t, abstract, abstract_of(t, item))
+    cycles = any(node.op in ("mod", "and") for node in walk([position.expr]))
+    cycles |= any(not loop.carried.isdisjoint(position.expr.free) for loop in t.loops)
+    if t.builder.example(position.expr) is not None and not are_numbers:
+        return items[constants.of(t, position)]
+    if not are_numbers:
+        is_data = abstract is not None and all(
+            isinstance(item, Array | Found) and not is_text(item) for item in items
+        )
+        t.unroll_around(position, eagerly=not (cycles and is_data))
+    if not items:
+        raise Fails(IndexError("index out of range"))
+    if are_numbers and (cls := types.pop()) in (bool, int, float):
+        return host.compute_number(t, cls, operator.getitem, (tuple(items), position), "item")
+    picked = host.compute(t, operator.getitem, (tuple(items), position), name="item")
+    if abstract is None:
+        return picked
+    t.refetch()
+    return inputs.fetch(t, Source("object", picked.name, "item"), abstract)
+
+
+def set_item(t: Trace, container: contents.Container, key: Value, value: Value) -> Any:
+    try:
+        key = key_of(t, key, eagerly=False) if not isinstance(key, slice) else constants.of(t, key)
+    except Unsupported:
+        return _change_in_python(t, container, "__setitem__", (key, value), {})
+    if isinstance(container, Made):
+        return method(t, container, "__setitem__", (key, value), {})
+    if container.owner is not None:
+        return attributes.store_in_namespace(t, container.owner, key, value)
+    if isinstance(key, slice) or heap.is_resized(t, container):
+        return _change_in_python(t, container, "__setitem__", (key, value), {})
+    if container.cls is list:
+        key = range(constants.of(t, contents.size(t, container)))[key]
+    elif not all(key in root.sample for root in container.entry_roots):
+        for root in container.entry_roots:
+            heap.load_at_entry(t, HeapSlot(root, "item", key))
+        return _change_in_python(t, container, "__setitem__", (key, value), {})
+    else:
+        for root in container.entry_roots:
+            present = root.source.apply(heap.contains(key))
+            inputs.guard_once(t.entry, (root, "has", key), present, "is", True)
+    write_backs.store(t, HeapSlot(container, "item", key), value, operator.setitem)
+
+
+def contains(t: Trace, container: contents.Container, key: Value) -> Value:
+    """`key in container`, for a dict."""
+    if isinstance(container, Found) and heap.is_resized(t, container):
+        return host.compute_number(t, bool, operator.contains, (container, key), "in")
+    if isinstance(container, Made):
+        return key_of(t, key) in contents.of(t, container)
+    return heap.load(t, HeapSlot(container, "apply", heap.Contains(key_of(t, key))))
+
+
+def _change_in_python(
+    t: Trace, container: contents.Container, name: str, args: Sequence[Value], kwargs: Keywords
+) -> Any:
+    """Change the real container, whose contents are unknown from then on."""
+    if isinstance(container, Found):
+        if container.owner is not None or heap.is_namespace(container):
+            raise Unsupported("an object's __dict__ is changed")
+        heap.note_resized(t, container)
+    result = host.compute(t, getattr(container.cls, name), (container, *args), kwargs, name=name)
+    return result if name in ("pop", "popitem", "setdefault") else None
+
+
+def method(
+    t: Trace, container: contents.Container, name: str, args: Sequence[Value], kwargs: Keywords
+) -> Any:
+    is_list = container.cls is list
+    if name in _OPERATORS and not kwargs:
+        return t.inline(_OPERATORS[name], (container, *args), {})
+    if name == "extend" or (name == "__setitem__" and isinstance(args[0], slice)):
+        args = (*args[:-1], series.items(t, args[-1]))
+    elif name == "update":
+        args, kwargs = (tuple(pairs(t, *args, **kwargs).items()),), {}
+    if name == "reverse" and isinstance(container, Found) and not heap.is_resized(t, container):
+        for position, item in enumerate(contents.of(t, container)[::-1]):
+            set_item(t, container, position, item)
+        return None
+    if name in _CHANGES and isinstance(container, Found):
+        return _change_in_python(t, container, name, args, kwargs)
+    if name in _CHANGES and isinstance(container, Made):
+        if args and name not in ("append", "extend", "update"):
+            args = (constants.of(t, args[0]) if is_list else key_of(t, args[0]), *args[1:])
+        changed = contents.of(t, container).copy()
+        result = getattr(changed, name)(*args, **kwargs)
+        t.state.slots[container] = changed
+        return result
+    if name == "copy" and not args and container.cls is not OrderedDict:
+        return contents.make(t, contents.of(t, container).copy())
+    if is_list and name in ("index", "count"):
+        return getattr(constants.of(t, container), name)(*(key_of(t, arg) for arg in args))
+    if not is_list and name == "get" and not kwargs:
+        return _get(t, container, *args)
+    if not is_list and name in ("keys", "values", "items") and not args:
+        return _view(t, container, name)
+    raise Unsupported(f"{container.cls.__name__}.{name} has no compiled form")
+
+
+def _get(t: Trace, container: contents.Container, key: Value, default: Value = None) -> Value:
+    if isinstance(container, Made):
+        return contents.of(t, container).get(key_of(t, key), default)
+    if heap.is_resized(t, container):
+        return host.compute(t, dict.get, (container, key, default), name="get")
+    value = contents.item(t, container, key_of(t, key))
+    return default if value is MISSING else value
+
+
+def _view(t: Trace, container: contents.Container, name: str) -> Series:
+    names = contents.keys(t, container)
+
+    def get(position: int) -> Value:
+        if name == "keys":
+            return names[position]
+        value = t.call(operator.getitem, (container, names[position]))
+        return value if name == "values" else (names[position], value)
+
+    return Series(lambda: len(names), get, static=True, is_view=True)
+
+
+def pairs(t: Trace, source: Value = (), /, **more: Value) -> dict[Any, Value]:
+    """The contents of `dict(source, **more)`."""
+    if not isinstance(source, Series) and t.type_of(source) in (dict, OrderedDict):
+        return {**contents.of(t, source), **more}
+    if isinstance(source, Found | Made) and (lister := datamodel.entry(t, source.cls, "keys")) is not MISSING:
+        names = source if lister is Mapping.keys else t.inline(attributes.get(t, source, "keys"), (), {})
+        found_names = [key_of(t, name) for name in series.items(t, names)]
+        return {**{name: t.call(operator.getitem, (source, name)) for name in found_names}, **more}
+    found = (series.items(t, pair) for pair in series.items(t, source))
+    return {**{key_of(t, key): value for key, value in found}, **more}
