@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -112,8 +112,8 @@ class Backend(ABC):
         """All else that a stored list of `Binary.key`s depends on."""
 
     @abstractmethod
-    def build(self, codes: Sequence[Code], fma: bool) -> Sequence[Binary]:
-        """One binary for each code, through the cache."""
+    def build(self, codes: Iterable[Code], fma: bool) -> Sequence[Binary]:
+        """One binary for each code, through the cache. Compiling begins before the last has come."""
 
     def has(self, codes: Sequence[Code], fma: bool) -> bool:
         """Whether `build` is known to have nothing to compile."""

@@ -216,6 +216,13 @@ class Program:
         return {buffer.name: buffer for buffer in self.buffers}
 
 
+@dataclass(frozen=True, slots=True)
+class Call(Stmt):
+    """Run a function on the buffers and variables of the names that it declares. Only passes make these."""
+
+    function: Program
+
+
 class Names:
     """Fresh names for one compilation, numbered in the order asked. `%` starts no access path."""
 

@@ -11,7 +11,7 @@ import hashlib
 import json
 import struct
 from collections.abc import Callable, Iterable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from isotach.errors import InternalError
@@ -89,6 +89,12 @@ def fingerprint(program: Program) -> str:
     """
     encoder = _CanonicalEncoder(program)
     return hashlib.sha256(_compact(encoder.digestible()).encode()).hexdigest()
+
+
+def signature(function: Program) -> tuple[str, list[str]]:
+    """A digest that also ignores the names of arguments and scalars, and all the names that it ignores."""
+    encoder = _AnonymousEncoder(function)
+    return hashlib.sha256(_compact(encoder.digestible()).encode()).hexdigest(), list(encoder.names)
 
 
 def _compact(data: Any) -> str:
@@ -233,6 +239,30 @@ class _CanonicalEncoder(Encoder):
         buffers = [buffer for buffer in program.buffers if buffer.kind != "temporary"]
         buffers += [self._table[name] for name in self._temporaries]
         return [VERSION, list(map(self.buffer, buffers)), inputs, self._bound, body, self.nodes]
+
+
+class _AnonymousEncoder(_CanonicalEncoder):
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self.names: dict[str, int] = {}
+
+    def variable(self, name: str) -> Any:
+        return name if name in self._AXES else self.buffer_name(name)
+
+    def buffer_name(self, name: str) -> Any:
+        return self.names.setdefault(name, len(self.names))
+
+    def digestible(self) -> list[Any]:
+        body, epochs, groups = self.block(self._program.body), {0: 0}, {0: 0}
+        buffers = [
+            replace(
+                b,
+                epoch=epochs.setdefault(b.epoch, len(epochs)),
+                overlap=groups.setdefault(b.overlap, len(groups)),
+            )
+            for b in self._program.buffers
+        ]
+        return [VERSION, list(map(self.buffer, buffers)), body, self.nodes]
 
 
 def _damaged(why: str) -> ValueError:

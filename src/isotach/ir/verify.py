@@ -19,6 +19,7 @@ from isotach.ir.nodes import (
     Buffer,
     BufferKind,
     BufferRef,
+    Call,
     Continue,
     Fetch,
     For,
@@ -42,7 +43,7 @@ from isotach.ir.types import BOOL, COMPLEX_PART, DTYPES, INDEX, INTEGERS, REALS,
 
 _ANYWHERE = (Assign, Require, If, While, For, Break, Continue)
 _ALLOWED: dict[str, tuple[type, ...]] = {
-    "outside a kernel": (*_ANYWHERE, Kernel, Allocate, Rebind, HostCall, Fetch, Return),
+    "outside a kernel": (*_ANYWHERE, Kernel, Call, Allocate, Rebind, HostCall, Fetch, Return),
     "in a kernel": (*_ANYWHERE, Store, Parallel, Allocate),
     "in a Parallel": (*_ANYWHERE, Store),
 }

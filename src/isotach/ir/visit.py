@@ -12,6 +12,7 @@ from isotach.ir.nodes import (
     Axis,
     Block,
     BufferRef,
+    Call,
     Fetch,
     For,
     HostCall,
@@ -87,6 +88,8 @@ def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
             return tuple(arg for arg in stmt.args if isinstance(arg, Expr))
         case Return(value=Expr() as value):
             return (value,)
+        case Call():
+            return stmt.function.scalars
     return ()
 
 
@@ -129,6 +132,8 @@ def buffers_named(stmt: Stmt) -> tuple[str, ...]:
             return tuple(arg.buffer for arg in stmt.args if isinstance(arg, BufferRef))
         case Return(value=BufferRef() as value):
             return (value.buffer,)
+        case Call():
+            return tuple(buffer.name for buffer in stmt.function.buffers)
     return ()
 
 

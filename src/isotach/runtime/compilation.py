@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from isotach import cache
@@ -57,18 +58,21 @@ class Compilation:
     def choices(self, units: Sequence[str]) -> Choices:
         return [tuning.choices_for(self.backend.name, unit, self.size_class) for unit in units]
 
+    def _unit(self, number: int, any_strides: bool) -> tuple[str, Program]:
+        name, unit = self.lowering().unit(number)
+        return name, _loosened(unit) if any_strides else unit
+
     @collector_paused()
     def generate(self, choices: Choices, any_strides: bool = False) -> list[Code]:
         """The code of each unit."""
-        units = [(name, _loosened(unit) if any_strides else unit) for name, unit in self.lowering().units]
-        jobs = list(zip(units, choices, strict=True))
+        jobs = [(*self._unit(number, any_strides), chosen) for number, chosen in enumerate(choices)]
         recording, self._recording = self._recording, None
         if recording:
-            schedules = [(self.backend.schedule(unit, chosen), unit) for (_, unit), chosen in jobs]
+            schedules = [(self.backend.schedule(unit, chosen), unit) for _, unit, chosen in jobs]
             recording.stage("schedule", [(text, unit.body[0].loc) for text, unit in schedules])
-        codes = [self.backend.generate(name, unit, chosen) for (name, unit), chosen in jobs]
+        codes = [self.backend.generate(*job) for job in jobs]
         if recording:
-            places = [unit.body[0].loc for _, unit in units]
+            places = [unit.body[0].loc for _, unit, _ in jobs]
             recording.stage("source", zip([code.text for code in codes], places, strict=True))
         return codes
 
@@ -83,6 +87,7 @@ class Compilation:
         binaries = None if keys is None else self.backend.fetch(keys)
         return None if binaries is None else Product(from_record(record, self.program), binaries)
 
+    @collector_paused()
     def build(self, any_strides: bool = False) -> Product:
         """The plan and its kernels. With `any_strides`, the kernels assume no buffer to be dense."""
         # A trace must show the same stages whether the cache is warm or cold.
@@ -90,7 +95,7 @@ class Compilation:
             return found
         record = self.lowering().record()
         choices = self.choices(record["units"])
-        binaries = self.backend.build(self._codes(choices, any_strides), self.fma)
+        binaries = self._binaries(choices, any_strides)
         keys = [binary.key for binary in binaries]
         parts, name = self._key_parts(any_strides), self.program.name
         if any(choices):
@@ -99,6 +104,24 @@ class Compilation:
             keys = untuned and untuned["keys"]
         cache.put_json(_key(parts, []), {**record, "keys": keys}, name)
         return Product(from_record(record, self.program), binaries)
+
+    def _binaries(self, choices: Choices, any_strides: bool) -> Sequence[Binary]:
+        """Code is generated only for units whose IR is new, and is compiled while the next is generated."""
+        if trace.enabled():
+            return self.backend.build(self._codes(choices, any_strides), self.fma)
+        shared = self._shared_parts(any_strides)
+        keys = [
+            cache.Key("unit", {**shared, "ir": fingerprint, "tuning": json.dumps(chosen, sort_keys=True)})
+            for fingerprint, chosen in zip(self.lowering().fingerprints, choices, strict=True)
+        ]
+        found = [self.backend.fetch(cache.get_json(key) or ()) for key in keys]
+        new = [number for number, binaries in enumerate(found) if not binaries]
+        codes = (self.backend.generate(*self._unit(n, any_strides), choices[n]) for n in new)
+        built = self.backend.build(chain(codes, [native.code()] * self.backend.native), self.fma)
+        for number, binary in zip(new, built, strict=False):
+            found[number] = [binary]
+            cache.put_json(keys[number], [binary.key], self.lowering().unit(number)[0])
+        return [*(binary for binaries in found for binary in binaries or ()), *built[len(new) :]]
 
     def is_built(self) -> bool:
         if self.find():
@@ -109,13 +132,16 @@ class Compilation:
     def _codes(self, choices: Choices, any_strides: bool = False) -> list[Code]:
         return self.generate(choices, any_strides) + [native.code()] * self.backend.native
 
+    def _shared_parts(self, any_strides: bool) -> dict[str, str]:
+        options = f"backend={self.backend.name} fma={self.fma} any_strides={any_strides}"
+        return {"options": options, **self.backend.key_parts()}
+
     def _key_parts(self, any_strides: bool) -> dict[str, str]:
         return {
             "format": f"{FORMAT} {native.FLAVOUR}",
             "ir": self.fingerprint,
             "names": checksum(json.dumps(_names_in_plan(self.program)).encode()),
-            "options": f"backend={self.backend.name} fma={self.fma} any_strides={any_strides}",
-            **self.backend.key_parts(),
+            **self._shared_parts(any_strides),
         }
 
     @property

@@ -192,7 +192,7 @@ class Subject:
     def code(self, unit: int, choices: Mapping[str, Any]) -> Code:
         key = unit, json.dumps(choices, sort_keys=True)
         if key not in self._codes:
-            self._codes[key] = self._compilation.backend.generate(*self.lowering.units[unit], choices)
+            self._codes[key] = self._compilation.backend.generate(*self.lowering.unit(unit), choices)
         return self._codes[key]
 
     def rebuilt(

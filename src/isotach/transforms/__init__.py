@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from isotach.ir import Program
+from isotach.ir import Call, Program, visit
 from isotach.transforms.align import align_axes
 from isotach.transforms.distribution import distribute
+from isotach.transforms.functions import inline_calls, map_functions
 from isotach.transforms.inline import inline_temporaries
 from isotach.transforms.layouts import choose_layouts
 from isotach.transforms.loop_outlining import outline_loops
@@ -26,7 +27,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     # Dead readers would count against inlining.
     remove_dead_stores,
     inline_temporaries,
-    # After inlining, since a loop with scratch of unbounded size cannot be absorbed.
+    # After inlining, since a loop with scratch of unbounded size cannot be outlined.
     outline_loops,
     align_axes,
     interchange_reductions,
@@ -36,18 +37,23 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
 )
 
 
-def optimise(program: Program, observe: Callable[[str, Program], None] | None = None) -> Program:
-    """Run every pass, showing `observe` each one's name and result.
+def optimise(
+    program: Program, observe: Callable[[str, Program], None] | None = None, keeps_calls: bool = False
+) -> Program:
+    """Run every pass, showing `observe` each one's name and result. Functions are inlined last, unless kept.
 
     Host calls, fetches and the names of arguments and results are kept. Each statement of the outcome has
     the location of a statement of `program`, and every buffer has an `order`.
     """
-    original = program
+    calls = [stmt for stmt in visit.outer_statements(program.body) if isinstance(stmt, Call)]
+    sources = [*program.body, *(stmt for call in calls for stmt in call.function.body)]
     for step in PASSES:
         program = step(program)
+        if calls and not keeps_calls:
+            program = map_functions(program, step)
         if observe is not None:
-            observe(step.__name__, program)
-    return name_kernels(program, original)
+            observe(step.__name__, inline_calls(program))
+    return name_kernels(program if keeps_calls else inline_calls(program), tuple(sources))
 
 
 __all__ = ["PASSES", "Failure", "Outlined", "optimise", "outline"]

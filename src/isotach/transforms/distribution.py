@@ -53,7 +53,7 @@ def distribute(program: Program) -> Program:
         for stmt in block:
             if isinstance(stmt, Kernel):
                 distributor = _Distributor(table, names, find_overlaps(stmt.body, sharing), stmt.body)
-                yield from _lift(replace(stmt, body=tuple(distributor.block(stmt.body))))
+                yield from lift(replace(stmt, body=tuple(distributor.block(stmt.body))))
             else:
                 yield visit.map_blocks(stmt, outer)
 
@@ -76,7 +76,7 @@ def copies_little(stage: Stage, reads: Collection[Access]) -> list[Expr]:
     return loads if all(any(axis.name not in load.free for axis in stage.axes) for load in loads) else []
 
 
-def _lift(kernel: Kernel) -> Iterator[Stmt]:
+def lift(kernel: Kernel) -> Iterator[Stmt]:
     """Move what is the same throughout a kernel out of it: allocations, constants and leading checks."""
     inside = list(visit.statements(kernel.body))
     assigned = [stmt.name for stmt in inside if isinstance(stmt, Assign)]

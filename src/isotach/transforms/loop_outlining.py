@@ -38,21 +38,26 @@ from isotach.ir import (
 from isotach.transforms.merge import merge_block
 from isotach.transforms.temporaries import split_temporaries
 
-_ABSORBABLE = (Kernel, Parallel, Store, Assign, Require, Allocate, If, While, For, Break, Continue)
+_FIT_FOR_KERNELS = (Kernel, Parallel, Store, Assign, Require, Allocate, If, While, For, Break, Continue)
 
 
 def outline_loops(program: Program) -> Program:
     """A time loop stays in the plan, where it can be interrupted and each of its kernels is threaded."""
     if not any(isinstance(stmt, For) for stmt in visit.outer_statements(program.body)):
         return program
-    absorber = _Absorber(program)
-    body = tuple(absorber.block(program.body))
+    outliner = _Outliner(program)
+    body = tuple(outliner.block(program.body))
     # A kernel takes these on entry, also where the loop would have been the first to assign them.
-    unset = [var for var in absorber.exchanged if var not in program.scalars]
-    zeroes = tuple(Assign(var.value, build.const(0, var.dtype), loc=absorber.exchanged[var]) for var in unset)
-    absorbed = replace(program, buffers=tuple(absorber.table.values()), body=zeroes + body)
-    # What new sweeps carry from pass to pass may now be seen to stay within their kernel.
-    return split_temporaries(absorbed, "swept.") if absorber.has_absorbed else absorbed
+    unset = [var for var in outliner.exchanged if var not in program.scalars]
+    zeroes = tuple(Assign(var.value, build.const(0, var.dtype), loc=outliner.exchanged[var]) for var in unset)
+    outlined = replace(program, buffers=tuple(outliner.table.values()), body=zeroes + body)
+    # What new sweeps carry between iterations may now be seen to stay within their kernel.
+    return split_temporaries(outlined, "swept.") if outliner.has_outlined else outlined
+
+
+def may_outline(loop: For) -> bool:
+    inside = list(visit.statements((loop,)))
+    return all(isinstance(stmt, _FIT_FOR_KERNELS) for stmt in inside) and _walks_arrays(loop, inside)
 
 
 def mentions(block: Block) -> Counter[str]:
@@ -67,29 +72,29 @@ def mentions(block: Block) -> Counter[str]:
     return counts
 
 
-class _Absorber:
+class _Outliner:
     def __init__(self, program: Program) -> None:
         self.table = program.buffer_table()
         self._mentions = mentions(program.body)
         self._names = Names("loop.")
         self._name = program.name
-        self.has_absorbed = False
+        self.has_outlined = False
         self.exchanged: dict[Expr, Location | None] = {}
 
     def block(self, block: Block) -> list[Stmt]:
         out: list[Stmt] = []
         changed = False
         for stmt in block:
-            absorbed = self._absorbed(stmt) if isinstance(stmt, For) else None
-            changed = changed or absorbed is not None
-            out += absorbed or [stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, self.block)]
-        self.has_absorbed |= changed
+            outlined = self._outlined(stmt) if isinstance(stmt, For) else None
+            changed = changed or outlined is not None
+            out += outlined or [stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, self.block)]
+        self.has_outlined |= changed
         return merge_block(out, self.table) if changed else out
 
-    def _absorbed(self, loop: For) -> list[Stmt] | None:
-        inside = list(visit.statements((loop,)))
-        if not all(isinstance(stmt, _ABSORBABLE) for stmt in inside) or not _walks_arrays(loop, inside):
+    def _outlined(self, loop: For) -> list[Stmt] | None:
+        if not may_outline(loop):
             return None
+        inside = list(visit.statements((loop,)))
         own = mentions((loop,))
         allocations = [stmt for stmt in inside if isinstance(stmt, Allocate)]
         if any(
@@ -121,7 +126,7 @@ class _Absorber:
         return [*before, *self._exchanging(kernel, shared)]
 
     def _with_bounded_allocations(self, nest: Stmt) -> tuple[list[Stmt] | None, Stmt]:
-        """Allocate once, ahead of the loop, as much as any pass needs. Single numbers become variables."""
+        """Allocate ahead of the loop as much as any iteration needs. Single numbers become variables."""
         inside = list(visit.statements((nest,)))
         varying = {s.name for s in inside if isinstance(s, Assign)} | {
             s.axis.name for s in inside if isinstance(s, For)
@@ -153,7 +158,7 @@ class _Absorber:
         return (None if unbounded else hoisted), result
 
     def _parallelised(self, block: Block, reads: Counter[str]) -> Block:
-        """Loops whose passes are independent become parallel axes, from the innermost out."""
+        """Loops whose iterations are independent become parallel axes, from the innermost out."""
         out: list[Stmt] = []
         for stmt in block:
             if not isinstance(stmt, Parallel):
@@ -184,7 +189,7 @@ class _Absorber:
             inside[name] < reads[name] for name in assigned
         ):
             return None
-        # A failure must leave the caller's arrays as the passes before it made them.
+        # A failure must leave the caller's arrays as the iterations before it made them.
         if stage.can_fail and any(self.table[write.buffer].kind == "argument" for write in stage.writes):
             return None
         return None if not stage.stores or hazards(stage) else Parallel(axes, body, loc=loop.loc)
@@ -231,7 +236,7 @@ def _is_worth_threads(stmt: Stmt) -> bool:
 
 
 def _walks_arrays(loop: For, inside: list[Stmt]) -> bool:
-    """Whether the loop picks elements, and holds no whole-array work that is the same on every pass."""
+    """Whether the loop picks elements, and holds no whole-array work that is the same on every iteration."""
     moving = {loop.axis.name}
     for stmt in inside:
         if isinstance(stmt, Assign) and stmt.value.free & moving:
@@ -248,8 +253,7 @@ def _walks_arrays(loop: For, inside: list[Stmt]) -> bool:
 
     nests = [stmt for stmt in inside if isinstance(stmt, Parallel) and stmt.axes]
     scratch = {stmt.buffer for stmt in inside if isinstance(stmt, Allocate)}
-    steady = [nest for nest in nests if not picks((nest,)) and not scratch.intersection(_touched(nest))]
-    return picks(loop.body) and not steady
+    return all(picks((nest,)) or scratch.intersection(_touched(nest)) for nest in nests) and picks(loop.body)
 
 
 def _touched(stmt: Stmt) -> tuple[str, ...]:

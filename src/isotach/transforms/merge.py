@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from isotach.analysis.stages import Stage, is_regular, to_stages
@@ -14,6 +14,8 @@ _MOST_WEIGHT = 128
 _STENCIL_WEIGHT = 16
 _MOST_ARGUMENTS = 20
 _TOO_LARGE_TO_JOIN = 48
+
+_Join = Callable[[Sequence[Allocate], Sequence[Kernel]], list[Stmt]]
 
 
 def merge_kernels(program: Program) -> Program:
@@ -27,28 +29,35 @@ def merge_kernels(program: Program) -> Program:
     return replace(program, body=tuple(merged(program.body)))
 
 
-def merge_block(block: Iterable[Stmt], table: dict[str, Buffer]) -> list[Stmt]:
+def _as_one_kernel(allocations: Sequence[Allocate], kernels: Sequence[Kernel]) -> list[Stmt]:
+    return [*allocations, replace(kernels[0], body=tuple(stmt for kernel in kernels for stmt in kernel.body))]
+
+
+def merge_block(block: Iterable[Stmt], table: dict[str, Buffer], join: _Join = _as_one_kernel) -> list[Stmt]:
     """Join the kernels that stand directly in a block."""
-    run = _Run(table)
+    run = _Run(table, join)
     for stmt in block:
         if not run.take(stmt):
             run.flush()
             if not run.take(stmt):
+                run.flush()
                 run.out.append(stmt)
     run.flush()
-    return run.out
+    return run.out + run.allocations
 
 
 class _Run:
     """Kernels waiting to be joined. Assignments and allocations between them move ahead of them all."""
 
-    def __init__(self, table: dict[str, Buffer]) -> None:
+    def __init__(self, table: dict[str, Buffer], join: _Join) -> None:
         self.out: list[Stmt] = []
-        self._table = table
+        self._table, self._join = table, join
         self._reset()
 
     def _reset(self) -> None:
-        self._allocations: dict[str, Allocate] = {}
+        self.allocations: list[Allocate] = []
+        self._allocated: set[str] = set()
+        self._settled = 0
         self._kernels: list[Kernel] = []
         self._variables: set[str] = set()
         self._buffers: set[str] = set()
@@ -57,20 +66,24 @@ class _Run:
         self._can_fail = self._writes_visibly = False
 
     def flush(self) -> None:
-        self.out += self._allocations.values()
-        if self._kernels:
-            self.out.append(replace(self._kernels[0], body=tuple(s for k in self._kernels for s in k.body)))
+        """Allocations that follow the last kernel belong with the next."""
+        mine, later = self.allocations[: self._settled], self.allocations[self._settled :]
+        self.out += self._join(mine, self._kernels) if self._kernels else later
+        later *= bool(self._kernels)
         self._reset()
+        for allocation in later:
+            self.take(allocation)
 
     def take(self, stmt: Stmt) -> bool:
         if isinstance(stmt, Assign):
             movable = stmt.name not in self._variables and _is_plain(stmt.value)
-            if movable and self._allocations.keys().isdisjoint(_sized((stmt.value,))):
+            if movable and self._allocated.isdisjoint(_sized((stmt.value,))):
                 self.out.append(stmt)
                 return True
         elif isinstance(stmt, Allocate):
             if stmt.buffer not in self._buffers and all(map(_is_plain, stmt.shape)):
-                self._allocations[stmt.buffer] = stmt
+                self.allocations.append(stmt)
+                self._allocated.add(stmt.buffer)
                 self._buffers.update((stmt.buffer, *_sized(stmt.shape)))
                 self._variables.update(*(length.free for length in stmt.shape))
                 return True
@@ -93,7 +106,7 @@ class _Run:
         if self._kernels and (self._weight + weight > _MOST_WEIGHT or crowded or (can_fail and visible)):
             return False
         self._kernels.append(kernel)
-        self._weight += weight
+        self._weight, self._settled = self._weight + weight, len(self.allocations)
         self._arguments, self._can_fail, self._writes_visibly = arguments, can_fail, visible
         self._buffers |= touched
         for stage in stages:

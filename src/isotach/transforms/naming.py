@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from isotach.ir import Kernel, Program, Stmt, Store, visit
+from isotach.ir import Block, Kernel, Program, Stmt, Store, visit
 
 
-def name_kernels(optimised: Program, original: Program) -> Program:
+def name_kernels(optimised: Program, original: Block) -> Program:
     """The passes keep the very objects that are the statements' locations, and so those tell."""
     origins = {
         id(stmt.loc): kernel.name
-        for kernel in visit.outer_statements(original.body)
+        for kernel in visit.outer_statements(original)
         if isinstance(kernel, Kernel)
         for stmt in visit.statements(kernel.body)
         if stmt.loc is not None

@@ -6,7 +6,7 @@ import ctypes
 import os
 import struct
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,8 +65,8 @@ def _one_thread_after_fork() -> None:
 os.register_at_fork(after_in_child=_one_thread_after_fork)
 
 
-def _units(codes: Sequence[Code], fma: bool) -> list[Unit]:
-    return [Unit(code.kind, code.name, code.text, fma and code.kind == "kernel") for code in codes]
+def _units(codes: Iterable[Code], fma: bool) -> Iterator[Unit]:
+    return (Unit(code.kind, code.name, code.text, fma and code.kind == "kernel") for code in codes)
 
 
 class CpuBackend(Backend):
@@ -82,7 +82,7 @@ class CpuBackend(Backend):
     def key_parts(self) -> dict[str, str]:
         return toolchain_parts()
 
-    def build(self, codes: Sequence[Code], fma: bool) -> Sequence[Built]:
+    def build(self, codes: Iterable[Code], fma: bool) -> Sequence[Built]:
         return build(_units(codes, fma))
 
     def has(self, codes: Sequence[Code], fma: bool) -> bool:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import shlex
-import threading
-from collections import deque
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import tee
+from typing import TYPE_CHECKING, NamedTuple
 
 from isotach import cache, log
 from isotach.backends.cpu import target, toolchain
-from isotach.backends.cpu.affinity import cores
+from isotach.backends.cpu.affinity import cores, unbound
 from isotach.backends.cpu.toolchain import NoCompilerError, Toolchain
 from isotach.cache import scratch
 from isotach.cache.keys import family_of, is_id, kind_of, variant_id
 from isotach.errors import BuildError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 __all__ = ["Built", "NoCompilerError", "Unit", "build", "fetch", "is_built", "toolchain_parts"]
 
@@ -68,21 +72,20 @@ def toolchain_parts() -> dict[str, str]:
     return {"flags": shlex.join(toolchain.flags("kernel")), "isotach": cache.source_digest()}
 
 
-def build(units: Sequence[Unit]) -> list[Built]:
+def build(units: Iterable[Unit]) -> list[Built]:
     """One Built for each unit, compiling in parallel whatever the cache lacks.
 
     Raises NoCompilerError, BuildError, or in mode `require` CacheMissError.
     """
-    if not units:
-        return []
     try:
         tools = toolchain.current()
     except (NoCompilerError, BuildError) as trouble:
         return [_without_compiler(unit, trouble) for unit in units]
+    units, again = tee(units)
     try:
         return _build_with(tools, units)
     except _NoOpenMP:
-        return _build_with(tools._replace(openmp=False), units)
+        return _build_with(tools._replace(openmp=False), again)
 
 
 def fetch(keys: Sequence[str]) -> list[Built] | None:
@@ -101,7 +104,7 @@ def fetch(keys: Sequence[str]) -> list[Built] | None:
     return found if len(found) == len(keys) else None
 
 
-def is_built(units: Sequence[Unit]) -> bool:
+def is_built(units: Iterable[Unit]) -> bool:
     """Whether `build` would compile nothing."""
     return fetch([_key(unit, {}).id for unit in units]) is not None
 
@@ -142,63 +145,46 @@ def _without_compiler(unit: Unit, trouble: Exception) -> Built:
     raise type(trouble)(message)
 
 
-def _build_with(tools: Toolchain, units: Sequence[Unit]) -> list[Built]:
-    keys = [_key(unit, tools.parts(unit.kind)) for unit in units]
-    distinct: dict[cache.Key, Unit] = {}
-    for key, unit in zip(keys, units, strict=True):
-        distinct.setdefault(key, unit)
-    entries = {key: entry for key in distinct if (entry := cache.get(key))}
-    if misses := {key: unit for key, unit in distinct.items() if key not in entries}:
-        entries |= _build_misses(tools, misses)
-    return [Built(entries[key]) for key in keys]
+def _build_with(tools: Toolchain, units: Iterable[Unit]) -> list[Built]:
+    keys: list[cache.Key] = []
+    entries: dict[cache.Key, cache.Entry | None] = {}
+    misses: dict[cache.Key, Unit] = {}
+    attempts = []
+
+    def attempt(key: cache.Key, obtain: Callable[..., cache.Entry | None]) -> None:
+        entries[key] = obtain(key, lambda: _compile(tools, misses[key]), misses[key].name)
+
+    with workers() as pool:
+        for unit in units:
+            keys.append(key := _key(unit, tools.parts(unit.kind)))
+            if key not in entries and not entries.setdefault(key, cache.get(key)):
+                if cache.mode() == "require":
+                    raise cache.miss_error(key, unit.name)
+                if not misses:
+                    scratch.sweep()
+                misses[key] = unit
+                attempts.append(pool.submit(attempt, key, cache.try_obtain))
+        for future in attempts:
+            future.result()
+        # What another process is building has been left for last, so that ranks share the work.
+        list(pool.map(partial(attempt, obtain=cache.obtain), [key for key in misses if not entries[key]]))
+    return [Built(entry) for key in keys if (entry := entries[key])]
 
 
-def _build_misses(tools: Toolchain, misses: dict[cache.Key, Unit]) -> dict[cache.Key, cache.Entry]:
-    if cache.mode() == "require":
-        # A kernel says more about what changed than the runtime does.
-        key = min(misses, key=lambda key: key.kind != "kernel")
-        raise cache.miss_error(key, misses[key].name)
-    scratch.sweep()
-    entries = {}
-    largest_first = sorted(misses, key=lambda key: -len(misses[key].source))
-    queue = deque((key, len(misses) == 1) for key in largest_first)
+@contextmanager
+def workers() -> Iterator[Executor]:
+    """A thread for each core. An error waits for the work that has begun; Ctrl-C does not."""
+    from concurrent.futures import ThreadPoolExecutor
 
-    def work_on(key: cache.Key, wait: bool) -> None:
-        # What another process is building goes to the back of the queue, so that ranks share the work.
-        obtain = cache.obtain if wait else cache.try_obtain
-        if entry := obtain(key, lambda: _compile(tools, misses[key]), misses[key].name):
-            entries[key] = entry
-        else:
-            queue.append((key, True))
-
-    _drain(queue, work_on)
-    return entries
-
-
-def _drain(queue: deque[tuple[cache.Key, bool]], work_on: Callable[[cache.Key, bool], None]) -> None:
-    """Work through the queue on all available cores. The first error stops it, and is raised."""
-    errors: list[BaseException] = []
-
-    def worker() -> None:
-        while not errors:
-            try:
-                job = queue.popleft()
-            except IndexError:
-                return
-            try:
-                work_on(*job)
-            except BaseException as error:
-                errors.append(error)
-
-    threads = [threading.Thread(target=worker, daemon=True) for _ in range(min(len(queue), cores()) - 1)]
-    for thread in threads:
-        thread.start()
-    worker()
-    if not errors or isinstance(errors[0], Exception):  # Ctrl-C does not wait.
-        for thread in threads:
-            thread.join()
-    if errors:
-        raise errors[0]
+    pool, waits = ThreadPoolExecutor(cores()), False
+    try:
+        with unbound():
+            yield pool
+    except Exception:
+        waits = True
+        raise
+    finally:
+        pool.shutdown(wait=waits, cancel_futures=True)
 
 
 def _compile(tools: Toolchain, unit: Unit) -> cache.Contents:

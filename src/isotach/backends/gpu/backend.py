@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import json
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from isotach import cache
 from isotach.backends.base import Backend, Code
-from isotach.backends.cpu.affinity import cores, unbound
+from isotach.backends.cpu.build import workers
 from isotach.backends.gpu.device import Device, NoDeviceError
 from isotach.backends.gpu.launcher import Launcher
 from isotach.backends.gpu.plans import DeviceInterpreter
@@ -89,7 +88,7 @@ class GpuBackend(Backend):
         parts = {"source": code.text, "launches": json.dumps(code.facts), "flags": f"{self.name} fma={fma}"}
         return cache.Key("kernel", parts | self.key_parts(), toolchain)
 
-    def build(self, codes: Sequence[Code], fma: bool) -> Sequence[Built]:
+    def build(self, codes: Iterable[Code], fma: bool) -> Sequence[Built]:
         toolchain = self.toolchain()
 
         def obtain(code: Code) -> Built:
@@ -99,14 +98,8 @@ class GpuBackend(Backend):
 
             return Built(cache.obtain(self._key(code, fma, toolchain), make, code.name))
 
-        if len(codes) < 2:
-            return list(map(obtain, codes))
-        pool = ThreadPoolExecutor(cores())
-        try:
-            with unbound():
-                return list(pool.map(obtain, codes))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        with workers() as pool:
+            return list(pool.map(obtain, codes))
 
     def has(self, codes: Sequence[Code], fma: bool) -> bool:
         return self.fetch([self._key(code, fma, {}).id for code in codes]) is not None
