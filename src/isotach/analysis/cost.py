@@ -17,7 +17,7 @@ _LATENCIES = (
 )
 _GATHER = 2.0
 # The least work for which a branch is kept, or made, so that vectors can skip it.
-WORTH_BRANCHING = 36.0
+WORTH_BRANCHING = 24.0
 
 
 def latency(node: Expr) -> int:

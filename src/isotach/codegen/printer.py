@@ -111,10 +111,8 @@ class Printer:
                 return (
                     f"{hint}for ({self.declaration(node)} = {start}; {name} {test} {stop}; {name} += {step}) "
                 )
-            case "runs":
-                return f"EACH_RUN({self.name(node)}, {', '.join(args)}) "
             case "vectors":
-                return f"EACH_VECTOR({self.name(node)}, {args[0]}) "
+                return f"EACH_VECTOR({self.name(node)}, {', '.join(args)}) "
         return "for (;;) " if node.op == "forever" else ""
 
     def _statement(self, node: Instruction, args: list[str]) -> str:

@@ -23,7 +23,7 @@ ARITHMETIC = {
 # For each instruction that stays even if nothing uses it: the number of its blocks.
 EFFECTS = {
     **dict.fromkeys(("store", "effect", "invoke", "break", "continue", "return", "leave"), 0),
-    **dict.fromkeys(("for", "runs", "vectors", "forever", "region"), 1),
+    **dict.fromkeys(("for", "vectors", "forever", "region"), 1),
     "if": 2,
 }
 
@@ -121,10 +121,8 @@ def _is_well_typed(node: Instruction) -> bool:
             return node.args[0].op == "variable" and types[0] == types[1]
         case "if":
             return types == [(BOOL, False)]
-        case "for" | "runs":
-            return types == [index] * (3 + (op == "runs"))
-        case "vectors":
-            return [arg.op for arg in node.args] == ["runs"]
+        case "for" | "vectors":
+            return types == [index] * (3 + (op == "vectors"))
         case "convert" | "bitcast" | "real" | "imag" | "complex":
             return all(varying == node.varying for _, varying in types)
         case "call" | "invoke":

@@ -207,6 +207,18 @@ def rename_buffers(block: Block, names: Mapping[str, str]) -> Block:
     return tuple(map(rename, block))
 
 
+def assigned(block: Block) -> dict[str, str]:
+    """The variables that a block assigns, but for those of the points of a `Parallel`."""
+    found: dict[str, str] = {}
+    for stmt in block:
+        if isinstance(stmt, Assign):
+            found[stmt.name] = stmt.value.dtype
+        elif not isinstance(stmt, Parallel):
+            for inner in blocks(stmt):
+                found |= assigned(inner)
+    return found
+
+
 def read_before_assigned(block: Block, assigned: set[str]) -> set[str]:
     """The variables whose value on entry may be read. Adds those certainly assigned to `assigned`."""
     needed: set[str] = set()

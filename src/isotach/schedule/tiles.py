@@ -30,13 +30,14 @@ _SLAB_BYTES = 256 << 10
 _LONG_SLAB_BYTES = 2 << 20
 
 
-def _divide(a: Expr, b: Expr | int) -> Expr:
-    return build.op("floordiv", a, build.index(b))
-
-
-def is_tile_count(value: Expr) -> bool:
-    """Whether it is a number of tiles or threads: positive, and a divisor of nothing whose sign matters."""
-    return value is THREADS or (value.op == "var" and value.value.startswith("%count."))
+def _divide(a: Expr, b: Expr | int, op: str = "floordiv") -> Expr:
+    """The divisor is positive, and no negative quotient is used, so C's own division serves."""
+    b = build.index(b)
+    return (
+        build.op(op, a, b)
+        if b.op == "const"
+        else Expr("quotient" if op == "floordiv" else "remainder", a.dtype, (a, b))
+    )
 
 
 def _divide_up(a: Expr, b: Expr | int) -> Expr:
@@ -44,7 +45,7 @@ def _divide_up(a: Expr, b: Expr | int) -> Expr:
 
 
 def _divides(a: Expr, b: Expr) -> Expr:
-    return build.op("eq", build.op("mod", b, a), build.ZERO)
+    return build.op("eq", _divide(b, a, "mod"), build.ZERO)
 
 
 def _named(role: str, axis: str) -> Expr:
@@ -189,7 +190,7 @@ class _Tiles(Tiling):
             name, extent = axis.name, extents[axis.name]
             count, length = _named("count", name), _named("length", name)
             longest = _divide_up(build.maximum(extent, 0), count)
-            which, rest = build.op("mod", rest, count), _divide(rest, count)
+            which, rest = _divide(rest, count, "mod"), _divide(rest, count)
             if name == self._vector:
                 longest = _divide_up(longest, _VECTOR_STEP) * _VECTOR_STEP
                 start, stop = which * length, build.minimum((which + 1) * length, extent)
@@ -228,7 +229,7 @@ class _Tiles(Tiling):
                 if name == self._vector:
                     budget = _ROW_BYTES if each.op == "const" else _LONG_SLAB_BYTES
                 limit = build.maximum(
-                    _divide(build.const(budget), each),
+                    _divide(build.const(budget), build.maximum(each, 1)),
                     _SHORTEST_ROW if name == self._vector else _FEWEST_ROWS,
                 )
             counts[name] = build.ONE if limit is None else build.maximum(_divide_up(extents[name], limit), 1)

@@ -221,7 +221,7 @@ class _Distributor:
         if not run.is_worth_joining:
             return self._one_by_one(body, place)
         joined = replace_scalars(body, self._uses, self._loops, self._names)
-        return self._out.append(Parallel(place.axes, joined, loc=body[0].loc))
+        return self._out.extend(Parallel(place.axes, part, loc=part[0].loc) for part in joined)
 
     def _one_by_one(self, block: Block, place: _Place) -> None:
         for stmt in block:

@@ -16,7 +16,7 @@ from isotach.ir.affine import difference
 
 # In vector additions: the least work of a run that has no costly branch, and the most of any run.
 _LONG_RUN = 400.0
-_LONGEST_RUN = 1200.0
+_LONGEST_RUN = 4000.0
 
 
 def is_straight(stage: Stage) -> bool:
@@ -84,7 +84,7 @@ def count_uses(block: Iterable[Stmt]) -> Counter[str]:
 
 def replace_scalars(
     body: Sequence[Stmt], uses: Mapping[str, int], loops: Collection[str], names: Names
-) -> Block:
+) -> list[Block]:
     """The statements of a run on variables, and then the stores of those that anything else may read.
 
     `uses` counts the uses of the kernel's own temporaries, and `loops` are the variables of those around it.
@@ -114,17 +114,24 @@ def replace_scalars(
     certain: set[str] = set()
     exposed = visit.read_before_assigned(statements, certain)
     firsts: dict[str, Expr] = {}
-    results = []
+    results: list[Store] = []
+    lasts = {name: stmt for stmt in statements for name in visit.assigned((stmt,))}
     for element, var in variables.items():
         is_private = own[element.value] == uses.get(element.value) and per_buffer[element.value] == 1
         is_fresh = all(any(name in index.free for index in element.args) for name in loops)
         if not is_private or (var.value in exposed and not is_fresh):
-            results.append(Store(element.value, element.args, var, loc=body[-1].loc))
+            last = lasts[var.value]
+            is_constant = isinstance(last, Assign) and last.value.op == "const"
+            results.append(
+                Store(element.value, element.args, last.value if is_constant else var, loc=last.loc)
+            )
             if var.value in exposed or var.value not in certain:
                 firsts[var.value] = element
         elif var.value in exposed:
             firsts[var.value] = build.const(0, var.dtype)
-    return (*_with_firsts(statements, firsts), *results)
+    # A constant is a stage of its own, which can be inlined where it is read.
+    main = (*_with_firsts(statements, firsts), *(store for store in results if store.value.op == "var"))
+    return [main, *((store,) for store in results if store.value.op == "const")]
 
 
 def _with_firsts(statements: Block, firsts: dict[str, Expr]) -> Iterator[Stmt]:

@@ -2,10 +2,13 @@
 
 #if LANES == 16
 typedef unsigned short vmask;
+#define WHOLE_BYTES(pointer) (vbytes)__builtin_ia32_loaddqu((char *)pointer)
 #define X86(T, wide, narrow, half) PICK(T, __builtin_ia32_##wide, __builtin_ia32_##narrow, )
 #define SINGLE(full, half) __builtin_ia32_##full
 #else
 typedef unsigned char vmask;
+typedef long vpair __attribute__((vector_size(16))), unaligned_long __attribute__((aligned(1)));
+#define WHOLE_BYTES(pointer) (vbytes)(vpair){*(unaligned_long *)pointer}
 #define X86(T, wide, narrow, half) PICK(T, __builtin_ia32_##wide, __builtin_ia32_##half, )
 #define SINGLE(full, half) __builtin_ia32_##half
 #endif
@@ -16,7 +19,7 @@ typedef long long vquads __attribute__((vector_size(64)));
 #define INTEGERS(T) PICK(T, vquads, vint, )
 
 #define MASK_OF(T, x) (vmask)-x
-#define FIRST_LANES(count) (vmask)(count >= LANES ? -1 : count <= 0 ? 0 : (1u << count) - 1)
+#define FIRST_LANES(count) (vmask)(__builtin_expect(count >= LANES, 1) ? -1 : count <= 0 ? 0 : (1u << count) - 1)
 #define FIRST_SET(mask) __builtin_ctz(mask)
 #define ANY(mask) (mask != 0)
 #define BLEND(T, mask, a, b) \
@@ -42,10 +45,15 @@ typedef long long vquads __attribute__((vector_size(64)));
   (T)X86(T, loadupd512_mask, loadups512_mask, loadups256_mask)((const FLOAT(T) *)pointer, (FLOATS(T)){0}, mask)
 #define STORE_SOME(T, pointer, x, mask) \
   X86(T, storeupd512_mask, storeups512_mask, storeups256_mask)((FLOAT(T) *)pointer, (FLOATS(T))x, mask)
-#define LOAD_MASK(T, pointer, mask, whole) \
-  __builtin_ia32_cmpb128_mask(__builtin_ia32_loaddquqi128_mask((char *)pointer, (vbytes){0}, mask), (vbytes){0}, 4, -1)
-#define STORE_MASK(T, pointer, x, mask, whole) \
-  __builtin_ia32_storedquqi128_mask((char *)pointer, -__builtin_ia32_cvtmask2b128(x), mask)
+#define LOAD_MASK(T, pointer, mask, whole) ({                                          \
+  vbytes bytes = {0};                                                                  \
+  if (__builtin_expect(whole, 1)) bytes = WHOLE_BYTES(pointer);                        \
+  else bytes = __builtin_ia32_loaddquqi128_mask((char *)pointer, bytes, mask);         \
+  (vmask)__builtin_ia32_cmpb128_mask(bytes, (vbytes){0}, 4, -1); })
+#define STORE_MASK(T, pointer, x, mask, whole) {                         \
+  vbytes bytes = -__builtin_ia32_cvtmask2b128(x);                        \
+  if (__builtin_expect(whole, 1)) __builtin_memcpy(pointer, &bytes, LANES); \
+  else __builtin_ia32_storedquqi128_mask((char *)pointer, bytes, mask); }
 #define STREAM_ALL(T, pointer, x) X86(T, movntpd512, movntps512, movntps256)((FLOAT(T) *)pointer, (FLOATS(T))x)
 
 #define WIDEN(T, x) (T)KIND(T, __builtin_ia32_cvtps2pd512_mask(x, (T){0}, -1, 4), \

@@ -57,7 +57,7 @@ VECTOR(float, vfloat) VECTOR(int, vint) VECTOR(unsigned, vuint)
 #define LANE_FMA(n, f, a, b, c) f(a[n], b[n], c[n])
 
 #define BROADCAST(T, x) PICK(T, BROADCAST_NUMBER, BROADCAST_NUMBER, MASK_OF)(T, x)
-#define BROADCAST_NUMBER(T, x) (T){EACH(LANE_SAME, x)}
+#define BROADCAST_NUMBER(T, x) (x - (T){0})
 #define COUNT_FROM(first) ((vlong){EACH(LANE_NUMBER, )} + first)
 #define GATHER(T, pointer, offsets) PICK(T, GATHER_NUMBERS, GATHER_NUMBERS, GATHER_MASK)(T, pointer, offsets)
 #define GATHER_NUMBERS(T, pointer, offsets) (T){EACH(LANE_AT, pointer, offsets)}
@@ -86,15 +86,10 @@ VECTOR(float, vfloat) VECTOR(int, vint) VECTOR(unsigned, vuint)
 #define ABS(T, x) (T)((BITS(T))x & ~SIGN_BITS(T))
 #define COPYSIGN(T, x, y) (T)(((BITS(T))x & ~SIGN_BITS(T)) | ((BITS(T))y & SIGN_BITS(T)))
 
-/* A row is up to three runs: a head that aligns its stores, steps of `width` points, and the rest. In each,
-   `count` is the number of points that one step takes. */
-#define EACH_RUN(count, start, stop, head, width)                                                          \
-  for (long count##_first = start, count##_end, count##_step = width, count = head ? head : width;          \
-       count##_first < stop &&                                                                             \
-       (count = count < stop - count##_first ? count : stop - count##_first,                               \
-        count##_end = count < width ? count##_first + count : stop - ((stop - count##_first) & (width - 1)), 1); \
-       count##_first = count##_end, count = width)
-#define EACH_VECTOR(first, count) for (long first = count##_first; first < count##_end; first += count##_step)
+/* Each iteration takes `width` points, but the first takes `head` unless that is 0, and the last what is left. */
+#define EACH_VECTOR(first, start, stop, head, width) \
+  for (long first = start, first##_step = head ? head : width; first < stop; first += first##_step, first##_step = width)
+#define POINTS(first, stop) (stop - first < first##_step ? stop - first : first##_step)
 /* In a long row, one more iteration is a small price for aligned stores. */
 #define UNALIGNED_HEAD(pointer, points) \
   (points > 16 * LANES ? -((unsigned long)pointer / sizeof *pointer) % LANES : 0)

@@ -150,7 +150,7 @@ class Builder:
         writes: Collection[str] = (),
     ) -> Iterator[Instruction]:
         """An instruction with a body. It is emitted last, after the values that have moved out of it."""
-        counts = op in ("for", "runs", "vectors")
+        counts = op in ("for", "vectors")
         scope = self.open(counts or op == "forever", is_certain, writes)
         node = Instruction(op, INDEX if counts else "", args, detail, False, scope)
         yield node

@@ -17,7 +17,6 @@ from isotach.schedule.cpu import Schedule
 from isotach.schedule.lowering.flattening import flattened, joined
 from isotach.schedule.lowering.vectors import VectorLowering
 from isotach.schedule.scratch import STRIPS
-from isotach.schedule.tiles import is_tile_count
 
 # Whether this call moves so much that outputs should pass the cache by, and that inputs are not in it.
 STREAMING, PREFETCHING = build.var("%streaming", BOOL), build.var("%prefetching", BOOL)
@@ -47,11 +46,6 @@ class RowLowering(VectorLowering):
         self._upcoming: list[Parallel] = []
         self._streamed: list[Access] = []
         self._is_in_row = False
-
-    def apply(self, node: Expr, args: list[Instruction]) -> Instruction:
-        if node.op in ("floordiv", "mod") and is_tile_count(node.args[1]):
-            return self.operation("quotient" if node.op == "floordiv" else "remainder", *args)
-        return super().apply(node, args)
 
     def statements(self, block: Block) -> None:
         if self._is_in_row:

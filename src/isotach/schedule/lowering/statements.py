@@ -28,23 +28,11 @@ from isotach.ir import (
     visit,
 )
 from isotach.ir.loops import Function, Instruction
-from isotach.ir.types import INDEX, DType
+from isotach.ir.types import INDEX
 from isotach.schedule.lowering.cleanup import finish
 from isotach.schedule.lowering.expressions import ExpressionLowering, Values
 from isotach.schedule.lowering.memory import Lanes
 from isotach.schedule.lowering.routines import Routine
-
-
-def assigned(block: Block) -> dict[str, DType]:
-    """The variables that a block assigns, but for those of its rows."""
-    found: dict[str, DType] = {}
-    for stmt in block:
-        if isinstance(stmt, Assign):
-            found[stmt.name] = stmt.value.dtype
-        elif not isinstance(stmt, Parallel):
-            for inner in visit.blocks(stmt):
-                found |= assigned(inner)
-    return found
 
 
 class StatementLowering(ExpressionLowering):
@@ -111,7 +99,9 @@ class StatementLowering(ExpressionLowering):
             def lower() -> Values:
                 self.variables = dict(before)
                 self.statements(block)
-                return {name: self.variables[name] for name in assigned(block) if name in self.variables}
+                return {
+                    name: self.variables[name] for name in visit.assigned(block) if name in self.variables
+                }
 
             return lower
 
@@ -140,7 +130,7 @@ class StatementLowering(ExpressionLowering):
         writes: Collection[str] = (),
     ) -> Iterator[Instruction]:
         """A loop that will hold `body`, whose variables it carries from one iteration to the next."""
-        names, writes = assigned(body), writes or self.writes(body)
+        names, writes = visit.assigned(body), writes or self.writes(body)
         outer = (self._carried, self.changing, self.known)
         firsts = {name: self.variables.get(name) or self.zero(dtype) for name, dtype in names.items()}
         carried = {name: self.variable(first, bool(self.lanes)) for name, first in firsts.items()}

@@ -44,8 +44,8 @@ class VectorLowering(StatementLowering):
         axis: str,
         first: Instruction,
         count: Instruction,
-        names: Collection[str],
-        writes: Collection[str],
+        names: Collection[str] = (),
+        writes: Collection[str] = (),
     ) -> Iterator[Lanes]:
         """Vector code for `count` points from `first` on."""
         present = self.builtin("FIRST_LANES", BOOL, count, varying=True)
@@ -64,12 +64,12 @@ class VectorLowering(StatementLowering):
         (axis,), writes = row.axes, self.writes(row.body)
         bounds = self.value(axis.start), self.value(axis.stop)
         self.vector_depth = len(self.scopes) - 1
-        with (
-            self.block("runs", *bounds, head, self.lane_count, is_certain=True, writes=writes) as count,
-            self.loop("vectors", count, counter=axis.name, is_certain=True, writes=writes) as first,
-            self._in_lanes(axis.name, first, count, row.local_names, writes) as lanes,
-        ):
-            yield lanes
+        with self.loop(
+            "vectors", *bounds, head, self.lane_count, counter=axis.name, is_certain=True, writes=writes
+        ) as first:
+            count = self.builtin("POINTS", INDEX, first, bounds[1])
+            with self._in_lanes(axis.name, first, count, row.local_names, writes) as lanes:
+                yield lanes
 
     def scalar_row(self, row: Stage) -> None:
         """Types that have no vectors here are left to the C compiler's vectoriser."""
@@ -91,14 +91,12 @@ class VectorLowering(StatementLowering):
             return super().accumulate(node, totals, axis, mask, term)
         start, stop, width = self.value(axis.start), self.value(axis.stop), self.number(node.value.lanes)
         self.vector_depth = len(self.scopes) - 1
+        zero = self.number(0)
         with (
-            self.block("runs", start, stop, self.number(0), width, is_certain=True) as count,
-            self.loop("vectors", count, counter=axis.name, is_certain=True) as first,
-            self.block(
-                "for", self.number(0), width, self.lane_count, detail="unroll", is_certain=True
-            ) as part,
+            self.loop("vectors", start, stop, zero, width, counter=axis.name, is_certain=True) as step,
+            self.block("for", zero, width, self.lane_count, detail="unroll", is_certain=True) as part,
             self._in_lanes(
-                axis.name, self.operation("add", first, part), self.operation("sub", count, part), (), ()
+                axis.name, first := self.operation("add", step, part), self.operation("sub", stop, first)
             ) as lanes,
         ):
             old = self.load_all(totals, part)
