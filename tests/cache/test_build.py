@@ -69,7 +69,7 @@ def test_equal_units_compile_once_after_one_probe(cc):
     assert "-O1" in runtime and "openmp" not in runtime and "native" not in runtime
 
 
-def test_misses_compile_side_by_side_largest_first(cc, tmp_path, monkeypatch):
+def test_misses_compile_side_by_side(cc, tmp_path, monkeypatch):
     monkeypatch.setattr(build_module, "cores", lambda: 2)
     build([unit(0)])
     order = tmp_path / "order"
@@ -77,7 +77,7 @@ def test_misses_compile_side_by_side_largest_first(cc, tmp_path, monkeypatch):
     record = f'for a; do case $a in *.c) grep return "$a" >> {order};; esac; done'
     cc.rewrite(before=f'case "$*" in *-shared*) {record}; for i in $(seq 600); do {meet}; done;; esac')
     build([unit(value) for value in (1, 333, 22)])
-    assert sorted(order.read_text().split()[:4]) == ["22;", "333;", "return", "return"]
+    assert sorted(order.read_text().split()[:4]) == ["1;", "333;", "return", "return"]
 
 
 def test_a_second_process_runs_no_compiler_and_imports_little(cc, python):

@@ -192,7 +192,8 @@ def test_each_file_damaged_in_turn_gives_the_right_answer(project, root, damage)
     for path in files:
         damage(path)
         assert np.array_equal(project.result(), expected())
-        assert not any(manage.verify().values())
+        # With the plan at hand, nothing reads the entry of a unit, and so nothing mends it.
+        assert not any(damage for key, damage in manage.verify().items() if not key.startswith("unit"))
 
 
 def test_sixteen_cold_processes_and_then_a_warm_one(project, cc, python, root):

@@ -100,8 +100,13 @@ class Backend(ABC):
         return np.zeros(size, np.uint8)
 
     @abstractmethod
-    def generate(self, name: str, program: Program, choices: Mapping[str, Any]) -> Code:
-        """Code for an `Outlined.program`. `choices` are a tuning record's; none means the heuristics."""
+    def generate(
+        self, name: str, program: Program, choices: Mapping[str, Any], labels: Mapping[str, str] = {}
+    ) -> Code:
+        """Code for an `Outlined.program`. `choices` are a tuning record's; none means the heuristics.
+
+        `labels` says what to call its parameters.
+        """
 
     def schedule(self, program: Program, choices: Mapping[str, Any]) -> str:
         """The schedule that `generate` follows, as text for traces."""

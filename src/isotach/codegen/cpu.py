@@ -20,7 +20,7 @@ _MOST_INLINED_CALLS = 12
 def generate(program: Program, choices: Choices, names: Mapping[str, str] = {}) -> str:
     """The source of an outlined kernel. docs/architecture.md gives its calling convention."""
     kernel = lower(program, choices)
-    printer = Printer(C, {value: names.get(name, name) for value, name in kernel.labels.items()})
+    printer = Printer(C, kernel.labels, names)
     tops = [kernel.work, *filter(None, [kernel.estimate])]
     functions = list(dict.fromkeys(callee for top in tops for callee in callees(top)))
     nodes = [node for function in (*functions, *tops) for node in instructions(function.body)]

@@ -113,9 +113,7 @@ class _Generator:
         in_memory: bool,
     ) -> str:
         language, dialect, words = self._language, self._language.dialect, f"{function.name}_words"
-        printer = Printer(
-            dialect, {value: self._names.get(name, name) for value, name in lowering.labels.items()}
-        )
+        printer = Printer(dialect, lowering.labels, self._names)
         # A compiler may carry what it read through a restricted pointer across a barrier.
         shared = () if launch.tile is None else visit.buffers_written(launch.body)
         parameters = list(map(printer.declaration, function.parameters))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
@@ -44,10 +45,21 @@ def routine(function: Function, dialect: Dialect, qualifier: str) -> str:
     return Printer(dialect).function(function, qualifier)
 
 
+def _identifier(label: str, names: Mapping[str, str]) -> str:
+    """In lower case, and so no macro's. The number that follows it sets it apart from all else."""
+    parameter, _, dim = label.partition(".")
+    words = re.findall("[a-z0-9]+", names.get(parameter, parameter).lower())
+    name = "_".join([*words, *[f"stride{dim}"] * bool(dim)])
+    return name if name[:1].isalpha() else f"v{name}"
+
+
 class Printer:
-    def __init__(self, dialect: Dialect, labels: Mapping[Instruction, str] = {}) -> None:
-        """`labels` are identifiers, which the names of those values start with."""
-        self._dialect, self._labels = dialect, dict(labels)
+    def __init__(
+        self, dialect: Dialect, labels: Mapping[Instruction, str] = {}, names: Mapping[str, str] = {}
+    ) -> None:
+        """`labels` names values after a kernel's parameters or their strides; `names` has the user's."""
+        self._dialect = dialect
+        self._labels = {value: _identifier(label, names) for value, label in labels.items()}
         self._names: dict[Instruction, str] = {}
         self._count = 0
 

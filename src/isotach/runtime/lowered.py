@@ -76,10 +76,14 @@ class Lowered:
 
     @cached_property
     def codes(self) -> list[Code]:
-        """The generated code of each distinct kernel."""
+        """The generated code of each distinct kernel, with the names of the arguments of its first launch."""
         if self.compilation is None:
             return []
-        return self.compilation.generate(self.compilation.choices(self.compilation.lowering().fingerprints))
+        lowering, backend = self.compilation.lowering(), self.compilation.backend
+        jobs = zip(lowering.labels(), self.compilation.choices(lowering.fingerprints), strict=True)
+        return [
+            backend.generate(*lowering.unit(n), chosen, labels) for n, (labels, chosen) in enumerate(jobs)
+        ]
 
     @property
     def source(self) -> str:

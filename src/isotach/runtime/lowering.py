@@ -99,6 +99,16 @@ class Lowering:
         name, program = self._planned.units[number]
         return name, program()
 
+    def labels(self) -> list[dict[str, str]]:
+        """For each unit, what the user calls those parameters that its first launch takes from the user."""
+        found: dict[int, dict[str, str]] = {}
+        for launch, cut in zip(self._whole.plan.launches, self.outlined, strict=True):
+            names = dict(zip((buffer.name for buffer in cut.program.buffers), cut.buffers, strict=False))
+            for own, given in zip(cut.program.scalars, cut.scalars, strict=True):
+                names[own.value] = "{}_size{}".format(*given.value) if given.op == "size" else given.value
+            found.setdefault(launch.unit, {own: name for own, name in names.items() if name[0] != "%"})
+        return [found.get(unit, {}) for unit in range(len(self._whole.units))]
+
     def _ordinal(self, label: Location | None) -> int:
         if label is None:
             return -1

@@ -121,10 +121,8 @@ def replace_scalars(
         is_fresh = all(any(name in index.free for index in element.args) for name in loops)
         if not is_private or (var.value in exposed and not is_fresh):
             last = lasts[var.value]
-            is_constant = isinstance(last, Assign) and last.value.op == "const"
-            results.append(
-                Store(element.value, element.args, last.value if is_constant else var, loc=last.loc)
-            )
+            value = last.value if isinstance(last, Assign) and last.value.op == "const" else var
+            results.append(Store(element.value, element.args, value, loc=last.loc))
             if var.value in exposed or var.value not in certain:
                 firsts[var.value] = element
         elif var.value in exposed:

@@ -73,11 +73,13 @@ class CpuBackend(Backend):
     name = "cpu"
     native = True
 
-    def generate(self, name: str, program: Program, choices: Mapping[str, Any]) -> Code:
+    def generate(
+        self, name: str, program: Program, choices: Mapping[str, Any], labels: Mapping[str, str] = {}
+    ) -> Code:
         from isotach.codegen.cpu import generate
         from isotach.schedule.choices import Choices
 
-        return Code(name, generate(program, Choices(**choices)))
+        return Code(name, generate(program, Choices(**choices), labels))
 
     def key_parts(self) -> dict[str, str]:
         return toolchain_parts()

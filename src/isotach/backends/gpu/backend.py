@@ -75,11 +75,13 @@ class GpuBackend(Backend):
         memory.fill(0)
         return memory
 
-    def generate(self, name: str, program: Program, choices: Mapping[str, Any]) -> Code:
+    def generate(
+        self, name: str, program: Program, choices: Mapping[str, Any], labels: Mapping[str, str] = {}
+    ) -> Code:
         from isotach.codegen.gpu import LANGUAGES, generate
         from isotach.schedule.gpu.functions import Choices
 
-        return Code(name, *generate(program, Choices(**choices), LANGUAGES[self.name]))
+        return Code(name, *generate(program, Choices(**choices), LANGUAGES[self.name], labels))
 
     def key_parts(self) -> dict[str, str]:
         return {"isotach": cache.source_digest()}

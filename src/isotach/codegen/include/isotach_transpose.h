@@ -1,4 +1,4 @@
-/* transpose_4 and transpose_8 copy source[row][column] to target[column][row], for elements of that size. */
+/* transpose4 and transpose8 copy source[row][column] to target[column][row], for elements of that size. */
 
 #if defined(__clang__) || __GNUC__ >= 12
 #define MIX(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
@@ -36,5 +36,5 @@
       }                                                                                                     \
   }
 
-TRANSPOSE(transpose_4, int)
-TRANSPOSE(transpose_8, long)
+TRANSPOSE(transpose4, int)
+TRANSPOSE(transpose8, long)

@@ -75,7 +75,7 @@ class _KernelLowering(RowLowering):
             value = self.builtin(
                 "REAL" if var.dtype in FLOATS else "WHOLE", var.dtype, self.worker, self.number(slot)
             )
-            self.variables[var.value], self.labels[value] = value, var.value.replace(".", "_stride")
+            self.variables[var.value], self.labels[value] = value, var.value
 
     def work(self) -> Function:
         plan, choices = self._plan, self._choices

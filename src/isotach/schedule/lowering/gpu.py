@@ -64,7 +64,7 @@ class LaunchLowering(StatementLowering):
             if var.dtype in FLOATS:
                 word = self.operation("bitcast", word, dtype="float64")
             value = word if word.dtype == var.dtype else self.operation("convert", word, dtype=var.dtype)
-            self.variables[var.value], self.labels[value] = value, var.value.replace(".", "_stride")
+            self.variables[var.value], self.labels[value] = value, var.value
 
     def _divide(self, a: Instruction, b: Instruction) -> tuple[Instruction, Instruction]:
         """The quotient and the remainder of numbers that are not negative. It is quicker unsigned."""

@@ -191,7 +191,7 @@ class RowLowering(VectorLowering):
             step = self.memory[side.buffer].strides[(side.indices or ()).index(across.var)]
             arguments += [self._address(side, corner), self.value(step)]
         arguments += (self.value(axis.stop - axis.start) for axis in copy.axes)
-        self.effect(f"transpose_{ITEMSIZE[self.memory[sides[0].buffer].dtype]}", *arguments)
+        self.effect(f"transpose{ITEMSIZE[self.memory[sides[0].buffer].dtype]}", *arguments)
         self.forget((sides[0].buffer,))
 
 
