@@ -110,7 +110,8 @@ class Printer:
                 yield f"{indent}}} else {{\n"
                 yield from self._block(node.blocks[1], f"{indent}  ")
             is_left = node.op == "region" and node in self._names
-            yield f"{indent}}} after_{self.name(node)}:;\n" if is_left else f"{indent}}}\n"
+            end = f" after_{self.name(node)}:;" if is_left else ")" * (node.op == "vectors")
+            yield f"{indent}}}{end}\n"
 
     def _header(self, node: Instruction, args: list[str]) -> str:
         match node.op:
@@ -124,7 +125,7 @@ class Printer:
                     f"{hint}for ({self.declaration(node)} = {start}; {name} {test} {stop}; {name} += {step}) "
                 )
             case "vectors":
-                return f"EACH_VECTOR({self.name(node)}, {', '.join(args)}) "
+                return f"EACH_VECTOR{'_TWICE' if node.detail else ''}({self.name(node)}, {', '.join(args)}, "
         return "for (;;) " if node.op == "forever" else ""
 
     def _statement(self, node: Instruction, args: list[str]) -> str:

@@ -46,12 +46,12 @@ def rarely(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
 
 def at_least(x: Expr, low: float) -> Expr:
     """A NaN stays."""
-    return where(lt(x, low), low, x)
+    return Expr("most", x.dtype, (build.const(low, x.dtype), x))
 
 
 def at_most(x: Expr, high: float) -> Expr:
     """A NaN stays."""
-    return where(gt(x, high), high, x)
+    return Expr("least", x.dtype, (build.const(high, x.dtype), x))
 
 
 def bits(x: Expr) -> Expr:

@@ -122,7 +122,7 @@ def _is_well_typed(node: Instruction) -> bool:
         case "if":
             return types == [(BOOL, False)]
         case "for" | "vectors":
-            return types == [index] * (3 + (op == "vectors"))
+            return types == [index] * 3
         case "convert" | "bitcast" | "real" | "imag" | "complex":
             return all(varying == node.varying for _, varying in types)
         case "call" | "invoke":

@@ -47,6 +47,7 @@ _SLAB_ROW = 64
 # A row across a transposed array touches a cache line for each point.
 _TRANSPOSED_ROW = 384
 _SCALAR_SLOWDOWN = 8
+_UNEVEN_WORK = 150
 # Generous, so that a plain copy is threaded like its neighbours, and data stays with its thread.
 _STORE_WORK = 4
 # A shorter row costs as much as this many points: it begins a loop, and takes its cache lines from a thread.
@@ -167,8 +168,10 @@ def _fused(
 
 
 def _is_uneven(stage: Stage) -> bool:
-    """Whether its work depends on the data."""
-    return any(isinstance(stmt, If | While) for stmt in stage.statements)
+    """Whether much of its work depends on the data."""
+    return cost(stage.nodes) >= _UNEVEN_WORK and any(
+        isinstance(stmt, If | While) for stmt in stage.statements
+    )
 
 
 def _are_mostly_thin(stages: Sequence[Stage], names: Collection[str]) -> bool:

@@ -19,8 +19,9 @@ typedef long long vquads __attribute__((vector_size(64)));
 #define INTEGERS(T) PICK(T, vquads, vint, )
 
 #define MASK_OF(T, x) (vmask)-x
-#define FIRST_LANES(count) (vmask)(__builtin_expect(count >= LANES, 1) ? -1 : count <= 0 ? 0 : (1u << count) - 1)
+#define FIRST_LANES(count) (vmask)(__builtin_expect(count == LANES, 1) ? -1 : (1u << count) - 1)
 #define FIRST_SET(mask) __builtin_ctz(mask)
+#define ALL(mask) (mask == (vmask)-1)
 #define ANY(mask) (mask != 0)
 #define BLEND(T, mask, a, b) \
   (T)X86(T, blendmpd_512_mask, blendmps_512_mask, blendmps_256_mask)((FLOATS(T))b, (FLOATS(T))a, mask)

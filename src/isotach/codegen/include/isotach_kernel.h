@@ -13,6 +13,12 @@
 #define UNROLL
 #endif
 
+#if defined(__FMA__) || defined(__aarch64__)
+#define HAS_FMA 1
+#else
+#define HAS_FMA 0
+#endif
+
 typedef struct { float re, im; } complex64;
 typedef struct { double re, im; } complex128;
 

@@ -36,22 +36,22 @@ typedef long long vquads __attribute__((vector_size(32)));
 #define LOAD_SOME(T, pointer, mask) (T)X86(T, maskload)((const FLOATS(T) *)pointer, X86_MASK(T, mask))
 #define STORE_SOME(T, pointer, x, mask) X86(T, maskstore)((FLOATS(T) *)pointer, X86_MASK(T, mask), (FLOATS(T))x)
 #else
-#define LANE_BITS(mask) ({ int bits = 0; UNROLL for (int n = 0; n < LANES; n++) bits |= mask[n] & 1 << n; bits; })
+#define LANE_BITS(mask) \
+  ({ int set = 0; UNROLL for (int lane = 0; lane < LANES; lane++) set |= mask[lane] & 1 << lane; set; })
 #define LEAST_FLOAT(T, a, b) CHOOSE(T, LT, a, b)
 #define MOST_FLOAT(T, a, b) CHOOSE(T, GT, a, b)
 #define LOAD_SOME LOAD_BY_LANE
-#define STORE_SOME(T, pointer, x, mask) store_some(pointer, &(T[]){x}, sizeof *pointer, mask)
+#define STORE_SOME STORE_BY_LANE
 #endif
 
+#define ALL(mask) (LANE_BITS(mask) == (1 << LANES) - 1)
 #define ANY(mask) (LANE_BITS(mask) != 0)
 #define FIRST_SET(mask) __builtin_ctz(LANE_BITS(mask))
 
 /* These move the elements of the lanes that are set, and touch no other. */
-OUTLINE __attribute__((unused)) void store_some(void *to, const void *from, long size, vmask mask) {
-  for (long n = 0; n < LANES; n++)
-    if (mask[n]) __builtin_memcpy((char *)to + n * size, (const char *)from + n * size, size);
-}
-#define LOAD_BY_LANE(T, pointer, mask) ({ T some = {0}; store_some(&some, pointer, sizeof *pointer, mask); some; })
+#define EACH_SET(n, mask) for (int bits = LANE_BITS(mask), n; bits && (n = __builtin_ctz(bits), 1); bits &= bits - 1)
+#define LOAD_BY_LANE(T, pointer, mask) ({ T some = {0}; EACH_SET(n, mask) some[n] = pointer[n]; some; })
+#define STORE_BY_LANE(T, pointer, x, mask) { T some = x; EACH_SET(n, mask) pointer[n] = some[n]; }
 
 VECTOR(unsigned char, vbytes)
 #define LOAD_MASK(T, pointer, mask, whole) ({                                                     \
@@ -60,7 +60,7 @@ VECTOR(unsigned char, vbytes)
 #define STORE_MASK(T, pointer, x, mask, whole) {                         \
   vbytes bytes = CONVERT(vbytes, -x);                                    \
   if (__builtin_expect(whole, 1)) *(vbytes_in_memory *)pointer = bytes;  \
-  else store_some(pointer, &(vbytes[]){bytes}, 1, mask); }
+  else STORE_BY_LANE(vbytes, pointer, bytes, mask) }
 
 #if VECTOR_BYTES == 32 && !defined(__clang__)
 typedef char vsixteen __attribute__((vector_size(16)));

@@ -65,6 +65,7 @@ VECTOR(float, vfloat) VECTOR(int, vint) VECTOR(unsigned, vuint)
   ({ vint flags = GATHER_NUMBERS(vint, pointer, offsets); COMPARE(vint, NE, flags, (vint){0}); })
 #define PREFETCH_GATHER(pointer, offsets) \
   UNROLL for (int n = 0; n < LANES; n += 4) __builtin_prefetch(pointer + offsets[n])
+#define FIRST_OF(x, mask) x[FIRST_SET(mask)]
 /* Compilers would take a vector of offsets apart in registers, which is slower than loading each. */
 #define SPILL(T, array, offsets, mask, whole) {                  \
   *(T##_in_memory *)array = offsets;                             \
@@ -86,13 +87,44 @@ VECTOR(float, vfloat) VECTOR(int, vint) VECTOR(unsigned, vuint)
 #define ABS(T, x) (T)((BITS(T))x & ~SIGN_BITS(T))
 #define COPYSIGN(T, x, y) (T)(((BITS(T))x & ~SIGN_BITS(T)) | ((BITS(T))y & SIGN_BITS(T)))
 
-/* Each iteration takes `width` points, but the first takes `head` unless that is 0, and the last what is left. */
-#define EACH_VECTOR(first, start, stop, head, width) \
-  for (long first = start, first##_step = head ? head : width; first < stop; first += first##_step, first##_step = width)
-#define POINTS(first, stop) (stop - first < first##_step ? stop - first : first##_step)
+/* An iteration takes LANES points, but the first takes `head` unless that is 0, and the last what is left. */
+#define EACH_VECTOR(first, start, stop, head, ...)                                                     \
+  for (long first = start, step = head ? head : LANES; first < stop; first += step, step = LANES) {    \
+    long first##_points = stop - first < step ? stop - first : step;                                   \
+    _Bool first##_is_whole = first##_points == LANES;                                                  \
+    __VA_ARGS__                                                                                        \
+  }
+/* The same for a short body, which is worth compiling a second time for whole vectors alone. */
+#define EACH_VECTOR_TWICE(first, start, stop, head, ...)                                               \
+  for (long first = start, step = head ? head : LANES; first < stop; first += step, step = LANES) {    \
+    if (step == LANES) {                                                                               \
+      for (const long first##_points = LANES, first##_is_whole = 1; first <= stop - LANES; first += LANES) \
+        __VA_ARGS__                                                                                    \
+      if (first >= stop) break;                                                                        \
+    }                                                                                                  \
+    const long first##_points = stop - first < step ? stop - first : step, first##_is_whole = 0;       \
+    __VA_ARGS__                                                                                        \
+  }
+#define POINTS(first) first##_points
+#define IS_WHOLE(first) first##_is_whole
 /* In a long row, one more iteration is a small price for aligned stores. */
 #define UNALIGNED_HEAD(pointer, points) \
   (points > 16 * LANES ? -((unsigned long)pointer / sizeof *pointer) % LANES : 0)
+
+/* The 16 accumulators of a reduction. With constant indices, they stay in registers. */
+#define QUEUED (16 / LANES)
+#define QUEUE(T, name) typedef struct { T at[QUEUED]; } queue_##name;
+QUEUE(vdouble, float64) QUEUE(vlong, int64) QUEUE(vulong, uint64)
+QUEUE(vfloat, float32) QUEUE(vint, int32) QUEUE(vuint, uint32)
+#define QUEUE_OF(T, x) {{[0 ... QUEUED - 1] = x}}
+#define OLDEST(queue) queue.at[0]
+#define ADVANCE(n, queue, x) \
+  ({ if (n < QUEUED) queue.at[n % QUEUED] = n + 1 < QUEUED ? queue.at[(n + 1) % QUEUED] : x; })
+#define ENQUEUE(T, queue, x) EACH_8(ADVANCE, 0, queue, x)
+#define UNLOAD_ONE(n, queue, totals, turns) \
+  ({ __auto_type x = queue.at[n % QUEUED]; \
+     if (n < QUEUED) __builtin_memcpy(totals + (n + turns) % QUEUED * LANES, &x, sizeof x); })
+#define UNLOAD(queue, totals, terms) EACH_8(UNLOAD_ONE, 0, queue, totals, (unsigned long)(terms + LANES - 1) / LANES)
 
 /* `whole` says that all lanes of `mask` are set. */
 #define LOAD(T, pointer, mask, whole) PICK(T, LOAD_NUMBERS, LOAD_NUMBERS, LOAD_MASK)(T, (pointer), mask, whole)

@@ -33,9 +33,12 @@ class Builder:
         self.scopes = [Scope(0, 0, False, ())]
         # Vectors are made no further out than this.
         self.vector_depth = 0
-        # How many lanes a vector has is left to the C compiler's target.
-        self.lane_count = Instruction("const", INDEX, (), "LANES", False, self.scopes[0])
         self._numbered: dict[Hashable, Instruction] = {}
+        self.lane_count = self.setting("LANES", INDEX)
+
+    def setting(self, name: str, dtype: DType) -> Instruction:
+        """A constant that depends on the C compiler's target, so that generated code does not."""
+        return Instruction("const", dtype, (), name, False, self.scopes[0])
 
     def constant(self, node: Expr) -> Instruction:
         found = self._numbered.get(node)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from isotach.analysis.stages import Overlaps
 from isotach.ir import Expr, build, walk
 from isotach.ir.loops import Function, Instruction
-from isotach.ir.types import COMPLEX_PART, DType
+from isotach.ir.types import BOOL, COMPLEX_PART, DType
 from isotach.schedule.lowering.memory import MemoryLowering
 from isotach.schedule.lowering.routines import Routine, is_instruction, is_small_divisor, routine_for
 
@@ -40,9 +40,6 @@ def _before_wrapping(check: Expr) -> Expr | None:
 
 
 class ExpressionLowering(MemoryLowering):
-    # Whether division by a small whole number is worth avoiding.
-    avoids_division = False
-
     def __init__(self, overlaps: Overlaps) -> None:
         super().__init__(overlaps)
         # The values of the present statement.
@@ -128,9 +125,15 @@ class ExpressionLowering(MemoryLowering):
         op = node.op
         if op == "blend":
             return self.blend(*args)
-        avoided = op == "div" and self.avoids_division and is_small_divisor(node.args[1])
-        if not avoided and is_instruction(op, args[0].dtype):
+        if op == "div" and args[0].varying and is_small_divisor(node.args[1]):
+            sides = (lambda: {"": self._by_routine(node, args)}, lambda: {"": self.operation(op, *args)})
+            return self._uniform_branch(self.setting("HAS_FMA", BOOL), sides, {})[""]
+        if is_instruction(op, args[0].dtype):
             return self.operation(op, *args, dtype=node.dtype)
+        return self._by_routine(node, args)
+
+    def _by_routine(self, node: Expr, args: list[Instruction]) -> Instruction:
+        op = node.op
         routine = routine_for(op, node.dtype, tuple([x if x.op == "const" else x.dtype for x in node.args]))
         if routine is None:
             return self._library_call(op, args)
@@ -174,8 +177,8 @@ class ExpressionLowering(MemoryLowering):
         if given is None or self.lanes:
             position = self.value(node.args[0])
             self.fail_where(is_outside(position), int(node.value))
-            # A copy, so that no load through it moves ahead of the check.
-            return self.variable(position, position.varying)
+            # A copy, so that no scalar load through it moves ahead of the check.
+            return position if position.varying else self.variable(position, False)
         result = self.variable(position := self.value(given), False)
         with self.block("if", is_outside(position), detail="seldom"):
             self.set(result, position := self.operation("add", position, length))

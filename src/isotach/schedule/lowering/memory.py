@@ -132,43 +132,43 @@ class MemoryLowering(Builder):
             and axis not in (moving[0][0] - build.var(axis)).free
         )
 
-    def _first_of_run(self, index: Expr) -> Instruction | None:
-        """If the lanes' elements are neighbours in memory, the index of the first."""
+    def _steps(self, index: Expr) -> Instruction | None:
+        """If the index is the lanes' axis plus something else, the value of that."""
         assert self.lanes is not None
-        rest = build.from_affine(affine(index).plus(affine(build.var(self.lanes.axis)), -1))
-        if self.lanes.axis in rest.free or (step := self.value(rest)).varying:
-            return None
-        return self.lanes.first if rest is build.ZERO else self.operation("add", self.lanes.first, step)
+        form, axis = affine(index), build.var(self.lanes.axis)
+        return (
+            self.value(build.from_affine(form.plus(affine(axis), -1))) if form.terms.get(axis) == 1 else None
+        )
+
+    def _first(self, step: Instruction) -> Instruction:
+        assert self.lanes is not None
+        return self.lanes.first if step is self.number(0) else self.operation("add", self.lanes.first, step)
 
     def load(self, node: Expr) -> Instruction:
         known, dtype = self._contents.setdefault(node.value, {}), self.memory[node.value].dtype
-        key = kind, args = self._access(node)
+        key = kind, (pointer, place) = self._access(node)
         found = known.get(key)
         if found is not None and found.scope.is_open:
             return found
         if kind == "scalar":
-            found = self.emit("load", *args, dtype=dtype, depth=self._outermost(node.value, args))
+            found = self.emit("load", pointer, place, dtype=dtype, depth=self._outermost(node.value, key[1]))
         elif kind == "gather":
-            found = self.gather(node, *args)
+            found = self.gather(node, pointer, place)
         else:
-            assert self.lanes is not None
-            is_free = self.memory[node.value].has_slack and self.lanes.safe is self.lanes.present
-            masks = self._all() if is_free else self._masks(self.lanes.safe)
-            found = self.emit("load", *args, *masks, dtype=dtype, varying=True)
+            found = (
+                self._at_levels(node, pointer, place) if place.varying else self._vector(node, pointer, place)
+            )
         # Scratch holds masks as wide as the numbers beside them.
         known[key] = found if dtype == node.dtype else self.operation("ne", found, self.number(0, dtype))
         return known[key]
 
-    def gather(self, load: Expr, pointer: Instruction, offsets: Instruction) -> Instruction:
-        return self.emit("gather", pointer, offsets, dtype=pointee(pointer.dtype), varying=True)
-
     def _access(self, load: Expr) -> tuple[str, tuple[Instruction, Instruction]]:
-        """How the lanes' elements lie, and the pointer and the index or the offsets that find them."""
+        """How the lanes' elements lie, their pointer, and the index, step or offsets that find them."""
         pointer, index = self.place(load.value, load.args)
         if self.lanes is None or index.free.isdisjoint(self.lanes.names):
             return "scalar", (pointer, self.value(index))
-        if first := self._first_of_run(index):
-            return "vector", (pointer, first)
+        if step := self._steps(index):
+            return "vector", (pointer, step)
         if offsets := self._offsets_by_lane(index):
             return "gather", (pointer, offsets)
         entry = index.args[0] if index.op == "cast" and index.args[0].dtype == "int32" else index
@@ -177,9 +177,35 @@ class MemoryLowering(Builder):
             return "gather", (pointer, self._offsets_in_memory(offsets, is_in_memory))
         return "scalar", (pointer, self.value(index))
 
+    def _vector(self, load: Expr, pointer: Instruction, step: Instruction) -> Instruction:
+        assert self.lanes is not None
+        is_free = self.memory[load.value].has_slack and self.lanes.safe is self.lanes.present
+        masks = self._all() if is_free else self._masks(self.lanes.safe)
+        return self.emit(
+            "load", pointer, self._first(step), *masks, dtype=pointee(pointer.dtype), varying=True
+        )
+
+    def gather(self, load: Expr, pointer: Instruction, offsets: Instruction) -> Instruction:
+        return self.emit("gather", pointer, offsets, dtype=pointee(pointer.dtype), varying=True)
+
+    def _at_levels(self, load: Expr, pointer: Instruction, steps: Instruction) -> Instruction:
+        """Each lane has a level of its own. Neighbours mostly agree, and then need no gather."""
+        assert self.lanes is not None
+        usual = self.builtin("FIRST_OF", INDEX, steps, self.lanes.safe)
+        differ = self.any_lane(self.operation("and", self.lanes.safe, self.operation("ne", steps, usual)))
+        result = self.variable(self.number(0, pointee(pointer.dtype)), True)
+        with self.block("if", self.operation("not", differ)):
+            self.set(result, self._vector(load, pointer, usual))
+        with self.block("if", differ):
+            offsets = self._offsets_in_memory(
+                self.operation("add", self.variables[self.lanes.axis], steps), False
+            )
+            self.set(result, self.gather(load, pointer, offsets))
+        return result
+
     def _masks(self, mask: Instruction) -> tuple[Instruction, Instruction]:
         assert self.lanes is not None
-        return mask, self.lanes.is_whole if mask is self.lanes.present else self.constant(build.FALSE)
+        return mask, self.lanes.is_whole if mask is self.lanes.present else self.builtin("ALL", BOOL, mask)
 
     def _outermost(self, buffer: str, args: Sequence[Instruction]) -> int:
         depth, known = len(self.scopes) - 1, max(arg.scope.depth for arg in args)
@@ -246,7 +272,7 @@ class MemoryLowering(Builder):
         found, masks = self._offset_arrays.get(offsets), self._masks(self.lanes.safe)
         if found is None or not found.scope.is_open:
             found = self.array(offsets.dtype)
-            if is_there and masks[1] is self.lanes.is_whole:
+            if is_there and offsets.args[2:] == masks:
                 found = self.effect(
                     "TABLE_OR_SPILL", *offsets.args[:2], found, offsets, *masks, dtype=found.dtype
                 )
@@ -265,8 +291,8 @@ class MemoryLowering(Builder):
         if lanes is None:
             key = "scalar", (pointer, at := self.value(index))
             self.emit("store", pointer, at, stored)
-        elif first := self._first_of_run(index):
-            key = ("vector", (pointer, first))
+        elif (step := self._steps(index)) and not step.varying:
+            key, first = ("vector", (pointer, step)), self._first(step)
             is_free = self.memory[buffer].has_room and lanes.running is lanes.present
             masks = self._all() if is_free else self._masks(lanes.running)
             self.emit("store", pointer, first, self.broadcast(stored), *masks, *extra)
