@@ -49,9 +49,10 @@ def vectorises(stage: Stage) -> bool:
     """Whether vectors have all its types, and its lanes can follow its loops."""
     moving = (node for node in stage.nodes if not node.free.isdisjoint(stage.local_names))
     stored = (stmt.value for stmt in stage.statements if isinstance(stmt, Store | Assign))
-    return not any(isinstance(stmt, Break | Continue) for stmt in stage.statements) and all(
-        node.dtype in _VECTOR_TYPES and not (node.op == "reduce" and node.value.lanes > 1)
-        for node in (*moving, *stored)
+    return not (
+        any(isinstance(stmt, Break | Continue) for stmt in stage.statements)
+        or any(node.op == "reduce" and node.value.lanes > 1 for node in stage.nodes)
+        or any(node.dtype not in _VECTOR_TYPES for node in (*moving, *stored))
     )
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from isotach.analysis.stages import Overlaps
 from isotach.ir import Expr, build, walk
 from isotach.ir.loops import Function, Instruction
-from isotach.ir.types import BOOL, COMPLEX_PART, DType
+from isotach.ir.types import BOOL, COMPLEX_PART, INTEGERS, DType
 from isotach.schedule.lowering.memory import MemoryLowering
 from isotach.schedule.lowering.routines import Routine, is_instruction, is_small_divisor, routine_for
 
@@ -186,7 +186,11 @@ class ExpressionLowering(MemoryLowering):
         return result
 
     def _select(self, node: Expr) -> Instruction:
-        condition, then, orelse = node.args
+        (condition, then, orelse), lanes = node.args, self.lanes
+        if lanes and lanes.safe is not lanes.running and node.dtype in INTEGERS:
+            # It may be an index, through which idle lanes load too.
+            with self.in_lanes(lanes._replace(running=lanes.safe)):
+                return self._select(node)
 
         def side(value: Expr) -> Callable[[], Values]:
             return lambda: {"": self.value(value)}
@@ -215,11 +219,15 @@ class ExpressionLowering(MemoryLowering):
         for holds, side, skip in ((True, then, skips[0]), (False, orelse, skips[1])):
             if side is None:
                 continue
-            taken = condition if holds else self.operation("not", condition)
-            with self.where(taken, is_eager) as running:
-                if skip:
+            if skip:
+                with self.where(
+                    condition if holds else self.operation("not", condition), is_eager
+                ) as running:
                     wanted = self.any_lane(running)
                     self.open()
+                    changed = side()
+            else:
+                # Later code may share its values, so they must be right in the other side's lanes too.
                 changed = side()
             olds = {name: old for name in changed if (old := joined.get(name) or before.get(name))}
             for name, old in olds.items():
@@ -283,6 +291,5 @@ class ExpressionLowering(MemoryLowering):
             yield taken
             return
         running = self.operation("and", lanes.running, taken)
-        self.lanes = lanes._replace(running=running, safe=lanes.safe if is_eager else running)
-        yield running
-        self.lanes = lanes
+        with self.in_lanes(lanes._replace(running=running, safe=lanes.safe if is_eager else running)):
+            yield running

@@ -235,12 +235,16 @@ class MemoryLowering(Builder):
         return self.emit("load", array, index, dtype=pointee(array.dtype))
 
     @contextmanager
+    def in_lanes(self, lanes: Lanes | None) -> Iterator[None]:
+        outer, self.lanes = self.lanes, lanes
+        yield
+        self.lanes = outer
+
+    @contextmanager
     def each_lane(self, hint: str | None = None) -> Iterator[Instruction]:
-        lanes, self.lanes = self.lanes, None
         ends = self.number(0), self.lane_count, self.number(1)
-        with self.block("for", *ends, detail=hint, is_certain=True) as lane:
+        with self.in_lanes(None), self.block("for", *ends, detail=hint, is_certain=True) as lane:
             yield lane
-        self.lanes = lanes
 
     def _offsets_by_lane(self, index: Expr) -> Instruction | None:
         """Scalar code finds strides, and entries of strided tables, sooner than a vector is taken apart."""

@@ -171,16 +171,9 @@ class StatementLowering(ExpressionLowering):
             start, stop = self.operation("add", stop, self.number(-1)), start
         self.variables |= {counter.value: start, end.value: stop}
         step = Assign(counter.value, counter + (-1 if stmt.backward else 1))
-        with self._varying((counter.value, end.value)):
+        assert self.lanes is not None
+        with self.in_lanes(self.lanes._replace(names=self.lanes.names | {counter.value, end.value})):
             self.repeat(build.op("ge" if stmt.backward else "lt", counter, end), (*stmt.body, step))
-
-    @contextmanager
-    def _varying(self, names: Collection[str]) -> Iterator[None]:
-        lanes = self.lanes
-        assert lanes is not None
-        self.lanes = lanes._replace(names=lanes.names.union(names))
-        yield
-        self.lanes = lanes
 
     def repeat(self, condition: Expr, body: Block, poll: Callable[[], None] | None = None) -> None:
         """A `while`. In vectors it runs until no lane is left, and a lane that has left keeps its values."""
@@ -203,6 +196,9 @@ class StatementLowering(ExpressionLowering):
                     self.variables[name] = self.blend(running, self.variables[name], before[name])
 
     def reduce(self, node: Expr) -> Instruction:
+        if self.lanes and node.free.isdisjoint(self.lanes.names):
+            with self.in_lanes(None):
+                return self.reduce(node)
         combine, _, count = node.value
         # A variable of its own, as the same reduction may be lowered twice or within itself.
         counter = build.var(self.names.fresh("term"))
