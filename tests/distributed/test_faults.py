@@ -48,6 +48,37 @@ def test_a_rank_that_leaves_while_others_need_it_ends_the_job(leaving, call):
     assert done.returncode and "rank 1 has left" in done.stderr
 
 
+ONE_WAY = """
+    import numpy as np
+    from isotach import lazy
+    x = lazy.placeholder("x", ({size},), np.uint8)
+    y = lazy.send(x, 0, "x", attach_to=x[:1]) if rank else lazy.receive(1, "x", x.shape, np.uint8)[-3:]
+"""
+
+
+@pytest.mark.parametrize(("size", "place"), [("3", 0), ("3", 2), ("'n'", 1)])
+def test_a_rank_that_leaves_while_a_lazy_program_needs_it_ends_the_job(size, place):
+    """The other rank only receives, and there is no decomposition."""
+    steps = ["run = lazy.compile({'y': y}, inputs=[x])", *["run(x=np.zeros(3, np.uint8))"] * 2]
+    steps.insert(place, "if rank: raise SystemExit(1)")
+    done = job(*START[:3], ONE_WAY.format(size=size), "lazy.compile({'x': x})", *steps)
+    assert done.returncode and "rank 1 has left" in done.stderr
+
+
+def test_a_rank_that_only_sends_may_run_ahead_and_leave():
+    script = """
+        import time
+        run = lazy.compile({"y": y}, inputs=[x])
+        time.sleep(0 if rank else 1.5)
+        results = [run(x=np.full(3, rank * n, np.uint8))["y"][0] for n in range(5)]
+        if not rank:
+            time.sleep(1.5)
+            print(*results)
+    """
+    done = job(*START[:3], ONE_WAY.format(size=3), script)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "0 1 2 3 4\n", "")
+
+
 def test_exits_that_are_caught_or_clean_let_the_others_finish():
     script = """
         import time
@@ -100,12 +131,44 @@ def test_a_late_neighbour_does_not_throttle_the_messages():
     assert not done.returncode, done.stderr
 
 
-def test_a_part_of_more_than_two_gibibytes_is_gathered():
+@pytest.fixture
+def small_counts():
     """Before MPI 4, as in Open MPI 5, a count is a 32-bit integer."""
     if pytest.importorskip("mpi4py.MPI").VERSION >= 4:
         pytest.skip("this MPI has large counts")
     if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 16e9:
         pytest.skip("there is too little memory")
+
+
+def test_a_lazy_message_may_pass_two_gibibytes(small_counts):
+    script = """
+        data = np.zeros(x.shape, np.uint8)
+        data[-3:] = rank * 7
+        result = lazy.compile({"y": y}, inputs=[x])(x=data)["y"]
+        assert rank or result.tolist() == [7, 7, 7]
+    """
+    done = job(*START, ONE_WAY.format(size=2**31 + 5), script)
+    assert not done.returncode, done.stderr
+
+
+def test_a_halo_message_may_pass_two_gibibytes(small_counts):
+    """Whole fields would take tens of gigabytes, so this sends one row of packed values, one way."""
+    script = """
+        import numpy as np
+        from isotach.distributed.messages import Messages
+        class Route:
+            rows, spares = {1 - rank: slice(0, 1)}, {}
+            sends, receives = (rows, {}) if rank else ({}, rows)
+        values = np.zeros((1, 2**31 + 5), np.uint8)
+        values[0, -1] = rank * 7
+        Messages(grid.comm, (Route,), [values]).deliver([values])
+        assert values[0, -1] == 7
+    """
+    done = job(*START, script)
+    assert not done.returncode, done.stderr
+
+
+def test_a_part_of_more_than_two_gibibytes_is_gathered(small_counts):
     script = """
         import numpy as np
         grid = Decomposition((4200, 2100), halo=0, layout=(2, 1))

@@ -15,6 +15,7 @@ from isotach.distributed import ending
 _EAGER_SECONDS, _LONGEST_NAP = 0.01, 0.01
 # Without single-copy transfers MPI moves one fragment, of some kilobytes, in each poll.
 _BYTES_FOR_A_POLL = 256
+_LARGEST_COUNT = 2**31 - 1
 # Those whose messages are under way, with their bytes. MPI uses their buffers even if the user drops them.
 in_flight: dict[object, int] = {}
 
@@ -90,20 +91,14 @@ def private(comm: Any) -> Any:
         return SingleRank()
     duplicate = comm.Get_attr(_private_key())
     if duplicate is None:
-        duplicate = assembled(comm).Dup()
+        duplicate = ending.watch(assembled(comm).Dup())
         comm.Set_attr(_private_key(), duplicate)
-        ending.watch(duplicate)
     return duplicate
 
 
 @cache
 def _private_key() -> Any:
-    return mpi().Comm.Create_keyval(delete_fn=lambda comm, key, duplicate: _release(duplicate))
-
-
-def _release(duplicate: Any) -> None:
-    ending.watched.pop(duplicate.handle, None)
-    duplicate.Free()
+    return mpi().Comm.Create_keyval(delete_fn=lambda comm, key, duplicate: ending.release(duplicate))
 
 
 def _world() -> Any:
@@ -148,6 +143,17 @@ def assembled(comm: Any) -> Any:
         request, _flag = ending.meet(comm)
         wait_all([request])
     return comm
+
+
+def as_bytes(buffer: Any) -> list[Any]:
+    """A contiguous buffer of any size as a message. Before MPI 4, a count stops at 2 GiB."""
+    size = buffer.nbytes
+    return [buffer, mpi().BYTE] if size <= _LARGEST_COUNT else [buffer, 1, _block_of(size)]
+
+
+@cache
+def _block_of(size: int) -> Any:
+    return mpi().BYTE.Create_contiguous(size).Commit()
 
 
 def send(comm: Any, array: Any, rank: int) -> None:

@@ -19,7 +19,7 @@ _PROCESS = os.getpid()
 # A message may overtake the end of the farewell, if its sender's exit handlers make it.
 _GRACE_SECONDS = 1.0
 # The private communicators on which ranks may wait for this one, by their handles.
-watched: dict[int, Any] = {}
+_watched: dict[int, Any] = {}
 
 
 def launched() -> int:
@@ -98,10 +98,16 @@ def _watch_exits() -> None:
     atexit.register(_at_exit)
 
 
-def watch(comm: Any) -> None:
+def watch(comm: Any) -> Any:
     """Have this rank, as it leaves, see that no other still waits for it on this private communicator."""
     _before_finalize()
-    watched[comm.handle] = comm
+    _watched[comm.handle] = comm
+    return comm
+
+
+def release(comm: Any) -> None:
+    _watched.pop(comm.handle, None)
+    comm.Free()
 
 
 @cache
@@ -135,11 +141,11 @@ def _farewell() -> None:
     """It finds the exits that `sys.exit` does not show: `raise SystemExit`, or the end of the script."""
     if _Exit.status:
         return
-    meetings = [(comm, *meet(comm, is_leaving=True)) for comm in watched.values()]
-    watched.clear()
+    meetings = [(comm, *meet(comm, is_leaving=True)) for comm in _watched.values()]
+    _watched.clear()
     deadline, nap = float("inf"), 1e-4
     while not all(request.Test() and all_go[0] for _, request, all_go in meetings):
-        # Another rank has come to a collective call, or has sent a halo.
+        # Another rank has come to a collective call, or has sent a message.
         if any((request.Test() and not all_go[0]) or comm.Iprobe() for comm, request, all_go in meetings):
             deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
         if time.monotonic() > deadline:

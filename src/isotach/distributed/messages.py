@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from isotach.distributed.comm import in_flight, mpi, wait_all
+from isotach.distributed.comm import as_bytes, in_flight, mpi, wait_all
 from isotach.distributed.routes import Route
 from isotach.distributed.staging import OnDevice, OnHost, staging_for
 
@@ -74,9 +74,11 @@ class Messages:
             staging.put(piece, packed[n], rows)
         # This also ends the copies that the last update made from the inbox.
         staging.wait()
-        self._requests = [comm.Irecv(message, rank) for rank, message in buffers.inbox.items()]
+        self._requests = [comm.Irecv(as_bytes(message), rank) for rank, message in buffers.inbox.items()]
         in_flight[self] = buffers.size
-        self._requests += [comm.Isend(message, rank, buffers.tag) for rank, message in buffers.outbox.items()]
+        self._requests += [
+            comm.Isend(as_bytes(message), rank, buffers.tag) for rank, message in buffers.outbox.items()
+        ]
 
     def deliver(self, received: Sequence[Any]) -> None:
         """Wait for the messages, and fill `received[n]`, which has a row for each incoming point."""
@@ -89,10 +91,8 @@ class Messages:
             ) from error
         del in_flight[self]
         for (rank, message), status in zip(buffers.inbox.items(), buffers.statuses, strict=False):
-            if status.Get_count() != len(message):
-                raise ValueError(
-                    f"rank {rank} sent {status.Get_count()} bytes, not {len(message)}: {_ADVICE}"
-                )
+            if (size := status.Get_elements(mpi().BYTE)) != len(message):
+                raise ValueError(f"rank {rank} sent {size} bytes, not {len(message)}: {_ADVICE}")
             if status.Get_tag() != buffers.tag:
                 raise ValueError(f"rank {rank} sent other dtypes or levels than {buffers.fields}: {_ADVICE}")
         for n, rows, piece in buffers.incoming:

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from isotach.distributed.comm import in_flight, mpi, wait_all
+from isotach.distributed import ending
+from isotach.distributed.comm import as_bytes, assembled, in_flight, mpi, wait_all
 from isotach.lazy.matching import Declaration, Route
 from isotach.lazy.order import bits
 
@@ -27,7 +28,7 @@ class _Channel:
 
 @cache
 def _channel_key() -> int:
-    return int(mpi().Comm.Create_keyval(delete_fn=lambda comm, key, channel: channel.comm.Free()))
+    return int(mpi().Comm.Create_keyval(delete_fn=lambda comm, key, channel: ending.release(channel.comm)))
 
 
 class Post:
@@ -36,7 +37,7 @@ class Post:
     def __init__(self, comm: Any, declarations: Sequence[Declaration]) -> None:
         channel = comm.Get_attr(_channel_key())
         if channel is None:
-            channel = _Channel(comm.Dup())
+            channel = _Channel(ending.watch(comm.Dup()))
             comm.Set_attr(_channel_key(), channel)
         self.comm = channel.comm
         everyones = [
@@ -46,13 +47,16 @@ class Post:
         own = declarations[comm.Get_rank()]
         self.sends = [end.route for end in own.sends if _travels(end.route)]
         self.receives = [end.route for end in own.receives if _travels(end.route)]
+        sources, dests = {route.source for route in self.receives}, {route.dest for route in self.sends}
+        self.only_sources, self.only_dests = sorted(sources - dests), sorted(dests - sources)
         self.tags: dict[Route, int] = {}
         counts: dict[tuple[int, int], int] = {}
         limit = mpi().COMM_WORLD.Get_attr(mpi().TAG_UB)
         for route in (*self.sends, *self.receives):
             counts[route[:2]] = counts.get(route[:2], 0) + 1
             self.tags[route] = (channel.tags_used + counts[route[:2]]) % limit
-        channel.tags_used += max(len(one.sends) for one in declarations)
+        self.greeting_tag = channel.tags_used % limit
+        channel.tags_used += 1 + max(len(one.sends) for one in declarations)
         # The calls of all programs that began and have not finished. MPI may still use their buffers.
         self.unfinished = channel.unfinished
 
@@ -63,7 +67,7 @@ class Post:
         digest = np.zeros(1, np.uint64)
         for end in ends:
             digest ^= np.frombuffer(hashlib.blake2b(repr(end).encode(), digest_size=8).digest(), np.uint64)
-        wait_all([self.comm.Iallreduce(mpi().IN_PLACE, digest, mpi().BXOR)])
+        wait_all([assembled(self.comm).Iallreduce(mpi().IN_PLACE, digest, mpi().BXOR)])
         if not digest[0]:
             return
         shapes: dict[Route, tuple[int, ...]] = {}
@@ -86,11 +90,17 @@ class Exchange:
             post.unfinished[post].recover()
         if post.has_symbolic_shapes:
             post.check_shapes(sent_shapes, [inbox.shape for inbox in inboxes])
-        self._post, self._byte = post, mpi().BYTE
+        self._post = post
         self._arrivals = [
-            post.comm.Irecv([inbox, self._byte], route.source, post.tags[route])
+            post.comm.Irecv(as_bytes(inbox), route.source, post.tags[route])
             for route, inbox in zip(post.receives, inboxes, strict=True)
         ]
+        # A rank that has left learns from a message that it is waited for, so each source gets one. Nobody
+        # waits for these: a rank that only sends may run ahead.
+        for rank in post.only_sources:
+            post.comm.Isend(b"", rank, post.greeting_tag).Free()
+        for rank in post.only_dests:
+            post.comm.Irecv(bytearray(), rank, post.greeting_tag).Free()
         self._arrived = 0
         self._departures: list[Any] = []
         self._done: set[int] = set()
@@ -112,7 +122,7 @@ class Exchange:
         for position, array in zip(positions, arrays, strict=True):
             route = post.sends[position]
             in_flight[self] += array.nbytes
-            self._departures.append(post.comm.Isend([array, self._byte], route.dest, post.tags[route]))
+            self._departures.append(post.comm.Isend(as_bytes(array), route.dest, post.tags[route]))
 
     def wait(self, receives: int, inboxes: Any) -> None:
         """Wait for the receives in a bit mask."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from isotach import backends
-from isotach.distributed.comm import assembled, communicator
+from isotach.distributed.comm import assembled, communicator, private
 from isotach.frontend.array import Builder
 from isotach.ir import Program
 from isotach.lazy.exchange import Post
@@ -42,9 +42,9 @@ def compile(
         graph = Graph(_checked(outputs), None if inputs is None else _checked_inputs(inputs))
         declaration = declare(graph, comm.Get_rank())
     except Exception as error:
-        assembled(comm).allgather(Declaration(error=str(error)))
+        assembled(private(comm)).allgather(Declaration(error=str(error)))
         raise
-    declarations = assembled(comm).allgather(declaration)
+    declarations = assembled(private(comm)).allgather(declaration)
     verify(declarations)
     post = Post(comm, declarations) if comm.Get_size() > 1 else None
     keywords = [keyword for other in declarations for keyword in other.keywords]
