@@ -54,7 +54,8 @@ def axis_order(
     """For each of `wanted`, its position in `dims`: what `transpose` takes.
 
     Without `is_strict`, names that say nothing, such as "dim_0" or "level", take the places that are left, in
-    order. Several may move only to places that have a number for a name; else it would be a guess.
+    order. Several may move only to places that have a number for a name; else it would be a guess. To leave
+    them where they are is a guess too, as ("lev", "lat", "lon") shows, but GT4Py does, so that only warns.
     """
     order: list[int | None] = [None] * len(wanted)
     left = list(range(len(dims)))
@@ -66,6 +67,9 @@ def axis_order(
     free = [place for place, n in enumerate(order) if n is None]
     if len(dims) != len(wanted) or (left and (is_strict or not _may_fill(dims, left, wanted, free))):
         raise ValueError(f"{what} has the dimensions {tuple(dims)}, but must have {tuple(wanted)}")
+    if sum(not dims[n].startswith("dim_") for n in left) > 1 and any(axis_of(wanted[n]) for n in free):
+        message = f"{what} has the dimensions {tuple(dims)}, which are taken for {tuple(wanted)} by position"
+        warnings.warn(f"{message}; rename them to say which is which", IsotachWarning, stacklevel=2)
     return tuple(left.pop(0) if n is None else n for n in order)
 
 
@@ -99,7 +103,13 @@ def require_units(units: str, wanted: str, what: str) -> None:
 
 @functools.lru_cache(256)
 def _are_same_units(first: str, second: str) -> bool:
-    import cf_units
+    try:
+        import cf_units
+    except ImportError as error:  # it has no wheel for some platforms
+        raise ImportError(
+            f"comparing the units {first!r} and {second!r} needs cf-units: "
+            "install it, as from conda-forge, or spell them alike"
+        ) from error
 
     with cf_units.suppress_errors():
         try:
@@ -250,11 +260,6 @@ def arranged(value: Any, dims: Sequence[str], units: str, what: str, *, by_axis:
         order = order_of_axes(given.dims, dims, what)
     else:
         order = axis_order(given.dims, dims, what, is_strict=is_quantity(type(value)))
-    pairs = [(given.dims[n], name) for n, name in zip(order, dims, strict=True)]
-    unknown = [own for own, name in pairs if axis_of(name) and not axis_of(own) and own[:4] != "dim_"]
-    if len(unknown) > 1:
-        message = f"{what} has the dimensions {given.dims}, which are taken for {tuple(dims)} by position"
-        warnings.warn(f"{message}; rename them to say which is which", IsotachWarning, stacklevel=3)
     if order == tuple(range(len(order))):
         return given._replace(dims=tuple(dims))
     origin, extent = (each and tuple(each[n] for n in order) for each in (given.origin, given.extent))

@@ -1,6 +1,7 @@
 """Files that other tools wrote or edited give xarray's own values, or a clear error."""
 
 import os
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -52,6 +53,28 @@ def test_the_usual_file_of_another_model(tmp_path, format):
 def test_a_file_that_leaves_a_doubt_is_refused(tmp_path, dims, values, units, message):
     with pytest.raises((TypeError, ValueError), match=rf"items\.t.*{message}"):
         restored(written(tmp_path, dims, values, units))
+
+
+def test_a_member_that_is_none_gets_the_class_of_its_annotation(tmp_path):
+    @dataclass
+    class Clock(it.State):
+        time: datetime | None = None
+        step: timedelta | None = None
+        total: float | None = None
+
+    step, total = ((), 2, {"units": "hours"}), ("time", [1.5])
+    dataset = xarray.Dataset({"step": step, "total": total}, {"time": [datetime(2000, 1, 1, 6)]})
+    dataset.to_netcdf(tmp_path / "other.nc")
+    (clock := Clock()).update_from_netcdf(tmp_path / "other.nc")
+    assert repr(clock) == repr(Clock(datetime(2000, 1, 1, 6), timedelta(hours=2), 1.5))
+
+
+def test_a_bare_array_of_the_grid_warns_if_it_goes_by_position(tmp_path):
+    grid = it.distributed.Decomposition((3, 3), halo=0, comm=SingleRank())
+    bag = Bag({"t": grid.zeros(2)})
+    with pytest.warns(it.IsotachWarning, match="'lat', 'lon'.* by position"):
+        bag.update_from_netcdf(written(tmp_path, ("lat", "lon", "lev"), T), grid=grid)
+    np.testing.assert_array_equal(bag.items["t"], T)
 
 
 def test_a_bare_array_of_the_grid_goes_by_name_too(tmp_path):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import isotach as it
+from isotach import mesh
 from isotach.model.files import appending
 from tests.model.states import counted
 
@@ -50,6 +51,29 @@ def test_xarray_sees_each_record_with_its_labels(path):
         quantity = air.quantities()[name]
         np.testing.assert_array_equal(data[name][-1].transpose(*quantity.dims), quantity.field, strict=True)
     np.testing.assert_allclose(data.t.diff("time"), 1)
+
+
+def test_any_labelled_array_is_written_by_its_labels(path):
+    values = np.arange(6.0).reshape(2, 3)
+    cell, k = mesh.Dimension("Cell"), mesh.Dimension("K", mesh.DimensionKind.VERTICAL)
+    state = {
+        "t": xarray.DataArray(values, dims=("x", "y"), attrs={"units": "K", "long_name": "heat"}),
+        "w": mesh.as_field([cell, k], values),
+        "names": xarray.DataArray(["a", "b"]),
+    }
+    it.History(path).write(state, 0)
+    data = xarray.load_dataset(path).isel(time=0, drop=True)
+    assert list(data) == ["t", "w"] and (data.t.units, data.t.long_name) == ("K", "heat")
+    xarray.testing.assert_equal(data.t, state["t"].T)
+    xarray.testing.assert_equal(data.w, xarray.DataArray(values, dims=("Cell", "K")))
+
+
+def test_an_axis_has_one_name_however_the_members_spell_it(path):
+    values = np.arange(6.0).reshape(2, 3)
+    state = {"a": it.Quantity(values, ("i", "j")), "b": it.Quantity(values.T, ("Y", "x"))}
+    it.History(path).write(state, 0)
+    data = xarray.load_dataset(path)
+    np.testing.assert_array_equal(data.a + data.b, [2 * values.T], strict=True)
 
 
 def test_members_choose_what_is_written(path):

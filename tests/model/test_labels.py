@@ -1,5 +1,6 @@
 """Dimension names, origins, units and masks on the data that users bring."""
 
+import sys
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.testing import assert_array_equal
 import isotach as it
 from isotach import labels, lazy, mesh
 from isotach.distributed import Decomposition
+from isotach.frontend.gtscript import arguments
 from isotach.runtime.dispatch import Dispatcher
 from tests.gtscript.support import build, noise, wrap
 
@@ -128,6 +130,30 @@ def test_units_may_be_spelt_otherwise_but_not_differ(capfd):
         with pytest.raises(ValueError, match=f"'t' has the units .* must have '{wanted}'"):
             labels.require_units(given, wanted, "'t'")
     assert capfd.readouterr().err == ""
+
+
+def test_only_units_that_differ_need_the_library(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cf_units", None)
+    for units in ("Pa", ""):
+        assert_array_equal(copied(data_array(CUBE, GRID, units)).field, CUBE)
+    with pytest.raises(ImportError, match="'pascals' and 'Pa' needs cf-units"):
+        copied(data_array(CUBE, GRID, "pascals"))
+
+
+def test_kernels_warn_when_they_take_named_dimensions_by_position(call):
+    out = np.zeros_like(CUBE)
+    arguments._order.cache_clear()  # a stencil warns once of the same names
+    with pytest.warns(it.IsotachWarning, match="field 'a' .*'lat', 'lon'.* by position"):
+        call(build(wrap("out = a"), "cpu"))(data_array(CUBE, ("lev", "lat", "lon")), out)
+    assert_array_equal(out, CUBE)
+
+    @mesh.field_operator
+    def fresh(a: Columns):
+        return a
+
+    with pytest.warns(it.IsotachWarning, match="'lev', 'ncells'.* by position"):
+        call(fresh)(data_array(CUBE[0], ("lev", "ncells")), out=out[1])
+    assert_array_equal(out[1], CUBE[0])
 
 
 def test_only_masked_points_count():

@@ -161,7 +161,9 @@ class History:
 
     def _define(self, path: Path, chosen: list[Member], parts: dict[str, Part]) -> None:
         coords = self._coords
-        spelling = {labels.canonical(dim): dim for dim in coords.sizes}
+        # Each axis gets one name, that of `coords` or else the first, or xarray would broadcast j against y.
+        axes = [dim for part in parts.values() for dim in part.dims if labels.axis_of(dim)]
+        spelling = {labels.canonical(dim): dim for dim in (*reversed(axes), *coords.sizes)}
         sizes = {
             name: {spelling.get(labels.canonical(dim), dim): part.sizes[dim] for dim in _cf_order(part.dims)}
             for name, part in parts.items()
@@ -204,26 +206,41 @@ class History:
 def _chosen(state: Any, wanted: list[str] | None) -> list[Member]:
     if not has_children(state):
         raise TypeError(f"a history takes a State, a dataclass or a dict, not {type(state).__name__}")
-    chosen: dict[str, Member] = {}
-    held = [m for m in members(state) if is_numeric_array(_filled(m.value)) and np.size(_filled(m.value))]
+    held = [member for member in members(state) if _has_numbers(member.value)]
     for name in wanted or ():
-        if not any(f"{member.name}.".startswith(f"{name}.") for member in held):
+        if not any(_is_within(member, name) for member in held):
             raise ValueError(
                 f"the state has no array or number '{name}'; it has {', '.join(m.name for m in held)}"
             )
+    chosen: dict[str, Member] = {}
     for member in held:
-        is_within = wanted is None or f"{member.name}.".startswith(tuple(f"{name}." for name in wanted))
+        is_wanted = wanted is None or any(_is_within(member, name) for name in wanted)
         is_shown = member.name in (wanted or ()) or not isinstance(member.value, Local)
-        if (
-            is_within
-            and is_shown
-            and member.name != _TIME
-            and chosen.setdefault(member.name, member) is not member
-        ):
-            raise ValueError(f"two members of the state are both called '{member.name}'")
+        if is_wanted and is_shown and member.name != _TIME:
+            if member.name in chosen:
+                raise ValueError(f"two members of the state are both called '{member.name}'")
+            chosen[member.name] = member._replace(value=_wrapped(member.value))
     if not chosen:
         raise ValueError("there is no array or number to write")
     return list(chosen.values())
+
+
+def _is_within(member: Member, group: str) -> bool:
+    return f"{member.name}.".startswith(f"{group}.")
+
+
+def _has_numbers(value: Any) -> bool:
+    data = _filled(value) if labels.dims_of(value) is None else labels.array_of(value)
+    return is_numeric_array(data) and 0 not in data.shape
+
+
+def _wrapped(value: Any) -> Any:
+    """Any other array that names its dimensions, as a quantity."""
+    if isinstance(value, Quantity | np.ndarray) or (dims := labels.dims_of(value)) is None:
+        return value
+    attrs = dict(labels.label(value, "attrs") or {})
+    attrs.pop("units", None)
+    return Quantity(value, dims, attrs=attrs)
 
 
 def _fill_value(value: Any) -> Any:
@@ -294,7 +311,8 @@ def _clock(origin: Any) -> dict[str, str]:
 def _offset(time: Any, clock: dict[str, str]) -> float:
     calendar, wanted = getattr(time, "calendar", None), clock.get("calendar")
     if calendar != wanted:
-        raise ValueError(f"the time {time} has the calendar {calendar}, but the history has {wanted}")
+        hint = "" if calendar and wanted else "; seconds have one only with start="
+        raise ValueError(f"the time {time} has the calendar {calendar}, but the history has {wanted}{hint}")
     return float(import_extra("cftime").date2num(time, clock["units"], calendar) if calendar else time)
 
 

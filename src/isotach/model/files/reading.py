@@ -118,12 +118,7 @@ class Stored:
         dims = list(self.sizes)
         while len(dims) > len(wanted) and self.sizes[dims[0]] == 1:
             del dims[0]
-        places = {labels.canonical(dim): n for n, dim in enumerate(wanted)}
-        named = {places[labels.canonical(dim)]: dim for dim in dims if labels.canonical(dim) in places}
-        others = [dim for dim in dims if dim not in named.values()]
-        for place in sorted(named):
-            others.insert(place, named[place])
-        return others
+        return [dims[n] for n in labels.axis_order(dims, wanted, self.what, is_strict=False)]
 
     def read(self, dims: list[str], box: tuple[slice, ...] | None = None) -> Any:
         spans = dict(zip(dims, box or [slice(None)] * len(dims), strict=True))

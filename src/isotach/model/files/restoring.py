@@ -25,7 +25,7 @@ from isotach.model.quantity import Quantity, import_extra
 if TYPE_CHECKING:
     from isotach.distributed import Decomposition
 
-_DATES = ("date", "datetime", "Timestamp", "datetime64", "cftime")
+_DURATIONS = (dt.timedelta, np.timedelta64)
 
 
 def restore(state: Any, path: str | os.PathLike[str], grid: Decomposition | None) -> None:
@@ -173,13 +173,12 @@ class _Plan:
     def new(self, name: str, owner: type = object, key: Any = None) -> Any:
         """What the file holds for a member that is None now, if anything."""
         field = getattr(owner, "__dataclass_fields__", {}).get(key)
-        cls = declared_type(owner, field)[0] if field else None
+        cls: type[Any] = (declared_type(owner, field)[0] if field else None) or object
         if name in self.source.names:
             stored = self.source.stored(name)
             is_quantity = cls is Quantity or bool(field and "dims" in field.metadata)
-            kind = stored.attrs.get(
-                "member_type", "Quantity" if is_quantity else "ndarray" if stored.sizes else ""
-            )
+            is_array = stored.sizes and not issubclass(cls, (*SCALARS, *_dates(), *_DURATIONS))
+            kind = stored.attrs.get("member_type", "Quantity" if is_quantity else is_array and "ndarray")
             if kind in ("Quantity", "ndarray") and stored.dtype.kind in "biufc":
                 return self.new_array(name, stored, kind == "Quantity", field.metadata if field else {})
             with _blaming(stored.what):
@@ -190,9 +189,9 @@ class _Plan:
             return items if kind == "dict" else (list if kind == "list" else tuple)(items.values())
         if kind is None and not any(other.startswith(f"{name}.") for other in self.source.names):
             return None
-        if cls is not None and hasattr(cls, "_fields"):
+        if hasattr(cls, "_fields"):
             return cls(*(self.new(f"{name}.{n}") for n in range(len(cls._fields))))
-        if cls is None or not dataclasses.is_dataclass(cls) or kind not in (None, cls.__name__):
+        if not dataclasses.is_dataclass(cls) or kind not in (None, cls.__name__):
             raise ValueError(f"it holds members of '{name}', which is None: allocate it first")
         found = {}
         for inner in dataclasses.fields(cls):
@@ -232,20 +231,20 @@ class _Plan:
 
 
 def _single(stored: reading.Stored, held: Any, cls: Any) -> Any:
-    """A value that is no array of numbers. Where the file does not give its class, it gets that of `held`."""
+    """A value that is no array of numbers. Where the file does not give its class, it gets `cls`."""
     if any(size != 1 for size in stored.sizes.values()):
         raise ValueError(f"it has the sizes {stored.sizes}, but the state's is a single value")
     value, kind = stored.read([])[()], stored.attrs.get("member_type")
     value = value.decode() if isinstance(value, bytes) else str(value) if isinstance(value, str) else value
     if isinstance(value, str) and kind is not None:
         value = values.decode(kind, value, cls)
-    elif isinstance(held, enum.Enum):
+    elif issubclass(cls, enum.Enum):
         value = cls(value if isinstance(value, str) else value.item())
     elif isinstance(value, str):
-        value = cls.fromisoformat(value) if isinstance(held, dt.date) else value  # as format 1 has dates
-    elif values.kind_of(held) in _DATES:
-        value = _date(stored, held)
-    elif isinstance(held, dt.timedelta | np.timedelta64):
+        value = cls.fromisoformat(value) if issubclass(cls, dt.date) else value  # as format 1 has dates
+    elif issubclass(cls, _dates()):
+        value = _date(stored, cls, getattr(held, "tzinfo", None))
+    elif issubclass(cls, _DURATIONS):
         span = import_extra("pandas").Timedelta(value.item(), stored.units or "no units")
         value = {dt.timedelta: span.to_pytimedelta(), np.timedelta64: span.asm8}.get(cls, span)
     elif kind == "number" or (kind != "scalar" and not isinstance(held, np.generic)):
@@ -265,19 +264,23 @@ def _single(stored: reading.Stored, held: Any, cls: Any) -> Any:
     return value
 
 
-def _date(stored: reading.Stored, held: Any) -> Any:
-    """A CF time, in the class of `held` if that has the file's calendar."""
-    kind = values.kind_of(held)
-    coder = import_extra("xarray").coders.CFDatetimeCoder(use_cftime=kind == "cftime" or None, time_unit="s")
+def _dates() -> tuple[type, ...]:
+    return dt.date, np.datetime64, import_extra("cftime").datetime
+
+
+def _date(stored: reading.Stored, cls: type, zone: dt.tzinfo | None) -> Any:
+    """A CF time, in that class if it has the file's calendar."""
+    is_cftime = issubclass(cls, import_extra("cftime").datetime)
+    coder = import_extra("xarray").coders.CFDatetimeCoder(use_cftime=is_cftime or None, time_unit="s")
     date = coder.decode(stored.variable.load()).values.ravel()[0]
     if isinstance(date, np.number):
         raise ValueError(f"it is no date: its units are {stored.units!r}")
-    if not isinstance(date, np.datetime64) or kind == "datetime64":
+    if not isinstance(date, np.datetime64) or cls is np.datetime64:
         return date
     stamp = import_extra("pandas").Timestamp(date)
-    if getattr(held, "tzinfo", None):
-        stamp = stamp.tz_localize("UTC").tz_convert(held.tzinfo)
-    return {"date": stamp.date, "datetime": stamp.to_pydatetime}.get(kind, lambda: stamp)()
+    if zone:
+        stamp = stamp.tz_localize("UTC").tz_convert(zone)
+    return stamp.date() if cls is dt.date else stamp.to_pydatetime() if cls is dt.datetime else stamp
 
 
 def _family(value: Any) -> str:

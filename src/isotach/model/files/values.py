@@ -54,12 +54,7 @@ def _to_cftime(text: str, fields: list[int], calendar: str, has_year_zero: bool,
 
 
 def _from_cftime(value: Any) -> list[Any]:
-    fields = [
-        *(
-            getattr(value, name)
-            for name in ("year", "month", "day", "hour", "minute", "second", "microsecond")
-        )
-    ]
+    fields = [value.year, value.month, value.day, value.hour, value.minute, value.second, value.microsecond]
     return [value.isoformat(), fields, value.calendar, value.has_year_zero, type(value).__name__]
 
 
