@@ -49,23 +49,15 @@ def test_other_settings_run_compiled_code_and_are_read_once(monkeypatch):
         assert not float_errors.are_trapped()
 
 
-@pytest.mark.parametrize("only", [{}, {"category": RuntimeWarning}, {"message": "divide by zero enc"}])
-def test_a_warning_that_is_an_error_is_raised_where_numpy_raises_it(only):
-    program, a = it.program(step, backend="numpy"), np.full(3, -1.0)
-    program(np.ones(3), np.ones(3))
-    with warnings.catch_warnings(), pytest.raises(RuntimeWarning, match="divide"):
-        warnings.filterwarnings("error", **only)
-        program(a, np.ones(3))
-    assert (a == 0).all()
+@pytest.mark.parametrize("only", [{}, {"category": RuntimeWarning}])
+def test_a_filter_that_makes_warnings_raise_leaves_a_program_compiled(only, backend):
+    def prints(a):
+        print(a)
 
-
-def test_filters_that_let_those_warnings_pass_run_compiled_code():
+    a, b = np.full(3, -1.0), np.ones(3)
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", category=DeprecationWarning)
-        warnings.filterwarnings("error", message="the grid is coarse")
-        assert not float_errors.are_trapped()
-        warnings.simplefilter("error")
-        with np.errstate(all="ignore"):
-            assert not float_errors.are_trapped()
-        warnings.simplefilter("default", RuntimeWarning)
-        assert not float_errors.are_trapped()
+        warnings.filterwarnings("error", **only)
+        it.program(step, backend=backend, strict=True)(a, b)
+        with pytest.raises(it.CompileError, match="print"):
+            it.program(prints, backend=backend, strict=True)(a)
+    assert (a == 1).all() and (b == np.inf).all()
