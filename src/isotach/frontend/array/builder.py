@@ -74,6 +74,8 @@ class Builder:
         # Python integers that may be anywhere in 64 bits, and variables that move only by small steps.
         self.unbounded: set[Expr] = set()
         self.counters: set[Expr] = set()
+        # The variables of loops whose bounds must be checked before they start.
+        self.limited: set[Expr] = set()
         # Variables and buffers whose values follow a loop's variable.
         self._varying: set[str] = set()
         self.body: list[Stmt] = []

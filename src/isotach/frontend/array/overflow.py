@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
+import math
+
 from isotach.frontend.array.builder import Builder
 from isotach.frontend.array.formulas import like
-from isotach.ir import Expr, build, walk
+from isotach.ir import Axis, Expr, build, walk
 from isotach.ir.affine import affine
 from isotach.ir.build import op
-from isotach.ir.types import BOOL, INDEX, integer_limits
+from isotach.ir.types import BOOL, INDEX, INTEGERS, integer_limits
 
-# The longest step of a counter, and the most that two indices are scaled by, for which nothing is checked.
-_LONGEST_STEP, _HEAVIEST_PRODUCT = 64, 16
+# The longest step of a counter for which nothing is checked.
+_LONGEST_STEP = 64
+# In bits: a size, or a loop's variable; a number that a guard keeps small; a factor that one keeps smaller.
+_SIZE, _GUARDED, _FACTOR = 48, 31, 28
+# What may be added to a counter without a check, and what needs none itself.
+_MODEST, _SAFE = 2.0**56, 2.0**62
 _CHOICES = ("select", "blend", "min", "max")
 TOO_LARGE = "a Python integer needs more than the 64 bits that compiled code gives it"
 
 
 def refuse(builder: Builder, name: str, values: list[Expr], result: Expr) -> None:
     """Counters and index arithmetic cannot get that far, and go unchecked."""
-    large = [value for value in values if not is_modest(builder, value)]
-    if name == "mul" and _weight(values[0]) * _weight(values[1]) > _HEAVIEST_PRODUCT:
-        large = values
+    if name == "mul" and is_safe_product(builder, *values):
+        return
+    large = [value for value in values if not _is_modest(builder, value)]
     if name == "lshift":
         builder.require(op("eq", op("shr", result, values[1]), values[0]), OverflowError, TOO_LARGE)
-    elif (name == "mul" and large) or (name in ("add", "sub") and len(large) == 2):
+    elif name == "mul" or (name in ("add", "sub") and len(large) == 2):
         estimate = op(name, *(build.cast(value, "float64") for value in values))
         builder.require(fits(estimate), OverflowError, TOO_LARGE)
     elif name in ("add", "sub", "neg", "abs", "floordiv") and any(_is_unbounded(builder, v) for v in large):
@@ -36,7 +42,7 @@ def _is_unbounded(builder: Builder, value: Expr) -> bool:
     """Whether it comes from Python, from an array or from a check, and so may lie right at the limit."""
 
     def is_small(node: Expr) -> bool:
-        return node.dtype != INDEX or node in builder.counters or is_modest(builder, node)
+        return node.dtype != INDEX or node in builder.counters or _is_modest(builder, node)
 
     return any(
         node in builder.unbounded or node.op == "var" or (node.op == "const" and abs(node.value) >= 1 << 62)
@@ -61,10 +67,6 @@ def _is_short_step(builder: Builder, value: Expr) -> bool:
     return is_step and abs(form.constant) + sum(flags) <= _LONGEST_STEP
 
 
-def _weight(value: Expr) -> int:
-    return sum(map(abs, affine(value).terms.values()))
-
-
 def _wraps(name: str, a: Expr, b: Expr) -> Expr:
     least = build.const(integer_limits(INDEX)[0])
     if name not in ("add", "sub"):
@@ -79,21 +81,58 @@ def fits(estimate: Expr, bits: int = 63) -> Expr:
     return op("lt", op("abs", estimate), like(2.0**bits, estimate))
 
 
-def is_modest(builder: Builder, value: Expr, degree: int = 2) -> bool:
-    """Whether `value` is made of sizes, loop variables and bound numbers of 31 bits."""
+def limit_loop(builder: Builder, axis: Axis) -> None:
+    """Check once, before a loop, what the arithmetic on its variable has taken for granted."""
+    if axis.var in builder.limited:
+        above, below = (
+            build.compare("ge", axis.start, -1 << _SIZE),
+            build.compare("le", axis.stop, 1 << _SIZE),
+        )
+        is_empty = build.compare("ge", axis.start, axis.stop)
+        message = f"a loop's bounds must be within 2**{_SIZE} if they are computed as the program runs"
+        builder.require(op("or", is_empty, op("and", above, below)), OverflowError, message)
+
+
+def is_safe_product(builder: Builder, a: Expr, b: Expr) -> bool:
+    return any(_most(builder, a, tight) * _most(builder, b, tight) <= _SAFE for tight in (False, True))
+
+
+def _is_modest(builder: Builder, value: Expr) -> bool:
+    return _most(builder, value, tight=False) <= _MODEST
+
+
+def _most(builder: Builder, value: Expr, tight: bool, depth: int = 4) -> float:
+    """A bound on `abs(value)`. A tight one takes more guards."""
     form = affine(value)
-    if abs(form.constant) >= 1 << 31 or any(abs(factor) >= 1 << 16 for factor in form.terms.values()):
-        return False
-    for term in form.terms:
-        example = builder.shapes.example(term)
-        ends = [end for end in builder.shapes.ends(term) if builder.shapes.epoch(end) is not None]
-        if term.op == "size" or (builder.shapes.ends(term) and all(is_modest(builder, end) for end in ends)):
-            continue
-        if example is not None and builder.decide(fits(build.cast(term, "float64"), 31)):
-            continue
-        divisor = term.args[1:] if term.op == "mod" else term.args[:1] if term.op == "floordiv" else term.args
-        if term.op not in ("mod", "floordiv", "min", "max") or not degree:
-            return False
-        if not all(is_modest(builder, arg, degree - 1) for arg in divisor):
-            return False
-    return True
+    terms = (abs(n) * _most_of_term(builder, term, tight, depth) for term, n in form.terms.items())
+    return abs(form.constant) + sum(terms)
+
+
+def _most_of_term(builder: Builder, term: Expr, tight: bool, depth: int) -> float:
+    def inner(value: Expr) -> float:
+        return _most(builder, value, tight, depth - 1) if depth else math.inf
+
+    def end_of_loop(end: Expr) -> float:
+        if (most := inner(end)) <= _MODEST or builder.shapes.is_known(end):
+            return most
+        builder.limited.add(term)
+        return 2.0**_SIZE
+
+    if ends := builder.shapes.ends(term):
+        return max(map(end_of_loop, ends))
+    if builder.shapes.example(term) is not None:
+        for bits in [_FACTOR] * tight + [_GUARDED] * (term.op != "size"):
+            if builder.decide(fits(build.cast(term, "float64"), bits)):
+                return 2.0**bits
+    match term.op:
+        case "size":
+            return 2.0**_SIZE
+        case "cast" if term.args[0].dtype in INTEGERS:
+            return float(integer_limits(term.args[0].dtype)[1] + 1)
+        case "mod" | "floordiv":
+            return inner(term.args[term.op == "mod"])
+        case "min" | "max":
+            return max(map(inner, term.args))
+        case "mul":
+            return math.prod(map(inner, term.args))
+    return math.inf

@@ -76,7 +76,9 @@ def _integer_power(builder: Builder, base: Expr, exponent: Expr) -> Expr:
         raise Unsupported("the type of int ** int depends on a sign that is known only at run time")
     if not whole:
         return power(builder, as_float, build.cast(exponent, _FLOAT))
-    is_square = exponent.op == "const" and exponent.value <= 2 and overflow.is_modest(builder, base)
+    is_square = (
+        exponent.op == "const" and exponent.value <= 2 and overflow.is_safe_product(builder, base, base)
+    )
     if not is_square and not (base.op == "const" and abs(base.value) <= 1):
         builder.require(overflow.fits(op("powi", as_float, exponent)), OverflowError, overflow.TOO_LARGE)
         builder.unbounded.add(op("powi", base, exponent))

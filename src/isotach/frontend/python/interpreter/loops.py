@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from isotach.frontend.array import Scalar, Unsupported
+from isotach.frontend.array import Scalar, Unsupported, overflow
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.escapes import Ended, Retrace, Signal
 from isotach.frontend.python.core.state import Label, Local, Loop, Trace
@@ -273,5 +273,6 @@ def _trace_loop(
     if axis is None or not isinstance(course, _Count):
         builder.emit(While(build.TRUE, tuple(body)))
         raise Ended
+    overflow.limit_loop(builder, axis)
     builder.emit(For(axis, tuple(body), course.backward))
     carried.leave(edges, build.compare("lt", axis.start, axis.stop))
