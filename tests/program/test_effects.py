@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import isotach as it
+from isotach.frontend.python.memory import bytecode
 
 pytestmark = pytest.mark.filterwarnings("ignore::isotach.IsotachWarning")
 
@@ -435,3 +436,45 @@ def test_a_filter_that_a_callback_keeps_to_itself_changes_nothing():
         a += 1
 
     assert len(it.program(f, strict=True).lower(arange()).kernels) == 1
+
+
+class Wrapped:
+    def __init__(self, value):
+        self.value = value
+
+    def __len__(self):
+        return self.value
+
+    __bool__ = __int__ = __index__ = __float__ = __len__
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@as_in_python
+def test_what_special_methods_return_is_converted_or_refused(wrap):
+    def f(convert, value):
+        return convert(Wrapped(value))
+
+    values = (2, -1, True, 0.5, np.int32(3), np.float64(0.5), np.True_)
+    return tuple(outcome(wrap(f), convert, v) for convert in (len, bool, int, float) for v in values)
+
+
+def test_nullcontext_is_no_callback():
+    def f(a):
+        with contextlib.nullcontext(a) as same:
+            same += 1
+            return same.sum()
+
+    assert it.program(f, backend="numpy", strict=True)(arange()) == 9
+
+
+def test_own_cells_and_constants_that_are_no_keys_are_no_stores():
+    def f(table, data):
+        data = data + 1
+        table["mean"] = [data for _ in ("data", 0)]
+
+    def g(table):
+        for key in ("u", "v"):
+            table[key] = None
+
+    assert bytecode.in_code(f.__code__) == ("mean",)
+    assert {"u", "v"} <= set(bytecode.in_code(g.__code__))

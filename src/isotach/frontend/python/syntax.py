@@ -35,7 +35,8 @@ _STANDARD = ("<frozen", sysconfig.get_path("stdlib"))
 def is_library(function: FunctionType) -> bool:
     file = function.__code__.co_filename
     if file.startswith(_STANDARD) and "-packages" not in file:
-        return True
+        # It stands for a manager that is switched off, which should cost nothing.
+        return not function.__qualname__.startswith("nullcontext.")
     module = str(function.__globals__.get("__name__"))
     return module.partition(".")[0] in _LIBRARIES and not recognition.is_field_getter(function)
 

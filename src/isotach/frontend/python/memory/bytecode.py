@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dis
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import islice, pairwise
 from types import CodeType, FunctionType, GeneratorType, MethodType
 from typing import Any
 
@@ -17,6 +18,7 @@ from isotach.frontend.python.memory import datamodel
 from isotach.frontend.source import closure_of
 
 _STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "DELETE_ATTR", "DELETE_GLOBAL")
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _BY_NAME = frozenset({"setattr", "__setattr__", "__setitem__", "setitem", "update"})
 # Code that uses one of these may assign a name that its text does not hold.
 _BY_ANY_NAME = frozenset({"exec", "eval", "setattr", "delattr", "globals"})
@@ -30,28 +32,35 @@ LOGGING = ("setLevel", "disable", "basicConfig", "dictConfig", "fileConfig")
 
 @lru_cache(maxsize=4096)
 def in_code(code: CodeType) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(_assigned(code)))
+    # A call makes its own cells anew, but a generator that is resumed has had them for a while.
+    return tuple(dict.fromkeys(_assigned(code, () if code.co_flags & _RESUMABLE else code.co_cellvars)))
 
 
-def _assigned(code: CodeType) -> Iterator[str]:
+def _assigned(code: CodeType, new_cells: tuple[str, ...]) -> Iterator[str]:
     instructions = list(dis.get_instructions(code))
-    yield from (step.argval for step in instructions if step.opname in _STORES)
+    for step in instructions:
+        if step.opname in _STORES and not (step.opname == "STORE_DEREF" and step.argval in new_cells):
+            yield step.argval
     yield from (deleted(step.argval) for step in instructions if step.opname == "DELETE_ATTR")
     yield from (name for name in LOGGING if name in code.co_names)
     if "setflags" in code.co_names:
         yield "writeable"
     if not _BY_ANY_NAME.isdisjoint(code.co_names):
         yield ANY_NAME
-    by_name = not _BY_NAME.isdisjoint(code.co_names) or any(s.opname == "STORE_SUBSCR" for s in instructions)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from in_code(constant)
-        elif by_name:
-            yield from (
-                name
-                for name in (constant if type(constant) is tuple else [constant])
-                if type(name) in (str, int)
-            )
+            yield from _assigned(constant, constant.co_cellvars)
+    for key in _keys(code, instructions):
+        yield from (name for name in (key if type(key) is tuple else [key]) if type(name) in (str, int))
+
+
+def _keys(code: CodeType, instructions: list[dis.Instruction]) -> Sequence[Any]:
+    """The constants that the code may store under: any, unless each key is written where it is used."""
+    stores = [(key, step) for key, step in pairwise(instructions) if step.opname == "STORE_SUBSCR"]
+    are_plain = all(key.opname == "LOAD_CONST" and not step.is_jump_target for key, step in stores)
+    if are_plain and _BY_NAME.isdisjoint(code.co_names):
+        return [key.argval for key, _ in stores]
+    return code.co_consts
 
 
 def _within(value: Any) -> list[Any]:
@@ -75,8 +84,7 @@ def reached(function: Any, given: Sequence[Any]) -> dict[CodeType, list[Any]]:
         near = [*given, *owner]
         names: tuple[str, ...] = ()
         if type(function) is FunctionType:
-            # `labels` only reads, though the names in its text are common ones.
-            if function in seen or syntax.is_library(function) or function.__module__ == "isotach.labels":
+            if function in seen or syntax.is_library(function):
                 continue
             seen.add(function)
             names = function.__code__.co_names

@@ -49,6 +49,8 @@ from isotach.frontend.python.objects import (
 from isotach.ir import build
 from isotach.runtime.binding import Source
 
+_RETURNS: dict[str, type] = {"bool": bool, "int": int, "index": int, "float": float}
+
 
 def _own_method(t: Trace, value: Value, name: str) -> Value:
     """The object's special method; MISSING for a built-in one, or for a library's on a constant."""
@@ -176,10 +178,20 @@ def _fold_truths(t: Trace, name: str, truths: list[Value]) -> Value:
     return result.value if result.op == "const" else Scalar(t.builder, result, bool)
 
 
+def _result_of(t: Trace, method: Value, name: str) -> Value:
+    """Call a special method. Python insists on the types that some of them return."""
+    result = t.inline(method, (), {})
+    if (cls := _RETURNS.get(name)) is None:
+        return result
+    if not issubclass(t.type_of(result), cls):
+        raise Fails(TypeError(f"__{name}__ must return {cls.__name__}, not {t.type_of(result).__name__}"))
+    return result if t.type_of(result) is cls else t.inline(cls, (result,), {})
+
+
 def unary(function: Callable[[Any], Any], name: str, t: Trace, value: Value, /) -> Value:
     method = _own_method(t, value, f"__{name}__")
     if method is not MISSING:
-        return t.inline(method, (), {})
+        return _result_of(t, method, name)
     if isinstance(value, Found | Made) and not is_text(value):
         raise Unsupported(f"{function.__name__} has no compiled form for a {value.cls.__name__}")
     return numeric.call(t, function, (numeric.operand(t, value),), {})
@@ -285,7 +297,9 @@ def length(t: Trace, value: Value, /) -> Value:
     if is_container(value):
         return contents.size(t, value)
     if (method := _own_method(t, value, "__len__")) is not MISSING:
-        return t.inline(method, (), {})
+        size = t.inline(operator.index, (t.inline(method, (), {}),), {})
+        t.builder.require(build.compare("ge", to_index(size), 0), ValueError, "__len__() should return >= 0")
+        return size
     if isinstance(value, Symbolic):
         return numeric.call(t, len, (value,), {})
     if isinstance(value, Series) and not value.is_view:
@@ -297,7 +311,7 @@ def truth(t: Trace, value: Value = False, /) -> Value:
     if isinstance(value, Symbolic):
         return numeric.call(t, bool, (value,), {})
     if (method := _own_method(t, value, "__bool__")) is not MISSING:
-        return truth(t, t.inline(method, (), {}))
+        return truth(t, _result_of(t, method, "bool"))
     cls = t.type_of(value)
     has_bool, has_length = (datamodel.entry(t, cls, name) is not MISSING for name in ("__bool__", "__len__"))
     if (isinstance(value, tuple) or is_constant(value)) and (
