@@ -82,14 +82,12 @@ def _stack(builder: Builder, arrays: Any, axis: Any = 0, out: Any = None, *, dty
     return concatenate(builder, pieces, axis, out, dtype=dtype)
 
 
+@handles(np.vstack, given=[2, 0])
+@handles(np.hstack, given=[1, 1])
+@handles(np.dstack, given=[3, 2])
 def _stack_along(rank: int, axis: int, builder: Builder, tup: Any, *, dtype: Any = None) -> Any:
     pieces = [views.at_least(rank, builder, piece) for piece in _arrays(builder, tup)]
     return concatenate(builder, pieces, min(axis, pieces[0].ndim - 1), dtype=dtype)
-
-
-handles(np.vstack)(partial(_stack_along, 2, 0))
-handles(np.hstack)(partial(_stack_along, 1, 1))
-handles(np.dstack)(partial(_stack_along, 3, 2))
 
 
 @handles(np.column_stack)
@@ -306,6 +304,8 @@ def _trapezoid(builder: Builder, y: Any, x: Any = None, dx: Any = 1.0, axis: Any
     return (call(builder, np.multiply, (dx, heights)) / 2.0).sum(dim)
 
 
+@handles(np.triu, given=["ge"])
+@handles(np.tril, given=["le"])
 def _triangle(comparison: str, builder: Builder, m: Any, k: Any = 0) -> Array:
     array, shift = as_array(builder, m), as_index(builder, k)
     if array.ndim < 2:
@@ -319,10 +319,6 @@ def _triangle(comparison: str, builder: Builder, m: Any, k: Any = 0) -> Array:
     # NumPy chooses by a mask in C's order.
     follow(result, builder.allocate(array.dims[-2:], bool), array)
     return result
-
-
-handles(np.triu)(partial(_triangle, "ge"))
-handles(np.tril)(partial(_triangle, "le"))
 
 
 def _set_diagonal(matrix: Array, offset: Expr, values: Array | Scalar) -> None:

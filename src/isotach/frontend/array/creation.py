@@ -51,6 +51,7 @@ def _filled(builder: Builder, dims: Sequence[Expr], dtype: dtypes.DType, value: 
     return builder.compute(dims, dtype, lambda point: element(source, dims, point))
 
 
+@handles(np.ndarray, given=[None])
 def _new(value: Any, builder: Builder, shape: Any, dtype: Any = None, order: Any = "C") -> Array:
     return _filled(builder, as_dims(builder, shape), as_dtype(dtype, float), value, order)
 
@@ -75,7 +76,6 @@ def _new_like(
 for _name, _value in (("empty", None), ("zeros", 0), ("ones", 1)):
     handles(getattr(np, _name))(partial(_new, _value))
     handles(getattr(np, f"{_name}_like"))(partial(_new_like, _value))
-handles(np.ndarray)(partial(_new, None))
 
 
 @handles(np.full)
@@ -268,6 +268,8 @@ def _linspace(
     return (samples, Scalar(builder, spacing, working.type)) if fixed(builder, retstep) else samples
 
 
+@handles(np.eye, given=["eq"])
+@handles(np.tri, given=["le"])
 def _banded(comparison: str, builder: Builder, N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Array:
     dims, shift = as_dims(builder, (N, N if M is None else M)), as_index(builder, k)
     return builder.compute(
@@ -275,8 +277,6 @@ def _banded(comparison: str, builder: Builder, N: Any, M: Any = None, k: Any = 0
     )
 
 
-handles(np.eye)(partial(_banded, "eq"))
-handles(np.tri)(partial(_banded, "le"))
 handles(np.identity)(lambda builder, n, dtype=None: _banded("eq", builder, n, dtype=dtype))
 
 

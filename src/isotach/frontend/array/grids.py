@@ -77,6 +77,8 @@ def _mgrid(builder: Builder, key: Any, /) -> Any:
     )
 
 
+@handles(INDEXERS[type(np.r_)], given=[False])
+@handles(INDEXERS[type(np.c_)], given=[True])
 def _joined(by_columns: bool, builder: Builder, key: Any, /) -> Any:
     def piece(item: Any) -> Array | Scalar:
         if not isinstance(item, slice):
@@ -94,10 +96,6 @@ def _joined(by_columns: bool, builder: Builder, key: Any, /) -> Any:
     return call(builder, np.concatenate, (arrays,))
 
 
-handles(INDEXERS[type(np.r_)])(partial(_joined, False))
-handles(INDEXERS[type(np.c_)])(partial(_joined, True))
-
-
 @handles(np.logspace)
 def _logspace(
     builder: Builder, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0
@@ -109,6 +107,8 @@ def _logspace(
     )
 
 
+@handles(np.fft.fftfreq, given=[False])
+@handles(np.fft.rfftfreq, given=[True])
 def _frequencies(is_real: bool, builder: Builder, n: Any, d: Any = 1.0) -> Any:
     (length,) = as_dims(builder, n)
     count = Scalar(builder, length, int)
@@ -119,18 +119,12 @@ def _frequencies(is_real: bool, builder: Builder, n: Any, d: Any = 1.0) -> Any:
     return cycles * spacing
 
 
-handles(np.fft.fftfreq)(partial(_frequencies, False))
-handles(np.fft.rfftfreq)(partial(_frequencies, True))
-
-
+@handles(np.fft.fftshift, given=[1])
+@handles(np.fft.ifftshift, given=[-1])
 def _shift_zero(sign: int, builder: Builder, x: Any, axes: Any = None) -> Any:
     array = as_array(builder, x)
     places = as_axes(builder, axes, array.ndim)
     return call(builder, np.roll, (array, [sign * (array.shape[axis] // 2) for axis in places], places))
-
-
-handles(np.fft.fftshift)(partial(_shift_zero, 1))
-handles(np.fft.ifftshift)(partial(_shift_zero, -1))
 
 
 @handles(np.tril_indices)
@@ -143,15 +137,13 @@ def _triu_indices(builder: Builder, n: Any, k: Any = 0, m: Any = None) -> Any:
     return masks.nonzero(builder, ~call(builder, np.tri, (n, m, k - 1, bool)))
 
 
+@handles(np.tril_indices_from, given=[_tril_indices])
+@handles(np.triu_indices_from, given=[_triu_indices])
 def _triangle_of(function: Any, builder: Builder, arr: Any, k: Any = 0) -> Any:
     matrix = as_array(builder, arr)
     if matrix.ndim != 2:
         raise ValueError("input array must be 2-d")
     return function(builder, matrix.shape[0], k, matrix.shape[1])
-
-
-handles(np.tril_indices_from)(partial(_triangle_of, _tril_indices))
-handles(np.triu_indices_from)(partial(_triangle_of, _triu_indices))
 
 
 @handles(np.diag_indices)

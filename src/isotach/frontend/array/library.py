@@ -153,6 +153,8 @@ for _name in ("fft", "ifft", "rfft", "irfft"):
         handles(getattr(np.fft, _name + _suffix))(partial(_handler, getattr(np.fft, _name + _suffix)))
 
 
+@handles(np.sort, given=[np.sort])
+@handles(np.argsort, given=[np.argsort])
 def _sorted(
     function: Any, builder: Builder, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None
 ) -> Any:
@@ -167,10 +169,6 @@ def _sorted(
     if function is np.sort:
         follow(result, array, rule="like")
     return result
-
-
-handles(np.sort)(partial(_sorted, np.sort))
-handles(np.argsort)(partial(_sorted, np.argsort))
 
 
 @handles(np.searchsorted)
@@ -189,6 +187,8 @@ def _interp(
     return _run(builder, np.interp, (*arrays, left, right, period), {}, sample, arrays[0].dims)
 
 
+@handles(np.convolve, given=[np.convolve, "full"])
+@handles(np.correlate, given=[np.correlate, "valid"])
 def _sliding(function: Any, default: str, builder: Builder, a: Any, v: Any, mode: Any = None) -> Any:
     first, second, mode = as_array(builder, a), as_array(builder, v), mode or default
     if first.ndim != 1 or second.ndim != 1 or mode not in ("full", "same", "valid"):
@@ -198,10 +198,6 @@ def _sliding(function: Any, default: str, builder: Builder, a: Any, v: Any, mode
     return _run(
         builder, function, (first, second, mode), {}, function(_small(first), _small(second)), (size,)
     )
-
-
-handles(np.convolve)(partial(_sliding, np.convolve, "full"))
-handles(np.correlate)(partial(_sliding, np.correlate, "valid"))
 
 
 @handles(np.ndarray.sort)
@@ -237,6 +233,8 @@ def _matrix_power(builder: Builder, a: Any, n: Any) -> Any:
     return _run(builder, np.linalg.matrix_power, (matrix, n), {}, _small(matrix), matrix.dims)
 
 
+@handles(np.cov, given=[np.cov])
+@handles(np.corrcoef, given=[np.corrcoef])
 def _covariance(
     function: Any, builder: Builder, m: Any, y: Any = None, rowvar: Any = True, **options: Any
 ) -> Any:
@@ -257,10 +255,6 @@ def _covariance(
         () if count is build.ONE else (count, count),
     )
     return as_array(builder, result) if function is np.cov else result
-
-
-handles(np.cov)(partial(_covariance, np.cov))
-handles(np.corrcoef)(partial(_covariance, np.corrcoef))
 
 
 def _ranked(function: Any, builder: Builder, a: Any, levels: Sequence[Any], axis: Any, keepdims: Any) -> Any:

@@ -69,6 +69,7 @@ def _float(builder: Builder, value: Any) -> Expr:
     return as_scalar(builder, call(builder, float, (value,))).expr
 
 
+@handles(math.fabs, given=["abs"])
 def _function(name: str, builder: Builder, /, *args: Any) -> Scalar:
     if len(args) != (2 if name in _BINARY else 1):
         raise Unsupported(f"math.{name} has no compiled form with {len(args)} arguments")
@@ -83,7 +84,6 @@ def _function(name: str, builder: Builder, /, *args: Any) -> Scalar:
 
 for _name in (*_OUTSIDE, *_TOO_LARGE, *_TOTAL):
     handles(getattr(math, _name))(partial(_function, _name))
-handles(math.fabs)(partial(_function, "abs"))
 
 
 @handles(math.log)
@@ -101,13 +101,11 @@ def _pow(builder: Builder, x: Any, y: Any, /) -> Scalar:
     return Scalar(builder, scalars.power(builder, _float(builder, x), _float(builder, y), ValueError), float)
 
 
+@handles(math.radians, given=[math.pi / 180])
+@handles(math.degrees, given=[180 / math.pi])
 def _scaled(factor: float, builder: Builder, x: Any, /) -> Scalar:
     value = _float(builder, x)
     return Scalar(builder, value * like(factor, value), float)
-
-
-handles(math.radians)(partial(_scaled, math.pi / 180))
-handles(math.degrees)(partial(_scaled, 180 / math.pi))
 
 
 @handles(math.prod)

@@ -41,6 +41,8 @@ _UFUNCS: dict[str, np.ufunc] = {
 }
 
 
+@handles(abs, given=["abs"])
+@handles(operator.inv, given=["invert"])
 def _apply(name: str, builder: Builder, /, *args: Any) -> Any:
     has_array = any(isinstance(arg, Array | np.ndarray) for arg in args)
     if len(args) != _UFUNCS[name].nin or (
@@ -69,8 +71,6 @@ for _name in _UFUNCS:
     handles(getattr(operator, f"__{_name}__"))(partial(_apply, _name))
     if hasattr(operator, f"__i{_name}__"):
         handles(getattr(operator, f"__i{_name}__"))(partial(_apply_in_place, _name))
-handles(abs)(partial(_apply, "abs"))
-handles(operator.inv)(partial(_apply, "invert"))
 
 
 @handles(pow)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -115,20 +114,18 @@ def reduce(
     return deliver(builder, _kept(builder, result, axes, keepdims), out)
 
 
+@handles(np.sum, given=[np.add])
+@handles(np.prod, given=[np.multiply])
 def _total(ufunc: np.ufunc, builder: Builder, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
     return call(builder, ufunc.reduce, (a, axis, *args), options)
 
 
+@handles(np.min, np.amin, given=[np.minimum])
+@handles(np.max, np.amax, given=[np.maximum])
+@handles(np.all, given=[np.logical_and])
+@handles(np.any, given=[np.logical_or])
 def _untyped(ufunc: np.ufunc, builder: Builder, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
     return call(builder, ufunc.reduce, (a, axis, None, *args), options)
-
-
-handles(np.sum)(partial(_total, np.add))
-handles(np.prod)(partial(_total, np.multiply))
-handles(np.min, np.amin)(partial(_untyped, np.minimum))
-handles(np.max, np.amax)(partial(_untyped, np.maximum))
-handles(np.all)(partial(_untyped, np.logical_and))
-handles(np.any)(partial(_untyped, np.logical_or))
 
 
 @handles(np.ptp)
@@ -177,6 +174,8 @@ def _squared_magnitude(builder: Builder, value: Any) -> Any:
     return call(builder, np.multiply, (value, value))
 
 
+@handles(np.var, given=[False])
+@handles(np.std, given=[True])
 def _spread(
     root: bool,
     builder: Builder,
@@ -194,10 +193,6 @@ def _spread(
     freedom = call(builder, np.maximum, (_count(builder, array, axis) - ddof, 0))
     variance = _divided(builder, total, freedom)
     return deliver(builder, call(builder, np.sqrt, (variance,)) if root else variance, out)
-
-
-handles(np.var)(partial(_spread, False))
-handles(np.std)(partial(_spread, True))
 
 
 @handles(np.average)
@@ -229,6 +224,8 @@ def _average(
     return reduce(np.add, builder, weighted, axis, keepdims=keepdims) / scale
 
 
+@handles(np.argmin, given=["min"])
+@handles(np.argmax, given=["max"])
 def _position_of(
     name: str, builder: Builder, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
 ) -> Any:
@@ -249,10 +246,6 @@ def _position_of(
     return deliver(
         builder, _kept(builder, fold(builder, "min", array.dims, axes, candidate), axes, keepdims), out
     )
-
-
-handles(np.argmin)(partial(_position_of, "min"))
-handles(np.argmax)(partial(_position_of, "max"))
 
 
 @handles_ufunc_method("accumulate")
@@ -283,15 +276,13 @@ def _accumulate(
     return deliver(builder, result, out)
 
 
+@handles(np.cumsum, given=[np.add])
+@handles(np.cumprod, given=[np.multiply])
 def _running(
     ufunc: np.ufunc, builder: Builder, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
 ) -> Any:
     array = as_array(builder, a)
     return _accumulate(ufunc, builder, array.ravel() if axis is None else array, axis or 0, dtype, out)
-
-
-handles(np.cumsum)(partial(_running, np.add))
-handles(np.cumprod)(partial(_running, np.multiply))
 
 
 def _without_nan(builder: Builder, a: Any, filler: float) -> tuple[Array, Any]:
@@ -313,6 +304,8 @@ def _nanmean(builder: Builder, a: Any, axis: Any = None, *, keepdims: Any = Fals
     return _divided(builder, total, reduce(np.add, builder, present, axis, keepdims=keepdims))
 
 
+@handles(np.nanmin, given=[np.minimum, np.inf])
+@handles(np.nanmax, given=[np.maximum, -np.inf])
 def _nan_extreme(
     ufunc: np.ufunc, filler: float, builder: Builder, a: Any, axis: Any = None, *, keepdims: Any = False
 ) -> Any:
@@ -323,10 +316,6 @@ def _nan_extreme(
     found = reduce(np.logical_or, builder, present, axis, keepdims=keepdims)
     result = call(builder, np.where, (found, extreme, np.nan))
     return result if result.dims else as_scalar(builder, result)
-
-
-handles(np.nanmin)(partial(_nan_extreme, np.minimum, np.inf))
-handles(np.nanmax)(partial(_nan_extreme, np.maximum, -np.inf))
 
 
 @handles(np.allclose)

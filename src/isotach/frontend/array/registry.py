@@ -28,11 +28,11 @@ class Unsupported(Exception):
         self.follows_loop = follows_loop
 
 
-def handles(*functions: Any) -> Callable[[Handler], Handler]:
-    """Register `handler(builder, *args, **kwargs)`. Arguments that it does not declare are unsupported."""
+def handles(*functions: Any, given: Sequence[Any] = ()) -> Callable[[Handler], Handler]:
+    """Register `handler(*given, builder, *args, **kwargs)`. Undeclared arguments are unsupported."""
 
     def register(handler: Handler) -> Handler:
-        _handlers.update(dict.fromkeys(functions, handler))
+        _handlers.update(dict.fromkeys(functions, partial(handler, *given) if given else handler))
         return handler
 
     return register

@@ -194,14 +194,12 @@ def to_integer(builder: Builder, number: Expr, rounding: str = "trunc") -> Scala
     return _number(builder, build.index(number))
 
 
+@handles(int, math.trunc, given=["trunc"])
+@handles(math.floor, given=["floor"])
+@handles(math.ceil, given=["ceil"])
+@handles(round, given=["rint"])
 def _rounded(rounding: str, builder: Builder, value: Any, /) -> Scalar:
     return to_integer(builder, _real(builder, value), rounding)
-
-
-handles(int, math.trunc)(partial(_rounded, "trunc"))
-handles(math.floor)(partial(_rounded, "floor"))
-handles(math.ceil)(partial(_rounded, "ceil"))
-handles(round)(partial(_rounded, "rint"))
 
 
 @handles(operator.index)
@@ -256,6 +254,8 @@ def _len(builder: Builder, value: Any, /) -> Any:
     return length(builder, operand.dims[0])
 
 
+@handles(min, given=[operator.lt])
+@handles(max, given=[operator.gt])
 def _extreme(better: Any, builder: Builder, /, *args: Any) -> Any:
     """Python's `min` and `max`, which keep the first of equals and so pass over a NaN that comes later."""
     if len(args) == 1 and isinstance(args[0], Array | np.ndarray):
@@ -293,10 +293,6 @@ def _extreme_element(builder: Builder, better: Any, vector: Array) -> Any:
     return call(builder, ufunc.reduce, (vector,))
 
 
-handles(min)(partial(_extreme, operator.lt))
-handles(max)(partial(_extreme, operator.gt))
-
-
 @handles(sum)
 def _sum(builder: Builder, items: Any, /, start: Any = 0) -> Any:
     if isinstance(items, Array | np.ndarray) and items.ndim:
@@ -309,13 +305,11 @@ def _sum(builder: Builder, items: Any, /, start: Any = 0) -> Any:
     return start
 
 
+@handles(all, given=[build.all_of, np.all])
+@handles(any, given=[build.any_of, np.any])
 def _all_or_any(combine: Any, function: Any, builder: Builder, items: Any, /) -> Any:
     if isinstance(items, Array) and items.ndim == 1:
         return truth(builder, call(builder, function, (items,)))
     if not isinstance(items, list | tuple):
         raise Unsupported("all and any compile for lists, tuples and vectors")
     return _number(builder, combine(truth(builder, item).expr for item in items))
-
-
-handles(all)(partial(_all_or_any, build.all_of, np.all))
-handles(any)(partial(_all_or_any, build.any_of, np.any))

@@ -193,6 +193,8 @@ def _sliding_window_view(builder: Builder, x: Any, window_shape: Any, axis: Any 
     return array.view((*dims, *widths), point, step, writable=False)
 
 
+@handles(np.real, given=[0])
+@handles(np.imag, given=[1])
 def _part(part: int, builder: Builder, val: Any) -> Any:
     value = as_operand(builder, val)
     dtype = dtypes.real_part(value.dtype)
@@ -207,10 +209,6 @@ def _part(part: int, builder: Builder, val: Any) -> Any:
     zeros = builder.compute(value.dims, dtype, lambda _: build.ZERO)
     follow_fortran(zeros, value)
     return replace(zeros, writable=False)
-
-
-handles(np.real)(partial(_part, 0))
-handles(np.imag)(partial(_part, 1))
 
 
 def _merges(array: Array, axes: Sequence[int], dense: bool) -> bool:
@@ -399,6 +397,8 @@ def _flatten(builder: Builder, array: Any, /, order: Any = "C") -> Array:
     return _ravel(builder, copied(_in_order(as_array(builder, array), order)))
 
 
+@handles(np.split, given=[True])
+@handles(np.array_split, given=[False])
 def _split(evenly: bool, builder: Builder, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Array]:
     array = as_array(builder, ary)
     axis = as_axis(builder, axis, array.ndim)
@@ -416,8 +416,6 @@ def _split(evenly: bool, builder: Builder, ary: Any, indices_or_sections: Any, a
     return [window(array, axis, start, stop - start) for start, stop in pairwise(starts)]
 
 
-handles(np.split)(partial(_split, True))
-handles(np.array_split)(partial(_split, False))
 handles(np.shape)(lambda builder, a: as_operand(builder, a).shape)
 handles(np.ndim)(lambda builder, a: as_operand(builder, a).ndim)
 handles(np.iscomplexobj)(lambda builder, x: as_operand(builder, x).dtype.kind == "c")

@@ -370,14 +370,6 @@ class Trace(ABC):
                 loop.unroll(eagerly)
                 return
 
-    @contextmanager
-    def looking_at(self, state: State) -> Iterator[None]:
-        present, self.state = self.state, state
-        try:
-            yield
-        finally:
-            self.state = present
-
     def new_epoch(self) -> Epoch:
         self.epochs.append(Epoch(len(self.epochs), self.tick()))
         return self.epochs[-1]

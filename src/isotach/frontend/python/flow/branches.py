@@ -10,6 +10,7 @@ from isotach.frontend.array import Scalar, Unsupported
 from isotach.frontend.python.core import unions
 from isotach.frontend.python.core.escapes import Ended, Fails, checked_after
 from isotach.frontend.python.core.jumps import Jump
+from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Trace
 from isotach.frontend.python.core.values import Either, Opaque, Value, is_number
 from isotach.frontend.python.flow import control, phi_nodes
@@ -73,15 +74,12 @@ def _both_sides(t: Trace, holds: Expr, then: Side, orelse: Side, live: Live) -> 
     builder, location, state = t.builder, t.builder.location, t.state
     label = control.open_label(t, live)
     bodies: list[list[Stmt]] = []
-    t.branch_depth += 1
-    try:
+    with setting(t, branch_depth=t.branch_depth + 1):
         for side, assumed in ((then, holds), (orelse, build.op("not", holds))):
             t.state = state.copy()
             with builder.block(assume=assumed) as body, suppress(Ended):
                 raise control.jump(t, label, side())
             bodies.append(body)
-    finally:
-        t.branch_depth -= 1
     builder.location = location
     edges = [body[0].edge for body in bodies if len(body) == 1 and isinstance(body[0], Jump) and body[0].edge]
     if len(edges) == 2 and all(edge.label is label for edge in edges):

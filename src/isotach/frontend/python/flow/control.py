@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from isotach.frontend.python.core.escapes import Ended
 from isotach.frontend.python.core.jumps import Jump, Landing, Opening
+from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Edge, Label, Local, State, Trace
 from isotach.frontend.python.core.values import Value
 from isotach.frontend.python.memory import host
@@ -22,13 +23,10 @@ def open_label(t: Trace, live: Callable[[], frozenset[str]] | None = None) -> La
 
 def clean_up(t: Trace, depth: int) -> None:
     """Trace the `finally` blocks and `__exit__` calls that lie on the way out."""
-    pending = t.cleanups
-    try:
-        for position in reversed(range(depth, len(pending))):
-            t.cleanups = pending[:position]
-            pending[position]()
-    finally:
-        t.cleanups = pending
+    for position in reversed(range(depth, len(t.cleanups))):
+        finish = t.cleanups[position]
+        with setting(t, cleanups=t.cleanups[:position]):
+            finish()
 
 
 def jump(t: Trace, label: Label, value: Value = None) -> Ended:

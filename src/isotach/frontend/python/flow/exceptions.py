@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from types import FunctionType
 from typing import Any, NoReturn
 
 from isotach.frontend.array import Unsupported
 from isotach.frontend.python.core.escapes import Ended, Raises
+from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Handler, Trace
 from isotach.frontend.python.core.values import Value
 from isotach.frontend.python.flow import control, phi_nodes
@@ -53,20 +54,11 @@ def go_to_handler(t: Trace, cls: type[BaseException]) -> None:
         raise control.jump(t, handler.label)
 
 
-@contextmanager
-def handling(t: Trace, handlers: tuple[Handler, ...]) -> Iterator[None]:
-    outer, t.handlers = t.handlers, handlers
-    try:
-        yield
-    finally:
-        t.handlers = outer
-
-
 def caught(t: Trace, cls: type[Exception], look: Callable[[], Value], default: Value) -> Value:
     """`look()`, or `default` if that raises `cls`. It must be certain now which of the two it is."""
     handler, seen = Handler(cls, control.open_label(t)), (t.raises, len(t.callbacks))
     found = []
-    with handling(t, (handler, *t.handlers)), suppress(Ended):
+    with setting(t, handlers=(handler, *t.handlers)), suppress(Ended):
         try:
             found.append(look())
         except Raises as why:

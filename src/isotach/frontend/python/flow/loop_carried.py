@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from isotach.frontend.array import Array, Scalar
 from isotach.frontend.python.core import unions
 from isotach.frontend.python.core.abstract_values import NUMERIC, Abstract, AbstractArray, abstract_of, join
+from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Edge, HeapSlot, Local, Loop, State, Trace
 from isotach.frontend.python.core.values import UNBOUND, Either, Made, Opaque, is_number, variables
 from isotach.frontend.python.flow import control, phi_nodes, rebinding
@@ -190,7 +191,7 @@ class LoopCarried:
                 self._unbounded.add(path)
             return
         for state in (self._entry, end):
-            with t.looking_at(state):
+            with setting(t, state=state):
                 virtual = phi_nodes.virtual_at(t, path)
             for made in virtual:
                 if made in self._entry.slots:

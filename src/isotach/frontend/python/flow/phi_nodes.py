@@ -21,6 +21,7 @@ from isotach.frontend.python.core.abstract_values import (
     join,
 )
 from isotach.frontend.python.core.escapes import Ended
+from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Edge, HeapSlot, Label, Local, State, Trace, flag_of
 from isotach.frontend.python.core.values import (
     MISSING,
@@ -94,7 +95,7 @@ def _abstract_along(t: Trace, edges: list[Edge], path: Path) -> Abstract:
 
 
 def abstract_in(t: Trace, state: State, value: Value) -> Abstract:
-    with t.looking_at(state):
+    with setting(t, state=state):
         return abstract_of(t, value)
 
 
@@ -134,7 +135,7 @@ def recall(t: Trace, state: State, place: HeapSlot) -> bool:
     if place.owner.born > state.epoch.born or (others and any(o.born for o in (place.owner, *others))):
         return False
     try:
-        with t.looking_at(state):
+        with setting(t, state=state):
             value = heap.load(t, place)
     except Unsupported:
         return False

@@ -17,6 +17,7 @@ from isotach.frontend.array import Unsupported
 from isotach.frontend.python import syntax, unwinding
 from isotach.frontend.python.core import local_classes
 from isotach.frontend.python.core.escapes import Ended, Signal
+from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Trace
 from isotach.frontend.python.core.values import MISSING, Closure, LocalClass, Member, Opaque, Value
 from isotach.frontend.python.flow import exceptions
@@ -89,12 +90,8 @@ def _protect(t: Trace, body: Callable[[], None], finish: Callable[[], Any]) -> N
 
 
 def _on_every_way_out(t: Trace, body: Callable[[], None], leave: Callable[[], None]) -> None:
-    outer = t.cleanups
-    t.cleanups = [*outer, leave]
-    try:
+    with setting(t, cleanups=[*t.cleanups, leave]):
         body()
-    finally:
-        t.cleanups = outer
     leave()
 
 

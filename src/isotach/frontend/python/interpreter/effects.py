@@ -34,6 +34,7 @@ from isotach.frontend.python.core.abstract_values import (
     join,
 )
 from isotach.frontend.python.core.escapes import Ambiguous, Ended, Fails, Signal, as_reason
+from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import ANY_NAME, Trace, deleted
 from isotach.frontend.python.core.values import (
     NUMBER_TYPES,
@@ -225,14 +226,13 @@ def _for_each_type(t: Trace, trial: Callable[[], Inferred]) -> Inferred:
     try:
         return trial()
     except Ambiguous as ambiguous:
-        number, outer = ambiguous.number, t.narrowed
+        number = ambiguous.number
     abstract: Abstract = NO_VALUE
     is_new = True
     for side in number.sides:
-        t.narrowed = outer | {number: side}
-        found = _for_each_type(t, trial)
+        with setting(t, narrowed=t.narrowed | {number: side}):
+            found = _for_each_type(t, trial)
         abstract, is_new = join(t, abstract, found.abstract), is_new and found.is_new
-    t.narrowed = outer
     return Inferred(abstract, is_new)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from isotach.frontend.array import Unsupported
 from isotach.frontend.operators import COMPARISONS, FUNCTIONS
 from isotach.frontend.python.core.escapes import Fails
+from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Trace
 from isotach.frontend.python.core.values import Closure, Either, Keywords, Member, Opaque, Series, Value
 from isotach.frontend.python.flow import branches
@@ -31,12 +32,8 @@ def evaluate(t: Trace, node: ast.expr, lazily: bool = False) -> Value:
 
 def _at(t: Trace, node: ast.expr, function: Value, args: Sequence[Value], **options: Any) -> Value:
     """Call `function`, with `node` as the place of whatever that emits."""
-    builder, frame = t.builder, t.frame
-    outer, builder.location = builder.location, frame.code.source.location(node, frame.caller)
-    try:
+    with setting(t.builder, location=t.frame.code.source.location(node, t.frame.caller)):
         return t.call(function, args, **options)
-    finally:
-        builder.location = outer
 
 
 def arguments(t: Trace, nodes: Sequence[ast.expr], lazily: bool = False) -> tuple[Value, ...]:

@@ -9,6 +9,7 @@ from types import FunctionType
 
 from isotach.frontend.array import Unsupported
 from isotach.frontend.python import syntax
+from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import HeapSlot, Trace
 from isotach.frontend.python.core.values import Found, Partial, Value, real_function
 from isotach.frontend.python.interpreter import expressions, functions
@@ -72,11 +73,7 @@ def _in_this_frame(t: Trace, block: Callable[[Value], None]) -> Callable[[Value]
     outer, name = t.frames.copy(), t.builder.kernel_name
 
     def run(value: Value) -> None:
-        inner = t.frames, t.builder.kernel_name
-        t.frames, t.builder.kernel_name = outer.copy(), name
-        try:
+        with setting(t, frames=outer.copy()), setting(t.builder, kernel_name=name):
             block(value)
-        finally:
-            t.frames, t.builder.kernel_name = inner
 
     return run

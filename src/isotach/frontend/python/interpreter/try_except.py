@@ -16,6 +16,7 @@ from isotach.frontend.array import Unsupported
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.escapes import Ended, checked_after
 from isotach.frontend.python.core.jumps import StencilCall
+from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Handler, Trace
 from isotach.frontend.python.core.values import is_exception
 from isotach.frontend.python.flow import control, exceptions, phi_nodes
@@ -51,7 +52,7 @@ def statement(t: Trace, stmt: ast.Try) -> None:
     handlers = [Handler(classes, control.open_label(t)) for classes in named[::-1]][::-1]
     start = len(builder.body)
     is_complete = False
-    with exceptions.handling(t, (*handlers, *t.handlers)), suppress(Ended):
+    with setting(t, handlers=(*handlers, *t.handlers)), suppress(Ended):
         t.block(stmt.body)
         is_complete = True
     _refuse_unforeseen(t, builder.body[start:], tuple(named))

@@ -15,6 +15,7 @@ from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported, support
 from isotach.frontend.array.dtypes import PYTHON_NUMBERS
 from isotach.frontend.python.core import unions
 from isotach.frontend.python.core.escapes import Ambiguous
+from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Trace
 from isotach.frontend.python.core.values import (
     Either,
@@ -72,18 +73,16 @@ def call(t: Trace, function: Value, args: Sequence[Value], kwargs: Keywords, num
     results: list[Value] = []
 
     def trace(case: _Case) -> Value:
-        outer, t.narrowed = t.narrowed, t.narrowed | case.numbers
-        try:
-            with t.attempt():
-                results.append(t.inline(function, args, kwargs))
-        except Ambiguous as other:
-            results.append(call(t, function, args, kwargs, other.number))
-        except (ZeroDivisionError, ValueError) as error:
-            if has_arrays:
-                raise
-            exceptions.raise_new(t, type(error), (str(error),))
-        finally:
-            t.narrowed = outer
+        with setting(t, narrowed=t.narrowed | case.numbers):
+            try:
+                with t.attempt():
+                    results.append(t.inline(function, args, kwargs))
+            except Ambiguous as other:
+                results.append(call(t, function, args, kwargs, other.number))
+            except (ZeroDivisionError, ValueError) as error:
+                if has_arrays:
+                    raise
+                exceptions.raise_new(t, type(error), (str(error),))
         return results[-1]
 
     def rest(case: _Case, *others: _Case) -> Value:
