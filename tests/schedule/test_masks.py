@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import isotach as it
 from isotach.backends.interpreter import Frame, Interpreter
 from isotach.ir import build
 from isotach.schedule.choices import Choices
@@ -42,3 +43,30 @@ def test_a_row_agrees_with_the_reference(name):
     compiled = Compiled(program, Choices(), 1)
     for length in (0, 1, 7, 16, 37):
         assert_same(outcome(compiled, length), outcome(Interpreter(program), length))
+
+
+def test_a_load_stays_behind_the_check_of_its_index():
+    @it.program(strict=True)
+    def scaled(x, y, at):
+        result = np.zeros(len(x))
+        for point in range(len(x)):
+            result[point] = x[point] * x[point] + y[at[0]]
+        return result
+
+    with pytest.raises(IndexError):
+        scaled(np.ones(20), np.ones(3), np.array([FAR]))
+
+
+def test_both_forms_of_a_reshaped_row_have_their_own_variables():
+    def chosen(x, mask, result):
+        flat = x.reshape(-1)
+        for point in range(len(mask)):
+            if mask[point]:
+                value = flat[point]
+            else:
+                value = 2.0
+            result[point] = value * value
+
+    x, mask, result = np.arange(40.0).reshape(5, 8), np.arange(20) % 3 == 0, np.zeros(20)
+    it.program(chosen, strict=True)(x, mask, result)
+    np.testing.assert_array_equal(result, np.where(mask, np.arange(20.0) ** 2, 4))

@@ -105,7 +105,7 @@ class RowLowering(VectorLowering):
 
     def _row(self, row: Stage, wanted: Instruction) -> None:
         """Loads that are the same along the row move out of it, but never out of an empty one."""
-        (axis,) = row.axes
+        (axis,), outer = row.axes, dict(self.variables)
         self.costly = costly_choices(row.nodes)
         has_points = self.operation("lt", self.value(axis.start), self.value(axis.stop))
         with (
@@ -118,6 +118,7 @@ class RowLowering(VectorLowering):
                 self._vector_row(row)
             else:
                 self.scalar_row(row)
+        self.variables = outer
 
     def _vector_row(self, row: Stage) -> None:
         (axis,), head = row.axes, self.number(0)

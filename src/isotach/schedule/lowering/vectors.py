@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from isotach.analysis.cost import cost
 from isotach.analysis.stages import Access, Stage
-from isotach.ir import Assign, Axis, Expr, build
+from isotach.ir import Assign, Axis, Expr, Require, build
 from isotach.ir.affine import at_most
 from isotach.ir.loops import Instruction, instructions
 from isotach.ir.types import BOOL, INDEX
@@ -45,8 +45,10 @@ class VectorLowering(StatementLowering):
         (axis,), writes = row.axes, self.writes(row.body)
         start, stop = self.value(axis.start), self.value(axis.stop)
         self.vector_depth = len(self.scopes) - 1
+        # A `Require` may be what keeps a later load in bounds.
+        is_certain = not any(isinstance(stmt, Require) for stmt in row.statements)
         with self.loop(
-            "vectors", start, stop, head, counter=axis.name, is_certain=True, writes=writes
+            "vectors", start, stop, head, counter=axis.name, is_certain=is_certain, writes=writes
         ) as first:
             count = self.builtin("POINTS", INDEX, first)
             present = self.builtin("FIRST_LANES", BOOL, count, varying=True)
