@@ -5,7 +5,7 @@ import enum
 import functools
 import signal
 import warnings
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -478,3 +478,41 @@ def test_own_cells_and_constants_that_are_no_keys_are_no_stores():
 
     assert bytecode.in_code(f.__code__) == ("mean",)
     assert {"u", "v"} <= set(bytecode.in_code(g.__code__))
+
+
+@as_in_python
+def test_a_handler_stores_a_variable_of_an_enclosing_function(wrap):
+    def handler(*_):
+        nonlocal stop
+        stop = True
+
+    stop = False
+    return until_signal(wrap, None, handler, lambda _: stop)
+
+
+@as_in_python
+def test_a_handler_stores_an_attribute_of_a_module(wrap):
+    def handler(*_):
+        config.stop = True
+
+    config = ModuleType("config")
+    config.stop = False
+    return until_signal(wrap, None, handler, lambda _: config.stop)
+
+
+@as_in_python
+def test_a_callback_gives_a_variable_of_a_module_another_type(wrap):
+    config = ModuleType("config")
+    config.dt, config.mode = 1, "slow"
+
+    @it.callback
+    def switch():
+        for _ in iter(lambda: config.mode, "fast"):
+            config.dt, config.mode = 0.5, "fast"
+
+    def f(a):
+        a *= config.dt
+        switch()
+        return a * config.dt if config.mode == "fast" else a
+
+    return wrap(f)(arange())

@@ -7,6 +7,7 @@ import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
+from types import CellType
 from typing import Any, NamedTuple
 
 from isotach.frontend.array import Scalar, Unsupported
@@ -152,7 +153,8 @@ def load(t: Trace, place: HeapSlot, name: str = "") -> Value:
 
 def _may_be_interrupted(t: Trace, place: HeapSlot, name: str) -> bool:
     """Whether this is a flag, number or word that a signal handler may set. Only its name tells."""
-    if place.step == "apply" or place.key not in t.memory.interrupted | t.memory.installed:
+    label = name if place.owner.cls is CellType else place.key
+    if place.step == "apply" or label not in t.memory.interrupted | t.memory.installed:
         return False
     found = [load_at_entry(t, place._replace(owner=root), name) for root in place.owner.entry_roots]
     # A word that is unknown costs callbacks, so it is looked at again only where a loop may wait for it.
