@@ -23,6 +23,7 @@ def pytest_addoption(parser):
         choices=["cpu", "opencl", "cuda"],
         help="run only the tests that take a back end, on this",
     )
+    parser.addoption("--update-golden", action="store_true", help="rewrite the files in tests/codegen/golden")
 
 
 def pytest_configure(config):

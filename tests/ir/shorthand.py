@@ -2,6 +2,7 @@
 
 from isotach.analysis.stages import Access, Stage
 from isotach.ir import Allocate, Axis, Buffer, Kernel, Parallel, Program, Store, build, visit
+from isotach.transforms import optimise, outline
 
 i, j, k, n = build.var("%i"), build.var("%j"), build.var("%k"), build.var("n")
 ROW, INNER = Axis("%i", build.ZERO, n), Axis("%i", build.ONE, n - 1)
@@ -72,3 +73,14 @@ def kernel(*body):
 
 def find(kind, block):
     return [stmt for stmt in visit.statements(block) if isinstance(stmt, kind)]
+
+
+def stores(code):
+    return find(Store, code.body)
+
+
+def outlined(*body):
+    """The one kernel that the passes make of it, as a schedule takes it."""
+    optimised = optimise(kernel(*body))
+    (only,) = find(Kernel, optimised.body)
+    return outline(only, optimised.buffer_table()).program

@@ -1,0 +1,197 @@
+#define WIDEST 8
+#define PHASES 1
+#include "isotach_kernel.h"
+
+static long work(Worker worker) {
+  double *q_1 = (double *)ADDRESS(worker, 0L);
+  long q_stride1_2 = WHOLE(worker, 2L);
+  long q_stride2_3 = WHOLE(worker, 3L);
+  double *out_4 = (double *)ADDRESS(worker, 4L);
+  long out_stride1_5 = WHOLE(worker, 6L);
+  long out_stride2_6 = WHOLE(worker, 7L);
+  long domain_0_7 = WHOLE(worker, 8L);
+  long domain_1_8 = WHOLE(worker, 9L);
+  long domain_2_9 = WHOLE(worker, 10L);
+  long origin_q_0_10 = WHOLE(worker, 11L);
+  long origin_q_1_11 = WHOLE(worker, 12L);
+  long origin_q_2_12 = WHOLE(worker, 13L);
+  double nu_13 = REAL(worker, 14L);
+  long t14 = THREAD(worker);
+  long t15 = THREADS(worker);
+  long t16 = 1L % t15;
+  _Bool t17 = t16 == 0L;
+  long t18 = t15 * 8L;
+  _Bool t19 = 1L >= t18;
+  _Bool t20 = t17 | t19;
+  long t21 = domain_2_9 > 1L ? domain_2_9 : 1L;
+  long t22 = t21 % t15;
+  _Bool t23 = t22 == 0L;
+  _Bool t24 = t21 >= t18;
+  _Bool t25 = t23 | t24;
+  long t26 = t15 / t15;
+  long t27 = t26 * t15;
+  long t28 = t27 < t21 ? t27 : t21;
+  long t29 = t25 ? t28 : t21;
+  long t30 = t20 ? 1L : t29;
+  long t31 = t30 % t15;
+  _Bool t32 = t31 == 0L;
+  _Bool t33 = t30 >= t18;
+  _Bool t34 = t32 | t33;
+  long t35 = domain_1_8 > 1L ? domain_1_8 : 1L;
+  long t36 = t35 % t15;
+  _Bool t37 = t36 == 0L;
+  _Bool t38 = t35 >= t18;
+  _Bool t39 = t37 | t38;
+  long t40 = t27 < t35 ? t27 : t35;
+  long t41 = t39 ? t40 : t35;
+  long t42 = t34 ? 1L : t41;
+  long t43 = t30 * t42;
+  long t44 = t43 % t15;
+  _Bool t45 = t44 == 0L;
+  _Bool t46 = t43 >= t18;
+  _Bool t47 = t45 | t46;
+  long t48 = domain_0_7 >> 6L;
+  long t49 = t48 > 1L ? t48 : 1L;
+  long t50 = t27 < t49 ? t27 : t49;
+  long t51 = t47 ? 1L : t50;
+  long t52 = domain_0_7 > 0L ? domain_0_7 : 0L;
+  long t53 = t52 + t51;
+  long t54 = t53 + (-1L);
+  long t55 = t54 / t51;
+  long t56 = t55 + 15L;
+  long t57 = t56 >> 4L;
+  long t58 = t57 * 16L;
+  long t59 = domain_1_8 > 0L ? domain_1_8 : 0L;
+  long t60 = domain_2_9 > 0L ? domain_2_9 : 0L;
+  double t61 = (double)t52;
+  double t62 = 16.0 * t61;
+  double t63 = (double)t59;
+  double t64 = t62 * t63;
+  double t65 = (double)t60;
+  double t66 = t64 * t65;
+  double t67 = 0.0 + t66;
+  _Bool t68 = t67 >= 64000000.0;
+  _Bool t69 = t67 >= 16000000.0;
+  long t70 = t43 * t51;
+  long t71 = t70 * t14;
+  long t72 = t71 / t15;
+  long t73 = t14 + 1L;
+  long t74 = t70 * t73;
+  long t75 = t74 / t15;
+  long t76 = origin_q_1_11 * out_stride1_5;
+  long t77 = origin_q_2_12 * out_stride2_6;
+  double *out_78 = out_4 + origin_q_0_10;
+  double *out_79 = out_78 + t76;
+  double *out_80 = out_79 + t77;
+  long t81 = origin_q_1_11 * q_stride1_2;
+  long t82 = origin_q_2_12 * q_stride2_3;
+  double *q_83 = q_1 + origin_q_0_10;
+  double *q_84 = q_83 + t81;
+  double *q_85 = q_84 + t82;
+  for (long i86 = t72; i86 < t75; i86 += 1L) {
+    long t87 = i86 % t51;
+    long t88 = t87 * t58;
+    long t89 = t87 + 1L;
+    long t90 = t89 * t58;
+    long t91 = t90 < domain_0_7 ? t90 : domain_0_7;
+    long t92 = i86 / t51;
+    long t93 = t92 % t42;
+    long t94 = domain_1_8 * t93;
+    long t95 = t94 / t42;
+    long t96 = t93 + 1L;
+    long t97 = domain_1_8 * t96;
+    long t98 = t97 / t42;
+    long t99 = t92 / t42;
+    long t100 = t99 % t30;
+    long t101 = domain_2_9 * t100;
+    long t102 = t101 / t30;
+    long t103 = t100 + 1L;
+    long t104 = domain_2_9 * t103;
+    long t105 = t104 / t30;
+    _Bool t106 = t102 < t105;
+    _Bool t107 = t95 < t98;
+    _Bool t108 = t106 & t107;
+    _Bool t109 = t88 < t91;
+    _Bool t110 = t108 & t109;
+    if (t110) {
+      long t111 = t91 - t88;
+      _Bool t112 = t111 > 0L;
+      _Bool t113 = t111 < 32L;
+      _Bool t114 = t112 & t113;
+      _Bool t115 = out_stride1_5 == t111;
+      _Bool t116 = t114 & t115;
+      _Bool t117 = q_stride1_2 == t111;
+      _Bool t118 = t116 & t117;
+      long t119 = t95 + 1L;
+      long t120 = t119 < t98 ? t119 : t98;
+      long t121 = t118 ? t120 : t98;
+      long t122 = t98 - t95;
+      long t123 = t111 * t122;
+      long t124 = t88 + t123;
+      long t125 = t118 ? t124 : t91;
+      _Bool t126 = t88 < t125;
+      double *out_127 = out_80 + t88;
+      long t128 = t125 - t88;
+      for (long i129 = t102; i129 < t105; i129 += 1L) {
+        long t130 = i129 * out_stride2_6;
+        double *out_131 = out_127 + t130;
+        long t132 = i129 * q_stride2_3;
+        double *q_133 = q_85 + t132;
+        double *out_134 = out_80 + t130;
+        for (long i135 = t95; i135 < t121; i135 += 1L) {
+          if (t126) {
+            long t136 = i135 * out_stride1_5;
+            double *out_137 = out_131 + t136;
+            long t138 = UNALIGNED_HEAD(out_137, t128);
+            long t139 = i135 + 1L;
+            long t140 = t139 * q_stride1_2;
+            double *q_141 = q_133 + t140;
+            long t142 = i135 * q_stride1_2;
+            double *q_143 = q_133 + t142;
+            vdouble t144 = BROADCAST(vdouble, 2.0);
+            vdouble t145 = BROADCAST(vdouble, nu_13);
+            double *out_146 = out_134 + t136;
+            EACH_VECTOR_TWICE(i147, t88, t125, t138, {
+              long t148 = POINTS(i147);
+              vmask t149 = FIRST_LANES(t148);
+              _Bool t150 = IS_WHOLE(i147);
+              if (t69) {
+                PREFETCH(q_141, i147);
+              }
+              long t151 = i147 + 1L;
+              vdouble t152 = LOAD(vdouble, q_143 + t151, t149, t150);
+              long t153 = i147 + (-1L);
+              vdouble t154 = LOAD(vdouble, q_143 + t153, t149, t150);
+              vdouble t155 = t152 + t154;
+              vdouble t156 = LOAD(vdouble, q_143 + i147, t149, t150);
+              vdouble t157 = t144 * t156;
+              vdouble t158 = t155 - t157;
+              vdouble t159 = t145 * t158;
+              vdouble t160 = t156 + t159;
+              STREAM(vdouble, out_146 + i147, t160, t149, t150, t68);
+            })
+          }
+        }
+      }
+    }
+  }
+  END_STREAMS(t68);
+  return 0L;
+}
+
+static double estimate(Worker worker) {
+  long domain_0_161 = WHOLE(worker, 8L);
+  long domain_1_162 = WHOLE(worker, 9L);
+  long domain_2_163 = WHOLE(worker, 10L);
+  long t164 = domain_0_161 > 16L ? domain_0_161 : 16L;
+  double t165 = (double)t164;
+  double t166 = 10.5 * t165;
+  long t167 = domain_1_162 > 0L ? domain_1_162 : 0L;
+  double t168 = (double)t167;
+  double t169 = t166 * t168;
+  long t170 = domain_2_163 > 0L ? domain_2_163 : 0L;
+  double t171 = (double)t170;
+  double t172 = t169 * t171;
+  double t173 = 0.0 + t172;
+  return t173;
+}

@@ -1,0 +1,129 @@
+"""The steps of a CPU schedule."""
+
+from isotach.ir import Break, Buffer, For, If, Parallel, While, build
+from isotach.schedule.choices import Choices
+from isotach.schedule.cpu import schedule
+from isotach.schedule.fission import RowCutter
+from isotach.schedule.lowering.flattening import joined
+from isotach.schedule.lowering.memory import Memory
+from isotach.schedule.peeling import peel_rows
+from isotach.schedule.rows import vectorises
+from isotach.schedule.scratch import STRIPS, Dimension, Scratch, shared_memory, strides, written_once
+from tests.ir.shorthand import (
+    COLUMNS,
+    INNER,
+    LEVELS,
+    ROW,
+    Array,
+    a,
+    b,
+    costly,
+    each,
+    find,
+    i,
+    j,
+    k,
+    n,
+    out,
+    outlined,
+    put,
+    stage,
+    t,
+    u,
+    v,
+    wet,
+)
+
+PLANE, INTERIOR = (ROW, COLUMNS), (INNER, COLUMNS)
+FIRST = each(put(t[i, j], costly(a[i, j])), over=PLANE)
+
+
+def scheduled(*body):
+    return schedule(outlined(*body), Choices(pieces=False, row_work=1000))
+
+
+def test_a_temporary_that_keeps_to_its_point_lives_in_a_register():
+    plan = scheduled(FIRST, each(put(out[i, j], t[i, j] * t[i, j]), over=PLANE))
+    assert plan.scratch == ()
+    assert len(find(Parallel, plan.body)) == 1
+
+
+def test_a_temporary_that_is_read_in_three_rows_lives_in_a_ring_of_four():
+    (scratch,) = scheduled(FIRST, each(put(out[i, j], t[i - 1, j] + t[i + 1, j]), over=INTERIOR)).scratch
+    assert scratch.dimensions[0] == Dimension(build.const(4), ring=True)
+
+
+def test_only_an_update_in_place_needs_a_barrier():
+    plans = (scheduled(FIRST, each(put(x[i, j], t[i - 1, j] + t[i + 1, j]), over=INTERIOR)) for x in (out, a))
+    assert [plan.phases for plan in plans] == [1, 2]
+
+
+def test_only_outputs_that_are_never_read_may_pass_the_cache_by():
+    assert len(scheduled(each(put(out[i], a[i]))).streamable) == 1
+    assert scheduled(each(put(out[i], out[i] + a[i]))).streamable == ()
+
+
+def test_a_sweep_along_the_contiguous_axis_runs_on_transposed_copies():
+    def copies(element):
+        plan = scheduled(For(LEVELS, (each(put(element(out, k), element(out, k - 1) + element(a, k))),)))
+        return [row for row in find(Parallel, plan.body) if len(row.axes) == 2]
+
+    assert len(copies(lambda array, level: array[i, level])) == 3
+    assert copies(lambda array, level: array[level, i]) == []
+
+
+def test_a_guarded_load_is_not_copied_since_it_may_be_out_of_bounds():
+    value = out[i, k - 1] + build.select(build.compare("lt", k + 1, n), a[i, k + 1], out[i, k - 1])
+    assert len(scheduled(For(LEVELS, (each(put(out[i, k], value)),))).scratch) == 1
+
+
+def test_vectors_take_loops_but_no_early_exits_or_narrow_integers():
+    copy, small = put(out[i], a[i]), Array("small", "int8")
+    assert vectorises(stage(While(wet[i], (copy,))))
+    assert not vectorises(stage(While(wet[i], (copy, Break()))))
+    assert not vectorises(stage(put(small[i], small[i] + small[i])))
+
+
+def test_the_middle_of_a_row_that_wraps_around_has_plain_indices():
+    behind = build.blend(build.compare("lt", i, 1), i + n - 1, i - 1)
+    middle, ends = peel_rows((each(put(out[i], a[behind])),))
+    assert middle.body == (put(out[i], a[i - 1]),)
+    assert isinstance(ends, For)
+
+
+def test_only_a_long_chain_is_cut_into_loops_over_strips():
+    cutter, short = RowCutter({}, "int64", None), each(put(out[i], a[i] * b[i]))
+    kept, strips = cutter.cut((short, each(put(out[i], costly(a[i])))))
+    assert kept == short
+    assert strips.axis.name == STRIPS and len(strips.body) > 1
+
+
+def test_short_rows_are_joined_unless_a_point_reads_what_another_writes():
+    memory = dict.fromkeys(("a", "out"), Memory(None, (build.var("stride"), build.ONE)))
+    free, tied = (For(LEVELS, (each(put(out[k, i], x[k - 1, i])),)) for x in (a, out))
+    assert build.var("stride").value in joined(free, memory, {}).axis.stop.free
+    assert joined(tied, memory, {}) is tied
+
+
+def scratch(name, *lengths):
+    buffer = Buffer(name, "float64", len(lengths), "temporary", tuple(range(len(lengths))), True)
+    return Scratch(buffer, tuple(Dimension(build.index(length)) for length in lengths))
+
+
+def test_a_row_of_scratch_has_room_for_a_whole_vector_at_its_last_element():
+    for length in range(1, 41):
+        (step, _), size = strides(scratch("t", 3, length))
+        assert step.value >= length + 7 and size.value == 3 * 8 * step.value
+
+
+def test_scratch_is_taken_over_only_after_its_last_reader():
+    chain = tuple(each(put(target[i], source[i])) for source, target in ((a, t), (t, u), (u, v), (v, out)))
+    assert shared_memory(chain, [scratch(name, n) for name in "tuv"], set("tuv")) == {"v": "t"}
+
+
+def test_a_store_may_overhang_its_row_only_if_no_value_is_lost_there():
+    first = each(put(t[i], a[i]))
+    assert written_once((first,), {"t"}) == ["t"]
+    assert written_once((first, each(put(t[i], b[i]), over=(INNER,))), {"t"}) == []
+    assert written_once((each(put(t[i], t[i] + a[i])),), {"t"}) == []
+    assert written_once((each(If(wet[i], first.body)),), {"t"}) == []

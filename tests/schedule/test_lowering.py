@@ -1,0 +1,78 @@
+"""What the loop IR of a kernel shares, moves and masks."""
+
+from isotach.ir import build
+from isotach.ir.loops import instructions
+from isotach.schedule.choices import Choices
+from isotach.schedule.lowering.builder import Builder
+from isotach.schedule.lowering.cpu import lower
+from isotach.schedule.lowering.statements import StatementLowering
+from tests.ir.shorthand import a, b, c, costly, each, i, out, outlined, put, real, table, wet
+
+
+def ops(block):
+    return [node.op for node in instructions(block)]
+
+
+def vector_loop(*body):
+    work = lower(outlined(*map(each, body)), Choices(pieces=False)).work
+    (loop,) = (node for node in instructions(work.body) if node.op == "vectors")
+    return loop.blocks[0]
+
+
+def test_a_value_is_made_once_and_outside_the_loops_in_which_it_stays():
+    builder = Builder()
+    x = builder.parameter("int64", "x")
+    with builder.block("for", x, x, x) as counter:
+        square = builder.operation("mul", x, x)
+        moving = builder.operation("add", square, counter)
+    assert builder.scopes[0].body == [square, counter] and counter.blocks == ([moving],)
+    assert builder.operation("mul", x, x) is square
+
+
+def test_a_value_from_a_branch_is_not_used_after_it():
+    builder = Builder()
+    x = builder.parameter("int64", "x")
+    with builder.block("if", builder.parameter("bool", "flag")):
+        inside = builder.operation("mul", x, x)
+    assert builder.operation("mul", x, x) is not inside
+
+
+def test_what_nothing_needs_is_dropped_with_the_variables_that_hold_it():
+    lowering = StatementLowering({})
+    x = lowering.parameter("int64", "x")
+    lowering.set(lowering.variable(x, False), lowering.operation("mul", x, x))
+    assert ops(lowering.finish("twice", [x], lowering.operation("add", x, x)).body) == ["add", "return"]
+
+
+def test_a_load_that_is_the_same_along_a_row_leaves_it_unless_it_is_guarded():
+    def scalar_loads(value):
+        return sum(
+            node.op == "load" and not node.varying for node in instructions(vector_loop(put(out[i], value)))
+        )
+
+    assert scalar_loads(a[i] * b[0]) == 0
+    assert scalar_loads(build.select(wet[i], a[i] * b[0], a[i])) == 1
+
+
+def test_an_element_that_was_just_stored_is_not_loaded():
+    assert ops(vector_loop(put(b[i], a[i] * a[i]), put(out[i], b[i] + a[i]))).count("load") == 1
+
+
+def test_a_guarded_load_has_a_narrower_mask_than_a_blended_one():
+    def masks(choose):
+        loop = vector_loop(put(out[i], choose(wet[i], a[i], real(0))))
+        return {node.args[2] for node in instructions(loop) if node.op == "load"}
+
+    assert (len(masks(build.blend)), len(masks(build.select))) == (1, 2)
+
+
+def test_a_costly_side_runs_only_if_a_lane_takes_it():
+    loop = vector_loop(put(out[i], build.blend(wet[i], costly(a[i]), b[i])))
+    (branch,) = (node for node in loop if node.op == "if")
+    assert branch.args[0].detail == "ANY"
+    assert ops(branch.blocks[0]).count("div") == ops(loop).count("div") > 0
+
+
+def test_a_choice_between_two_neighbours_is_one_gather():
+    upwind = build.blend(wet[i], a[table[0, i]], a[table[1, i]])
+    assert ops(vector_loop(put(out[i], upwind * b[i] + c[i]))).count("gather") == 1
