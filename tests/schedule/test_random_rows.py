@@ -1,0 +1,92 @@
+"""Random code for one point, which shares values between branches and loops, against the reference."""
+
+import random
+
+import numpy as np
+import pytest
+
+from isotach.backends.interpreter import Frame, Interpreter
+from isotach.ir import Assign, Axis, For, If, Names, While, build, walk
+from isotach.schedule.choices import Choices
+from tests.ir.shorthand import Array, a, above, b, c, costly, each, i, kernel, out, put, real, table, wet
+from tests.transforms.running import Compiled, assert_same
+from tests.transforms.test_random_programs import seeds
+
+VARIABLES = [build.var(f"%x{number}", "float64") for number in range(3)]
+# It holds a wild index wherever `wet` is false.
+wild, count = Array("wild", "int64"), Array("count", "int64")
+
+
+class Point:
+    def __init__(self, rng):
+        self.rng, self.names = rng, Names()
+        self.values = [a[i], b[i], a[0], a[table[i]], c[i], out[i], *VARIABLES]
+
+    def condition(self):
+        return self.rng.choice([wet[i], wet[0], above(self.value(0), 0.5), above(self.value(0), 0.9)])
+
+    def value(self, depth):
+        rng = self.rng
+        if not depth:
+            return rng.choice(self.values[-5:] if rng.random() < 0.5 else self.values)
+        x, y, term = self.value(depth - 1), self.value(rng.randrange(depth)), self.names.fresh("term")
+        length = rng.choice([count[i], count[0]])
+        forms = [
+            (x + y) * real(0.5),
+            build.blend(self.condition(), *rng.sample([x, costly(y)], 2)),
+            build.blend(self.condition(), *rng.sample([x, costly(y)], 2)),
+            build.select(self.condition(), x, y),
+            build.select(wet[i], b[wild[i]] * x, y),
+            build.reduce("max", term, 0, length + 1, a[build.var(term)] * self.value(0)),
+        ]
+        value = rng.choice(forms)
+        if len(walk([value])) < 60:
+            self.values.append(value)
+        return value
+
+    def block(self, depth, stores=True):
+        return tuple(s for _ in range(self.rng.randint(1, 3)) for s in self.statement(depth, stores))
+
+    def statement(self, depth, stores):
+        rng, name = self.rng, self.names.fresh("counter")
+        kind = rng.choice(["assign", "store"] + ["if", "eager", "for", "while"] * bool(depth))
+        if kind in ("if", "eager"):
+            sides = (self.block(depth - 1, stores and kind == "if") for _ in range(rng.randint(1, 2)))
+            return [If(self.condition(), *sides, eager=kind == "eager")]
+        if kind == "for":
+            axis = Axis(name, build.ZERO, rng.choice([count[i], count[0]]))
+            return [For(axis, self.block(depth - 1, stores), rng.random() < 0.5)]
+        if kind == "while":
+            goes_on = build.op("and", build.compare("lt", build.var(name), 3), self.condition())
+            body = *self.block(depth - 1, stores), Assign(name, build.var(name) + 1)
+            return [Assign(name, build.ZERO), While(goes_on, body)]
+        value = self.value(rng.randint(1, 2))
+        return [
+            put(rng.choice([c, out])[i], value)
+            if kind == "store" and stores
+            else Assign(rng.choice(VARIABLES).value, value)
+        ]
+
+
+def outcome(runner, length):
+    rng = np.random.default_rng(length)
+    arrays = {name: rng.random(length) for name in ("a", "b", "c", "out")}
+    arrays |= {
+        "wet": rng.random(length) < 0.5,
+        "table": rng.permutation(length),
+        "count": rng.integers(0, 3, length),
+    }
+    arrays["wild"] = np.where(arrays["wet"], arrays["table"], 1 << 40)
+    runner.run(Frame(dict(arrays), {"n": length}))
+    return arrays
+
+
+@pytest.mark.parametrize("seed", seeds(10))
+def test_a_random_row_agrees_with_the_reference(seed):
+    point = Point(random.Random(seed))
+    firsts = (Assign(var.value, first) for var, first in zip(VARIABLES, (a[i], b[0], real(0.7)), strict=True))
+    last = put(out[i], sum(VARIABLES, out[i]))
+    program = kernel(each(*firsts, *point.block(2), *point.block(1), last))
+    compiled = Compiled(program, Choices(), 1)
+    for length in (3, 8, 21, 70):
+        assert_same(outcome(compiled, length), outcome(Interpreter(program), length))
