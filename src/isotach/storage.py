@@ -1,7 +1,8 @@
 """Arrays laid out for speed. Any array is a valid field; these are merely the fastest.
 
-I is contiguous, then come J and K, and data dimensions are outermost. Every row starts a cache line at
-`aligned_index`. For a GPU they are NumPy arrays too, in unified memory, which kernels use in place.
+I is contiguous, then come J and K, and data dimensions are outermost. Every row but a short one starts a
+cache line at `aligned_index`. For a GPU they are NumPy arrays too, in unified memory, which kernels use in
+place.
 
 Under one of GT4Py's backend names the strides are GT4Py's instead, since a model that takes a view with
 `reshape` relies on them.
@@ -26,6 +27,8 @@ _LINE = 64
 # A warp's loads are served in segments of this size.
 _GPU_LINE = 128
 _PAGE = 4096
+# Rows of fewer elements adjoin, since most of their memory would be padding.
+_SHORTEST_PADDED = 8
 # Addresses a multiple of this apart compete for a few sets of the cache.
 _CONFLICT = 1024
 # Successive arrays start seven lines further into a page, so that a load from one seldom waits for a store to
@@ -93,8 +96,8 @@ def zeros(
     aligned_index: Sequence[int] | None = None,
     dimensions: Iterable[Any] | None = None,
 ) -> NDArray[Any]:
-    """Like `empty`, filled with zeros."""
-    return full(shape, 0, dtype, backend=backend, aligned_index=aligned_index, dimensions=dimensions)
+    """Like `empty`, filled with zeros. Each page goes to the socket of the thread that first writes it."""
+    return empty(shape, dtype, backend=backend, aligned_index=aligned_index, dimensions=dimensions)
 
 
 def ones(
@@ -193,7 +196,7 @@ def _allocate(
         step *= max(shape[dim], 1)
         if row_multiple is not None:
             step += -step % (row_multiple * dtype.itemsize)
-        elif dim != order[-1]:
+        elif dim != order[-1] and step >= _SHORTEST_PADDED * dtype.itemsize:
             step += -step % line
             step += 0 if step % _CONFLICT else line
     # Zeroed, so that the padding holds nothing that a vector load could be slow on.

@@ -1,3 +1,7 @@
+import mmap
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -77,3 +81,20 @@ def test_degenerate_shapes():
 def test_bad_arguments(options, error):
     with pytest.raises(error):
         storage.empty(**{"shape": (2, 2)} | options)
+
+
+def test_short_rows_are_not_padded():
+    field = storage.zeros((1, 2048, 60))
+    low, high = np.lib.array_utils.byte_bounds(field)
+    assert high - low < 1.1 * field.nbytes
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts Linux's resident pages")
+def test_zeros_leaves_the_first_touch_of_its_pages_to_kernels():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    before = resident()
+    field = storage.zeros((512, 512, 80))
+    assert resident() - before < field.nbytes / 2
+    assert not field[::50].any()

@@ -46,7 +46,15 @@ def test_small_degenerate_shapes_lower_to_the_ordinary_program(order):
 
 
 def test_a_large_array_keeps_length_one_out_of_the_inner_loop():
-    assert layout.layout_of(host_view(np.empty((200, 200, 1)))) == ((2, 0, 1), True)
+    assert layout.layout_of(host_view(np.empty((200, 200, 1))), is_large=True) == ((2, 0, 1), True)
+    assert layout.layout_of(host_view(np.empty((200, 1, 200))), is_large=True) == ((1, 0, 2), True)
+
+
+def test_the_variant_of_a_small_call_does_not_serve_a_large_thin_one():
+    run = axpy()
+    for shape in ((8, 1), (layout.LARGE, 1), (layout.LARGE + 5, 1), (8, 1)):
+        check(run, *fields(*shape))
+    assert (run.traces, run.slow_calls, run.variants) == (1, 2, 2)
 
 
 def test_every_layout_gives_the_same_answer(backend):

@@ -63,7 +63,7 @@ class QuantityFactory:
     def empty(self, dims: Iterable[str], units: str = "", dtype: DTypeLike | None = None) -> Quantity:
         names = dimensions.checked_dims(dims)
         origin, extent, shape = self.geometry(names)
-        data = storage.empty(
+        data = storage.zeros(
             shape,
             self.dtype if dtype is None else dtype,
             backend=self.backend,
@@ -73,7 +73,7 @@ class QuantityFactory:
         return Quantity(data, names, units, origin, extent, self.backend)
 
     def zeros(self, dims: Iterable[str], units: str = "", dtype: DTypeLike | None = None) -> Quantity:
-        return self.full(dims, units, 0, dtype)
+        return self.empty(dims, units, dtype)
 
     def ones(self, dims: Iterable[str], units: str = "", dtype: DTypeLike | None = None) -> Quantity:
         return self.full(dims, units, 1, dtype)

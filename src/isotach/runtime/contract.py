@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from isotach.backends.base import View
-from isotach.ir import Buffer, BufferRef, Expr, HostCall, Rebind, Return, Stmt, visit, walk
+from isotach.ir import Buffer, BufferRef, Expr, HostCall, Return, Stmt, visit, walk
+from isotach.ir.groups import rebound_together
 from isotach.runtime import layout
 from isotach.runtime.binder import (
     Finder,
@@ -21,8 +22,6 @@ from isotach.runtime.binder import (
     unseen_steps,
 )
 from isotach.runtime.binding import Source, Traced
-
-_T = TypeVar("_T", bound=Hashable)
 
 
 class Form(NamedTuple):
@@ -50,27 +49,6 @@ def exposed_buffers(statements: Iterable[Stmt]) -> list[str]:
             stmt.args if isinstance(stmt, HostCall) else [stmt.value] if isinstance(stmt, Return) else []
         )
     return [operand.buffer for operand in operands if isinstance(operand, BufferRef)]
-
-
-def connected(links: Iterable[Iterable[_T]]) -> list[list[_T]]:
-    """The groups that arise when the members of each link are joined, in order of first mention."""
-    group_of: dict[_T, list[_T]] = {}
-    for link in links:
-        joined: list[_T] = []
-        for member in link:
-            group = group_of.setdefault(member, [member])
-            if not joined:
-                joined = group
-            elif group is not joined:
-                joined += group
-                group_of.update(dict.fromkeys(group, joined))
-    return list({id(group): group for group in group_of.values()}.values())
-
-
-def rebound_together(statements: Iterable[Stmt]) -> list[list[str]]:
-    """The groups of buffers that may come to stand for each other's memory."""
-    swaps = (zip(stmt.targets, stmt.sources, strict=True) for stmt in statements if isinstance(stmt, Rebind))
-    return connected(pair for pairs in swaps for pair in pairs)
 
 
 class Contract:

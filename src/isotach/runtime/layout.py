@@ -14,8 +14,8 @@ from isotach.backends.base import View
 from isotach.backends.gpu import foreign
 from isotach.ir.types import COMPLEX_PART, ITEMSIZE, DType
 
-# From this size on, it pays to compile a variant that keeps a dimension of length 1 out of the inner loop.
-_LARGE = 1 << 14
+# A call with an array of this size is worth a variant in which dimensions of length 1 are outermost.
+LARGE = 1 << 12
 
 
 class Layout(NamedTuple):
@@ -57,14 +57,18 @@ def elements(view: View) -> int:
     return prod(view.shape)
 
 
-def layout_of(view: View) -> Layout:
+def layout_of(view: View, is_large: bool = False) -> Layout:
     """The layout to compile for. Where the strides leave a choice, it is C's order or else Fortran's."""
     if 0 in view.shape:
         return c_layout(len(view.shape))
     order = _order_of(view)
-    if elements(view) >= _LARGE and view.shape[order[-1]] == 1:
-        order = tuple(sorted(order, key=lambda dim: view.shape[dim] > 1))
+    if is_large:
+        order = _ones_first(view, order)
     return Layout(order, is_dense(view, order))
+
+
+def _ones_first(view: View, order: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(order, key=lambda dim: view.shape[dim] > 1))
 
 
 def _order_of(view: View) -> tuple[int, ...]:
@@ -95,10 +99,12 @@ def is_dense(view: View, order: tuple[int, ...]) -> bool:
     return view.shape[order[-1]] == 1 or view.strides[order[-1]] == view.itemsize
 
 
-def suits(layout: Layout, view: View) -> bool:
+def suits(layout: Layout, view: View, is_large: bool) -> bool:
     """Whether code for `layout` is right for this array, and no other layout is plainly better."""
     if not layout.order or 0 in view.shape:
         return True
+    if is_large and layout.order != _ones_first(view, layout.order):
+        return False
     either = view.shape[layout.order[-1]] == 1
     return _falling(_moving(view, layout.order)) and (either or layout.dense == is_dense(view, layout.order))
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from isotach.backends.base import View
 from isotach.ir import Buffer, Program, visit
+from isotach.ir.groups import connected
 from isotach.runtime import layout
-from isotach.runtime.contract import Contract, connected
+from isotach.runtime.contract import Contract
 from isotach.runtime.layout import Layout
 
 # The group of an array that cannot be previewed, and so may share memory with any.
@@ -40,7 +41,8 @@ class Observation:
     def __init__(self, contract: Contract, views: Mapping[str, View], previews: list[View | None]) -> None:
         self._views: list[View | None] = [*views.values(), *previews]
         names = list(views)
-        layouts = _shared_layouts(contract, views)
+        self._is_large = large = any(layout.elements(view) >= layout.LARGE for view in views.values())
+        layouts = _shared_layouts(contract, views, large)
         written = [name in contract.written for name in names]
         fixed = contract.exposed.union(*contract.linked)
         dtypes = [None if name in fixed else contract.table[name].dtype for name in names]
@@ -51,7 +53,8 @@ class Observation:
         written = [not contract.written.isdisjoint(preview.buffers) for preview in contract.previews]
         groups = _numbered(layout.conflicts(previews, written))
         later = [
-            Expected(view and layout.layout_of(view), -1, groups.get(n, 0)) for n, view in enumerate(previews)
+            Expected(view and layout.layout_of(view, large), -1, groups.get(n, 0))
+            for n, view in enumerate(previews)
         ]
         self.signature = Signature(tuple(entry), tuple(later))
 
@@ -65,20 +68,24 @@ class Observation:
         seen = self.signature.entry + self.signature.previews
         return all(
             own[1:] == expected[1:]
-            and (layout.suits(expected.layout, view) if expected.layout and view else own == expected)
+            and (
+                layout.suits(expected.layout, view, self._is_large)
+                if expected.layout and view
+                else own == expected
+            )
             for own, expected, view in zip(
                 seen, signature.entry + signature.previews, self._views, strict=True
             )
         )
 
 
-def _shared_layouts(contract: Contract, views: Mapping[str, View]) -> dict[str, Layout]:
+def _shared_layouts(contract: Contract, views: Mapping[str, View], is_large: bool) -> dict[str, Layout]:
     """Each array's layout. Those that are swapped get the same one, where one suits them all."""
-    layouts = {name: layout.layout_of(view) for name, view in views.items()}
+    layouts = {name: layout.layout_of(view, is_large) for name, view in views.items()}
     for group in contract.linked:
         members = [name for name in group if name in views]
         for candidate in [layouts[name] for name in members]:
-            if all(layout.suits(candidate, views[name]) for name in members):
+            if all(layout.suits(candidate, views[name], is_large) for name in members):
                 layouts.update(dict.fromkeys(members, candidate))
                 break
     return layouts
@@ -123,7 +130,8 @@ def expected_later(contract: Contract, signature: Signature) -> dict[str, Expect
             if name in previewed:
                 shape = previewed[name][1].layout
             elif name in contract.samples:
-                shape = layout.layout_of(contract.samples[name])
+                sample = contract.samples[name]
+                shape = layout.layout_of(sample, layout.elements(sample) >= layout.LARGE)
             else:
                 shape = layout.c_layout(contract.table[name].rank)
             unknown = name not in previewed and name not in contract.traced.fresh

@@ -15,10 +15,13 @@ from isotach.transforms.merge import merge_kernels
 from isotach.transforms.naming import name_kernels
 from isotach.transforms.outline import Failure, Outlined, outline
 from isotach.transforms.partition import partition
+from isotach.transforms.predication import predicate_temporaries
 from isotach.transforms.reductions import interchange_reductions, unroll_reductions
 from isotach.transforms.temporaries import drop_unused_buffers, remove_dead_stores, split_temporaries
+from isotach.transforms.unrolling import unroll_loops
 
 PASSES: tuple[Callable[[Program], Program], ...] = (
+    unroll_loops,
     unroll_reductions,
     # From here on, the points of each Parallel are independent.
     distribute,
@@ -30,6 +33,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     # After inlining, since a loop with scratch of unbounded size cannot be outlined.
     outline_loops,
     align_axes,
+    predicate_temporaries,
     interchange_reductions,
     drop_unused_buffers,
     choose_layouts,

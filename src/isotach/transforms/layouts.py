@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from isotach.analysis.regions import find_regions
 from isotach.analysis.stages import Stage
-from isotach.ir import Buffer, BufferRef, Expr, HostCall, Program, Rebind, visit
+from isotach.ir import Buffer, BufferRef, Expr, HostCall, Program, visit
 from isotach.ir.affine import affine
+from isotach.ir.groups import rebound_together
 
 
 def _depths(stages: Sequence[Stage], table: Mapping[str, Buffer]) -> dict[str, float]:
@@ -85,13 +86,7 @@ def choose_layouts(program: Program) -> Program:
             order = tuple(range(buffer.rank)) if order is None else order
             table[name] = replace(buffer, order=order, dense=buffer.kind != "argument")
 
-    swapped: list[list[str]] = []
-    for stmt in visit.statements(program.body):
-        if isinstance(stmt, Rebind):
-            for pair in zip(stmt.targets, stmt.sources, strict=True):
-                linked = [group for group in swapped if not set(pair).isdisjoint(group)]
-                swapped = [group for group in swapped if group not in linked]
-                swapped.append(list(dict.fromkeys((*(name for group in linked for name in group), *pair))))
+    swapped = rebound_together(visit.outer_statements(program.body))
     for group in swapped:
         leader = min(group, key=lambda name: (table[name].kind != "argument", table[name].order is None))
         settle(leader)

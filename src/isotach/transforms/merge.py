@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -14,6 +15,8 @@ _MOST_WEIGHT = 128
 _STENCIL_WEIGHT = 16
 _MOST_ARGUMENTS = 20
 _TOO_LARGE_TO_JOIN = 48
+# A cut inside a formula would store its terms in full, so that must be far longer.
+_LONGEST_FORMULA = 2048
 
 _Join = Callable[[Sequence[Allocate], Sequence[Kernel]], list[Stmt]]
 
@@ -35,7 +38,8 @@ def _as_one_kernel(allocations: Sequence[Allocate], kernels: Sequence[Kernel]) -
 
 def merge_block(block: Iterable[Stmt], table: dict[str, Buffer], join: _Join = _as_one_kernel) -> list[Stmt]:
     """Join the kernels that stand directly in a block."""
-    run = _Run(table, join)
+    block = tuple(block)
+    run = _Run(table, join, Counter(name for stmt in block for name in _terms_read(stmt, table)))
     for stmt in block:
         if not run.take(stmt):
             run.flush()
@@ -46,12 +50,19 @@ def merge_block(block: Iterable[Stmt], table: dict[str, Buffer], join: _Join = _
     return run.out + run.allocations
 
 
+def _terms_read(stmt: Stmt, table: dict[str, Buffer]) -> list[str]:
+    """The temporaries that a kernel of one statement reads."""
+    is_single = isinstance(stmt, Kernel) and len(stmt.body) == 1
+    return [name for name in visit.buffers_read((stmt,) * is_single) if table[name].kind == "temporary"]
+
+
 class _Run:
     """Kernels waiting to be joined. Assignments and allocations between them move ahead of them all."""
 
-    def __init__(self, table: dict[str, Buffer], join: _Join) -> None:
+    def __init__(self, table: dict[str, Buffer], join: _Join, readers: Counter[str]) -> None:
+        """`readers` counts the statements to come that read each term."""
         self.out: list[Stmt] = []
-        self._table, self._join = table, join
+        self._table, self._join, self._readers = table, join, readers
         self._reset()
 
     def _reset(self) -> None:
@@ -62,6 +73,8 @@ class _Run:
         self._variables: set[str] = set()
         self._buffers: set[str] = set()
         self._arguments: set[str] = set()
+        self._written: set[Buffer] = set()
+        self._live: set[str] = set()
         self._weight = 0
         self._can_fail = self._writes_visibly = False
 
@@ -76,7 +89,7 @@ class _Run:
 
     def take(self, stmt: Stmt) -> bool:
         if isinstance(stmt, Assign):
-            movable = stmt.name not in self._variables and _is_plain(stmt.value)
+            movable = stmt.name not in self._variables and self._is_settled(stmt.value)
             if movable and self._allocated.isdisjoint(_sized((stmt.value,))):
                 self.out.append(stmt)
                 return True
@@ -91,6 +104,14 @@ class _Run:
             return self._take_kernel(stmt, to_stages(stmt.body, {}))
         return False
 
+    def _is_settled(self, value: Expr) -> bool:
+        """Whether it has the same value ahead of the run."""
+        read = [self._table[load.value] for load in visit.loads((value,))]
+        return not value.can_fail and not any(
+            buffer.kind != "argument" or any(buffer == w or buffer.may_overlap(w) for w in self._written)
+            for buffer in read
+        )
+
     def _take_kernel(self, kernel: Kernel, stages: list[Stage]) -> bool:
         touched = {access.buffer for stage in stages for access in stage.accesses}
         arguments = self._arguments | {name for name in touched if self._table[name].kind == "argument"}
@@ -102,13 +123,19 @@ class _Run:
             self._table[write.buffer].kind != "temporary" for stage in stages for write in stage.writes
         )
         crowded = len(arguments) > max(_MOST_ARGUMENTS, len(self._arguments))
+        is_full = self._weight + weight > _MOST_WEIGHT or crowded
+        if self._live and weight == 1:
+            is_full = self._weight >= _LONGEST_FORMULA
         # An exception must find the statements before it done and those after it not begun.
-        if self._kernels and (self._weight + weight > _MOST_WEIGHT or crowded or (can_fail and visible)):
+        if self._kernels and (is_full or (can_fail and visible)):
             return False
+        self._readers.subtract(_terms_read(kernel, self._table))
+        self._live = {name for name in self._live | (touched & self._allocated) if self._readers[name] > 0}
         self._kernels.append(kernel)
         self._weight, self._settled = self._weight + weight, len(self.allocations)
         self._arguments, self._can_fail, self._writes_visibly = arguments, can_fail, visible
         self._buffers |= touched
+        self._written.update(self._table[write.buffer] for stage in stages for write in stage.writes)
         for stage in stages:
             for node in (*stage.nodes, *walk(stage.bounds)):
                 if node.op == "var":

@@ -2,20 +2,53 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from isotach.analysis.dependence import halos, margins
+from isotach.analysis.dependence import halos, margins, position, varying_names
 from isotach.analysis.regions import Region, find_regions, measured
 from isotach.analysis.stages import Stage, to_block, units
-from isotach.ir import Buffer, Program, Stmt
+from isotach.ir import Buffer, Program, Stmt, build, walk
+from isotach.ir.affine import difference
+from isotach.ir.groups import connected
 from isotach.transforms.layouts import axis_order, vector_axis
+
+# An axis no longer than this costs little in any loop.
+_THIN = 8
 
 
 def partition(program: Program) -> Program:
     """Temporaries that end up within one kernel move into it, where the schedule can shrink them."""
     sized = measured(program.body)
-    return find_regions(program)[1](lambda region: _Partitioner(region, sized).kernels())
+
+    def kernels(region: Region) -> Iterator[Stmt]:
+        cutter = _Partitioner(region, sized)
+        if len(cutter.cuts) > 1 and (stages := _with_broadcasts_first(region)) != region.stages:
+            other = _Partitioner(replace(region, stages=stages), sized)
+            cutter = min(cutter, other, key=_Partitioner.stored)
+        return cutter.kernels()
+
+    return find_regions(program)[1](kernels)
+
+
+def _with_broadcasts_first(region: Region) -> list[Stage]:
+    """A value that is the same all along the outermost axis would cut the kernel where it stands."""
+    outermost = axis_order(region.stages, region.table)[:1]
+    writers = Counter(write.buffer for stage in region.stages for write in stage.writes)
+    first: list[Stage] = []
+    rest: list[Stage] = []
+    written: set[str] = set()
+    for stage in region.stages:
+        is_along = any(a.name in outermost and difference(a.stop, a.start) != 1 for a in stage.axes)
+        is_own = all(write.buffer in region.private and writers[write.buffer] == 1 for write in stage.writes)
+        is_free = not (stage.sweeps or stage.can_fail) and written.isdisjoint(r.buffer for r in stage.reads)
+        if is_own and is_free and not is_along:
+            first.append(stage)
+        else:
+            rest.append(stage)
+            written.update(write.buffer for write in stage.writes)
+    return first + rest
 
 
 def sharing_axes(stages: Sequence[Stage], table: Mapping[str, Buffer]) -> list[str]:
@@ -30,10 +63,33 @@ def sharing_axes(stages: Sequence[Stage], table: Mapping[str, Buffer]) -> list[s
     return common
 
 
+def _index_spaces(stages: Sequence[Stage]) -> dict[Stage, dict[str, int]]:
+    """A number for each axis of each stage. Axes get the same if a buffer's dimension or a size ties them."""
+    varying = varying_names(stages)
+    links: list[list[object]] = []
+    for stage in stages:
+        for axis in stage.all_axes:
+            sizes = [node for node in walk((axis.stop - axis.start,)) if node.op in ("var", "size")]
+            dims = (position(access, axis.name, varying) for access in stage.accesses)
+            along = [(a.buffer, at.track.dim) for a, at in zip(stage.accesses, dims, strict=True) if at]
+            length = difference(axis.stop, axis.start)
+            if length is None or length > _THIN:
+                ties = [node.value for node in sizes] if length is None else [length]
+                links.append([*along, *ties, (stage, axis.name)])
+    numbers = {member: number for number, group in enumerate(connected(links)) for member in group}
+    return {
+        stage: {
+            axis.name: numbers[stage, axis.name] for axis in stage.all_axes if (stage, axis.name) in numbers
+        }
+        for stage in stages
+    }
+
+
 class _Partitioner:
     def __init__(self, region: Region, sized: set[str]) -> None:
         self._region = region
         self._units = units(region.stages)
+        self._spaces = _index_spaces(region.stages)
         self._candidates = region.private - sized
         self._first: dict[str, int] = {}
         self._last: dict[str, int] = {}
@@ -42,6 +98,15 @@ class _Partitioner:
                 for access in stage.accesses:
                     self._first.setdefault(access.buffer, number)
                     self._last[access.buffer] = number
+        self.cuts = self._cuts()
+
+    def stored(self) -> float:
+        """A measure of the memory of the temporaries that pass from one kernel to another."""
+        kept = self._candidates.intersection(self._first).difference(
+            *(self._private(*cut) for cut in self.cuts)
+        )
+        shapes = (self._region.allocations[name].shape for name in kept)
+        return sum(_THIN ** sum(length is not build.ONE for length in shape) for shape in shapes)
 
     def _stages(self, start: int, stop: int) -> list[Stage]:
         return [stage for unit in self._units[start:stop] for stage in unit]
@@ -50,11 +115,18 @@ class _Partitioner:
         names = {access.buffer for stage in self._stages(start, stop) for access in stage.accesses}
         return {n for n in names & self._candidates if start <= self._first[n] and self._last[n] < stop}
 
+    def _are_alike(self, stages: Sequence[Stage]) -> bool:
+        """Whether axes of one name run over the same data. A loop over others would span unrelated ranges."""
+        pairs = {pair for stage in stages for pair in self._spaces[stage].items()}
+        return len(pairs) == len(dict(pairs))
+
     def _tiles(self, start: int, stop: int, hopeful: bool = False) -> bool:
         """`hopeful` counts on earlier stages joining, and so making private what they write."""
         stages = self._stages(start, stop)
         if not any(stage.axes for stage in stages):
             return True
+        if stop - start > 1 and not self._are_alike(stages):
+            return False
         private = self._private(0 if hopeful else start, stop)
         return any(halos(stages, axis, private) for axis in sharing_axes(stages, self._region.table))
 
@@ -76,7 +148,7 @@ class _Partitioner:
     def _skews(self, start: int, stop: int) -> bool:
         stages = self._stages(start, stop)
         axes = sharing_axes(stages, self._region.table)
-        wide = any(len(stage.axes) > 1 for stage in stages)
+        wide = any(len(stage.axes) > 1 for stage in stages) and self._are_alike(stages)
         return wide and bool(axes) and margins(stages, axes[0], self._private(start, stop)) is not None
 
     def _cuts(self) -> list[tuple[int, int]]:
@@ -107,7 +179,7 @@ class _Partitioner:
     def kernels(self) -> Iterator[Stmt]:
         allocations = self._region.allocations
         yield from (allocate for name, allocate in allocations.items() if name not in self._candidates)
-        for start, stop in self._cuts():
+        for start, stop in self.cuts:
             stages = self._stages(start, stop)
             private = self._private(start, stop)
             touched = dict.fromkeys(access.buffer for stage in stages for access in stage.accesses)

@@ -2,7 +2,7 @@
 
 /* Arrays are checked at entry; at entry, for what a later fetch will find; and at that fetch. */
 enum Mode { AT_ENTRY, PREVIEW, MID_CALL };
-enum { ANY_GROUP = -1 };
+enum { ANY_GROUP = -1, LARGE = 1 << 12 };
 
 /* Strides count bytes. */
 typedef struct {
@@ -72,6 +72,21 @@ static int suits(const Span *span, word mode) {
         reach += step * (view->shape[dim] - 1);
     }
     return YES;
+}
+
+/* Whether the call is large, and the kernels would run a dimension of length 1 inside a longer one. */
+static int has_idle_loops(const Span *spans, word count) {
+    word is_large = NO, is_idle = NO;
+    for (const Span *span = spans; span < spans + count; span++) {
+        word elements = 1;
+        for (word n = 0; n < span->spec->rank && span->low != span->high; n++) {
+            word length = span->view->shape[span->spec->order[n]];
+            is_idle |= length == 1 && elements > 1;
+            elements *= length;
+        }
+        is_large |= elements >= LARGE;
+    }
+    return is_large && is_idle;
 }
 
 static int same_view(const View *a, const View *b) {
@@ -144,7 +159,7 @@ static int arrays_suit(Span *spans, word count, word mode) {
         int present = measure(span);
         if (present == span->spec->absent || (present && !suits(span, mode))) return NO;
     }
-    return sharing_suits(spans, count, mode);
+    return !(mode == AT_ENTRY && has_idle_loops(spans, count)) && sharing_suits(spans, count, mode);
 }
 
 static void describe(const View *view, word shift, Register *buffer) {

@@ -27,8 +27,9 @@ from isotach.ir import (
     build,
     visit,
 )
+from isotach.ir.groups import rebound_together
 from isotach.ir.types import ITEMSIZE
-from isotach.runtime.contract import exposed_buffers, rebound_together
+from isotach.runtime.contract import exposed_buffers
 from isotach.runtime.native import team
 from isotach.runtime.native.assembler import DATA, Assembler
 from isotach.runtime.native.expressions import Expressions

@@ -29,7 +29,8 @@ from isotach.ir import (
     visit,
     walk,
 )
-from isotach.runtime.contract import access_path, connected
+from isotach.ir.groups import connected
+from isotach.runtime.contract import access_path
 from isotach.runtime.layout import is_dense
 from isotach.tools.cutout.blobs import BlobStore, Stored
 from isotach.tools.cutout.reproducer import Reproducer, Slot, arrange, differing, without_repeats

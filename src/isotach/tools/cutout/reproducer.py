@@ -12,9 +12,9 @@ import numpy as np
 from isotach.backends.base import View
 from isotach.errors import Location
 from isotach.ir import Program
+from isotach.ir.groups import connected
 from isotach.ir.types import ITEMSIZE
 from isotach.runtime import layout
-from isotach.runtime.contract import connected
 from isotach.tools.cutout.blobs import Array, Stored
 from isotach.tools.subject import Subject, on_arrays
 

@@ -1,0 +1,124 @@
+"""What shares a kernel and what is skipped, and random array programs of that kind against NumPy."""
+
+import random
+
+import numpy as np
+import pytest
+
+import isotach as it
+from benchmarks.harness import import_text
+from isotach.ir import For, Store, visit
+from tests.transforms.test_random_programs import seeds
+
+
+def kernels(function, *shapes):
+    return it.program(function).lower(*map(np.ones, shapes)).kernels
+
+
+def test_arrays_of_unlike_shapes_share_no_loop():
+    def scale_both(density, tracers):
+        return density * 2.0, tracers + 1.0
+
+    assert len(kernels(scale_both, (50, 20), (3, 50, 20))) == 2
+    assert len(kernels(scale_both, (50, 20, 10), (20, 50, 10))) == 2
+
+
+def test_a_long_formula_is_one_kernel():
+    def formula(x, y):
+        terms = [np.sqrt(x + y * float(n)) for n in tuple(range(1, 41))]
+        total = x
+        for term in terms:
+            total = (total + term) * y - x
+        for term in terms:
+            total = total / (term + 1.0) + y
+        return total
+
+    assert len(kernels(formula, (16, 16, 8), (16, 16, 8))) == 1
+
+
+def test_profiles_numbers_and_short_loops_do_not_cut_a_kernel():
+    def slopes(t, depth, out):
+        gradient = np.sqrt(t[1:] - t[:-1]) / t[1:]
+        for side in range(2):
+            weight = np.sqrt(depth + side)[None, None, :]
+            out[1:-1, :, :, side] = gradient[side : len(t) - 2 + side] / weight + depth[0]
+
+    found = kernels(slopes, (9, 10, 11), (11,), (9, 10, 11, 2))
+    assert [kernel.writes for kernel in found if "t" in kernel.reads] == [("out",)]
+
+
+def test_a_long_loop_is_not_unrolled():
+    def spread(t, out):
+        for tracer in range(5):
+            out[tracer] = t * tracer
+
+    optimised = it.program(spread).lower(np.ones((6, 7)), np.ones((5, 6, 7))).optimised
+    assert sum(isinstance(stmt, Store | For) for stmt in visit.statements(optimised.body)) <= 2
+
+
+@pytest.mark.parametrize(("changes", "is_skipped"), [(False, True), (True, False)])
+def test_a_rate_that_two_results_share_is_computed_under_their_mask(changes, is_skipped):
+    def convert(q, limit, less, more):
+        rate = q**0.3 + np.exp(-q)
+        if changes:
+            limit += rate[::-1]
+        less[...] = np.where(q > limit, q - rate, q)
+        more[...] = np.where(q > limit, q + rate, q)
+
+    optimised = it.program(convert).lower(*np.ones((4, 6, 7))).optimised
+    stores = [stmt for stmt in visit.statements(optimised.body) if isinstance(stmt, Store)]
+    assert (stores[0].value.op == "blend") == is_skipped
+
+
+FORMULAS = (
+    "({0} + {1}) / (2.0 + abs({2}))",
+    "np.sqrt(abs({0})) / (1.0 + np.sqrt(abs({1})) / (2.0 + np.sqrt(abs({2}))))",
+    "np.where({mask}, {0} - {1}, {2})",
+    "np.where({mask}, 1.0, {0} * {1})",
+    "np.where({mask}, np.where(b > 0.3, {0}, {1}), 0.0)",
+    "{0} * dz[1]",
+    "{0} / np.sqrt(1.0 + abs(dz))[None, None, :]",
+    "{0} + (dx * dx / 3.0)[:, None, None]",
+)
+
+
+def ocean(seed):
+    rng, known, lines = random.Random(seed), ["a", "b", "c"], []
+
+    def value(names):
+        mask = rng.choice(["a > 0.6", "a > 0.6", "b < c", f"{rng.choice(names)} > 0.5"])
+        return rng.choice(FORMULAS).format(*rng.choices(names[-4:], k=3), mask=mask)
+
+    for number in range(rng.randint(6, 16)):
+        chance = rng.random()
+        if chance < 0.5:
+            lines.append(f"t{number} = a * 0.0 + 1.0" if chance < 0.03 else f"t{number} = {value(known)}")
+            known.append(f"t{number}")
+        elif chance < 0.7:
+            lines.append(f"{rng.choice('abc')}[...] = {value(known)}")
+        elif chance < 0.8:
+            lines.append(
+                rng.choice(["dz[1] = dz[2] + 1.0", "dx += 0.5", "other *= 0.5", "dz[1:] += dz[:-1]"])
+            )
+        else:
+            lines.append(f"for n in {rng.choice(['range(2)', 'range(1, -1, -1)', 'range(1, 2)'])}:")
+            lines.append(f"    part = {value([*known, 'parts[..., n]'])}")
+            lines.append("    parts[1:-1, :, :, n] = part[n : len(a) - 2 + n] + parts[1:-1, :, :, 1 - n]")
+            lines.append(f"    {rng.choice('abc')}[...] += part * n")
+            known += ["part"] * (chance > 0.95)
+    body = "\n".join(f"    {line}" for line in (*lines, f"return {value(known)}"))
+    return f"import numpy as np\ndef step(a, b, c, dx, dz, parts, other):\n{body}\n"
+
+
+@pytest.mark.parametrize("seed", seeds(8))
+def test_random_programs_match_numpy(seed, tmp_path, compiled_backend):
+    step = import_text(f"ocean{seed}", ocean(seed), tmp_path).step
+    shapes = [*[(7, 5, 19)] * 3, (7,), (19,), (7, 5, 19, 2), (19, 3, 7)]
+
+    def results(function):
+        rng = np.random.default_rng(seed)
+        arrays = [np.asarray(rng.random(shape), order="CF"[seed % 2]) for shape in shapes]
+        return function(*arrays), *arrays
+
+    for got, expected in zip(results(it.program(step, backend=compiled_backend)), results(step), strict=True):
+        np.testing.assert_array_equal(got, expected)
