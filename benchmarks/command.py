@@ -26,6 +26,7 @@ SUITES = {
     "calls": "benchmarks.suites.calls",
     "memory": "benchmarks.suites.memory",
     "programs": "benchmarks.suites.programs",
+    "sweep": "benchmarks.suites.sweep",
     "build": "benchmarks.suites.build",
     "model": "benchmarks.suites.model",
     "ranks": "benchmarks.suites.ranks",

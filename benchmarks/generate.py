@@ -4,6 +4,7 @@ Every value is a bounded mix of earlier ones and reaches an output, so that no c
 """
 
 import random
+from functools import partial
 
 HEADER = """\
 import numpy as np
@@ -107,6 +108,13 @@ def physics(assignments, inputs=25, outputs=10):
     return HEADER + _definition(
         "physics", ins, outs, _column_physics(random.Random(0), assignments, ins, outs)
     )
+
+
+def stencil(seed):
+    """A module with one stencil, `drawn(in0, in1, in2, out0)`: physics, dynamics or a solver, in turn."""
+    rng, ins, outs = random.Random(seed), _names("in", 3), ["out0"]
+    kind = (_column_physics, partial(_dynamics, regions=rng.randint(0, 3)), _solver)[seed % 3]
+    return HEADER + _definition("drawn", ins, outs, kind(rng, rng.randint(4, 30), ins, outs))
 
 
 FIELDS = 50

@@ -11,7 +11,7 @@ from isotach.analysis.footprints import contains, covers, fills_its_box, footpri
 from isotach.analysis.regions import Region, map_regions
 from isotach.analysis.stages import Access, Stage, to_stages
 from isotach.ir import Allocate, Expr, Names, Program, Rewriter, build, substitute, visit
-from isotach.ir.affine import affine
+from isotach.ir.affine import affine, difference
 from isotach.transforms.distribution import copies_little, separate
 
 # Extra work per point that is worth doing to save storing a value.
@@ -139,7 +139,8 @@ def _inner_variables(reader: Stage, read: Access) -> bool:
 def _is_repeated(reader: Stage, read: Access) -> bool:
     """Whether a stage reads each element many times over, as a broadcast does."""
     used = frozenset().union(*(index.free for index in read.indices or ()))
-    if any(axis.name not in used for axis in reader.axes) or (reader.has_loops and reader.store is None):
+    others = (axis for axis in reader.axes if axis.name not in used)
+    if any(difference(a.stop, a.start) != 1 for a in others) or (reader.has_loops and reader.store is None):
         return True
     return _inner_variables(reader, read) and any(index.reads_memory for index in read.indices or ())
 

@@ -116,9 +116,11 @@ class _Partitioner:
         return {n for n in names & self._candidates if start <= self._first[n] and self._last[n] < stop}
 
     def _are_alike(self, stages: Sequence[Stage]) -> bool:
-        """Whether axes of one name run over the same data. A loop over others would span unrelated ranges."""
+        """Whether axes of one name run over the same data, and sweeps leave an inner axis for vectors."""
         pairs = {pair for stage in stages for pair in self._spaces[stage].items()}
-        return len(pairs) == len(dict(pairs))
+        swept = {sweep.axis.name for stage in stages for sweep in stage.sweeps}
+        is_blocked = len(swept) > 1 and swept.issuperset(axis_order(stages, self._region.table)[-2:])
+        return len(pairs) == len(dict(pairs)) and not is_blocked
 
     def _tiles(self, start: int, stop: int, hopeful: bool = False) -> bool:
         """`hopeful` counts on earlier stages joining, and so making private what they write."""
