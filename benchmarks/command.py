@@ -29,6 +29,7 @@ SUITES = {
     "sweep": "benchmarks.suites.sweep",
     "build": "benchmarks.suites.build",
     "model": "benchmarks.suites.model",
+    "release": "benchmarks.suites.release",
     "ranks": "benchmarks.suites.ranks",
     "history": "benchmarks.suites.history",
     "lazy": "benchmarks.lazy",

@@ -60,6 +60,18 @@ def stages(module, folder, native, primer=None):
     return ends
 
 
+def compiled(module, folder):
+    """Build `physics` by calling it."""
+    import numpy as np
+
+    import isotach as it
+
+    definition = _imported(module, folder).physics
+    fields = {name: it.storage.full(DOMAIN, 0.5, dtype=np.float64) for name in definition.__annotations__}
+    it.stencil(definition)(**fields)
+    return True
+
+
 def seeded_air(generated):
     import numpy as np
 

@@ -41,6 +41,20 @@ def cold_build(name, size):
     return time.perf_counter() - start
 
 
+def all_builds():
+    """The processor time of building every program, on a mesh so small that running it takes none."""
+    from benchmarks import icon_inputs
+    from isotach import mesh
+
+    calls = [
+        (program, *icon_inputs.arguments(name, 8, 8, 20)) for name, program in icon_inputs.PROGRAMS.items()
+    ]
+    start = sum(os.times()[:4])
+    for program, kwargs, tables in calls:
+        mesh.compile(program)(**kwargs, offset_provider=tables)
+    return sum(os.times()[:4]) - start
+
+
 def gtfn(name, size, folder):
     """GT4Py's program with its arguments, and the seconds that its first build took."""
     import gt4py.next as gtx

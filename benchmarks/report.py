@@ -1,7 +1,7 @@
 """Write saved results into docs/performance.md, and draw the README's chart.
 
 The page marks each place to fill with a pair of comments: `<!-- stencils -->` and `<!-- end -->`. A place is
-named after a suite, or is `machine`, `targets` or `losses`. Those of suites without results stay as they are.
+named after a suite, or is `machine`, `figures` or `losses`. Those of suites without results stay as they are.
 """
 
 import argparse
@@ -39,13 +39,13 @@ def machines(runs):
     )
 
 
-def targets(tables):
+def figures(tables):
     rows = [
-        [table.title.partition(":")[0] * (not number), claim, goal, figure, "met" if met else "**missed**"]
+        [table.title.partition(":")[0] * (not number), target.claim, target.figure]
         for table in tables
-        for number, (claim, goal, figure, met) in enumerate(table.targets)
+        for number, target in enumerate(table.targets)
     ]
-    return grid(["Benchmark", "Measure", "Goal", "Result", ""], rows, "---")
+    return grid(["Benchmark", "Measure", "Result"], rows, "---")
 
 
 def losses(tables):
@@ -64,7 +64,7 @@ def losses(tables):
 def render(page, runs):
     tables = [table for run in runs.values() for table in run.tables]
     texts = {name: "\n\n".join(map(section, run.tables)) for name, run in runs.items()}
-    texts |= {"machine": machines(runs), "targets": targets(tables), "losses": losses(tables)}
+    texts |= {"machine": machines(runs), "figures": figures(tables), "losses": losses(tables)}
 
     def filled(place):
         return f"{place[1]}\n{texts[place[2]]}\n\n{place[3]}" if place[2] in texts else place[0]
