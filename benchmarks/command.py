@@ -17,7 +17,7 @@ import platformdirs
 
 from benchmarks import results
 from benchmarks.harness import Options, Table, threads
-from isotach.backends.cpu import toolchain
+from isotach.backends.cpu import discovery
 from isotach.backends.cpu.toolchain import NoCompilerError
 
 SUITES = {
@@ -84,7 +84,7 @@ def machine() -> dict[str, object]:
         processor = Path("/proc/cpuinfo").read_text().split("model name")[1].splitlines()[0].strip("\t :")
     facts = {"processor": processor, "threads": threads()}
     with suppress(NoCompilerError):
-        tools = toolchain.current()
+        tools = discovery.current()
         facts["compiler"] = tools.version
         if "avx512f" in tools.needs:
             facts["processor"] += " with AVX-512"

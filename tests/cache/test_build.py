@@ -12,7 +12,7 @@ import pytest
 
 from isotach import cache
 from isotach.backends.cpu import build as build_module
-from isotach.backends.cpu import target, toolchain
+from isotach.backends.cpu import discovery, target
 from isotach.backends.cpu.build import NoCompilerError, Unit, build, fetch, is_built, toolchain_parts
 from isotach.cache import manage
 from isotach.errors import BuildError, CacheMissError, IsotachWarning
@@ -63,7 +63,7 @@ def test_equal_units_compile_once_after_one_probe(cc):
     assert [answer(each) for each in built] == [1, 2, 1, 3]
     assert built[0].key == built[2].key
     runs = cc.runs()
-    if toolchain.current().openmp:
+    if discovery.current().openmp:
         assert len(runs) == 4
     (runtime,) = [run for run in runs if "runtime.c" in run]
     assert "-O1" in runtime and "openmp" not in runtime and "native" not in runtime
@@ -220,7 +220,7 @@ def test_an_unsuitable_compiler_gives_way_to_a_usual_one(cc, monkeypatch, flaw, 
     assert cc.builds() == []
     assert answer(build([unit(43)])[0]) == 43
     assert cc.runs() == []
-    monkeypatch.setattr(toolchain, "_USUAL_COMPILERS", ("no-such-cc", "false"))
+    monkeypatch.setattr(discovery, "_USUAL_COMPILERS", ("no-such-cc", "false"))
     with pytest.raises(BuildError, match=reason):
         build([unit(44)])
 

@@ -237,10 +237,10 @@ def test_doctor_notices_when_openmp_has_been_installed(command, cc, tmp_path, no
         pytest.skip("no OpenMP")
     cc.rewrite(before=f'case "$*" in *-fopenmp*) [ -e {installed} ] || exit 1;; esac')
     assert "libomp-dev" in command("doctor")[1]
-    assert not doctor.toolchain.current().openmp
+    assert not doctor.discovery.current().openmp
     installed.touch()
     assert "OpenMP        ok" in command("doctor")[1]
-    assert doctor.toolchain.current().openmp
+    assert doctor.discovery.current().openmp
 
 
 def test_doctor_survives_a_library_that_crashes(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from isotach import runtime
-from isotach.backends.cpu import toolchain
+from isotach.backends.cpu import discovery
 from isotach.ir import Allocate, Axis, Buffer, For, HostCall, Program, Require, Return, build
 from isotach.runtime.native.assembler import WORDS_PER_INSTRUCTION
 from isotach.runtime.native.statements import Encoder
@@ -75,7 +75,7 @@ def host(tmp_path_factory):
     variant = dispatcher.variant(dispatcher.bind((), {"a": np.zeros(8), "b": np.zeros(8), "steps": 1}))
     (folder / "plan.h").write_text(header(variant))
     kernels = [binary.path for binary in variant.compilation().build().binaries[: len(variant.plan.units)]]
-    asked, source = toolchain.current().request, Path(__file__).with_name("host.c")
+    asked, source = discovery.current().request, Path(__file__).with_name("host.c")
     includes = [f"-I{folder}", f"-I{Path(runtime.__file__).with_name('core')}"]
     command = [*asked.command, *asked.extra_flags, *includes, source, "-o", folder / "host"]
     subprocess.run([*command, "-pthread", "-lm", "-ldl"], check=True)

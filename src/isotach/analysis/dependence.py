@@ -160,7 +160,7 @@ def _grow(
         for number in reversed(range(len(stages))):
             stage, halo = stages[number], grown[number]
             for buffer, reach in touched[number].items():
-                # Within a sweep, an earlier stage reads on its next pass what a later one wrote.
+                # Within a sweep, an earlier stage reads on its next iteration what a later one wrote.
                 for need in (needed.get(buffer), carried.get(buffer) if stage.sweeps else None):
                     if need and reach.writes and buffer in private:
                         halo = halo.union(Reach(need.low - reach.high, need.high - reach.low))
@@ -183,7 +183,7 @@ def _grow(
 def _written_later(
     stages: Sequence[Stage], touched: list[dict[str, Reach]], reader: int, buffer: str
 ) -> bool:
-    """Whether the reader's sweep holds a write of `buffer` that its next pass may see."""
+    """Whether the reader's sweep holds a write of `buffer` that its next iteration may see."""
     sweep = stages[reader].sweeps[0]
     for number in range(reader, len(stages)):
         if stages[number].sweeps[:1] != (sweep,):

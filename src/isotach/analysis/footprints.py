@@ -105,7 +105,7 @@ def whole(shape: Sequence[Expr]) -> list[Span | None]:
 
 
 def covers(writer: Stage, other: Stage, access: Access) -> bool:
-    """Whether `writer` stores all that `access` of `other` reaches, in the same pass of shared sweeps."""
+    """Whether `writer` stores all that `access` of `other` reaches, in one iteration of shared sweeps."""
     if (store := writer.result(access.buffer)) is None or access.indices is None:
         return False
     if (store.indices, writer.axes, writer.sweeps) == (access.indices, other.axes, other.sweeps):
@@ -117,7 +117,7 @@ def covers(writer: Stage, other: Stage, access: Access) -> bool:
 
 
 def unwritten_in_sweep(reader: Stage, read: Access, writers: Sequence[Stage]) -> list[Span | None]:
-    """A read's footprint, less what one of `writers` has stored on earlier passes of the reader's sweep."""
+    """A read's footprint, less what one of `writers` has stored earlier in the reader's sweep."""
     box = footprint(reader, read)
     if len(reader.sweeps) != 1 or read.indices is None:
         return box

@@ -26,7 +26,9 @@ def generate(program: Program, choices: Choices, names: Mapping[str, str] = {}) 
     nodes = [node for function in (*functions, *tops) for node in instructions(function.body)]
     calls: Counter[Function] = Counter(node.detail for node in nodes if node.op == "call")
     inlines = calls.total() <= _MOST_INLINED_CALLS
-    widest = max((ITEMSIZE[node.dtype] for node in nodes if node.varying), default=0)
+    # A loop over vectors may be left with nothing that varies.
+    widths = (ITEMSIZE[node.dtype] if node.varying else 4 * (node.op == "vectors") for node in nodes)
+    widest = max(widths, default=0)
     settings = {
         "WIDEST": widest and max(widest, 4),
         "MOST_VECTOR_BITS": choices.vector_bits,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from isotach.ir.expr import Expr, Rewriter, walk
 from isotach.ir.nodes import (
@@ -168,6 +169,32 @@ def map_own_exprs(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
         case Return(value=Expr() as value):
             return replace(stmt, value=change(value))
     return stmt
+
+
+def map_accesses(
+    block: Block, load: Callable[[Expr], Expr], store: Callable[[Store], Iterable[Stmt]]
+) -> Block:
+    """Replace each load, and then each store."""
+    read = Rewriter(lambda node: load(node) if node.op == "load" else node, lambda n: not n.reads_memory)
+
+    def changed(statements: Block) -> Iterator[Stmt]:
+        for stmt in statements:
+            stmt = map_own_exprs(stmt, read)
+            yield from store(stmt) if isinstance(stmt, Store) else (map_blocks(stmt, changed),)
+
+    return tuple(changed(block))
+
+
+def redirect(block: Block, places: Mapping[Any, Expr]) -> Block:
+    """Move elements, given by buffer and indices, each to a variable or to what a load names."""
+
+    def store(stmt: Store) -> Block:
+        place = places.get((stmt.buffer, stmt.indices))
+        if place is not None and place.op == "var":
+            return (Assign(place.value, stmt.value, loc=stmt.loc),)
+        return (stmt if place is None else replace(stmt, buffer=place.value, indices=place.args),)
+
+    return map_accesses(block, lambda load: places.get((load.value, load.args), load), store)
 
 
 def rename_buffers(block: Block, names: Mapping[str, str]) -> Block:

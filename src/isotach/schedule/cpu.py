@@ -38,7 +38,7 @@ from isotach.schedule.tiles import choose_tiling
 from isotach.transforms.inline import inline
 from isotach.transforms.layouts import axis_order, vector_axis
 
-# Longer bodies run out of registers, and keep too few passes in flight to hide division and `exp`.
+# Longer bodies run out of registers, and keep too few iterations in flight to hide division and `exp`.
 _ROW_WORK = 110
 # When the contiguous axis is swept, each lane follows a column of its own; this many stay in the first cache.
 _STRIDED_ROW = 16
@@ -53,7 +53,7 @@ _STORE_WORK = 4
 # A shorter row costs as much as this many points: it begins a loop, and takes its cache lines from a thread.
 _SHORTEST_ROW = 16
 _WIDEST_EDGE = 4
-_UNKNOWN_PASSES = 16
+_UNKNOWN_COUNT = 16
 _MOST_PIECES = 8
 _NO_WORK = build.const(0.0, "float64")
 
@@ -72,7 +72,7 @@ class Schedule:
     # The outputs that the kernel never reads, and an estimate of the bytes that it moves.
     streamable: tuple[str, ...] = ()
     bytes: Expr | None = None
-    # The temporaries whose values outlive no pass of any loop.
+    # The temporaries whose values outlive no iteration of any loop.
     short_lived: Collection[str] = ()
 
 
@@ -122,7 +122,7 @@ def _fused(
     if (
         in_memory[-1:] == [vector]
         and outer != in_memory[:-1]
-        and _is_one_pass(tiling.clipped, in_memory, shapes)
+        and _is_one_sweep(tiling.clipped, in_memory, shapes)
     ):
         outer = in_memory[:-1]
     order = [*(outer[::-1] if choices.swap_loops else outer), *filter(None, [vector])]
@@ -182,7 +182,7 @@ def _are_mostly_thin(stages: Sequence[Stage], names: Collection[str]) -> bool:
 
 
 def _longest_row(stages: Sequence[Stage], order: Sequence[str], table: Mapping[str, Buffer]) -> int | None:
-    """A limit for rows whose cache lines are wanted again, by the next pass of a sweep or the next row."""
+    """A limit for rows whose cache lines are wanted again, by the next level of a sweep or the next row."""
     for name, indices in (access for stage in stages for access in stage.accesses):
         *across, along = [indices[dim] for dim in table[name].order or () if indices] or [build.ZERO]
         is_turned = any(order[-1] in index.free and not index.reads_memory for index in across)
@@ -197,7 +197,7 @@ def _is_mostly_scalar(stages: Sequence[Stage]) -> bool:
     return 2 * sum(cost(stage.nodes) for stage in scalar) > sum(cost(stage.nodes) for stage in stages)
 
 
-def _is_one_pass(stages: Sequence[Stage], order: Sequence[str], private: Collection[str]) -> bool:
+def _is_one_sweep(stages: Sequence[Stage], order: Sequence[str], private: Collection[str]) -> bool:
     """Whether all sweeps fuse into one loop. No column is then visited twice, so memory's order is best."""
     if len({sweep.backward for stage in stages for sweep in stage.sweeps}) != 1 or not all(
         map(vectorises, stages)
@@ -275,7 +275,7 @@ def _total(parts: Iterable[tuple[Stage, tuple[Axis, ...], float]], row: str | No
         term = build.const(amount / share, "float64")
         for axis in axes:
             found = span(axis.stop - axis.start, running, stage.local_names.union(running))
-            length = found.last if found and not found.last.can_fail else build.const(_UNKNOWN_PASSES)
+            length = found.last if found and not found.last.can_fail else build.const(_UNKNOWN_COUNT)
             least = _SHORTEST_ROW if axis.name == row and len(axes) > 1 else 0
             term = term * build.cast(build.maximum(length, least), "float64")
         total = total + term

@@ -1,7 +1,7 @@
 """Fuse stages into loops, one axis at a time from the outside in.
 
 Stages share a loop when all that ties them is a constant distance along its axis. A stage that needs
-values from ahead runs that many passes late, and a temporary then needs only the rows in between.
+values from ahead runs that many iterations late, and a temporary then needs only the rows in between.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ class LoopMaker:
             for name in {access.buffer for access in stage.accesses}
             if name in private
         )
-        # Temporaries whose values do not outlive one pass of the loops made so far.
+        # Temporaries whose values do not outlive one iteration of the loops made so far.
         self.short_lived = set(self._users)
         self.rows = RowMaker(self._users, self.short_lived, row_work)
         # For each temporary and dimension, how many neighbouring indices are alive at once.
@@ -256,7 +256,7 @@ def _range(stage: Stage, axis: str) -> Axis:
 
 
 def _inside(stage: Stage, axis: str, delay: int, moved_sweeps: dict[tuple[int, int], Sweep]) -> Stage:
-    """A stage as one pass of the loop along `axis` sees it."""
+    """A stage as one iteration of the loop along `axis` sees it."""
     axes = tuple(own for own in stage.axes if own.name != axis)
     sweeps = stage.sweeps if len(axes) < len(stage.axes) else stage.sweeps[1:]
     if not delay:

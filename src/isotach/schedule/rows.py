@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -22,7 +22,6 @@ from isotach.ir import (
     If,
     Names,
     Parallel,
-    Rewriter,
     Stmt,
     Store,
     build,
@@ -155,9 +154,15 @@ class RowMaker:
             and (name in self._short_lived or _is_stored_first(name, stages))
         ]
         self.in_registers.update(names)
-        registers = {access: self._names.fresh("value") for name in names for access in row.accesses[name]}
         body = tuple(stmt for stage in stages for stmt in stage.body)
-        return with_registers(body, registers) if registers else body
+        dtypes = {
+            s.buffer: s.value.dtype for stage in stages for s in stage.statements if isinstance(s, Store)
+        }
+        accesses = (access for name in names for access in row.accesses[name])
+        registers = {
+            access: build.var(self._names.fresh("value"), dtypes[access.buffer]) for access in accesses
+        }
+        return visit.redirect(body, registers) if registers else body
 
 
 def _is_one_point(accesses: Iterable[Access], inner_names: set[str]) -> bool:
@@ -179,21 +184,3 @@ def _is_stored_first(name: str, stages: Sequence[Stage]) -> bool:
             return False
         stored.update(stage.stores if stage.results else ())
     return True
-
-
-def with_registers(body: Block, registers: dict[Access, str]) -> Block:
-    """Replace the loads and stores of those elements by variables."""
-
-    def rule(node: Expr) -> Expr:
-        name = registers.get(Access(node.value, node.args)) if node.op == "load" else None
-        return node if name is None else build.var(name, node.dtype)
-
-    def assigned(block: Block) -> Iterator[Stmt]:
-        for stmt in block:
-            if isinstance(stmt, Store) and (name := registers.get(Access(stmt.buffer, stmt.indices))):
-                yield Assign(name, read(stmt.value), loc=stmt.loc)
-            else:
-                yield visit.map_blocks(visit.map_own_exprs(stmt, read), assigned)
-
-    read = Rewriter(rule, keep=lambda node: not node.reads_memory)
-    return tuple(assigned(body))

@@ -6,13 +6,12 @@ A copy is a `Parallel` of two axes: the first is contiguous in its target, the s
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from isotach.analysis.dependence import position
 from isotach.analysis.footprints import Span, fills_its_box, footprint
 from isotach.analysis.stages import Access, Stage
-from isotach.ir import Axis, Buffer, Expr, If, Parallel, Rewriter, Stmt, Store, build, visit, walk
+from isotach.ir import Axis, Buffer, Expr, If, Parallel, Stmt, Store, build, visit, walk
 from isotach.ir.affine import difference
 from isotach.ir.types import ITEMSIZE
 from isotach.schedule.rows import Guarded, vectorises
@@ -67,7 +66,7 @@ class SlabMaker:
     def stage(self, items: Sequence[Guarded]) -> Staged:
         before: list[Stmt] = []
         after: list[Stmt] = []
-        moved: dict[int, dict[Access, Access]] = {}
+        moved: dict[int, dict[Access, Expr]] = {}
         for plane, uses in self._planes(items).items():
             slab = self._slab(plane, uses)
             if any(use.access in use.item.stage.reads for use in uses):
@@ -78,7 +77,9 @@ class SlabMaker:
             for use in uses:
                 assert use.access.indices is not None
                 indices = use.access.indices[plane.level_dim], use.access.indices[plane.column_dim]
-                moved.setdefault(id(use.item), {})[use.access] = Access(slab.buffer.name, indices)
+                moved.setdefault(id(use.item), {})[use.access] = build.load(
+                    slab.buffer.name, slab.buffer.dtype, indices
+                )
         return Staged(before, [_redirected(item, moved.get(id(item))) for item in items], after)
 
     def _planes(self, items: Sequence[Guarded]) -> dict[_Plane, list[_Use]]:
@@ -204,19 +205,7 @@ def _certain(stage: Stage) -> set[Access]:
     return {*stage.stores, *(Access(node.value, node.args) for node in unguarded if node.op == "load")}
 
 
-def _redirected(item: Guarded, moved: Mapping[Access, Access] | None) -> Guarded:
-    if not moved:
-        return item
-
-    def rule(node: Expr) -> Expr:
-        there = moved.get(Access(node.value, node.args)) if node.op == "load" else None
-        return node if there is None else build.load(there.buffer, node.dtype, there.indices or ())
-
-    def stored(stmt: Stmt) -> Stmt:
-        target = moved.get(Access(stmt.buffer, stmt.indices)) if isinstance(stmt, Store) else None
-        return replace(stmt, **target._asdict()) if target else stmt
-
-    read = Rewriter(rule, keep=lambda node: not node.reads_memory)
-    return item._replace(
-        stage=item.stage.with_body(visit.map_exprs(stored(s), read) for s in item.stage.body)
+def _redirected(item: Guarded, moved: Mapping[Access, Expr] | None) -> Guarded:
+    return (
+        item._replace(stage=item.stage.with_body(visit.redirect(item.stage.body, moved))) if moved else item
     )

@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from isotach import backends, cache
-from isotach.backends.cpu import affinity, compiler, target, toolchain
+from isotach.backends.cpu import affinity, compiler, discovery, target, toolchain
 from isotach.backends.cpu.toolchain import NoCompilerError, Toolchain
 from isotach.cache import manage, scratch
 from isotach.cache.disk import Disk
@@ -97,7 +97,7 @@ def _version(package: str) -> str:
 
 def _toolchain() -> list[Finding]:
     try:
-        tools = toolchain.current()
+        tools = discovery.current()
         tools = tools._replace(openmp=compiler.openmp_works(tools))
     except (NoCompilerError, BuildError, ValueError, OSError) as error:
         without = "uses its slow NumPy backend" if isinstance(error, NoCompilerError) else "raises this error"

@@ -76,7 +76,8 @@ class _Predicator:
         """For each load. What an index depends on is always wanted, as both sides of a blend may be run."""
         if not (stage.store and _is_plain(stage)):
             return {node: {} for node in (*stage.nodes, *visit.loads(stage.bounds)) if node.op == "load"}
-        found = {stage.store.value: wanted} | {index: {} for index in stage.store.indices}
+        found = {stage.store.value: wanted}
+        found.update((index, {}) for index in stage.store.indices)
         for node in reversed(stage.nodes):
             own = {} if node.op == "load" else found[node]
             for place, arg in enumerate(node.args):

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from isotach.analysis.cost import WORTH_BRANCHING, cost
 from isotach.analysis.dependence import same_point
 from isotach.analysis.stages import Access, Stage
-from isotach.ir import Assign, Block, Expr, If, Names, Rewriter, Stmt, Store, build, visit
+from isotach.ir import Assign, Block, Expr, If, Names, Stmt, Store, build, visit
 from isotach.ir.affine import difference
 
 # In vector additions: the least work of a run that has no costly branch, and the most of any run.
@@ -100,17 +100,9 @@ def replace_scalars(
         for load in visit.loads(e for s in visit.statements(body) for e in visit.own_exprs(s))
         if load not in variables
     )
-    read = Rewriter(lambda node: variables.get(node, node), keep=lambda node: not node.reads_memory)
-
-    def assigning(block: Iterable[Stmt]) -> Iterator[Stmt]:
-        for stmt in block:
-            if isinstance(stmt, Store):
-                var = variables[build.load(stmt.buffer, stmt.value.dtype, stmt.indices)]
-                yield Assign(var.value, read(stmt.value), loc=stmt.loc)
-            else:
-                yield visit.map_blocks(visit.map_own_exprs(stmt, read), assigning)
-
-    statements = tuple(assigning(body))
+    statements = visit.redirect(
+        tuple(body), {(load.value, load.args): var for load, var in variables.items()}
+    )
     certain: set[str] = set()
     exposed = visit.read_before_assigned(statements, certain)
     firsts: dict[str, Expr] = {}

@@ -10,7 +10,7 @@ from itertools import tee
 from typing import TYPE_CHECKING, NamedTuple
 
 from isotach import cache, log
-from isotach.backends.cpu import target, toolchain
+from isotach.backends.cpu import discovery, target, toolchain
 from isotach.backends.cpu.affinity import cores, unbound
 from isotach.backends.cpu.toolchain import NoCompilerError, Toolchain
 from isotach.cache import scratch
@@ -78,7 +78,7 @@ def build(units: Iterable[Unit]) -> list[Built]:
     Raises NoCompilerError, BuildError, or in mode `require` CacheMissError.
     """
     try:
-        tools = toolchain.current()
+        tools = discovery.current()
     except (NoCompilerError, BuildError) as trouble:
         return [_without_compiler(unit, trouble) for unit in units]
     units, again = tee(units)
@@ -95,7 +95,7 @@ def fetch(keys: Sequence[str]) -> list[Built] | None:
     if not all(map(is_id, keys)):
         return None
     try:
-        tools = toolchain.current()
+        tools = discovery.current()
     except (NoCompilerError, BuildError):
         entries = [_best_variant(key) for key in keys]
     else:
@@ -191,7 +191,7 @@ def _compile(tools: Toolchain, unit: Unit) -> cache.Contents:
     from isotach.backends.cpu import compiler
 
     threaded = unit.kind == "kernel" and tools.openmp
-    if threaded and not toolchain.current().openmp:
+    if threaded and not discovery.current().openmp:
         raise _NoOpenMP  # Another process has found out meanwhile.
     try:
         binary = compiler.compile_source(tools, unit.kind, _flags(unit), unit.source, unit.name)

@@ -1,18 +1,16 @@
-"""The C compiler: finding it, its flags, and remembering what it is so that a warm start never runs it."""
+"""A C compiler and its flags."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shlex
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from isotach import cache, log
 from isotach.backends.cpu import target
 from isotach.cache.store import PROBE_KIND
-from isotach.errors import BuildError
 
 INCLUDE = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "codegen", "include")
 # Kernels arrive vectorised and optimised, so gcc has little to do. These passes take a third of its time.
@@ -72,7 +70,6 @@ _UNSAFE_FLAGS = (
     "-mdaz-ftz",
     "-mfpmath=387",
 )
-_USUAL_COMPILERS = ("cc", "gcc", "clang")
 # Variables that change which compiler a driver or a wrapper runs, or what that can link.
 _STEERING = (
     "PATH",
@@ -167,76 +164,7 @@ def flags(kind: str, fma: bool = False) -> list[str]:
     """The flags for a unit that are the same for every compiler and processor."""
     # Compilers contract only from -O2 on.
     level = RUNTIME_FLAGS if kind != "kernel" else ("-O2",) * fma
-    return [*level, *_words("ISOTACH_CFLAGS"), *SEMANTIC_FLAGS, f"-ffp-contract={'fast' if fma else 'off'}"]
-
-
-def current() -> Toolchain:
-    """The toolchain in force. Raises NoCompilerError, or BuildError for a compiler that does not work.
-
-    One that works, but cannot build our code, gives way to the first of the usual ones that can.
-    """
-    candidates = _requests()
-    first = next(candidates)
-    facts = _facts(first)
-    if "unsuitable" not in facts:
-        return _toolchain(first, facts)
-    for other in candidates:
-        with contextlib.suppress(NoCompilerError, BuildError):
-            if "unsuitable" not in (others := _facts(other)):
-                log.warn_once(
-                    f"compiler {first.command}",
-                    f"Isotach builds with {other.command[0]} in place of {shlex.join(first.command)}. "
-                    f"Set CC to a suitable compiler to silence this. {facts['unsuitable']}",
-                )
-                return _toolchain(other, others)
-    raise BuildError(f"{facts['unsuitable']}\nHint: check CC, ISOTACH_CFLAGS and ISOTACH_TARGET.")
-
-
-def _requests() -> Iterator[Request]:
-    """The compilers to try, at least one. Reads the environment; runs nothing."""
-    named = _words("CC")
-    if named and not _which(named[0]):
-        raise NoCompilerError(
-            f"No C compiler was found: CC names {named[0]!r}, which is no program. {INSTALL_COMPILER}"
-        )
-    if not named and not any(map(_which, _USUAL_COMPILERS)):
-        raise NoCompilerError(f"No C compiler was found: PATH has no cc, gcc or clang. {INSTALL_COMPILER}")
-    chosen = os.environ.get("ISOTACH_TARGET", "").strip() or "native"
-    for program, *arguments in filter(None, [named, *([name] for name in _USUAL_COMPILERS)]):
-        if path := _which(program):
-            yield Request((path, *arguments), tuple(_words("ISOTACH_CFLAGS")), chosen)
-
-
-def _facts(asked: Request) -> Mapping[str, Any]:
-    """What `compiler.examine` has found out, now or in an earlier run."""
-    key = asked.key("identity")
-
-    def examine() -> cache.Contents:
-        from isotach.backends.cpu import compiler
-
-        return cache.Contents({}, compiler.examine(asked))
-
-    label = os.path.basename(asked.command[0])
-    facts = cache.obtain(key, examine, label).facts
-    if any(stamp(path) != seen for path, seen in facts["behind"].items()):
-        # The wrapper is as it was, but the compiler behind it has changed.
-        stamps = "\n".join(map(stamp, facts["behind"]))
-        facts = cache.obtain(asked.key(f"identity after {stamps}"), examine, label).facts
-        cache.put(key, cache.Contents({}, facts), label)
-    return facts
-
-
-def _toolchain(asked: Request, facts: Mapping[str, Any]) -> Toolchain:
-    openmp = cache.get(openmp_key(asked, facts["identity"]))
-    return Toolchain(
-        asked,
-        facts["version"],
-        facts["identity"],
-        facts["cpu"],
-        tuple(facts["cpu_flags"]),
-        tuple(facts["needs"]),
-        openmp is None or openmp.facts["works"],
-    )
+    return [*level, *words_of("ISOTACH_CFLAGS"), *SEMANTIC_FLAGS, f"-ffp-contract={'fast' if fma else 'off'}"]
 
 
 def openmp_key(asked: Request, identity: str) -> cache.Key:
@@ -254,7 +182,7 @@ def programs_in(command: Sequence[str]) -> list[str]:
     """The files that a command such as `ccache gcc` or `sh wrapper.sh` is made of."""
     words = [word for word in command if not word.startswith("-")]
     scripts = [word for word in words if word.endswith((".sh", ".py")) and os.path.isfile(word)]
-    return [path for word in words if (path := word if word in scripts else _which(word))]
+    return [path for word in words if (path := word if word in scripts else which(word))]
 
 
 def stamp(path: str) -> str:
@@ -265,7 +193,7 @@ def stamp(path: str) -> str:
     return f"{os.path.realpath(path)} {status.st_size} {status.st_mtime_ns}"
 
 
-def _which(program: str) -> str | None:
+def which(program: str) -> str | None:
     for folder in [""] if os.sep in program else os.get_exec_path():
         path = os.path.join(folder, program)
         if os.path.isfile(path) and os.access(path, os.X_OK):
@@ -273,7 +201,7 @@ def _which(program: str) -> str | None:
     return None
 
 
-def _words(variable: str) -> list[str]:
+def words_of(variable: str) -> list[str]:
     """The words of a variable, without flags that would change results."""
     text = os.environ.get(variable, "")
     if variable == "CC" and os.sep in text and os.path.isfile(text):

@@ -12,7 +12,16 @@ from isotach.frontend.array.dtypes import choose, parts
 from isotach.frontend.array.formulas import FORMULAS, Formula, is_negative, is_zero, like, truth
 from isotach.ir import Expr, build
 from isotach.ir.build import blend, complex_, op
-from isotach.ir.magnitude import magnitude
+
+
+def magnitude(real: Expr, imag: Expr) -> Expr:
+    """The form that NumPy uses on arrays, which needs no library call."""
+    a, b = op("abs", real), op("abs", imag)
+    zero, one, infinity = (build.const(value, a.dtype) for value in (0, 1, math.inf))
+    large, small = op("max", a, b), op("min", a, b)
+    ratio = blend(op("eq", large, zero), large, op("div", small, large))
+    infinite = op("or", op("isinf", a), op("isinf", b))
+    return blend(infinite, infinity, op("sqrt", ratio * ratio + one) * large)
 
 
 def _partwise(name: str) -> Formula:

@@ -67,7 +67,7 @@ class Launch:
 
 
 class Repeat(NamedTuple):
-    """A sweep whose passes need all threads to wait for each other, and which the host therefore runs."""
+    """A sweep whose iterations need all threads to wait for each other, and which the host therefore runs."""
 
     axis: Axis
     backward: bool

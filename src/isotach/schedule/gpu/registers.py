@@ -1,13 +1,13 @@
-"""Keeping a thread's values in registers: its own temporaries, and what a sweep carries from pass to pass."""
+"""Keeping a thread's values in registers: its own temporaries, and what a sweep carries."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from isotach.analysis.dependence import position
 from isotach.analysis.stages import Access, Overlaps
-from isotach.ir import Assign, Block, Expr, For, Names, Rewriter, Stmt, Store, build, substitute, visit
+from isotach.ir import Assign, Block, Expr, For, Names, Stmt, Store, build, substitute, visit
 from isotach.ir.affine import difference
 from isotach.ir.types import COMPLEX_PART
 from isotach.schedule.scratch import Dimension
@@ -33,18 +33,6 @@ def flat_index(dimensions: Sequence[Dimension], indices: Sequence[Expr], order: 
             local = build.ZERO if length is build.ONE else build.op("and", indices[dim], length - 1)
         flat = flat * length + local
     return flat
-
-
-def redirected(block: Block, load: Callable[[Expr], Expr], store: Callable[[Store], Iterable[Stmt]]) -> Block:
-    """A block with each load and each store replaced."""
-    read = Rewriter(lambda node: load(node) if node.op == "load" else node, lambda n: not n.reads_memory)
-
-    def changed(statements: Block) -> Iterator[Stmt]:
-        for stmt in statements:
-            stmt = visit.map_own_exprs(stmt, read)
-            yield from store(stmt) if isinstance(stmt, Store) else (visit.map_blocks(stmt, changed),)
-
-    return tuple(changed(block))
 
 
 def in_registers(block: Block, held: Mapping[str, tuple[str, Sequence[Dimension]]]) -> Block:
@@ -80,7 +68,7 @@ def in_registers(block: Block, held: Mapping[str, tuple[str, Sequence[Dimension]
         for name, (dtype, dimensions) in held.items()
         for n in range(elements(dimensions) or 1)
     )
-    return (*zeros, *redirected(block, load, store)) if held else block
+    return (*zeros, *visit.map_accesses(block, load, store)) if held else block
 
 
 def _zero(dtype: str) -> Expr:
@@ -89,7 +77,7 @@ def _zero(dtype: str) -> Expr:
 
 
 def carrying(block: Block, overlaps: Overlaps, names: Names) -> Iterator[Stmt]:
-    """Where a pass of a loop reads what the pass before stored, it takes the value from a register."""
+    """Where an iteration reads what the one before stored, it takes the value from a register."""
     for stmt in block:
         stmt = visit.map_blocks(stmt, lambda inner: carrying(inner, overlaps, names))
         if isinstance(stmt, For):
@@ -100,7 +88,7 @@ def carrying(block: Block, overlaps: Overlaps, names: Names) -> Iterator[Stmt]:
 
 
 def _carried(loop: For, overlaps: Overlaps) -> Iterator[tuple[Store, list[Expr]]]:
-    """Where each pass stores one element of a buffer: a store, and the loads of the last pass's element."""
+    """Where each iteration stores one element of a buffer: a store, and the loads of the one before."""
     inside = list(visit.statements(loop.body))
     varying = {stmt.name for stmt in inside if isinstance(stmt, Assign)}
     varying |= {stmt.axis.name for stmt in inside if isinstance(stmt, For)}
@@ -130,7 +118,7 @@ def _carried(loop: For, overlaps: Overlaps) -> Iterator[tuple[Store, list[Expr]]
 
 
 def _carry(loop: For, first: Store, earlier: list[Expr], names: Names) -> tuple[Stmt, For]:
-    """A flag says whether the last pass stored at all, so that guards and the first pass need no care."""
+    """A flag says whether the last iteration stored at all, so that guards and the first need no care."""
     new, old = (build.var(names.fresh("carried"), first.value.dtype) for _ in range(2))
     has_new, has_old = (build.var(names.fresh("stored"), "bool") for _ in range(2))
 
@@ -140,7 +128,9 @@ def _carry(loop: For, first: Store, earlier: list[Expr], names: Names) -> tuple[
         kept = Assign(new.value, stmt.value), Assign(has_new.value, build.TRUE)
         return (*kept, Store(stmt.buffer, stmt.indices, new))
 
-    body = redirected(loop.body, lambda n: build.select(has_old, old, n) if n in earlier else n, store)
+    body = visit.map_accesses(
+        loop.body, lambda n: build.select(has_old, old, n) if n in earlier else n, store
+    )
     reset = Assign(has_new.value, build.FALSE)
     turn = Assign(old.value, new), Assign(has_old.value, has_new), reset
     return reset, For(loop.axis, (*turn, *body), loop.backward, loc=loop.loc)

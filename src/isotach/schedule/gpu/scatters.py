@@ -77,7 +77,7 @@ def _mentions(roots: Iterable[Expr], axes: Iterable[Axis]) -> bool:
 
 
 def _scatter_in(stage: Stage) -> tuple[Store, Expr] | None:
-    """The store and its mask, if all that orders the passes of a sweep is which of them writes last."""
+    """The store and its mask, if all that orders the iterations of a sweep is which of them writes last."""
     varying = varying_names([stage])
     if not stage.sweeps or stage.can_fail or any(sweep.backward for sweep in stage.sweeps):
         return None

@@ -14,7 +14,7 @@ from isotach.ir import Axis, Block, Buffer, Expr, Parallel, Stmt, Store, build, 
 from isotach.ir.types import ITEMSIZE
 from isotach.schedule.gpu.columns import Group, Temporaries, boxes, thread_body, whole
 from isotach.schedule.gpu.functions import MOST_THREADS, Barrier, Choices, Launch
-from isotach.schedule.gpu.registers import elements, flat_index, redirected
+from isotach.schedule.gpu.registers import elements, flat_index
 from isotach.schedule.scratch import Scratch, TileSpan, lay_out
 
 # What OpenCL promises of every GPU. It also leaves room for several blocks on a multiprocessor.
@@ -182,4 +182,4 @@ def _in_shared_memory(
         return (Store(slots[name], place(name, stmt.indices), stmt.value) if name in slots else stmt,)
 
     moved = substitution({name: build.var(_corner(name)) + build.var(_offset(name)) for name in axes})
-    return tuple(visit.map_exprs(stmt, moved) for stmt in redirected(body, load, store))
+    return tuple(visit.map_exprs(stmt, moved) for stmt in visit.map_accesses(body, load, store))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from isotach.analysis.dependence import position
 from isotach.analysis.stages import Access, Overlaps, Stage
-from isotach.ir import Block, Expr, For, Parallel, Rewriter, Stmt, Store, build, visit, walk
+from isotach.ir import Expr, For, Parallel, Store, build, visit, walk
 from isotach.ir.types import INDEX, UNSIGNED
 from isotach.schedule.lowering.memory import Memory
 
@@ -67,7 +67,7 @@ def flattened(row: Stage, memory: Mapping[str, Memory]) -> tuple[Expr, Parallel]
         return None
     written = {write.buffer for write in row.writes}
     conditions: dict[Expr, None] = {}
-    moved: dict[Access, tuple[Expr, ...]] = {}
+    moved: dict[Access, Expr] = {}
     for access in dict.fromkeys(row.stores + row.reads):
         place = memory[access.buffer]
         # What is known about two accesses to one buffer rests on their indices being in bounds.
@@ -79,24 +79,10 @@ def flattened(row: Stage, memory: Mapping[str, Memory]) -> tuple[Expr, Parallel]
             if split := _undivided(indices[dim - 1], indices[dim], row.local_names):
                 indices[dim - 1], (indices[dim], length) = build.ZERO, split
                 conditions[build.op("eq", place.strides[dim - 1], place.strides[dim] * length)] = None
-                moved[access] = tuple(indices)
+                moved[access] = build.load(access.buffer, place.dtype, indices)
     if not moved or (adjoin := build.all_of(conditions)) is build.FALSE:
         return None
-
-    def loaded(node: Expr) -> Expr:
-        indices = moved.get(Access(node.value, node.args)) if node.op == "load" else None
-        return node if indices is None else build.load(node.value, node.dtype, indices)
-
-    def stored(block: Block) -> list[Stmt]:
-        return [
-            replace(stmt, indices=moved.get(Access(stmt.buffer, stmt.indices), stmt.indices))
-            if isinstance(stmt, Store)
-            else visit.map_blocks(stmt, stored)
-            for stmt in block
-        ]
-
-    read = Rewriter(loaded, keep=lambda node: not node.reads_memory)
-    return adjoin, Parallel(row.axes, tuple(visit.map_exprs(stmt, read) for stmt in stored(row.body)))
+    return adjoin, Parallel(row.axes, visit.redirect(row.body, moved))
 
 
 def _undivided(outer: Expr, inner: Expr, varying: Set[str]) -> tuple[Expr, Expr] | None:
