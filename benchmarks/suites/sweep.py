@@ -126,7 +126,7 @@ def stencil_call(seed, shape, layout, options):
     definition = import_text(
         f"sweep_stencil_{seed}", generate.stencil(seed), options.folder / "generated"
     ).drawn
-    halo = 2 * (seed % 3 == 1)
+    halo = 2 * (seed % 3 == 1 or seed % 2)
     values = np.random.default_rng(seed).random((4, shape[0] + 2 * halo, shape[1] + 2 * halo, shape[2]))
     fields = map(LAYOUTS.get(layout, it.storage.from_array), values)
     return partial(it.stencil(definition), *fields, origin=(halo, halo, 0), domain=shape)

@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from isotach.analysis.regions import find_regions
 from isotach.analysis.stages import Stage
 from isotach.ir import Buffer, BufferRef, Expr, HostCall, Program, visit
-from isotach.ir.affine import affine
+from isotach.ir.affine import affine, difference
 from isotach.ir.groups import rebound_together
 
+# One point and a halo; and a depth beyond any buffer's.
+_THIN, _OUTERMOST = 7, 64.0
 
-def _depths(stages: Sequence[Stage], table: Mapping[str, Buffer]) -> dict[str, float]:
+
+def _thin_axes(stages: Sequence[Stage]) -> set[str]:
+    """Those along which the stages are a slice, and so no loop is worth having inside another."""
+    lengths: dict[str, set[int]] = {}
+    for stage in stages:
+        for axis in stage.all_axes:
+            lengths.setdefault(axis.name, set()).add(difference(axis.stop, axis.start) or _THIN + 1)
+    swept = {sweep.axis.name for stage in stages for sweep in stage.sweeps}
+    return {name for name, own in lengths.items() if 1 in own and max(own) <= _THIN} - swept
+
+
+def _depths(stages: Sequence[Stage], table: Mapping[str, Buffer], thin: Collection[str]) -> dict[str, float]:
     """For each axis, how far from the contiguous dimension the buffers that know their layout put it."""
     totals: dict[str, list[float]] = {}
     seen = set()
@@ -35,7 +48,7 @@ def _depths(stages: Sequence[Stage], table: Mapping[str, Buffer]) -> dict[str, f
                 total = totals.setdefault(name, [0.0, 0.0])
                 total[0] += weight * depth
                 total[1] += weight
-    return {name: depth / weight for name, (depth, weight) in totals.items()}
+    return {name: depth / weight + _OUTERMOST * (name in thin) for name, (depth, weight) in totals.items()}
 
 
 def _is_indirect(index: Expr, name: str) -> bool:
@@ -44,7 +57,7 @@ def _is_indirect(index: Expr, name: str) -> bool:
 
 def axis_order(stages: Sequence[Stage], table: Mapping[str, Buffer]) -> list[str]:
     """The names of all axes and sweeps, from the longest stride to the shortest."""
-    depths = _depths(stages, table)
+    depths = _depths(stages, table, _thin_axes(stages))
     names = dict.fromkeys(axis.name for stage in stages for axis in stage.all_axes)
     widest = max((stage.all_axes for stage in stages), key=len, default=())
     default = {axis.name: len(widest) - 1.0 - place for place, axis in enumerate(widest)}
@@ -61,14 +74,14 @@ def _suited_orders(
     stages: Sequence[Stage], table: Mapping[str, Buffer], complete: bool
 ) -> Iterator[tuple[str, tuple[int, ...]]]:
     """For buffers that have no order yet, the one in which the stages meet their elements."""
-    prevailing = None
+    prevailing, thin = None, _thin_axes(stages)
     for stage in stages:
         unsettled = [a for a in stage.accesses if a.indices is not None and table[a.buffer].order is None]
         if not unsettled:
             continue
-        depths = _depths([stage], table)
+        depths = _depths([stage], table, thin)
         if len(depths) < len(stage.all_axes):
-            depths = prevailing = prevailing or _depths(stages, table)
+            depths = prevailing = prevailing or _depths(stages, table, thin)
         for access in unsettled:
             found = [[depths[n] for n in depths if n in index.free] for index in access.indices or ()]
             if all(found) if complete else sum(map(bool, found)) > 1:

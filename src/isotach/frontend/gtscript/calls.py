@@ -236,7 +236,13 @@ class Call:
         self._conditions += [each.holds for each in placement.requirements(stencil, shapes, origins, domain)]
         if self._is_strict:
             self._conditions.append(build.compare("gt", domain[0] + domain[1] + domain[2], 0))
-        body, temporaries = inline(stencil, fields, self._numbers, origins, _DOMAIN, ir.Names())
+        sizes = list(_DOMAIN)
+        for dim in range(2):
+            is_slice = placement.is_slice(domain, dim)
+            if placement.is_slice(self.domain, dim) is build.TRUE:
+                sizes[dim] = build.ONE
+            self._conditions.append(is_slice if sizes[dim] is build.ONE else build.op("not", is_slice))
+        body, temporaries = inline(stencil, fields, self._numbers, origins, sizes, ir.Names())
         buffers = [ir.Buffer(field, stencil.parameters[field].dtype, len(shapes[field])) for field in fields]
         source = stencil.definition.source
         program = ir.Program(

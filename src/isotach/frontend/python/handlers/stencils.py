@@ -250,6 +250,9 @@ def _emit(
     else:
         raise ValueError("domain must have an entry for each of I, J and K")
     _check(t, stencil, arrays, origins, domain, is_strict)
+    slices = [placement.is_slice(domain, dim) for dim in range(2)]
+    ones = [bool(builder.example(is_slice) and builder.decide(is_slice)) for is_slice in slices]
+    domain = [build.ONE if is_one else size for is_one, size in zip((*ones, False), domain, strict=True)]
     domain = [builder.let(size) if size.op in ("min", "max") else size for size in domain]
     loads = {name: array.at(view_point(array.ndim)) for name, array in arrays.items()}
     operands = [*scalars.values(), *domain]
