@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import isotach as it
+from benchmarks import generate
 from benchmarks.harness import import_text
 from isotach.ir import For, Store, visit
 from tests.transforms.test_random_programs import seeds
@@ -122,3 +123,25 @@ def test_random_programs_match_numpy(seed, tmp_path, compiled_backend):
 
     for got, expected in zip(results(it.program(step, backend=compiled_backend)), results(step), strict=True):
         np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("seed", seeds(6))
+def test_a_slice_has_code_of_its_own_and_the_same_bits(seed, tmp_path, compiled_backend):
+    definition = import_text(f"drawn{seed}", generate.stencil(seed), tmp_path).drawn
+    stencil, reference = (it.stencil(definition, backend=name) for name in (compiled_backend, "numpy"))
+    fields = [np.asarray(x, order="CF"[seed % 2]) for x in np.random.default_rng(seed).random((4, 75, 75, 6))]
+
+    @it.program(backend=compiled_backend)
+    def step(a, b, c, out, domain):
+        stencil(a, b, c, out, origin=(2, 2, 0), domain=domain)
+
+    domains, programs = [(1, 70, 6), (70, 1, 6), (70, 2, 6), (1, 1, 6)], set()
+    for domain in domains:
+        direct, inlined, expected = (fields[3].copy("K") for _ in range(3))
+        stencil(*fields[:3], direct, origin=(2, 2, 0), domain=domain)
+        step(*fields[:3], inlined, domain)
+        reference(*fields[:3], expected, origin=(2, 2, 0), domain=domain)
+        np.testing.assert_array_equal(direct, inlined)
+        np.testing.assert_allclose(direct, expected, rtol=1e-12)
+        programs.add(stencil.lower(*fields, origin=(2, 2, 0), domain=domain).fingerprint)
+    assert len(programs) == 3
