@@ -193,7 +193,12 @@ def _longest_row(stages: Sequence[Stage], order: Sequence[str], table: Mapping[s
 
 def _is_mostly_scalar(stages: Sequence[Stage]) -> bool:
     """Whether so little would run in vectors that columns are best taken one by one, in memory's order."""
-    scalar = [stage for stage in stages if not vectorises(stage) and not stage.store]
+    # Variable levels have no slabs, so each load beside them would be a gather.
+    scalar = [
+        stage
+        for stage in stages
+        if any(node.op == "checked" for node in stage.nodes) or not (vectorises(stage) or stage.store)
+    ]
     return 2 * sum(cost(stage.nodes) for stage in scalar) > sum(cost(stage.nodes) for stage in stages)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple
 
 from isotach.analysis.cost import cost, costly_choices
@@ -157,7 +158,7 @@ class RowLowering(VectorLowering):
         loop, axis = self._loops[-1], row.axes[0].name
         inner_names = row.local_names - {axis}
         leaders: dict[str, tuple[int, Access]] = {}
-        for access in row.accesses:
+        for access in map(partial(_at_own_level, loop.axis, inner_names), row.accesses):
             along = [index for index in access.indices or () if loop.axis.name in index.free]
             outside = access.buffer in self._table and self._table[access.buffer].kind == "argument"
             if not (along and outside and self.is_contiguous(access, axis)) or access in self._streamed:
@@ -199,6 +200,19 @@ class RowLowering(VectorLowering):
 def _is_plain(index: Expr, inner_names: frozenset[str]) -> bool:
     """Whether it can be worked out ahead of its row."""
     return not (index.reads_memory or index.can_fail) and index.free.isdisjoint(inner_names)
+
+
+def _at_own_level(loop: Axis, inner_names: frozenset[str], access: Access) -> Access:
+    """A variable offset mostly stays near the loop's own level, so that is what to ask for."""
+
+    def guessed(index: Expr) -> Expr:
+        form = affine(index.args[0] if index.op == "checked" else index)
+        plain = {term: factor for term, factor in form.terms.items() if _is_plain(term, inner_names)}
+        if index.op != "checked" or loop.var not in plain:
+            return index
+        return sum((term * factor for term, factor in plain.items()), build.const(form.constant + 1))
+
+    return access._replace(indices=access.indices and tuple(map(guessed, access.indices)))
 
 
 def _sides(copy: Parallel) -> tuple[Access, Access]:
