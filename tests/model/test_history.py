@@ -291,7 +291,15 @@ def test_old_records_stay_until_the_one_that_replaces_them_is_whole(path, monkey
     assert xarray.load_dataset(path).time.values.tolist() == [0, 1][not append :]
 
 
-def test_ctrl_c_waits_for_the_record(path, monkeypatch):
+@pytest.fixture
+def interruptible():
+    """A background job inherits an ignored SIGINT, and would pass that on."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_waits_for_the_record(path, monkeypatch, interruptible):
     put, history = appending._Ordered._put, it.History(path)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
@@ -315,7 +323,7 @@ for n in itertools.count(int(sys.argv[2])):
 """
 
 
-def test_a_kill_loses_at_most_the_record_being_written(path):
+def test_a_kill_loses_at_most_the_record_being_written(path, interruptible):
     count = 0
     for ending, records in ((signal.SIGKILL, 30), (signal.SIGINT, 20), (signal.SIGKILL, 40)):
         command = [sys.executable, "-c", WRITER, path, str(count), "-1"]

@@ -48,6 +48,15 @@ def test_profiles_numbers_and_short_loops_do_not_cut_a_kernel():
     assert [kernel.writes for kernel in found if "t" in kernel.reads] == [("out",)]
 
 
+def test_swapped_time_levels_need_no_copy():
+    def smooth(old, new, steps):
+        for _ in range(steps):
+            new[1:-1] = 0.5 * (old[2:] + old[:-2])
+            old, new = new, old
+
+    assert len(it.program(smooth).lower(np.ones(50), np.ones(50), 7).kernels) == 1
+
+
 def test_a_long_loop_is_not_unrolled():
     def spread(t, out):
         for tracer in range(5):

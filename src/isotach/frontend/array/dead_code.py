@@ -49,12 +49,12 @@ def _made_by(stmt: Stmt, buffers: Mapping[str, Buffer]) -> list[str] | None:
     return written if all(buffers[name].kind == "temporary" for name in written) else None
 
 
-def names_used(stmt: Stmt, seen: set[Expr]) -> Iterator[str]:
+def names_used(stmt: Stmt, seen: set[Expr], counts_sizes: bool = True) -> Iterator[str]:
     """The buffers and variables that a statement or kernel mentions, but for those in expressions `seen`."""
     inside = list(visit.statements([stmt])) if isinstance(stmt, Kernel) else [stmt]
     nodes = walk((expr for inner in inside for expr in visit.own_exprs(inner)), seen.__contains__)
     seen.update(nodes)
     yield from (node.value for node in nodes if node.op in ("var", "load"))
-    yield from (node.value[0] for node in nodes if node.op == "size")
+    yield from (node.value[0] for node in nodes if node.op == "size" and counts_sizes)
     for inner in inside:
         yield from visit.buffers_named(inner)

@@ -136,7 +136,8 @@ class _Liveness:
 
     def _used_by(self, stmt: Stmt) -> Live:
         if id(stmt) not in self._uses:
-            self._uses[id(stmt)] = self._names.intersection(names_used(stmt, set()))
+            # Swapped arrays have equal sizes, so either name gives those.
+            self._uses[id(stmt)] = self._names.intersection(names_used(stmt, set(), counts_sizes=False))
         return self._uses[id(stmt)]
 
     def _statement(self, stmt: Stmt, live: Live, after: Live, head: Live) -> Live:
