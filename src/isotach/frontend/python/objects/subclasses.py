@@ -21,6 +21,8 @@ from isotach.frontend.python.objects import stand_ins
 
 
 def call(t: Trace, function: Any, args: Sequence[Value], kwargs: Keywords) -> Value:
+    if function in (min, max):
+        raise Unsupported("which of its arguments this gives cannot be told from stand-ins")
     return _apply(t, function, lambda given, named: t.inline(function, given, named), args, kwargs)
 
 
