@@ -183,6 +183,20 @@ def on_host(array: Any) -> NDArray[Any]:
     return to_host(array)
 
 
+def assign(array: Any, values: Any) -> None:
+    """`array[...] = values`, where either may be on a GPU."""
+    from isotach.backends.gpu import transfers
+
+    transfers.assign(array, values)
+
+
+def is_writeable(array: Any) -> bool:
+    """CuPy's `flags` do not say."""
+    from isotach.backends.gpu.foreign import describe
+
+    return bool(array.flags.writeable if isinstance(array, np.ndarray) else describe(array).writeable)
+
+
 def name_of(dim: Any) -> str:
     """The name of a dimension, of a stencil's axis or of a mesh's `Dimension`."""
     name = dim if type(dim) is str else str(getattr(dim, "__gt_axis_name__", getattr(dim, "value", dim)))

@@ -1,8 +1,8 @@
 """Arrays laid out for speed. Any array is a valid field; these are merely the fastest.
 
 I is contiguous, then come J and K, and data dimensions are outermost. Every row but a short one starts a
-cache line at `aligned_index`. For a GPU they are NumPy arrays too, in unified memory, which kernels use in
-place.
+cache line at `aligned_index`. For CUDA they are CuPy arrays in the device's memory, and for all other back
+ends NumPy arrays.
 
 Under one of GT4Py's backend names the strides are GT4Py's instead, since a model that takes a view with
 `reshape` relies on them.
@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from isotach import backends, labels
+from isotach.backends.base import Placement
 from isotach.plugins import recognition
 
 __all__ = ["empty", "from_array", "full", "ones", "opencl_queue", "zeros"]
@@ -69,7 +70,9 @@ def empty(
         keys = [(1, -int(name)) if name.isdecimal() else (0, ord(name)) for name in names]
         order = [*sorted(range(len(names)), key=keys.__getitem__), *reversed(range(len(names), len(sizes)))]
         row_multiple = None
-    return _allocate(sizes, element.base, order, aligned[order[0]] if sizes else 0, target, row_multiple)
+    first = aligned[order[0]] if sizes else 0
+    array: NDArray[Any] = _allocate(sizes, element.base, order, first, target, row_multiple)
+    return array
 
 
 def full(
@@ -84,7 +87,7 @@ def full(
     """Like `empty`, filled with `fill_value`."""
     labels.require_unmasked(fill_value, "the fill value")
     array = empty(shape, dtype, backend=backend, aligned_index=aligned_index, dimensions=dimensions)
-    array[...] = fill_value
+    labels.assign(array, fill_value)
     return array
 
 
@@ -185,7 +188,7 @@ def _allocate(
     aligned: int,
     backend: str,
     row_multiple: int | None,
-) -> NDArray[Any]:
+) -> Any:
     """`order` lists the fastest dimension first. Without `row_multiple`, padding is chosen for speed."""
     on_gpu = backend in backends.GPUS
     line = _GPU_LINE if on_gpu else _LINE
@@ -199,7 +202,9 @@ def _allocate(
         elif dim != order[-1] and step >= _SHORTEST_PADDED * dtype.itemsize:
             step += -step % line
             step += 0 if step % _CONFLICT else line
+    phase = (0 if on_gpu else next(_page_offsets)) - aligned * dtype.itemsize
+    placement = Placement(shape, dtype, tuple(strides), step + _PAGE, phase, _PAGE)
     # Zeroed, so that the padding holds nothing that a vector load could be slow on.
-    memory = backends.load(backend).memory(step + _PAGE) if on_gpu else np.zeros(step + _PAGE, np.uint8)
-    start = ((0 if on_gpu else next(_page_offsets)) - memory.ctypes.data - aligned * dtype.itemsize) % _PAGE
-    return np.ndarray(shape, dtype, memory, start, tuple(strides))
+    if on_gpu:
+        return backends.load(backend).zeros(placement)
+    return placement.on_host(np.zeros(placement.size, np.uint8))

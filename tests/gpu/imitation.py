@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -42,21 +43,35 @@ class Stream:
             self.work.pop(0)()
 
 
+class MemoryPointer:
+    def __init__(self, block):
+        self.block, self.ptr = block, block.ctypes.data
+
+    def __add__(self, offset):
+        return MemoryPointer(self.block[offset:])
+
+
 class Cupy:
     def __init__(self):
         self.streams = {0: Stream(0), 7: Stream(7)}
         self.current = self.streams[0]
         self._blocks = []
+        self.device_count, self.device, self.has_context = 1, 0, False
         runtime = SimpleNamespace(
-            getDevice=lambda: 0,
+            getDevice=lambda: self.device,
+            getDeviceCount=lambda: self.device_count,
+            setDevice=self._use,
+            deviceSynchronize=lambda: [stream.synchronize() for stream in self.streams.values()],
+            memsetAsync=self._fill,
             getDeviceProperties=lambda number: {"name": b"Imitation", "major": 8, "minor": 0},
             memcpyDefault=4,
             memcpyAsync=self._copy,
-            pointerGetAttributes=lambda address: SimpleNamespace(device=0),
+            pointerGetAttributes=lambda address: SimpleNamespace(device=self.device),
             streamSynchronize=lambda ptr: self.streams[0 if ptr == 1 else ptr].synchronize(),
         )
         self.cuda = SimpleNamespace(
             runtime=runtime,
+            driver=SimpleNamespace(ctxGetCurrent=lambda: int(self.has_context)),
             alloc=self._allocate,
             malloc_managed=self._allocate,
             MemoryPool=lambda allocate: SimpleNamespace(malloc=allocate),
@@ -66,7 +81,15 @@ class Cupy:
 
     def _allocate(self, size):
         self._blocks.append(block := np.full(size, 0x7B, np.uint8))
-        return SimpleNamespace(ptr=block.ctypes.data, block=block)
+        self.has_context = True
+        return MemoryPointer(block)
+
+    def _use(self, device):
+        assert 0 <= device < self.device_count
+        self.device, self.has_context = device, True
+
+    def _fill(self, target, value, size, stream):
+        self.streams[stream].work.append(lambda: ctypes.memset(target, value, size))
 
     def _copy(self, target, source, size, kind, stream):
         self.streams[stream].work.append(lambda: ctypes.memmove(target, source, size))
@@ -104,9 +127,39 @@ class Cupy:
 
 
 class Array:
-    def __init__(self, shape, dtype, memory, strides):
-        self.contents = np.ndarray(shape, dtype, memory.block, 0, strides)
-        self.shape, self.dtype, self.ndim = shape, self.contents.dtype, len(shape)
+    """It refuses what CuPy's array refuses."""
+
+    flags = SimpleNamespace(c_contiguous=False, f_contiguous=False, owndata=False)
+
+    def __init__(self, shape, dtype, memptr, strides):
+        self.contents = np.ndarray(shape, dtype, memptr.block, 0, strides)
+
+    def __getattr__(self, name):
+        if name in ("shape", "dtype", "ndim", "size", "strides", "nbytes", "itemsize"):
+            return getattr(self.contents, name)
+        raise AttributeError(name)
+
+    def _view(self, contents):
+        view = object.__new__(type(self))
+        view.contents = contents
+        return view
+
+    def __getitem__(self, index):
+        index = index if isinstance(index, tuple) else (index,)
+        assert not any(isinstance(part, np.ndarray | list) for part in index), "only views are imitated"
+        return self._view(self.contents[index if ... in index else (*index, ...)])
+
+    def __setitem__(self, index, value):
+        if isinstance(value, np.ndarray) and value.ndim:
+            raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
+        source = value.contents if isinstance(value, Array) else value
+        self.library.current.work.append(lambda: self.contents.__setitem__(index, source))
+
+    def transpose(self, *axes):
+        return self._view(self.contents.transpose(*axes))
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
     @property
     def __cuda_array_interface__(self):
@@ -133,6 +186,7 @@ def install(monkeypatch):
     library, backend = Cupy(), backends.load("cuda")
     monkeypatch.setitem(sys.modules, "cupy", library)
     monkeypatch.setattr(backend, "_devices", {})
+    monkeypatch.setattr(backend, "_thread", threading.local())
     monkeypatch.setattr(backend, "toolchain", lambda: {"compiler": "imitation", "target": "sm_80"})
     monkeypatch.setattr(backend, "compile", compile_code)
     return library

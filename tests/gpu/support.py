@@ -67,7 +67,7 @@ def on_device(backend, array):
 
 def assert_same_bits(found, expected):
     found = transfers.to_host(found) if foreign.is_device_array(found) else np.asarray(found)
-    expected = np.asarray(expected)
+    expected = transfers.to_host(expected) if foreign.is_device_array(expected) else np.asarray(expected)
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
     np.testing.assert_array_equal(found, expected)
     if found.dtype.kind == "f":

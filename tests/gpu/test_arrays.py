@@ -49,9 +49,9 @@ def test_a_program_swaps_device_arrays_and_hands_them_to_callbacks(gpu):
     assert_same_bits(state.old, expected.old)
 
 
-@pytest.mark.parametrize("kind", ["foreign", "unified"])
+@pytest.mark.parametrize("kind", ["foreign", "storage"])
 def test_results_stay_where_the_inputs_are(gpu, kind):
-    if kind == "unified" and not backends.load(gpu).open().has_unified_memory:
+    if kind == "storage" and not backends.load(gpu).open().has_unified_memory:
         pytest.skip("the device has no unified memory")
     x = lazy.placeholder("x", (300,), np.float64)
     double = lazy.compile({"y": x * 2}, backend=gpu)
@@ -94,9 +94,8 @@ def test_storage_outlives_its_first_array_and_rows_start_segments(gpu):
     row = it.storage.ones((37, 5, 3), backend=gpu, aligned_index=(3, 0, 0))[3:, 2:, 1:]
     others = [it.storage.zeros((37, 5, 3), backend=gpu)[3:, 2:, 1:] for _ in range(2)]
     it.stencil(triad, gpu)(others[0], row, others[1], s=2.0)
-    assert type(row) is np.ndarray
-    assert row.ctypes.data % 128 == row.strides[1] % 128 == 0
-    assert (others[1] == 2).all()
+    assert foreign.view_on(gpu, row).address % 128 == row.strides[1] % 128 == 0
+    assert_same_bits(others[1], np.full(row.shape, 2.0))
 
 
 class Producer:
@@ -123,7 +122,17 @@ class WithDlpack(Producer):
         return self.array
 
 
-@pytest.mark.parametrize("kind", [WithInterface, WithDlpack])
+class WithOldInterface(Producer):
+    @property
+    def __cuda_array_interface__(self):
+        return self.array.contents.__array_interface__ | {"version": 2}
+
+
+class Tensor(WithOldInterface, WithDlpack):
+    """As PyTorch's: it has both, and only DLPack tells of its stream."""
+
+
+@pytest.mark.parametrize("kind", [WithInterface, WithDlpack, WithOldInterface, Tensor])
 def test_other_libraries_streams_are_honoured(cupy, kind):
     a, out = numbers(*SHAPE), kind(cupy, np.zeros(SHAPE))
     it.stencil(triad, "cuda")(kind(cupy, a), kind(cupy, a), out, s=1.0)

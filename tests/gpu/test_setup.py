@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -146,3 +148,49 @@ def test_the_doctor_runs_a_kernel(gpu):
     finding = doctor.examine_gpu("opencl")
     assert finding.status == "ok"
     assert backends.load(gpu).device() in finding.summary
+
+
+@pytest.fixture
+def nvrtcs(unopened, monkeypatch):
+    """Pretend that these major versions of NVRTC, and this driver, are installed."""
+    from isotach.backends.gpu import nvrtc
+
+    known = {12: ("sm_70", "sm_80", "sm_90"), 13: ("sm_80", "sm_90", "sm_110")}
+
+    def toolchain(installed, driver, device):
+        libraries = tuple(nvrtc._Library(None, (major, 0), known[major]) for major in installed)
+        monkeypatch.setattr(nvrtc, "_libraries", lambda: libraries)
+        monkeypatch.setattr(nvrtc, "_driver", lambda: driver)
+        monkeypatch.setattr(backends.load("cuda"), "open", lambda: SimpleNamespace(architecture=device))
+        return backends.load("cuda").toolchain()["compiler"]
+
+    return toolchain
+
+
+def test_the_nvrtc_is_one_that_suits_the_driver_and_the_device(nvrtcs):
+    assert nvrtcs([13, 12], 12, "sm_90") == nvrtcs([13, 12], 13, "sm_70") == "NVRTC 12.0"
+    assert nvrtcs([12, 13], 13, "sm_110") == nvrtcs([13], 13, "sm_90") == "NVRTC 13.0"
+    for setup, remedy in {
+        ((13,), 13, "sm_70"): "an older NVRTC",
+        ((12,), 13, "sm_110"): "a newer NVRTC",
+        ((13,), 12, "sm_90"): "Update the driver",
+    }.items():
+        with pytest.raises(NoDeviceError, match=remedy):
+            nvrtcs(*setup)
+
+
+def test_each_rank_of_a_node_takes_its_own_gpu_in_every_thread(cupy, monkeypatch):
+    cupy.device_count = 4
+    monkeypatch.setenv("SLURM_LOCALID", "0")
+    monkeypatch.setenv("OMPI_COMM_WORLD_LOCAL_RANK", "6")
+    assert backends.load("cuda").open().number == 2
+    cupy.device, cupy.has_context = 0, False  # as a new thread finds it
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(backends.load("cuda").open).result().number == 2
+
+
+def test_a_gpu_that_the_user_has_chosen_is_kept(cupy, monkeypatch):
+    cupy.device_count = 4
+    monkeypatch.setenv("OMPI_COMM_WORLD_LOCAL_RANK", "1")
+    cupy.cuda.runtime.setDevice(3)
+    assert backends.load("cuda").open().number == 3

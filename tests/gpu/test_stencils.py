@@ -5,7 +5,7 @@ import pytest
 
 import isotach as it
 from benchmarks.stencils import CASES
-from isotach import backends
+from isotach import backends, labels
 from isotach.gtscript import IJ, PARALLEL, Field, computation, exp, interval, log, sqrt
 from tests.conftest import ARCHITECTURES
 from tests.gpu.support import assert_same_bits, launches, traffic, with_choices
@@ -25,7 +25,7 @@ def fields(case, domain, backend=None):
 
 
 def assert_as_on_cpu(definition, backend, arrays, **options):
-    expected = {name: array.copy("K") for name, array in arrays.items()}
+    expected = {name: labels.on_host(array).copy("K") for name, array in arrays.items()}
     it.stencil(definition, "cpu")(**expected, **options)
     it.stencil(definition, backend)(**arrays, **options)
     for name, array in arrays.items():

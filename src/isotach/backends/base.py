@@ -36,6 +36,24 @@ def host_view(value: Any) -> View | None:
     return View(address, value.shape, value.strides, value.itemsize, not read_only)
 
 
+class Placement(NamedTuple):
+    """How a new array is to lie in `size` bytes, which leave room to align it."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    strides: tuple[int, ...]
+    size: int
+    # The address of the first element is `phase` modulo `period`.
+    phase: int
+    period: int
+
+    def offset(self, address: int) -> int:
+        return (self.phase - address) % self.period
+
+    def on_host(self, memory: np.typing.NDArray[np.uint8]) -> np.typing.NDArray[Any]:
+        return np.ndarray(self.shape, self.dtype, memory, self.offset(memory.ctypes.data), self.strides)
+
+
 class Code(NamedTuple):
     """The generated code of one kernel. `name` is for messages, and no part of any key."""
 
@@ -98,6 +116,10 @@ class Backend(ABC):
     def memory(self, size: int) -> np.typing.NDArray[np.uint8]:
         """Zeroed bytes that both NumPy and this back end's kernels can use."""
         return np.zeros(size, np.uint8)
+
+    def zeros(self, placement: Placement) -> Any:
+        """An array for `it.storage`, of the kind that users of this back end know."""
+        return placement.on_host(self.memory(placement.size))
 
     @abstractmethod
     def generate(

@@ -149,6 +149,7 @@ class Decomposition:
             plane, stagger = fields.interior(whole, self.shape, 0)
             if plane.dtype.kind not in "biufc":
                 raise TypeError(f"cannot scatter values of dtype {plane.dtype}")
+            plane = labels.on_host(plane)
             return (whole.dims, whole.units, whole.attrs) if isinstance(whole, Quantity) else None
 
         names = self._everywhere(describe)[0]

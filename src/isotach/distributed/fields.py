@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from isotach import labels
+from isotach.backends.gpu.foreign import is_device_array
 from isotach.frontend.python.hooks import inlined_as
 from isotach.model.quantity import Quantity
 
@@ -57,7 +58,7 @@ def accepted(field: Any, extent: Pair, halo: int) -> Any:
     what = "a distributed field"
     if isinstance(field, np.ndarray):
         return labels.array_of(field, what)
-    if not (hasattr(field, "__array__") or hasattr(field, "__array_interface__")):
+    if not (hasattr(field, "__array__") or hasattr(field, "__array_interface__") or is_device_array(field)):
         raise TypeError(f"{what} must be an array or a Quantity, not {type(field).__name__}")
     data, dims, units, origin, interior = labels.read(field, what)
     if dims is None:

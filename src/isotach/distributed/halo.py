@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from isotach import labels
+from isotach.distributed.devices import on_device
 from isotach.distributed.messages import Messages
 from isotach.distributed.routes import Route
 from isotach.frontend.python.hooks import inlined_as
@@ -79,9 +81,7 @@ def _unpack_in_program(scope: Scope, view: Array, points: Array, values: Array) 
 
 @inlined_as(lambda scope, view: None)  # a program's binder checks this
 def _require_writable(view: Any) -> None:
-    if not isinstance(view, np.ndarray):
-        raise TypeError("the halo of an array on a GPU can be updated only inside a program")
-    if not view.flags.writeable:
+    if not labels.is_writeable(view):
         raise ValueError("cannot update the halo of a read-only array")
     if view.dtype.hasobject:
         raise TypeError("cannot update the halo of an array of Python objects")
@@ -89,12 +89,26 @@ def _require_writable(view: Any) -> None:
 
 @inlined_as(_pack_in_program)
 def _pack(view: Any, points: Any) -> Any:
-    return view[points[0], points[1]]
+    if isinstance(view, np.ndarray):
+        return view[points[0], points[1]]
+    return labels.on_host(on_device(_packing, view, points))
 
 
 @inlined_as(_unpack_in_program)
 def _unpack(view: Any, points: Any, values: Any) -> None:
-    view[points[0], points[1]] = values
+    if isinstance(view, np.ndarray):
+        view[points[0], points[1]] = values
+    else:
+        on_device(_unpacking, view, points, values)
+
+
+# A handler stands in only for a call that a program makes, not for the program itself.
+def _packing(view: Any, points: Any) -> Any:
+    return _pack(view, points)
+
+
+def _unpacking(view: Any, points: Any, values: Any) -> None:
+    _unpack(view, points, values)
 
 
 @inlined_as(lambda scope, view, points: scope.builder.allocate((points.dims[1], *view.dims[2:]), view.dtype))

@@ -88,7 +88,7 @@ class QuantityFactory:
             raise TypeError("full needs the value to fill with")
         labels.require_unmasked(value, "the value")
         quantity = self.empty(dims, units, dtype)
-        quantity.data[...] = value
+        labels.assign(quantity.data, value)
         return quantity
 
     def from_array(
@@ -99,7 +99,7 @@ class QuantityFactory:
         given = labels.arranged(data, names, units, "the array")
         quantity = self.zeros(names, units or given.units, given.data.dtype if dtype is None else dtype)
         part, values = fitting.overlap(given, quantity.origin, quantity.extent, quantity.shape, "the array")
-        quantity.data[part] = labels.on_host(values)
+        labels.assign(quantity.data[part], values)
         return quantity
 
     from_compute_array = from_array
@@ -107,7 +107,7 @@ class QuantityFactory:
     def local(self, dims: Iterable[str], units: str = "", dtype: DTypeLike | None = None) -> Local:
         """Scratch, filled with junk (NaN, or the largest integer) so that a read before a write shows."""
         made = self.empty(dims, units, dtype)
-        made.data[...] = np.iinfo(made.dtype).max if made.dtype.kind in "iu" else np.nan
+        labels.assign(made.data, np.iinfo(made.dtype).max if made.dtype.kind in "iu" else np.nan)
         return Local(made.data, made.dims, units, made.origin, made.extent, self.backend)
 
     def __repr__(self) -> str:

@@ -46,7 +46,7 @@ class State:
 
     @classmethod
     def zeros(cls, factory: QuantityFactory, *, include: Collection[str] = ()) -> Self:
-        return cls.full(factory, 0, include=include)
+        return cls._allocate(factory, include, lambda name, *description: factory.zeros(*description))
 
     @classmethod
     def ones(cls, factory: QuantityFactory, *, include: Collection[str] = ()) -> Self:
@@ -115,11 +115,11 @@ class State:
             target, values = quantity.data[part], np.array(labels.on_host(values))
             if not np.can_cast(values.dtype, target.dtype, "same_kind"):
                 raise TypeError(f"'{name}' is {target.dtype}, and cannot take values of {values.dtype}")
-            if not target.flags.writeable:
+            if not labels.is_writeable(target):
                 raise ValueError(f"'{name}' is read-only")
             copies.append((target, values))
         for target, values in copies:
-            target[...] = values
+            labels.assign(target, values)
 
     def update_move_memory(self, arrays: Mapping[str, Any]) -> None:
         """Have the named members hold these arrays from now on, without a copy."""

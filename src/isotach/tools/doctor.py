@@ -68,7 +68,7 @@ def _trial(a: Any, b: Any) -> Any:
 
 def try_gpu(name: str) -> None:
     """Run a small program on a GPU back end, and print a line or exit with one. The cache is left alone."""
-    from isotach import storage
+    from isotach import labels, storage
     from isotach.backends.gpu.backend import GpuBackend
     from isotach.backends.gpu.device import NoDeviceError
     from isotach.frontend.python import program
@@ -82,7 +82,7 @@ def try_gpu(name: str) -> None:
         sys.exit(" ".join(str(error).split()))
     a, b = np.random.default_rng(0).uniform(1, 2, (2, 40, 100))
     found = program(_trial, backend=name)(storage.from_array(a, backend=name), b)
-    if not np.array_equal(found, program(_trial, backend="numpy")(a, b)):
+    if not np.array_equal(labels.on_host(found), program(_trial, backend="numpy")(a, b)):
         sys.exit(f"a trial program gives wrong results on {device.name}")
     memory = "unified memory" if device.has_unified_memory else "no unified memory"
     print(f"{device.name} ({compiler_name}; {memory}) gives the reference's bits in a trial")

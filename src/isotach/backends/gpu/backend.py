@@ -60,11 +60,8 @@ class GpuBackend(Backend):
     def synchronize(self) -> None:
         self.open().synchronize()
 
-    def release(self) -> None:
-        self.open().release()
-
     def memory(self, size: int) -> np.typing.NDArray[np.uint8]:
-        """Zeroed bytes for `it.storage`, which the device uses in place if it can."""
+        """Zeroed bytes on the host, which the device uses in place if it can."""
         device = self.open()
         if not device.has_unified_memory:
             return np.zeros(size, np.uint8)

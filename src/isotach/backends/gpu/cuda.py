@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from isotach import cache
-from isotach.backends.base import Code
+from isotach import cache, log
+from isotach.backends.base import Code, Placement
 from isotach.backends.gpu import nvrtc
 from isotach.backends.gpu.backend import GpuBackend
 from isotach.backends.gpu.device import (
@@ -23,6 +23,7 @@ from isotach.backends.gpu.device import (
     Unified,
     import_cupy,
 )
+from isotach.backends.gpu.ranks import local_rank
 
 CHECK_DRIVER = "Check that `nvidia-smi` sees a GPU, and that CuPy suits the driver's CUDA version."
 # The CUDA array interface calls the default stream 1, and CuPy calls it 0.
@@ -110,12 +111,20 @@ class CudaDevice(Device):
             holder = self._runtime.pointerGetAttributes(array.address).device
             if holder != self.number:
                 raise ValueError(f"an array is on GPU {holder}, but the current device is GPU {self.number}")
-        if array.stream is not None and array.stream != (self._stream().ptr or _DEFAULT_STREAM):
-            self._runtime.streamSynchronize(array.stream)
-        elif array.stream is None and self._stream().ptr and not self.keeps_order(array):
-            # Version 2 of the interface names no stream, and its producers use the default one.
-            self._runtime.streamSynchronize(0)
+        if not self.keeps_order(array):
+            self._follow(array)
         return Pointer(_Borrowed(array))
+
+    def _follow(self, array: DeviceArray) -> None:
+        """Have our stream come after the work that another library has queued."""
+        if array.stream is not None:
+            if array.stream != (self._stream().ptr or _DEFAULT_STREAM):
+                self._runtime.streamSynchronize(array.stream)
+        elif hasattr(array.owner, "__dlpack__"):
+            # PyTorch names no stream even when it is on one of its own, but DLPack has it signal ours.
+            self._cupy.from_dlpack(array.owner)
+        else:
+            self._runtime.deviceSynchronize()
 
     def keeps_order(self, array: DeviceArray) -> bool:
         return isinstance(array.owner, self._cupy.ndarray)
@@ -125,6 +134,13 @@ class CudaDevice(Device):
     ) -> Any:
         return self._cupy.ndarray(shape, dtype, self.allocate(size), strides)
 
+    def zeros(self, placement: Placement) -> Any:
+        self.check_process()
+        memory = self.allocate(placement.size)
+        self._runtime.memsetAsync(memory.ptr, 0, placement.size, self._stream().ptr)
+        first = memory + placement.offset(memory.ptr)
+        return self._cupy.ndarray(placement.shape, placement.dtype, first, placement.strides)
+
 
 class CudaBackend(GpuBackend):
     name = "cuda"
@@ -132,10 +148,15 @@ class CudaBackend(GpuBackend):
     def __init__(self) -> None:
         self._devices: dict[int, CudaDevice] = {}
         self._opening = threading.Lock()
+        # CUDA's current device belongs to a thread.
+        self._thread = threading.local()
 
     def open(self) -> CudaDevice:
         cupy = import_cupy()
         try:
+            if not hasattr(self._thread, "has_device"):
+                self._take_ranks_device(cupy)
+                self._thread.has_device = True
             number = cupy.cuda.runtime.getDevice()
             with self._opening:
                 if number not in self._devices:
@@ -146,14 +167,28 @@ class CudaBackend(GpuBackend):
             ) from None
         return self._devices[number]
 
-    def toolchain(self) -> dict[str, str]:
-        target = _named_architecture() or self.open().architecture
-        if target not in nvrtc.architectures():
-            raise NoDeviceError(
-                f"NVRTC {nvrtc.version()} cannot compile for {target!r}. Set ISOTACH_CUDA_ARCH to one of "
-                f"{', '.join(nvrtc.architectures())}, or install a newer NVRTC."
+    def _take_ranks_device(self, cupy: Any) -> None:
+        """Deal a node's GPUs out to its ranks, unless this thread has already chosen or used one."""
+        rank, runtime = local_rank(), cupy.cuda.runtime
+        if rank is None or (count := runtime.getDeviceCount()) < 2:
+            return
+        if not cupy.cuda.driver.ctxGetCurrent():
+            runtime.setDevice(next(iter(self._devices), rank % count))
+        elif rank % count and not runtime.getDevice():
+            log.warn_once(
+                "shared GPU",
+                f"Rank {rank} of this node stays on GPU 0 of {count}, which it used before Isotach could "
+                "choose. To give it its own, call cupy.cuda.Device(n).use() before making any array.",
             )
-        return {"compiler": f"NVRTC {nvrtc.version()}", "target": target}
+
+    def toolchain(self) -> dict[str, str]:
+        named = _named_architecture()
+        target = named or self.open().architecture
+        nvrtc.require_architecture(target)
+        # What is compiled ahead may be for another machine's driver.
+        if not named:
+            nvrtc.require_driver(target)
+        return {"compiler": f"NVRTC {nvrtc.version(target)}", "target": target}
 
     def compile(self, code: Code, fma: bool, toolchain: Mapping[str, str]) -> cache.Contents:
         cubin, usage = nvrtc.compile_source(code.text, toolchain["target"], fma, code.name)
@@ -168,6 +203,12 @@ class CudaBackend(GpuBackend):
                 raise
             # To compile ahead, only the layout matters.
             return np.zeros(size, np.uint8)
+
+    def zeros(self, placement: Placement) -> Any:
+        try:
+            return self.open().zeros(placement)
+        except NoDeviceError:
+            return super().zeros(placement)
 
 
 def _named_architecture() -> str:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 Bytes: TypeAlias = NDArray[np.uint8]
 # What a launch's status holds until a thread reports a lower number.
 NO_FAILURE = 0x7FFFFFFF
+INSTALL_CUDA = "Install it with `pip install 'isotach[cuda]'` for CUDA 12, or 'isotach[cuda13]' for CUDA 13."
 WITHOUT_DEVICE = "To compile without a GPU, set ISOTACH_CUDA_ARCH, as in ISOTACH_CUDA_ARCH=sm_80."
 
 
@@ -34,8 +35,7 @@ def import_cupy() -> Any:
         import cupy
     except ImportError as error:
         raise NoDeviceError(
-            f"backend 'cuda' needs CuPy ({str(error).strip()}). "
-            f"Install it with `pip install 'isotach[cuda]'`. {WITHOUT_DEVICE}"
+            f"backend 'cuda' needs CuPy ({str(error).strip()}). {INSTALL_CUDA} {WITHOUT_DEVICE}"
         ) from None
     return cupy
 
@@ -105,9 +105,6 @@ class Device(ABC):
     @abstractmethod
     def allocate(self, size: int) -> Any:
         """At least one byte from a pool. Raises MemoryError."""
-
-    def release(self) -> None:  # noqa: B027
-        """Free what lies idle in the pool, if that is Isotach's own."""
 
     @abstractmethod
     def allocate_unified(self, size: int) -> Unified: ...

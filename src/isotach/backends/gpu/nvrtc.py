@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from isotach.backends.gpu.device import NoDeviceError
+from isotach.backends.gpu.device import INSTALL_CUDA, NoDeviceError
 from isotach.errors import BuildError
 
 # Division and square roots are correctly rounded, and small numbers are kept.
@@ -39,78 +39,142 @@ class Compiled(NamedTuple):
     usage: dict[str, Usage]
 
 
+class _Library(NamedTuple):
+    calls: ctypes.CDLL
+    version: tuple[int, int]
+    architectures: tuple[str, ...]
+
+    def check(self, result: int) -> None:
+        if result:
+            raise BuildError(f"NVRTC failed: {self.calls.nvrtcGetErrorString(result).decode()}")
+
+    def output(self, program: ctypes.c_void_p, what: str) -> bytes:
+        size = ctypes.c_size_t()
+        self.check(getattr(self.calls, f"nvrtcGet{what}Size")(program, ctypes.byref(size)))
+        data = ctypes.create_string_buffer(size.value)
+        self.check(getattr(self.calls, f"nvrtcGet{what}")(program, data))
+        return data.raw
+
+
 def _candidates() -> Iterator[str]:
-    """NVIDIA's wheels, then a toolkit, then wherever the loader looks."""
+    """NVIDIA's wheels, then a toolkit, then wherever the loader looks.
+
+    Of each the older comes first, since more drivers run its code.
+    """
     wheels = importlib.util.find_spec("nvidia")
     roots = (wheels.submodule_search_locations if wheels else None) or ()
-    folders = [os.path.join(glob.escape(root), "*", "lib") for root in roots]
     toolkits = filter(None, map(os.environ.get, ("CUDA_PATH", "CUDA_HOME")))
-    folders += [os.path.join(glob.escape(toolkit), "lib64") for toolkit in toolkits]
-    for folder in folders:
-        yield from sorted(glob.glob(os.path.join(folder, "libnvrtc.so.*")))
+    for folders in (
+        [os.path.join(glob.escape(root), "*", "lib") for root in roots],
+        [os.path.join(glob.escape(toolkit), "lib64") for toolkit in toolkits],
+    ):
+        paths = [path for folder in folders for path in glob.glob(os.path.join(folder, "libnvrtc.so.*"))]
+        yield from sorted(paths, key=lambda path: (os.path.basename(path), path))
     yield from ("libnvrtc.so.12", "libnvrtc.so.13", "libnvrtc.so", "/usr/local/cuda/lib64/libnvrtc.so")
 
 
-@functools.cache
-def _library() -> ctypes.CDLL:
-    for path in _candidates():
-        with suppress(OSError):
-            # NVRTC asks for this by name alone, which finds it only if it is already loaded.
-            if folder := os.path.dirname(path):
-                for builtins in glob.glob(os.path.join(glob.escape(folder), "libnvrtc-builtins.so.*")):
-                    ctypes.CDLL(builtins)
-            library = ctypes.CDLL(path)
-            library.nvrtcGetErrorString.restype = ctypes.c_char_p
-            return library
-    raise NoDeviceError("backend 'cuda' needs NVRTC. Install it with `pip install 'isotach[cuda]'`.")
-
-
-def _check(result: int) -> None:
-    if result:
-        raise BuildError(f"NVRTC failed: {_library().nvrtcGetErrorString(result).decode()}")
-
-
-@functools.cache
-def version() -> str:
-    major, minor = ctypes.c_int(), ctypes.c_int()
-    _check(_library().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor)))
-    return f"{major.value}.{minor.value}"
-
-
-@functools.cache
-def architectures() -> tuple[str, ...]:
-    """Those that it can compile for, such as `sm_80`."""
-    count = ctypes.c_int()
-    _check(_library().nvrtcGetNumSupportedArchs(ctypes.byref(count)))
+def _load(path: str) -> _Library:
+    # NVRTC asks for this by name alone, which finds it only if it is already loaded.
+    if folder := os.path.dirname(path):
+        for builtins in glob.glob(os.path.join(glob.escape(folder), "libnvrtc-builtins.so.*")):
+            ctypes.CDLL(builtins)
+    calls = ctypes.CDLL(path)
+    calls.nvrtcGetErrorString.restype = ctypes.c_char_p
+    major, minor, count = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    calls.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    calls.nvrtcGetNumSupportedArchs(ctypes.byref(count))
     numbers = (ctypes.c_int * count.value)()
-    _check(_library().nvrtcGetSupportedArchs(numbers))
-    return tuple(f"sm_{number}" for number in numbers)
+    calls.nvrtcGetSupportedArchs(numbers)
+    return _Library(calls, (major.value, minor.value), tuple(f"sm_{number}" for number in numbers))
 
 
-def _output(program: ctypes.c_void_p, what: str) -> bytes:
-    size = ctypes.c_size_t()
-    _check(getattr(_library(), f"nvrtcGet{what}Size")(program, ctypes.byref(size)))
-    data = ctypes.create_string_buffer(size.value)
-    _check(getattr(_library(), f"nvrtcGet{what}")(program, data))
-    return data.raw
+@functools.cache
+def _libraries() -> tuple[_Library, ...]:
+    found = []
+    for path in _candidates():
+        # Before CUDA 11.2 it lacks some of the functions.
+        with suppress(OSError, AttributeError):
+            found.append(_load(path))
+    if not found:
+        raise NoDeviceError(f"backend 'cuda' needs NVRTC. {INSTALL_CUDA}")
+    return tuple(found)
+
+
+@functools.cache
+def _driver() -> int | None:
+    """The newest major version of CUDA whose machine code this machine's driver runs, if it has one."""
+    number = ctypes.c_int()
+    with suppress(OSError):
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(number))
+    return number.value // 1000 or None
+
+
+def _is_too_new(library: _Library) -> bool:
+    driver = _driver()
+    return driver is not None and library.version[0] > driver
+
+
+def _library(architecture: str) -> _Library:
+    """The first that suits the device, and if possible the driver."""
+    return min(_libraries(), key=lambda own: (architecture not in own.architectures, _is_too_new(own)))
+
+
+def version(architecture: str = "") -> str:
+    """That of the NVRTC which compiles for this architecture."""
+    return "{}.{}".format(*_library(architecture).version)
+
+
+def architectures() -> tuple[str, ...]:
+    """Those that some NVRTC here can compile for, such as `sm_80`, the oldest first."""
+    return tuple(sorted({name for library in _libraries() for name in library.architectures}, key=_number))
+
+
+def _number(architecture: str) -> int:
+    digits = re.fullmatch(r"sm_(\d{2,})", architecture)
+    return int(digits[1]) if digits else 0
+
+
+def require_architecture(architecture: str) -> None:
+    known, number = architectures(), _number(architecture)
+    if architecture in known:
+        return
+    remedy = "Set ISOTACH_CUDA_ARCH to one of those."
+    if number > _number(known[-1]):
+        remedy = "Install a newer NVRTC, as with `pip install --upgrade 'isotach[nvrtc13]'`."
+    elif 0 < number < _number(known[0]):
+        remedy = "Install an older NVRTC: CUDA 12's, from `pip install 'isotach[nvrtc]'`, goes back to sm_50."
+    raise NoDeviceError(
+        f"NVRTC {version()} cannot compile for {architecture!r}, only for {', '.join(known)}. {remedy}"
+    )
+
+
+def require_driver(architecture: str) -> None:
+    if _is_too_new(_library(architecture)):
+        raise NoDeviceError(
+            f"the driver is for CUDA {_driver()}, and cannot run the code of NVRTC {version(architecture)}. "
+            "Update the driver, or install CUDA 12's NVRTC with `pip install 'isotach[nvrtc]'`."
+        )
 
 
 def compile_source(source: str, architecture: str, fma: bool = False, name: str = "kernel") -> Compiled:
     """`name` is only for messages."""
-    library, program = _library(), ctypes.c_void_p()
+    library, program = _library(architecture), ctypes.c_void_p()
+    calls = library.calls
     options = [*_OPTIONS, _QUIET, f"--gpu-architecture={architecture}", f"--fmad={str(fma).lower()}"]
-    _check(library.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None))
+    library.check(
+        calls.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
+    )
     try:
         texts = (ctypes.c_char_p * len(options))(*map(str.encode, options))
-        result = library.nvrtcCompileProgram(program, len(options), texts)
-        messages = _output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+        result = calls.nvrtcCompileProgram(program, len(options), texts)
+        messages = library.output(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
         if result:
-            reason = messages or library.nvrtcGetErrorString(result).decode()
+            reason = messages or calls.nvrtcGetErrorString(result).decode()
             raise BuildError(f"NVRTC failed on the kernel {name!r} for {architecture}:\n{reason}")
         usage = {
             function: Usage(int(registers), int(stack), int(spilled))
             for function, stack, spilled, registers in _USAGE.findall(messages)
         }
-        return Compiled(_output(program, "CUBIN"), usage)
+        return Compiled(library.output(program, "CUBIN"), usage)
     finally:
-        library.nvrtcDestroyProgram(ctypes.byref(program))
+        calls.nvrtcDestroyProgram(ctypes.byref(program))

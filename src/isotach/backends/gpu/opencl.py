@@ -15,6 +15,7 @@ from isotach import cache, log
 from isotach.backends.base import Code
 from isotach.backends.gpu.backend import GpuBackend
 from isotach.backends.gpu.device import Bytes, Device, DeviceArray, NoDeviceError, Pointer, Unified
+from isotach.backends.gpu.ranks import local_rank
 from isotach.errors import BuildError
 
 INSTALL_DRIVER = "Install your GPU's OpenCL driver, or PoCL (Debian: pocl-opencl-icd) to run on the CPU."
@@ -34,7 +35,7 @@ def _import_pyopencl() -> Any:
 
 
 def _choose(cl: Any) -> Any:
-    """The device that ISOTACH_OPENCL_DEVICE names, or else the first GPU, or else the first of any kind."""
+    """Of the devices that ISOTACH_OPENCL_DEVICE names, this rank's GPU, or else the first of any kind."""
     devices = []
     with suppress(cl.Error):
         for platform in cl.get_platforms():
@@ -57,7 +58,10 @@ def _choose(cl: Any) -> Any:
         raise NoDeviceError(
             f"backend 'opencl' needs a device with float64, but finds {listed}. {INSTALL_DRIVER}"
         )
-    return min(usable, key=lambda device: not device.type & cl.device_type.GPU)
+    gpus = [device for device in usable if device.type & cl.device_type.GPU]
+    # Another platform may list the same GPUs again.
+    alike = [device for device in gpus if device.platform == gpus[0].platform] or usable[:1]
+    return alike[(local_rank() or 0) % len(alike)]
 
 
 class OpenclDevice(Device):
@@ -193,6 +197,10 @@ class OpenclBackend(GpuBackend):
         with self._opening:
             self._device = self._device or OpenclDevice()
             return self._device
+
+    def release(self) -> None:
+        if self._device:
+            self._device.release()
 
     def toolchain(self) -> dict[str, str]:
         return self.open().toolchain

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from numpy.typing import ArrayLike, NDArray
+import numpy as np
+from numpy.typing import NDArray
 
 from isotach import backends
-from isotach.backends.gpu.foreign import describe
+from isotach.backends.gpu.foreign import describe, is_device_array
 from isotach.backends.gpu.memory import Residency
 
 
@@ -23,8 +24,14 @@ def to_host(value: Any) -> NDArray[Any]:
     return copy
 
 
-def assign(value: Any, contents: ArrayLike) -> None:
-    """`value[...] = contents`, for a device array and contents on the host."""
+def assign(value: Any, contents: Any) -> None:
+    """`value[...] = contents` with NumPy's meaning, where either may be on a device."""
+    contents = to_host(contents) if is_device_array(contents) else contents
+    if isinstance(value, np.ndarray):
+        value[...] = contents
+        return
+    if not describe(value).writeable:
+        raise ValueError("assignment destination is read-only")
     resident = _resident(value)
     resident.on_host()[...] = contents
     resident.host_wrote()

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from isotach.frontend.array.cupy_names import numpy_twin
+
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 _handlers: dict[Any, Callable[..., Any]] = {}
@@ -65,7 +67,7 @@ def _find(function: Any) -> Callable[..., Any] | None:
         method = _ufunc_methods.get(function.__name__)
         return _bound(method, ufunc) if method and ufunc in _handlers else None
     try:
-        return _handlers.get(function) or _find_optional(function)
+        return _handlers.get(function) or _find_optional(function) or _handlers.get(numpy_twin(function))
     except TypeError:
         return None
 

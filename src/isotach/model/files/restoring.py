@@ -138,9 +138,9 @@ class _Plan:
             raise TypeError(f"{stored.what} is text, not an array")
         if shape != wanted:
             raise ValueError(f"{stored.what} has the shape {shape}, but the state's has {wanted}")
-        data = part.on_host()
-        if not data.flags.writeable:
+        if not labels.is_writeable(part.data):
             raise ValueError(f"'{name}' is read-only")
+        data = part.on_host()
         is_masked = isinstance(held, np.ma.MaskedArray)
         mask = np.zeros(data.shape if is_masked or f"{name}.mask" in self.source.names else (), bool)
         if has_mask := f"{name}.mask" in self.source.names:
