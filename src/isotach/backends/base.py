@@ -93,6 +93,14 @@ class KeepsArrays(_Marked):
     """A host function that only keeps its arrays, so that their contents may stay on a GPU for now."""
 
 
+@dataclass(frozen=True)
+class ReadsViews(_Marked):
+    """A host function that looks at its arrays only through views, so that the rest may stay on a GPU."""
+
+    # The position of an operand, and a function from all operands to a view of that one.
+    views: tuple[tuple[int, Callable[[Sequence[Any]], Any]], ...]
+
+
 class Backend(ABC):
     name: str
     # Whether the C runtime can check its arrays and call its kernels. If not, plans run in Python.

@@ -12,8 +12,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from isotach.backends.gpu.memory import Resident
 from isotach.distributed.comm import assembled
+from isotach.distributed.devices import on_device
 from isotach.frontend.python.hooks import inlined_as
+from isotach.ir.types import ITEMSIZE
 from isotach.labels import on_host
 
 if TYPE_CHECKING:
@@ -25,6 +28,10 @@ _LEAST_EXPONENT = -1073  # of frexp
 _EXPONENTS = 1025 - _LEAST_EXPONENT
 _HIGH_BITS, _LOW_BITS = 27, 26
 _UNITS_IN_ONE = 1 << (_HIGH_BITS + _LOW_BITS - _LEAST_EXPONENT)
+_SIGNIFICAND, _DIGIT_BITS = _HIGH_BITS + _LOW_BITS, 32
+_BASE = 2.0**_DIGIT_BITS
+# Fewer points than the first cost less to download. The digits of the second could overflow an int64.
+_FEW, _TOO_MANY = 1 << 10, 1 << (63 - _DIGIT_BITS)
 _RESULT_TYPES = {"b": int, "i": int, "u": int, "f": float, "c": complex}
 
 
@@ -78,17 +85,73 @@ def _result_type(dtype: np.dtype[Any], kinds: str) -> type:
     return _RESULT_TYPES[dtype.kind]
 
 
+def _magnitudes(values: Any) -> Any:
+    sizes = np.abs(values.astype(np.float64))
+    return float(np.where(sizes > 0, sizes, np.inf).min()), float(sizes.max())
+
+
+def _digit_sum(values: Any, unit: float, limit: float) -> Any:
+    """The sum of one digit of each value, which counts `unit`s. From `limit` up, that digit is zero."""
+    wide = values.astype(np.float64)
+    whole = np.trunc(np.where(np.abs(wide) < limit, wide, 0.0) / unit)
+    return int((whole - np.trunc(whole / _BASE) * _BASE).astype(np.int64).sum())
+
+
+def _halves_sum(values: Any, dtype: Any) -> Any:
+    wide = values.astype(dtype)
+    return int((wide >> 32).astype(np.int64).sum()), int((wide & 0xFFFFFFFF).astype(np.int64).sum())
+
+
+def _sum_on_device(values: Any) -> ExactSum | None:
+    """Integers add alike in any order, so floats are added digit by digit. None if any is not finite."""
+    if values.dtype.kind != "f":
+        high, low = on_device(_halves_sum, values, np.uint64 if values.dtype.kind == "u" else np.int64)
+        return ExactSum((high << 32) + low, 0.0)
+    least, greatest = on_device(_magnitudes, values)
+    if not math.isfinite(greatest):
+        return None
+    units, lowest = 0, max(math.frexp(least)[1] - _SIGNIFICAND, _LEAST_EXPONENT - 1)
+    for exponent in range(lowest, math.frexp(greatest)[1], _DIGIT_BITS) if greatest else ():
+        unit = math.ldexp(1.0, exponent)
+        digits = on_device(_digit_sum, values, unit, unit * _BASE * 2.0**_SIGNIFICAND)
+        units += digits << (exponent + _SIGNIFICAND - _LEAST_EXPONENT)
+    return ExactSum(units, 0.0)
+
+
+def _worth_keeping_on_device(values: Any) -> Any:
+    """The device's array behind an array or a GPU back end's buffer, if reducing it there pays."""
+    if isinstance(values, np.ndarray) or not _FEW <= math.prod(values.shape) < _TOO_MANY:
+        return None
+    if values.dtype.name not in ITEMSIZE:
+        return None
+    return values.on_device() if isinstance(values, Resident) else values
+
+
+def _own_sum(values: Any, kind: type) -> list[ExactSum]:
+    array = None if kind is complex else _worth_keeping_on_device(values)
+    if array is not None and (total := _sum_on_device(array)) is not None:
+        return [total]
+    values = values.on_host() if isinstance(values, Resident) else on_host(values)
+    if kind is int:
+        return [ExactSum(_integer_sum(values), 0.0)]
+    return [exact_sum(part) for part in ((values.real, values.imag) if kind is complex else (values,))]
+
+
 def _sum_in_program(scope: Scope, comm: Any, values: Array) -> Any:
-    return scope.host("message", global_sum, comm, values, returns=_result_type(values.dtype, "biufc"))
+    kind = _result_type(values.dtype, "biufc")
+    # Only a whole buffer can stay on a GPU, and this is a view.
+    whole = scope.builder.compute(values.dims, values.dtype, values.at)
+    own = scope.host("library", _own_sum, whole, kind, returns=object, takes_buffers=True)
+    return scope.host("message", _sum_of_ranks, comm, own, kind, returns=kind)
 
 
 @inlined_as(_sum_in_program)
 def global_sum(comm: Any, values: Any) -> Any:
-    kind, values = _result_type(values.dtype, "biufc"), on_host(values)
-    if kind is int:
-        own = [ExactSum(_integer_sum(values), 0.0)]
-    else:
-        own = [exact_sum(part) for part in ((values.real, values.imag) if kind is complex else (values,))]
+    kind = _result_type(values.dtype, "biufc")
+    return _sum_of_ranks(comm, _own_sum(values, kind), kind)
+
+
+def _sum_of_ranks(comm: Any, own: list[ExactSum], kind: type) -> Any:
     common, totals = assembled(comm).allreduce((kind, own), op=_added)
     if common is None:
         raise TypeError("the ranks sum fields of different dtypes")
@@ -99,19 +162,37 @@ def _added(a: tuple[Any, list[ExactSum]], b: tuple[Any, list[ExactSum]]) -> tupl
     return (a[0], list(map(ExactSum.plus, a[1], b[1]))) if a[0] is b[0] else (None, [])
 
 
+def _own_extreme(values: Any, which: str, initial: Any) -> Any:
+    return np.max(values, initial=initial) if which == "max" else np.min(values, initial=initial)
+
+
+def _identity(dtype: np.dtype[Any], which: str) -> Any:
+    ends: Any = (-math.inf, math.inf) if dtype.kind == "f" else (False, True)
+    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else ends
+    return dtype.type(low if which == "max" else high)
+
+
 def _extreme_in_program(scope: Scope, comm: Any, values: Array, which: str) -> Any:
-    return scope.host(
-        "message", global_extreme, comm, values, which, returns=_result_type(values.dtype, "biuf")
-    )
+    kind = _result_type(values.dtype, "biuf")
+    own = scope.call(_own_extreme, values, which, _identity(values.dtype, which))
+    return scope.host("message", _extreme_of_ranks, comm, own, scope.get(values, "size"), which, returns=kind)
 
 
 @inlined_as(_extreme_in_program)
 def global_extreme(comm: Any, values: Any, which: str) -> Any:
     """The "max" or the "min"; NaN if any value is."""
-    kind = _result_type(values.dtype, "biuf")
-    ufunc = np.maximum if which == "max" else np.minimum
-    own = ufunc.reduce(on_host(values), axis=None) if values.size else None
-    extreme = assembled(comm).allreduce(own, op=partial(_either, ufunc))
+    _result_type(values.dtype, "biuf")
+    initial = _identity(values.dtype, which)
+    if _worth_keeping_on_device(values) is None:
+        own = _own_extreme(on_host(values), which, initial)
+    else:
+        own = on_device(_own_extreme, values, which, initial)
+    return _extreme_of_ranks(comm, own, math.prod(values.shape), which)
+
+
+def _extreme_of_ranks(comm: Any, own: Any, points: int, which: str) -> Any:
+    kind, ufunc = _RESULT_TYPES[own.dtype.kind], np.maximum if which == "max" else np.minimum
+    extreme = assembled(comm).allreduce(own if points else None, op=partial(_either, ufunc))
     if extreme is None:
         raise ValueError(f"a field without points has no {which}")
     # Adding zero turns -0.0 into 0.0: which of the two wins would depend on the order.

@@ -129,10 +129,10 @@ class CudaDevice(Device):
     def keeps_order(self, array: DeviceArray) -> bool:
         return isinstance(array.owner, self._cupy.ndarray)
 
-    def new_array(
-        self, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...], size: int
+    def array_on(
+        self, memory: Any, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> Any:
-        return self._cupy.ndarray(shape, dtype, self.allocate(size), strides)
+        return self._cupy.ndarray(shape, dtype, memory, strides)
 
     def zeros(self, placement: Placement) -> Any:
         self.check_process()

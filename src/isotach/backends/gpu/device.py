@@ -140,10 +140,10 @@ class Device(ABC):
         """Where another library's array starts. Work queued for it comes before what we queue next."""
 
     @abstractmethod
-    def new_array(
-        self, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...], size: int
+    def array_on(
+        self, memory: Any, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> Any:
-        """An array of the kind that users of this device know, on `size` fresh bytes."""
+        """An array of the kind that users of this device know, on memory from `allocate`."""
 
     def copy(self, target: Pointer, source: Pointer, size: int) -> None:
         """Queue a copy within the device."""

@@ -70,9 +70,11 @@ def view_on(backend: str, value: Any) -> View | None:
 
 def stand_in(value: Any) -> Any:
     """For a device array, NumPy zeros with its dtype, shape and strides, to trace with. Else the value."""
-    if not is_device_array(value):
-        return value
-    array = describe(value)
+    return shadow_of(describe(value)) if is_device_array(value) else value
+
+
+def shadow_of(array: Any) -> np.typing.NDArray[Any]:
+    """Zeros on the host in the same layout. Their pages cost nothing until they are used."""
     before, size = reach(array)
     return np.ndarray(array.shape, array.dtype, np.zeros(size, np.uint8), before, array.strides)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 from weakref import WeakSet, ref
 
@@ -46,7 +47,7 @@ class Residency:
         dtype = np.dtype(buffer.dtype)
         strides, size = dense_strides(shape, buffer.order or range(buffer.rank), dtype.itemsize)
         if like is Foreign:
-            return Foreign(self, self.device.new_array(dtype, shape, strides, size))
+            return Foreign(self, self.device.array_on(self.device.allocate(size), dtype, shape, strides))
         if like is InPlace:
             return self.adopt(np.ndarray(shape, dtype, self.device.unified_bytes(size), 0, strides))
         return Fresh(self, dtype, shape, strides, size)
@@ -176,11 +177,29 @@ class Resident(ABC):
         """The array that Python knows it as, up to date."""
         return self.on_host()
 
-    def _is_newer_on_device(self) -> bool:
+    def is_newer_on_device(self) -> bool:
+        return True
+
+    def on_device(self) -> Any:
+        """The contents as the device's own kind of array, to be read; None if it is not of that kind."""
+        return None
+
+    def download_parts(self, shadow: NDArray[Any], views: Sequence[Any]) -> bool:
+        """Fill these views of an array with the same layout, unless the whole would cost little more."""
+        if not all(isinstance(view, np.ndarray) for view in views):
+            return False
+        (first, last), spans = byte_bounds(shadow), [byte_bounds(view) for view in views if view.size]
+        # A reshape may have made a copy.
+        are_inside = all(first <= low and high <= last for low, high in spans)
+        if not are_inside or 2 * sum(high - low for low, high in spans) > last - first:
+            return False
+        for low, high in spans:
+            start = self.pointer().plus(low - shadow.ctypes.data)
+            self.residency.device.download(start, _bytes_at(low, high - low))
         return True
 
     def __getitem__(self, subscript: tuple[Any, ...]) -> Any:
-        if not (self._is_newer_on_device() and all(isinstance(i, int | np.integer) for i in subscript)):
+        if not (self.is_newer_on_device() and all(isinstance(i, int | np.integer) for i in subscript)):
             return self.on_host()[subscript]
         offset = sum(int(index) * stride for index, stride in zip(subscript, self.strides, strict=True))
         element = np.empty(1, self.dtype)
@@ -223,7 +242,7 @@ class Mirrored(Resident):
     def host_wrote(self) -> None:
         self.mirror.is_current = False
 
-    def _is_newer_on_device(self) -> bool:
+    def is_newer_on_device(self) -> bool:
         return bool(self.mirror.written)
 
 
@@ -240,14 +259,30 @@ class Fresh(Resident):
     ) -> None:
         super().__init__(residency, dtype, shape, strides)
         self._memory = residency.device.allocate(size)
-        self._is_written = False
+        self.is_written = False
         self._shown: Mirrored | None = None
+        # If it has rank 0: its value, from when the host reads it until it is next written.
+        self._number: Any = None
 
     def pointer(self, is_written: bool = False) -> Pointer:
+        if is_written:
+            self.is_written, self._number = True, None
+        return Pointer(self._memory) if self._shown is None else self._shown.pointer(is_written)
+
+    def is_newer_on_device(self) -> bool:
+        return self.is_written if self._shown is None else self._shown.is_newer_on_device()
+
+    def on_device(self) -> Any:
         if self._shown is not None:
-            return self._shown.pointer(is_written)
-        self._is_written |= is_written
-        return Pointer(self._memory)
+            return None
+        return self.residency.device.array_on(self._memory, self.dtype, self.shape, self.strides)
+
+    def __getitem__(self, subscript: tuple[Any, ...]) -> Any:
+        if self.ndim or self._shown is not None:
+            return super().__getitem__(subscript)
+        if self._number is None:
+            self._number = super().__getitem__(subscript)
+        return self._number
 
     def _show(self) -> Mirrored:
         order = sorted(range(self.ndim), key=lambda dim: -self.strides[dim])
@@ -255,8 +290,8 @@ class Fresh(Resident):
         array = array if order == sorted(order) else array.transpose(np.argsort(order))
         self._shown, self._handle = Mirrored(self.residency, array), array
         mirror = self._shown.mirror
-        mirror.memory, mirror.lead, mirror.is_current = self._memory, 0, self._is_written
-        if self._is_written:
+        mirror.memory, mirror.lead, mirror.is_current = self._memory, 0, self.is_written
+        if self.is_written:
             self._shown.pointer(is_written=True)
         return self._shown
 
@@ -296,7 +331,7 @@ class InPlace(Resident):
     def host_wrote(self) -> None:
         pass
 
-    def _is_newer_on_device(self) -> bool:
+    def is_newer_on_device(self) -> bool:
         return False
 
 
@@ -329,6 +364,9 @@ class Foreign(Resident):
             self.residency.device.synchronize()
 
     def handle(self) -> Any:
+        return self._given
+
+    def on_device(self) -> Any:
         return self._given
 
     def visible(self) -> Any:

@@ -180,10 +180,10 @@ class OpenclDevice(Device):
     def keeps_order(self, array: DeviceArray) -> bool:
         return bool(array.owner.queue == self.queue)
 
-    def new_array(
-        self, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...], size: int
+    def array_on(
+        self, memory: Any, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> Any:
-        return self._cl.array.Array(self.queue, shape, dtype, strides=strides, data=self.allocate(size))
+        return self._cl.array.Array(self.queue, shape, dtype, strides=strides, data=memory)
 
 
 class OpenclBackend(GpuBackend):

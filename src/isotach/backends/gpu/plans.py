@@ -7,8 +7,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from isotach.analysis.liveness import Liveness
-from isotach.backends.base import KeepsArrays, TakesBuffers
+from isotach.backends.base import KeepsArrays, ReadsViews, TakesBuffers
 from isotach.backends.gpu.device import Device
+from isotach.backends.gpu.foreign import shadow_of
+from isotach.backends.gpu.invariants import Invariant, Results, find_invariants
 from isotach.backends.gpu.memory import Foreign, Fresh, InPlace, Residency, Resident
 from isotach.backends.interpreter import Frame, Interpreter
 from isotach.backends.reference.evaluate import Inexact
@@ -36,6 +38,7 @@ class _Facts(NamedTuple):
     in_kernels: frozenset[str]
     in_messages: frozenset[str]
     liveness: Liveness
+    invariants: dict[int, Invariant]
 
 
 # By identity, since hashing a plan would cost more than the rest of a call.
@@ -53,6 +56,7 @@ def _facts(plan: Program) -> _Facts:
             frozenset(name for call in launches for name in visit.buffers_named(call)),
             frozenset(name for call in calls if call.kind == "message" for name in visit.buffers_named(call)),
             Liveness.of_temporaries(plan.body, plan.buffer_table()),
+            find_invariants(plan),
         )
         if len(_known) >= _MOST_PLANS:
             _known.clear()
@@ -69,7 +73,7 @@ class DeviceInterpreter(Interpreter):
         super().__init__(plan, inexact)
         self._launch, self._facts = launch, _facts(plan)
         self.liveness = self._facts.liveness
-        self._residency = Residency(device)
+        self._residency, self._invariants = Residency(device), Results()
         # Results are of the kind that the caller's arrays are.
         self._results: type[Resident] = Fresh
 
@@ -91,7 +95,10 @@ class DeviceInterpreter(Interpreter):
             frame.buffers[name] = self._residency.adopt(frame.buffers[name])
 
     def run_kernel(self, kernel: Kernel, frame: Frame) -> None:
-        self._launch(kernel, frame)
+        if invariant := self._facts.invariants.get(id(kernel.body)):
+            self._invariants.run(invariant, frame, lambda: self._launch(kernel, frame))
+        else:
+            self._launch(kernel, frame)
 
     def allocate(self, buffer: Buffer, shape: tuple[int, ...]) -> Resident:
         is_shown = buffer.kind == "result" and buffer.name not in self._facts.in_messages
@@ -110,14 +117,35 @@ class DeviceInterpreter(Interpreter):
             return function(*[value.handle() if isinstance(value, Resident) else value for value in values])
         if stmt.kind == "callback":
             self._residency.flush()
+            self._invariants.forget()
         try:
-            returned = super().call(stmt, frame)
+            if isinstance(function, ReadsViews):
+                returned = function(*self._with_parts(function, stmt, frame))
+            else:
+                returned = super().call(stmt, frame)
         finally:
             if stmt.kind == "callback":
                 self._residency.distrust()
         for name in stmt.writes:
             frame.buffers[name].host_wrote()
         return returned
+
+    def _with_parts(self, function: ReadsViews, stmt: HostCall, frame: Frame) -> list[Any]:
+        """The operands on the host. Of an array that is only read, no more than its views need be there."""
+        values = super().operands(stmt.args, stmt, frame)
+        written = [frame.buffers[name] for name in stmt.writes]
+        arrays, shadows = list(values), {}
+        for n, value in enumerate(values):
+            if isinstance(value, Resident):
+                if value.size and value.is_newer_on_device() and value not in written:
+                    arrays[n] = shadows[n] = shadow_of(value)
+                else:
+                    arrays[n] = value.on_host()
+        for n, shadow in shadows.items():
+            views = [view(arrays) for position, view in function.views if position == n]
+            if not values[n].download_parts(shadow, views):
+                arrays[n] = values[n].on_host()
+        return arrays
 
     def operands(self, operands: Iterable[Operand], stmt: Stmt, frame: Frame) -> list[Any]:
         """Messages and BLAS work on the host. All else gets the very arrays that Python knows."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from isotach.backends.base import ReadsViews
 from isotach.frontend.array.layout import lay_out
 from isotach.frontend.array.values import Array, Scalar
 from isotach.ir import BufferRef, Expr, HostCall, Operand
@@ -31,10 +32,11 @@ def library_call(
     builder: Builder, name: str, function: Callable[..., Any], args: Sequence[Any], writes: Sequence[Array]
 ) -> None:
     """Call `function(*args)`, which changes nothing but the arrays `writes`."""
-    operands, rebuild = to_host(builder, tuple(args), escape=False)
-    number = builder.function(lambda *values: function(*rebuild(values)))
+    packer = Packer(builder, escape=False)
+    rebuild = packer.pack(tuple(args))
+    number = builder.function(ReadsViews(lambda *values: function(*rebuild(values)), tuple(packer.views)))
     written = tuple(dict.fromkeys(array.buffer for array in writes))
-    builder.emit(HostCall("library", number, name, operands, writes=written))
+    builder.emit(HostCall("library", number, name, tuple(packer.operands), writes=written))
 
 
 def fill_with(function: Callable[..., Any], args: Any, options: Any, outputs: Any) -> None:
@@ -50,6 +52,8 @@ class Packer:
     def __init__(self, builder: Builder, escape: bool) -> None:
         self._builder, self._escape = builder, escape
         self.operands: dict[Operand, int] = {}
+        # Each array that has been packed, after the position of its buffer.
+        self.views: list[tuple[int, Rebuild]] = []
 
     def _operand(self, operand: Operand) -> Rebuild:
         return itemgetter(self.operands.setdefault(operand, len(self.operands)))
@@ -57,7 +61,9 @@ class Packer:
     def pack(self, value: Any) -> Rebuild:
         kind = type(value)
         if isinstance(value, Array):
-            return self._array(value)
+            view = self._array(value)
+            self.views.append((self.operands[BufferRef(value.buffer)], view))
+            return view
         if isinstance(value, Scalar):
             return self._scalar(value)
         if isinstance(value, Expr):

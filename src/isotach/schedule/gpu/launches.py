@@ -11,6 +11,7 @@ from isotach.analysis.dependence import varying_names
 from isotach.analysis.stages import Overlaps, Stage, find_overlaps, is_regular, to_block, to_stages, units
 from isotach.ir import Assign, Block, Buffer, Expr, Kernel, Names, Parallel, Program, Stmt, Store, visit
 from isotach.schedule.gpu.columns import Group, Temporaries, boxes, is_plain, thread_body, whole
+from isotach.schedule.gpu.extremes import Search, is_search
 from isotach.schedule.gpu.functions import MOST_THREADS, Choices, Launch, Repeat, Schedule, Step, functions
 from isotach.schedule.gpu.rewrites import crossing, recomputed, with_lanes_as_threads
 from isotach.schedule.gpu.scatters import Scatters
@@ -53,6 +54,8 @@ class _Scheduler:
     def kernel(self, body: Block) -> Iterator[Step]:
         if all(map(is_regular, body)):
             yield from self._whole_kernel(to_stages(body, self._overlaps))
+        elif not any(self._overlaps.values()) and is_search(body):
+            yield from Search(self._table, self._shapes).launches(body)
         elif _has_variables(body):
             yield self._team(body)
         else:
