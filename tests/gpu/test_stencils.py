@@ -42,8 +42,8 @@ def lowered(name, backend="cuda"):
 def test_the_reference_stencils_give_the_cpus_bits_in_place(gpu, name):
     case = CASES[name]
     for domain in ((70, 19, 5), (1, 1, 3)):
+        arrays = fields(case, domain, gpu)
         with traffic(gpu) as counts:
-            arrays = fields(case, domain, gpu)
             assert_as_on_cpu(case.definition, gpu, arrays, **case.scalars, origin=ORIGIN, domain=domain)
         assert counts["launch"] == 1
         assert counts["upload"] == 0 or not backends.load(gpu).open().has_unified_memory
