@@ -30,6 +30,12 @@ def test_cupys_functions_compile_as_numpys(cupy):
     assert_same_bits(clipped(cupy.asarray(a := numbers(9))), np.where(a > 0.5, a, 0))
 
 
+def test_cupys_ufuncs_compile_as_numpys(cupy):
+    cupy.sqrt = sqrt = type("ufunc", (), {"__module__": "cupy._core._kernel", "__call__": cupys("sqrt")})()
+    root = it.program(lambda a: sqrt(a), "cuda", strict=True)
+    assert_same_bits(root(cupy.asarray(a := numbers(9))), np.sqrt(a))
+
+
 def test_functions_that_mean_something_else_do_not_compile_as_numpys(cupy):
     cupy.take, cupy.sum = cupys("take"), lambda a: 0
     assert not supports(cupy.take)

@@ -233,8 +233,8 @@ def is_definition(value: Value) -> bool:
 
 
 def _is_routine(value: Value) -> bool:
-    """Whether this is one of the LAPACK routines that compile, which f2py makes objects of."""
-    return type(value).__name__ == "fortran" and supports(value)
+    """Whether this is an object that compiles as a function: f2py's for a LAPACK routine, or CuPy's ufunc."""
+    return type(value).__name__ in ("fortran", "ufunc", "_GUFunc") and supports(value)
 
 
 def is_constant(value: Value) -> bool:
