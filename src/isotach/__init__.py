@@ -23,6 +23,7 @@ _HOMES = {
     "History": "model.files.history",
     "cutouts": "tools.cutout",
     "load_cutout": "tools.cutout",
+    "export": "tools.export",
     "profile": "tools.profile",
     "tune": "tools.tune",
 }
@@ -41,6 +42,7 @@ __all__ = [
     "callback",
     "cutouts",
     "distributed",
+    "export",
     "from_json",
     "gtscript",
     "lazy",
@@ -61,6 +63,7 @@ if TYPE_CHECKING:
     from isotach.model.files.history import History
     from isotach.runtime.lowered import Lowered, from_json
     from isotach.tools.cutout import cutouts, load_cutout
+    from isotach.tools.export import export
     from isotach.tools.profile import profile
     from isotach.tools.tune import tune
 else:

@@ -90,6 +90,12 @@ static inline void prefetch_run(const void *start, long bytes) {
 
 static long work(Worker);
 
+/* An exported library sets each thread's floating-point state here. */
+#ifndef BEGIN_SHARE
+#define BEGIN_SHARE(thread)
+#define END_SHARE(thread)
+#endif
+
 #ifdef SIGNALS_SLOT
 OUTLINE __attribute__((cold)) _Bool is_interrupted(Worker worker) {
   Signals *signals = ADDRESS(worker, SIGNALS_SLOT);
@@ -99,7 +105,9 @@ OUTLINE __attribute__((cold)) _Bool is_interrupted(Worker worker) {
 
 OUTLINE long share(const Argument *arguments, Allocator scratch, char **common, Team *team, long thread,
                    long threads, long phase) {
+  BEGIN_SHARE(thread);
   long failure = work(&(__typeof__(*(Worker)0)){arguments, scratch, common, team, thread, threads, phase});
+  END_SHARE(thread);
 #ifdef __AVX__
   __builtin_ia32_vzeroupper();
 #endif

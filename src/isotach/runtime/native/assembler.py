@@ -50,6 +50,8 @@ class Assembler:
         self.tables: list[int] = []
         # For each FAIL_IF, what raises its error, given the value that it tested.
         self.failures: list[Callable[[int], None]] = []
+        # And how many different errors it has, for the values from 1 on.
+        self.failure_counts: list[int] = []
         self._variables: dict[str, int] = {}
         self._descriptors: dict[str, Descriptor] = {}
         self._spare: list[int] = []
@@ -90,9 +92,10 @@ class Assembler:
         self.code += (self._operations[operation], d, a, b, c)
         return self.here - 1
 
-    def fail_if(self, register: int, fail: Callable[[int], None]) -> None:
+    def fail_if(self, register: int, fail: Callable[[int], None], count: int = 1) -> None:
         self.emit("FAIL_IF", 0, register, len(self.failures))
         self.failures.append(fail)
+        self.failure_counts.append(count)
 
     def land(self, jumps: Iterable[int]) -> None:
         """Let these jumps lead to the next instruction."""

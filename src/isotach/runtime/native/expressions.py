@@ -87,9 +87,8 @@ class Expressions:
         """The register that will hold the value."""
         if root.can_fail:
             buffers: list[str] = []
-            self._assembler.fail_if(
-                self._value(_fault_of(root, buffers)), partial(_out_of_range, buffers, self._location)
-            )
+            fault = self._value(_fault_of(root, buffers))
+            self._assembler.fail_if(fault, partial(_out_of_range, buffers, self._location), len(buffers))
         return self._value(root)
 
     def emit(self, operation: str, a: int = 0, b: int = 0, c: int = 0) -> int:

@@ -158,7 +158,7 @@ class Encoder(ABC):
         self._tick()
         status = value.emit("KERNEL", launch.unit, len(arguments), assembler.table(arguments))
         self._tock(stmt)
-        assembler.fail_if(status, launch.fail)
+        assembler.fail_if(status, launch.fail, len(launch.failures))
 
     def _allocate(self, stmt: Allocate, value: Expressions) -> None:
         assembler = self.assembler

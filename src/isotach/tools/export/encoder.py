@@ -1,0 +1,470 @@
+"""A plan as bytecode for templates/host.c. What Python does for a plan becomes moves between registers.
+
+Each parameter has a home among the registers, which holds what Python would find at its path. The host fills
+the homes before the run, and afterwards brings what they hold into the caller's memory.
+"""
+
+from __future__ import annotations
+
+import builtins
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from isotach.backends.base import KeepsArrays
+from isotach.errors import CompileError
+from isotach.frontend.python.memory.write_backs import is_store
+from isotach.ir import (
+    Allocate,
+    Assign,
+    BufferRef,
+    Expr,
+    Fetch,
+    HostCall,
+    ObjectRef,
+    Operand,
+    Program,
+    Rebind,
+    Return,
+    Stmt,
+    build,
+    visit,
+    walk,
+)
+from isotach.ir.groups import connected
+from isotach.ir.types import COMPLEX_PART, FLOATS, INTEGERS, DType, integer_limits
+from isotach.runtime.binder import Mismatch, find_inputs
+from isotach.runtime.binding import Binding, Guard, Source
+from isotach.runtime.layout import AxisOrder
+from isotach.runtime.native import enumeration
+from isotach.runtime.native.assembler import DATA, SHAPE, Descriptor
+from isotach.runtime.native.expressions import Expressions
+from isotach.runtime.native.statements import NO_RESULT, Encoder
+from isotach.runtime.plan import Plan, raise_failure
+from isotach.tools.export.configuration import conditions_of
+from isotach.tools.export.interface import Interface, Parameter, Procedure, number_type, place_of
+from isotach.tools.export.procedures import callee_and_arguments
+from isotach.tools.export.values import Held, Members, NeedsPython, Opaque, is_number, leaves, mapped, outcome
+
+_BLOCK = enumeration("Descriptor")["BLOCK"]
+# The front ends' calls that only put their operands together.
+_PACKING = ("carry", "result", "outputs", "list", "dict")
+_HINT = "a library runs without Python, so do this before or after the exported call"
+
+
+def _refuse(message: str, _: int) -> None:
+    raise ValueError(message)
+
+
+def _raised(stmt: Stmt, _: int) -> None:
+    raise_failure(
+        "RuntimeError", f"the program stopped at `{stmt.loc.text.strip() if stmt.loc else ''}`", stmt.loc
+    )
+
+
+def _makes_error(stmt: HostCall) -> bool:
+    named = getattr(builtins, stmt.name, None)
+    return stmt.name == "format" or (isinstance(named, type) and issubclass(named, BaseException))
+
+
+def _width(rank: int | None) -> int:
+    return 1 if rank is None else SHAPE + 2 * rank
+
+
+class ExportEncoder(Encoder):
+    def __init__(self, interface: Interface, program: Program, plan: Plan) -> None:
+        self._interface, self._contract = interface, interface.contract
+        self._buffers = program.buffer_table() | plan.program.buffer_table()
+        super().__init__(plan, self._buffers)
+        self._homes: dict[Parameter, Held] = {}
+        self._objects: dict[str, Any] = {}
+        self._parts: dict[tuple[Any, ...], Held] = {}
+        # The descriptors that may refer to memory that the host has been told of.
+        self.holders: dict[int, None] = {}
+        # Pairs of holders, where the first is given the memory of the second.
+        self._flows: list[tuple[Any, Any]] = [(name, array) for name, array in interface.arrays.items()]
+        self._stores: list[tuple[Parameter, Any, Stmt]] = []
+        self._returns: list[set[Parameter]] = []
+        self._written: set[Any] = set(self._contract.written)
+        # The places whose values shaped the code.
+        self._guarded = [g.source for g in self._contract.entry.guards if g.test in ("equal", "is")]
+        calls = (s for s in visit.outer_statements(plan.program.body) if isinstance(s, HostCall))
+        self._moves_arrays = any(
+            call.kind == "library" and isinstance(arg, BufferRef) for call in calls for arg in call.args
+        )
+        _, self.pooled, self.pooled_count = self.encode(())
+        # Failures from this number on are found before anything is written.
+        self.first_check = len(self.assembler.failures)
+        self.start = self.assembler.here
+        self._check_flows()
+        self._enter()
+
+    def home(self, parameter: Parameter) -> Held:
+        if parameter not in self._homes:
+            self._homes[parameter] = self._room(parameter.dtype, parameter.rank, parameter)
+        return self._homes[parameter]
+
+    def _room(self, dtype: DType, rank: int | None, holder: Any) -> Held:
+        held = Held(dtype, rank, self.assembler.registers(_width(rank)), holder)
+        if rank is not None:
+            self.holders[held.start] = None
+        return held
+
+    def _buffer(self, name: str) -> Held:
+        start = self.assembler.descriptor(name).start
+        self.holders[start] = None
+        return Held(self._buffers[name].dtype, self._buffers[name].rank, start, name)
+
+    def _move(self, target: Held, source: Held) -> None:
+        for offset in range(_width(source.rank)):
+            self.assembler.emit("MOVE", target.start + offset, source.start + offset)
+        if source.rank is not None:
+            self._flows.append((target.holder, source.holder))
+
+    def _enter(self) -> None:
+        """The code that a call starts with. It comes last, as only then are all parameters known."""
+        assembler, interface, value = self.assembler, self._interface, self._expressions()
+        for name, array in interface.arrays.items():
+            self._move(self._buffer(name), self.home(array))
+        for variable, number in interface.numbers:
+            self._set(variable, self.home(number), number.path, value)
+        entry = self._contract.entry
+        for condition in (*conditions_of(interface, entry), *entry.conditions):
+            message = self._contract.unmet(condition)
+            assembler.fail_if(value.emit("B_NOT", value(condition)), partial(_refuse, message))
+        for array, shape in self._final_shapes():
+            message = f"'{array.path}' does not have the shape of the array that it is to receive"
+            for dim, size in enumerate(shape):
+                differs = value.emit("I_NE", self.home(array).start + SHAPE + dim, value(size))
+                assembler.fail_if(differs, partial(_refuse, message))
+        assembler.emit("JUMP", 0)
+
+    def _set(self, variable: Expr, number: Held, path: str, value: Expressions) -> None:
+        assembler, dtype = self.assembler, variable.dtype
+        if (dtype in FLOATS) != (number.dtype in FLOATS):
+            if dtype not in FLOATS:
+                raise CompileError(f"cannot export: '{path}' serves both as an integer and as a float")
+            kinds = enumeration("Kind")
+            converted = value.emit("FROM_INTEGER", number.start, kinds["SIGNED"], kinds["FLOAT64"])
+            number = replace(number, start=converted)
+        elif dtype in INTEGERS and dtype != number.dtype:
+            low, high = (value(build.const(min(limit, 2**63 - 1))) for limit in integer_limits(dtype))
+            outside = value.emit(
+                "I_OR", value.emit("I_LT", number.start, low), value.emit("I_LT", high, number.start)
+            )
+            assembler.fail_if(outside, partial(_refuse, f"the value of '{path}' does not fit {dtype}"))
+        assembler.emit(
+            "ROUND32" if dtype == "float32" else "MOVE", assembler.variable(variable.value), number.start
+        )
+
+    def _sources(self, holder: Any) -> list[Any]:
+        """All whose memory may come to this holder."""
+        found = {holder: None}
+        while more := [source for target, source in self._flows if target in found and source not in found]:
+            found.update(dict.fromkeys(more))
+        return list(found)
+
+    def _final_shapes(self) -> Iterator[tuple[Parameter, Sequence[Expr]]]:
+        """The shapes that arrays will be copied into, as far as these are known at entry."""
+        arrays, numbers = self._interface.arrays, {variable for variable, _ in self._interface.numbers}
+        made = [s for s in visit.outer_statements(self._plan.program.body) if isinstance(s, Allocate)]
+        variables = {
+            stmt.name for stmt in visit.statements(self._plan.program.body) if isinstance(stmt, Assign)
+        }
+
+        def is_known(node: Expr) -> bool:
+            if node.op == "var":
+                return node in numbers and node.value not in variables
+            return node.value[0] in arrays if node.op == "size" else not node.reads_memory
+
+        for array in self._homes:
+            if array.rank and array.is_replaced:
+                sources = self._sources(array)
+                for name in arrays:
+                    if name in sources:
+                        yield array, [build.size(name, dim) for dim in range(array.rank)]
+                for stmt in made:
+                    if stmt.buffer in sources and all(map(is_known, walk(stmt.shape))):
+                        yield array, [build.op("max", size, build.ZERO) for size in stmt.shape]
+
+    def _check_flows(self) -> None:
+        for group in connected(self._flows):
+            if any(holder in self._written for holder in group):
+                for holder in group:
+                    if isinstance(holder, Parameter):
+                        holder.is_written = True
+        guarded = {self._interface.known.get(self._interface.place(source)) for source in self._guarded}
+        for array, holder, stmt in self._stores:
+            if array in guarded:
+                message = f"cannot export: it changes '{array.path}', whose value shaped the code"
+                raise CompileError(message, stmt.loc, _HINT)
+            if array.rank is None:
+                continue
+            others = [other for other in self._sources(holder) if isinstance(other, Parameter)]
+            if kept := [other for other in others if not other.is_replaced]:
+                message = f"cannot export: '{array.path}' and '{kept[0].path}' would become one array"
+                raise CompileError(message, stmt.loc, "copy the values, as in a[...] = b")
+        if any(results != self._returns[0] for results in self._returns):
+            raise CompileError(
+                "cannot export: the program returns different kinds of thing on different paths"
+            )
+
+    def host_release(self, name: str) -> None:
+        self.assembler.emit("CONST", self.assembler.descriptor(name).start + _BLOCK, 0)
+
+    def host_statement(self, stmt: Stmt, value: Expressions) -> None:
+        try:
+            match stmt:
+                case Allocate():
+                    # Another holder may still have the old memory, which TAKE would give back.
+                    self.host_release(stmt.buffer)
+                    self._allocate(stmt, value)
+                    self.assembler.emit("HOST", 0, self._buffer(stmt.buffer).start)
+                case Rebind():
+                    pairs = zip(stmt.targets, stmt.sources, strict=True)
+                    self._flows += [(self._buffer(new).holder, old) for new, old in pairs]
+                case HostCall():
+                    self._host_call(stmt, value)
+                case Fetch():
+                    self._fetch(stmt, value)
+                case Return():
+                    self._return(stmt, value)
+        except (NeedsPython, Mismatch) as reason:
+            raise CompileError(f"cannot export: {reason}", stmt.loc, _HINT) from None
+
+    def _operand(self, operand: Operand, value: Expressions) -> Any:
+        if isinstance(operand, BufferRef):
+            return self._buffer(operand.buffer)
+        if isinstance(operand, ObjectRef):
+            for objects in (self._objects, self._interface.objects):
+                if operand.object in objects:
+                    return objects[operand.object]
+            raise NeedsPython("it uses an object that only Python can make")
+        if operand.dtype in COMPLEX_PART:
+            raise NeedsPython("it hands on a complex number")
+        return Held(operand.dtype, None, value(operand), type=type(np.zeros((), operand.dtype).item()))
+
+    def _host_call(self, stmt: HostCall, value: Expressions) -> None:
+        function = self._contract.traced.functions[stmt.function]
+        objects = [result.object for result in stmt.results if isinstance(result, ObjectRef)]
+        if stmt.kind == "callback":
+            return self._procedure(stmt, objects, value)
+        if stmt.kind == "message":
+            raise NeedsPython(f"'{stmt.name.lstrip('_')}' communicates through Python")
+        if stmt.name == "raise":
+            self.assembler.fail_if(value(build.TRUE), partial(_raised, stmt))
+        elif _makes_error(stmt) and len(objects) == len(stmt.results) and not stmt.writes:
+            self._objects.update(dict.fromkeys(objects, Opaque()))
+        elif is_store(stmt):
+            self._write_back(stmt, function, [self._operand(arg, value) for arg in stmt.args], value)
+        elif stmt.name in _PACKING and len(objects) == len(stmt.results):
+            # The operands may be parts of the very objects that are set.
+            made = outcome(function, [self._copied(self._operand(arg, value)) for arg in stmt.args])
+            for name, item in zip(objects, made.items.values() if len(objects) > 1 else [made], strict=True):
+                self._keep(name, item, value)
+        else:
+            raise NeedsPython(f"'{stmt.name}' is left to Python or NumPy")
+
+    def _copied(self, item: Any) -> Any:
+        def copy(_: object, leaf: Any) -> Any:
+            if not isinstance(leaf, Held) or not isinstance(leaf.holder, tuple):
+                return leaf
+            spare = replace(leaf, start=self.assembler.registers(_width(leaf.rank)))
+            self._move(spare, leaf)
+            return spare
+
+        return mapped(item, copy)
+
+    def _held(self, leaf: Any, value: Expressions) -> Any:
+        """A constant number in a register too."""
+        if not is_number(leaf):
+            return leaf
+        dtype = np.result_type(type(leaf)).name
+        if dtype not in (*FLOATS, *INTEGERS, "bool") or (type(leaf) is int and not -(2**63) <= leaf < 2**63):
+            raise NeedsPython(f"the number {leaf} has no type in C")
+        return Held(dtype, None, value(build.const(np.asarray(leaf).item(), dtype)), type=type(leaf))
+
+    def _keep(self, name: str, item: Any, value: Expressions) -> None:
+        """Give an object registers of its own, which are the same on every path that sets it."""
+
+        def keep(keys: tuple[Any, ...], leaf: Any) -> Any:
+            if not isinstance(leaf := self._held(leaf, value), Held):
+                return leaf
+            key = name, keys, leaf.dtype, leaf.rank, leaf.type
+            if key not in self._parts:
+                self._parts[key] = replace(self._room(leaf.dtype, leaf.rank, key), type=leaf.type)
+            self._move(self._parts[key], leaf)
+            return self._parts[key]
+
+        kept = mapped(item, keep)
+        old, new = leaves(self._objects.setdefault(name, kept)), leaves(kept)
+        if old.keys() != new.keys() or any(old[keys] is not new[keys] for keys in old):
+            raise NeedsPython("a variable holds different objects on different paths")
+
+    def _write_back(self, stmt: HostCall, function: Any, operands: list[Any], value: Expressions) -> None:
+        stores: Any = function.function if isinstance(function, KeepsArrays) else function
+        for count, prepare in stores.parts:
+            own, operands = operands[:count], operands[count:]
+            write, owner, key, stored = outcome(lambda *xs, f=prepare: f(xs), own).items.values()
+            if isinstance(owner, Members):
+                # A module's globals are no operand, and so have been opened.
+                owner = prepare([x.type() if isinstance(x, Held) else x for x in own])[1]
+            if isinstance(owner, Held | Members | Opaque) or isinstance(key, Held | Members | Opaque):
+                raise NeedsPython("it stores to a place that is known only when the program runs")
+            if not isinstance(stored := self._held(stored, value), Held):
+                raise NeedsPython(f"it stores an object as {key!r}; only arrays and numbers can be replaced")
+            is_attribute = write not in (operator.setitem, dict.__setitem__, list.__setitem__)
+            parameter = self._stored(owner, key, is_attribute, stored)
+            parameter.is_written = parameter.is_replaced = True
+            parameter.is_optional &= not (parameter.is_passed and parameter.is_read)
+            self._stores.append((parameter, stored.holder, stmt))
+            self._move(self.home(parameter), stored)
+
+    def _stored(self, owner: Any, key: Any, is_attribute: bool, stored: Held) -> Parameter:
+        """The parameter for a place. The next call must find there what this one was compiled for."""
+        interface, place = self._interface, place_of(owner, key, is_attribute)
+        ways = [source for name, source in interface.origins.items() if interface.objects[name] is owner]
+        parent = next(filter(interface.is_passed, ways), ways[0] if ways else Source("constant", owner, ""))
+        source = parent.attribute(key) if is_attribute else parent.item(key)
+        path = source.path if ways else str(key)
+        try:
+            old = interface.find(source)
+        except Mismatch:
+            raise NeedsPython(f"it adds '{path}', which must exist before the call") from None
+        dtype = number_type(stored.dtype, issubclass(stored.type, np.generic))
+        if stored.rank is not None:
+            dtype, suits = stored.dtype, isinstance(old, np.ndarray) and old.ndim == stored.rank
+            suits = suits and old.dtype == dtype
+        else:
+            suits = is_number(old) and np.result_type(type(old)) == dtype == stored.dtype
+            # Beside a float32, Python's floats and NumPy's promote differently.
+            is_narrow = any(buffer.dtype in ("float32", "complex64") for buffer in self._buffers.values())
+            is_read = place in interface.known and interface.known[place].is_read
+            suits = suits and (type(old) is stored.type or not (is_narrow and is_read))
+        if not suits:
+            raise NeedsPython(
+                f"it changes the type of '{path}', which must start as the {stored.dtype} that it becomes"
+            )
+        is_passed, is_array = interface.is_passed(source), stored.rank is not None
+        new = Parameter(
+            path, dtype, stored.rank, old, not (is_passed and is_array), is_array, sources=[source]
+        )
+        parameter = interface.known.setdefault(place, replace(new, is_passed=is_passed))
+        if sum(other is parameter for other in interface.known.values()) > 1:
+            raise NeedsPython(
+                f"it replaces '{path}', but the component holds that array under another name too"
+            )
+        return parameter
+
+    def _made(self, source: Source) -> Any:
+        """What a path finds in an object that the program has made."""
+        first, *rest = self._interface.steps(source)
+        item = self._objects.get(first.key) if first.step == "object" else None
+        for step in rest:
+            item = item.items.get(step.key) if isinstance(item, Members) and step.step == "item" else None
+        if not isinstance(item, Held | Members):
+            raise NeedsPython(f"'{source.path}' is no number or array of the library's, but Python's object")
+        return item
+
+    def _fetch(self, stmt: Fetch, value: Expressions) -> None:
+        assembler, interface = self.assembler, self._interface
+        binding = self._contract.traced.bindings[stmt.binding]
+        for source, name in binding.objects:
+            if interface.is_made(source):
+                self._keep(name, self._made(source), value)
+            else:
+                interface.objects[name], interface.origins[name] = interface.find(source), source
+        for guard in binding.guards:
+            self._check_guard(guard)
+        for source, name in binding.arrays:
+            is_made, buffer = interface.is_made(source), self._buffer(name)
+            found = self._made(source) if is_made else self.home(interface.array(source, name))
+            if not isinstance(found, Held) or (found.dtype, found.rank) != (buffer.dtype, buffer.rank):
+                raise NeedsPython("a variable holds arrays of different types")
+            self._move(buffer, found)
+        for scalar in binding.scalars:
+            is_made = interface.is_made(scalar.source)
+            found = self._made(scalar.source) if is_made else self.home(interface.number(scalar))
+            if not isinstance(found, Held) or found.rank is not None:
+                raise NeedsPython("a variable is a number on some paths only")
+            self._set(scalar.var, found, scalar.source.path, value)
+        if self._moves_arrays:
+            self._require_apart([name for _, name in binding.arrays], value)
+        for condition in (*conditions_of(interface, binding), *binding.conditions):
+            unmet = partial(_refuse, self._contract.unmet(condition))
+            assembler.fail_if(value(build.op("not", condition)), unmet)
+
+    def _check_guard(self, guard: Guard) -> None:
+        """A guard in mid-call must hold for good, since the host's procedures change no object."""
+        interface, (source, test, expected) = self._interface, guard
+        if isinstance(expected, AxisOrder):
+            return
+        if not interface.is_made(source):
+            find_inputs(Binding((guard,)), {}, interface.find, self._contract.view_of)
+            if test in ("equal", "is"):
+                self._guarded.append(source)
+        elif self._made(source) and test not in ("type", "length"):
+            raise NeedsPython(f"only Python can check '{source.path}'")
+
+    def _procedure(self, stmt: HostCall, objects: list[str], value: Expressions) -> None:
+        traced, procedures = self._contract.traced, self._interface.procedures
+        callee, arguments = callee_and_arguments(traced, stmt, [self._operand(x, value) for x in stmt.args])
+        operands = [self._held(argument, value) for argument in arguments]
+        if not all(isinstance(operand, Held) for operand in operands):
+            raise NeedsPython(
+                f"'{stmt.name}' is given an object; the host's procedure takes arrays and numbers"
+            )
+        arrays = [operand.holder for operand in operands if operand.rank is not None]
+        if len(set(arrays)) < len(arrays):
+            raise NeedsPython(f"'{stmt.name}' is given one array twice")
+        self._written.update(arrays)
+        forms = [
+            Parameter("", x.dtype, x.rank, is_written=True)
+            if x.rank is not None
+            else Parameter("", number_type(x.dtype, issubclass(x.type, np.generic)), None)
+            for x in operands
+        ]
+        for name in objects:
+            scalars = (scalar for binding in traced.bindings for scalar in binding.scalars)
+            if used := next((x for x in scalars if (x.source.step, x.source.key) == ("object", name)), None):
+                operands.append(replace(self._room(used.var.dtype, None, None), type=used.types[0]))
+                forms.append(Parameter("", used.var.dtype, None, is_written=True, is_result=True))
+            self._objects[name] = operands[-1] if used else Opaque()
+        identity = id(getattr(callee, "__func__", callee)), id(getattr(callee, "__self__", None))
+        key = identity, *((form.dtype, form.rank, form.is_result) for form in forms)
+        procedure = procedures.setdefault(key, Procedure(stmt.name, len(procedures), forms))
+        table = self.assembler.table([procedure.number, *(operand.start for operand in operands)])
+        self.around_call(stmt, lambda: self.assembler.emit("HOST", 0, -1 - table))
+
+    def _require_apart(self, names: list[str], value: Expressions) -> None:
+        """The holders have whole arrays, so two that the kernels take to be apart either are, or are one."""
+        descriptors: list[Descriptor] = list(map(self.assembler.descriptor, names))
+        for n, first in enumerate(names):
+            for m, second in enumerate(names[:n]):
+                is_written = not self._contract.written.isdisjoint((first, second))
+                if is_written and not self._buffers[first].may_overlap(self._buffers[second]):
+                    same = value.emit("I_EQ", descriptors[n].start + DATA, descriptors[m].start + DATA)
+                    self.assembler.fail_if(same, partial(_refuse, "two arrays have come to share memory"))
+
+    def _return(self, stmt: Return, value: Expressions) -> None:
+        returned = None if stmt.value is None else self._operand(stmt.value, value)
+        results = set()
+        for keys, leaf in leaves(returned).items():
+            if leaf is None:
+                continue
+            if not isinstance(leaf := self._held(leaf, value), Held):
+                raise NeedsPython("it returns an object; only arrays and numbers can be returned")
+            path, is_array = "result" + "".join(f"[{key!r}]" for key in keys), leaf.rank is not None
+            dtype = leaf.dtype if is_array else number_type(leaf.dtype, issubclass(leaf.type, np.generic))
+            new = Parameter(path, dtype, leaf.rank, 0, not is_array, False, True, True, is_result=True)
+            result = self._interface.known.setdefault((path, dtype, leaf.rank), new)
+            self._move(self.home(result), leaf)
+            results.add(result)
+        # A bare Return follows each `raise`.
+        if results:
+            self._returns.append(results)
+        self.assembler.emit("RETURN", 0, NO_RESULT)

@@ -1,0 +1,226 @@
+"""Exported libraries do what a call from Python does, or say why not."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import isotach as it
+from isotach import lazy, mesh
+from isotach.gtscript import PARALLEL, Field, computation, exp, interval
+from tests.export.support import Library
+
+random = np.random.default_rng(0).random
+Cell, Edge = mesh.Dimension("Cell"), mesh.Dimension("Edge")
+K, C2EDim = mesh.Dimension("K", mesh.DimensionKind.VERTICAL), mesh.Dimension("C2E", mesh.DimensionKind.LOCAL)
+C2E = mesh.FieldOffset("C2E", source=Edge, target=(Cell, C2EDim))
+
+
+@it.stencil
+def smooth(q: Field[np.float64], out: Field[np.float64], nu: float):
+    with computation(PARALLEL), interval(...):
+        out = exp(q[1, 0, 0]) + nu * q[0, -1, 0]
+
+
+@pytest.fixture(scope="module")
+def smoothing(tmp_path_factory):
+    q = np.zeros((4, 4, 3))
+    return Library(tmp_path_factory.mktemp("a folder"), smooth, q, q.copy(), 0.5, origin=(0, 1, 0))
+
+
+LAYOUTS = {
+    "C": lambda a: a,
+    "Fortran": np.asfortranarray,
+    "section": lambda a: np.asfortranarray(np.repeat(a, 2, 0))[::2],
+    "reversed": lambda a: a[::-1, ::-1, ::-1].copy()[::-1, ::-1, ::-1],
+    "mixed": lambda a: a.transpose(1, 2, 0).copy().transpose(2, 0, 1),
+}
+
+
+@pytest.mark.parametrize("first", LAYOUTS)
+@pytest.mark.parametrize("second", LAYOUTS)
+def test_a_stencil_takes_any_size_and_layout(smoothing, first, second):
+    q, expected = random((21, 6, 11)), np.zeros((21, 6, 11))
+    out = LAYOUTS[second](expected.copy())
+    smooth(q, expected, 0.25, origin=(0, 1, 0))
+    smoothing(q=LAYOUTS[first](q), out=out, nu=0.25)
+    assert_array_equal(out, expected)
+
+
+def test_bad_arguments_are_refused_before_any_write(smoothing):
+    q, out = random((5, 5, 3)), np.zeros((5, 5, 3))
+    odd = np.zeros(out.nbytes + 1, np.uint8)[1:].view(float).reshape(out.shape)
+    for change, message in [
+        ({"nu": None}, "'nu' is missing"),
+        ({"q": out[1:]}, "'q' and 'out' share memory"),
+        ({"q": odd}, "'q' is not aligned"),
+        ({"out": np.broadcast_to(out[0], out.shape)}, "'out' is written, but"),
+        ({"origin_1": 0}, "does not hold"),
+    ]:
+        assert smoothing.status(**{"q": q, "out": out, "nu": 1.0} | change) == 1
+        assert message in smoothing.message and not out.any()
+    smoothing(q=q, out=out, nu=1.0)
+    assert smoothing.message == ""
+
+
+@dataclass
+class Levels:
+    old: np.ndarray
+    new: np.ndarray
+    mean: np.ndarray
+    time: float = 0.0
+    peak: float = 0.0
+
+
+class Leapfrog:
+    def __init__(self):
+        self.weights, self.total, self.calls = np.array([0.25, 0.5]), np.zeros(2), 0
+
+    def __call__(self, state, steps, dt):
+        self.calls += 1
+        self.total += self.weights
+        for _ in range(steps):
+            state.old[1:] += dt * self.total[1] * state.new[:-1]
+            state.old, state.new = state.new, state.old
+            state.mean = 0.5 * state.mean + state.new
+            state.time += dt
+        if dt > 1.0:
+            raise ValueError(f"{dt} is too long")
+        state.peak = float(state.new.max())
+        return state.time * self.calls
+
+
+def test_swaps_numbers_and_the_components_own_state(tmp_path):
+    step = it.program(Leapfrog())
+    library = Library(tmp_path, step, Levels(*(random((4, 3)) for _ in range(3))), 2, 0.5)
+    state = Levels(*(random((9, 5)) for _ in range(3)))
+    given = {f"state_{name}": np.array(value, order="F") for name, value in vars(state).items()}
+    result = np.zeros(())
+    for steps in (3, 0, 4):
+        library(**given, steps=steps, dt=0.125, result=result)
+        assert result == step(state, steps, 0.125)
+        for name, value in vars(state).items():
+            assert_array_equal(given[f"state_{name}"], value)
+    assert library.status(**given | {"state_mean": random((9, 4))}, steps=1, dt=0.5) == 1
+    assert library.status(**given, steps=1, dt=2.0) == 2
+    assert "test_calls.py:" in library.message and "raise ValueError" in library.message
+    with pytest.raises(ValueError):
+        step(state, 1, 2.0)
+    assert given["state_time"] == state.time
+    assert_array_equal(given["state_new"], state.new)
+
+
+def test_a_quantitys_interior_follows_its_array(tmp_path):
+    @it.program
+    def double(q):
+        q.field[...] *= 2.0
+
+    small, large = (it.QuantityFactory(shape, 2).ones(("i", "j")) for shape in ((3, 3, 1), (7, 5, 1)))
+    data = large.data.copy()
+    Library(tmp_path, double, small)(q=data)
+    double(large)
+    assert_array_equal(data, large.data)
+
+
+def test_a_mesh_operator_checks_its_table(tmp_path):
+    @mesh.field_operator
+    def gathered(f: mesh.Field[mesh.Dims[Edge, K], float]):
+        return mesh.neighbor_sum(f(C2E), axis=C2EDim)
+
+    def call(table, f, out):
+        provider = {"C2E": mesh.as_connectivity([Cell, C2EDim], Edge, table, skip_value=-1)}
+        return (mesh.as_field([Edge, K], f),), {
+            "out": mesh.as_field([Cell, K], out),
+            "offset_provider": provider,
+        }
+
+    args, kwargs = call(np.array([[0, 1, 2], [2, 3, -1]]), random((4, 2)), random((2, 2)))
+    library = Library(tmp_path, gathered, *args, **kwargs)
+    table, f, out = np.array([[0, 5, 2], [2, 3, -1], [4, 4, 1]]), random((6, 5)), np.zeros((3, 5))
+    library(f=f, out=out, offset_provider_C2E=table)
+    args, kwargs = call(table, f, out * 0)
+    gathered(*args, **kwargs)
+    assert_array_equal(out, kwargs["out"].asnumpy())
+    assert library.status(f=f, out=out, offset_provider_C2E=table[:, :2]) == 1
+    assert library.status(f=f, out=out, offset_provider_C2E=table + 3) != 0
+
+
+def test_a_lazy_program_fills_its_results(tmp_path):
+    x = lazy.placeholder("x", ("n",), np.float64)
+    program = lazy.compile({"y": np.sin(x[1:]) * lazy.data(np.array([2.0])), "total": x.sum(), "x": x})
+    library = Library(tmp_path, program, x=random(4))
+    values = random(50)
+    results = {"result_y": np.zeros(49), "result_total": np.zeros(()), "result_x": np.zeros(100)[::2]}
+    library(x=values, **results)
+    for name, expected in program(x=values).items():
+        assert_array_equal(results[f"result_{name}"], expected)
+    assert library.status(x=values, **results | {"result_y": np.zeros(50)}) == 1
+
+
+def printing(s):
+    print(s.a)
+
+
+def multiplying(s):
+    s.a[...] = np.linalg.inv(s.a)
+
+
+def aliasing(s):
+    s.b = s.a
+
+
+def adding(s):
+    s.extra = 1.0
+
+
+def retyping(s):
+    s.count = 0.5
+
+
+def naming(s):
+    s.label = "done"
+
+
+@it.callback
+def bump(s):
+    s.count += 1
+
+
+def bumping(s):
+    bump(s)
+
+
+def slicing(s):
+    return s.a[1:]
+
+
+@pytest.mark.filterwarnings("ignore::isotach.IsotachWarning")
+@pytest.mark.parametrize(
+    "function", [printing, multiplying, aliasing, adding, retyping, naming, bumping, slicing]
+)
+def test_what_needs_python_is_refused_with_its_line(function, tmp_path):
+    state = SimpleNamespace(a=np.eye(3), b=np.eye(3), count=0, label="")
+    with pytest.raises(it.CompileError, match="cannot export") as caught:
+        it.export(it.program(function), (state,), tmp_path / "out")
+    assert caught.value.line == function.__code__.co_firstlineno + 1
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("name", ["", "2d", "a b", "a;b", "../a", "a_", "x" * 41])
+def test_bad_names(name, tmp_path):
+    with pytest.raises(ValueError, match="cannot name a library"):
+        it.export(smooth, (), tmp_path, name)
+
+
+def test_the_same_program_exports_the_same_bytes(tmp_path):
+    def files(folder, step):
+        it.export(step, (Levels(*np.ones((3, 4, 3))), 2, 0.5), folder, "model")
+        return {path.relative_to(folder): path.read_text() for path in folder.rglob("*.*")}
+
+    used = it.program(Leapfrog())
+    first = files(tmp_path / "first", used)
+    assert first == files(tmp_path / "second", deepcopy(used))
+    assert not any(__file__ in contents for contents in first.values())
