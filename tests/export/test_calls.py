@@ -133,6 +133,7 @@ def test_a_mesh_operator_checks_its_table(tmp_path):
     def call(table, f, out):
         provider = {"C2E": mesh.as_connectivity([Cell, C2EDim], Edge, table, skip_value=-1)}
         return (mesh.as_field([Edge, K], f),), {
+            "domain": {Cell: (0, len(out)), K: (0, out.shape[1])},
             "out": mesh.as_field([Cell, K], out),
             "offset_provider": provider,
         }
@@ -140,12 +141,13 @@ def test_a_mesh_operator_checks_its_table(tmp_path):
     args, kwargs = call(np.array([[0, 1, 2], [2, 3, -1]]), random((4, 2)), random((2, 2)))
     library = Library(tmp_path, gathered, *args, **kwargs)
     table, f, out = np.array([[0, 5, 2], [2, 3, -1], [4, 4, 1]]), random((6, 5)), np.zeros((3, 5))
-    library(f=f, out=out, offset_provider_C2E=table)
+    given = {"f": f, "out": out, "domain_Cell_1": 3, "domain_K_1": 5}
+    library(**given, offset_provider_C2E=table)
     args, kwargs = call(table, f, out * 0)
     gathered(*args, **kwargs)
     assert_array_equal(out, kwargs["out"].asnumpy())
-    assert library.status(f=f, out=out, offset_provider_C2E=table[:, :2]) == 1
-    assert library.status(f=f, out=out, offset_provider_C2E=table + 3) != 0
+    assert library.status(**given, offset_provider_C2E=table[:, :2]) == 1
+    assert library.status(**given, offset_provider_C2E=table + 3) != 0
 
 
 def test_a_lazy_program_fills_its_results(tmp_path):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
@@ -17,6 +16,8 @@ from isotach.tools.export import text
 from isotach.tools.export.dummies import TYPES, Dummies, Dummy
 from isotach.tools.export.interface import Parameter, Procedure
 from isotach.tools.export.variants import Variant
+
+_PER_LINE = 6
 
 
 def header(name: str, named: Dummies, fixed: Sequence[str]) -> str:
@@ -49,10 +50,11 @@ def _word(value: int) -> str:
     return str(value) if -(2**63) < value < 2**63 else f"(word){value % 2**64}u"
 
 
-def _array(declaration: str, items: Iterable[str], separator: str = ", ") -> str:
+def _array(declaration: str, items: Iterable[str], are_structs: bool = False) -> str:
     """C has no empty arrays, so each ends in a zero."""
-    body = separator.join([*items, "0" if separator == ", " else "{0}"])
-    lines = textwrap.wrap(body, 106) if separator == ", " else body.splitlines()
+    cells = [*items, "{0}" if are_structs else "0"]
+    step = 1 if are_structs else _PER_LINE
+    lines = (", ".join(cells[start : start + step]) + "," for start in range(0, len(cells), step))
     return f"static {declaration} = {{\n" + "".join(f"    {line}\n" for line in lines) + "};\n"
 
 
@@ -122,7 +124,7 @@ def _tables(
     code = encoder.assembler.code
     rows = (code[n : n + WORDS_PER_INSTRUCTION] for n in range(0, len(code), WORDS_PER_INSTRUCTION))
     instructions = (f"{{{names[op]}, {', '.join(map(_word, rest))}}}" for op, *rest in rows)
-    yield _array(f"const Instruction code_{number}[]", instructions, ",\n")
+    yield _array(f"const Instruction code_{number}[]", instructions, are_structs=True)
     words = {
         "tables": encoder.assembler.tables,
         "homes": [encoder.home(dummy.parameter).start for dummy in dummies],
@@ -133,7 +135,7 @@ def _tables(
         yield _array(f"const word {name}_{number}[]", map(_word, values))
     yield _array(f"const Kernel kernels_{number}[]", map(kernels.__getitem__, variant.kernels))
     messages = (f"{{{text.c_string(message)}}}" for messages in variant.messages for message in messages)
-    yield _array(f"const Message messages_{number}[]", messages, ",\n")
+    yield _array(f"const Message messages_{number}[]", messages, are_structs=True)
 
 
 def _variant(number: int, variant: Variant) -> str:
@@ -151,13 +153,15 @@ def plans(name: str, named: Dummies, variants: Sequence[Variant], kernels: Mappi
     ]
     tables = [_own_values(number, dummy) for number, dummy in owned]
     rows = (_parameter(number, dummies) for number in range(len(dummies)))
-    tables.append(_array(f"const Parameter parameters[{len(dummies) + 1}]", rows, ",\n"))
+    tables.append(_array(f"const Parameter parameters[{len(dummies) + 1}]", rows, are_structs=True))
     rows = (_procedure(called, p, len(dummies) + p.number) for called, p in named.procedures.items())
-    tables.append(_array("const Procedure procedures[]", rows, ",\n"))
+    tables.append(_array("const Procedure procedures[]", rows, are_structs=True))
     for number, variant in enumerate(variants):
         tables += _tables(number, variant, dummies, kernels)
     tables.append(
-        _array("const Variant variants[]", (_variant(*pair) for pair in enumerate(variants)), ",\n")
+        _array(
+            "const Variant variants[]", (_variant(*pair) for pair in enumerate(variants)), are_structs=True
+        )
     )
     offsets = (
         f"    OFFSET_{number} = offsetof({name}_arguments, {text.c_name(member)}),\n"

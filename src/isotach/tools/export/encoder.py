@@ -386,6 +386,7 @@ class ExportEncoder(Encoder):
             if not isinstance(found, Held) or (found.dtype, found.rank) != (buffer.dtype, buffer.rank):
                 raise NeedsPython("a variable holds arrays of different types")
             self._move(buffer, found)
+            self._require_dense(name, value)
         for scalar in binding.scalars:
             is_made = interface.is_made(scalar.source)
             found = self._made(scalar.source) if is_made else self.home(interface.number(scalar))
@@ -439,6 +440,21 @@ class ExportEncoder(Encoder):
         procedure = procedures.setdefault(key, Procedure(stmt.name, len(procedures), forms))
         table = self.assembler.table([procedure.number, *(operand.start for operand in operands)])
         self.around_call(stmt, lambda: self.assembler.emit("HOST", 0, -1 - table))
+
+    def _require_dense(self, name: str, value: Expressions) -> None:
+        """The variant gives all arrays one layout. Should one ever lack it, the kernels must not see that."""
+        buffer, descriptor = self._buffers[name], self.assembler.descriptor(name)
+        if buffer.dense and buffer.order:
+            dim, one = buffer.order[-1], value(build.ONE)
+            is_long = value(
+                build.all_of(
+                    build.op("gt", build.size(name, n), build.const(int(n == dim)))
+                    for n in range(buffer.rank)
+                )
+            )
+            is_strided = value.emit("I_NE", descriptor.size(dim) + buffer.rank, one)
+            message = "an array has another layout than the kernels were made for"
+            self.assembler.fail_if(value.emit("I_AND", is_long, is_strided), partial(_refuse, message))
 
     def _require_apart(self, names: list[str], value: Expressions) -> None:
         """The holders have whole arrays, so two that the kernels take to be apart either are, or are one."""

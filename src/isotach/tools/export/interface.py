@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -114,12 +115,16 @@ class Interface:
             if not isinstance(value, np.ndarray) or (value.dtype, value.ndim) != (dtype, rank):
                 raise CompileError(f"cannot export: '{source.path}' is not yet the array that the call uses")
             twin = None if is_passed else self._own_twin(value)
-            # A field goes by its own name, as a quantity does.
-            path = source.parent.path if source.parent and self._is_field(source.parent) else source.path
             self.known[place] = twin or Parameter(
-                path, dtype, rank, value, is_optional=not is_passed, is_passed=is_passed
+                self._path(source), dtype, rank, value, is_optional=not is_passed, is_passed=is_passed
             )
         return self._found(place, source)
+
+    def _path(self, source: Source) -> str:
+        """A mesh's field goes by its own name, as a quantity does, and so does a dimension."""
+        is_data = source.parent and source.key == "ndarray" and self._is_field(source.parent)
+        path = source.path.removesuffix(".ndarray") if is_data else source.path
+        return re.sub(r"Dimension\(value=('.*?'), kind=<.*?>\)", r"\1", path)
 
     def _own_twin(self, array: Any) -> Parameter | None:
         """An array of the component's that is this very view."""
@@ -138,7 +143,7 @@ class Interface:
             dtype = number_type(scalar.var.dtype, isinstance(value, np.generic))
             is_argument = is_passed and all(step.step == "apply" for step in self.steps(source)[1:])
             self.known[place] = Parameter(
-                source.path, dtype, None, value, is_optional=not is_argument, is_passed=is_passed
+                self._path(source), dtype, None, value, is_optional=not is_argument, is_passed=is_passed
             )
         return self._found(place, source)
 
