@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 import isotach as it
 from isotach import lazy, mesh
 from isotach.gtscript import PARALLEL, Field, computation, exp, interval
-from tests.export.support import Library
+from tests.export.support import Library, run
 
 random = np.random.default_rng(0).random
 Cell, Edge = mesh.Dimension("Cell"), mesh.Dimension("Edge")
@@ -160,6 +160,26 @@ def test_a_lazy_program_fills_its_results(tmp_path):
     for name, expected in program(x=values).items():
         assert_array_equal(results[f"result_{name}"], expected)
     assert library.status(x=values, **results | {"result_y": np.zeros(50)}) == 1
+
+
+def test_matrix_products_call_the_hosts_blas(tmp_path):
+    if "/" not in run("cc", "-print-file-name=libblas.so"):
+        pytest.skip("BLAS is not installed")
+
+    @it.program
+    def products(a, b, c):
+        return (a + 1.0) @ b, np.tensordot(a, c, ((2, 0), (0, 2)))
+
+    def arrays(i, j, k, n):
+        return {"a": random((i, j, k)), "b": random((k, n)), "c": random((k, n, i))}
+
+    library = Library(tmp_path, products, **arrays(3, 20, 40, 30))
+    assert "product_float64" in (tmp_path / "src" / "model_plans.c").read_text()
+    given = arrays(4, 33, 50, 21)
+    results = {"result_0": np.zeros((4, 33, 21)), "result_1": np.zeros((33, 21))}
+    library(**given, **results)
+    for found, expected in zip(results.values(), products.function(**given), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-13)
 
 
 def printing(s):

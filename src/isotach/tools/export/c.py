@@ -111,9 +111,13 @@ def _parameter(number: int, dummies: Sequence[Dummy]) -> str:
     return _initialiser(fields)
 
 
-def _procedure(name: str, procedure: Procedure, offset: int) -> str:
+def _procedure(procedure: Procedure, named: Dummies) -> str:
     operands = ", ".join([*(_initialiser(_form(operand)) for operand in procedure.operands), "{0}"])
-    fields = text.c_string(name), f"OFFSET_{offset}", len(procedure.operands)
+    name, offset = procedure.path, "0"
+    for position, (label, given) in enumerate(named.procedures.items(), len(named.data)):
+        if given is procedure:
+            name, offset = label, f"OFFSET_{position}"
+    fields = text.c_string(name), f"{{{procedure.supplied or 'NULL'}}}", offset, len(procedure.operands)
     return f"{{{', '.join(map(str, fields))}, (const Parameter[]){{{operands}}}}}"
 
 
@@ -154,7 +158,7 @@ def plans(name: str, named: Dummies, variants: Sequence[Variant], kernels: Mappi
     tables = [_own_values(number, dummy) for number, dummy in owned]
     rows = (_parameter(number, dummies) for number in range(len(dummies)))
     tables.append(_array(f"const Parameter parameters[{len(dummies) + 1}]", rows, are_structs=True))
-    rows = (_procedure(called, p, len(dummies) + p.number) for called, p in named.procedures.items())
+    rows = (_procedure(procedure, named) for procedure in named.called)
     tables.append(_array("const Procedure procedures[]", rows, are_structs=True))
     for number, variant in enumerate(variants):
         tables += _tables(number, variant, dummies, kernels)
@@ -171,6 +175,7 @@ def plans(name: str, named: Dummies, variants: Sequence[Variant], kernels: Mappi
         "plans.c.in",
         name=name,
         count=len(dummies),
+        blas='#include "isotach_blas.h"\n' * named.needs_blas,
         rank=named.most_rank,
         offsets="".join(offsets),
         kernels="".join(f"KernelFunction {symbol};\n" for symbol in kernels.values()),

@@ -42,11 +42,17 @@ class Dummy(NamedTuple):
 
 class Dummies(NamedTuple):
     data: list[Dummy]
+    # Those that the caller gives, and all that the plans call.
     procedures: dict[str, Procedure]
+    called: list[Procedure]
+
+    @property
+    def needs_blas(self) -> bool:
+        return any(procedure.supplied for procedure in self.called)
 
     @property
     def most_rank(self) -> int:
-        operands = (operand for procedure in self.procedures.values() for operand in procedure.operands)
+        operands = (operand for procedure in self.called for operand in procedure.operands)
         return max([1, *(x.rank or 0 for x in (*(dummy.parameter for dummy in self.data), *operands))])
 
 
@@ -73,6 +79,7 @@ def dummies_of(library: str, interface: Interface) -> Dummies:
         dummies.append(
             Dummy(names[parameter], parameter, follows, text.comment("; ".join(filter(None, notes))))
         )
-    procedures = list(interface.procedures.values())
-    called = text.distinct_names([procedure.path for procedure in procedures], (*reserved, *names.values()))
-    return Dummies(dummies, dict(zip(called, procedures, strict=True)))
+    called = list(interface.procedures.values())
+    procedures = [procedure for procedure in called if not procedure.supplied]
+    labels = text.distinct_names([procedure.path for procedure in procedures], (*reserved, *names.values()))
+    return Dummies(dummies, dict(zip(labels, procedures, strict=True)), called)

@@ -47,7 +47,7 @@ from isotach.runtime.native.statements import NO_RESULT, Encoder
 from isotach.runtime.plan import Plan, raise_failure
 from isotach.tools.export.configuration import conditions_of
 from isotach.tools.export.interface import Interface, Parameter, Procedure, number_type, place_of
-from isotach.tools.export.procedures import callee_and_arguments
+from isotach.tools.export.procedures import callee_and_arguments, factors
 from isotach.tools.export.values import Held, Members, NeedsPython, Opaque, is_number, leaves, mapped, outcome
 
 _BLOCK = enumeration("Descriptor")["BLOCK"]
@@ -261,6 +261,8 @@ class ExportEncoder(Encoder):
             self._objects.update(dict.fromkeys(objects, Opaque()))
         elif is_store(stmt):
             self._write_back(stmt, function, [self._operand(arg, value) for arg in stmt.args], value)
+        elif stmt.name in ("matmul", "tensordot") and stmt.writes:
+            self._product(stmt, value)
         elif stmt.name in _PACKING and len(objects) == len(stmt.results):
             # The operands may be parts of the very objects that are set.
             made = outcome(function, [self._copied(self._operand(arg, value)) for arg in stmt.args])
@@ -438,8 +440,26 @@ class ExportEncoder(Encoder):
         identity = id(getattr(callee, "__func__", callee)), id(getattr(callee, "__self__", None))
         key = identity, *((form.dtype, form.rank, form.is_result) for form in forms)
         procedure = procedures.setdefault(key, Procedure(stmt.name, len(procedures), forms))
-        table = self.assembler.table([procedure.number, *(operand.start for operand in operands)])
-        self.around_call(stmt, lambda: self.assembler.emit("HOST", 0, -1 - table))
+        self._call(procedure, [operand.start for operand in operands])
+
+    def _product(self, stmt: HostCall, value: Expressions) -> None:
+        assembler, procedures = self.assembler, self._interface.procedures
+        matrices, counts = factors(self._contract.traced, stmt, [self._operand(x, value) for x in stmt.args])
+        starts = []
+        for array, dims in matrices:
+            starts.append(assembler.registers(_width(array.rank)))
+            offsets = [_BLOCK, DATA, *(SHAPE + first + dim for first in (0, len(dims)) for dim in dims)]
+            for position, offset in enumerate(offsets):
+                assembler.emit("MOVE", starts[-1] + position, array.start + offset)
+        forms = [Parameter("", x.dtype, x.rank, is_written=n == 2) for n, (x, _) in enumerate(matrices)]
+        forms += [Parameter("", "int64", None) for _ in counts]
+        new = Procedure(stmt.name, len(procedures), forms, f"product_{forms[0].dtype}")
+        procedure = procedures.setdefault((new.supplied, counts), new)
+        self._call(procedure, [*starts, *(value(build.const(count)) for count in counts)])
+
+    def _call(self, procedure: Procedure, operands: Sequence[int]) -> None:
+        self.assembler.emit("DISMISS")
+        self.assembler.emit("HOST", 0, -1 - self.assembler.table([procedure.number, *operands]))
 
     def _require_dense(self, name: str, value: Expressions) -> None:
         """The variant gives all arrays one layout. Should one ever lack it, the kernels must not see that."""

@@ -22,11 +22,13 @@ def sources(
     units = {f"src/{name}_plans.c": c.plans(name, dummies, variants, kernels)}
     for source, symbol in kernels.items():
         units[f"src/{symbol}.c"] = text.filled("kernel.c.in", symbol=symbol, source=source)
-    headers = [*sorted(Path(INCLUDE).glob("isotach_*.h")), text.TEMPLATES / "isotach_floats.h"]
+    headers = [*sorted(Path(INCLUDE).glob("isotach_*.h")), *sorted(text.TEMPLATES.glob("isotach_*.h"))]
     build = {
         "name": name,
         "flags": " ".join(SEMANTIC_FLAGS),
         "contract": "fast" if fma else "off",
+        "blas": " -lblas" * dummies.needs_blas,
+        "needs_blas": "ON" if dummies.needs_blas else "OFF",
         "plans": next(iter(units)),
     }
     return {

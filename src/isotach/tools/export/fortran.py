@@ -87,7 +87,8 @@ def module(name: str, named: Dummies) -> str:
         for number, dummy in enumerate(dummies)
     )
     declarations, contexts = "".join(map(_declaration, dummies)), ""
-    for n, called in enumerate(named.procedures):
+    for called, procedure in named.procedures.items():
+        n = procedure.number
         members += f"    type(procedure_) :: q{n}\n"
         declarations += (
             f"    procedure(q{n}_interface_) :: {called}\n    type(q{n}_context_), target :: q{n}_\n"

@@ -50,6 +50,8 @@ class Procedure:
     path: str
     number: int
     operands: list[Parameter]
+    # The function of isotach_blas.h that serves, so that the caller gives none.
+    supplied: str = ""
 
 
 def place_of(owner: Any, key: Any, is_attribute: bool) -> Hashable:

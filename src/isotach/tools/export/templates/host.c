@@ -31,6 +31,8 @@ struct Parameter {
 };
 typedef struct {
     const char *name;
+    /* The library's own, or else where the caller's is among the arguments. */
+    Callable supplied;
     word offset, count;
     const Parameter *operands;
 } Procedure;
@@ -81,9 +83,13 @@ static int is_empty(const View *view) {
     return NO;
 }
 
+static const Callable *callable_of(const Call *call, const Procedure *procedure) {
+    return procedure->supplied.call ? &procedure->supplied : (const Callable *)(call->arguments + procedure->offset);
+}
+
 static int find_arguments(Call *call, const char *arguments, int *updates_own) {
     for (const Procedure *procedure = call->procedures; procedure->name; procedure++)
-        if (!((const Callable *)(arguments + procedure->offset))->call)
+        if (!callable_of(call, procedure)->call)
             return report(REFUSED, "'%s' is missing%s", procedure->name, "");
     EACH_PARAMETER(call, p, n) {
         const Array *array = (const Array *)(arguments + p->offset);
@@ -241,7 +247,7 @@ static int lend(const Parameter *p, const Register *own, Register *copy, const w
 /* The table holds the procedure's number, and then the registers of each operand. */
 static int call_procedure(Call *call, const word *table, Register *r) {
     const Procedure *procedure = call->procedures + *table++;
-    const Callable *callable = (const Callable *)(call->arguments + procedure->offset);
+    const Callable *callable = callable_of(call, procedure);
     Array operands[procedure->count + 1];
     Register copies[procedure->count + 1][SHAPE + 2 * MOST_RANK], numbers[procedure->count + 1];
     word reversed[MOST_RANK];
@@ -255,16 +261,17 @@ static int call_procedure(Call *call, const word *table, Register *r) {
             call->stop = out_of_memory();
     }
     if (!call->stop) {
-        restore_floats(&call->floats);
+        if (!procedure->supplied.call) restore_floats(&call->floats);
         if (callable->call(callable->context, operands))
             call->stop = report(STOPPED_EARLY, "'%s' has stopped the program%s", procedure->name, "");
-        quieten_floats(&call->floats);
+        if (!procedure->supplied.call) quieten_floats(&call->floats);
     }
     for (word n = 0; n < procedure->count; n++) {
         const Parameter *p = procedure->operands + n;
         Register *own = r + table[n], *copy = copies[n];
         if (p->rank == NUMBER && p->is_written && !call->stop) *own = load_number(p, &numbers[n]);
-        if (copy[BLOCK].p) copy_along(p, own, own[DATA].p, copy, copy[DATA].p, reversed + MOST_RANK - p->rank, 0);
+        if (copy[BLOCK].p && p->is_written)
+            copy_along(p, own, own[DATA].p, copy, copy[DATA].p, reversed + MOST_RANK - p->rank, 0);
         give(copy);
     }
     return !call->stop;
