@@ -17,7 +17,7 @@ from examples.moist_transport import Model, rising_air
 from isotach.distributed import Decomposition
 
 
-def main(folder, shape=(40, 24), levels=12, steps=20):
+def main(folder, shape=(40, 24), levels=12, steps=130):
     small = Decomposition((8, 6), halo=2)
     folder = it.export(it.program(Model(small, 5)), (rising_air(small, 5), 1, 1.0), folder, name="moist")
 

@@ -215,13 +215,17 @@ def bumping(s):
     bump(s)
 
 
+def counting(s):
+    s.count += 1 if s.count == 0 else 2
+
+
 def slicing(s):
     return s.a[1:]
 
 
 @pytest.mark.filterwarnings("ignore::isotach.IsotachWarning")
 @pytest.mark.parametrize(
-    "function", [printing, multiplying, aliasing, adding, retyping, naming, bumping, slicing]
+    "function", [printing, multiplying, aliasing, adding, retyping, naming, bumping, counting, slicing]
 )
 def test_what_needs_python_is_refused_with_its_line(function, tmp_path):
     state = SimpleNamespace(a=np.eye(3), b=np.eye(3), count=0, label="")

@@ -23,7 +23,7 @@ def moist(tmp_path_factory):
     if not shutil.which("gcc"):
         pytest.skip("gcc is not installed")
     folder = tmp_path_factory.mktemp("moist")
-    moist_transport_export.main(folder, (13, 9), 7, 5)
+    moist_transport_export.main(folder, (13, 9), 7, 50)
     run("make", "-C", folder, "CC=gcc", f"CFLAGS=-O1 {SANITIZE}", "libmoist.a")
     return folder
 

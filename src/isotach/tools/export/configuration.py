@@ -13,7 +13,7 @@ from isotach.errors import CompileError
 from isotach.ir import Expr, build
 from isotach.runtime.binding import Binding, Guard, Source
 from isotach.runtime.layout import AxisOrder
-from isotach.tools.export.interface import Interface
+from isotach.tools.export.interface import Interface, Parameter
 
 # The types of the parameters settle these, or the library's checks do.
 _SETTLED = ("dtype", "ndim", "flags", "__class__")
@@ -78,12 +78,17 @@ def fixed_values(interface: Interface, target: Any) -> list[str]:
             source, test, expected = guard
             subject = {"keys": "tuple({})", "length": "len({})"}.get(test, "{}").format(source.path)
             lines.append(f"{subject} = {expected!r}")
-    paths = {var: parameter.path for var, parameter in interface.numbers}
-    for condition in interface.contract.entry.conditions:
-        if condition in paths:
-            lines.append(f"{paths[condition]} = True")
-        elif condition.op == "not" and condition.args[0] in paths:
-            lines.append(f"{paths[condition.args[0]]} = False")
-        elif condition.op == "eq" and condition.args[0] in paths and condition.args[1].op == "const":
-            lines.append(f"{paths[condition.args[0]]} = {condition.args[1].value!r}")
+    lines += [f"{number.path} = {value!r}" for number, value in pinned_numbers(interface)]
     return list(dict.fromkeys(lines))
+
+
+def pinned_numbers(interface: Interface) -> Iterator[tuple[Parameter, Any]]:
+    """The numbers of which a call may have one value only."""
+    numbers = dict(interface.numbers)
+    for condition in interface.contract.entry.conditions:
+        if condition in numbers:
+            yield numbers[condition], True
+        elif condition.op == "not" and condition.args[0] in numbers:
+            yield numbers[condition.args[0]], False
+        elif condition.op == "eq" and condition.args[0] in numbers and condition.args[1].op == "const":
+            yield numbers[condition.args[0]], condition.args[1].value

@@ -45,7 +45,7 @@ from isotach.runtime.native.assembler import DATA, SHAPE, Descriptor
 from isotach.runtime.native.expressions import Expressions
 from isotach.runtime.native.statements import NO_RESULT, Encoder
 from isotach.runtime.plan import Plan, raise_failure
-from isotach.tools.export.configuration import conditions_of
+from isotach.tools.export.configuration import conditions_of, pinned_numbers
 from isotach.tools.export.interface import Interface, Parameter, Procedure, number_type, place_of
 from isotach.tools.export.procedures import callee_and_arguments, factors
 from isotach.tools.export.values import Held, Members, NeedsPython, Opaque, is_number, leaves, mapped, outcome
@@ -198,6 +198,7 @@ class ExportEncoder(Encoder):
                     if isinstance(holder, Parameter):
                         holder.is_written = True
         guarded = {self._interface.known.get(self._interface.place(source)) for source in self._guarded}
+        guarded.update(number for number, _ in pinned_numbers(self._interface))
         for array, holder, stmt in self._stores:
             if array in guarded:
                 message = f"cannot export: it changes '{array.path}', whose value shaped the code"
