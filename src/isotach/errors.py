@@ -34,6 +34,15 @@ class Location(NamedTuple):
         width = max(1, min(self.end_column, len(text)) - column)
         return [f"    {text[indent:]}".replace("\t", " "), "    " + " " * (column - indent) + "^" * width]
 
+    def callers(self) -> list[str]:
+        """The calls that lead here, innermost first, each with its source line."""
+        lines, place = [], self.caller
+        while place is not None:
+            lines.append(f"  called from {place}" + (f", in {place.function}" if place.function else ""))
+            lines += place.excerpt()[:1]
+            place = place.caller
+        return lines
+
 
 class CompileError(Exception):
     """A fault in the user's definition: says where, through which calls, and what to do."""
@@ -57,10 +66,7 @@ class CompileError(Exception):
         if place is None:
             lines = [self.message]
         else:
-            lines = [f"{place}:{place.column + 1}: {self.message}", *place.excerpt()]
-            while (place := place.caller) is not None:
-                lines.append(f"  called from {place}" + (f", in {place.function}" if place.function else ""))
-                lines += place.excerpt()[:1]
+            lines = [f"{place}:{place.column + 1}: {self.message}", *place.excerpt(), *place.callers()]
         if self.hint:
             lines.append(f"Hint: {self.hint}")
         return "\n".join(lines)

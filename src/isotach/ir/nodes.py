@@ -161,6 +161,8 @@ class Kernel(Stmt):
 
     name: str
     body: Block
+    # Where operations stand in the source, for a front end that makes one statement of many lines.
+    places: tuple[tuple[Expr, Location], ...] = field(default=(), compare=False, repr=False, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)

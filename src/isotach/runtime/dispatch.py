@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from isotach import backends, log
 from isotach.backends.gpu.foreign import view_on
-from isotach.runtime import clock, native, trace
+from isotach.runtime import checks, clock, native, trace
 from isotach.runtime.binder import Mismatch
 from isotach.runtime.binding import Tracer
 from isotach.runtime.call import Call
@@ -31,6 +31,9 @@ MOST_VARIANTS = 4096
 
 
 class Dispatcher:
+    # False for the dispatchers that the tools run their own programs with.
+    obeys_checks = True
+
     def __init__(self, tracer: Tracer, *, name: str, backend: str = "cpu", fma: bool = False) -> None:
         self.tracer = tracer
         self.name = name
@@ -87,6 +90,8 @@ class Dispatcher:
         return Call(contract, args, kwargs, inputs)
 
     def run(self, call: Call) -> Any:
+        if self.obeys_checks and (run_checked := checks.chosen()):
+            return run_checked(self, call)
         if self.backend != backends.REFERENCE:
             with call.aligned() as aligned:
                 if variant := self.variant(aligned):
@@ -115,7 +120,9 @@ class Dispatcher:
             self._unbuilt = ((contract, seen.signature), *self._unbuilt[: MOST_VARIANTS - 1])
             return None
         self._variants = variants = (variant, *self._variants[: MOST_VARIANTS - 1])
-        self._encoded = tuple(known.bytecode.encoded for known in variants if known.bytecode)
+        # A checked call must come through `run`, so the C runtime gets nothing to match.
+        if not (self.obeys_checks and checks.chosen()):
+            self._encoded = tuple(known.bytecode.encoded for known in variants if known.bytecode)
         return variant
 
     def _interpreter(self, call: Call) -> Interpreter:

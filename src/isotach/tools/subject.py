@@ -107,6 +107,20 @@ def rewrite(block: Block, change: Callable[[Stmt], Iterable[Stmt]]) -> Block:
     return tuple(changed)
 
 
+def routed(
+    tool: str, target: Any, args: Any, kwargs: Any
+) -> tuple[Dispatcher, tuple[Any, ...], dict[str, Any]]:
+    """The dispatcher and the arguments of the call that a user has asked a tool about."""
+    if not isinstance(target, Compiled):
+        hint = " Wrap it in isotach.program first." if callable(target) else ""
+        raise TypeError(f"{tool} takes a stencil, program or operator, not {type(target).__name__}.{hint}")
+    if not isinstance(args, tuple | list):
+        raise TypeError(f"{tool} takes the call's arguments as a tuple, not {type(args).__name__}")
+    if not isinstance(kwargs, Mapping | None):
+        raise TypeError(f"{tool} takes the call's keywords as a dict, not {type(kwargs).__name__}")
+    return target.route(tuple(args), dict(kwargs or {}))
+
+
 class Subject:
     """A bound call, and the plan that it runs. `exact` is a compilation to use in place of the usual one."""
 
@@ -148,16 +162,7 @@ class Subject:
     @classmethod
     def of(cls, tool: str, target: Any, args: Any, kwargs: Any, afresh: bool = False) -> Subject:
         """The call that a user has asked a tool about. `afresh` forgets what earlier calls have built."""
-        if not isinstance(target, Compiled):
-            hint = " Wrap it in isotach.program first." if callable(target) else ""
-            raise TypeError(
-                f"{tool} takes a stencil, program or operator, not {type(target).__name__}.{hint}"
-            )
-        if not isinstance(args, tuple | list):
-            raise TypeError(f"{tool} takes the call's arguments as a tuple, not {type(args).__name__}")
-        if not isinstance(kwargs, Mapping | None):
-            raise TypeError(f"{tool} takes the call's keywords as a dict, not {type(kwargs).__name__}")
-        dispatcher, args, kwargs = target.route(tuple(args), dict(kwargs or {}))
+        dispatcher, args, kwargs = routed(tool, target, args, kwargs)
         if afresh:
             dispatcher.forget()
         return cls(dispatcher, args, kwargs)
@@ -250,6 +255,30 @@ class Subject:
         return run
 
 
+def bare_dispatcher(
+    program: Program,
+    arrays: Sequence[str],
+    values: Sequence[Any],
+    backend: str,
+    fma: bool,
+    functions: tuple[Callable[..., Any], ...] = (),
+) -> Dispatcher:
+    """For calls of bare IR that pass these buffers and then its scalars, with the types of `values`."""
+    names = [*arrays, *(var.value for var in program.scalars)]
+    sources = {position: Source("argument", position, name) for position, name in enumerate(names)}
+    binding = Binding(
+        arrays=tuple(ArrayInput(sources[position], name) for position, name in enumerate(arrays)),
+        scalars=tuple(
+            ScalarInput(sources[position], var, (type(values[position]),))
+            for position, var in enumerate(program.scalars, len(arrays))
+        ),
+    )
+    traced = Traced(program, (binding,), functions)
+    dispatcher = Dispatcher(lambda args, kwargs: traced, name=program.name, backend=backend, fma=fma)
+    dispatcher.obeys_checks = False
+    return dispatcher
+
+
 def on_arrays(
     program: Program,
     arrays: Mapping[str, Any],
@@ -260,17 +289,7 @@ def on_arrays(
 ) -> Subject:
     """A call of bare IR. With a `size_class`, it has been through the passes, and is used as it is."""
     values = (*arrays.values(), *(scalars[var.value] for var in program.scalars))
-    names = [*arrays, *(var.value for var in program.scalars)]
-    sources = {position: Source("argument", position, name) for position, name in enumerate(names)}
-    binding = Binding(
-        arrays=tuple(ArrayInput(sources[position], name) for position, name in enumerate(arrays)),
-        scalars=tuple(
-            ScalarInput(sources[position], var, (type(values[position]),))
-            for position, var in enumerate(program.scalars, len(arrays))
-        ),
-    )
-    traced = Traced(program, (binding,))
-    dispatcher = Dispatcher(lambda args, kwargs: traced, name=program.name, backend=backend, fma=fma)
+    dispatcher = bare_dispatcher(program, list(arrays), values, backend, fma)
     return Subject(dispatcher, values, {}, None if size_class is None else (program, size_class))
 
 

@@ -6,6 +6,7 @@ A mask is True, False, or a boolean array that broadcasts to the box and holds a
 from __future__ import annotations
 
 from collections.abc import Mapping, MutableMapping
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,7 +47,7 @@ def run_kernel(
     """Run `kernel` on NumPy arrays. `liveness` is that of its temporaries, for callers that keep it."""
     liveness = liveness or Liveness.of_temporaries(kernel.body, table)
     with np.errstate(all="ignore"):
-        _Lockstep(Box((), buffers, (variables,)), table, buffers, liveness).block(kernel.body, True, True)
+        Lockstep(Box((), buffers, (variables,)), table, buffers, liveness).block(kernel.body, True, True)
 
 
 def _mask(points: Any) -> Any:
@@ -78,7 +79,7 @@ class _Loop:
     waiting: Any = False
 
 
-class _Lockstep:
+class Lockstep:
     """Runs statements at the `active` points of one box.
 
     Under an eager `If`, accesses must be in bounds at the `promised` points, which include the others.
@@ -208,4 +209,6 @@ class _Lockstep:
         box = Box(shape, self._buffers, self._box.scopes)
         for dim, axis in enumerate(stmt.axes):
             box.variables[axis.name] = memory.along(starts[dim], shape[dim], len(shape) - 1 - dim)
-        _Lockstep(box, self._table, self._buffers, self._liveness).block(stmt.body, True, True)
+        inner = copy(self)
+        inner._box, inner._loops = box, []
+        inner.block(stmt.body, True, True)

@@ -122,7 +122,8 @@ class _Kernel:
         if not body:
             return []
         location, condition = self._assignment.location, build.all_of(self._given)
-        kernel = Kernel(self._assignment.name, tuple(body), loc=location)
+        places = tuple((settle(value), place) for value, place in self._points.places.items())
+        kernel = Kernel(self._assignment.name, tuple(body), loc=location, places=places)
         return [kernel if condition is build.TRUE else If(condition, (kernel,), loc=location)]
 
     def needs_guards(self, decide: Callable[[Expr], bool | None]) -> bool:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Generator
 from typing import Any, NamedTuple
 
-from isotach.errors import InternalError
+from isotach.errors import InternalError, Location
 from isotach.frontend.mesh.dimensions import Dimension
 from isotach.frontend.mesh.graph import (
     Array,
@@ -81,6 +81,7 @@ class Points:
         self.read: dict[Node, None] = {}
         # What is needed of the arguments, short of the reads that check themselves.
         self.uses: list[tuple[Array, Need]] = []
+        self.places: dict[Expr, Location] = {}
 
     def temporary(self, node: Node, item: int = 0) -> Temporary:
         if (node, item) not in self._temporaries:
@@ -132,7 +133,10 @@ class Points:
                     args.append((yield arg, at))
                 if op.op == "unless missing":
                     args[1] = _assuming(args[0], args[1])
-                return apply(op.op, node.dtype, args)
+                value = apply(op.op, node.dtype, args)
+                if node.location and value.dtype in FLOATS:
+                    self.places.setdefault(value, node.location)
+                return value
             case Shift():
                 start, stop = point.need.spans[op.target]
                 index, span = point.indices[op.target] + op.offset, (start + op.offset, stop + op.offset)

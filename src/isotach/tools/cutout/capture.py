@@ -127,7 +127,7 @@ def _may_join(stmt: Stmt, earlier: Block) -> bool:
     return isinstance(stmt, Assign | Require) and any(isinstance(other, Kernel) for other in earlier)
 
 
-def _free_variables(block: Block) -> tuple[Expr, ...]:
+def free_variables(block: Block) -> tuple[Expr, ...]:
     """What the statements read before they assign it."""
     free: dict[Expr, None] = {}
     assigned: set[str] = set()
@@ -197,7 +197,7 @@ class _Cut:
             table[name] for name in private
         ]
         name = "+".join(dict.fromkeys(part for site in self._sites for part in site.name.split("+")))
-        self.program = Program(name, tuple(buffers), _free_variables(body), body)
+        self.program = Program(name, tuple(buffers), free_variables(body), body)
         self._paths = self._name_paths(outside, touched)
         self._before: dict[str, Stored] = {}
         self._scalars: dict[str, Any] = {}

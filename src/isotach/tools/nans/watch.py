@@ -1,0 +1,46 @@
+"""Whether a stretch has left a bad number in an array, at the cost of a pass over it before and after."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from isotach.tools.subject import to_host
+
+_PAYLOAD = 0xFFFF
+_FIRST_MARK = 0x5A00
+
+
+def is_finite(value: Any) -> bool:
+    """Of a number, or of an array on the host or on a device."""
+    if np.dtype(value.dtype).kind not in "fc":
+        return True
+    return bool(np.isfinite(value if isinstance(value, np.generic) else to_host(value)).all())
+
+
+class Watch:
+    """An array that is about to be written.
+
+    The NaNs that it holds, in its halo or from an earlier run, get a mark in their payload for the while.
+    So those that were left alone can be told from new ones in the same places.
+    """
+
+    def __init__(self, array: Any, number: int) -> None:
+        self._array = array
+        self._old: Any = None
+        if isinstance(array, np.ndarray) and array.dtype.kind == "f" and not is_finite(array):
+            self._bits = array.view(f"u{array.itemsize}")
+            self._where = np.isnan(array)
+            self._old = self._bits[self._where]
+            self._marked = (self._old | _PAYLOAD) ^ (_PAYLOAD ^ (_FIRST_MARK + number % 0x8000))
+            self._bits[self._where] = self._marked
+
+    def end(self) -> bool:
+        """Take the marks off, and say whether any other bad number is there."""
+        if self._old is None:
+            return not is_finite(self._array)
+        now = self._bits[self._where]
+        kept = now == self._marked
+        self._bits[self._where] = np.where(kept, self._old, now)
+        return bool(self._array.size - np.count_nonzero(np.isfinite(self._array)) > np.count_nonzero(kept))

@@ -1,0 +1,202 @@
+"""`find_nan` and ISOTACH_CHECK=nan."""
+
+import copy
+import importlib.util
+import random
+
+import numpy as np
+import pytest
+
+import isotach as it
+from isotach import mesh
+from isotach.gtscript import FORWARD, PARALLEL, Field, computation, interval, log, sqrt
+from isotach.mesh import Dimension, DimensionKind, Dims, FieldOffset, neighbor_sum
+from isotach.tools.nans import find_nan
+from tests.tools import models
+
+F = Field[np.float64]
+SHAPE = (6, 5, 4)
+
+
+def source_of(found):
+    return found.location.text.strip()
+
+
+def logarithm(q: F, out: F):
+    with computation(PARALLEL), interval(...):
+        unused = 1.0 / (q - q)
+        inner = log(q - 0.5)
+        out = inner[-1, 0, 0] + inner if q > -9.0 else unused
+
+
+def test_a_finding_names_the_line_the_point_and_the_operands(backend):
+    q, out = np.ones(SHAPE), np.zeros(SHAPE)
+    stencil, where = it.stencil(logarithm, backend=backend), {"origin": (2, 1, 0), "domain": (3, 3, 4)}
+    q[0] = -1.0
+    assert find_nan(stencil, (q, out), where) is None
+    q[3, 2, 1] = 0.25
+    found = find_nan(stencil, (q, out), where)
+    assert (source_of(found), found.index, found.rank) == ("inner = log(q - 0.5)", (3, 2, 1), 0)
+    assert found.operands == {"q[3, 2, 1]": 0.25}
+    assert "log(-0.25) gives nan" in str(found) and not out.any()
+    assert np.isnan(found.cutout.run()["out"][3, 2, 1])
+    # The NaNs of an earlier run hide nothing.
+    stencil(q, out, **where)
+    before = out.tobytes()
+    assert find_nan(stencil, (q, out), where).index == (3, 2, 1) and out.tobytes() == before
+
+
+def decay(h, rate):
+    h[...] = np.sqrt(h) * np.sqrt(h) - rate
+
+
+def stepping(h, steps):
+    for _ in range(steps):
+        decay(h, 1.0)
+
+
+def test_the_variable_raises_with_the_loop_count_and_the_call_chain(backend, monkeypatch):
+    monkeypatch.setenv("ISOTACH_CHECK", "nan")
+    step, h = it.program(stepping, backend=backend), np.array([9.5, 2.5, 9.5])
+    step(h, 1)
+    with pytest.raises(FloatingPointError, match=r"(?s)called from.*decay\(h, 1.0\).*iteration 2 ") as caught:
+        step(h, 9)
+    assert caught.value.finding.index == (1,)
+    monkeypatch.setenv("ISOTACH_CHECK", "nans")
+    with pytest.raises(ValueError, match="ISOTACH_CHECK must be"):
+        step(h, 1)
+
+
+def guarded(x, out):
+    logs = np.log(x)
+    models.note(models.patch(2), 0)
+    out[...] = np.where(x > 0, logs, 0.0)
+    ratio = 1.0 / x
+    ratio[x == 0] = 0.0
+    return ratio + np.where(x > 5, np.inf, 0.0)
+
+
+def test_what_is_not_used_or_not_made_here_raises_no_alarm(backend):
+    x = np.array([np.nan, 1.0, 0.0, -1.0, 6.0, np.inf])
+    assert find_nan(it.program(guarded, backend=backend), (x, np.full(6, np.nan))) is None
+
+
+def through_blas(a, b):
+    roots = np.sqrt(a)
+    return float((roots @ b).sum())
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_origins_pass_through_blas_and_sums(backend):
+    step, a, b = it.program(through_blas, backend=backend), np.ones((40, 40)), np.ones((40, 40))
+    assert find_nan(step, (a, b)) is None
+    assert "@ b" in source_of(find_nan(step, (a, b * 1e308)))
+    assert "sum of finite terms" in str(find_nan(step, (a, b * 1e306)))
+    a[7, 3] = -4.0
+    found = find_nan(step, (a, b))
+    assert (source_of(found), found.index) == ("roots = np.sqrt(a)", (7, 3))
+
+
+def fill(q: F, scratch: F):
+    with computation(PARALLEL), interval(1, None):
+        scratch = sqrt(q)
+
+
+def integrate(scratch: F, out: F):
+    with computation(FORWARD), interval(...):
+        out = 2.0 * scratch
+
+
+def test_a_local_may_be_fresh_but_not_read_unwritten(backend):
+    scratch = it.Local(np.full(SHAPE, np.nan), ("i", "j", "k"))
+    q, out = np.ones(SHAPE), np.zeros(SHAPE)
+    first, second = it.stencil(fill, backend=backend), it.stencil(integrate, backend=backend)
+
+    def both(q, scratch, out):
+        first(q, scratch)
+        second(scratch, out)
+
+    assert find_nan(first, (q, scratch)) is None
+    for found in find_nan(second, (scratch, out)), find_nan(it.program(both, backend), (q, scratch, out)):
+        assert (source_of(found), found.index) == ("out = 2.0 * scratch", (0, 0, 0))
+        assert "Local" in str(found)
+
+
+Cell, Edge, K = Dimension("Cell"), Dimension("Edge"), Dimension("K", DimensionKind.VERTICAL)
+C2EDim = Dimension("C2E", DimensionKind.LOCAL)
+C2E = FieldOffset("C2E", source=Edge, target=(Cell, C2EDim))
+
+
+@mesh.field_operator
+def spread(f: mesh.Field[Dims[Edge, K], float]):
+    inverse = 1.0 / f
+    total = neighbor_sum(inverse(C2E), axis=C2EDim)
+    root = mesh.sqrt(total)
+    return root + 1.0
+
+
+def test_mesh_operators():
+    table = mesh.as_connectivity([Cell, C2EDim], Edge, np.array([[0, 1, 2], [2, 3, -1]]))
+    f, out = mesh.ones({Edge: 5, K: 3}), mesh.zeros({Cell: 2, K: 3})
+    keywords = {"out": out, "offset_provider": {"C2E": table}}
+    f.ndarray[4] = 0.0
+    assert find_nan(spread, (f,), keywords) is None
+    f.ndarray[3, 2] = 0.0
+    found = find_nan(spread, (f,), keywords)
+    assert source_of(found) == "inverse = 1.0 / f" and found.operands == {"f[3, 2]": 0.0}
+    f.ndarray[3, 2] = -0.5
+    found = find_nan(spread, (f,), keywords)
+    assert (source_of(found), found.index) == ("root = mesh.sqrt(total)", (1, 2))
+
+
+def test_a_checked_call_does_what_an_unchecked_one_does(backend, monkeypatch):
+    plain, checked = models.patch(), models.patch()
+    it.program(models.nested, backend=backend)(plain, 3, 0.5)
+    step = it.program(models.nested, backend=backend)
+    before = copy.deepcopy(checked)
+    assert find_nan(step, (checked, 3, 0.5)) is None
+    np.testing.assert_array_equal(models.arrays_of(checked), models.arrays_of(before))
+    monkeypatch.setenv("ISOTACH_CHECK", "nan")
+    step(checked, 3, 0.5)
+    np.testing.assert_array_equal(models.arrays_of(checked), models.arrays_of(plain))
+    assert checked.time == plain.time
+
+
+def random_source(rng, is_stencil):
+    """Each statement reads the one before, and takes a root of its own field, where a NaN can be planted."""
+    count, prefix = rng.randint(2, 5), "" if is_stencil else "np."
+    fields = ", ".join(f"{name}: F" for name in ["out", *(f"p{n}" for n in range(count))])
+    lines = ["import numpy as np", "from isotach.gtscript import *", "F = Field[np.float64]"]
+    lines += [f"def model({fields}):"]
+    order = rng.choice(["PARALLEL", "FORWARD", "BACKWARD"])
+    lines += [f"    with computation({order}), interval(...):" if is_stencil else "    for _ in range(9):"]
+    last = "out"
+    for n in range(count):
+        earlier = rng.choice(["out", *(f"t{m}" for m in range(n))])
+        decoy = f"{prefix}log({earlier} - {earlier} - 1.0)"
+        choice = f"({decoy} if p{n} > 5.0 else 1.0)" if is_stencil else f"np.where(p{n} > 5.0, {decoy}, 1.0)"
+        other = rng.choice([earlier, f"{prefix}sin({earlier})", choice])
+        root = f"{prefix}{rng.choice(['sqrt', 'log'])}(p{n})"
+        lines.append(f"        t{n} = 0.25 * ({last} {rng.choice('+-')} {other}) {rng.choice('+-*')} {root}")
+        last = f"t{n}"
+    lines.append(f"        out{'' if is_stencil else '[...]'} = {last}")
+    return lines, count
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_planted_nan_is_found(seed, backend, tmp_path):
+    rng = random.Random(seed)
+    lines, count = random_source(rng, is_stencil=seed % 2)
+    (path := tmp_path / "planted.py").write_text("\n".join(lines) + "\n")
+    spec = importlib.util.spec_from_file_location("planted", path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    step = (it.stencil if seed % 2 else it.program)(module.model, backend=backend)
+    out, *fields = (0.5 + models.numbers(*SHAPE, seed=n) for n in range(count + 1))
+    assert find_nan(step, (out, *fields)) is None
+    for _ in range(5):
+        n, point = rng.randrange(count), tuple(map(rng.randrange, SHAPE))
+        planted = [field.copy() for field in fields]
+        planted[n][point] = -2.0
+        found = find_nan(step, (out, *planted))
+        assert (found.location.line, found.index) == (6 + n, point)
+        assert list(found.operands.values()) == [-2.0]
