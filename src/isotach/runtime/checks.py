@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from isotach.runtime.dispatch import Dispatcher
 
 # The module whose `run_checked` serves each mode.
-_MODES = {"nan": "isotach.tools.nans"}
+_MODES = {"nan": "isotach.tools.nans", "sums": "isotach.tools.sums"}
 
 
 def chosen() -> Callable[[Dispatcher, Call], Any] | None:

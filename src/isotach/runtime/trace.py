@@ -22,6 +22,7 @@ from isotach.errors import Location
 FORMAT = 1
 RANK_FOLDER = re.compile(r"rank-(\d+)(?:\.(\d+))?")
 PROGRAM_FILE = re.compile(r"(\d{4,})-[\w.-]*\.jsonl")
+SUMS_FILE = "sums.jsonl"
 
 Line = tuple[str, Location | None]
 
@@ -43,20 +44,13 @@ class Recording:
 
     def __init__(self, path: str, name: str) -> None:
         self._path = path
-        self._append({"format": FORMAT, "program": name})
+        _append(self._path, {"format": FORMAT, "program": name})
 
     def stage(self, name: str, lines: str | Iterable[Line]) -> None:
         """Record a stage's text: plain, or as lines paired with the user's source locations."""
         pairs = [(lines, None)] if isinstance(lines, str) else lines
         rows = [[line, _place(location)] for text, location in pairs for line in text.splitlines()]
-        self._append({"stage": name, "lines": rows})
-
-    def _append(self, record: dict[str, object]) -> None:
-        try:
-            with open(self._path, "a", encoding="utf-8") as file:
-                file.write(json.dumps(record) + "\n")
-        except OSError as error:
-            _warn(error)
+        _append(self._path, {"stage": name, "lines": rows})
 
 
 def enabled() -> bool:
@@ -65,6 +59,23 @@ def enabled() -> bool:
 
 def start(name: str) -> Recording | None:
     """Begin to record one compilation of the program `name`; None if tracing is off."""
+    if (claimed := _claim()) is None:
+        return None
+    folder, numbers = claimed
+    label = re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:80]
+    return Recording(os.path.join(folder, f"{next(numbers):04d}-{label}.jsonl"), name)
+
+
+def record_sum(kernel: str, field: str, checksum: str, location: Location | None) -> None:
+    """Add to this rank's checksums: a file with a header, then a line of JSON for each."""
+    if claimed := _claim():
+        if not os.path.exists(path := os.path.join(claimed[0], SUMS_FILE)):
+            _append(path, {"format": FORMAT})
+        _append(path, {"kernel": kernel, "field": field, "checksum": checksum, "place": _place(location)})
+
+
+def _claim() -> tuple[str, Iterator[int]] | None:
+    """This process's folder, and the numbers for its compilations."""
     if not enabled():
         return None
     root = os.path.abspath(os.path.expanduser(os.environ["ISOTACH_TRACE_DIR"]))
@@ -75,9 +86,15 @@ def start(name: str) -> Recording | None:
     except OSError as error:
         _warn(error)
         return None
-    folder, numbers = _claimed[owner]
-    label = re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:80]
-    return Recording(os.path.join(folder, f"{next(numbers):04d}-{label}.jsonl"), name)
+    return _claimed[owner]
+
+
+def _append(path: str, record: dict[str, object]) -> None:
+    try:
+        with open(path, "a", encoding="utf-8") as file:
+            file.write(json.dumps(record) + "\n")
+    except OSError as error:
+        _warn(error)
 
 
 def rank() -> int:
@@ -104,7 +121,7 @@ def _claim_folder(root: str) -> str:
             os.close(descriptor)
         break
     for name in os.listdir(folder):
-        if PROGRAM_FILE.fullmatch(name):
+        if PROGRAM_FILE.fullmatch(name) or name == SUMS_FILE:
             os.unlink(os.path.join(folder, name))
     return folder
 

@@ -1,4 +1,4 @@
-"""Comparing traces: the first stage at which two runs, or two ranks, diverge."""
+"""Comparing traces: the first stage, or the first checksum, at which two runs or two ranks diverge."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ import json
 from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from isotach.runtime import trace
 
 _HUNKS_SHOWN = 5
 _LINES_SHOWN = 8
+_T = TypeVar("_T")
+_Place = tuple[str, int, str] | None
 
 
 class Stage(NamedTuple):
@@ -29,11 +31,20 @@ class Compilation(NamedTuple):
     stages: list[Stage]
 
 
+class Sum(NamedTuple):
+    kernel: str
+    field: str
+    checksum: str
+    place: str
+
+
 class Process(NamedTuple):
     """What one rank of one run recorded."""
 
     path: Path
     compilations: list[Compilation]
+    # None unless it ran with ISOTACH_CHECK=sums.
+    sums: list[Sum] | None = None
 
 
 class Divergence(NamedTuple):
@@ -52,10 +63,18 @@ class Comparison(NamedTuple):
     pairs: int
     programs: int
     divergences: list[Divergence]
+    # How many checksums were compared; None if the compilations were.
+    sums: int | None = None
 
 
-def compare(first: str | Path, second: str | Path | None = None) -> Comparison:
-    """Compare two runs rank by rank, two ranks or two files; given one run, its ranks with the lowest."""
+def compare(
+    first: str | Path, second: str | Path | None = None, code: bool = False, tail: bool = False
+) -> Comparison:
+    """Compare two runs rank by rank, two ranks or two files; given one run, its ranks with the lowest.
+
+    Two runs with checksums are compared by those, unless `code` asks for their compilations. With `tail`,
+    the checksums of the shorter run are set against the last of the longer.
+    """
     ours = load(first)
     theirs = ours[1:] if second is None else load(second)
     if not theirs:
@@ -71,6 +90,22 @@ def compare(first: str | Path, second: str | Path | None = None) -> Comparison:
         for name in [name for name in left | right if name not in left or name not in right]:
             headline = f"Only {first if name in left else second} has {name}."
             divergences.append(Divergence(Path(first), Path(second), "", "", headline, []))
+    # The ranks of one run hold different numbers by design.
+    are_two_runs = ours[0].path.resolve().parent != theirs[0].path.resolve().parent
+    summed = [process.sums is not None for pair in pairs for process in pair]
+    if second is not None and (are_two_runs or ours[0].path == theirs[0].path) and any(summed) and not code:
+        if not all(summed):
+            raise ValueError(
+                "only one trace has checksums: record both with ISOTACH_CHECK=sums, or pass --code"
+            )
+        # A difference spreads from rank to rank, so the earliest comes first.
+        parted = sorted(
+            filter(None, (_compare_sums(*pair, tail) for pair in pairs)), key=lambda found: found[0]
+        )
+        count = sum(min(len(one.sums or ()), len(other.sums or ())) for one, other in pairs)
+        return Comparison(len(pairs), 0, [divergence for _, divergence in parted] + divergences, count)
+    if tail:
+        raise ValueError("--tail compares the checksums of two runs; record both with ISOTACH_CHECK=sums")
     found = [divergence for pair in pairs for divergence in _compare_processes(*pair)]
     return Comparison(len(pairs), sum(len(one.compilations) for one, _ in pairs), found + divergences)
 
@@ -84,8 +119,11 @@ def load(where: str | Path) -> list[Process]:
         raise ValueError(f"there is no trace at {path}")
     names = sorted((item.name for item in path.iterdir()), key=lambda name: (len(name), name))
     folders = [path / name for name in names if trace.RANK_FOLDER.fullmatch(name)] or [path]
-    processes = [Process(folder, [_read(file) for file in _program_files(folder)]) for folder in folders]
-    if not any(process.compilations for process in processes):
+    processes = [
+        Process(folder, [_read(file) for file in _program_files(folder)], _read_sums(folder))
+        for folder in folders
+    ]
+    if not any(process.compilations or process.sums for process in processes):
         raise ValueError(f"{path} holds no trace; run the program with ISOTACH_TRACE_DIR={path}")
     return processes
 
@@ -96,21 +134,61 @@ def _program_files(folder: Path) -> list[Path]:
 
 
 def _read(path: Path) -> Compilation:
+    return _parsed(
+        path, lambda header, records: Compilation(str(header["program"]), [_stage(**r) for r in records])
+    )
+
+
+def _read_sums(folder: Path) -> list[Sum] | None:
+    path = folder / trace.SUMS_FILE
+    return _parsed(path, lambda _, records: [_sum(**r) for r in records]) if path.is_file() else None
+
+
+def _parsed(path: Path, parse: Callable[[Any, list[Any]], _T]) -> _T:
     # What follows the last newline is a record cut short by a crash.
     rows = path.read_bytes().split(b"\n")[:-1]
     try:
         header, *records = map(json.loads, rows)
         version = header["format"]
         if version == trace.FORMAT:
-            return Compilation(str(header["program"]), [_stage(**record) for record in records])
+            return parse(header, records)
     except (ValueError, TypeError, KeyError, IndexError, RecursionError):
         raise ValueError(f"{path} is not a trace file") from None
     raise ValueError(f"{path} has format {version!r}, and this Isotach reads format {trace.FORMAT}")
 
 
-def _stage(stage: str, lines: list[tuple[str, tuple[str, int, str] | None]]) -> Stage:
-    places = [f"{place[0]}:{place[1]}: {place[2]}".removesuffix(": ") if place else "" for _, place in lines]
-    return Stage(str(stage), [str(text) for text, _ in lines], places)
+def _stage(stage: str, lines: list[tuple[str, _Place]]) -> Stage:
+    return Stage(str(stage), [str(text) for text, _ in lines], [_source(place) for _, place in lines])
+
+
+def _sum(kernel: str, field: str, checksum: str, place: _Place) -> Sum:
+    return Sum(str(kernel), str(field), str(checksum), _source(place))
+
+
+def _source(place: _Place) -> str:
+    return f"{place[0]}:{place[1]}: {place[2]}".removesuffix(": ") if place else ""
+
+
+def _compare_sums(first: Process, second: Process, tail: bool) -> tuple[int, Divergence] | None:
+    """The first checksum that differs, and how many agree before it. A refactoring may change names."""
+    runs = first.sums or [], second.sums or []
+    starts = [len(run) - min(map(len, runs)) if tail else 0 for run in runs]
+    for agreed, pair in enumerate(zip_longest(runs[0][starts[0] :], runs[1][starts[1] :])):
+        if all(pair) and pair[0].checksum == pair[1].checksum:
+            continue
+        one = pair[0] or pair[1]
+        headline = f"The first numbers that differ are those of {one.field!r}, after kernel {one.kernel!r}."
+        if not all(pair):
+            headline = f"Only {first.path if pair[0] else second.path} goes on, with kernel {one.kernel!r}."
+        details = []
+        for sign, run, start, found in zip("-+", runs, starts, pair, strict=True):
+            if found:
+                times = sum(earlier[:2] == found[:2] for earlier in run[: start + agreed + 1])
+                details.append(f"{sign} {found.field}: {found.checksum}, at write {times} by {found.kernel}")
+                details += [f"      from {found.place}"] * bool(found.place)
+        details += ["", f"Checksums that agree before it: {agreed}."]
+        return agreed, Divergence(first.path, second.path, one.kernel, "sums", headline, details)
+    return None
 
 
 def _compare_processes(first: Process, second: Process) -> Iterator[Divergence]:
