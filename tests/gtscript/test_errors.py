@@ -42,6 +42,7 @@ def marked(error):
     ("body", "place", "words"),
     [
         ("out = b", "b", "'b' is not defined"),
+        ("out = a[i + 1, j, k]", "i", "no loop indices, only offsets"),
         ("out = t\nt = a", "t", "read before it is assigned"),
         ("t += a", "t", "read before it is assigned"),
         ("out = t = a", "out = t = a", "several targets"),

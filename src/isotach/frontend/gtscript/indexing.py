@@ -77,6 +77,7 @@ def _shifted(reader: ExpressionReader, variable: Variable, node: ast.Subscript, 
         raise frame.error(
             f"the table '{variable.name}' has no offsets", node, f"write {variable.name}.A[...]"
         )
+    _refuse_loop_indices(variable, entries, frame)
     if any(_starts_with_axis(entry, frame) for entry in entries):
         offsets = _axis_offsets(variable, entries, frame)
     else:
@@ -90,6 +91,21 @@ def _shifted(reader: ExpressionReader, variable: Variable, node: ast.Subscript, 
         access.offset, access.level = (di, dj, 0), Number(dk, INDEX)
     reader.checks += access.level is not None
     return access
+
+
+def _refuse_loop_indices(variable: Variable, entries: list[ast.expr], frame: Frame) -> None:
+    """`a[i + 1, j, k]` is how loops in Fortran and NumPy say it."""
+    for entry in entries:
+        while isinstance(entry, ast.BinOp):
+            entry = entry.left
+        if isinstance(entry, ast.Name) and entry.id in ("i", "j", "k") and frame.is_undefined(entry.id):
+            name, ahead = variable.name, ", ".join("1" + "0" * (len(variable.axes) - 1))
+            raise frame.error(
+                f"'{entry.id}' is not defined: a stencil has no loop indices, only offsets from its point",
+                entry,
+                f"write {name}[{ahead}] or {name}[{variable.axes[0]} + 1] for the next point along "
+                f"{variable.axes[0]}, and just {name} for the current one",
+            )
 
 
 def _plain_offsets(reader: ExpressionReader, access: Access, entries: list[ast.expr]) -> dict[str, int]:

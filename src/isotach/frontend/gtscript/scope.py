@@ -103,6 +103,12 @@ class Frame:
         meaning = self.names.get(node.id) if isinstance(node, ast.Name) else None
         return meaning if isinstance(meaning, Variable) else None
 
+    def is_undefined(self, name: str) -> bool:
+        definition = self.definition
+        scopes = self.names, definition.outline.externals, definition.outline.assigned, definition.captured
+        is_known = name in self.build.externals or any(name in scope for scope in scopes)
+        return not is_known and definition.free_value(name) is MISSING
+
     def lookup(self, node: ast.expr) -> Any:
         """The constant that a name or a dotted name stands for, or MISSING if it varies at run time."""
         path = dotted_name(node)
