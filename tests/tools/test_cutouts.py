@@ -11,6 +11,7 @@ import isotach as it
 from examples import moist_transport, shallow_water
 from isotach import lazy, mesh
 from isotach.distributed import Decomposition
+from isotach.tools.kernel_names import stem
 from tests.mesh import meshes
 from tests.tools import models
 from tests.tools.models import assert_same_bits, numbers
@@ -73,7 +74,7 @@ def test_nested_members_replay_in_a_fresh_process(backend, tmp_path):
     for now, before, fresh in zip(models.arrays_of(p), held, models.arrays_of(models.patch()), strict=True):
         assert now is before and np.array_equal(now, fresh)
     kernels = [kernel.name for kernel in step.lower(p, 3, 0.5).kernels]
-    assert sorted(cut.name for cut in cuts) == sorted(name for name in kernels if name != "never")
+    assert sorted(stem(cut.name) for cut in cuts) == sorted(name for name in kernels if name != "never")
     assert cuts[-1].name == "lift", "it first runs in the second pass"
     by_name = {cut.name: cut for cut in cuts}
     wind, qv = p.prog[0].wind.vn, p.prog[0].tracers["qv"].copy()
@@ -178,7 +179,8 @@ def test_a_filter_picks_kernels_and_neighbours_are_cut_as_one(backend):
     assert len(names) > 2
     assert [cut.name for cut in it.cutouts(step, (a, b), match="spr*")] == [n for n in names if "spread" in n]
     assert len(it.cutouts(step, (a, b), match=["spread", "total"])) == len(names)
-    assert it.cutouts(step, (a, b), match="absent") == []
+    with pytest.warns(it.IsotachWarning, match="matches 'spraed'. The nearest names are spread"):
+        assert it.cutouts(step, (a, b), match="spraed") == []
     first, second = it.cutouts(step, (a, b), together=True)
     assert first.expected.keys() == arrays_in(first) == {"a", "b"}
     assert_same_bits(first.expected, {path: second.inputs[path] for path in "ab"})

@@ -198,3 +198,28 @@ def test_a_block_that_is_compiled_on_the_way_shows_its_kernels(backend):
     assert {row.calls for row in report.kernels} == {1, 3}
     assert not any("compiled once" in row.reason for row in report.callbacks)
     assert not q.any()
+
+
+def shuffle(a, b, c):
+    b[...] = a
+    models.note(models.patch(2), 0)
+    c[...] = b[::-1] + 1.0
+    models.note(models.patch(2), 0)
+    c[...] = c * a
+
+
+def test_kernels_have_names_of_their_own_and_copies_are_plotted(backend, tmp_path):
+    step, args = it.program(shuffle, backend=backend), tuple(models.numbers(64, seed=n) for n in range(3))
+    report = it.profile(step, args)
+    names = [row.name for row in report.kernels]
+    assert len(set(names)) == len(names) and {"shuffle:b", "shuffle:c#1", "shuffle:c#2"} <= set(names)
+    assert [cut.name for cut in it.cutouts(step, args, match="shuffle:c#2")] == ["shuffle:c#2"]
+    assert len(it.cutouts(step, args, match="shuffle")) == len(names)
+    report.save_html(tmp_path / "page.html")
+    assert "shuffle:b: no arithmetic" in (tmp_path / "page.html").read_text()
+
+
+def test_a_stencil_is_placed_at_its_definition(backend):
+    stencil, where = it.stencil(models.smooth, backend=backend), {"origin": (1, 1, 0), "domain": (9, 7, 6)}
+    (row,) = it.profile(stencil, models.smoothing(), {"weight": 0.1, **where}).kernels
+    assert row.location.text.startswith("def smooth")

@@ -43,6 +43,7 @@ from isotach.runtime.lowering import Lowering
 from isotach.runtime.plan import from_record, launch_of
 from isotach.runtime.specialise import Signature
 from isotach.runtime.variant import Variant
+from isotach.tools.kernel_names import distinct_names
 
 # A kernel's choices, by its fingerprint.
 Schedules = Mapping[str, Mapping[str, Any]]
@@ -153,7 +154,10 @@ class Subject:
             self.variant = None
         # On the reference back end the front end's program stands for the plan.
         program = self.variant.plan.program if self.variant else self.call.contract.program
-        self.body = rewrite(program.body, lambda stmt: [replace(stmt)])
+        names = distinct_names([s for s in visit.outer_statements(program.body) if isinstance(s, Kernel)])
+        self.body = rewrite(
+            program.body, lambda s: [replace(s, name=next(names)) if isinstance(s, Kernel) else replace(s)]
+        )
         self.table = (self.lowering.optimised if self.variant else program).buffer_table()
         self.sites = [
             stmt for stmt in visit.outer_statements(self.body) if isinstance(stmt, Kernel | HostCall)

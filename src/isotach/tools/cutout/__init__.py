@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
 import os
+import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -12,19 +14,21 @@ from typing import Any
 import numpy as np
 
 from isotach import backends
-from isotach.errors import Location
+from isotach.errors import IsotachWarning, Location
 from isotach.ir import Kernel, printer
 from isotach.runtime.contract import access_path
 from isotach.tools.cutout import archive
 from isotach.tools.cutout.blobs import Array, BlobStore, Stored
 from isotach.tools.cutout.capture import capture
 from isotach.tools.cutout.reproducer import Reproducer, Slot, differing, place
+from isotach.tools.kernel_names import stem
 from isotach.tools.subject import Subject
 
 __all__ = ["Cutout", "cutouts", "load_cutout"]
 
 # Generated variables, and the numbers that only say where a stencil runs.
 _NO_INPUTS = ("%", "origin[", "domain[")
+_NAMES_SHOWN = 8
 
 
 class Cutout:
@@ -156,12 +160,28 @@ def cutouts(
         raise TypeError(f"match must be a pattern such as 'flux*', or a list of them, not {match!r}")
 
     def wanted(kernel: Kernel) -> bool:
-        # A fused kernel has the names of all that is in it.
-        names = kernel.name, *kernel.name.split("+")
-        return any(name == pattern or fnmatchcase(name, pattern) for name in names for pattern in patterns)
+        return any(_matches(kernel, pattern) for pattern in patterns)
 
-    found, _ = capture(Subject.of("cutouts", program, args, kwargs), wanted, together)
+    subject = Subject.of("cutouts", program, args, kwargs)
+    kernels = [site for site in subject.sites if isinstance(site, Kernel)]
+    for pattern in patterns:
+        if pattern != "*" and not any(_matches(kernel, pattern) for kernel in kernels):
+            warnings.warn(_no_match(subject.name, pattern, kernels), IsotachWarning, stacklevel=2)
+    found, _ = capture(subject, wanted, together)
     return [Cutout(captured.reproducer) for captured in found]
+
+
+def _matches(kernel: Kernel, pattern: str) -> bool:
+    # A fused kernel has the names of all that is in it.
+    names = kernel.name, stem(kernel.name), *stem(kernel.name).split("+")
+    return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+
+
+def _no_match(program: str, pattern: str, kernels: Sequence[Kernel]) -> str:
+    names = list(dict.fromkeys(part for kernel in kernels for part in stem(kernel.name).split("+")))
+    nearest = difflib.get_close_matches(pattern, names, _NAMES_SHOWN, cutoff=0)
+    hint = f"The nearest names are {', '.join(nearest)}." if names else "It has no kernels."
+    return f"No kernel of {program} matches {pattern!r}. {hint}"
 
 
 def load_cutout(path: str | os.PathLike[str], *, max_bytes: int | None = None) -> Cutout:

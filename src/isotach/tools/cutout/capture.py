@@ -34,6 +34,7 @@ from isotach.runtime.contract import access_path
 from isotach.runtime.layout import is_dense
 from isotach.tools.cutout.blobs import BlobStore, Stored
 from isotach.tools.cutout.reproducer import Reproducer, Slot, arrange, differing, without_repeats
+from isotach.tools.kernel_names import stem
 from isotach.tools.snapshot import Snapshot
 from isotach.tools.subject import Probes, Subject, Timings, rewrite, to_host
 
@@ -196,7 +197,8 @@ class _Cut:
         buffers = _as_arguments([table[name] for name in outside], touched) + [
             table[name] for name in private
         ]
-        name = "+".join(dict.fromkeys(part for site in self._sites for part in site.name.split("+")))
+        parts = dict.fromkeys(part for site in self._sites for part in stem(site.name).split("+"))
+        name = "+".join(parts) if len(self._sites) > 1 else self._sites[0].name
         self.program = Program(name, tuple(buffers), free_variables(body), body)
         self._paths = self._name_paths(outside, touched)
         self._before: dict[str, Stored] = {}

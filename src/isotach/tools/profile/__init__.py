@@ -201,6 +201,6 @@ def _flow(subject: Subject, rows: Sequence[Row]) -> list[dataflow.Node]:
             return node
         row = next(remaining)
         note = f"{units.duration(row.seconds)}, {units.percent(row.share)}" if row.calls else "not run"
-        return node._replace(detail=note)
+        return node._replace(name=row.name if row.kind == "kernel" else node.name, detail=note)
 
     return list(map(timed, dataflow.nodes(program)))

@@ -38,7 +38,7 @@ def page(report: Findings) -> str:
     plot = _section(
         "Roofline",
         "A kernel under the slope waits for memory, one under the flat part for arithmetic. One above the "
-        "slope finds its arrays in cache.",
+        "slope finds its arrays in cache. Copies do no arithmetic: they are grey, at the left edge.",
         roofline(report),
     )
     graph = _section(

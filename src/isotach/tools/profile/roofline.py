@@ -13,6 +13,8 @@ _WIDTH, _HEIGHT = 470, 420
 _LEFT, _RIGHT, _TOP, _BOTTOM = 54, _WIDTH - 16, 12, _HEIGHT - 44
 _GIGA = 1e9
 _MOST_LABELS = 12
+# How far inside the left edge a copy stands, as a factor.
+_INSET = 1.3
 
 
 class _Scale:
@@ -28,7 +30,7 @@ class _Scale:
 
 
 def roofline(report: Findings) -> str:
-    """One `<svg>` element. A kernel that does no arithmetic has no place in it."""
+    """One `<svg>` element. Kernels that only move bytes stand at its left edge, by their bandwidth."""
     points = {
         rank: (row.flops / row.bytes, row.flops / row.seconds / _GIGA)
         for rank, row in enumerate(report.kernels, 1)
@@ -38,20 +40,30 @@ def roofline(report: Findings) -> str:
     peak = report.machine.flops and report.machine.flops / _GIGA
     ridge = peak / bandwidth if peak else 10.0
     x = _Scale([0.2, ridge * 2, *(point[0] for point in points.values())], _LEFT, _RIGHT)
+    copies = {
+        rank: row.bytes / row.seconds
+        for rank, row in enumerate(report.kernels, 1)
+        if not row.flops and row.bytes and row.seconds
+    }
+    edge = x.low * _INSET
+    points |= {rank: (edge, edge * rate / _GIGA) for rank, rate in copies.items()}
     y = _Scale(
         [1.5 * x.low * bandwidth, ridge * bandwidth, *(point[1] for point in points.values())], _BOTTOM, _TOP
     )
     parts = [*_roof(x, y, bandwidth, peak, ridge), *_axes(x, y)]
-    for rank, (intensity, speed) in reversed(points.items()):
+    for rank, (intensity, speed) in sorted(points.items(), reverse=True):
         row = report.kernels[rank - 1]
         is_labelled = rank <= _MOST_LABELS
         radius = 8 + 12 * sqrt(row.share) if is_labelled else 4
         at = x(intensity), y(speed)
         label = _text(at[0], at[1] + 4, str(rank), "#fff") if is_labelled else ""
+        rate, colour = f"{speed:.3g} Gflop/s at {intensity:.3g} flop/byte", "var(--kernel)"
+        if rank in copies:
+            rate, colour = f"no arithmetic, {units.amount(copies[rank], 'B/s')}", "var(--soft)"
         parts.append(
-            f'<a href="#kernel-{rank}"><title>{escape(units.printable(row.name))}: {speed:.3g} Gflop/s at '
-            f"{intensity:.3g} flop/byte, {units.percent(row.share)} of the time</title>"
-            f'<circle cx="{at[0]}" cy="{at[1]}" r="{radius:.1f}" fill="var(--kernel)" fill-opacity=".85" '
+            f'<a href="#kernel-{rank}"><title>{escape(units.printable(row.name))}: {rate}, '
+            f"{units.percent(row.share)} of the time</title>"
+            f'<circle cx="{at[0]}" cy="{at[1]}" r="{radius:.1f}" fill="{colour}" fill-opacity=".85" '
             f'stroke="#fff" stroke-width="1.5"/>{label}</a>'
         )
     frame = f'class="roofline" viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Roofline plot"'
