@@ -122,6 +122,28 @@ def test_a_local_may_be_fresh_but_not_read_unwritten(backend):
         assert "Local" in str(found)
 
 
+def invert(q: F, out: F):
+    with computation(PARALLEL), interval(...):
+        out = 1.0 / q
+
+
+def from_the_west(q: F, out: F):
+    with computation(PARALLEL), interval(...):
+        out = q[-1, 0, 0]
+
+
+def test_a_nan_in_a_halo_counts_when_a_later_call_uses_it(backend, monkeypatch):
+    monkeypatch.setenv("ISOTACH_CHECK", "nan")
+    q, inverse, out = (
+        it.Quantity(np.ones(SHAPE), ("i", "j", "k"), "", (1, 1, 0), (4, 3, 4)) for _ in range(3)
+    )
+    q.data[0, 2, 3] = 0.0
+    it.stencil(invert, backend=backend)(q, inverse, origin=(0, 0, 0), domain=SHAPE)
+    it.stencil(integrate, backend=backend)(inverse, out)
+    with pytest.raises(FloatingPointError, match=r"(?s)out = 1.0 / q.*index \(0, 2, 3\)"):
+        it.stencil(from_the_west, backend=backend)(inverse, out)
+
+
 Cell, Edge, K = Dimension("Cell"), Dimension("Edge"), Dimension("K", DimensionKind.VERTICAL)
 C2EDim = Dimension("C2E", DimensionKind.LOCAL)
 C2E = FieldOffset("C2E", source=Edge, target=(Cell, C2EDim))

@@ -7,6 +7,7 @@ on the reference back end, where `origins` follows each bad number from the stat
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,11 +17,20 @@ from isotach.runtime.call import Call
 from isotach.runtime.compiled import block_runner
 from isotach.runtime.dispatch import Dispatcher
 from isotach.tools.nans.finding import BadNumberError, Finding
+from isotach.tools.nans.ledger import Ledger
 from isotach.tools.nans.search import Search
 from isotach.tools.snapshot import Snapshot
 from isotach.tools.subject import routed
 
 __all__ = ["Finding", "find_nan"]
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.ledger = Ledger()
+
+
+_thread = _Thread()
 
 
 def find_nan(
@@ -30,6 +40,7 @@ def find_nan(
     dispatcher, args, kwargs = routed("find_nan", program, args, kwargs)
     call = dispatcher.bind(args, kwargs)
     found: list[Finding] = []
+    ledger = Ledger()
     # Other ranks may be waiting for this one's messages, which callbacks can send too.
     outer = visit.outer_statements(call.contract.program.body)
     must_finish = any(isinstance(stmt, HostCall) and stmt.kind != "library" for stmt in outer)
@@ -40,12 +51,12 @@ def find_nan(
             _stop(finding)
 
     def run_block(block: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return Search(block, block.bind(args, kwargs), report, lambda: bool(found)).run_call()
+        return Search(block, block.bind(args, kwargs), ledger, report, lambda: bool(found)).run_call()
 
     snapshot, depth = Snapshot(call), len(open_blocks.exits)
     token = block_runner.set(run_block)
     try:
-        Search(dispatcher, call, report, lambda: bool(found)).run_call()
+        Search(dispatcher, call, ledger, report, lambda: bool(found)).run_call()
     except BaseException as error:
         unwind(depth, error)
         # With ISOTACH_CHECK=nan, a compiled call within a callback raises its own finding.
@@ -62,7 +73,7 @@ def find_nan(
 
 def run_checked(dispatcher: Dispatcher, call: Call) -> Any:
     """A call under ISOTACH_CHECK=nan."""
-    return Search(dispatcher, call, _stop, lambda: False).run_call()
+    return Search(dispatcher, call, _thread.ledger, _stop, lambda: False).run_call()
 
 
 def _stop(finding: Finding) -> None:

@@ -3,25 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from isotach.backends.interpreter import Frame
-from isotach.ir import BufferRef, Expr, For, HostCall, Kernel, Rebind, Return, Stmt, Store, While, visit
-from isotach.model.quantity import Local
-from isotach.runtime.binder import Finder, Mismatch, unseen_steps
-from isotach.runtime.binding import Source
+from isotach.ir import (
+    BufferRef,
+    Expr,
+    Fetch,
+    For,
+    HostCall,
+    Kernel,
+    Rebind,
+    Return,
+    Stmt,
+    Store,
+    While,
+    visit,
+)
 from isotach.runtime.call import Call
 from isotach.runtime.contract import Contract, access_path
 from isotach.runtime.dispatch import Dispatcher
 from isotach.tools.nans.finding import Finding
+from isotach.tools.nans.ledger import Ledger
 from isotach.tools.nans.origins import NONE, UNWRITTEN, shadow
+from isotach.tools.nans.owners import Owners, may_share
 from isotach.tools.nans.replay import Checkpoint, Counting, cloned
 from isotach.tools.nans.stretches import Outline, Stretch
-from isotach.tools.nans.watch import Watch, is_finite
+from isotach.tools.nans.watch import Watch, is_finite, on_host
 from isotach.tools.subject import to_host
 
 _outlines: WeakKeyDictionary[Contract, Outline] = WeakKeyDictionary()
@@ -34,6 +45,7 @@ class Search(Counting):
         self,
         dispatcher: Dispatcher,
         call: Call,
+        ledger: Ledger,
         report: Callable[[Finding], None],
         is_over: Callable[[], bool],
     ) -> None:
@@ -43,16 +55,36 @@ class Search(Counting):
         super().__init__(self._outline.program)
         self.liveness = self._outline.liveness
         self._dispatcher, self._call, self._report, self._is_over = dispatcher, call, report, is_over
-        # The origins in each buffer and variable that has any, and what explains each range of origins.
+        self._ledger, self._frame = ledger, call.frame()
+        # The origins in each buffer and variable that has any.
         self._shadows: dict[str, Any] = {}
-        self._sources: list[tuple[range, Callable[[int], Finding]]] = []
-        self._next = 0
 
     def run_call(self) -> Any:
-        frame = self._call.frame()
-        result = self.run(frame)
-        self._use()
+        self._resume(self._frame.buffers)
+        with self._ledger.call(self._shadows):
+            result = self.run(self._frame)
+        self._suspend()
         return result
+
+    def _resume(self, names: Iterable[str]) -> None:
+        for name in names:
+            if (kept := self._ledger.take(self._frame.buffers[name])) is not None:
+                self._shadows[name] = kept
+
+    def _suspend(self) -> None:
+        """Python is about to see the caller's arrays, and may pass them on under other names."""
+        self._use(arguments := self._arguments())
+        for name in arguments:
+            if name in self._shadows:
+                self._ledger.keep(self._frame.buffers[name], self._shadows.pop(name))
+
+    def _arguments(self) -> list[str]:
+        buffers = [name for name in self._shadows if name in self._frame.buffers]
+        return [name for name in buffers if self.table[name].kind == "argument"]
+
+    def fetch(self, stmt: Fetch, frame: Frame) -> None:
+        super().fetch(stmt, frame)
+        self._resume(stmt.buffers)
 
     def execute(self, stmt: Stmt, frame: Frame) -> Stmt | None:
         if isinstance(stmt, HostCall):
@@ -68,17 +100,23 @@ class Search(Counting):
     def _iterations(self, stmt: While | For, frame: Frame) -> Iterable[None]:
         for _ in super()._iterations(stmt, frame):
             if len(self.loops) == 1:
-                self._use()
+                self._use(self._arguments())
             yield
 
-    def _use(self, names: Iterable[str] = (), arguments: bool = True) -> None:
-        """Report the first origin in these, or in the caller's arrays: all are about to be seen."""
-        if not self._shadows:
+    def _use(self, names: Iterable[str]) -> None:
+        """Report the first origin in these values, which are about to be seen. Halos do not count."""
+        if not (tainted := [name for name in names if name in self._shadows]) or self._is_over():
             return
-        own = [name for name in self._shadows if name in self.table and self.table[name].kind == "argument"]
-        if (origin := self._first([*names, *own * arguments])) != NONE and not self._is_over():
+        owners, origin = Owners(self._call, self._frame), NONE
+        for name in tainted:
+            value = _value(self._frame, name)
+            # Python may have mended a number since an earlier call made it.
+            origins = np.where(np.isfinite(on_host(value)), NONE, self._shadows[name])
+            origin = min(origin, int(origins[owners.interior(value)].min(initial=NONE)))
+        if origin != NONE:
+            finding = self._ledger.finding(origin)
             self._shadows.clear()
-            self._report(next(explain(origin) for origins, explain in self._sources if origin in origins))
+            self._report(finding)
 
     def _first(self, names: Iterable[str]) -> int:
         return min((int(self._shadows[name].min()) for name in names if name in self._shadows), default=NONE)
@@ -100,7 +138,9 @@ class Search(Counting):
                     )
         outputs = [*stmt.writes, *(result.value for result in stmt.results if isinstance(result, Expr))]
         if stmt.kind != "library" or not outputs or self._is_over():
-            self._use(operands, arguments=stmt.kind == "callback")
+            self._use(operands)
+            if stmt.kind == "callback":
+                self._suspend()
             super().execute(stmt, frame)
             for name in outputs:
                 self._shadows.pop(name, None)
@@ -117,9 +157,7 @@ class Search(Counting):
             self._note(name, np.where(bad, origin, NONE))
 
     def _add(self, finding: Finding) -> int:
-        self._sources.append((range(self._next, self._next + 1), lambda _: finding))
-        self._next += 1
-        return self._next - 1
+        return self._ledger.add(1, lambda _: finding)
 
     def run_kernel(self, kernel: Kernel, frame: Frame) -> None:
         stretch, options = (
@@ -156,22 +194,22 @@ class Search(Counting):
         shadows = {
             name: self._shadows[name] for name in (*start.buffers, *start.variables) if name in self._shadows
         }
-        for name in self._locals(stretch, frame):
+        owners = Owners(self._call, frame)
+        for name in [n for n in stretch.inputs if n in stretch.read and owners.is_local(frame.buffers[n])]:
             known = shadows.get(name, NONE)
             shadows[name] = np.where(np.isnan(start.buffers[name]) & (known == NONE), UNWRITTEN, known)
-        checkpoint = Checkpoint(stretch.program, start, shadows, self.loops, self._next)
+        checkpoint = Checkpoint(stretch.program, start, shadows, self.loops, self._ledger.next)
         end = checkpoint.replay()
-        self._sources.append((range(checkpoint.first, checkpoint.end), checkpoint.finding))
-        self._next = checkpoint.end
+        self._ledger.add(checkpoint.end - checkpoint.first, checkpoint.finding)
         for name in outputs:
-            bad = ~np.isfinite(
-                to_host(frame.buffers[name]) if name in frame.buffers else frame.variables[name]
-            )
+            bad = ~np.isfinite(on_host(_value(frame, name)))
             origins = np.where(bad, _value(end, shadow(name)), NONE)
             if (unexplained := bad & np.isfinite(_value(end, name))).any():
                 origins[unexplained] = self._add(self._unexplained(stretch, name, _first_of(unexplained)))
             self._note(name, origins)
-        self._forget(frame)
+        for name in [n for n in self._shadows if n not in frame.buffers and n not in frame.variables]:
+            del self._shadows[name]
+        self._ledger.prune()
 
     def _unexplained(self, stretch: Stretch, name: str, index: tuple[int, ...]) -> Finding:
         inside = list(visit.statements(stretch.program.body))
@@ -181,31 +219,6 @@ class Search(Counting):
             "it depends on the last bits of a function such as exp, or on fma"
         )
         return Finding((stores or inside)[-1].loc, cause, index=index, loops=self.loops)
-
-    def _forget(self, frame: Frame) -> None:
-        """Checkpoints are large, so keep only those that a living value comes from."""
-        self._shadows = {n: s for n, s in self._shadows.items() if n in frame.buffers or n in frame.variables}
-        self._sources = [
-            (origins, explain)
-            for origins, explain in self._sources
-            if any(((s >= origins.start) & (s < origins.stop)).any() for s in self._shadows.values())
-        ]
-
-    def _locals(self, stretch: Stretch, frame: Frame) -> list[str]:
-        """The buffers that a stretch reads and that lie in a Local."""
-        call = self._call
-        find = Finder(call.args, call.kwargs, frame.objects)
-        steps: dict[Source, None] = {}
-        for binding in call.contract.traced.bindings:
-            for source, _ in binding.arrays:
-                steps.update(dict.fromkeys(unseen_steps(source, steps)))
-        scratch = []
-        for step in steps:
-            with suppress(Mismatch):
-                if isinstance(owner := find(step), Local):
-                    scratch.append(owner.data)
-        names = [name for name in stretch.inputs if name in stretch.read]
-        return [name for name in names if any(_may_share(frame.buffers[name], data) for data in scratch)]
 
 
 def _named(stmt: HostCall | Return) -> list[str]:
@@ -225,15 +238,9 @@ def _first_of(points: Any) -> tuple[int, ...]:
     return tuple(map(int, np.argwhere(points)[0]))
 
 
-def _may_share(one: Any, other: Any) -> bool:
-    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
-        return np.may_share_memory(one, other)
-    return one is other
-
-
 def _is_read(name: str, arrays: dict[str, Any], stretch: Stretch) -> bool:
     """Whether a replay needs what an array held before."""
     array = arrays[name]
     if name in stretch.read or not isinstance(array, np.ndarray):
         return True
-    return any(_may_share(array, arrays[other]) for other in stretch.read if other in arrays)
+    return any(may_share(array, arrays[other]) for other in stretch.read if other in arrays)

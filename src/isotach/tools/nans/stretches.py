@@ -27,6 +27,7 @@ from isotach.ir import (
     Kernel,
     Names,
     ObjectRef,
+    Operand,
     Parallel,
     Program,
     Rebind,
@@ -81,7 +82,7 @@ class Stretch:
         arrays = [frame.buffers[name] for name in self.inputs]
         values = (*arrays, *[number.item() for number in self.scalars(frame).values()])
         if self._dispatcher is None:
-            operands = (*map(BufferRef, self.born), *self.assigned)
+            operands: tuple[Operand, ...] = (*map(BufferRef, self.born), *self.assigned)
             out = ObjectRef("%outputs")
             ending = (HostCall("library", 0, "outputs", operands, (out,)), Return(out)) if operands else ()
             program = replace(self.program, body=self.program.body + ending)

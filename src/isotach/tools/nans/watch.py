@@ -12,11 +12,13 @@ _PAYLOAD = 0xFFFF
 _FIRST_MARK = 0x5A00
 
 
+def on_host(value: Any) -> Any:
+    """A number, or an array from the host or from a device."""
+    return value if isinstance(value, np.generic) else to_host(value)
+
+
 def is_finite(value: Any) -> bool:
-    """Of a number, or of an array on the host or on a device."""
-    if np.dtype(value.dtype).kind not in "fc":
-        return True
-    return bool(np.isfinite(value if isinstance(value, np.generic) else to_host(value)).all())
+    return np.dtype(value.dtype).kind not in "fc" or bool(np.isfinite(on_host(value)).all())
 
 
 class Watch:
