@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import isotach as it
-from isotach import mesh
+from isotach import lazy, mesh
 from isotach.gtscript import FORWARD, PARALLEL, Field, computation, interval, log, sqrt
 from isotach.mesh import Dimension, DimensionKind, Dims, FieldOffset, neighbor_sum
 from isotach.tools.nans import find_nan
@@ -169,6 +169,13 @@ def test_mesh_operators():
     f.ndarray[3, 2] = -0.5
     found = find_nan(spread, (f,), keywords)
     assert (source_of(found), found.index) == ("root = mesh.sqrt(total)", (1, 2))
+
+
+def test_lazy_programs(backend):
+    x = lazy.placeholder("x", (4,), np.float64)
+    step = lazy.compile({"y": np.log(x - 2.0) + 1.0}, backend=backend)
+    assert find_nan(step, (), {"x": np.arange(4.0) + 3}) is None
+    assert find_nan(step, (), {"x": np.array([3.0, 4.0, 1.0, 5.0])}).index == (2,)
 
 
 def test_a_checked_call_does_what_an_unchecked_one_does(backend, monkeypatch):
