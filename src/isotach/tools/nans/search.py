@@ -170,11 +170,15 @@ class Search(Counting):
         arrays, scalars = {name: frame.buffers[name] for name in stretch.inputs}, stretch.scalars(frame)
         written = [name for name in stretch.written if name in arrays]
         saved = {name: to_host(arrays[name]).copy("K") for name in written if _is_read(name, arrays, stretch)}
-        watches = [Watch(arrays[name], number) for number, name in enumerate(written)]
+        watches = [Watch(arrays[name], n, not stretch.finite.get(name)) for n, name in enumerate(written)]
         try:
             stretch.run(frame, *options)
         finally:
-            are_bad = [watch.end() for watch in reversed(watches)]
+            are_bad = [watch.end() for watch in reversed(watches)][::-1]
+        seen = zip(written, watches, are_bad, strict=True)
+        stretch.finite.update(
+            {name: stretch.finite.get(name, True) and not (w.has_marks or bad) for name, w, bad in seen}
+        )
         for name in stretch.born:
             self._shadows.pop(name, None)
             if name not in stretch.written:

@@ -69,6 +69,8 @@ class Stretch:
         buffers = [Buffer(name, table[name].dtype, table[name].rank) for name in self.inputs]
         buffers += [replace(table[n], kind="result") if n in self.born else table[n] for n in made]
         self.program = Program(name, tuple(buffers), tuple(dict.fromkeys(scalars)), body)
+        # For each array that it writes, whether that has been finite in every run so far.
+        self.finite: dict[str, bool] = {}
         self._dispatcher: Dispatcher | None = None
 
     def scalars(self, frame: Frame) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Whether a stretch has left a bad number in an array, at the cost of a pass over it before and after."""
+"""Whether a stretch has left a bad number in an array, at the cost of one or two passes over it."""
 
 from __future__ import annotations
 
@@ -25,18 +25,24 @@ class Watch:
     """An array that is about to be written.
 
     The NaNs that it holds, in its halo or from an earlier run, get a mark in their payload for the while.
-    So those that were left alone can be told from new ones in the same places.
+    So those that were left alone can be told from new ones in the same places. Unmarked ones only cost a
+    replay, so an array that is unlikely to hold any is spared the first pass.
     """
 
-    def __init__(self, array: Any, number: int) -> None:
+    def __init__(self, array: Any, number: int, may_hold_nans: bool) -> None:
         self._array = array
         self._old: Any = None
-        if isinstance(array, np.ndarray) and array.dtype.kind == "f" and not is_finite(array):
+        is_markable = isinstance(array, np.ndarray) and array.dtype.kind == "f"
+        if may_hold_nans and is_markable and not is_finite(array):
             self._bits = array.view(f"u{array.itemsize}")
             self._where = np.isnan(array)
             self._old = self._bits[self._where]
             self._marked = (self._old | _PAYLOAD) ^ (_PAYLOAD ^ (_FIRST_MARK + number % 0x8000))
             self._bits[self._where] = self._marked
+
+    @property
+    def has_marks(self) -> bool:
+        return self._old is not None
 
     def end(self) -> bool:
         """Take the marks off, and say whether any other bad number is there."""
