@@ -24,6 +24,7 @@ _HOMES = {
     "cutouts": "tools.cutout",
     "load_cutout": "tools.cutout",
     "export": "tools.export",
+    "find_nan": "tools.nans",
     "profile": "tools.profile",
     "tune": "tools.tune",
 }
@@ -43,6 +44,7 @@ __all__ = [
     "cutouts",
     "distributed",
     "export",
+    "find_nan",
     "from_json",
     "gtscript",
     "lazy",
@@ -64,6 +66,7 @@ if TYPE_CHECKING:
     from isotach.runtime.lowered import Lowered, from_json
     from isotach.tools.cutout import cutouts, load_cutout
     from isotach.tools.export import export
+    from isotach.tools.nans import find_nan
     from isotach.tools.profile import profile
     from isotach.tools.tune import tune
 else:
