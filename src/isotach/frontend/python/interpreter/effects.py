@@ -140,6 +140,10 @@ def _note_known_effects(
             t.memory.note_volatile(given[1])
             if isinstance(given[0], Found) and given[0].cls in weakref.ProxyTypes and "setattr" in name:
                 t.memory.note_volatile(ANY_NAME)  # The hooks of what it stands for cannot be studied.
+            if isinstance(owner := t.resolve(given[0]), Found) and name not in ("getattr", "hasattr"):
+                hook = datamodel.lookup(owner.cls, given[1])
+                if datamodel.is_data_descriptor(hook) and not isinstance(hook, datamodel.SLOTS):
+                    heap.note_exposed(t, owner)  # A setter may store to any attribute.
             if "delattr" in name:
                 t.memory.note_volatile(deleted(given[1]))
             if isinstance(given[0], type) and name not in ("getattr", "hasattr"):

@@ -219,10 +219,18 @@ def stores_to(t: Trace, place: HeapSlot) -> Iterator[HeapSlot]:
         if all(owner.epoch is t.entry and not owner.born for owner in (other.owner, place.owner)):
             t.memory.read.setdefault(place.key, {})[place.owner] = None
             if inputs.identity(other.owner) == inputs.identity(place.owner) and _are_alike(other, place):
+                # What is remembered may be the default of the other owner's class.
+                if _default(other) is not MISSING and _default(other) is not _default(place):
+                    t.refetch()
+                    return
                 yield other
         elif other.owner.cls is place.owner.cls or _storages(other) & _storages(place):
             t.refetch()
             return
+
+
+def _default(place: HeapSlot) -> Any:
+    return datamodel.lookup(place.owner.cls, place.key) if place.step == "attribute" else MISSING
 
 
 def _storages(place: HeapSlot) -> set[Hashable]:
