@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from isotach.backends.base import ReadsViews
 from isotach.frontend.python.core.escapes import Marked
 from isotach.frontend.python.interpreter.interrupts import stored_by
 from isotach.ir import HostCall
@@ -59,4 +60,5 @@ def factors(
 
 
 def _captured(function: Callable[..., Any]) -> dict[str, Any]:
-    return dict(inspect.getclosurevars(function).nonlocals)
+    plain = function.function if isinstance(function, ReadsViews) else function
+    return dict(inspect.getclosurevars(plain).nonlocals)
