@@ -194,8 +194,16 @@ def aliasing(s):
     s.b = s.a
 
 
+def sharing(s):
+    s.a = s.b = s.a + 1.0
+
+
 def adding(s):
     s.extra = 1.0
+
+
+def wrapping(s):
+    s.byte += np.uint8(1)
 
 
 def retyping(s):
@@ -225,17 +233,30 @@ def slicing(s):
 
 @pytest.mark.filterwarnings("ignore::isotach.IsotachWarning")
 @pytest.mark.parametrize(
-    "function", [printing, multiplying, aliasing, adding, retyping, naming, bumping, counting, slicing]
+    "function",
+    [
+        printing,
+        multiplying,
+        aliasing,
+        sharing,
+        adding,
+        wrapping,
+        retyping,
+        naming,
+        bumping,
+        counting,
+        slicing,
+    ],
 )
 def test_what_needs_python_is_refused_with_its_line(function, tmp_path):
-    state = SimpleNamespace(a=np.eye(3), b=np.eye(3), count=0, label="")
+    state = SimpleNamespace(a=np.eye(3), b=np.eye(3), count=0, byte=np.uint8(0), label="")
     with pytest.raises(it.CompileError, match="cannot export") as caught:
         it.export(it.program(function), (state,), tmp_path / "out")
     assert caught.value.line == function.__code__.co_firstlineno + 1
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("name", ["", "2d", "a b", "a;b", "../a", "a_", "x" * 41])
+@pytest.mark.parametrize("name", ["", "2d", "a b", "a;b", "../a", "a_", "x" * 41, "Transfer"])
 def test_bad_names(name, tmp_path):
     with pytest.raises(ValueError, match="cannot name a library"):
         it.export(smooth, (), tmp_path, name)
@@ -250,3 +271,43 @@ def test_the_same_program_exports_the_same_bytes(tmp_path):
     first = files(tmp_path / "first", used)
     assert first == files(tmp_path / "second", deepcopy(used))
     assert not any(__file__ in contents for contents in first.values())
+
+
+@pytest.mark.parametrize("is_same", [True, False])
+def test_the_examples_answer_to_is_must_hold(is_same, tmp_path):
+    @it.program
+    def compare(a, b, out):
+        out[...] = a if a is b else a - b
+
+    a, b, out = random(6), random(6), np.zeros(6)
+    like, unlike = (a, b) if is_same else (b, a)
+    library = Library(tmp_path, compare, a, like, out)
+    assert library.status(a=a, b=unlike, out=out) == 1
+    assert "be the same array" in library.message and not out.any()
+    library(a=a, b=like, out=out)
+    assert_array_equal(out, a if is_same else a - b)
+
+
+def test_a_lists_length_is_optional_and_a_complex_argument_is_not(tmp_path):
+    @it.program
+    def turn(fields, z):
+        for field in fields:
+            field *= z
+
+    field = np.ones(3, complex)
+    library = Library(tmp_path, turn, [field], 1j)
+    assert library.status(fields_0=field, z_real=2.0) == 1
+    library(fields_0=field, z_real=2.0, z_imag=3.0)
+    assert_array_equal(field, 2 + 3j)
+
+
+def test_names_go_to_their_owners_and_compile(tmp_path):
+    @it.program
+    def named(Δt, t, _a, a, result, SIZE_MAX, int64_t, température):
+        a[...] = Δt + t + _a + result + SIZE_MAX + int64_t + température
+        return a.sum()
+
+    library = Library(tmp_path, named, 1.0, 1.0, 1.0, np.ones(2), *[1.0] * 4)
+    names = "delta_t t a_2 a result_2 SIZE_MAX_ int64_t_ temperature result"
+    assert list(library.types) == names.split()
+    assert library.types["a"] == "model_array"

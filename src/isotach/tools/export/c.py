@@ -23,7 +23,7 @@ _PER_LINE = 6
 def header(name: str, named: Dummies, fixed: Sequence[str]) -> str:
     members = []
     for dummy in named.data:
-        parameter, member = dummy.parameter, text.c_name(dummy.name)
+        parameter, member = dummy.parameter, text.c_name(dummy.name, name)
         element = "const " * (not parameter.is_written) + TYPES[parameter.dtype].c
         if parameter.rank is None:
             members.append(f"    {element} *{member}; /* {dummy.description} */")
@@ -35,7 +35,9 @@ def header(name: str, named: Dummies, fixed: Sequence[str]) -> str:
         operands = "; ".join(
             f"{'result: ' * x.is_result}{TYPES[x.dtype].c}, rank {x.rank or 0}" for x in procedure.operands
         )
-        members.append(f"    {name}_procedure {text.c_name(member)}; /* operands: {operands or 'none'} */")
+        members.append(
+            f"    {name}_procedure {text.c_name(member, name)}; /* operands: {operands or 'none'} */"
+        )
     return text.filled(
         "library.h.in",
         name=name,
@@ -168,7 +170,7 @@ def plans(name: str, named: Dummies, variants: Sequence[Variant], kernels: Mappi
         )
     )
     offsets = (
-        f"    OFFSET_{number} = offsetof({name}_arguments, {text.c_name(member)}),\n"
+        f"    OFFSET_{number} = offsetof({name}_arguments, {text.c_name(member, name)}),\n"
         for number, member in enumerate([*(dummy.name for dummy in dummies), *named.procedures])
     )
     return text.filled(

@@ -50,6 +50,21 @@ def conditions_of(interface: Interface, binding: Binding) -> Iterator[Expr]:
                 raise CompileError(f"cannot export: only Python can check '{source.path}'")
 
 
+def identities_of(interface: Interface, binding: Binding) -> Iterator[tuple[Parameter, Parameter, bool]]:
+    """The pairs of arrays for which the code has the answer to `is`, with that answer."""
+    arrays = {interface.way(source): interface.arrays[name] for source, name in binding.arrays}
+    for source, test, other in binding.guards:
+        if test not in ("same", "distinct"):
+            continue
+        first, second = arrays.get(interface.way(source)), arrays.get(interface.way(other))
+        if first and second:
+            # An array that is written is checked for any overlap.
+            if test == "same" or not (first.is_written or second.is_written):
+                yield first, second, test == "same"
+        elif (first or second) and test == "same":
+            raise CompileError(f"cannot export: only Python can check that '{source.path}' is '{other.path}'")
+
+
 def _is_plain(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(_is_plain, value))

@@ -61,7 +61,8 @@ def dummies_of(library: str, interface: Interface) -> Dummies:
     # A result keeps its name, whatever the arguments are called.
     ranked = sorted(parameters, key=lambda parameter: not parameter.is_result)
     reserved = ("status", f"{library}_run")
-    names = dict(zip(ranked, text.distinct_names([p.path for p in ranked], reserved), strict=True))
+    results = sum(parameter.is_result for parameter in ranked)
+    names = dict(zip(ranked, text.distinct_names([p.path for p in ranked], reserved, results), strict=True))
     dummies = []
     for parameter in parameters:
         follows, default = None, ""

@@ -36,7 +36,7 @@ from isotach.ir import (
     walk,
 )
 from isotach.ir.groups import connected
-from isotach.ir.types import COMPLEX_PART, FLOATS, INTEGERS, DType, integer_limits
+from isotach.ir.types import COMPLEX_PART, FLOATS, INTEGERS, UNSIGNED, DType, integer_limits
 from isotach.runtime.binder import Mismatch, find_inputs
 from isotach.runtime.binding import Binding, Guard, Source
 from isotach.runtime.layout import AxisOrder
@@ -45,7 +45,7 @@ from isotach.runtime.native.assembler import DATA, SHAPE, Descriptor
 from isotach.runtime.native.expressions import Expressions
 from isotach.runtime.native.statements import NO_RESULT, Encoder
 from isotach.runtime.plan import Plan, raise_failure
-from isotach.tools.export.configuration import conditions_of, pinned_numbers
+from isotach.tools.export.configuration import conditions_of, identities_of, pinned_numbers
 from isotach.tools.export.interface import Interface, Parameter, Procedure, number_type, place_of
 from isotach.tools.export.procedures import callee_and_arguments, factors
 from isotach.tools.export.values import Held, Members, NeedsPython, Opaque, is_number, leaves, mapped, outcome
@@ -136,12 +136,26 @@ class ExportEncoder(Encoder):
         for condition in (*conditions_of(interface, entry), *entry.conditions):
             message = self._contract.unmet(condition)
             assembler.fail_if(value.emit("B_NOT", value(condition)), partial(_refuse, message))
+        for first, second, is_same in identities_of(interface, entry):
+            self._require_identity(first, second, is_same, value)
         for array, shape in self._final_shapes():
             message = f"'{array.path}' does not have the shape of the array that it is to receive"
             for dim, size in enumerate(shape):
                 differs = value.emit("I_NE", self.home(array).start + SHAPE + dim, value(size))
                 assembler.fail_if(differs, partial(_refuse, message))
         assembler.emit("JUMP", 0)
+
+    def _require_identity(
+        self, first: Parameter, second: Parameter, is_same: bool, value: Expressions
+    ) -> None:
+        if first is second or (first.dtype, first.rank) != (second.dtype, second.rank):
+            return
+        starts, same = (self.home(first).start, self.home(second).start), value(build.TRUE)
+        for offset in (DATA, *range(SHAPE, _width(first.rank))):
+            same = value.emit("I_AND", same, value.emit("I_EQ", *(start + offset for start in starts)))
+        must = "must" if is_same else "must not"
+        message = f"'{first.path}' {must} be the same array as '{second.path}', as at export"
+        self.assembler.fail_if(value.emit("B_NOT", same) if is_same else same, partial(_refuse, message))
 
     def _set(self, variable: Expr, number: Held, path: str, value: Expressions) -> None:
         assembler, dtype = self.assembler, variable.dtype
@@ -310,6 +324,7 @@ class ExportEncoder(Encoder):
 
     def _write_back(self, stmt: HostCall, function: Any, operands: list[Any], value: Expressions) -> None:
         stores: Any = function.function if isinstance(function, KeepsArrays) else function
+        receivers: dict[int, Parameter] = {}
         for count, prepare in stores.parts:
             own, operands = operands[:count], operands[count:]
             write, owner, key, stored = outcome(lambda *xs, f=prepare: f(xs), own).items.values()
@@ -322,6 +337,10 @@ class ExportEncoder(Encoder):
                 raise NeedsPython(f"it stores an object as {key!r}; only arrays and numbers can be replaced")
             is_attribute = write not in (operator.setitem, dict.__setitem__, list.__setitem__)
             parameter = self._stored(owner, key, is_attribute, stored)
+            if stored.rank is not None and receivers.setdefault(stored.start, parameter) is not parameter:
+                raise NeedsPython(
+                    f"'{receivers[stored.start].path}' and '{parameter.path}' would become one array"
+                )
             parameter.is_written = parameter.is_replaced = True
             parameter.is_optional &= not (parameter.is_passed and parameter.is_read)
             self._stores.append((parameter, stored.holder, stmt))
@@ -348,6 +367,8 @@ class ExportEncoder(Encoder):
             is_narrow = any(buffer.dtype in ("float32", "complex64") for buffer in self._buffers.values())
             is_read = place in interface.known and interface.known[place].is_read
             suits = suits and (type(old) is stored.type or not (is_narrow and is_read))
+        if stored.rank is None and stored.dtype in UNSIGNED:
+            raise NeedsPython(f"it stores an unsigned number as '{path}'; only signed ones can be updated")
         if not suits:
             raise NeedsPython(
                 f"it changes the type of '{path}', which must start as the {stored.dtype} that it becomes"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -143,11 +143,19 @@ class Interface:
         if place not in self.known:
             value, is_passed = self.find(source), self.is_passed(source)
             dtype = number_type(scalar.var.dtype, isinstance(value, np.generic))
-            is_argument = is_passed and all(step.step == "apply" for step in self.steps(source)[1:])
+            is_argument = is_passed and self._is_argument(source)
             self.known[place] = Parameter(
                 self._path(source), dtype, None, value, is_optional=not is_argument, is_passed=is_passed
             )
         return self._found(place, source)
+
+    def _is_argument(self, source: Source) -> bool:
+        """Whether a number is an argument or half of a complex one, and not, say, the length of a list."""
+        first, *rest = self.steps(source)
+        whole = self.find(first)
+        if isinstance(whole, Collection) and not isinstance(whole, np.ndarray):
+            return False
+        return isinstance(whole, complex | np.complexfloating) or all(step.step == "apply" for step in rest)
 
     def is_made(self, source: Source) -> bool:
         """Whether the path starts from an object that exists only while the program runs."""
