@@ -76,14 +76,14 @@ def test_nested_members_replay_in_a_fresh_process(backend, tmp_path):
     kernels = [kernel.name for kernel in step.lower(p, 3, 0.5).kernels]
     assert sorted(stem(cut.name) for cut in cuts) == sorted(name for name in kernels if name != "never")
     assert cuts[-1].name == "lift", "it first runs in the second pass"
-    by_name = {cut.name: cut for cut in cuts}
+    by_name = {stem(cut.name): cut for cut in cuts}
     wind, qv = p.prog[0].wind.vn, p.prog[0].tracers["qv"].copy()
     qv[1:] -= 0.5 * (wind[1:] - wind[:-1])
     assert np.array_equal(by_name["advect"].expected["p.prog[0].tracers['qv']"], qv)
     w = p.prog[1].wind.w.copy()
     w[1, 1:] += wind[2, 1:] - wind[1, 1:]
     assert np.array_equal(by_name["lift"].expected["p.prog[1].wind.w"], w)
-    relaxed = {path for cut in cuts if cut.name == "relax" for path in arrays_in(cut) if path[0] != "%"}
+    relaxed = {path for cut in cuts if stem(cut.name) == "relax" for path in arrays_in(cut) if path[0] != "%"}
     assert relaxed == {"p.now", "p.later"}
     replays(cuts, "numpy")
     replay_elsewhere(cuts, tmp_path)
