@@ -37,7 +37,7 @@ _CONFLICT = 1024
 _page_offsets = itertools.cycle([7 * _LINE * n % _PAGE for n in range(_PAGE // _LINE)])
 
 
-def empty(
+def zeros(
     shape: Sequence[int],
     dtype: DTypeLike = np.float64,
     *,
@@ -45,7 +45,7 @@ def empty(
     aligned_index: Sequence[int] | None = None,
     dimensions: Iterable[Any] | None = None,
 ) -> NDArray[Any]:
-    """An array of undefined contents.
+    """An array of zeros. Each page goes to the socket of the thread that first writes it.
 
     `aligned_index` is the point to align, normally the origin. `dimensions` names each dimension "I", "J",
     "K" or, for data dimensions, "0", "1" and so on, in that order by default. A dtype `(t, (3,))` appends
@@ -84,14 +84,14 @@ def full(
     aligned_index: Sequence[int] | None = None,
     dimensions: Iterable[Any] | None = None,
 ) -> NDArray[Any]:
-    """Like `empty`, filled with `fill_value`."""
+    """Like `zeros`, filled with `fill_value`."""
     labels.require_unmasked(fill_value, "the fill value")
     array = empty(shape, dtype, backend=backend, aligned_index=aligned_index, dimensions=dimensions)
     labels.assign(array, fill_value)
     return array
 
 
-def zeros(
+def empty(
     shape: Sequence[int],
     dtype: DTypeLike = np.float64,
     *,
@@ -99,8 +99,8 @@ def zeros(
     aligned_index: Sequence[int] | None = None,
     dimensions: Iterable[Any] | None = None,
 ) -> NDArray[Any]:
-    """Like `empty`, filled with zeros. Each page goes to the socket of the thread that first writes it."""
-    return empty(shape, dtype, backend=backend, aligned_index=aligned_index, dimensions=dimensions)
+    """Like `zeros`, with contents that are not promised."""
+    return zeros(shape, dtype, backend=backend, aligned_index=aligned_index, dimensions=dimensions)
 
 
 def ones(
@@ -111,7 +111,7 @@ def ones(
     aligned_index: Sequence[int] | None = None,
     dimensions: Iterable[Any] | None = None,
 ) -> NDArray[Any]:
-    """Like `empty`, filled with ones."""
+    """Like `zeros`, filled with ones."""
     return full(shape, 1, dtype, backend=backend, aligned_index=aligned_index, dimensions=dimensions)
 
 
@@ -123,7 +123,7 @@ def from_array(
     aligned_index: Sequence[int] | None = None,
     dimensions: Iterable[Any] | None = None,
 ) -> NDArray[Any]:
-    """Like `empty`, holding a copy of `data`. With `dtype=None` it keeps the dtype of `data`.
+    """Like `zeros`, holding a copy of `data`. With `dtype=None` it keeps the dtype of `data`.
 
     Named dimensions are put in the order of `dimensions`, or else in that of a stencil's field.
     """

@@ -60,7 +60,7 @@ class QuantityFactory:
             raise ValueError(f"unknown dimension {dim!r}: use one of {known}, or add it to data_dimensions")
         return self.data_dimensions[dim]
 
-    def empty(self, dims: Iterable[str], units: str = "", dtype: DTypeLike | None = None) -> Quantity:
+    def zeros(self, dims: Iterable[str], units: str = "", dtype: DTypeLike | None = None) -> Quantity:
         names = dimensions.checked_dims(dims)
         origin, extent, shape = self.geometry(names)
         data = storage.zeros(
@@ -72,8 +72,8 @@ class QuantityFactory:
         )
         return Quantity(data, names, units, origin, extent, self.backend)
 
-    def zeros(self, dims: Iterable[str], units: str = "", dtype: DTypeLike | None = None) -> Quantity:
-        return self.empty(dims, units, dtype)
+    def empty(self, dims: Iterable[str], units: str = "", dtype: DTypeLike | None = None) -> Quantity:
+        return self.zeros(dims, units, dtype)
 
     def ones(self, dims: Iterable[str], units: str = "", dtype: DTypeLike | None = None) -> Quantity:
         return self.full(dims, units, 1, dtype)
