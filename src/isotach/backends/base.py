@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -77,28 +77,55 @@ class Launcher(Protocol):
     def __call__(self, buffers: Sequence[Any], scalars: Sequence[Any]) -> int: ...
 
 
+# From the values of a host call's operands to one real object.
+Rebuild: TypeAlias = Callable[[Sequence[Any]], Any]
+
+
 @dataclass(frozen=True)
-class _Marked:
+class External:
+    """A host call's function, in parts, so that a GPU, export or a derivative can put another in its place.
+
+    The statement has the types of its operands, and says which it writes.
+    """
+
+    routine: Callable[..., Any]
+    arguments: Rebuild
+    # The names of the last arguments.
+    keywords: tuple[str, ...] = ()
+    # The arrays that receive the routine's results. Without them, those are the statement's.
+    outputs: Rebuild | None = None
+    # Each array among all these, after the position of its operand, if it looks at no other element.
+    views: tuple[tuple[int, Rebuild], ...] | None = None
+    # Whether it moves its own data. On a GPU it then gets `Resident` buffers in place of arrays.
+    takes_buffers: bool = False
+
+    def split(self, operands: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
+        values = self.arguments(operands)
+        count = len(values) - len(self.keywords)
+        return values[:count], dict(zip(self.keywords, values[count:], strict=True))
+
+    def __call__(self, *operands: Any) -> Any:
+        args, kwargs = self.split(operands) if self.keywords else (self.arguments(operands), {})
+        if self.outputs is None:
+            return self.routine(*args, **kwargs)
+        outputs = self.outputs(operands)
+        if isinstance(self.routine, np.ufunc):
+            self.routine(*args, out=outputs, **kwargs)
+        else:
+            found = self.routine(*args, **kwargs)
+            for output, result in zip(outputs, found if isinstance(found, tuple) else (found,), strict=True):
+                output[...] = result
+        return None
+
+
+@dataclass(frozen=True)
+class KeepsArrays:
+    """A host function that only keeps its arrays, so that their contents may stay on a GPU for now."""
+
     function: Callable[..., Any]
 
     def __call__(self, *operands: Any) -> Any:
         return self.function(*operands)
-
-
-class TakesBuffers(_Marked):
-    """A host function that moves its own data. On a GPU it gets `Resident` buffers in place of arrays."""
-
-
-class KeepsArrays(_Marked):
-    """A host function that only keeps its arrays, so that their contents may stay on a GPU for now."""
-
-
-@dataclass(frozen=True)
-class ReadsViews(_Marked):
-    """A host function that looks at its arrays only through views, so that the rest may stay on a GPU."""
-
-    # The position of an operand, and a function from all operands to a view of that one.
-    views: tuple[tuple[int, Callable[[Sequence[Any]], Any]], ...]
 
 
 class Backend(ABC):

@@ -6,6 +6,7 @@ from isotach.ir import build, visit
 
 # isort: on
 from isotach.ir.nodes import (
+    Accumulate,
     Allocate,
     Assign,
     Axis,
@@ -35,6 +36,7 @@ from isotach.ir.nodes import (
 )
 
 __all__ = [
+    "Accumulate",
     "Allocate",
     "Assign",
     "Axis",

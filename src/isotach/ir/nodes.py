@@ -97,6 +97,13 @@ class Store(Stmt):
 
 
 @dataclass(frozen=True, slots=True)
+class Accumulate(Store):
+    """Combine the value with the element. Points that name one element do so in row-major order."""
+
+    op: str = "add"
+
+
+@dataclass(frozen=True, slots=True)
 class Require(Stmt):
     """Raise the built-in exception named `error` unless the condition holds."""
 

@@ -12,6 +12,7 @@ from isotach.errors import InternalError, Location
 from isotach.ir import build, visit
 from isotach.ir.expr import Expr, walk
 from isotach.ir.nodes import (
+    Accumulate,
     Allocate,
     Assign,
     Block,
@@ -184,7 +185,8 @@ def _heading(stmt: Stmt, texts: dict[Expr, str]) -> str:
 
     match stmt:
         case Store():
-            return f"{_plain(stmt.buffer)}[{operands(stmt.indices)}] = {texts[stmt.value]}"
+            sign = f"{_INFIX.get(stmt.op, (stmt.op,))[0]}=" if isinstance(stmt, Accumulate) else "="
+            return f"{_plain(stmt.buffer)}[{operands(stmt.indices)}] {sign} {texts[stmt.value]}"
         case Assign():
             return f"{_plain(stmt.name)} = {texts[stmt.value]}"
         case Require():

@@ -31,6 +31,7 @@ _DOUBLE = struct.Struct(">d")
 _FIELDS: dict[type[Stmt], str] = {
     nodes.Assign: "variable expr",
     nodes.Store: "buffer_name exprs expr",
+    nodes.Accumulate: "buffer_name exprs expr text",
     nodes.Require: "expr text text",
     nodes.If: "expr block block flag",
     nodes.While: "expr block",

@@ -11,6 +11,7 @@ from isotach.errors import InternalError
 from isotach.ir import visit
 from isotach.ir.expr import Expr, walk
 from isotach.ir.nodes import (
+    Accumulate,
     Allocate,
     Assign,
     Axis,
@@ -111,6 +112,8 @@ class _Scope:
     buffers: set[str]
     loop_variables: tuple[str, ...] = ()
     in_loop: bool = False
+    # The body of the Parallel around.
+    nest: Block = ()
     checked: set[Expr] = field(default_factory=set)
 
     def inside(self, place: str, body: Block) -> _Scope:
@@ -151,6 +154,8 @@ class _Verifier:
                 self._assign(stmt.name, stmt.value.dtype, scope)
             case Store():
                 self._access(stmt.buffer, stmt.value.dtype, stmt.indices, scope)
+                if isinstance(stmt, Accumulate):
+                    _check_accumulation(stmt, scope.nest)
             case Require():
                 kind = getattr(builtins, stmt.error, None)
                 is_exception = isinstance(kind, type) and issubclass(kind, BaseException)
@@ -163,7 +168,8 @@ class _Verifier:
             case For():
                 self._over((stmt.axis,), stmt.body, replace(scope, in_loop=True))
             case Parallel():
-                self._over(stmt.axes, stmt.body, scope.inside("in a Parallel", stmt.body))
+                inside = replace(scope.inside("in a Parallel", stmt.body), nest=stmt.body)
+                self._over(stmt.axes, stmt.body, inside)
             case Kernel():
                 self._block(stmt.body, scope.inside("in a kernel", stmt.body))
             case Break() | Continue():
@@ -265,6 +271,15 @@ class _Verifier:
             _expect(not (temporary and reaches_python), f"the temporary '{operand.buffer}' reaches Python")
         elif isinstance(operand, ObjectRef):
             _expect(operand.object in self._objects, f"the object '{operand.object}' is not bound")
+
+
+def _check_accumulation(stmt: Accumulate, nest: Block) -> None:
+    _expect(stmt.op in REDUCTIONS and stmt.value.dtype in ELEMENTWISE[stmt.op].operands, "it is ill-typed")
+    roots = [*stmt.indices, stmt.value]
+    if len(nest) == 1 and isinstance(mask := nest[0], If) and not mask.orelse:
+        nest, roots = mask.then, [*roots, mask.condition]
+    _expect(nest == (stmt,), "it is not all that a Parallel does")
+    _expect(all(load.value != stmt.buffer for load in visit.loads(roots)), "it reads its own buffer")
 
 
 def _check_declaration(buffer: Buffer) -> None:

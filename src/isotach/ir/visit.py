@@ -8,6 +8,7 @@ from typing import Any
 
 from isotach.ir.expr import Expr, Rewriter, walk
 from isotach.ir.nodes import (
+    Accumulate,
     Allocate,
     Assign,
     Axis,
@@ -70,9 +71,16 @@ def statements(block: Iterable[Stmt]) -> Iterator[Stmt]:
             pending += reversed(inner)
 
 
+def element(store: Store) -> Expr:
+    """The load of what a store writes."""
+    return Expr("load", store.value.dtype, store.indices, store.buffer)
+
+
 def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
     """The expressions that a statement evaluates itself, without those of its blocks."""
     match stmt:
+        case Accumulate():
+            return (*stmt.indices, stmt.value, element(stmt))
         case Store():
             return (*stmt.indices, stmt.value)
         case Assign():
@@ -152,6 +160,8 @@ def map_own_exprs(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
         return Axis(axis.name, change(axis.start), change(axis.stop))
 
     match stmt:
+        case Accumulate():
+            return replace(stmt, indices=tuple(map(change, stmt.indices)), value=change(stmt.value))
         case Store():
             return Store(stmt.buffer, tuple(map(change, stmt.indices)), change(stmt.value), loc=stmt.loc)
         case Assign():

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from isotach.backends.base import External
 from isotach.frontend.array import Array, Builder, Scalar, Unsupported, call, to_host
 from isotach.frontend.array.host import library_call
 from isotach.frontend.array.operands import as_array, as_operand, require_shape
@@ -136,10 +137,13 @@ class Replay:
             for form in function.results
         ]
 
-        def run(*values: Any) -> None:
+        def run(*values: Any) -> tuple[Any, ...]:
             program(**dict(zip(keywords, values, strict=True)))
+            # NumPy skips the copy of an array onto itself.
+            return values[len(values) - count :]
 
-        library_call(self._builder, function.name, run, (*args, *results), writes=results)
+        count = len(results)
+        library_call(self._builder, run, (*args, *results), results, name=function.name)
         return results
 
     def _copy(self, node: LazyArray, target: Array) -> None:
@@ -169,7 +173,7 @@ class Replay:
     ) -> None:
         """Call a method of the call's Exchange."""
         operands, rebuild = to_host(self._builder, args)
-        number = self._builder.function(lambda exchange, *values: function(exchange, *rebuild(values)))
+        number = self._builder.function(External(function, lambda values: (values[0], *rebuild(values[1:]))))
         results, written = () if result is None else (result,), tuple(array.buffer for array in writes)
         self._builder.emit(
             HostCall("message", number, function.__name__, (_EXCHANGE, *operands), results, written)
@@ -185,7 +189,7 @@ class Replay:
         self._outboxes = [self._allocate(node.inputs[0], "result") for node in graph.sends]
         builder.location = None
         operands, rebuild = to_host(builder, ([outbox.dims for outbox in self._outboxes], self._inboxes))
-        number = builder.function(lambda *values: Exchange(post, *rebuild(values)))
+        number = builder.function(External(Exchange, lambda values: (post, *rebuild(values))))
         builder.emit(HostCall("message", number, "start", operands, (_EXCHANGE,)))
         return True
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from isotach.ir import Call, Program, visit
+from isotach.transforms.accumulation import expand_accumulations
 from isotach.transforms.align import align_axes
 from isotach.transforms.distribution import distribute
 from isotach.transforms.functions import inline_calls, map_functions
@@ -21,6 +22,7 @@ from isotach.transforms.temporaries import drop_unused_buffers, remove_dead_stor
 from isotach.transforms.unrolling import unroll_loops
 
 PASSES: tuple[Callable[[Program], Program], ...] = (
+    expand_accumulations,
     unroll_loops,
     unroll_reductions,
     # From here on, the points of each Parallel are independent.

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from isotach.analysis.liveness import Liveness
-from isotach.backends.base import KeepsArrays, ReadsViews, TakesBuffers
+from isotach.backends.base import External, KeepsArrays
 from isotach.backends.gpu.device import Device
 from isotach.backends.gpu.foreign import shadow_of
 from isotach.backends.gpu.invariants import Invariant, Results, find_invariants
@@ -110,7 +110,7 @@ class DeviceInterpreter(Interpreter):
 
     def call(self, stmt: HostCall, frame: Frame) -> Any:
         function = frame.functions[stmt.function]
-        if isinstance(function, TakesBuffers):
+        if isinstance(function, External) and function.takes_buffers:
             return function(*super().operands(stmt.args, stmt, frame))
         if isinstance(function, KeepsArrays):
             values = super().operands(stmt.args, stmt, frame)
@@ -119,7 +119,7 @@ class DeviceInterpreter(Interpreter):
             self._residency.flush()
             self._invariants.forget()
         try:
-            if isinstance(function, ReadsViews):
+            if isinstance(function, External) and function.views is not None:
                 returned = function(*self._with_parts(function, stmt, frame))
             else:
                 returned = super().call(stmt, frame)
@@ -130,7 +130,7 @@ class DeviceInterpreter(Interpreter):
             frame.buffers[name].host_wrote()
         return returned
 
-    def _with_parts(self, function: ReadsViews, stmt: HostCall, frame: Frame) -> list[Any]:
+    def _with_parts(self, function: External, stmt: HostCall, frame: Frame) -> list[Any]:
         """The operands on the host. Of an array that is only read, no more than its views need be there."""
         values = super().operands(stmt.args, stmt, frame)
         written = [frame.buffers[name] for name in stmt.writes]
@@ -142,7 +142,7 @@ class DeviceInterpreter(Interpreter):
                 else:
                     arrays[n] = value.on_host()
         for n, shadow in shadows.items():
-            views = [view(arrays) for position, view in function.views if position == n]
+            views = [view(arrays) for position, view in function.views or () if position == n]
             if not values[n].download_parts(shadow, views):
                 arrays[n] = values[n].on_host()
         return arrays

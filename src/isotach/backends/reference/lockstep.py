@@ -19,6 +19,7 @@ from isotach.backends.reference.evaluate import Box, failure, out_of_bounds
 from isotach.backends.reference.memory import dense, detached
 from isotach.errors import InternalError
 from isotach.ir import (
+    Accumulate,
     Allocate,
     Assign,
     Block,
@@ -156,7 +157,9 @@ class Lockstep:
                 raise out_of_bounds(stmt.buffer, stmt.loc)
             # A slice would be clipped, or count from the end, and so misplace the active points.
             indices[dim] = dense(indices[dim])
-        if active is not False:
+        if active is not False and isinstance(stmt, Accumulate):
+            memory.accumulate(stmt.op, array, indices, value, active, self._box.shape)
+        elif active is not False:
             memory.write(array, indices, value, active, self._box.shape)
 
     def _branch(self, stmt: If, active: Any, promised: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from isotach.backends.reference.arithmetic import OPERATIONS
 from isotach.ir import Buffer
 
 Reader: TypeAlias = Callable[[Any, tuple[Any, ...]], Any]
@@ -131,6 +132,18 @@ def write(array: Any, indices: Sequence[Any], value: Any, mask: Any, shape: tupl
         array[basic[0]] = value
     else:
         np.copyto(_aligned(array[(*basic[0], ...)], basic[1], len(shape)), value, "equiv", where=mask)
+
+
+def accumulate(op: str, array: Any, indices: Sequence[Any], value: Any, mask: Any, shape: Any) -> None:
+    """Combine values with the elements, point after point."""
+    chosen = np.broadcast_to(mask, shape)
+    *subscript, values = (np.broadcast_to(dense(part), shape)[chosen] for part in (*indices, value))
+    subscript, array = [np.zeros(len(values), np.intp), *subscript], array[None]
+    if isinstance(combine := OPERATIONS[op], np.ufunc):
+        combine.at(array, tuple(subscript), values)
+    else:
+        for place, term in zip(zip(*subscript, strict=True), values, strict=True):
+            array[place] = combine(array[place], term)
 
 
 def allocate(buffer: Buffer, shape: Sequence[int]) -> Any:

@@ -236,12 +236,8 @@ def _repeat_each(array: Array, counts: Array, axis: int) -> Array:
     fit_into(builder, counts.dims, array.dims[axis : axis + 1])
     total = as_scalar(builder, views.broadcast_view(counts, array.dims[axis : axis + 1]).sum(dtype=np.intp))
     result = builder.allocate((*array.dims[:axis], total.expr, *array.dims[axis + 1 :]), array.dtype)
-    library_call(builder, "repeat", _repeat_into, (array, counts, axis, result), writes=(result,))
+    library_call(builder, np.repeat, (array, counts, axis), (result,))
     return result
-
-
-def _repeat_into(array: Any, counts: Any, axis: int, out: Any) -> None:
-    out[...] = np.repeat(array, counts, axis)
 
 
 @handles(np.diff)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from isotach.frontend.array.builder import Builder
-from isotach.frontend.array.host import fill_with, library_call
+from isotach.frontend.array.host import library_call
 from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import as_array, fixed
 from isotach.frontend.array.registry import Unsupported, handles_optional
@@ -51,7 +51,7 @@ def _tridiagonal(
     dtype = _LAPACK_TYPES[name[0]]
     outputs = [builder.allocate(diagonal.dims, dtype) for diagonal in diagonals]
     outputs += [_solution(builder, right, dtype), builder.allocate((), np.int64)]
-    library_call(builder, name, partial(fill_with, function), (operands, {}, outputs), outputs)
+    library_call(builder, function, operands, outputs, name=name)
     return *outputs[:-1], Scalar(builder, as_scalar(builder, outputs[-1]).expr, int)
 
 
@@ -74,8 +74,7 @@ def _banded(
     if dtype != right.dtype and not builder.decide(build.compare("gt", bands.dims[1], 1)):
         raise Unsupported("the type of solve_banded's result depends on the number of equations")
     outputs, options = [_solution(builder, right, dtype)], {"check_finite": check_finite}
-    arguments = (fixed(builder, l_and_u), bands, right), options, outputs
-    library_call(builder, "solve_banded", partial(fill_with, function), arguments, outputs)
+    library_call(builder, function, (fixed(builder, l_and_u), bands, right), outputs, options, "solve_banded")
     return outputs[0]
 
 

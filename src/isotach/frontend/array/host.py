@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
-from isotach.backends.base import ReadsViews
+from isotach.backends.base import External, Rebuild
 from isotach.frontend.array.layout import lay_out
 from isotach.frontend.array.values import Array, Scalar
 from isotach.ir import BufferRef, Expr, HostCall, Operand
 
 if TYPE_CHECKING:
     from isotach.frontend.array.builder import Builder
-
-# From the values of a host call's operands to one real object.
-Rebuild: TypeAlias = Callable[[Sequence[Any]], Any]
 
 
 def to_host(builder: Builder, value: Any, escape: bool = True) -> tuple[tuple[Operand, ...], Rebuild]:
@@ -29,21 +26,21 @@ def to_host(builder: Builder, value: Any, escape: bool = True) -> tuple[tuple[Op
 
 
 def library_call(
-    builder: Builder, name: str, function: Callable[..., Any], args: Sequence[Any], writes: Sequence[Array]
+    builder: Builder,
+    routine: Callable[..., Any],
+    args: Sequence[Any],
+    outputs: Sequence[Array],
+    options: Mapping[str, Any] = {},
+    name: str = "",
 ) -> None:
-    """Call `function(*args)`, which changes nothing but the arrays `writes`."""
+    """Have the results of `routine(*args, **options)`, which changes nothing, put into `outputs`."""
     packer = Packer(builder, escape=False)
-    rebuild = packer.pack(tuple(args))
-    number = builder.function(ReadsViews(lambda *values: function(*rebuild(values)), tuple(packer.views)))
-    written = tuple(dict.fromkeys(array.buffer for array in writes))
-    builder.emit(HostCall("library", number, name, tuple(packer.operands), writes=written))
-
-
-def fill_with(function: Callable[..., Any], args: Any, options: Any, outputs: Any) -> None:
-    """Copy the results of a function into the arrays `outputs`."""
-    results = function(*args, **options)
-    for output, result in zip(outputs, results if isinstance(results, tuple) else (results,), strict=True):
-        output[...] = result
+    arguments, results = packer.pack((*args, *options.values())), packer.pack(tuple(outputs))
+    number = builder.function(External(routine, arguments, tuple(options), results, tuple(packer.views)))
+    written = tuple(dict.fromkeys(array.buffer for array in outputs))
+    builder.emit(
+        HostCall("library", number, name or routine.__name__, tuple(packer.operands), writes=written)
+    )
 
 
 class Packer:

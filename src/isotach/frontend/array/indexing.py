@@ -27,8 +27,9 @@ from isotach.frontend.array.operands import (
 from isotach.frontend.array.registry import Unsupported, handles, handles_ufunc_method
 from isotach.frontend.array.ufuncs import as_where, formula_of, loop_types, store_where
 from isotach.frontend.array.values import Array, Scalar, ViewOp, as_scalar, call, view_point
-from isotach.ir import Axis, Expr, For, Stmt, build
+from isotach.ir import Accumulate, Axis, Expr, For, Parallel, Stmt, build, visit
 from isotach.ir.build import op
+from isotach.ir.ops import REDUCTIONS
 
 _MOST_ITEMS = 64
 
@@ -390,12 +391,15 @@ def _at(ufunc: np.ufunc, builder: Builder, a: Any, indices: Any, b: Any, /) -> N
     axes = [Axis(builder.names.fresh("n"), build.ZERO, size) for size in gather.dims]
     point = tuple(axis.var for axis in axes)
     place = gather.locate(point, check=False)
-    old = dtypes.convert(gather.source.at(place), left)
-    update: Stmt = gather.source.set(
-        place, formula_of(ufunc, left)(old, element(values, gather.dims, point, right))
-    )
-    for axis in reversed(axes):
-        update = For(axis, (update,), loc=builder.location)
+    old, term = dtypes.convert(gather.source.at(place), left), element(values, gather.dims, point, right)
+    store = gather.source.set(place, formula_of(ufunc, left)(old, term))
+    update: Stmt = store
+    if store.value.op in REDUCTIONS and store.value.args == (visit.element(store), term):
+        added = Accumulate(store.buffer, store.indices, term, store.value.op, loc=store.loc)
+        update = Parallel(tuple(axes), (added,), loc=builder.location)
+    else:
+        for axis in reversed(axes):
+            update = For(axis, (update,), loc=builder.location)
     builder.kernel(update, writes=(array.buffer,))
 
 

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from isotach.frontend.array.builder import Builder
-from isotach.frontend.array.host import fill_with, library_call
+from isotach.frontend.array.host import library_call
 from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import (
     as_array,
@@ -39,9 +39,7 @@ def _run(
     """Call `function` for results of these shapes. `sample`, a result for small operands, gives types."""
     samples = sample if isinstance(sample, tuple) else (sample,)
     outputs = [builder.allocate(dims, item.dtype) for dims, item in zip(shapes, samples, strict=True)]
-    library_call(
-        builder, function.__name__, partial(fill_with, function), (tuple(args), options, outputs), outputs
-    )
+    library_call(builder, function, args, outputs, options)
     results = [output if output.dims else as_scalar(builder, output) for output in outputs]
     return getattr(type(sample), "_make", tuple)(results) if isinstance(sample, tuple) else results[0]
 

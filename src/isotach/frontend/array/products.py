@@ -235,10 +235,6 @@ def _suits_loops(builder: Builder, a: Array, b: Array, dtype: dtypes.DType) -> b
     return builder.varies_in_loop(*corners) and bool(builder.decide(are_tiny))
 
 
-def _matmul_into(a: Any, b: Any, out: Any) -> None:
-    np.matmul(a, b, out=out)
-
-
 @handles(np.matmul, np.linalg.matmul)
 def _matmul(builder: Builder, x1: Any, x2: Any, /, out: Any = None) -> Any:
     a, b = as_array(builder, x1), as_array(builder, x2)
@@ -255,7 +251,7 @@ def _matmul(builder: Builder, x1: Any, x2: Any, /, out: Any = None) -> Any:
         result = contract(builder, (left, right), (*range(-len(batch), 0), *rows, *columns), dtype)
     else:
         result = builder.allocate((*batch, *a.dims[-2:-1], *b.dims[1:][-1:]), dtype)
-        library_call(builder, "matmul", _matmul_into, (a, b, result), writes=(result,))
+        library_call(builder, np.matmul, (a, b), (result,))
     return deliver(builder, result, out)
 
 
@@ -286,15 +282,11 @@ def _tensordot(builder: Builder, a: Any, b: Any, axes: Any = 2) -> Array:
     dtype = promoted(left, right)
     if dtype.kind in "fc" and rows and columns and pairs:
         result = builder.allocate(dims, dtype)
-        library_call(builder, "tensordot", _tensordot_into, (left, right, summed, result), writes=(result,))
+        library_call(builder, np.tensordot, (left, right, summed), (result,))
         return result
     labels = tuple(dict(zip(summed[1], summed[0], strict=True)).get(j, ~j) for j in range(right.ndim))
     factors = Factor(left, tuple(range(left.ndim))), Factor(right, labels)
     return as_array(builder, contract(builder, factors, [*rows, *(~j for j in columns)], dtype))
-
-
-def _tensordot_into(a: Any, b: Any, axes: Any, out: Any) -> None:
-    out[...] = np.tensordot(a, b, axes)
 
 
 @handles(np.inner)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from isotach.backends.base import ReadsViews
 from isotach.frontend.python.core.escapes import Marked
 from isotach.frontend.python.interpreter.interrupts import stored_by
+from isotach.frontend.python.memory.host import in_generator
 from isotach.ir import HostCall
 from isotach.ir.types import FLOATS
 from isotach.runtime.binding import Traced
@@ -20,14 +20,15 @@ def callee_and_arguments(traced: Traced, stmt: HostCall, operands: Sequence[Any]
     """What a marked callback's statement would call, and with what. The callback itself must not run."""
     if stmt.reason != Marked().reason:
         raise NeedsPython(f"'{stmt.name}' runs in Python, because {stmt.reason}")
-    parts = _captured(_captured(traced.functions[stmt.function])["run"])
-    function, members = parts["function"], parts["members"]
-    if getattr(function, "__qualname__", "").startswith("with_keywords."):
+    external: Any = traced.functions[stmt.function]
+    if external.keywords:
         raise NeedsPython(
             f"'{stmt.name}' is given keywords; the host's procedure takes its arguments by position"
         )
-    arguments = list(outcome(lambda *values: [member(values) for member in members], operands).items.values())
-    callee = arguments.pop(0) if function is operator.call else function
+    arguments = list(outcome(lambda *values: external.arguments(values), operands).items.values())
+    routine = external.routine
+    routine = routine.args[0] if isinstance(routine, partial) and routine.func is in_generator else routine
+    callee = arguments.pop(0) if routine is operator.call else routine
     if not callable(callee):
         raise NeedsPython(f"what '{stmt.name}' stands for is known only when the program runs")
     stored = stored_by(callee)
@@ -46,8 +47,9 @@ def factors(
 ) -> tuple[list[tuple[Held, list[int]]], tuple[int, int, int]]:
     """A product's factors and result, each with its dimensions as those of a matrix; and how many of these
     are rows, are summed, and are columns."""
-    rebuild = _captured(traced.functions[stmt.function])["rebuild"]
-    left, right, *axes, result = outcome(lambda *values: rebuild(values), operands).items.values()
+    product: Any = traced.functions[stmt.function]
+    parts = outcome(lambda *values: (*product.arguments(values), *product.outputs(values)), operands)
+    left, right, *axes, result = parts.items.values()
     if not axes and right.rank > 2:
         raise NeedsPython("it multiplies by a stack of matrices")
     if not left.dtype == right.dtype == result.dtype or result.dtype not in FLOATS:
@@ -57,8 +59,3 @@ def factors(
     columns = [dim for dim in range(right.rank) if dim not in given[1]]
     matrices = [(left, rows + given[0]), (right, given[1] + columns), (result, list(range(result.rank)))]
     return matrices, (len(rows), len(given[0]), len(columns))
-
-
-def _captured(function: Callable[..., Any]) -> dict[str, Any]:
-    plain = function.function if isinstance(function, ReadsViews) else function
-    return dict(inspect.getclosurevars(plain).nonlocals)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any
 
-from isotach.backends.base import TakesBuffers
+from isotach.backends.base import External, Rebuild
 from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported
 from isotach.frontend.array import host as arrays
 from isotach.frontend.python.core import local_classes, unions
@@ -50,7 +50,7 @@ class Packer(arrays.Packer):
         self._t = t
         self._open: list[Value] = []
 
-    def pack(self, value: Value) -> arrays.Rebuild:
+    def pack(self, value: Value) -> Rebuild:
         t = self._t
         value = realise(t, value) if isinstance(value, Made) else value
         if isinstance(value, Array) and self._escape:
@@ -73,11 +73,11 @@ class Packer(arrays.Packer):
                 return lambda _: value
         return self.applied(_maker(value), parts(value))
 
-    def applied(self, function: Callable[..., Any], args: Sequence[Value]) -> arrays.Rebuild:
+    def applied(self, function: Callable[..., Any], args: Sequence[Value]) -> Rebuild:
         members = [self.pack(arg) for arg in args]
         return lambda values: function(*[member(values) for member in members])
 
-    def _closure(self, closure: Closure) -> arrays.Rebuild:
+    def _closure(self, closure: Closure) -> Rebuild:
         if any(closure is other for other in self._open):
             raise Unsupported("a recursive local function is handed to Python")
         self._open.append(closure)
@@ -135,21 +135,19 @@ def call(
     packer, kwargs = Packer(t, escape), kwargs or {}
     if not callable(function):
         function, args = operator.call, (function, *args)
-    run = packer.applied(with_keywords(function, tuple(kwargs)), (*args, *kwargs.values()))
-
-    is_in_generator = any(frame.at_yield for frame in t.frames)
-
-    def on_operands(*values: Any) -> Any:
-        try:
-            return run(values)
-        except StopIteration as error:
-            if is_in_generator:
-                raise RuntimeError("generator raised StopIteration") from error
-            raise
-
-    number = t.builder.function(TakesBuffers(on_operands) if takes_buffers else on_operands)
+    arguments = packer.applied(lambda *values: values, (*args, *kwargs.values()))
+    if any(frame.at_yield for frame in t.frames):
+        function = functools.partial(in_generator, function)
+    number = t.builder.function(External(function, arguments, tuple(kwargs), takes_buffers=takes_buffers))
     written = tuple(dict.fromkeys(array.buffer for array in writes))
     t.builder.emit(HostCall(kind, number, name, tuple(packer.operands), tuple(results), written, reason))
+
+
+def in_generator(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except StopIteration as error:
+        raise RuntimeError("generator raised StopIteration") from error
 
 
 def new_object(t: Trace) -> ObjectRef:

@@ -14,9 +14,8 @@ from dataclasses import dataclass
 from itertools import groupby, starmap
 from typing import Any
 
-from isotach.backends.base import KeepsArrays
+from isotach.backends.base import KeepsArrays, Rebuild
 from isotach.frontend.array import Array
-from isotach.frontend.array.host import Rebuild
 from isotach.frontend.python.core.abstract_values import expect
 from isotach.frontend.python.core.state import HeapSlot, Trace, flag_of
 from isotach.frontend.python.core.values import Value
