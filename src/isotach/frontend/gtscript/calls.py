@@ -17,6 +17,7 @@ from isotach.frontend.gtscript.info import AccessKind
 from isotach.frontend.gtscript.lowering import inline
 from isotach.frontend.gtscript.nodes import Variable
 from isotach.frontend.gtscript.placement import FieldView
+from isotach.frontend.printing import Functions
 from isotach.ir import Expr, build
 from isotach.ir.types import BOOL, FLOATS
 from isotach.runtime.binding import ArrayInput, Binding, Guard, ScalarInput, Source, Traced
@@ -242,18 +243,20 @@ class Call:
             if placement.is_slice(self.domain, dim) is build.TRUE:
                 sizes[dim] = build.ONE
             self._conditions.append(is_slice if sizes[dim] is build.ONE else build.op("not", is_slice))
-        body, temporaries = inline(stencil, fields, self._numbers, origins, sizes, ir.Names())
+        functions = Functions()
+        body, temporaries = inline(
+            stencil, fields, self._numbers, origins, sizes, ir.Names(), functions.add, name
+        )
         buffers = [ir.Buffer(field, stencil.parameters[field].dtype, len(shapes[field])) for field in fields]
-        source = stencil.definition.source
         program = ir.Program(
             name,
             (*buffers, *temporaries),
             (*self._numbers.values(), *origin_variables, *(() if prologue else _DOMAIN)),
-            (*prologue, ir.Kernel(name, body, loc=source.location(source.node))),
+            (*prologue, *body),
         )
         arrays = tuple(ArrayInput(array.source, field) for field, array in self._arrays.items())
         binding = Binding(tuple(self._guards), arrays, tuple(self._scalars), (), tuple(self._conditions))
-        return Traced(program, (binding,))
+        return Traced(program, (binding,), tuple(functions))
 
     def _bind(self, entry: _Found | int, variable: Expr) -> Expr:
         source = entry.source if isinstance(entry, _Found) else Source("constant", entry, variable.value)

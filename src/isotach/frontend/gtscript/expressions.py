@@ -322,7 +322,7 @@ _OUT_OF_PLACE = {
     "__INLINED": "it must be the whole condition of an 'if' or 'elif'",
     "compile_assert": "it must be a statement of its own",
     "range": "it belongs in a 'for' statement",
-    "print": "a stencil cannot print; write the value to a field",
+    "print": "it has no value, so it must be a statement of its own",
     "pow": "write a ** b",
 }
 

@@ -11,10 +11,12 @@ from isotach import ir
 from isotach.analysis import boxes
 from isotach.analysis.boxes import EVERYWHERE, Box, Span
 from isotach.errors import Location
+from isotach.frontend import printing
 from isotach.frontend.gtscript import arithmetic, limits, nodes
 from isotach.frontend.gtscript.analysis import Checked
 from isotach.frontend.gtscript.nodes import Access, IntervalBlock, Operation, StencilStage, Value, Variable
 from isotach.frontend.gtscript.placement import FieldView, Position
+from isotach.frontend.gtscript.prints import Prints
 from isotach.ir import Expr, build
 from isotach.runtime.collector import collector_paused
 
@@ -22,7 +24,7 @@ _AXES = tuple(ir.axis_name(dim) for dim in range(3))
 
 
 class Inlined(NamedTuple):
-    """The body of a kernel, which allocates the temporaries itself."""
+    """A kernel with what its prints need around it. The statements allocate the temporaries."""
 
     statements: ir.Block
     temporaries: tuple[ir.Buffer, ...]
@@ -35,6 +37,8 @@ def inline(
     origins: Mapping[str, Position],
     domain: Position,
     names: ir.Names,
+    register: printing.Register,
+    name: str,
     caller: Location | None = None,
 ) -> Inlined:
     """The IR of one call, which is sound wherever `requirements` hold.
@@ -43,7 +47,11 @@ def inline(
     dtype and rank; scalars are cast. Locations get `caller` at the outer end of their call chain.
     """
     with collector_paused():
-        return _Lowering(stencil, fields, scalars, origins, domain, names, caller).run()
+        prints = Prints(stencil, origins, tuple(map(build.index, domain)), names, register)
+        body, temporaries = _Lowering(stencil, fields, scalars, origins, domain, names, prints, caller).run()
+    source = stencil.definition.source
+    kernel = ir.Kernel(name, (*prints.clearing, *body), loc=caller or source.location(source.node))
+    return Inlined((*prints.allocations, kernel, *prints.calls), (*temporaries, *prints.buffers))
 
 
 class _Storage(NamedTuple):
@@ -61,8 +69,11 @@ class _Lowering:
         origins: Mapping[str, Position],
         domain: Position,
         names: ir.Names,
+        prints: Prints,
         caller: Location | None,
     ) -> None:
+        self._prints = prints
+        self._loops = 0
         self._stencil = stencil
         self._scalars = scalars
         self._domain = tuple(map(build.index, domain))
@@ -81,7 +92,7 @@ class _Lowering:
         self._points: dict[object, tuple[Expr, ...]] = {}
         self._axes: dict[tuple[int, Span], ir.Axis] = {}
 
-    def run(self) -> Inlined:
+    def run(self) -> tuple[ir.Block, tuple[ir.Buffer, ...]]:
         stencil = self._stencil
         body: list[ir.Stmt] = []
         temporaries = tuple(self._allocate(variable, body) for variable in stencil.paddings)
@@ -93,7 +104,7 @@ class _Lowering:
                 axis, loc = self._axis(2, block.levels), self._locate(block.loc)
                 nests = [ir.For(axis, tuple(nests), block.order == "BACKWARD", loc=loc)]
             body += nests
-        return Inlined(tuple(body), temporaries)
+        return tuple(body), temporaries
 
     def _allocate(self, variable: Variable, body: list[ir.Stmt]) -> ir.Buffer:
         name = self._names.fresh(variable.name)
@@ -164,6 +175,12 @@ class _Lowering:
             lowered += self._checks(statement, loc) + self._statement(statement, box, loc)
         return tuple(lowered)
 
+    def _repeated(self, body: list[nodes.Statement], box: Box) -> ir.Block:
+        self._loops += 1
+        lowered = self._block(body, box)
+        self._loops -= 1
+        return lowered
+
     def _checks(self, statement: nodes.Statement, loc: Location) -> ir.Block:
         """As in NumPy, an integer to a negative integer power is an error."""
         for value in statement.evaluated:
@@ -196,6 +213,12 @@ class _Lowering:
                         self._storage[target.variable].view.buffer, self._indices(target), value, loc=loc
                     ),
                 )
+            case nodes.Print(message=message):
+                body = self._prints.note(
+                    message, list(map(self._value, message.values)), self._loops > 0, loc
+                )
+                inside = build.all_of(self._inside(dim, boxes.DOMAIN, box[dim]) for dim in (0, 1))
+                return body if inside is build.TRUE else (ir.If(inside, body, loc=loc),)
             case nodes.Branch():
                 return self._branch(statement, box, loc)
             case nodes.Region(mask=mask):
@@ -207,7 +230,7 @@ class _Lowering:
                 return (ir.If(inside, body, loc=loc),) if body and inside is not build.TRUE else body
             case nodes.WhileLoop():
                 condition = self._value(statement.condition)
-                body = self._block(statement.body, box) + self._checks(statement, loc)
+                body = self._repeated(statement.body, box) + self._checks(statement, loc)
                 return (ir.While(condition, body, loc=loc),)
             case nodes.CountedLoop():
                 return self._counted_loop(statement, box, loc)
@@ -242,7 +265,7 @@ class _Lowering:
         self._counters[loop.counter] = build.cast(counter, loop.counter.dtype)
         # A body can occur twice, each time with a variable of its own.
         outer, self._values = self._values, {}
-        body = self._block(loop.body, box)
+        body = self._repeated(loop.body, box)
         self._values = outer
         return (*before, ir.For(axis, body, step == -1, loc=loc)) if body else ()
 

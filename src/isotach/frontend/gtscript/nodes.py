@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from isotach.analysis.boxes import EVERYWHERE, Bound, Box, Span
 from isotach.errors import Location
+from isotach.frontend.printing import Message
 from isotach.ir.types import DType
 
 if TYPE_CHECKING:
@@ -146,6 +147,14 @@ class Assignment(Statement):
     def __init__(self, loc: Location, target: Access, value: Value) -> None:
         super().__init__(loc, value, *target.computed_parts)
         self.target, self.value = target, value
+
+
+class Print(Statement):
+    __slots__ = ("message",)
+
+    def __init__(self, loc: Location, message: Message[Value]) -> None:
+        super().__init__(loc, *message.values)
+        self.message = message
 
 
 class Branch(Statement):

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from isotach.frontend import printing
 from isotach.frontend.gtscript import arithmetic, headers, indexing, limits, tensors
 from isotach.frontend.gtscript.annotations import read_local_type
 from isotach.frontend.gtscript.binding import Target
@@ -20,9 +21,11 @@ from isotach.frontend.gtscript.nodes import (
     Counter,
     Number,
     Order,
+    Print,
     Region,
     Statement,
     Tensor,
+    Value,
     Variable,
     WhileLoop,
 )
@@ -59,7 +62,7 @@ class StatementReader(ExpressionReader):
             ast.For: self._for,
             ast.With: self._region,
             ast.Return: self.inliner.read_return,
-            ast.Expr: self.inliner.read_call,
+            ast.Expr: self._call_statement,
         }
 
     def inline_for_value(self, function: Any, node: ast.Call, frame: Frame) -> Result:
@@ -106,6 +109,31 @@ class StatementReader(ExpressionReader):
             if body:
                 self.statements(body, frame)
         return statements
+
+    def _call_statement(self, node: ast.Expr, frame: Frame) -> None:
+        match node.value:
+            case ast.Call(func=ast.Name(id="print")) as call:
+                message = printing.read_message(call, lambda part: self._printed(part, frame), frame.locate)
+                self.body.append(Print(frame.locate(node), message))
+            case _:
+                self.inliner.read_call(node, frame)
+
+    def _printed(self, node: ast.expr, frame: Frame) -> list[str | printing.Shown[Value]]:
+        if isinstance(node, ast.Constant | ast.Name | ast.Attribute) and isinstance(
+            text := frame.constant(node), str
+        ):
+            return [text]
+        if isinstance(node, ast.Tuple):
+            return printing.joined((self._printed(item, frame) for item in node.elts), ", ", "()")
+        result = self.expression(node, frame)
+        items = result.items if isinstance(result, Tensor) else [result]
+        numbers = [arithmetic.convert(item, arithmetic.type_of(item)) for item in items]
+        groups: list[list[Any]] = [[printing.Shown(number, number.dtype)] for number in numbers]
+        for size in reversed(result.shape if isinstance(result, Tensor) else ()):
+            groups = [
+                printing.joined(groups[at : at + size], ", ", "[]") for at in range(0, len(groups), size)
+            ]
+        return groups[0]
 
     def _assign(self, node: ast.Assign, frame: Frame) -> None:
         if len(node.targets) > 1:

@@ -8,5 +8,6 @@ A call goes through these modules in turn:
 | `interpreter`, `operations` | run the definition on symbolic values, which builds a `graph` of fields |
 | `placement` | choose the fields that get a temporary |
 | `guards` | find the reads that a choice guards, which may leave their field |
+| `prints` | turn each `print` into an assignment to temporaries, and a host call |
 | `lowering`, `needs` | work back from the outputs to the range that each needs, and emit checks and stores |
 """

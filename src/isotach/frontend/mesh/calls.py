@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from isotach.errors import CompileError
+from isotach.errors import CompileError, Location
 from isotach.frontend.mesh import builtins
 from isotach.frontend.mesh.annotations import FieldType, ScalarType, TupleType, Type, member_names
 from isotach.frontend.mesh.arithmetic import need_value
@@ -18,15 +18,19 @@ from isotach.frontend.mesh.dimensions import ordered, spelled
 from isotach.frontend.mesh.graph import Graph, Node, Scan, Scanned, dims_of
 from isotach.frontend.mesh.interpreter import Frame, lift
 from isotach.frontend.mesh.operations import Operations, Tables
-from isotach.frontend.mesh.outputs import Assignment, pair_outputs
+from isotach.frontend.mesh.outputs import Assignment, Output, pair_outputs
+from isotach.frontend.mesh.prints import Print
 from isotach.frontend.mesh.values import Record, Value, describe, items_of, leaves, map_leaves
+from isotach.frontend.printing import Message
 from isotach.ir import Expr, Names, build
 
 
 class Calls:
     def __init__(self, tables: Tables) -> None:
         self.operations = Operations(Graph(), tables)
-        self.assignments: list[Assignment] = []
+        self.assignments: list[Assignment | Print] = []
+        # These wait for the outputs of their operator, or for the end of their scan.
+        self._prints: list[Print] = []
         # The numbers that were read from attributes of modules, classes and objects: (owner, name, value).
         self.watched: dict[tuple[int, str], tuple[Any, str, Any]] = {}
         self._conditions: tuple[Expr, ...] = ()
@@ -55,7 +59,15 @@ class Calls:
     def store(self, definition: Definition, result: Any, out: Any, domain: Any) -> None:
         outputs = tuple(pair_outputs(self.operations, result, out, domain))
         location = self.operations.graph.location or definition.location
+        self.place_prints(outputs)
         self.assignments.append(Assignment(definition.name, outputs, self._conditions, location))
+
+    def print(self, message: Message[Node], mask: Value, location: Location) -> None:
+        self._prints.append(Print(message, mask.nodes[0], self._conditions, location))
+
+    def place_prints(self, outputs: tuple[Output, ...] = ()) -> None:
+        self.assignments += [each._replace(outputs=outputs) for each in self._prints]
+        self._prints = []
 
     def builtin(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         ops = self.operations
@@ -145,12 +157,14 @@ class Calls:
             lambda leaf: ops.scalar(build.var(self._variables.fresh("carry"), leaf.dtype)), first
         )
         points = {name: map_leaves(at_point, value) for name, value in arguments.items()}
+        earlier, self._prints = self._prints, []
         result = map_leaves(self._carried, carry, self._body(definition, {state: carry, **points}))
         names = tuple(variable.value for variable in _scalars(carry))
         op = Scan(axis, forward, _scalars(first), names, tuple(operands), _scalars(result))
         args = tuple(operands.values())
         scan = ops.graph.node(op, args, (axis, *dims_of(args)), "")
         scan.name = definition.name
+        self._prints = [*earlier, *(self._scanned_print(each, scan, op) for each in self._prints)]
         items = iter(range(len(names)))
 
         def scanned(leaf: Value) -> Value:
@@ -159,6 +173,25 @@ class Calls:
             )
 
         return map_leaves(scanned, result)
+
+    def _scanned_print(self, each: Print, scan: Node, op: Scan) -> Print:
+        """A print in a scan's body shows further results of a scan like it."""
+        graph, inner = self.operations.graph, each.conditions[len(self._conditions) :]
+        mask, *values = (Value((), (node,)).scalar for node in (each.mask, *each.message.values))
+        if mask is None or None in values:
+            raise CompileError("a scan can print only the values of one point", each.location)
+        extra = (build.all_of([*inner, mask]), *filter(None, values))
+        wider = op._replace(
+            init=(*op.init, *(build.const(0, value.dtype) for value in extra)),
+            carry=(*op.carry, *(self._variables.fresh("printed") for _ in extra)),
+            results=(*op.results, *extra),
+        )
+        both = graph.node(wider, scan.args, scan.dims, "")
+        nodes = [
+            graph.node(Scanned(n), (both,), scan.dims, v.dtype) for n, v in enumerate(extra, len(op.init))
+        ]
+        message = each.message._replace(values=tuple(nodes[1:]))
+        return Print(message, nodes[0], self._conditions, each.location)
 
     def constant(self, value: Any) -> Any:
         """A default or a scan's init, in traced form."""

@@ -6,7 +6,18 @@ from collections.abc import Callable, Iterable, Sequence
 
 from isotach.analysis.ranges import Extent, hull, overlap
 from isotach.frontend.mesh.dimensions import Dimension, DimensionKind
-from isotach.frontend.mesh.graph import Concat, Displace, Gather, Map, Node, Read, Scan, Shift, reachable
+from isotach.frontend.mesh.graph import (
+    Concat,
+    Displace,
+    Gather,
+    Map,
+    Node,
+    Present,
+    Read,
+    Scan,
+    Shift,
+    reachable,
+)
 from isotach.ir import Expr
 
 
@@ -41,10 +52,10 @@ def may_guard_a_shift(nodes: Sequence[Node]) -> bool:
 
 
 def extent(field: Node, dim: Dimension) -> Extent:
-    """A range along a vertical dimension, outside which `field` has no value at all."""
+    """A range along a dimension, outside which `field` has no value at all."""
     known: dict[tuple[Node, Dimension], Extent] = {}
     for node in reversed(reachable([field])):
-        for along in vertical(node.dims):
+        for along in node.dims if dim.kind != DimensionKind.VERTICAL else vertical(node.dims):
             known[node, along] = _extent(node, along, lambda *key: known.get(key, (None, None)))
     return known[field, dim]
 
@@ -60,8 +71,9 @@ def _extent(node: Node, dim: Dimension, of: Callable[[Node, Dimension], Extent])
             return start and start - op.offset, stop and stop - op.offset
         case Displace() if dim == op.dim:
             return operands[1]
-        case Gather() if dim == op.table.array.dims[0]:
-            return None, None
+        case Gather() | Present() if dim == op.table.array.dims[0]:
+            table = op.table.array
+            return table.starts[0], table.starts[0] + table.sizes[0]
         case Concat():
             limits = [(limit.start, limit.stop) for limit in op.box.limits if limit.dim == dim]
             return hull(overlap([operands[0], *limits]), operands[1])

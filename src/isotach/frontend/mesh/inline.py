@@ -38,7 +38,7 @@ def inline(scope: Scope, handle: Any, /, *args: Any, **kwargs: Any) -> None:
     for output in (output for assignment in assignments for output in assignment.outputs):
         if output.array.label in reader.read_only:
             raise ValueError(f"'{output.array.label}' is read-only")
-    body, temporaries = lower(assignments, builder.names, builder.decide)
+    body, temporaries = lower(assignments, builder.names, builder.decide, builder.function)
     builder.buffers.update((buffer.name, buffer) for buffer in temporaries)
     for stmt in body:
         builder.emit(stmt)

@@ -27,8 +27,10 @@ from isotach.frontend.mesh.dimensions import (
 )
 from isotach.frontend.mesh.operations import Operations, complement, intersect
 from isotach.frontend.mesh.outputs import sliced
+from isotach.frontend.mesh.prints import pieces
 from isotach.frontend.mesh.values import Record, Region, Slot, Undefined, Value, describe, items_of
 from isotach.frontend.operators import ARITHMETIC, COMPARISONS, LOGICAL, MIRRORED
+from isotach.frontend.printing import read_message
 from isotach.frontend.source import source_of
 from isotach.ir import Expr, build
 from isotach.ir.types import BOOL
@@ -96,14 +98,45 @@ class Frame:
             if isinstance(statement, ast.Return):
                 return _NO_RETURN if statement.value is None else self._expression(statement.value)
             with self._located(statement):
-                if not isinstance(statement, ast.If):
+                if self._only_prints(statement):
+                    self._print(statement, self._ops.scalar(build.TRUE))
+                elif not isinstance(statement, ast.If):
                     self._statement(statement)
                 elif any(isinstance(node, ast.Return) for node in ast.walk(statement)):
                     # What follows belongs to whichever branch does not return.
                     return self._if(statement, body[position + 1 :])
                 else:
                     self._if(statement)
+            if self._definition.kind == "program":
+                self._calls.place_prints()
         return _NO_RETURN
+
+    def _only_prints(self, node: ast.stmt) -> bool:
+        match node:
+            case ast.If():
+                return all(map(self._only_prints, node.body + node.orelse))
+            case ast.Expr(value=ast.Call(func=ast.Name(id="print"))):
+                return self._name("print") is print
+        return False
+
+    def _print(self, node: ast.stmt, mask: Value) -> None:
+        """An `if` that does nothing but print may choose points by a field."""
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            message = read_message(node.value, lambda part: pieces(self._expression(part)), self._at)
+            self._calls.print(message, mask, self._at(node))
+            return
+        assert isinstance(node, ast.If)
+        test = self._expression(node.test)
+        if not isinstance(test, Value) or test.dtype != BOOL or test.local:
+            what = f"a print's condition must be boolean, with no local dimension, not {describe(test)}"
+            raise CompileError(what, self._at(node.test))
+        for holds, body in ((test, node.body), (self._ops.elementwise("not", "~", test), node.orelse)):
+            for inner in body if holds.scalar is not build.FALSE else ():
+                if holds.scalar is None:
+                    self._print(inner, self._ops.elementwise("and", "&", mask, holds))
+                    continue
+                with self._calls.only_if(holds.scalar):
+                    self._print(inner, mask)
 
     def _statement(self, node: ast.stmt) -> None:
         match node:
@@ -224,7 +257,10 @@ class Frame:
                 condition = self._condition(node.test)
                 if condition.op == "const":
                     return self._expression(node.body if condition.value else node.orelse)
-                return self._ops.branch(condition, self._expression(node.body), self._expression(node.orelse))
+                with self._calls.only_if(condition):
+                    chosen = self._expression(node.body)
+                with self._calls.only_if(build.op("not", condition)):
+                    return self._ops.branch(condition, chosen, self._expression(node.orelse))
             case ast.GeneratorExp(generators=[ast.comprehension(ifs=[]) as loop]):
                 return self._comprehension(node.elt, loop)
             case ast.Call():

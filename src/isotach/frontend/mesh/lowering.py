@@ -13,6 +13,8 @@ from isotach.frontend.mesh.needs import Need, Ranges, Span
 from isotach.frontend.mesh.outputs import Assignment, Output
 from isotach.frontend.mesh.placement import place
 from isotach.frontend.mesh.points import Point, Points, element
+from isotach.frontend.mesh.prints import Print, as_assignment
+from isotach.frontend.printing import Register
 from isotach.ir import (
     Allocate,
     Axis,
@@ -34,14 +36,20 @@ from isotach.ir.types import INTEGERS, DType
 
 
 def lower(
-    assignments: Sequence[Assignment], names: Names, decide: Callable[[Expr], bool | None]
+    steps: Sequence[Assignment | Print],
+    names: Names,
+    decide: Callable[[Expr], bool | None],
+    register: Register,
 ) -> tuple[list[Stmt], list[Buffer]]:
     """Outer statements, and the temporaries that they allocate.
 
     `decide` says whether a test of sizes and scalars holds, and keeps the result to calls that agree.
     """
+    assignments = [
+        as_assignment(step, names, register) if isinstance(step, Print) else step for step in steps
+    ]
     body: list[Stmt] = []
-    buffers: list[Buffer] = []
+    buffers = [buffer for assignment in assignments for buffer in assignment.buffers]
     for run in _runs(assignments):
         ranges, kernels, work = _emit(run, [False] * len(run), names)
         # Reads that check themselves do not vectorise, so they serve only the calls that need them.
@@ -124,7 +132,8 @@ class _Kernel:
         location, condition = self._assignment.location, build.all_of(self._given)
         places = tuple((settle(value), place) for value, place in self._points.places.items())
         kernel = Kernel(self._assignment.name, tuple(body), loc=location, places=places)
-        return [kernel if condition is build.TRUE else If(condition, (kernel,), loc=location)]
+        launch = kernel if condition is build.TRUE else If(condition, (kernel,), loc=location)
+        return [*self._assignment.before, launch, *self._assignment.after]
 
     def needs_guards(self, decide: Callable[[Expr], bool | None]) -> bool:
         """Once it is emitted: whether a vertical read may leave its field, perhaps where it is not chosen."""

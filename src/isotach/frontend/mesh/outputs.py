@@ -10,7 +10,7 @@ from isotach.frontend.mesh.arithmetic import Arithmetic, need_index, need_value
 from isotach.frontend.mesh.dimensions import Dimension
 from isotach.frontend.mesh.graph import Array, Node
 from isotach.frontend.mesh.values import Value, describe, items_of, leaves
-from isotach.ir import Expr, build
+from isotach.ir import Block, Buffer, Expr, build
 
 Span = tuple[Expr, Expr]
 
@@ -32,6 +32,10 @@ class Assignment(NamedTuple):
     # It is skipped unless these hold.
     conditions: tuple[Expr, ...]
     location: Location | None
+    # For a `print`: the temporaries that are its outputs, and the statements that make and use them.
+    buffers: tuple[Buffer, ...] = ()
+    before: Block = ()
+    after: Block = ()
 
 
 def sliced(field: Value, slices: tuple[Any, ...]) -> Value:

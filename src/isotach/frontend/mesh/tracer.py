@@ -14,6 +14,7 @@ from isotach.frontend.mesh.arguments import Arguments, fit, split_call
 from isotach.frontend.mesh.definition import Definition
 from isotach.frontend.mesh.graph import Array
 from isotach.frontend.mesh.lowering import lower
+from isotach.frontend.printing import Functions
 from isotach.ir import Buffer, Expr, Names, Program, Rewriter, build
 from isotach.ir.types import INDEX, REALS, DType
 from isotach.runtime.binding import ArrayInput, Binding, Guard, ScalarInput, Source, Test, Traced
@@ -49,10 +50,11 @@ def trace(
     for owner, name, value in arguments.calls.watched.values():
         source = Source("constant", owner, getattr(owner, "__name__", type(owner).__name__))
         reader.constant(Handle(value, source.attribute(name)))
-    body, temporaries = lower(arguments.calls.assignments, Names(), reader.decide)
+    functions = Functions()
+    body, temporaries = lower(arguments.calls.assignments, Names(), reader.decide, functions.add)
     scalars = tuple(scalar.var for scalar in reader.scalars)
     program = Program(definition.name, (*reader.buffers, *temporaries), scalars, tuple(body))
-    return Traced(program, (reader.binding(),))
+    return Traced(program, (reader.binding(),), tuple(functions))
 
 
 class _Reader:

@@ -254,16 +254,16 @@ def _completed(t: Trace, block: Block, numbers: dict[int, int]) -> tuple[Block, 
     """The block with its bindings' final numbers and its stencils in full, and their temporaries."""
     temporaries: list[Buffer] = []
 
-    def complete(stmt: Stmt) -> Stmt:
-        match stmt:
-            case Fetch():
-                return replace(stmt, binding=numbers[stmt.binding])
-            case StencilCall():
-                body, own = stmt.lower(stmt, t.builder.names)
-                temporaries.extend(own)
-                return Kernel(stmt.name, body, loc=stmt.loc)
-            case Kernel():
-                return stmt
-        return visit.map_blocks(stmt, lambda body: map(complete, body))
+    def complete(block: Block) -> Iterator[Stmt]:
+        for stmt in block:
+            match stmt:
+                case Fetch():
+                    yield replace(stmt, binding=numbers[stmt.binding])
+                case StencilCall():
+                    body, own = stmt.lower(stmt, t.builder.names)
+                    temporaries.extend(own)
+                    yield from body
+                case _:
+                    yield stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, complete)
 
-    return tuple(map(complete, block)), temporaries
+    return tuple(complete(block)), temporaries

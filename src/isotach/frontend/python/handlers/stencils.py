@@ -22,6 +22,7 @@ from isotach.frontend.gtscript.info import AccessKind
 from isotach.frontend.gtscript.lowering import Inlined, inline
 from isotach.frontend.gtscript.nodes import Variable
 from isotach.frontend.gtscript.stencils import FrozenStencil, LazyStencil, Stencil
+from isotach.frontend.printing import Register
 from isotach.frontend.python.core import unions
 from isotach.frontend.python.core.escapes import Marked
 from isotach.frontend.python.core.jumps import StencilCall
@@ -260,11 +261,11 @@ def _emit(
         part for name, array in arrays.items() for part in (loads[name], *array.dims, *origins[name])
     ]
     written = tuple(arrays[name].buffer for name in _written(checked))
-    lower = partial(_lower, checked)
+    lower = partial(_lower, checked, builder.function)
     builder.emit(StencilCall("library", 0, stencil.__name__, tuple(operands), writes=written, lower=lower))
 
 
-def _lower(checked: Checked, call: StencilCall, names: Names) -> Inlined:
+def _lower(checked: Checked, register: Register, call: StencilCall, names: Names) -> Inlined:
     operands = iter(visit.own_exprs(call))
     scalars = {name: next(operands) for name in placement.used_scalars(checked)}
     domain = tuple(islice(operands, 3))
@@ -274,7 +275,7 @@ def _lower(checked: Checked, call: StencilCall, names: Names) -> Inlined:
         to_buffer = None if load.args == view_point(rank) else partial(_locate, load.args)
         views[name] = placement.FieldView(load.value, tuple(islice(operands, rank)), to_buffer)
         origins[name] = tuple(islice(operands, rank))
-    return inline(checked, views, scalars, origins, domain, names, call.loc)
+    return inline(checked, views, scalars, origins, domain, names, register, call.name, call.loc)
 
 
 def _locate(index: tuple[Expr, ...], point: tuple[Expr, ...]) -> tuple[Expr, ...]:
