@@ -11,9 +11,9 @@ from numpy.typing import DTypeLike
 from isotach import labels, storage
 from isotach.distributed import fields
 from isotach.distributed.comm import assembled, communicator, private, receive, send
-from isotach.distributed.halo import HaloUpdate
+from isotach.distributed.halo import HaloUpdate, HostsUpdate, is_exported, update_by_host
 from isotach.distributed.reductions import global_extreme, global_sum
-from isotach.distributed.routes import STAGGERS, find_routes
+from isotach.distributed.routes import find_routes
 from isotach.distributed.topology import Pair, Rectangle, Stagger, Topology, best_layout
 from isotach.frontend.python.hooks import Scope, callback, inlined_as
 from isotach.model import Quantity, QuantityFactory, dimensions
@@ -61,7 +61,8 @@ class Decomposition:
         self.start, self.extent = self.topology.block(self.rank)
         self.local_shape = (self.extent[0] + 2 * self.halo, self.extent[1] + 2 * self.halo)
         self.origin = (self.halo, self.halo, 0)
-        self._owned = tuple(self.topology.owned(self.rank, stagger) for stagger in STAGGERS)
+        faces = self.topology.owned(self.rank, (1, 1))
+        self._owns_last_face = (faces[0] - self.extent[0], faces[1] - self.extent[1])
         self._routes = find_routes(self.topology, self.halo, self._comm)
 
     def _everywhere(self, check: Callable[[], Result]) -> list[Result]:
@@ -102,8 +103,11 @@ class Decomposition:
             externals |= {f"local_{name}s": axis[0], f"local_{name}e": axis[-1]}
         return externals
 
-    def start_halo(self, *local: Any) -> HaloUpdate:
+    def start_halo(self, *local: Any) -> HaloUpdate | HostsUpdate:
         """Send the fields' borders, in one message to each neighbour. The result's `wait` fills the halos."""
+        if is_exported():
+            parts = [fields.with_halo(field, self.extent, self.halo) for field in local]
+            return HostsUpdate(tuple([(*part, self._owned(part[1])) for part in parts]), self.halo)
         views, routes = [], []
         for field in local:
             view, stagger = fields.with_halo(field, self.extent, self.halo)
@@ -113,7 +117,18 @@ class Decomposition:
 
     def update_halo(self, *local: Any) -> None:
         """Fill the halos, corners included. Points beyond a wall are left as they are."""
-        self.start_halo(*local).wait()
+        if is_exported():
+            for field in local:
+                view, stagger = fields.with_halo(field, self.extent, self.halo)
+                update_by_host(view, self.halo, stagger[0], stagger[1])
+        else:
+            self.start_halo(*local).wait()
+
+    def _owned(self, stagger: Stagger) -> Pair:
+        return (
+            self.extent[0] + (self._owns_last_face[0] if stagger[0] else 0),
+            self.extent[1] + (self._owns_last_face[1] if stagger[1] else 0),
+        )
 
     def interior(self, local: Any) -> Any:
         """A view of a local field without its halo."""
@@ -184,7 +199,7 @@ class Decomposition:
     def _share_of(self, local: Any) -> tuple[Any, Stagger, tuple[int, ...]]:
         local = fields.accepted(local, self.extent, self.halo)
         view, stagger = fields.interior(local, self.extent, self.halo)
-        ni, nj = self._owned[stagger[0] + 2 * stagger[1]]
+        ni, nj = self._owned(stagger)
         order = fields.horizontal_first(local.dims)[0] if isinstance(local, Quantity) else ()
         return view[:ni, :nj], stagger, order
 

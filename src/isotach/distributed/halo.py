@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
     from isotach.frontend.array import Array
     from isotach.frontend.array.builder import Point
     from isotach.frontend.python.hooks import Scope
+
+# Set while a program is traced for export. The library's host then has the ranks, and knows their neighbours.
+EXPORTING = ContextVar("exporting", default=False)
 
 
 class HaloUpdate:
@@ -46,6 +50,47 @@ class HaloUpdate:
                 _receive(self._messages, received)
             for n in range(len(views)):
                 _unpack(views[n], routes[n].incoming, received[n])
+
+
+@inlined_as(lambda scope: EXPORTING.get())
+def is_exported() -> bool:
+    return False
+
+
+def _update_in_program(scope: Scope, view: Array, *numbers: Any) -> None:
+    scope.host("message", update_by_host, view, *numbers, writes=(view,))
+
+
+@inlined_as(_update_in_program)
+def update_by_host(view: Any, width: int, stagger_i: int, stagger_j: int) -> None:
+    raise RuntimeError("only an exported library has a host to update its halos")
+
+
+class HostsUpdate:
+    """`HaloUpdate` in an exported library. The host updates copies, whose halos the fields then get."""
+
+    def __init__(self, fields: tuple[Any, ...], width: int) -> None:
+        # For each a view, its stagger, and the extent of what the rank owns.
+        self._fields, self._width = fields, width
+        self._copies = tuple([field[0].copy() for field in fields])
+        self._is_done = False
+
+    def wait(self) -> None:
+        if not self._is_done:
+            self._is_done = True
+            for n in range(len(self._fields)):
+                view, stagger, owned = self._fields[n]
+                # Points beyond a wall stay as they are now.
+                _copy_halo(view, self._copies[n], self._width, owned)
+                update_by_host(self._copies[n], self._width, stagger[0], stagger[1])
+                _copy_halo(self._copies[n], view, self._width, owned)
+
+
+def _copy_halo(source: Any, target: Any, width: int, owned: tuple[int, int]) -> None:
+    target[:width] = source[:width]
+    target[width + owned[0] :] = source[width + owned[0] :]
+    target[:, :width] = source[:, :width]
+    target[:, width + owned[1] :] = source[:, width + owned[1] :]
 
 
 def _place(points: Array, row: Point) -> Point:

@@ -15,6 +15,7 @@ import numpy as np
 from isotach.backends.gpu.memory import Resident
 from isotach.distributed.comm import assembled
 from isotach.distributed.devices import on_device
+from isotach.distributed.halo import EXPORTING
 from isotach.frontend.python.hooks import inlined_as
 from isotach.ir.types import ITEMSIZE
 from isotach.labels import on_host
@@ -139,6 +140,9 @@ def _own_sum(values: Any, kind: type) -> list[ExactSum]:
 
 def _sum_in_program(scope: Scope, comm: Any, values: Array) -> Any:
     kind = _result_type(values.dtype, "biufc")
+    if kind is complex and EXPORTING.get():
+        parts = [_sum_in_program(scope, comm, scope.get(values, part)) for part in ("real", "imag")]
+        return scope.call(complex, *parts)
     # Only a whole buffer can stay on a GPU, and this is a view.
     whole = scope.builder.compute(values.dims, values.dtype, values.at)
     own = scope.host("library", _own_sum, whole, kind, returns=object, takes_buffers=True)
