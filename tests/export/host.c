@@ -21,6 +21,20 @@ static moist_array next(int64_t ni, int64_t nj, int64_t nk) {
     return array;
 }
 
+static int periodic(void *context, const moist_array *operands) {
+    const int64_t *shape = operands->shape, *strides = operands->strides, width = *(int64_t *)operands[1].data;
+    int64_t nx = shape[0] - 2 * width - *(int64_t *)operands[2].data;
+    int64_t ny = shape[1] - 2 * width - *(int64_t *)operands[3].data;
+    for (int64_t k = 0; k < shape[2]; k++)
+        for (int64_t j = 0; j < shape[1]; j++)
+            for (int64_t i = 0; i < shape[0]; i++) {
+                char *plane = (char *)operands->data + k * strides[2];
+                int64_t own_i = (i - width + nx) % nx + width, own_j = (j - width + ny) % ny + width;
+                memmove(plane + i * strides[0] + j * strides[1], plane + own_i * strides[0] + own_j * strides[1], 8);
+            }
+    return 0;
+}
+
 int main(int count, char **words) {
     static moist_arguments a;
     int64_t sizes[4];
@@ -37,13 +51,7 @@ int main(int count, char **words) {
     moist_array *carried[] = {&a.air_heat, &a.air_tracers_vapour, &a.air_tracers_cloud, &a.air_tracers_smoke};
     for (int n = 0; n < 4; n++) *carried[n] = next(ni, nj, nz);
 
-    int64_t *from = (void *)(a.self_transport_grid_routes_0_outgoing = zeros(2, ni * nj - nx * ny, 1)).data;
-    int64_t *to = (void *)(a.self_transport_grid_routes_0_incoming = zeros(2, ni * nj - nx * ny, 1)).data;
-    for (int64_t j = 0; j < nj; j++)
-        for (int64_t i = 0; i < ni; i++)
-            if (i < 2 || i >= nx + 2 || j < 2 || j >= ny + 2)
-                *to++ = i, *to++ = j, *from++ = (i - 2 + nx) % nx + 2, *from++ = (j - 2 + ny) % ny + 2;
-    a.air_time = &time, a.steps = &sizes[3], a.dt = &dt;
+    a.air_time = &time, a.steps = &sizes[3], a.dt = &dt, a.update_halo = (moist_procedure){periodic, NULL, 1};
     if (moist_run(&a) != 1 || time) return puts("the grid of the export should not fit"), 1;
 
     a.self_transport_outflow = zeros(ni, nj, nz);

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 import isotach as it
 from isotach import lazy, mesh
 from isotach.gtscript import PARALLEL, Field, computation, exp, interval
-from tests.export.support import Library, run
+from tests.export.support import Library, leaves
 
 random = np.random.default_rng(0).random
 Cell, Edge = mesh.Dimension("Cell"), mesh.Dimension("Edge")
@@ -146,8 +146,10 @@ def test_a_mesh_operator_checks_its_table(tmp_path):
     args, kwargs = call(table, f, out * 0)
     gathered(*args, **kwargs)
     assert_array_equal(out, kwargs["out"].asnumpy())
-    assert library.status(**given, offset_provider_C2E=table[:, :2]) == 1
-    assert library.status(**given, offset_provider_C2E=table + 3) != 0
+    out[...] = 0.0
+    for bad in (table[:, :2], table[:2], table + 3, table - 3, np.where(table == 1, 6, table)):
+        assert library.status(**given, offset_provider_C2E=bad) == 1
+        assert not out.any()
 
 
 def test_a_lazy_program_fills_its_results(tmp_path):
@@ -162,32 +164,53 @@ def test_a_lazy_program_fills_its_results(tmp_path):
     assert library.status(x=values, **results | {"result_y": np.zeros(50)}) == 1
 
 
-def test_matrix_products_call_the_hosts_blas(tmp_path):
-    if "/" not in run("cc", "-print-file-name=libblas.so"):
-        pytest.skip("BLAS is not installed")
-
+def test_nested_results_and_dicts_by_keyword(tmp_path):
     @it.program
-    def products(a, b, c):
-        return (a + 1.0) @ b, np.tensordot(a, c, ((2, 0), (0, 2)))
+    def derivative(q, steps, *, weights):
+        a, b = q * weights["state.h"], np.zeros(len(q))
+        for _ in range(steps):
+            a, b = a + b[:, None], b + weights["nu"] * a.sum(1)
+        return (a.sum(), None, [steps + 1]), {
+            "state.h": a,
+            "nu": float(b.sum()),
+            "more": (b, b, {"q": q}, 0.0),
+        }
 
-    def arrays(i, j, k, n):
-        return {"a": random((i, j, k)), "b": random((k, n)), "c": random((k, n, i))}
+    def arguments(shape, steps):
+        return {"q": random(shape), "steps": steps, "weights": {"state.h": random(shape), "nu": 0.25}}
 
-    library = Library(tmp_path, products, **arrays(3, 20, 40, 30))
-    assert "product_float64" in (tmp_path / "src" / "model_plans.c").read_text()
-    given = arrays(4, 33, 50, 21)
-    results = {"result_0": np.zeros((4, 33, 21)), "result_1": np.zeros((33, 21))}
-    library(**given, **results)
-    for found, expected in zip(results.values(), products.function(**given), strict=True):
-        np.testing.assert_allclose(found, expected, rtol=1e-13)
+    library = Library(tmp_path, derivative, **arguments((4, 3), 2))
+    for shape, steps in [((9, 5), 3), ((2, 7), 0), ((0, 3), 2), ((3, 0), 1)]:
+        given = arguments(shape, steps)
+        expected = derivative(**given)
+        found = library.results(expected, **leaves(given.pop("weights"), "weights"), **given)
+        np.testing.assert_equal(found, leaves(expected))
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (4, 0), (0, 0)])
+def test_empty_arrays(shape, tmp_path):
+    @it.program
+    def swap(state, own=np.zeros(shape)):  # noqa: B008
+        state.old[...] = 2.0 * state.new + own.sum()
+        state.old, state.new = state.new, state.old
+        return state.new + 1.0, state.old.sum(), state.old[::-1].T
+
+    def state(shape):
+        return SimpleNamespace(old=random(shape), new=random(shape))
+
+    library = Library(tmp_path, swap, state(shape))
+    for given in (state(shape), state((5, 4)), state((0, 2))):
+        expected = swap(after := deepcopy(given))
+        found = library.results(expected, state_old=given.old, state_new=given.new)
+        np.testing.assert_equal((found, vars(given)), (leaves(expected), vars(after)))
 
 
 def printing(s):
     print(s.a)
 
 
-def multiplying(s):
-    s.a[...] = np.linalg.inv(s.a)
+def transforming(s):
+    s.a[...] = np.fft.fft(s.a).real
 
 
 def aliasing(s):
@@ -228,7 +251,7 @@ def counting(s):
 
 
 def slicing(s):
-    return s.a[1:]
+    s.a = s.b[::-1]
 
 
 @pytest.mark.filterwarnings("ignore::isotach.IsotachWarning")
@@ -236,7 +259,7 @@ def slicing(s):
     "function",
     [
         printing,
-        multiplying,
+        transforming,
         aliasing,
         sharing,
         adding,

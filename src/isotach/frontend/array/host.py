@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from isotach.backends.base import External, Rebuild
 from isotach.frontend.array.layout import lay_out
@@ -41,6 +41,21 @@ def library_call(
     builder.emit(
         HostCall("library", number, name or routine.__name__, tuple(packer.operands), writes=written)
     )
+
+
+class StandIn:
+    """An operand in place of an array, by which a tool learns what a host call would be given."""
+
+
+class Viewed(NamedTuple):
+    """A `ViewOp` of a stand-in."""
+
+    base: StandIn | Viewed
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+
+
+_UNMADE = (StandIn, Viewed)
 
 
 class Packer:
@@ -94,7 +109,8 @@ class Packer:
         def rebuild(values: Sequence[Any]) -> Any:
             view = base(values)
             for function, args in steps:
-                view = function(view, *args(values))
+                given = args(values)
+                view = Viewed(view, function, given) if isinstance(view, _UNMADE) else function(view, *given)
             return view
 
         return rebuild if steps else base

@@ -42,7 +42,7 @@ class Range(NamedTuple):
     step: Any
 
 
-def _subscript(array: np.ndarray[Any, Any], *items: Any) -> Any:
+def subscript(array: np.ndarray[Any, Any], *items: Any) -> Any:
     def as_slice(start: int, length: int, step: int) -> slice:
         stop = start + length * step
         return slice(start, stop if stop >= 0 else None, step) if length else slice(0, 0)
@@ -100,7 +100,7 @@ def sliced(array: Array, items: Sequence[Range | Expr | None]) -> Array:
             next(variables)
         else:
             point.append(item.start + next(variables) * item.step)
-    return array.view(dims, point, ViewOp(_subscript, tuple(items)))
+    return array.view(dims, point, ViewOp(subscript, tuple(items)))
 
 
 def window(array: Array, axis: int, start: Expr, length: Expr) -> Array:

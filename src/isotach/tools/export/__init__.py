@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from isotach.distributed.halo import EXPORTING
 from isotach.runtime.compiled import Compiled
 from isotach.runtime.dispatch import Dispatcher
 from isotach.tools.export import text
@@ -36,8 +37,12 @@ def export(
         raise TypeError(f"export takes the call's keywords as a dict, not {type(kwargs).__name__}")
     own, routed, keywords = target.route(tuple(args), dict(kwargs or {}))
     name = text.library_name(text.identifier(own.name) if name is None else name)
-    # A dispatcher of its own, so that earlier calls have no say in what is written.
-    call = Dispatcher(own.tracer, name=own.name, fma=own.fma).bind(routed, keywords)
+    token = EXPORTING.set(True)
+    try:
+        # A dispatcher of its own, so that earlier calls have no say in what is written.
+        call = Dispatcher(own.tracer, name=own.name, fma=own.fma).bind(routed, keywords)
+    finally:
+        EXPORTING.reset(token)
     interface = Interface(call, leading=len(routed) - len(args))
     variants = variants_of(interface, own.fma)
     files = sources(name, interface, variants, fixed_values(interface, target), own.fma)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
@@ -32,12 +33,9 @@ def header(name: str, named: Dummies, fixed: Sequence[str]) -> str:
                 f"    {name}_array {member}; /* {element}, rank {parameter.rank}: {dummy.description} */"
             )
     for member, procedure in named.procedures.items():
-        operands = "; ".join(
-            f"{'result: ' * x.is_result}{TYPES[x.dtype].c}, rank {x.rank or 0}" for x in procedure.operands
-        )
-        members.append(
-            f"    {name}_procedure {text.c_name(member, name)}; /* operands: {operands or 'none'} */"
-        )
+        operands = "; ".join(f"{x.path}: {TYPES[x.dtype].c}, rank {x.rank or 0}" for x in procedure.operands)
+        members += [f"    /* {line} */" for line in textwrap.wrap(procedure.duty, 100)]
+        members.append(f"    {name}_procedure {text.c_name(member, name)}; /* {operands or 'no operands'} */")
     return text.filled(
         "library.h.in",
         name=name,
@@ -119,7 +117,7 @@ def _procedure(procedure: Procedure, named: Dummies) -> str:
     for position, (label, given) in enumerate(named.procedures.items(), len(named.data)):
         if given is procedure:
             name, offset = label, f"OFFSET_{position}"
-    fields = text.c_string(name), f"{{{procedure.supplied or 'NULL'}}}", offset, len(procedure.operands)
+    fields = text.c_string(name), name if procedure.header else "NULL", offset, len(procedure.operands)
     return f"{{{', '.join(map(str, fields))}, (const Parameter[]){{{operands}}}}}"
 
 
@@ -134,13 +132,17 @@ def _tables(
     words = {
         "tables": encoder.assembler.tables,
         "homes": [encoder.home(dummy.parameter).start for dummy in dummies],
-        "holders": list(encoder.holders),
+        "holders": list(encoder.machine.holders),
         "failures": list(accumulate(map(len, variant.messages), initial=0)),
     }
     for name, values in words.items():
         yield _array(f"const word {name}_{number}[]", map(_word, values))
     yield _array(f"const Kernel kernels_{number}[]", map(kernels.__getitem__, variant.kernels))
-    messages = (f"{{{text.c_string(message)}}}" for messages in variant.messages for message in messages)
+    messages = (
+        f"{{{text.c_string(message)}, {'REFUSED' if failure in encoder.refusals else 'STOPPED_EARLY'}}}"
+        for failure, messages in enumerate(variant.messages)
+        for message in messages
+    )
     yield _array(f"const Message messages_{number}[]", messages, are_structs=True)
 
 
@@ -149,7 +151,7 @@ def _variant(number: int, variant: Variant) -> str:
     sizes = encoder.assembler.register_count, encoder.start, encoder.pooled, encoder.pooled_count
     bytecode = f"{{code_{number}, tables_{number}, {', '.join(map(str, sizes))}}}"
     tables = ", ".join(f"{name}_{number}" for name in ("kernels", "homes", "holders", "failures", "messages"))
-    return f"{{{variant.contiguous}, {bytecode}, {tables}, {len(encoder.holders)}, {encoder.first_check}}}"
+    return f"{{{variant.contiguous}, {bytecode}, {tables}, {len(encoder.machine.holders)}}}"
 
 
 def plans(name: str, named: Dummies, variants: Sequence[Variant], kernels: Mapping[str, str]) -> str:
@@ -177,7 +179,7 @@ def plans(name: str, named: Dummies, variants: Sequence[Variant], kernels: Mappi
         "plans.c.in",
         name=name,
         count=len(dummies),
-        blas='#include "isotach_blas.h"\n' * named.needs_blas,
+        headers="".join(f'#include "isotach_{header}.h"\n' for header in named.headers),
         rank=named.most_rank,
         offsets="".join(offsets),
         kernels="".join(f"KernelFunction {symbol};\n" for symbol in kernels.values()),

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from isotach.errors import CompileError
 from isotach.ir import Expr, build
 from isotach.runtime.binding import Binding, Guard, Source
 from isotach.runtime.layout import AxisOrder
@@ -17,6 +16,7 @@ from isotach.tools.export.interface import Interface, Parameter
 
 # The types of the parameters settle these, or the library's checks do.
 _SETTLED = ("dtype", "ndim", "flags", "__class__")
+_AS_NUMBER = "work that out before the call, and pass it as a number of its own"
 
 
 def conditions_of(interface: Interface, binding: Binding) -> Iterator[Expr]:
@@ -31,7 +31,7 @@ def conditions_of(interface: Interface, binding: Binding) -> Iterator[Expr]:
 
     for source, _, _ in binding.scalars:
         if within_array(source):
-            raise CompileError(f"cannot export: only Python can work out '{source.path}'")
+            raise interface.refusal(f"only Python can work out '{source.path}'", _AS_NUMBER, source.path)
     for source, test, expected in binding.guards:
         if test == "type" or interface.is_made(source) or isinstance(expected, AxisOrder):
             continue
@@ -47,7 +47,7 @@ def conditions_of(interface: Interface, binding: Binding) -> Iterator[Expr]:
             case (None, _) | ((_, []), "same" | "distinct" | "is") | ((_, ["shape"]), "length"):
                 pass
             case (_, keys), _ if not keys or keys[0] not in _SETTLED:
-                raise CompileError(f"cannot export: only Python can check '{source.path}'")
+                raise interface.refusal(f"only Python can check '{source.path}'", _AS_NUMBER, source.path)
 
 
 def identities_of(interface: Interface, binding: Binding) -> Iterator[tuple[Parameter, Parameter, bool]]:
@@ -62,7 +62,8 @@ def identities_of(interface: Interface, binding: Binding) -> Iterator[tuple[Para
             if test == "same" or not (first.is_written or second.is_written):
                 yield first, second, test == "same"
         elif (first or second) and test == "same":
-            raise CompileError(f"cannot export: only Python can check that '{source.path}' is '{other.path}'")
+            message = f"only Python can check that '{source.path}' is '{other.path}'"
+            raise interface.refusal(message, "pass a flag in place of the test by `is`", source.path)
 
 
 def _is_plain(value: Any) -> bool:

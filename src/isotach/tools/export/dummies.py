@@ -47,8 +47,8 @@ class Dummies(NamedTuple):
     called: list[Procedure]
 
     @property
-    def needs_blas(self) -> bool:
-        return any(procedure.supplied for procedure in self.called)
+    def headers(self) -> list[str]:
+        return sorted({procedure.header for procedure in self.called} - {""})
 
     @property
     def most_rank(self) -> int:
@@ -81,6 +81,6 @@ def dummies_of(library: str, interface: Interface) -> Dummies:
             Dummy(names[parameter], parameter, follows, text.comment("; ".join(filter(None, notes))))
         )
     called = list(interface.procedures.values())
-    procedures = [procedure for procedure in called if not procedure.supplied]
+    procedures = [procedure for procedure in called if not procedure.header]
     labels = text.distinct_names([procedure.path for procedure in procedures], (*reserved, *names.values()))
     return Dummies(dummies, dict(zip(labels, procedures, strict=True)), called)

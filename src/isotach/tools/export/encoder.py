@@ -6,11 +6,11 @@ the homes before the run, and afterwards brings what they hold into the caller's
 
 from __future__ import annotations
 
-import builtins
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,12 @@ from isotach.ir import (
     Expr,
     Fetch,
     HostCall,
+    Kernel,
     ObjectRef,
     Operand,
     Program,
     Rebind,
+    Require,
     Return,
     Stmt,
     build,
@@ -36,24 +38,37 @@ from isotach.ir import (
     walk,
 )
 from isotach.ir.groups import connected
-from isotach.ir.types import COMPLEX_PART, FLOATS, INTEGERS, UNSIGNED, DType, integer_limits
+from isotach.ir.types import COMPLEX_PART, FLOATS, INTEGERS, UNSIGNED, integer_limits
 from isotach.runtime.binder import Mismatch, find_inputs
 from isotach.runtime.binding import Binding, Guard, Source
 from isotach.runtime.layout import AxisOrder
 from isotach.runtime.native import enumeration
-from isotach.runtime.native.assembler import DATA, SHAPE, Descriptor
+from isotach.runtime.native.assembler import DATA, SHAPE
 from isotach.runtime.native.expressions import Expressions
 from isotach.runtime.native.statements import NO_RESULT, Encoder
 from isotach.runtime.plan import Plan, raise_failure
+from isotach.tools.export import procedures
 from isotach.tools.export.configuration import conditions_of, identities_of, pinned_numbers
-from isotach.tools.export.interface import Interface, Parameter, Procedure, number_type, place_of
-from isotach.tools.export.procedures import callee_and_arguments, factors
-from isotach.tools.export.values import Held, Members, NeedsPython, Opaque, is_number, leaves, mapped, outcome
+from isotach.tools.export.interface import Interface, Parameter, number_type, place_of
+from isotach.tools.export.machine import BLOCK, Machine, width
+from isotach.tools.export.values import (
+    OUTSIDE,
+    PLAIN,
+    Held,
+    Members,
+    NeedsPython,
+    Opaque,
+    Window,
+    is_number,
+    leaves,
+    mapped,
+    outcome,
+)
 
-_BLOCK = enumeration("Descriptor")["BLOCK"]
 # The front ends' calls that only put their operands together.
 _PACKING = ("carry", "result", "outputs", "list", "dict")
-_HINT = "a library runs without Python, so do this before or after the exported call"
+_COPY = "copy the values, as in a[...] = b"
+_ONE_TYPE = "give it a value of one type and rank on every path, and ahead of every loop"
 
 
 def _refuse(message: str, _: int) -> None:
@@ -66,15 +81,6 @@ def _raised(stmt: Stmt, _: int) -> None:
     )
 
 
-def _makes_error(stmt: HostCall) -> bool:
-    named = getattr(builtins, stmt.name, None)
-    return stmt.name == "format" or (isinstance(named, type) and issubclass(named, BaseException))
-
-
-def _width(rank: int | None) -> int:
-    return 1 if rank is None else SHAPE + 2 * rank
-
-
 class ExportEncoder(Encoder):
     def __init__(self, interface: Interface, program: Program, plan: Plan) -> None:
         self._interface, self._contract = interface, interface.contract
@@ -83,12 +89,10 @@ class ExportEncoder(Encoder):
         self._homes: dict[Parameter, Held] = {}
         self._objects: dict[str, Any] = {}
         self._parts: dict[tuple[Any, ...], Held] = {}
-        # The descriptors that may refer to memory that the host has been told of.
-        self.holders: dict[int, None] = {}
-        # Pairs of holders, where the first is given the memory of the second.
-        self._flows: list[tuple[Any, Any]] = [(name, array) for name, array in interface.arrays.items()]
+        self.machine = Machine(self.assembler, interface.procedures, self._expressions())
+        self.machine.flows += interface.arrays.items()
         self._stores: list[tuple[Parameter, Any, Stmt]] = []
-        self._returns: list[set[Parameter]] = []
+        self._results: set[Parameter] = set()
         self._written: set[Any] = set(self._contract.written)
         # The places whose values shaped the code.
         self._guarded = [g.source for g in self._contract.entry.guards if g.test in ("equal", "is")]
@@ -96,40 +100,43 @@ class ExportEncoder(Encoder):
         self._moves_arrays = any(
             call.kind == "library" and isinstance(arg, BufferRef) for call in calls for arg in call.args
         )
+        # The failures that are found before anything is written, such as those of the checks of tables.
+        self.refusals: set[int] = set()
+        self._checks = {id(stmt) for stmt in takewhile(self._only_checks, plan.program.body)}
         _, self.pooled, self.pooled_count = self.encode(())
-        # Failures from this number on are found before anything is written.
-        self.first_check = len(self.assembler.failures)
-        self.start = self.assembler.here
+        self.start, first = self.assembler.here, len(self.assembler.failures)
         self._check_flows()
         self._enter()
+        self.refusals.update(range(first, len(self.assembler.failures)))
+
+    def _only_checks(self, stmt: Stmt) -> bool:
+        """Whether it leaves no mark on the caller's memory, or on what the library holds."""
+        inner = visit.outer_statements((stmt,))
+        return all(
+            isinstance(s, Kernel | Assign | Require | Allocate) or visit.blocks(s) for s in inner
+        ) and all(self._buffers[name].kind != "argument" for name in visit.buffers_written((stmt,)))
+
+    def _statement(self, stmt: Stmt, value: Expressions) -> None:
+        first = len(self.assembler.failures)
+        super()._statement(stmt, value)
+        if id(stmt) in self._checks:
+            self.refusals.update(range(first, len(self.assembler.failures)))
 
     def home(self, parameter: Parameter) -> Held:
         if parameter not in self._homes:
-            self._homes[parameter] = self._room(parameter.dtype, parameter.rank, parameter)
+            self._homes[parameter] = self.machine.room(parameter.dtype, parameter.rank, parameter)
         return self._homes[parameter]
-
-    def _room(self, dtype: DType, rank: int | None, holder: Any) -> Held:
-        held = Held(dtype, rank, self.assembler.registers(_width(rank)), holder)
-        if rank is not None:
-            self.holders[held.start] = None
-        return held
 
     def _buffer(self, name: str) -> Held:
         start = self.assembler.descriptor(name).start
-        self.holders[start] = None
+        self.machine.holders[start] = None
         return Held(self._buffers[name].dtype, self._buffers[name].rank, start, name)
-
-    def _move(self, target: Held, source: Held) -> None:
-        for offset in range(_width(source.rank)):
-            self.assembler.emit("MOVE", target.start + offset, source.start + offset)
-        if source.rank is not None:
-            self._flows.append((target.holder, source.holder))
 
     def _enter(self) -> None:
         """The code that a call starts with. It comes last, as only then are all parameters known."""
         assembler, interface, value = self.assembler, self._interface, self._expressions()
         for name, array in interface.arrays.items():
-            self._move(self._buffer(name), self.home(array))
+            self.machine.move(self._buffer(name), self.home(array))
         for variable, number in interface.numbers:
             self._set(variable, self.home(number), number.path, value)
         entry = self._contract.entry
@@ -151,7 +158,7 @@ class ExportEncoder(Encoder):
         if first is second or (first.dtype, first.rank) != (second.dtype, second.rank):
             return
         starts, same = (self.home(first).start, self.home(second).start), value(build.TRUE)
-        for offset in (DATA, *range(SHAPE, _width(first.rank))):
+        for offset in (DATA, *range(SHAPE, width(first.rank))):
             same = value.emit("I_AND", same, value.emit("I_EQ", *(start + offset for start in starts)))
         must = "must" if is_same else "must not"
         message = f"'{first.path}' {must} be the same array as '{second.path}', as at export"
@@ -161,7 +168,8 @@ class ExportEncoder(Encoder):
         assembler, dtype = self.assembler, variable.dtype
         if (dtype in FLOATS) != (number.dtype in FLOATS):
             if dtype not in FLOATS:
-                raise CompileError(f"cannot export: '{path}' serves both as an integer and as a float")
+                message = f"'{path}' serves both as an integer and as a float"
+                raise self._interface.refusal(message, "give it one type throughout", path)
             kinds = enumeration("Kind")
             converted = value.emit("FROM_INTEGER", number.start, kinds["SIGNED"], kinds["FLOAT64"])
             number = replace(number, start=converted)
@@ -176,9 +184,12 @@ class ExportEncoder(Encoder):
         )
 
     def _sources(self, holder: Any) -> list[Any]:
-        """All whose memory may come to this holder."""
-        found = {holder: None}
-        while more := [source for target, source in self._flows if target in found and source not in found]:
+        """All whose arrays may come to this holder whole."""
+        found, flows = (
+            {holder: None},
+            [flow for flow in self.machine.flows if not isinstance(flow[0], Window)],
+        )
+        while more := [source for target, source in flows if target in found and source not in found]:
             found.update(dict.fromkeys(more))
         return list(found)
 
@@ -206,7 +217,7 @@ class ExportEncoder(Encoder):
                         yield array, [build.op("max", size, build.ZERO) for size in stmt.shape]
 
     def _check_flows(self) -> None:
-        for group in connected(self._flows):
+        for group in connected(self.machine.flows):
             if any(holder in self._written for holder in group):
                 for holder in group:
                     if isinstance(holder, Parameter):
@@ -216,22 +227,21 @@ class ExportEncoder(Encoder):
         for array, holder, stmt in self._stores:
             if array in guarded:
                 message = f"cannot export: it changes '{array.path}', whose value shaped the code"
-                raise CompileError(message, stmt.loc, _HINT)
+                raise CompileError(
+                    message, stmt.loc, "change it in the host, or keep it out of tests and shapes"
+                )
             if array.rank is None:
                 continue
             others = [other for other in self._sources(holder) if isinstance(other, Parameter)]
             if kept := [other for other in others if not other.is_replaced]:
                 message = f"cannot export: '{array.path}' and '{kept[0].path}' would become one array"
-                raise CompileError(message, stmt.loc, "copy the values, as in a[...] = b")
-        if any(results != self._returns[0] for results in self._returns):
-            raise CompileError(
-                "cannot export: the program returns different kinds of thing on different paths"
-            )
+                raise CompileError(message, stmt.loc, _COPY)
 
     def host_release(self, name: str) -> None:
-        self.assembler.emit("CONST", self.assembler.descriptor(name).start + _BLOCK, 0)
+        self.assembler.emit("CONST", self.assembler.descriptor(name).start + BLOCK, 0)
 
     def host_statement(self, stmt: Stmt, value: Expressions) -> None:
+        self.machine.value = value
         try:
             match stmt:
                 case Allocate():
@@ -241,88 +251,88 @@ class ExportEncoder(Encoder):
                     self.assembler.emit("HOST", 0, self._buffer(stmt.buffer).start)
                 case Rebind():
                     pairs = zip(stmt.targets, stmt.sources, strict=True)
-                    self._flows += [(self._buffer(new).holder, old) for new, old in pairs]
+                    self.machine.flows += [(self._buffer(new).holder, old) for new, old in pairs]
                 case HostCall():
-                    self._host_call(stmt, value)
+                    self._host_call(stmt)
                 case Fetch():
                     self._fetch(stmt, value)
                 case Return():
-                    self._return(stmt, value)
+                    self._return(stmt)
         except (NeedsPython, Mismatch) as reason:
-            raise CompileError(f"cannot export: {reason}", stmt.loc, _HINT) from None
+            # What a front end adds of itself has the line of what it serves.
+            body = list(visit.outer_statements(self._plan.program.body))
+            place = next(n for n, other in enumerate(body) if other is stmt)
+            location = next((s.loc for s in (*body[place::-1], *body[place:]) if s.loc), None)
+            raise CompileError(
+                f"cannot export: {reason}", location, getattr(reason, "hint", OUTSIDE)
+            ) from None
 
-    def _operand(self, operand: Operand, value: Expressions) -> Any:
+    def _operand(self, operand: Operand) -> Any:
         if isinstance(operand, BufferRef):
             return self._buffer(operand.buffer)
         if isinstance(operand, ObjectRef):
             for objects in (self._objects, self._interface.objects):
                 if operand.object in objects:
                     return objects[operand.object]
-            raise NeedsPython("it uses an object that only Python can make")
+            raise NeedsPython("it uses an object that only Python can make", PLAIN)
         if operand.dtype in COMPLEX_PART:
-            raise NeedsPython("it hands on a complex number")
-        return Held(operand.dtype, None, value(operand), type=type(np.zeros((), operand.dtype).item()))
+            raise NeedsPython("it hands on a complex number", "hand on its .real and .imag")
+        return Held(
+            operand.dtype, None, self.machine.value(operand), type=type(np.zeros((), operand.dtype).item())
+        )
 
-    def _host_call(self, stmt: HostCall, value: Expressions) -> None:
-        function = self._contract.traced.functions[stmt.function]
+    def _host_call(self, stmt: HostCall) -> None:
+        machine, traced = self.machine, self._contract.traced
+        function = traced.functions[stmt.function]
         objects = [result.object for result in stmt.results if isinstance(result, ObjectRef)]
+        operands = list(map(self._operand, stmt.args))
         if stmt.kind == "callback":
-            return self._procedure(stmt, objects, value)
-        if stmt.kind == "message":
-            raise NeedsPython(f"'{stmt.name.lstrip('_')}' communicates through Python")
-        if stmt.name == "raise":
-            self.assembler.fail_if(value(build.TRUE), partial(_raised, stmt))
-        elif _makes_error(stmt) and len(objects) == len(stmt.results) and not stmt.writes:
-            self._objects.update(dict.fromkeys(objects, Opaque()))
+            result, written = procedures.callback(machine, traced, stmt, operands)
+            self._objects.update(dict.fromkeys(objects, result))
+            self._written.update(written)
         elif is_store(stmt):
-            self._write_back(stmt, function, [self._operand(arg, value) for arg in stmt.args], value)
-        elif stmt.name in ("matmul", "tensordot") and stmt.writes:
-            self._product(stmt, value)
-        elif stmt.name in _PACKING and len(objects) == len(stmt.results):
+            self._write_back(stmt, function, operands)
+        elif stmt.name == "raise":
+            self.assembler.fail_if(machine.value(build.TRUE), partial(_raised, stmt))
+        elif stmt.kind == "library" and stmt.name in _PACKING and 0 < len(objects) == len(stmt.results):
             # The operands may be parts of the very objects that are set.
-            made = outcome(function, [self._copied(self._operand(arg, value)) for arg in stmt.args])
+            made = machine.resolved(outcome(function, list(map(self._copied, operands))))
             for name, item in zip(objects, made.items.values() if len(objects) > 1 else [made], strict=True):
-                self._keep(name, item, value)
+                self._keep(name, item)
         else:
-            raise NeedsPython(f"'{stmt.name}' is left to Python or NumPy")
+            made = procedures.routine(machine, stmt, function, operands)
+            for name in objects:
+                self._keep(name, made)
 
     def _copied(self, item: Any) -> Any:
         def copy(_: object, leaf: Any) -> Any:
             if not isinstance(leaf, Held) or not isinstance(leaf.holder, tuple):
                 return leaf
-            spare = replace(leaf, start=self.assembler.registers(_width(leaf.rank)))
-            self._move(spare, leaf)
+            spare = replace(leaf, start=self.assembler.registers(width(leaf.rank)))
+            self.machine.move(spare, leaf)
             return spare
 
         return mapped(item, copy)
 
-    def _held(self, leaf: Any, value: Expressions) -> Any:
-        """A constant number in a register too."""
-        if not is_number(leaf):
-            return leaf
-        dtype = np.result_type(type(leaf)).name
-        if dtype not in (*FLOATS, *INTEGERS, "bool") or (type(leaf) is int and not -(2**63) <= leaf < 2**63):
-            raise NeedsPython(f"the number {leaf} has no type in C")
-        return Held(dtype, None, value(build.const(np.asarray(leaf).item(), dtype)), type=type(leaf))
-
-    def _keep(self, name: str, item: Any, value: Expressions) -> None:
+    def _keep(self, name: str, item: Any) -> None:
         """Give an object registers of its own, which are the same on every path that sets it."""
 
         def keep(keys: tuple[Any, ...], leaf: Any) -> Any:
-            if not isinstance(leaf := self._held(leaf, value), Held):
+            if not isinstance(leaf := self.machine.held(leaf), Held):
                 return leaf
-            key = name, keys, leaf.dtype, leaf.rank, leaf.type
+            key = name, keys, leaf.dtype, leaf.rank, leaf.type, leaf.is_view
             if key not in self._parts:
-                self._parts[key] = replace(self._room(leaf.dtype, leaf.rank, key), type=leaf.type)
-            self._move(self._parts[key], leaf)
+                start = self.machine.room(leaf.dtype, leaf.rank, key).start
+                self._parts[key] = replace(leaf, start=start, holder=key)
+            self.machine.move(self._parts[key], leaf)
             return self._parts[key]
 
         kept = mapped(item, keep)
         old, new = leaves(self._objects.setdefault(name, kept)), leaves(kept)
         if old.keys() != new.keys() or any(old[keys] is not new[keys] for keys in old):
-            raise NeedsPython("a variable holds different objects on different paths")
+            raise NeedsPython("a variable holds different kinds of thing on different paths", _ONE_TYPE)
 
-    def _write_back(self, stmt: HostCall, function: Any, operands: list[Any], value: Expressions) -> None:
+    def _write_back(self, stmt: HostCall, function: Any, operands: list[Any]) -> None:
         stores: Any = function.function if isinstance(function, KeepsArrays) else function
         receivers: dict[int, Parameter] = {}
         for count, prepare in stores.parts:
@@ -332,19 +342,23 @@ class ExportEncoder(Encoder):
                 # A module's globals are no operand, and so have been opened.
                 owner = prepare([x.type() if isinstance(x, Held) else x for x in own])[1]
             if isinstance(owner, Held | Members | Opaque) or isinstance(key, Held | Members | Opaque):
-                raise NeedsPython("it stores to a place that is known only when the program runs")
-            if not isinstance(stored := self._held(stored, value), Held):
-                raise NeedsPython(f"it stores an object as {key!r}; only arrays and numbers can be replaced")
+                raise NeedsPython(
+                    "it stores to a place that is known only when the program runs",
+                    "name the attribute or the key itself",
+                )
+            if not isinstance(stored := self.machine.held(stored), Held) or stored.is_view:
+                hint = f"store a whole array, such as a quantity's .data, or a number; or {_COPY}"
+                raise NeedsPython(f"it stores a view or a Python object as {key!r}", hint)
             is_attribute = write not in (operator.setitem, dict.__setitem__, list.__setitem__)
             parameter = self._stored(owner, key, is_attribute, stored)
             if stored.rank is not None and receivers.setdefault(stored.start, parameter) is not parameter:
                 raise NeedsPython(
-                    f"'{receivers[stored.start].path}' and '{parameter.path}' would become one array"
+                    f"'{receivers[stored.start].path}' and '{parameter.path}' would become one array", _COPY
                 )
             parameter.is_written = parameter.is_replaced = True
             parameter.is_optional &= not (parameter.is_passed and parameter.is_read)
             self._stores.append((parameter, stored.holder, stmt))
-            self._move(self.home(parameter), stored)
+            self.machine.move(self.home(parameter), stored)
 
     def _stored(self, owner: Any, key: Any, is_attribute: bool, stored: Held) -> Parameter:
         """The parameter for a place. The next call must find there what this one was compiled for."""
@@ -356,7 +370,9 @@ class ExportEncoder(Encoder):
         try:
             old = interface.find(source)
         except Mismatch:
-            raise NeedsPython(f"it adds '{path}', which must exist before the call") from None
+            raise NeedsPython(
+                f"it adds '{path}'", "give the example a value there before the export"
+            ) from None
         dtype = number_type(stored.dtype, issubclass(stored.type, np.generic))
         if stored.rank is not None:
             dtype, suits = stored.dtype, isinstance(old, np.ndarray) and old.ndim == stored.rank
@@ -368,10 +384,10 @@ class ExportEncoder(Encoder):
             is_read = place in interface.known and interface.known[place].is_read
             suits = suits and (type(old) is stored.type or not (is_narrow and is_read))
         if stored.rank is None and stored.dtype in UNSIGNED:
-            raise NeedsPython(f"it stores an unsigned number as '{path}'; only signed ones can be updated")
+            raise NeedsPython(f"it stores an unsigned number as '{path}'", "use a signed type")
         if not suits:
             raise NeedsPython(
-                f"it changes the type of '{path}', which must start as the {stored.dtype} that it becomes"
+                f"it changes the type of '{path}'", f"let it start as the {stored.dtype} that it becomes"
             )
         is_passed, is_array = interface.is_passed(source), stored.rank is not None
         new = Parameter(
@@ -380,7 +396,7 @@ class ExportEncoder(Encoder):
         parameter = interface.known.setdefault(place, replace(new, is_passed=is_passed))
         if sum(other is parameter for other in interface.known.values()) > 1:
             raise NeedsPython(
-                f"it replaces '{path}', but the component holds that array under another name too"
+                f"it replaces '{path}', but the component holds that array under another name too", _COPY
             )
         return parameter
 
@@ -391,7 +407,8 @@ class ExportEncoder(Encoder):
         for step in rest:
             item = item.items.get(step.key) if isinstance(item, Members) and step.step == "item" else None
         if not isinstance(item, Held | Members):
-            raise NeedsPython(f"'{source.path}' is no number or array of the library's, but Python's object")
+            hint = "let a callback fill the arrays it is given, and return one number, as in `-> float`"
+            raise NeedsPython(f"'{source.path}' would be a Python object", hint)
         return item
 
     def _fetch(self, stmt: Fetch, value: Expressions) -> None:
@@ -399,7 +416,7 @@ class ExportEncoder(Encoder):
         binding = self._contract.traced.bindings[stmt.binding]
         for source, name in binding.objects:
             if interface.is_made(source):
-                self._keep(name, self._made(source), value)
+                self._keep(name, self._made(source))
             else:
                 interface.objects[name], interface.origins[name] = interface.find(source), source
         for guard in binding.guards:
@@ -408,14 +425,16 @@ class ExportEncoder(Encoder):
             is_made, buffer = interface.is_made(source), self._buffer(name)
             found = self._made(source) if is_made else self.home(interface.array(source, name))
             if not isinstance(found, Held) or (found.dtype, found.rank) != (buffer.dtype, buffer.rank):
-                raise NeedsPython("a variable holds arrays of different types")
-            self._move(buffer, found)
+                raise NeedsPython("a variable holds arrays of different types", _ONE_TYPE)
+            if found.is_view:
+                raise NeedsPython("a variable holds one of several views", "take a .copy() of each")
+            self.machine.move(buffer, found)
             self._require_dense(name, value)
         for scalar in binding.scalars:
             is_made = interface.is_made(scalar.source)
             found = self._made(scalar.source) if is_made else self.home(interface.number(scalar))
             if not isinstance(found, Held) or found.rank is not None:
-                raise NeedsPython("a variable is a number on some paths only")
+                raise NeedsPython("a variable is a number on some paths only", _ONE_TYPE)
             self._set(scalar.var, found, scalar.source.path, value)
         if self._moves_arrays:
             self._require_apart([name for _, name in binding.arrays], value)
@@ -433,55 +452,7 @@ class ExportEncoder(Encoder):
             if test in ("equal", "is"):
                 self._guarded.append(source)
         elif self._made(source) and test not in ("type", "length"):
-            raise NeedsPython(f"only Python can check '{source.path}'")
-
-    def _procedure(self, stmt: HostCall, objects: list[str], value: Expressions) -> None:
-        traced, procedures = self._contract.traced, self._interface.procedures
-        callee, arguments = callee_and_arguments(traced, stmt, [self._operand(x, value) for x in stmt.args])
-        operands = [self._held(argument, value) for argument in arguments]
-        if not all(isinstance(operand, Held) for operand in operands):
-            raise NeedsPython(
-                f"'{stmt.name}' is given an object; the host's procedure takes arrays and numbers"
-            )
-        arrays = [operand.holder for operand in operands if operand.rank is not None]
-        if len(set(arrays)) < len(arrays):
-            raise NeedsPython(f"'{stmt.name}' is given one array twice")
-        self._written.update(arrays)
-        forms = [
-            Parameter("", x.dtype, x.rank, is_written=True)
-            if x.rank is not None
-            else Parameter("", number_type(x.dtype, issubclass(x.type, np.generic)), None)
-            for x in operands
-        ]
-        for name in objects:
-            scalars = (scalar for binding in traced.bindings for scalar in binding.scalars)
-            if used := next((x for x in scalars if (x.source.step, x.source.key) == ("object", name)), None):
-                operands.append(replace(self._room(used.var.dtype, None, None), type=used.types[0]))
-                forms.append(Parameter("", used.var.dtype, None, is_written=True, is_result=True))
-            self._objects[name] = operands[-1] if used else Opaque()
-        identity = id(getattr(callee, "__func__", callee)), id(getattr(callee, "__self__", None))
-        key = identity, *((form.dtype, form.rank, form.is_result) for form in forms)
-        procedure = procedures.setdefault(key, Procedure(stmt.name, len(procedures), forms))
-        self._call(procedure, [operand.start for operand in operands])
-
-    def _product(self, stmt: HostCall, value: Expressions) -> None:
-        assembler, procedures = self.assembler, self._interface.procedures
-        matrices, counts = factors(self._contract.traced, stmt, [self._operand(x, value) for x in stmt.args])
-        starts = []
-        for array, dims in matrices:
-            starts.append(assembler.registers(_width(array.rank)))
-            offsets = [_BLOCK, DATA, *(SHAPE + first + dim for first in (0, len(dims)) for dim in dims)]
-            for position, offset in enumerate(offsets):
-                assembler.emit("MOVE", starts[-1] + position, array.start + offset)
-        forms = [Parameter("", x.dtype, x.rank, is_written=n == 2) for n, (x, _) in enumerate(matrices)]
-        forms += [Parameter("", "int64", None) for _ in counts]
-        new = Procedure(stmt.name, len(procedures), forms, f"product_{forms[0].dtype}")
-        procedure = procedures.setdefault((new.supplied, counts), new)
-        self._call(procedure, [*starts, *(value(build.const(count)) for count in counts)])
-
-    def _call(self, procedure: Procedure, operands: Sequence[int]) -> None:
-        self.assembler.emit("DISMISS")
-        self.assembler.emit("HOST", 0, -1 - self.assembler.table([procedure.number, *operands]))
+            raise NeedsPython(f"only Python can check '{source.path}'", PLAIN)
 
     def _require_dense(self, name: str, value: Expressions) -> None:
         """The variant gives all arrays one layout. Should one ever lack it, the kernels must not see that."""
@@ -500,7 +471,7 @@ class ExportEncoder(Encoder):
 
     def _require_apart(self, names: list[str], value: Expressions) -> None:
         """The holders have whole arrays, so two that the kernels take to be apart either are, or are one."""
-        descriptors: list[Descriptor] = list(map(self.assembler.descriptor, names))
+        descriptors = list(map(self.assembler.descriptor, names))
         for n, first in enumerate(names):
             for m, second in enumerate(names[:n]):
                 is_written = not self._contract.written.isdisjoint((first, second))
@@ -508,21 +479,24 @@ class ExportEncoder(Encoder):
                     same = value.emit("I_EQ", descriptors[n].start + DATA, descriptors[m].start + DATA)
                     self.assembler.fail_if(same, partial(_refuse, "two arrays have come to share memory"))
 
-    def _return(self, stmt: Return, value: Expressions) -> None:
-        returned = None if stmt.value is None else self._operand(stmt.value, value)
+    def _return(self, stmt: Return) -> None:
+        returned = None if stmt.value is None else self._operand(stmt.value)
         results = set()
         for keys, leaf in leaves(returned).items():
             if leaf is None:
                 continue
-            if not isinstance(leaf := self._held(leaf, value), Held):
-                raise NeedsPython("it returns an object; only arrays and numbers can be returned")
-            path, is_array = "result" + "".join(f"[{key!r}]" for key in keys), leaf.rank is not None
+            path = "result" + "".join(f"[{key!r}]" for key in keys)
+            if not isinstance(leaf := self.machine.held(leaf), Held):
+                raise NeedsPython(f"it returns a Python object as its {path}", PLAIN)
+            is_array = leaf.rank is not None
             dtype = leaf.dtype if is_array else number_type(leaf.dtype, issubclass(leaf.type, np.generic))
             new = Parameter(path, dtype, leaf.rank, 0, not is_array, False, True, True, is_result=True)
             result = self._interface.known.setdefault((path, dtype, leaf.rank), new)
-            self._move(self.home(result), leaf)
+            self.machine.move(self.home(result), leaf)
             results.add(result)
         # A bare Return follows each `raise`.
-        if results:
-            self._returns.append(results)
+        self._results = self._results or results
+        if results and results != self._results:
+            hint = "return values of the same types and ranks everywhere, such as 0.0 and not 0 for a float"
+            raise NeedsPython("it returns another kind of thing than the program does elsewhere", hint)
         self.assembler.emit("RETURN", 0, NO_RESULT)

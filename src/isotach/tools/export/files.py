@@ -23,12 +23,13 @@ def sources(
     for source, symbol in kernels.items():
         units[f"src/{symbol}.c"] = text.filled("kernel.c.in", symbol=symbol, source=source)
     headers = [*sorted(Path(INCLUDE).glob("isotach_*.h")), *sorted(text.TEMPLATES.glob("isotach_*.h"))]
+    libraries = [library for library in ("lapack", "blas") if library in dummies.headers]
     build = {
         "name": name,
         "flags": " ".join(SEMANTIC_FLAGS),
         "contract": "fast" if fma else "off",
-        "blas": " -lblas" * dummies.needs_blas,
-        "needs_blas": "ON" if dummies.needs_blas else "OFF",
+        "libraries": "".join(f" -l{library}" for library in libraries),
+        "packages": " ".join(libraries).upper(),
         "plans": next(iter(units)),
     }
     return {

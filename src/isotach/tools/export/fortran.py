@@ -60,12 +60,13 @@ def _procedure(procedure: Procedure) -> tuple[str, str]:
     """The interface of the host's procedure, and the function by which C calls it."""
     declarations = pointers = conversions = ""
     for n, operand in enumerate(procedure.operands, 1):
+        x = operand.path
         intent = "out" if operand.is_result else "inout" if operand.is_written else "in"
-        declarations += f"      {_type(operand)}, intent({intent}) :: x{n}{_dimensions(operand)}\n"
-        pointers += f"    {_type(operand)}, pointer :: x{n}{_dimensions(operand)}\n"
+        declarations += f"      {_type(operand)}, intent({intent}) :: {x}{_dimensions(operand)}\n"
+        pointers += f"    {_type(operand)}, pointer :: {x}{_dimensions(operand)}\n"
         shape = f", operands({n})%shape(1:{operand.rank})" if operand.rank else ""
-        conversions += f"    call c_f_pointer_(operands({n})%data, x{n}{shape})\n"
-    names = ", ".join(f"x{n + 1}" for n in range(len(procedure.operands)))
+        conversions += f"    call c_f_pointer_(operands({n})%data, {x}{shape})\n"
+    names = ", ".join(operand.path for operand in procedure.operands)
     shared = {
         "prefix": f"q{procedure.number}_",
         "names": " &\n      ".join(textwrap.wrap(names, _WIDTH - 40)),
@@ -90,11 +91,12 @@ def module(name: str, named: Dummies) -> str:
     for called, procedure in named.procedures.items():
         n = procedure.number
         members += f"    type(procedure_) :: q{n}\n"
+        declarations += "".join(f"    ! {line}\n" for line in textwrap.wrap(procedure.duty, _WIDTH - 20))
         declarations += (
             f"    procedure(q{n}_interface_) :: {called}\n    type(q{n}_context_), target :: q{n}_\n"
         )
         contexts += f"    q{n}_%call => {called}\n"
-        contexts += f"    arguments_%q{n} = procedure_(c_funloc_(q{n}_call_), c_loc_(q{n}_))\n"
+        contexts += f"    arguments_%q{n} = procedure_(c_funloc_(q{n}_call_), c_loc_(q{n}_), 0)\n"
     procedures = list(map(_procedure, named.procedures.values()))
     return text.filled(
         "module.f90.in",

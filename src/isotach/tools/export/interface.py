@@ -11,6 +11,7 @@ import numpy as np
 
 from isotach import labels
 from isotach.errors import CompileError
+from isotach.ir import visit
 from isotach.ir.types import BOOL, FLOATS, UNSIGNED, DType
 from isotach.runtime import layout
 from isotach.runtime.binder import Finder, unseen_steps
@@ -45,13 +46,15 @@ class Parameter:
 
 @dataclass(eq=False)
 class Procedure:
-    """What the host gives in place of a callback. A result is its last operand."""
+    """What the host gives, or else the library itself. A result is its last operand."""
 
     path: str
     number: int
     operands: list[Parameter]
-    # The function of isotach_blas.h that serves, so that the caller gives none.
-    supplied: str = ""
+    # The header among the templates that has a function of this name, so that the caller gives none.
+    header: str = ""
+    # For comments: what the host's procedure must do.
+    duty: str = ""
 
 
 def place_of(owner: Any, key: Any, is_attribute: bool) -> Hashable:
@@ -86,6 +89,13 @@ class Interface:
         scalars = sorted(self.contract.entry.scalars, key=lambda item: not self.is_passed(item.source))
         self.numbers = [(scalar.var, self.number(scalar)) for scalar in scalars]
 
+    def refusal(self, reason: str, hint: str, path: str) -> CompileError:
+        """An error about an input, at the first line that names it."""
+        places = [stmt.loc for stmt in visit.statements(self.contract.program.body) if stmt.loc]
+        names = re.findall(r"[^\W\d]\w*", path)[::-1]
+        named = (place for name in names for place in places if name in re.findall(r"\w+", place.text))
+        return CompileError(f"cannot export: {reason}", next(named, places[0] if places else None), hint)
+
     def steps(self, source: Source) -> list[Source]:
         """The way to a value from an argument or a constant, or else from an object made at run time."""
         first, *rest = unseen_steps(source, {})
@@ -115,7 +125,10 @@ class Interface:
             value, is_passed = self.find(source), self.is_passed(source)
             dtype, rank = self.contract.table[buffer].dtype, self.contract.table[buffer].rank
             if not isinstance(value, np.ndarray) or (value.dtype, value.ndim) != (dtype, rank):
-                raise CompileError(f"cannot export: '{source.path}' is not yet the array that the call uses")
+                message = f"'{source.path}' is not yet the array that the call uses"
+                raise self.refusal(
+                    message, f"let the example hold a {dtype} array of rank {rank} there", source.path
+                )
             twin = None if is_passed else self._own_twin(value)
             self.known[place] = twin or Parameter(
                 self._path(source), dtype, rank, value, is_optional=not is_passed, is_passed=is_passed

@@ -11,17 +11,33 @@ from typing import Any
 
 import numpy as np
 
+from isotach.frontend.array.host import StandIn
 from isotach.ir.types import DType
 
 _CONTAINERS = (tuple, list, dict)
+# Hints that serve many refusals.
+OUTSIDE = "a library runs without Python, so do this before or after the exported call"
+BY_HOST = "do this outside the exported call, or in a function marked @isotach.callback for the host to give"
+PLAIN = "use only arrays and real numbers here, alone or in tuples, lists and dicts"
 
 
 class NeedsPython(Exception):
-    """The message says what the statement does that a library cannot."""
+    """What a statement does that a library cannot, and what the user can do about it."""
+
+    def __init__(self, reason: str, hint: str) -> None:
+        super().__init__(reason)
+        self.hint = hint
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """The holder of a view, which has another shape than the array whose memory it shows."""
+
+    base: Any
 
 
 @dataclass(frozen=True)
-class Held:
+class Held(StandIn):
     """An array or a number in the machine's registers."""
 
     dtype: DType
@@ -32,6 +48,7 @@ class Held:
     holder: Any = None
     # Of a number, in Python.
     type: type = float
+    is_view: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,6 +56,7 @@ class Members:
     """A tuple, list or dict."""
 
     items: dict[Any, Any]
+    type: type = tuple
 
 
 class Opaque:
@@ -61,7 +79,7 @@ def leaves(value: Any, keys: tuple[Any, ...] = ()) -> dict[tuple[Any, ...], Any]
 def mapped(value: Any, change: Callable[[tuple[Any, ...], Any], Any], keys: tuple[Any, ...] = ()) -> Any:
     if not isinstance(value, Members):
         return change(keys, value)
-    return Members({key: mapped(item, change, (*keys, key)) for key, item in value.items.items()})
+    return Members({key: mapped(item, change, (*keys, key)) for key, item in value.items.items()}, value.type)
 
 
 def outcome(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
@@ -73,7 +91,7 @@ def outcome(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
             return value
         if isinstance(value, tuple) or type(value) in _CONTAINERS:
             pairs = value.items() if isinstance(value, dict) else enumerate(value)
-            return Members({key: opened(item) for key, item in pairs})
+            return Members({key: opened(item) for key, item in pairs}, type(value))
         return value
 
     def run(changed: int | None) -> Any:
@@ -81,8 +99,7 @@ def outcome(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         try:
             return opened(function(*values))
         except Exception as error:
-            # A stand-in for an array cannot be sliced or transposed.
-            raise NeedsPython("it hands on a view of an array, or an object that Python must make") from error
+            raise NeedsPython("it hands on an object that Python must make", PLAIN) from error
 
     result = run(None)
     before = leaves(result)
@@ -90,12 +107,12 @@ def outcome(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     for position in numbers:
         after, held = leaves(run(position)), operands[position]
         if after.keys() != before.keys():
-            raise NeedsPython("what it builds depends on a number")
+            raise NeedsPython("what it builds depends on a number", PLAIN)
         for keys, old in before.items():
             new = after[keys]
             if new is old or (type(new) is type(old) and is_number(new) and repr(new) == repr(old)):
                 continue
             if type(new) is not type(old) or not is_number(new) or (old, new) != (0, 1) or keys in found:
-                raise NeedsPython("it makes a value that is not a real number of one type")
+                raise NeedsPython("it hands on a complex number, a text, or a number of varying type", PLAIN)
             found[keys] = Held(held.dtype, None, held.start, type=type(new))
     return mapped(result, lambda keys, leaf: found.get(keys, leaf))

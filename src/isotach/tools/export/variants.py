@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
 from isotach import backends
-from isotach.errors import CompileError
 from isotach.ir import Buffer, Fetch, Program, visit
 from isotach.runtime import layout
 from isotach.runtime.compilation import Compilation
@@ -103,10 +102,8 @@ def _settle_sharing(interface: Interface, signature: Signature) -> None:
     for pair in layout.conflicts(views, [array.is_written for array in arrays]):
         first, second = (arrays[position] for position in pair)
         if is_fetched or first.is_replaced or second.is_replaced:
-            raise CompileError(
-                f"cannot export: '{first.path}' and '{second.path}' share memory, in a program that swaps "
-                "or replaces arrays",
-                hint="export it with separate arrays",
-            )
+            shared = f"'{first.path}' and '{second.path}' share memory"
+            message = f"{shared}, in a program that has callbacks, or swaps or replaces arrays"
+            raise interface.refusal(message, "export it with separate arrays", first.path)
         # The library's own copy would share nothing.
         first.is_optional = second.is_optional = False

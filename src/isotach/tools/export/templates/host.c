@@ -16,8 +16,10 @@ enum Contiguous { FIRST_DIMENSION, LAST_DIMENSION, NO_DIMENSION };
 typedef word KernelFunction(const Register *, void *(*)(word), Team *);
 typedef struct {
     const char *text;
+    enum Result result;
 } Message;
 typedef struct Parameter Parameter;
+typedef struct Call Call;
 struct Parameter {
     const char *name;
     /* Its place among the arguments; its rank, or NUMBER; and then as in `ArraySpec`. */
@@ -31,8 +33,8 @@ struct Parameter {
 };
 typedef struct {
     const char *name;
-    /* The library's own, or else where the caller's is among the arguments. */
-    Callable supplied;
+    /* The library's own, which gives a Result; or else where the caller's is among the arguments. */
+    int (*supplied)(Call *, const Parameter *, const Array *);
     word offset, count;
     const Parameter *operands;
 } Procedure;
@@ -44,9 +46,9 @@ typedef struct {
        each failure start. */
     const word *homes, *holders, *failures;
     const Message *messages;
-    word holder_count, first_check;
+    word holder_count;
 } Variant;
-typedef struct {
+struct Call {
     Host host;
     const Parameter *parameters;
     const Procedure *procedures;
@@ -59,7 +61,7 @@ typedef struct {
     void *numbers[PARAMETER_COUNT + 1];
     /* The memory of the new arrays that outlive a kernel, linked by `next`. */
     Block *made;
-} Call;
+};
 
 #define EACH_PARAMETER(call, p, n) \
     for (word n = 0; n < PARAMETER_COUNT; n++) \
@@ -84,12 +86,12 @@ static int is_empty(const View *view) {
 }
 
 static const Callable *callable_of(const Call *call, const Procedure *procedure) {
-    return procedure->supplied.call ? &procedure->supplied : (const Callable *)(call->arguments + procedure->offset);
+    return (const Callable *)(call->arguments + procedure->offset);
 }
 
 static int find_arguments(Call *call, const char *arguments, int *updates_own) {
     for (const Procedure *procedure = call->procedures; procedure->name; procedure++)
-        if (!callable_of(call, procedure)->call)
+        if (!procedure->supplied && !callable_of(call, procedure)->call)
             return report(REFUSED, "'%s' is missing%s", procedure->name, "");
     EACH_PARAMETER(call, p, n) {
         const Array *array = (const Array *)(arguments + p->offset);
@@ -228,26 +230,45 @@ static void copy_along(const Parameter *p, const Register *to, char *target, con
                        level + 1);
 }
 
-/* A procedure's view of an array: the array itself if it is contiguous in Fortran's order, or else a copy. */
-static int lend(const Parameter *p, const Register *own, Register *copy, const word *order, Array *operand) {
+/* A procedure's view of an array: the array itself if that will do, or else a copy in Fortran's order. */
+static int lend(const Parameter *p, const Register *own, Register *copy, const word *order, Array *operand,
+                int takes_strides) {
     word count = 1, is_contiguous = YES;
     for (word dim = 0; dim < p->rank; dim++) {
         word length = operand->shape[dim] = copy[SHAPE + dim].i = own[SHAPE + dim].i;
-        is_contiguous &= length < 2 || own[SHAPE + p->rank + dim].i == count;
-        operand->strides[dim] = count << p->shift, count *= length;
+        word stride = own[SHAPE + p->rank + dim].i;
+        is_contiguous &= length < 2 || stride == count;
+        operand->strides[dim] = (takes_strides ? stride : count) * (1L << p->shift), count *= length;
     }
     operand->data = own[DATA].p;
-    if (is_contiguous || !count) return YES;
+    if (takes_strides || is_contiguous || !count) return YES;
     if (!take(copy, p->rank, 1L << p->shift, order)) return NO;
     copy_along(p, copy, copy[DATA].p, own, own[DATA].p, order, 0);
     operand->data = copy[DATA].p;
     return YES;
 }
 
-/* The table holds the procedure's number, and then the registers of each operand. */
+static int call_host(Call *call, const Procedure *procedure, const Array *operands) {
+    const Callable *callable = callable_of(call, procedure);
+    restore_floats(&call->floats);
+    int stops = callable->call(callable->context, operands);
+    quieten_floats(&call->floats);
+    return stops ? report(STOPPED_EARLY, "'%s' has stopped the program%s", procedure->name, "") : SUCCEEDED;
+}
+
+/* For the procedures that the library supplies: the product of some of an operand's sizes, and a number. */
+static inline word merged_size(const Array *array, word first, word stop) {
+    word product = 1;
+    while (first < stop) product *= array->shape[first++];
+    return product;
+}
+
+static inline word integer(const Array *operand) { return *(const word *)operand->data; }
+
+/* The table holds the procedure's number, whether it takes any strides, and the registers of each operand. */
 static int call_procedure(Call *call, const word *table, Register *r) {
     const Procedure *procedure = call->procedures + *table++;
-    const Callable *callable = callable_of(call, procedure);
+    int takes_strides = *table++ || (!procedure->supplied && callable_of(call, procedure)->takes_strides);
     Array operands[procedure->count + 1];
     Register copies[procedure->count + 1][SHAPE + 2 * MOST_RANK], numbers[procedure->count + 1];
     word reversed[MOST_RANK];
@@ -257,15 +278,12 @@ static int call_procedure(Call *call, const word *table, Register *r) {
         const Parameter *p = procedure->operands + n;
         if (p->rank == NUMBER)
             store_number(p, &numbers[n], r[table[n]]), operands[n].data = &numbers[n];
-        else if (!lend(p, r + table[n], copies[n], reversed + MOST_RANK - p->rank, &operands[n]))
+        else if (!lend(p, r + table[n], copies[n], reversed + MOST_RANK - p->rank, &operands[n], takes_strides))
             call->stop = out_of_memory();
     }
-    if (!call->stop) {
-        if (!procedure->supplied.call) restore_floats(&call->floats);
-        if (callable->call(callable->context, operands))
-            call->stop = report(STOPPED_EARLY, "'%s' has stopped the program%s", procedure->name, "");
-        if (!procedure->supplied.call) quieten_floats(&call->floats);
-    }
+    if (!call->stop)
+        call->stop = procedure->supplied ? procedure->supplied(call, procedure->operands, operands)
+                                         : call_host(call, procedure, operands);
     for (word n = 0; n < procedure->count; n++) {
         const Parameter *p = procedure->operands + n;
         Register *own = r + table[n], *copy = copies[n];
@@ -335,8 +353,8 @@ static int result_of(const Call *call, Status status) {
     if (status.outcome == RETURNED) return SUCCEEDED;
     if (status.outcome != FAILED || status.detail < 0) return out_of_memory();
     const word *starts = variant->failures + status.number;
-    const char *text = variant->messages[starts[0] + (starts[1] - starts[0] > 1 ? status.detail - 1 : 0)].text;
-    return report(status.number >= variant->first_check ? REFUSED : STOPPED_EARLY, "%s%s", text, "");
+    const Message *why = variant->messages + starts[0] + (starts[1] - starts[0] > 1 ? status.detail - 1 : 0);
+    return report(why->result, "%s%s", why->text, "");
 }
 
 __attribute__((noinline)) static int run_variant(Call *call, Register *r) {
@@ -344,11 +362,10 @@ __attribute__((noinline)) static int run_variant(Call *call, Register *r) {
     call->host = (Host){on_host, never, nothing, variant->kernels}, call->made = NULL, call->stop = SUCCEEDED;
     fill_homes(call, r);
     int result = result_of(call, execute(&variant->bytecode, variant->bytecode.body, r, &call->host));
-    if (result == REFUSED) return result;
     /* As in Python, what was stored ahead of a failure stays. */
-    int moved = move_arrays(call, r);
+    int moved = result == REFUSED ? REFUSED : move_arrays(call, r);
     EACH_PARAMETER(call, p, n) {
-        if (p->rank != NUMBER || !p->is_written) continue;
+        if (p->rank != NUMBER || !p->is_written || result == REFUSED) continue;
         if (call->numbers[n])
             store_number(p, call->numbers[n], r[variant->homes[n]]);
         else if (p->is_read)
