@@ -1,7 +1,8 @@
 """A stand-in for the part of CuPy that the `cuda` back end uses, which runs CUDA source on the host.
 
 It tests our side of the interface, and proves nothing about a real driver. Queued work runs only when
-something waits for its stream, so a missing wait gives a wrong result.
+something waits for its stream, so a missing wait gives a wrong result. Memory that is freed is spoilt, as
+another thread might do, and a capture refuses all that CUDA forbids in any of its modes.
 """
 
 import ctypes
@@ -10,13 +11,15 @@ import subprocess
 import sys
 import tempfile
 import threading
+import weakref
+from collections import Counter, defaultdict
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
 from isotach import backends, cache
-from isotach.backends.gpu import transfers
 
 HEADER = Path(__file__).with_suffix(".h")
 COMPILE = [
@@ -35,27 +38,74 @@ COMPILE = [
 
 
 class Stream:
-    def __init__(self, ptr):
-        self.ptr, self.work = ptr, []
+    def __init__(self, library, ptr=None, non_blocking=False):
+        self.library, self.non_blocking = library, non_blocking
+        self.ptr = max(library.streams) + 1 if ptr is None else ptr
+        self.work, self.captured = [], None
+        library.streams[self.ptr] = self
+
+    def __enter__(self):
+        self.outer, self.library.current = self.library.current, self
+        return self
+
+    def __exit__(self, *exception):
+        self.library.current = self.outer
+
+    def queue(self, work):
+        if not self.ptr:
+            others = self.library.streams.values()
+            assert all(other.non_blocking or not other.is_capturing() for other in others), "implicit capture"
+        (self.captured if self.is_capturing() else self.work).append(work)
 
     def synchronize(self):
+        assert not self.is_capturing(), "a wait during a capture"
+        self.library.counts["waits"] += 1
         while self.work:
             self.work.pop(0)()
 
+    def begin_capture(self, mode=None):
+        assert self.ptr > 1 and not self.is_capturing()
+        self.captured = []
+
+    def end_capture(self):
+        graph, self.captured = Graph(self.library, self.captured), None
+        self.library.counts["captures"] += 1
+        return graph
+
+    def is_capturing(self):
+        return self.captured is not None
+
+
+class Graph:
+    def __init__(self, library, work):
+        self.library, self.work, self.thread = library, work, threading.get_ident()
+
+    def launch(self, stream=None):
+        stream = stream or self.library.current
+        assert not stream.is_capturing() and threading.get_ident() == self.thread
+        self.library.counts["graphs"] += 1
+        stream.work += self.work
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id=-1):
+        self.bytes, self.owner = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(ptr)), owner
+
 
 class MemoryPointer:
-    def __init__(self, block):
-        self.block, self.ptr = block, block.ctypes.data
+    def __init__(self, mem, offset):
+        self.mem, self.offset, self.ptr = mem, offset, mem.bytes.ctypes.data + offset
 
     def __add__(self, offset):
-        return MemoryPointer(self.block[offset:])
+        return MemoryPointer(self.mem, self.offset + offset)
 
 
 class Cupy:
     def __init__(self):
-        self.streams = {0: Stream(0), 7: Stream(7)}
-        self.current = self.streams[0]
-        self._blocks = []
+        # What has been asked of the driver.
+        self.counts, self.streams = Counter(), {}
+        self.current, _ = Stream(self, 0), Stream(self, 7)
+        self._blocks, self._free = [], defaultdict(list)
         self.device_count, self.device, self.has_context = 1, 0, False
         runtime = SimpleNamespace(
             getDevice=lambda: self.device,
@@ -72,30 +122,52 @@ class Cupy:
         self.cuda = SimpleNamespace(
             runtime=runtime,
             driver=SimpleNamespace(ctxGetCurrent=lambda: int(self.has_context)),
-            alloc=self._allocate,
+            alloc=self._from_pool,
+            Stream=lambda non_blocking=False: Stream(self, non_blocking=non_blocking),
+            MemoryPointer=MemoryPointer,
+            UnownedMemory=UnownedMemory,
             malloc_managed=self._allocate,
             MemoryPool=lambda allocate: SimpleNamespace(malloc=allocate),
             get_current_stream=lambda: self.current,
         )
         self.ndarray = type("ndarray", (Array,), {"library": self})
 
+    def _forbid_in_capture(self):
+        assert not any(stream.is_capturing() for stream in self.streams.values()), "not during a capture"
+
     def _allocate(self, size):
+        self._forbid_in_capture()
         self._blocks.append(block := np.full(size, 0x7B, np.uint8))
         self.has_context = True
-        return MemoryPointer(block)
+        return MemoryPointer(UnownedMemory(block.ctypes.data, size, block), 0)
+
+    def _from_pool(self, size, is_new=False):
+        self._forbid_in_capture()
+        stream, free = self.current, self._free[self.current.ptr, size]
+        free.sort(reverse=True)
+        address = free.pop() if free and not is_new else self._allocate(size).ptr
+        memory = UnownedMemory(address, size, None)
+
+        def release():
+            stream.work.append(lambda: ctypes.memset(address, 0x7B, size))
+            free.append(address)
+
+        weakref.finalize(memory, release).atexit = False
+        return MemoryPointer(memory, 0)
 
     def _use(self, device):
         assert 0 <= device < self.device_count
         self.device, self.has_context = device, True
 
     def _fill(self, target, value, size, stream):
-        self.streams[stream].work.append(lambda: ctypes.memset(target, value, size))
+        self.streams[stream].queue(lambda: ctypes.memset(target, value, size))
 
     def _copy(self, target, source, size, kind, stream):
-        self.streams[stream].work.append(lambda: ctypes.memmove(target, source, size))
+        self._forbid_in_capture()
+        self.streams[stream].queue(lambda: ctypes.memmove(target, source, size))
 
     def asarray(self, values):
-        array = self.ndarray(values.shape, values.dtype, self._allocate(values.nbytes + 1), None)
+        array = self.ndarray(values.shape, values.dtype, self._from_pool(values.nbytes + 1, True), None)
         array.contents[...] = values
         return array
 
@@ -104,6 +176,7 @@ class Cupy:
 
     def RawModule(self, path):
         """`compile` has put a shared object where the machine code would be."""
+        self._forbid_in_capture()
         library = ctypes.CDLL(path)
         return SimpleNamespace(get_function=lambda name: self._function(library, name))
 
@@ -113,7 +186,7 @@ class Cupy:
 
         def launch(grid, block, arguments):
             assert all(0 < n <= most for n, most in zip(grid, (2**31 - 1, 65535, 65535), strict=True))
-            assert all(argument.size == 1 for argument in arguments)
+            assert all(type(argument) is int or argument.size == 1 for argument in arguments)
             values = [np.array(argument) for argument in arguments]
             assert sum(value.nbytes for value in values) <= 4096
 
@@ -121,7 +194,8 @@ class Cupy:
                 pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
                 assert run(pointers, (ctypes.c_uint * 3)(*grid), block[0], waits), "a barrier is divergent"
 
-            self.current.work.append(work)
+            self.counts["kernels"] += not self.current.is_capturing()
+            self.current.queue(work)
 
         return launch
 
@@ -132,7 +206,7 @@ class Array:
     flags = SimpleNamespace(c_contiguous=False, f_contiguous=False, owndata=False)
 
     def __init__(self, shape, dtype, memptr, strides):
-        self.contents = np.ndarray(shape, dtype, memptr.block, 0, strides)
+        self.data, self.contents = memptr, np.ndarray(shape, dtype, memptr.mem.bytes, memptr.offset, strides)
 
     def __getattr__(self, name):
         if name in ("shape", "dtype", "ndim", "size", "strides", "nbytes", "itemsize"):
@@ -141,7 +215,7 @@ class Array:
 
     def _view(self, contents):
         view = object.__new__(type(self))
-        view.contents = contents
+        view.data, view.contents = self.data, contents
         return view
 
     def __getitem__(self, index):
@@ -153,7 +227,7 @@ class Array:
         if isinstance(value, np.ndarray) and value.ndim:
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
         source = value.contents if isinstance(value, Array) else value
-        self.library.current.work.append(lambda: self.contents.__setitem__(index, source))
+        self.library.current.queue(partial(self.contents.__setitem__, index, source))
 
     def transpose(self, *axes):
         return self._view(self.contents.transpose(*axes))
@@ -166,7 +240,8 @@ class Array:
         return self.contents.__array_interface__ | {"stream": self.library.current.ptr or 1}
 
     def get(self):
-        return transfers.to_host(self)
+        self.library.current.synchronize()
+        return self.contents.copy()
 
 
 def compile_for_host(source, folder):

@@ -169,3 +169,26 @@ def test_files_take_and_restore_device_arrays(gpu, tmp_path):
         transfers.assign(fresh.items["q"].data, 0)
         fresh.update_from_netcdf(tmp_path / "file.nc")
         assert_same_bits(fresh.items["q"].data, values)
+
+
+def test_mesh_fields_for_cuda_are_cupys(cupy):
+    a, out = mesh.as_field([Cell], numbers(300), allocator="cuda"), mesh.ones({Cell: 300}, allocator="cuda")
+    assert type(a.ndarray) is type(out.ndarray) is cupy.ndarray
+    mesh.compile(doubled, backend="cuda")(a, out=out, offset_provider={})
+    out[:10], out[10:20] = np.arange(10), a[10:20]
+    assert_same_bits(out.asnumpy(), np.concatenate([np.arange(10), numbers(20)[10:], numbers(300)[20:] * 2]))
+    with pytest.raises(TypeError, match="on a GPU"):
+        np.add.accumulate(a, out=out)
+
+
+def test_managed_storage_is_numpys_and_cupy_sees_it_in_place(cupy, monkeypatch):
+    monkeypatch.setenv("ISOTACH_CUDA_MEMORY", "managed")
+    state = SimpleNamespace(old=it.storage.from_array(numbers(500), backend="cuda"))
+    state.new, expected = it.storage.zeros((500,), backend="cuda"), numbers(500)
+    with traffic("cuda") as counts:
+        it.program(smooth, "cuda", strict=True)(state, 1)
+    assert no_copies(counts)
+    assert_same_bits(state.old[1:-1], 0.5 * (expected[2:] + expected[:-2]))
+    for array in (state.old[3:], mesh.zeros({Cell: 3}, allocator="cuda").ndarray):
+        assert array.__cuda_array_interface__["data"][0] == array.ctypes.data
+        assert not hasattr(array.copy(), "__cuda_array_interface__")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from isotach import backends
+from isotach.backends.base import Placement
+from isotach.backends.gpu.foreign import dense_strides
 
 
 def backend_name(backend: Any) -> str:
@@ -20,10 +21,11 @@ def backend_name(backend: Any) -> str:
     return "cpu" if backend is None else backends.canonical(name)
 
 
-def allocate(shape: tuple[int, ...], dtype: DTypeLike, allocator: Any, device: Any) -> NDArray[Any]:
-    """For a GPU back end, in memory that the device shares, so that it stays there between calls."""
+def allocate(shape: tuple[int, ...], dtype: DTypeLike, allocator: Any, device: Any) -> Any:
+    """For a GPU back end, an array of the kind that `it.storage` gives, in C's order."""
     for place in (allocator, device):
         if isinstance(getattr(place, "name", place), str) and (name := backend_name(place)) in backends.GPUS:
-            size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
-            return np.ndarray(shape, dtype, backends.load(name).memory(max(size, 1)))
+            sizes, element = tuple(map(int, shape)), np.dtype(dtype)
+            strides, size = dense_strides(sizes, range(len(sizes)), element.itemsize)
+            return backends.load(name).zeros(Placement(sizes, element, strides, size, 0, 1))
     return np.empty(shape, dtype)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from isotach import labels
 from isotach.backends.gpu import foreign
+from isotach.backends.gpu.device import Managed
 from isotach.frontend.mesh.dimensions import (
     Dimension,
     DimensionKind,
@@ -36,13 +37,13 @@ class Dims:
 
 
 class Field(NDArrayOperatorsMixin):
-    """A NumPy array whose elements lie on a domain. `Field(domain, array)` wraps it without a copy."""
+    """An array whose elements lie on a domain. `Field(domain, array)` wraps it without a copy."""
 
     __slots__ = ("domain", "ndarray")
 
     def __init__(self, domain: Any, ndarray: NDArray[Any]) -> None:
         self.domain = domains.domain(domain)
-        if type(ndarray) is not np.ndarray:
+        if type(ndarray) not in (np.ndarray, Managed):
             ndarray = _arranged(ndarray, self.domain.dims).data
         self.ndarray = ndarray
         if ndarray.shape != self.domain.shape:
@@ -60,7 +61,7 @@ class Field(NDArrayOperatorsMixin):
         return self.ndarray.dtype
 
     def asnumpy(self) -> NDArray[Any]:
-        """The array itself; a copy, if that is another library's array on a GPU."""
+        """The array itself; a copy, if that is on a GPU."""
         return labels.on_host(self.ndarray)
 
     def as_scalar(self) -> Any:
@@ -86,7 +87,7 @@ class Field(NDArrayOperatorsMixin):
         part = self[key]
         if type(value) is not np.ndarray and isinstance(value, np.ndarray):
             labels.require_unmasked(value, "the value for a field")
-        part.ndarray[...] = value._on(part.domain) if isinstance(value, Field) else value
+        labels.assign(part.ndarray, value._on(part.domain) if isinstance(value, Field) else value)
 
     def _select(self, key: Any) -> tuple[Domain, list[int | slice]]:
         if isinstance(key, Mapping) or hasattr(key, "ranges"):
@@ -128,6 +129,9 @@ class Field(NDArrayOperatorsMixin):
         targets = kwargs.pop("out", ())
         labels.require_unmasked(inputs, "an operand of a field")
         if method != "__call__" or ufunc.nout != 1 or ufunc.signature or not fields:
+            written = inputs[:1] if method == "at" else targets
+            if any(foreign.is_device_array(getattr(value, "ndarray", value)) for value in written):
+                raise TypeError(f"{ufunc.__name__}.{method} cannot write to a field on a GPU")
             return getattr(ufunc, method)(
                 *map(np.asarray, inputs), out=tuple(map(np.asarray, targets)) or None, **kwargs
             )
@@ -140,7 +144,7 @@ class Field(NDArrayOperatorsMixin):
         if targets:
             ufunc(*arrays, out=targets[0]._on(box) if isinstance(targets[0], Field) else targets, **kwargs)
             return targets[0]
-        return Field(box, np.asarray(ufunc(*arrays, **kwargs)))
+        return Field(box, labels.array_of(ufunc(*arrays, **kwargs)))
 
 
 class Connectivity(Field):
@@ -208,7 +212,7 @@ def _own_copy(data: Any, dtype: DTypeLike | None, allocator: Any, device: Any) -
         return data
     source = np.asarray(data, dtype)
     array = allocate(source.shape, source.dtype, allocator, device)
-    array[...] = source
+    labels.assign(array, source)
     return array
 
 
@@ -244,7 +248,7 @@ def empty(
 def full(domain: Any, fill_value: Any, dtype: DTypeLike | None = None, **options: Any) -> Field:
     labels.require_unmasked(fill_value, "the fill value")
     field = empty(domain, np.asarray(fill_value).dtype if dtype is None else dtype, **options)
-    field.ndarray[...] = fill_value
+    labels.assign(field.ndarray, fill_value)
     return field
 
 

@@ -8,9 +8,10 @@ from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from isotach import cache
+from isotach import backends, cache, log
 from isotach.backends.base import Backend, Binary, Code
 from isotach.cache.keys import checksum
+from isotach.errors import BuildError, CacheMissError
 from isotach.ir import Expr, HostCall, Kernel, Program, serial, visit
 from isotach.runtime import native, trace, tuning
 from isotach.runtime.collector import collector_paused
@@ -149,6 +150,22 @@ class Compilation:
         if self._fingerprint is None:
             self._fingerprint = serial.fingerprint(self.program)
         return self._fingerprint
+
+
+def host_binaries(plan: Plan) -> Sequence[Binary]:
+    """For a GPU's plan, the host's kernel for each of its functions and then the C runtime; or nothing."""
+    from isotach.backends.cpu.toolchain import NoCompilerError
+
+    cpu, codes = backends.load("cpu"), []
+    for function in plan.functions:
+        from isotach.runtime.lowering import as_kernel
+
+        codes.append(cpu.generate(function.op, as_kernel(function), {}))
+    try:
+        return cpu.build([*codes, native.code()], fma=False)
+    except (NoCompilerError, BuildError, CacheMissError) as error:
+        log.warn_once("compiler", f"{error} Calls on a GPU will spend much longer on the host.")
+        return ()
 
 
 def start_trace(program: Program) -> trace.Recording | None:

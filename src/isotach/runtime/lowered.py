@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from isotach import backends
 from isotach.errors import Location
 from isotach.ir import HostCall, Kernel, Program, printer, serial, visit
-from isotach.runtime.compilation import Compilation
+from isotach.runtime.compilation import Compilation, host_binaries
 from isotach.runtime.contract import access_path
 
 if TYPE_CHECKING:
@@ -117,7 +117,9 @@ class Lowered:
     def compile(self) -> Lowered:
         """Fill the cache, without loading or running anything."""
         if self.compilation:
-            self.compilation.build()
+            plan, _ = self.compilation.build()
+            if not self.compilation.backend.native:
+                host_binaries(plan)
         return self
 
     def is_built(self) -> bool:

@@ -35,7 +35,7 @@ from isotach.transforms.functions import adopt, outline_functions
 _NOWHERE = Location("<unknown>", 0)
 
 
-def _as_kernel(function: Expr) -> Program:
+def as_kernel(function: Expr) -> Program:
     value = Buffer("value", "float64", 0, order=(), dense=True)
     kernel = Kernel(function.op, (Store(value.name, (), build.cast(function, value.dtype)),))
     return transforms.outline(kernel, {value.name: value}).program
@@ -176,7 +176,7 @@ class _Planner:
         named = {name for stmt in inside for name in visit.buffers_named(stmt)}
         buffers = tuple(b for b in self._table.values() if b.kind != "temporary" or b.name in named)
         wanted = dict.fromkeys(function_of(node) for node in visit.nodes(body) if node.op in INEXACT)
-        functions = {function: self._own_unit(function.op, _as_kernel(function)) for function in wanted}
+        functions = {function: self._own_unit(function.op, as_kernel(function)) for function in wanted}
         outer = replace(program, buffers=buffers, body=body)
         self.plan = Plan(outer, tuple(self._launches), tuple(self._numbers), functions)
 

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from isotach import backends
 from isotach.backends.base import Backend, Binary, Launcher
 from isotach.ir import Expr, Kernel
 from isotach.runtime import clock, layout, native
 from isotach.runtime.binder import Inputs
 from isotach.runtime.call import Call, misaligned, misaligned_error
 from isotach.runtime.collector import collector_paused
-from isotach.runtime.compilation import Compilation
+from isotach.runtime.compilation import Compilation, host_binaries
 from isotach.runtime.contract import Contract
 from isotach.runtime.plan import function_of, function_operands, launch_of
 from isotach.runtime.specialise import ANY_GROUP, Signature, expected_later, specialise
@@ -42,6 +44,8 @@ class Variant:
         self.later = expected_later(contract, signature)
         self.plan, binaries = self.compilation().build()
         self._kernels = {False: self._load(binaries)}
+        # By unit: the host's kernels for the plan's functions, in place of a device's.
+        self._functions: dict[int, Launcher] = {}
         self.bytecode: Bytecode | None = None
         if backend.native:
             from isotach.runtime.native.bytecode import Bytecode
@@ -53,6 +57,25 @@ class Variant:
             self.bytecode = Bytecode(parts, native.load(binaries[-1]))
         else:
             weakref.finalize(self, backend.release).atexit = False
+            self._encode_for_device()
+
+    def _encode_for_device(self) -> None:
+        from isotach.runtime.native.bytecode import Bytecode
+        from isotach.runtime.native.devices import DeviceEncoder, sight, suits_the_machine
+        from isotach.runtime.native.host import Parts
+
+        if not (binaries := host_binaries(self.plan)):
+            return
+        functions = map(backends.load("cpu").load, binaries[:-1])
+        self._functions = dict(zip(self.plan.functions.values(), functions, strict=True))
+        if suits_the_machine(self.contract, self.plan):
+            table = [self._functions.get(unit) for unit in range(len(self.plan.units))]
+            parts = Parts(
+                *(self.contract, self.signature, self.later, self.program, self.plan),
+                *(lambda _: table, self.needs_any_strides, partial(sight, self.backend.name)),
+            )
+            encoder = DeviceEncoder(parts, self.backend, self.kernels)
+            self.bytecode = Bytecode(parts, native.load(binaries[-1]), encoder)
 
     def compilation(self) -> Compilation:
         return Compilation(self.program, self.backend, self.fma, self.size_class)
@@ -116,7 +139,8 @@ class Variant:
         return self.backend.interpreter(self.plan.program, step, self._inexact).run(call.frame(check))
 
     def _inexact(self, node: Expr, values: list[Any]) -> Any:
-        kernel = self.kernels()[self.plan.functions[function_of(node)]]
+        unit = self.plan.functions[function_of(node)]
+        kernel = self._functions.get(unit) or self.kernels()[unit]
 
         def at_point(*numbers: float) -> Any:
             value = np.empty(())

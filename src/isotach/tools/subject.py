@@ -247,7 +247,7 @@ class Subject:
             call = call._replace(contract=contract)
             if variant is None:
                 result = Interpreter(replace(contract.program, body=timed)).run(call.frame())
-            elif variant.bytecode is None:
+            elif not (variant.bytecode and variant.backend.native):
                 result = variant.run(call)
             else:
                 result, timings = variant.bytecode.run_timed(call)

@@ -111,7 +111,7 @@ class GpuBackend(Backend):
         return found if len(found) == len(keys) else None
 
     def load(self, binary: Built) -> Launcher:
-        return Launcher(self.open(), binary.entry)
+        return Launcher(self.open, binary.entry)
 
     def interpreter(
         self, plan: Program, launch: Callable[[Kernel, Frame], None], inexact: Inexact

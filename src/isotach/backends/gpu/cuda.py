@@ -18,11 +18,13 @@ from isotach.backends.gpu.device import (
     Bytes,
     Device,
     DeviceArray,
+    Managed,
     NoDeviceError,
     Pointer,
     Unified,
     import_cupy,
 )
+from isotach.backends.gpu.graphs import Batches
 from isotach.backends.gpu.ranks import local_rank
 
 CHECK_DRIVER = "Check that `nvidia-smi` sees a GPU, and that CuPy suits the driver's CUDA version."
@@ -37,8 +39,10 @@ def _address(pointer: Pointer) -> int:
 class _Borrowed:
     """Another library's memory. Like CuPy's own, it has a `ptr`."""
 
-    def __init__(self, array: DeviceArray) -> None:
-        self.ptr, self.array = array.address, array
+    __slots__ = ("owners", "ptr")
+
+    def __init__(self, address: int, *owners: Any) -> None:
+        self.ptr, self.owners = address, owners
 
 
 class CudaDevice(Device):
@@ -52,13 +56,17 @@ class CudaDevice(Device):
         self.name = properties["name"].decode()
         self.architecture = f"sm_{properties['major']}{properties['minor']}"
         self._managed = cupy.cuda.MemoryPool(cupy.cuda.malloc_managed)
+        self._batches = Batches(cupy.cuda)
 
     def _stream(self) -> Any:
+        """The current stream, with all our launches in it."""
+        self.submit()
         return self._cupy.cuda.get_current_stream()
 
     def allocate(self, size: int) -> Any:
         if size >= 1 << 62:
             raise MemoryError(f"{self.name} has no room for {size} more bytes")
+        self._batches.own.note_allocation(size)
         # CuPy's error for a full device is a MemoryError.
         return self._cupy.cuda.alloc(max(size, 1))
 
@@ -97,23 +105,23 @@ class CudaDevice(Device):
         memories: Sequence[Any],
         words: bytes | None,
     ) -> None:
-        arguments: list[Any] = [np.uint64(memory.ptr) for memory in memories]
-        if words is not None:
-            # CuPy passes a NumPy array of one element by value, as a struct.
-            arguments.append(np.frombuffer(bytearray(words), [("at", np.int64, (len(words) // 8,))]))
-        function(blocks, (threads, 1, 1), tuple(arguments))
+        self._batches.own.add(function, blocks, threads, memories, words)
+
+    def submit(self) -> None:
+        self._batches.own.submit()
 
     def synchronize(self) -> None:
         self._stream().synchronize()
 
-    def adopt(self, array: DeviceArray) -> Pointer:
-        if 0 not in array.shape:
+    def adopt(self, array: DeviceArray, given: Any) -> Pointer:
+        if array.holder is not self and 0 not in array.shape:
             holder = self._runtime.pointerGetAttributes(array.address).device
             if holder != self.number:
                 raise ValueError(f"an array is on GPU {holder}, but the current device is GPU {self.number}")
-        if not self.keeps_order(array):
+            array.holder = self
+        if not array.is_cupys:
             self._follow(array)
-        return Pointer(_Borrowed(array))
+        return Pointer(_Borrowed(array.address, array, given))
 
     def _follow(self, array: DeviceArray) -> None:
         """Have our stream come after the work that another library has queued."""
@@ -127,7 +135,7 @@ class CudaDevice(Device):
             self._runtime.deviceSynchronize()
 
     def keeps_order(self, array: DeviceArray) -> bool:
-        return isinstance(array.owner, self._cupy.ndarray)
+        return array.is_cupys
 
     def array_on(
         self, memory: Any, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
@@ -137,9 +145,10 @@ class CudaDevice(Device):
     def zeros(self, placement: Placement) -> Any:
         self.check_process()
         memory = self.allocate(placement.size)
-        self._runtime.memsetAsync(memory.ptr, 0, placement.size, self._stream().ptr)
         first = memory + placement.offset(memory.ptr)
-        return self._cupy.ndarray(placement.shape, placement.dtype, first, placement.strides)
+        array = self.array_on(first, placement.dtype, placement.shape, placement.strides)
+        self._runtime.memsetAsync(memory.ptr, 0, placement.size, self._stream().ptr)
+        return array
 
 
 class CudaBackend(GpuBackend):
@@ -158,9 +167,9 @@ class CudaBackend(GpuBackend):
                 self._take_ranks_device(cupy)
                 self._thread.has_device = True
             number = cupy.cuda.runtime.getDevice()
-            with self._opening:
-                if number not in self._devices:
-                    self._devices[number] = CudaDevice(cupy, number)
+            if number not in self._devices:
+                with self._opening:
+                    self._devices[number] = self._devices.get(number) or CudaDevice(cupy, number)
         except RuntimeError as error:
             raise NoDeviceError(
                 f"backend 'cuda' finds no usable GPU ({error}). {CHECK_DRIVER} {WITHOUT_DEVICE}"
@@ -206,9 +215,18 @@ class CudaBackend(GpuBackend):
 
     def zeros(self, placement: Placement) -> Any:
         try:
-            return self.open().zeros(placement)
+            device = self.open()
         except NoDeviceError:
             return super().zeros(placement)
+        kind = os.environ.get("ISOTACH_CUDA_MEMORY", "").strip() or "device"
+        if kind not in ("device", "managed"):
+            raise ValueError(f"ISOTACH_CUDA_MEMORY must be 'device' or 'managed', not {kind!r}")
+        if kind == "device":
+            try:
+                return device.zeros(placement)
+            except TypeError as error:
+                log.warn_once("managed", f"CuPy makes no array on our memory ({error}), so it is managed.")
+        return super().zeros(placement).view(Managed)
 
 
 def _named_architecture() -> str:

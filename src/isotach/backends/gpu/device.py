@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from isotach.cache import Entry
 
 Bytes: TypeAlias = NDArray[np.uint8]
-# What a launch's status holds until a thread reports a lower number.
-NO_FAILURE = 0x7FFFFFFF
 INSTALL_CUDA = "Install it with `pip install 'isotach[cuda]'` for CUDA 12, or 'isotach[cuda13]' for CUDA 13."
 WITHOUT_DEVICE = "To compile without a GPU, set ISOTACH_CUDA_ARCH, as in ISOTACH_CUDA_ARCH=sm_80."
 
@@ -40,9 +38,9 @@ def import_cupy() -> Any:
     return cupy
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class DeviceArray:
-    """A view of a foreign array, which it keeps alive. Strides count bytes."""
+    """A view of a foreign array, which `owner` keeps alive. Strides count bytes."""
 
     owner: Any
     backend: str
@@ -53,6 +51,9 @@ class DeviceArray:
     writeable: bool = True
     # The CUDA stream on which work for it may be queued.
     stream: int | None = None
+    is_cupys: bool = False
+    # The device that has found it in its own memory.
+    holder: Device | None = None
 
     @property
     def ndim(self) -> int:
@@ -90,6 +91,19 @@ class Unified:
         }
 
 
+class Managed(np.ndarray[Any, Any]):
+    """A NumPy array in CUDA's managed memory, which CuPy uses in place."""
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        base: Any = self
+        while isinstance(base, np.ndarray):
+            base = base.base
+        if not isinstance(base, Unified):
+            raise AttributeError("a copy of an array in managed memory is on the host")
+        return self.__array_interface__ | {"version": 3}
+
+
 class Device(ABC):
     name: str
     has_unified_memory: bool
@@ -101,6 +115,8 @@ class Device(ABC):
         self._addresses: list[int] = []
         self._lock = threading.Lock()
         self._process = os.getpid()
+        # For `Failures` to use again.
+        self.clean_statuses: list[Any] = []
 
     @abstractmethod
     def allocate(self, size: int) -> Any:
@@ -130,13 +146,13 @@ class Device(ABC):
         memories: Sequence[Any],
         words: bytes | None,
     ) -> None:
-        """Queue a function. Its parameters are pointers to the memories, and then any words."""
+        """Queue a function. Its parameters are pointers to the memories or null, and then any words."""
 
     @abstractmethod
     def synchronize(self) -> None: ...
 
     @abstractmethod
-    def adopt(self, array: DeviceArray) -> Pointer:
+    def adopt(self, array: DeviceArray, given: Any) -> Pointer:
         """Where another library's array starts. Work queued for it comes before what we queue next."""
 
     @abstractmethod
@@ -144,6 +160,14 @@ class Device(ABC):
         self, memory: Any, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> Any:
         """An array of the kind that users of this device know, on memory from `allocate`."""
+
+    def submit(self) -> None:  # noqa: B027
+        """Hand over any launches that have been gathered, before other libraries may queue work."""
+
+    def holding(self, data: bytes) -> Any:
+        memory = self.allocate(len(data))
+        self.upload(Pointer(memory), np.frombuffer(data, np.uint8))
+        return memory
 
     def copy(self, target: Pointer, source: Pointer, size: int) -> None:
         """Queue a copy within the device."""

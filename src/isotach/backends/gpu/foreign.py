@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from isotach.backends.base import View, host_view
-from isotach.backends.gpu.device import DeviceArray, import_cupy
+from isotach.backends.gpu.device import DeviceArray, Managed, import_cupy
 
 # DLPack's numbers for CUDA's own memory and for its managed memory.
 _ON_CUDA = (2, 13)
@@ -32,6 +32,11 @@ def is_device_array(value: Any) -> bool:
     return declared is not None and hasattr(value, "__cuda_array_interface__")
 
 
+def is_cupys(value: Any) -> bool:
+    """Whether it is a plain CuPy array, which cannot carry labels."""
+    return type(value) is getattr(sys.modules.get("cupy"), "ndarray", None)
+
+
 def describe(value: Any) -> DeviceArray:
     """The view of something that `is_device_array`."""
     if isinstance(value, DeviceArray):
@@ -45,15 +50,17 @@ def describe(value: Any) -> DeviceArray:
         # This has the producer order its work before CuPy's current stream. Its later work is not ordered
         # after ours, so the array must not pass for CuPy's own.
         borrowed = import_cupy().from_dlpack(value)
-        return replace(describe(borrowed), owner=(value, borrowed))
+        return replace(describe(borrowed), owner=(value, borrowed), is_cupys=False)
     if interface.get("mask") is not None:
         raise TypeError("a masked device array cannot be a field")
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
     strides = interface.get("strides") or dense_strides(shape, range(len(shape)), dtype.itemsize)[0]
     address, read_only = interface["data"]
-    return DeviceArray(
-        value, "cuda", address, shape, tuple(strides), dtype, not read_only, interface.get("stream")
+    stream, is_own = (
+        interface.get("stream"),
+        isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ())),
     )
+    return DeviceArray(value, "cuda", address, shape, tuple(strides), dtype, not read_only, stream, is_own)
 
 
 def view_on(backend: str, value: Any) -> View | None:
@@ -70,6 +77,8 @@ def view_on(backend: str, value: Any) -> View | None:
 
 def stand_in(value: Any) -> Any:
     """For a device array, NumPy zeros with its dtype, shape and strides, to trace with. Else the value."""
+    if type(value) is Managed:
+        return np.asarray(value)
     return shadow_of(describe(value)) if is_device_array(value) else value
 
 

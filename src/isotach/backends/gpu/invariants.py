@@ -5,19 +5,38 @@ The host waits for those numbers. So a loop works them out once, and again only 
 
 from __future__ import annotations
 
+import struct
 from collections import Counter
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
 
-from isotach.backends.interpreter import Frame
-from isotach.ir import BufferRef, Expr, HostCall, Kernel, Program, Rebind, visit
+from isotach.backends.gpu.memory import Residency
+from isotach.ir import BufferRef, HostCall, Kernel, Program, Rebind, visit
 
 
-class Invariant(NamedTuple):
-    inputs: tuple[str, ...]
-    scalars: tuple[Expr, ...]
-    # Temporaries of rank 0, which nothing else writes.
-    outputs: tuple[str, ...]
+@dataclass(eq=False)
+class Invariant:
+    # For each of the kernel's buffers. An output is a temporary of rank 0, which nothing else writes.
+    is_output: tuple[bool, ...]
+
+    def run(
+        self, residency: Residency, buffers: Sequence[Any], scalars: Sequence[Any], launch: Callable[[], None]
+    ) -> None:
+        outputs = list(compress(buffers, self.is_output))
+        # A kernel that finds a value in its output may add to it.
+        if any(output.is_written for output in outputs):
+            residency.memos.pop(self, None)
+            return launch()
+        key = [buffer for buffer in buffers if buffer not in outputs]
+        key += [struct.pack("d", value) if type(value) is float else value for value in scalars]
+        if (last := residency.memos.get(self)) and last[0] == key:
+            for output, earlier in zip(outputs, last[1], strict=True):
+                output.become(earlier)
+            return None
+        residency.memos[self] = key, outputs
+        return launch()
 
 
 def find_invariants(plan: Program) -> dict[int, Invariant]:
@@ -42,32 +61,5 @@ def find_invariants(plan: Program) -> dict[int, Invariant]:
         inputs = tuple(name for name in buffers if name not in call.writes)
         is_pure = all(map(is_number, call.writes)) and all(map(is_constant, inputs))
         if call.writes and is_pure and swapped.isdisjoint(buffers):
-            scalars = tuple(arg for arg in call.args if isinstance(arg, Expr))
-            found[id(kernel.body)] = Invariant(inputs, scalars, call.writes)
+            found[id(kernel.body)] = Invariant(tuple(name in call.writes for name in buffers))
     return found
-
-
-class Results:
-    """What the invariant kernels of one call gave last, since Python last had its turn."""
-
-    def __init__(self) -> None:
-        self._last: dict[Invariant, tuple[list[Any], dict[str, Any]]] = {}
-
-    def forget(self) -> None:
-        self._last.clear()
-
-    def run(self, invariant: Invariant, frame: Frame, launch: Callable[[], None]) -> None:
-        buffers = frame.buffers
-        # A kernel that finds a value in its output may add to it.
-        if any(buffers[name].is_written for name in invariant.outputs):
-            self._last.pop(invariant, None)
-            return launch()
-        key = [buffers[name] for name in invariant.inputs] + [
-            buffers[node.value[0]].shape if node.op == "size" else frame.variables[node.value].tobytes()
-            for node in invariant.scalars
-        ]
-        if (last := self._last.get(invariant)) and last[0] == key:
-            return buffers.update(last[1])
-        launch()
-        self._last[invariant] = key, {name: buffers[name] for name in invariant.outputs}
-        return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ import numpy as np
 
 from isotach.backends import reference
 from isotach.backends.base import OUT_OF_MEMORY
-from isotach.backends.gpu.device import NO_FAILURE, Device, Pointer
+from isotach.backends.gpu.device import Device
+from isotach.backends.gpu.failures import Fail, Failures
 from isotach.backends.gpu.foreign import dense_strides
 from isotach.backends.gpu.memory import Residency, Resident
 from isotach.cache import Entry
@@ -42,8 +43,8 @@ class _Launch(NamedTuple):
 class _Geometry(NamedTuple):
     """All that follows from the sizes of one call."""
 
-    # The bytes and the strides in elements of each scratch buffer.
-    scratch: list[tuple[int, tuple[int, ...]]]
+    # The bytes and the words of each scratch buffer.
+    scratch: list[tuple[int, bytes]]
     launches: list[_Launch]
 
 
@@ -51,11 +52,21 @@ def _words(numbers: Sequence[int]) -> bytes:
     return struct.pack(f"{len(numbers)}q", *numbers)
 
 
+@lru_cache(1 << 12)
+def _layout(offset: int, strides: tuple[int, ...], itemsize: int) -> bytes:
+    return _words((offset, *[stride // itemsize for stride in strides]))
+
+
+_UNWATCHED = _words((0,))
+
+
 class Launcher:
-    def __init__(self, device: Device, entry: Entry) -> None:
-        self._device, self._recipe = device, entry.facts["recipe"]
-        recipe = self._recipe
-        self._functions = device.load(entry, [step["name"] for step in _leaves(recipe["steps"])])
+    def __init__(self, open_device: Callable[[], Device], entry: Entry) -> None:
+        self._open, self._entry = open_device, entry
+        self._recipe = recipe = entry.facts["recipe"]
+        self._functions: dict[Device, Mapping[str, Any]] = {}
+        self._load(open_device())
+        self._writes = [is_written for _, is_written in recipe["arguments"]]
         self._decoder = serial.Decoder(recipe["nodes"])
         shaping = {payload for op, _, payload, *_ in recipe["nodes"] if op == "var"}
         self._shaping = [n for n, (name, _) in enumerate(recipe["scalars"]) if name in shaping]
@@ -67,63 +78,61 @@ class Launcher:
         self._scalars = struct.Struct("".join(codes))
         self._geometry = lru_cache(_REMEMBERED_SIZES)(self._work_out)
 
+    def _load(self, device: Device) -> Mapping[str, Any]:
+        names = [step["name"] for step in _leaves(self._recipe["steps"])]
+        return self._functions.setdefault(device, device.load(self._entry, names))
+
     def __call__(self, buffers: Sequence[Any], scalars: Sequence[Any]) -> int:
-        if all(isinstance(buffer, Resident) for buffer in buffers):
-            return self._run(buffers, scalars)
-        residency = Residency(self._device)
-        try:
-            return self._run([residency.adopt(array) for array in buffers], scalars)
-        finally:
-            residency.flush()
-
-    def _run(self, buffers: Sequence[Resident], scalars: Sequence[Any]) -> int:
-        device = self._device
         numbers = [value.item() if isinstance(value, np.generic) else value for value in scalars]
-        shapes = tuple([buffers[n].shape for n in self._sized.values()])
-        geometry = self._geometry(tuple([numbers[n] for n in self._shaping]), shapes)
-        if not geometry.launches:
-            return 0
+        are_resident = bool(buffers) and isinstance(buffers[0], Resident)
+        residency, statuses = buffers[0].residency if are_resident else Residency(self._open()), [0]
         try:
-            scratch = [(Pointer(device.allocate(size)), steps) for size, steps in geometry.scratch]
+            residents = buffers if are_resident else list(map(residency.adopt, buffers))
+            self.queue(residency, residents, numbers, lambda status: statuses.append(status))
+            residency.check()
+        finally:
+            if not are_resident:
+                residency.flush()
+        return statuses[-1]
+
+    def queue(
+        self, residency: Residency, buffers: Sequence[Resident], numbers: Sequence[Any], fail: Fail
+    ) -> None:
+        """`fail` may be called as late as `residency.check`."""
+        shapes = tuple([buffers[n].shape for n in self._sized.values()]) if self._sized else ()
+        scratch, launches = self._geometry(tuple([numbers[n] for n in self._shaping]), shapes)
+        if not launches:
+            return
+        if residency.failures and residency.failures.is_due():
+            residency.check()
+        device, memories, layouts = residency.device, [], []
+        functions = self._functions.get(device) or self._load(device)
+        for buffer, is_written in zip(buffers, self._writes, strict=True):
+            memory, offset = buffer.pointer(is_written)
+            memories.append(memory)
+            layouts.append(_layout(offset, buffer.strides, buffer.dtype.itemsize))
+        try:
+            for size, layout in scratch:
+                memories.append(residency.take(size))
+                layouts.append(layout)
         except MemoryError:
-            return OUT_OF_MEMORY
-        given = [
-            (
-                buffer.pointer(is_written),
-                tuple([stride // buffer.dtype.itemsize for stride in buffer.strides]),
-            )
-            for buffer, (_, is_written) in zip(buffers, self._recipe["arguments"], strict=True)
-        ]
-        pointers = [(pointer.memory, _words((pointer.offset, *steps))) for pointer, steps in given + scratch]
+            return fail(OUT_OF_MEMORY)
         head = self._scalars.pack(*numbers)
-        for step, blocks, loops, grid in geometry.launches:
-            memories = [pointers[n][0] for n in step["buffers"]]
-            words = b"".join((head, loops, *[pointers[n][1] for n in step["buffers"]], grid))
-            if failure := self._launch(step, blocks, memories, words):
-                return failure
-        return 0
-
-    def _launch(
-        self, step: _RecipeStep, blocks: tuple[int, int, int], memories: list[Any], words: bytes
-    ) -> int:
-        """A launch that can fail is waited for, since nothing may run after a failure."""
-        device, function = self._device, self._functions[step["name"]]
-        if step["can_fail"]:
-            status = np.array([NO_FAILURE], np.int32)
-            memories.append(reported := self._on_device(status.tobytes()))
-        if step["words_in_memory"]:
-            device.launch(function, blocks, step["threads"], [*memories, self._on_device(words)], None)
-        else:
-            device.launch(function, blocks, step["threads"], memories, words)
-        if not step["can_fail"]:
-            return 0
-        device.download(Pointer(reported), status.view(np.uint8))
-        return int(status[0]) % NO_FAILURE
-
-    def _on_device(self, data: bytes) -> Any:
-        memory = self._device.allocate(len(data))
-        self._device.upload(Pointer(memory), np.frombuffer(data, np.uint8))
-        return memory
+        for step, blocks, loops, grid in launches:
+            statuses, ticket = None, _UNWATCHED
+            if residency.failures or step["can_fail"]:
+                watched = residency.failures = residency.failures or Failures(device)
+                statuses = watched.statuses
+                ticket = _words((watched.ticket(fail if step["can_fail"] else None),))
+            used = [*map(memories.__getitem__, step["buffers"]), statuses]
+            words = b"".join((ticket, head, loops, *map(layouts.__getitem__, step["buffers"]), grid))
+            function, threads = functions[step["name"]], step["threads"]
+            if step["words_in_memory"]:
+                device.launch(function, blocks, threads, [*used, device.holding(words)], None)
+            else:
+                device.launch(function, blocks, threads, used, words)
+        for size, _ in reversed(scratch):
+            residency.give(size, memories.pop())
 
     def _work_out(self, values: tuple[Any, ...], shapes: tuple[tuple[int, ...], ...]) -> _Geometry:
         shaping = (self._recipe["scalars"][n] for n in self._shaping)
@@ -135,7 +144,7 @@ class Launcher:
             if len(order) > 1 and shape[order[-1]] > 4 * _ROW_STEP:
                 shape[order[-1]] += -shape[order[-1]] % _ROW_STEP
             steps, count = dense_strides(shape, order, 1)
-            scratch.append((count * ITEMSIZE[dtype], steps))
+            scratch.append((count * ITEMSIZE[dtype], _words((0, *steps))))
         return _Geometry(scratch, list(self._launches(self._recipe["steps"], variables, ())))
 
     def _evaluate(

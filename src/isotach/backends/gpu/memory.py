@@ -6,6 +6,7 @@ import ctypes
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 from weakref import WeakSet, ref
 
@@ -14,6 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from isotach.backends.gpu.device import Bytes, Device, DeviceArray, Pointer
+from isotach.backends.gpu.failures import Failures
 from isotach.backends.gpu.foreign import dense_strides, describe, is_device_array, reach
 from isotach.ir import Buffer
 
@@ -29,15 +31,43 @@ class Residency:
         self.device = device
         # Whether the device may still be working on memory that the host uses in place.
         self.is_busy = False
-        self._mirrors: WeakSet[_Mirror] = WeakSet()
         # The mirrors that the host lags behind. They are held even when the program has done with them.
         self.ahead: dict[_Mirror, None] = {}
         self._loans: dict[_Mirror, ref[_Loan]] = {}
+        # By size. A loop that takes the same memory in each iteration repeats its launches exactly.
+        self._spare: dict[int, list[Any]] = {}
+        self.failures: Failures | None = None
+        # For kernels to keep what holds until Python next has its turn.
+        self.memos: dict[Any, Any] = {}
+
+    @cached_property
+    def _mirrors(self) -> WeakSet[_Mirror]:
+        return WeakSet()
+
+    def take(self, size: int) -> Any:
+        if spare := self._spare.get(size := _size_class(size)):
+            return spare.pop()
+        try:
+            return self.device.allocate(size)
+        except MemoryError:
+            self._spare.clear()
+            self.device.submit()
+            return self.device.allocate(size)
+
+    def give(self, size: int, memory: Any) -> None:
+        """Return what `take` gave. Launches that are queued may still use it."""
+        self._spare.setdefault(_size_class(size), []).append(memory)
+
+    def check(self) -> None:
+        """Raise the failure of any kernel so far. It waits only if one of them could fail."""
+        if failures := self.failures:
+            self.failures = None
+            failures.check()
 
     def adopt(self, array: Any) -> Resident:
         """Take in an array of the caller's. Nothing is copied yet."""
         if is_device_array(array):
-            return Foreign(self, array)
+            return Foreign(self, array, describe(array))
         if array.size and (pointer := self.device.unified_pointer(array.__array_interface__["data"][0])):
             return InPlace(self, array, pointer)
         return Mirrored(self, array)
@@ -47,7 +77,7 @@ class Residency:
         dtype = np.dtype(buffer.dtype)
         strides, size = dense_strides(shape, buffer.order or range(buffer.rank), dtype.itemsize)
         if like is Foreign:
-            return Foreign(self, self.device.array_on(self.device.allocate(size), dtype, shape, strides))
+            return self.adopt(self.device.array_on(self.device.allocate(size), dtype, shape, strides))
         if like is InPlace:
             return self.adopt(np.ndarray(shape, dtype, self.device.unified_bytes(size), 0, strides))
         return Fresh(self, dtype, shape, strides, size)
@@ -83,14 +113,22 @@ class Residency:
 
     def flush(self) -> None:
         """Bring all that the host can see up to date."""
+        self.device.submit()
         for mirror in list(self.ahead):
             mirror.flush()
         self.wait()
 
     def distrust(self) -> None:
-        """The host may have changed anything."""
+        """The host may have changed anything, even the stream that memory belongs to."""
+        self.memos.clear()
+        self._spare.clear()
         for mirror in self._mirrors:
             mirror.is_current = False
+
+
+def _size_class(size: int) -> int:
+    """At most a sixteenth more, so that arrays of nearly one size can take turns."""
+    return size + -size % (1 << max(size.bit_length() - 5, 0))
 
 
 class _Loan:
@@ -156,7 +194,14 @@ class Resident(ABC):
         self, residency: Residency, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> None:
         self.residency, self.dtype, self.shape, self.strides = residency, dtype, shape, strides
-        self.ndim, self.size = len(shape), math.prod(shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @abstractmethod
     def pointer(self, is_written: bool = False) -> Pointer:
@@ -249,6 +294,9 @@ class Mirrored(Resident):
 class Fresh(Resident):
     """Memory on the device. If Python asks for it, it becomes the mirror of a new array on the host."""
 
+    # The size of its memory, while nothing else can refer to that.
+    _own_bytes = 0
+
     def __init__(
         self,
         residency: Residency,
@@ -258,11 +306,21 @@ class Fresh(Resident):
         size: int,
     ) -> None:
         super().__init__(residency, dtype, shape, strides)
-        self._memory = residency.device.allocate(size)
+        self._memory, self._own_bytes = residency.take(size), size
         self.is_written = False
         self._shown: Mirrored | None = None
         # If it has rank 0: its value, from when the host reads it until it is next written.
         self._number: Any = None
+
+    def __del__(self) -> None:
+        if self._own_bytes:
+            self.residency.give(self._own_bytes, self._memory)
+
+    def become(self, other: Fresh) -> None:
+        """Share the memory of one that nothing writes any more."""
+        self.__del__()
+        self._memory, self._number, self.is_written = other._memory, other._number, other.is_written
+        self._own_bytes = other._own_bytes = 0
 
     def pointer(self, is_written: bool = False) -> Pointer:
         if is_written:
@@ -275,6 +333,7 @@ class Fresh(Resident):
     def on_device(self) -> Any:
         if self._shown is not None:
             return None
+        self._own_bytes = 0
         return self.residency.device.array_on(self._memory, self.dtype, self.shape, self.strides)
 
     def __getitem__(self, subscript: tuple[Any, ...]) -> Any:
@@ -289,7 +348,7 @@ class Fresh(Resident):
         array = np.empty([self.shape[dim] for dim in order], self.dtype)
         array = array if order == sorted(order) else array.transpose(np.argsort(order))
         self._shown, self._handle = Mirrored(self.residency, array), array
-        mirror = self._shown.mirror
+        mirror, self._own_bytes = self._shown.mirror, 0
         mirror.memory, mirror.lead, mirror.is_current = self._memory, 0, self.is_written
         if self.is_written:
             self._shown.pointer(is_written=True)
@@ -338,13 +397,17 @@ class InPlace(Resident):
 class Foreign(Resident):
     """Another library's array on the device."""
 
-    def __init__(self, residency: Residency, given: Any) -> None:
-        array: DeviceArray = describe(given)
-        super().__init__(residency, array.dtype, array.shape, array.strides)
-        self._given, self._array = given, array
-        self._pointer = residency.device.adopt(array)
+    _copy: tuple[Bytes, Pointer] | None = None
+
+    def __init__(self, residency: Residency, given: Any, array: DeviceArray) -> None:
+        self.residency, self.dtype, self.shape, self.strides = (
+            residency,
+            array.dtype,
+            array.shape,
+            array.strides,
+        )
+        self._given, self._pointer = given, residency.device.adopt(array, given)
         self._must_wait = not residency.device.keeps_order(array)
-        self._copy: tuple[Bytes, Pointer] | None = None
 
     def pointer(self, is_written: bool = False) -> Pointer:
         self.residency.is_busy |= self._must_wait

@@ -165,7 +165,7 @@ class OpenclDevice(Device):
     def synchronize(self) -> None:
         self.queue.finish()
 
-    def adopt(self, array: DeviceArray) -> Pointer:
+    def adopt(self, array: DeviceArray, given: Any) -> Pointer:
         given = array.owner
         if given.context != self.queue.context or hasattr(given.base_data, "svm_ptr"):
             raise ValueError(

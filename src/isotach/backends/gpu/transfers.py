@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isotach import backends
-from isotach.backends.gpu.foreign import describe, is_device_array
+from isotach.backends.gpu.foreign import describe, is_cupys, is_device_array
 from isotach.backends.gpu.memory import Residency
 
 
@@ -26,6 +26,9 @@ def to_host(value: Any) -> NDArray[Any]:
 
 def assign(value: Any, contents: Any) -> None:
     """`value[...] = contents` with NumPy's meaning, where either may be on a device."""
+    if is_cupys(value) and is_cupys(contents):
+        value[...] = contents
+        return
     contents = to_host(contents) if is_device_array(contents) else contents
     if isinstance(value, np.ndarray):
         value[...] = contents

@@ -7,8 +7,11 @@
 #define BLOCK_X() (long long)blockIdx.x
 #define BLOCK_Y() ((long long)blockIdx.z * gridDim.y + blockIdx.y)
 #define BARRIER() __syncthreads()
-#define REPORT(status, failure) atomicMin(status, failure)
-#define HAS_FAILED(status) (*(volatile int *)status != 0x7FFFFFFF)
+#define STATUS(statuses, ticket) ((volatile int *)statuses)[(ticket) & 1]
+#define REPORT(statuses, ticket, failure) atomicMin(statuses + (ticket & 1), (int)(ticket >> 1) + failure)
+#define HAS_FAILED(statuses, ticket) (STATUS(statuses, ticket) != 0x7FFFFFFF)
+#define FOLLOWS_FAILURE(statuses, ticket) \
+  (ticket && HAS_FAILED(statuses, ~ticket) && (STATUS(statuses, ticket) = STATUS(statuses, ~ticket), 1))
 #define CLAIM(element, number) atomicMax(element, number)
 #define BYTES_AFTER(pointer, bytes) (pointer + bytes)
 #define BITCAST(To, From, x) bitcast<To, From>(x)

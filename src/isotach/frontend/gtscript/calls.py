@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from isotach import ir, labels
+from isotach.backends.gpu import foreign
 from isotach.frontend.gtscript import arguments, placement
 from isotach.frontend.gtscript.analysis import Checked
 from isotach.frontend.gtscript.info import AccessKind
@@ -106,7 +107,8 @@ class Call:
         if array.dtype != variable.dtype:
             raise TypeError(f"field '{name}' must have the dtype {variable.dtype}, not {array.dtype}")
         self._guard(source, "type", type(value))
-        return _Found(source if type(value) is np.ndarray else source.apply(view), array)
+        is_plain = type(value) is np.ndarray or foreign.is_cupys(value)
+        return _Found(source if is_plain else source.apply(view), array)
 
     def _scalar(self, name: str) -> Expr:
         source, value = self._given[name]

@@ -17,9 +17,9 @@ from isotach.runtime.binder import equal
 
 # What `dispatch` gives when no variant's binding holds.
 MISSED = object()
-_HEAD_WORDS = object.__basicsize__ // struct.calcsize("P")
+HEAD_WORDS = object.__basicsize__ // struct.calcsize("P")
 # All that the unit's source takes from the interpreter at hand.
-FLAVOUR = f"#define HEAD_WORDS {_HEAD_WORDS}"
+FLAVOUR = f"#define HEAD_WORDS {HEAD_WORDS}"
 
 # Set by `load`. See the end of dispatch.c.
 dispatch: Callable[..., Any]

@@ -15,7 +15,7 @@ typedef struct {
     word kind, low, high;
 } Number;
 typedef struct {
-    word value, owner, buffer;
+    word value, is_sighted, owner, buffer;
     Object *dtype;
     ArraySpec spec;
 } ArrayInput;
@@ -79,12 +79,19 @@ static int equal(Object *value, Object *expected) {
     return holds;
 }
 
-static int is_array(Object *value) { return value->type == ndarray || PyType_IsSubtype(value->type, ndarray); }
+/* A value that a back end's viewer has sighted may be a tuple that starts with the address of a record. */
+static const Array *array_of(Object *value, word is_sighted) {
+    if (!value) return NULL;
+    if (is_sighted && value->type == &PyTuple_Type) return (const Array *)PyLong_AsLong(PyTuple_GetItem(value, 0));
+    return value->type == ndarray || PyType_IsSubtype(value->type, ndarray) ? (const Array *)value : NULL;
+}
 
-/* The table holds the rank, and then each dimension, from the innermost, with whether it is broadcast. */
+/* The table holds whether the value is sighted, the rank, and then each dimension, from the innermost, with
+   whether it is broadcast. */
 static int has_order(Object *value, const word *table) {
-    const View *array = &((const Array *)value)->view;
-    if (!is_array(value) || array->rank != *table++) return NO;
+    const Array *found = array_of(value, *table++);
+    if (!found || found->view.rank != *table++) return NO;
+    const View *array = &found->view;
     int holds = YES;
     for (word n = 0, inner = 0; n < array->rank; n++, table += 2) {
         word length = array->shape[table[0]], step = magnitude(array->strides[table[0]]);
@@ -144,8 +151,8 @@ static int unbox(Object *value, const Number *number, Register *target) {
 
 /* The view of an array that has the input's elements, or null. */
 static const View *view_of(const ArrayInput *input, Object *value) {
-    const Array *array = (const Array *)value;
-    if (!value || !is_array(value)) return NULL;
+    const Array *array = array_of(value, input->is_sighted);
+    if (!array) return NULL;
     int is_typed = array->dtype == input->dtype || PyObject_RichCompareBool(array->dtype, input->dtype, Py_EQ) == YES;
     return is_typed ? &array->view : NULL;
 }
@@ -154,7 +161,7 @@ static int inputs_suit(const Binding *binding, Object **slots) {
     Span spans[binding->array_count + 1];
     for (word n = 0; n < binding->array_count; n++) {
         const ArrayInput *input = &binding->arrays[n];
-        const Array *array = (const Array *)slots[input->value];
+        const Array *array = array_of(slots[input->value], input->is_sighted);
         spans[n] = (Span){view_of(input, slots[input->value]), &input->spec};
         int is_output = spans[n].view && input->spec.written && binding->mode != PREVIEW;
         if (is_output && (array->flags & (WRITEABLE | WARN_ON_WRITE)) != WRITEABLE) return NO;
@@ -170,7 +177,7 @@ static int install(const Binding *binding, Object *given, Register *registers, O
         Object *value = given ? PyTuple_GetItem(given, next++) : slots[input->value];
         if (given && !measure(&(Span){view_of(input, value), &input->spec})) return NO;
         put(&slots[input->owner], owned(value));
-        describe(&((const Array *)value)->view, input->spec.shift, registers + input->buffer);
+        describe(&array_of(value, input->is_sighted)->view, input->spec.shift, registers + input->buffer);
     }
     for (word n = 0; n < binding->scalar_count; n++) {
         const ScalarInput *input = &binding->scalars[n];

@@ -24,6 +24,9 @@ typedef struct {
     Object *const *failures;
     const Kernel *kernels;
     Timing *timings;
+    /* Null, or what to call with the object in a slot, if there is one, however the plan ends. */
+    Object *epilogue;
+    word epilogue_slot;
 } Variant;
 
 static Object *missed;
@@ -65,6 +68,16 @@ static Object *run_plan(const Variant *variant, word start, Register *r, Object 
     }
 }
 
+/* An exception of the epilogue's takes the place of the plan's result or exception. */
+static Object *after_epilogue(const Variant *variant, Object *operand, Object *result) {
+    Object *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    Object *returned = PyObject_CallFunctionObjArgs(variant->epilogue, operand, NULL);
+    if (returned) return Py_DecRef(returned), PyErr_Restore(type, value, traceback), result;
+    Py_DecRef(type), Py_DecRef(value), Py_DecRef(traceback), Py_DecRef(result);
+    return NULL;
+}
+
 static Object *run(const Variant *variant, Object *args, Object *kwargs, Object *given) {
     word size = variant->bytecode.register_count + variant->slot_count;
     Register small[SMALL_FRAME];
@@ -79,6 +92,8 @@ static Object *run(const Variant *variant, Object *args, Object *kwargs, Object 
         result = run_plan(variant, given ? variant->bytecode.body : 0, r, slots);
     else if (outcome == NO && !given)
         result = owned(missed);
+    if (variant->epilogue && slots[variant->epilogue_slot])
+        result = after_epilogue(variant, slots[variant->epilogue_slot], result);
     if (!result && !PyErr_Occurred())
         PyErr_SetString(PyExc_SystemError, "Isotach's runtime was given inputs that do not fit the program");
     for (word slot = 0; slot < variant->slot_count; slot++) put(&slots[slot], NULL);

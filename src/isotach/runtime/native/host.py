@@ -51,18 +51,22 @@ class Parts(NamedTuple):
     # The kernels, those for any strides if asked; and whether the arrays of a Fetch need the latter.
     kernels: Callable[[bool], Sequence[Any]]
     needs_any_strides: Callable[[Inputs], bool]
+    # Turns an array that need not be NumPy's into what binder.c's `array_of` takes.
+    viewer: Callable[[Any], Any] | None = None
 
 
-def given(binding: Binding, inputs: Inputs) -> tuple[Any, ...]:
+def given(parts: Parts, number: int, inputs: Inputs) -> tuple[Any, ...]:
+    binding = parts.contract.traced.bindings[number]
+    arrays = (inputs.arrays[item.buffer] for item in binding.arrays)
     return (
-        *(inputs.arrays[item.buffer] for item in binding.arrays),
+        *(map(parts.viewer, arrays) if parts.viewer else arrays),
         *(inputs.scalars[scalar.var.value] for scalar in binding.scalars),
         *(inputs.objects[item.name] for item in binding.objects),
     )
 
 
 def _addresses(kernels: Sequence[Any]) -> array[int]:
-    return words(kernel.address for kernel in kernels)
+    return words(kernel.address if kernel else 0 for kernel in kernels)
 
 
 class _Refetch:
@@ -82,7 +86,7 @@ class _Refetch:
         if self._parts.needs_any_strides(inputs):
             table = self._tables.setdefault(True, _addresses(self._parts.kernels(True)))
             kernels = table.buffer_info()[0]
-        return given(contract.traced.bindings[self._number], inputs), kernels
+        return given(self._parts, self._number, inputs), kernels
 
 
 def _unmet(contract: Contract, condition: Expr, _: int) -> None:
@@ -109,6 +113,9 @@ def _items(count: int, returned: Any) -> tuple[Any, ...]:
 
 
 class PythonEncoder(Encoder):
+    # A function to call however the plan ends, and the slot of its operand.
+    epilogue: tuple[Any, int] | None = None
+
     def __init__(self, parts: Parts, timed: bool) -> None:
         self._parts, self._contract = parts, parts.contract
         self._buffers = parts.program.buffer_table() | parts.plan.program.buffer_table()
@@ -117,7 +124,7 @@ class PythonEncoder(Encoder):
         self._arguments = contract.form.positional + len(contract.form.keywords)
         steps = [*map(count_steps, contract.traced.bindings)]
         steps.append(count_steps(Binding(), [preview.source for preview in contract.previews]))
-        self._slots = Slots(self.assembler, self._arguments + max(steps))
+        self._slots = Slots(self.assembler, self._arguments + max(steps) * (2 if parts.viewer else 1))
         # Calls and nanoseconds for each of `clocked`.
         self.timings = words([])
 
@@ -136,11 +143,12 @@ class PythonEncoder(Encoder):
             slots.data(slots.pointer(sys.intern(str(keyword))) for keyword in keywords),
             *(entry, preview, slots.data(slots.code), slots.data(map(slots.pointer, assembler.failures))),
             *(slots.data(_addresses(self._parts.kernels(False))), self.timings.buffer_info()[0]),
+            *((slots.pointer(self.epilogue[0]), self.epilogue[1]) if self.epilogue else (0, 0)),
         ]
         return words(header).tobytes(), [usage, self.timings, slots.kept]
 
     def _binding(self) -> BindingTable:
-        return BindingTable(self._slots, self._contract.form, self._arguments)
+        return BindingTable(self._slots, self._contract.form, self._arguments, self._parts.viewer)
 
     def _rows(self, binding: int, expectations: Sequence[Expected]) -> list[ArrayRow]:
         arrays, written = self._contract.traced.bindings[binding].arrays, self._contract.written
@@ -204,9 +212,16 @@ class PythonEncoder(Encoder):
         self._slots.emit("BOX", slot, value(real), value(imaginary), kind(operand.dtype))
         return slot
 
+    def _callee(self, stmt: HostCall) -> tuple[Callable[..., Any], list[int]]:
+        """The function, and the slots of what it takes ahead of the statement's operands."""
+        return self._contract.traced.functions[stmt.function], []
+
+    def _refetcher(self, stmt: Fetch, objects: list[str]) -> tuple[Callable[..., Any], list[int]]:
+        return _Refetch(self._parts, stmt.binding, objects), []
+
     def _host_call(self, stmt: HostCall, value: Expressions) -> None:
-        slots, function = self._slots, self._contract.traced.functions[stmt.function]
-        operands = [self._operand(arg, position, value) for position, arg in enumerate(stmt.args)]
+        slots, (function, operands) = self._slots, self._callee(stmt)
+        operands += [self._operand(arg, position, value) for position, arg in enumerate(stmt.args)]
         returned = slots.slot("returned")
         self.around_call(stmt, lambda: slots.call(function, operands, returned))
         if len(stmt.results) > 1:
@@ -224,8 +239,8 @@ class PythonEncoder(Encoder):
         binding = self._contract.traced.bindings[stmt.binding]
         rows = self._rows(stmt.binding, [self._parts.later[item.buffer] for item in binding.arrays])
         address = table.encode("MID_CALL", binding, rows)
-        operands = [*range(self._arguments), *map(slots.object, table.objects)]
-        refetch = _Refetch(self._parts, stmt.binding, table.objects)
+        refetch, operands = self._refetcher(stmt, table.objects)
+        operands += [*range(self._arguments), *map(slots.object, table.objects)]
         slots.emit("FETCH", address, slots.pointer(refetch), len(operands), slots.data(operands))
         for condition in binding.conditions:
             unmet = partial(_unmet, self._contract, condition)

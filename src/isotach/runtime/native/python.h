@@ -28,6 +28,7 @@ extern Object _Py_NoneStruct, PyTuple_Type, PyFloat_Type, PyLong_Type, PyUnicode
 extern Object *PyExc_Exception, *PyExc_OverflowError, *PyExc_SystemError;
 void Py_IncRef(Object *), Py_DecRef(Object *), PyErr_Clear(void), PyErr_SetString(Object *, const char *);
 Object *PyErr_Occurred(void), *PyErr_NoMemory(void);
+void PyErr_Fetch(Object **, Object **, Object **), PyErr_Restore(Object *, Object *, Object *);
 int PyErr_ExceptionMatches(Object *), PyErr_CheckSignals(void);
 Object *PyObject_GetAttr(Object *, Object *), *PyObject_GetItem(Object *, Object *);
 Object *PyObject_CallObject(Object *, Object *), *PyObject_CallFunctionObjArgs(Object *, ...);

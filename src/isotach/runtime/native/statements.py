@@ -62,15 +62,18 @@ class _Loop(NamedTuple):
 
 
 class Encoder(ABC):
+    # Whether the host has a pool of its own, from which it allocates even the temporaries that it never sees.
+    owns_all_memory = False
+
     def __init__(self, plan: Plan, buffers: Mapping[str, Buffer], timed: bool = False) -> None:
         self.assembler = Assembler(buffers)
         # The statement that each clock of timed bytecode measures.
         self.clocked: list[Kernel | HostCall] = []
         self._plan, self._timed = plan, timed
-        self._pooled = _pooled_buffers(plan, buffers)
+        self._pooled = {} if self.owns_all_memory else _pooled_buffers(plan, buffers)
         made = [buffer.name for buffer in plan.program.buffers if buffer.kind != "argument"]
         # The host's arrays stay to the end of a loop, so that its next iteration can use them again.
-        reused = {name for name in made if name not in self._pooled}
+        reused = {name for name in made if not (name in self._pooled or self.owns_all_memory)}
         self._liveness = Liveness(plan.program.body, made, reused=reused, sizes_count=False)
         self._loops: list[_Loop] = []
 
@@ -80,12 +83,16 @@ class Encoder(ABC):
         for condition in conditions:
             assembler.emit("MISS_UNLESS", 0, value(condition))
         body = assembler.here
+        self.prologue()
         if any(map(team.oversubscribes, visit.outer_statements(self._plan.program.body))):
             assembler.emit("NOTE_BLAS")
         self._block(self._plan.program.body)
         assembler.emit("RETURN", 0, NO_RESULT)
         pooled = [assembler.descriptor(name).start for name in self._pooled]
         return body, assembler.table(pooled), len(pooled)
+
+    def prologue(self) -> None:  # noqa: B027
+        """Encode what comes first once the conditions hold."""
 
     @abstractmethod
     def host_statement(self, stmt: Stmt, value: Expressions) -> None:

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from array import array
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from isotach.backends.base import View
 from isotach.ir import Buffer
 from isotach.ir.types import ITEMSIZE
 from isotach.runtime import layout
 from isotach.runtime.binder import unseen_steps
 from isotach.runtime.binding import Binding, Guard, Source
 from isotach.runtime.contract import Form
-from isotach.runtime.native import enumeration
+from isotach.runtime.native import HEAD_WORDS, enumeration
+from isotach.runtime.native.assembler import words
 from isotach.runtime.native.slots import Slots, number
 from isotach.runtime.specialise import Expected
+
+_WRITEABLE = 0x400
 
 
 class ArrayRow(NamedTuple):
@@ -30,10 +35,24 @@ def shift(buffer: Buffer) -> int:
     return ITEMSIZE[buffer.dtype].bit_length() - 1
 
 
+def array_record(view: View, dtype: np.dtype[Any]) -> array[int]:
+    """An `Array` of python.h, followed by its shape and strides. It does not keep the dtype alive."""
+    rank, flags = len(view.shape), _WRITEABLE * view.writeable
+    fields = [*[0] * HEAD_WORDS, view.address, rank, 0, 0, 0, id(dtype), flags]
+    record = words([*fields, *view.shape, *view.strides])
+    for field, start in ((2, len(fields)), (3, len(fields) + rank)):
+        record[HEAD_WORDS + field] = record.buffer_info()[0] + start * record.itemsize
+    return record
+
+
 class BindingTable:
     """Encodes one binding. The values on the way to its inputs use slots that all bindings share."""
 
-    def __init__(self, slots: Slots, form: Form, first_slot: int) -> None:
+    def __init__(
+        self, slots: Slots, form: Form, first_slot: int, viewer: Callable[[Any], Any] | None
+    ) -> None:
+        self._viewer = viewer
+        self._sighted: dict[Source, Source] = {}
         self._slots = slots
         self._form = form
         self._first_slot = self.end_slot = first_slot
@@ -72,6 +91,12 @@ class BindingTable:
             self._found[step] = self._argument(step.key) if step.step == "argument" else self._take(step)
         return self._found[source]
 
+    def _find_array(self, source: Source) -> tuple[int, bool]:
+        """Its slot, and whether that holds what the viewer has made of it."""
+        if self._viewer:
+            source = self._sighted.setdefault(source, source.apply(self._viewer))
+        return self._find(source), bool(self._viewer)
+
     def _argument(self, key: int | str) -> int:
         positional, keywords = self._form
         return positional + keywords.index(key) if isinstance(key, str) else range(positional)[key]
@@ -91,7 +116,9 @@ class BindingTable:
         value = self._find(source)
         if isinstance(expected, layout.AxisOrder) and test == "predicate" and not expected.exact:
             rows = (word for dim in expected.order for word in (dim, dim in expected.broadcast))
-            return self._step("TEST_ORDER", self._slots.data([len(expected.order), *rows]), value, None)
+            value, is_sighted = self._find_array(source)
+            table = self._slots.data([is_sighted, len(expected.order), *rows])
+            return self._step("TEST_ORDER", table, value, None)
         other = self._find(expected) if test in ("same", "distinct") else expected if test == "length" else 0
         self._step(f"TEST_{test.upper()}", other, value, expected)
 
@@ -101,7 +128,7 @@ class BindingTable:
         owner, descriptor = slots.owner(buffer.name), slots.assembler.descriptor(buffer.name)
         order, dense = shape or layout.c_layout(buffer.rank)
         return [
-            *(self._find(row.source), owner, descriptor.start, slots.pointer(np.dtype(buffer.dtype))),
+            *(*self._find_array(row.source), owner, descriptor.start, slots.pointer(np.dtype(buffer.dtype))),
             *(buffer.rank, shift(buffer), layout.alignment(buffer.dtype), row.written, shape is None),
             *(same_as, group, dense, slots.data(order)),
         ]

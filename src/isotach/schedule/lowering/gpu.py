@@ -19,10 +19,11 @@ def _can_fail(block: Sequence[Stmt]) -> bool:
 
 
 class LaunchLowering(StatementLowering):
-    """Its function takes a pointer for each buffer, one for the status if it can fail, and 64-bit words.
+    """Its function takes a pointer for each buffer, one for the statuses, and 64-bit words.
 
-    The words are the scalars; each buffer's offset in bytes and strides in elements; each axis's start and
-    count of points or tiles; and the binary logarithm of how many threads lie along the first axis.
+    The words are the ticket of `backends.gpu.failures`, or 0 if no launch can have failed; the scalars; each
+    buffer's offset in bytes and strides in elements; each axis's start and count of points or tiles; and the
+    binary logarithm of how many threads lie along the first axis.
     """
 
     # A warp skips only what none of its 32 threads needs, and branches cost registers.
@@ -42,6 +43,9 @@ class LaunchLowering(StatementLowering):
         for slot, (dtype, length) in self._launch.shared.items():
             array = self.emit("array", self.number(length), dtype=pointer_to(dtype, "shared"))
             self.memory[slot] = Memory(array, (build.ONE,))
+        self._ticket = self._word()
+        with self.block("if", self.effect("FOLLOWS_FAILURE", self._status, self._ticket, dtype=BOOL)):
+            self.emit("return")
         for scalar in scalars:
             self._take(scalar)
         parameters = [self.parameter(pointer_to("uint8"), f"{buffer.name}_memory") for buffer in buffers]
@@ -52,7 +56,7 @@ class LaunchLowering(StatementLowering):
                 self._take(step)
         self._find_place()
         self.statements(self._launch.body)
-        return self.finish(name, [*parameters, *[self._status] * self.can_fail])
+        return self.finish(name, [*parameters, self._status])
 
     def _word(self) -> Instruction:
         self.words += 1
@@ -99,7 +103,7 @@ class LaunchLowering(StatementLowering):
             self.variables[axis] = op("add", start, step)
 
     def fail(self, number: int) -> None:
-        self.effect("REPORT", self._status, self.number(number + 1, "int32"))
+        self.effect("REPORT", self._status, self._ticket, self.number(number + 1, "int32"))
         if self._way_out:
             self.emit("leave", self._way_out)
         else:
@@ -133,7 +137,7 @@ class LaunchLowering(StatementLowering):
         self._way_out = None
         self._barrier()
         if _can_fail(row.body):
-            with self.block("if", self.effect("HAS_FAILED", self._status, dtype=BOOL)):
+            with self.block("if", self.effect("HAS_FAILED", self._status, self._ticket, dtype=BOOL)):
                 self.emit("return")
         return None
 

@@ -49,7 +49,7 @@ class Bench:
         """The kernels under these choices, or else as the tuning records have them."""
         subject = self.subject
         schedules = None if choices is None else dict.fromkeys(subject.lowering.fingerprints, choices)
-        if not (subject.variant and subject.variant.bytecode):
+        if not (subject.variant and subject.variant.backend.native):
             timed = subject.prepare(schedules=schedules)
             return lambda: sum(clock.seconds for clock in timed().sites)
         variant, call = subject.rebuilt(schedules), subject.call

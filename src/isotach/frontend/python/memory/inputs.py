@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from isotach.backends.gpu import foreign
+from isotach.backends.gpu.device import Managed
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.python.core import local_classes
 from isotach.frontend.python.core.abstract_values import (
@@ -80,7 +81,7 @@ def wrap(t: Trace, source: Source, sample: Any) -> Value:
 
 
 def _is_array(value: Any) -> bool:
-    if type(value) in (np.ndarray, np.memmap):
+    if type(value) in (np.ndarray, np.memmap, Managed):
         return True
     # An object that holds an array in Python is looked into like any other.
     return not isinstance(
