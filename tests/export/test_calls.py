@@ -25,6 +25,11 @@ def smooth(q: Field[np.float64], out: Field[np.float64], nu: float):
         out = exp(q[1, 0, 0]) + nu * q[0, -1, 0]
 
 
+def doubled(q: Field[np.float64], out: Field[np.float64]):
+    with computation(PARALLEL), interval(...):
+        out = 2.0 * q
+
+
 @pytest.fixture(scope="module")
 def smoothing(tmp_path_factory):
     q = np.zeros((4, 4, 3))
@@ -162,6 +167,36 @@ def test_a_lazy_program_fills_its_results(tmp_path):
     for name, expected in program(x=values).items():
         assert_array_equal(results[f"result_{name}"], expected)
     assert library.status(x=values, **results | {"result_y": np.zeros(50)}) == 1
+
+
+def test_lazy_functions_need_no_python(tmp_path):
+    weights = lazy.data(np.array([0.5, 2.0], np.float32))
+
+    @lazy.function
+    def scaled(u, rate):
+        return rate * 0.5 * u * weights
+
+    @lazy.function
+    def smoothed(u, rate):
+        return {"u": u + scaled(np.roll(u, 1, 0) - u, rate), "mean": u.sum() / u.shape[0], "same": u}
+
+    outputs = {"u": lazy.placeholder("u", ("n", 2), np.float32)}
+    for rate in (0.1, 0.3, np.float64(0.7)):
+        outputs = smoothed(outputs["u"], rate)
+    program, u = lazy.compile(outputs), random((31, 2), np.float32)
+    found = Library(tmp_path, program, u=u[:4]).results(program(u=u), u=u)
+    np.testing.assert_equal(found, leaves(program(u=u)))
+
+
+@pytest.mark.parametrize("columns", [8, 100])
+def test_blocks_of_columns_have_any_width(columns, tmp_path):
+    copy = it.stencil(doubled)
+    target = copy if columns == 8 else it.program(lambda q, out: copy(q, out))
+    library = Library(tmp_path, target, *np.zeros((2, columns, 1, 3)))
+    for shape in [(100, 1, 3), (1, 1, 5), (1, 100, 3), (7, 2, 3), (0, 1, 3)]:
+        q, out = np.asfortranarray(random(shape)), np.zeros(shape, order="F")
+        library(q=q, out=out)
+        assert_array_equal(out, 2.0 * q)
 
 
 def test_nested_results_and_dicts_by_keyword(tmp_path):

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,14 +16,12 @@ from isotach.distributed.devices import on_device
 from isotach.distributed.messages import Messages
 from isotach.distributed.routes import Route
 from isotach.frontend.python.hooks import inlined_as
+from isotach.runtime.binding import EXPORTING
 
 if TYPE_CHECKING:
     from isotach.frontend.array import Array
     from isotach.frontend.array.builder import Point
     from isotach.frontend.python.hooks import Scope
-
-# Set while a program is traced for export. The library's host then has the ranks, and knows their neighbours.
-EXPORTING = ContextVar("exporting", default=False)
 
 
 class HaloUpdate:
@@ -54,6 +51,7 @@ class HaloUpdate:
 
 @inlined_as(lambda scope: EXPORTING.get())
 def is_exported() -> bool:
+    """If so, the library's host has the ranks, and knows their neighbours."""
     return False
 
 

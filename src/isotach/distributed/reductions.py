@@ -15,10 +15,10 @@ import numpy as np
 from isotach.backends.gpu.memory import Resident
 from isotach.distributed.comm import assembled
 from isotach.distributed.devices import on_device
-from isotach.distributed.halo import EXPORTING
 from isotach.frontend.python.hooks import inlined_as
 from isotach.ir.types import ITEMSIZE
 from isotach.labels import on_host
+from isotach.runtime.binding import EXPORTING
 
 if TYPE_CHECKING:
     from isotach.frontend.array import Array

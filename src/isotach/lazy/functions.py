@@ -113,13 +113,13 @@ class _Trace:
         self._call = Call(
             name_of(body),
             (*(node.function.name for node in parameters), *self._sizes, *named),
-            tuple(output.form for output in outputs),
+            tuple(outputs),
             cache(partial(subprogram, name_of(body), parameters, named)),
         )
 
     def call(self, values: list[Any]) -> Any:
         node = LazyArray(self._call, Form((), np.dtype(object)), (*values, *map(size, self._sizes)))
-        items = [LazyArray(Item(position), form, (node,)) for position, form in enumerate(self._call.results)]
+        items = [LazyArray(Item(n), result.form, (node,)) for n, result in enumerate(self._call.results)]
         return _rebuilt(
             self._result, lambda leaf: items[self._positions[id(leaf)]] if _is_unknown(leaf) else leaf
         )

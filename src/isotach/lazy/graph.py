@@ -58,7 +58,8 @@ class Call:
     name: str
     # Its program's keywords: for the node's arguments, and then for the arrays that take the results.
     keywords: tuple[str, ...]
-    results: tuple[Form, ...]
+    # The body's nodes for those.
+    results: tuple[LazyArray, ...]
     # From a backend and `fma` to that program.
     program: Callable[[str, bool], Callable[..., Any]]
 

@@ -22,6 +22,7 @@ from isotach.lazy.inputs import Inputs
 from isotach.lazy.order import Graph, bits, postorder
 from isotach.lazy.parts import Part, Partition
 from isotach.lazy.trial import map_leaves
+from isotach.runtime.binding import EXPORTING
 
 _EXCHANGE = ObjectRef("%exchange")
 # Their results are stored anyway, so computing them while messages travel costs no fusion.
@@ -35,6 +36,7 @@ class Replay:
         # The backend and `fma`, for the functions that the graph calls.
         self._options = options
         self._builder, self._graph, self._inputs, self._post = builder, graph, inputs, post
+        self._placeholders = inputs.values
         self._values: dict[int, Any] = {}
         self._inboxes: list[Array] = []
         self._outboxes: list[Array] = []
@@ -108,14 +110,14 @@ class Replay:
     def _apply(self, node: LazyArray) -> Any:
         builder, function = self._builder, node.function
         if isinstance(function, Placeholder):
-            return self._inputs.values[function.name]
+            return self._placeholders[function.name]
         if isinstance(function, Data):
             return self._bind(node, function.name, is_fixed=function.original is not None)
         if isinstance(function, Literal):
             return self._bind(node, None, is_fixed=True)
         args, kwargs = map_leaves((node.args, node.kwargs), self._value)
         if isinstance(function, Call):
-            return self._call(function, args)
+            return (self._inline if EXPORTING.get() else self._call)(function, args)
         return (
             args[0][function.position]
             if isinstance(function, Item)
@@ -130,12 +132,17 @@ class Replay:
             builder.extremes[array.buffer] = (int(values.min()), min(int(values.max()), 1 << 62))
         return array
 
+    def _inline(self, function: Call, args: Sequence[Any]) -> list[Array]:
+        builder, graph = self._builder, Graph({str(n): node for n, node in enumerate(function.results)})
+        body = Replay(builder, graph, self._inputs, None, self._options)
+        operands = (as_operand(builder, arg) for arg in args)
+        body._placeholders = dict(zip(function.keywords, operands, strict=False))
+        body._evaluate(graph.settle(0))
+        return [as_array(builder, body._operand(node)) for node in function.results]
+
     def _call(self, function: Call, args: Sequence[Any]) -> list[Array]:
         program, keywords = function.program(*self._options), function.keywords
-        results = [
-            self._builder.allocate(list(map(self._inputs.sized, form.dims)), form.dtype)
-            for form in function.results
-        ]
+        results = [self._builder.allocate(self._dims(node), node.dtype) for node in function.results]
 
         def run(*values: Any) -> tuple[Any, ...]:
             program(**dict(zip(keywords, values, strict=True)))

@@ -7,6 +7,7 @@ its arguments hold now.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -14,6 +15,8 @@ from isotach.ir import Expr, Program
 
 Step: TypeAlias = Literal["argument", "constant", "object", "attribute", "item", "apply"]
 Test: TypeAlias = Literal["is", "type", "equal", "length", "keys", "same", "distinct", "predicate"]
+# Set while a front end traces for export. A library has no Python, and cannot trace again for other sizes.
+EXPORTING = ContextVar("exporting", default=False)
 
 
 @dataclass(frozen=True, eq=False, slots=True)

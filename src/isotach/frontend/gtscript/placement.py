@@ -17,6 +17,7 @@ from isotach.frontend.gtscript import limits
 from isotach.frontend.gtscript.analysis import Checked
 from isotach.frontend.gtscript.nodes import Access, Variable
 from isotach.ir import Expr, build
+from isotach.runtime.binding import EXPORTING
 
 T = TypeVar("T")
 Position: TypeAlias = Sequence[Index]
@@ -144,6 +145,8 @@ def _default_size(stencil: Checked, axis: str, shapes: Shapes, origins: Shapes, 
 
 def is_slice(domain: Position, dim: int) -> Expr:
     """Whether the domain is one point wide along that horizontal axis, and worth code of its own."""
+    if EXPORTING.get():
+        return build.FALSE
     return build.op("and", build.compare("eq", domain[dim], 1), not_above(_SHORTEST_SLICE, domain[1 - dim]))
 
 

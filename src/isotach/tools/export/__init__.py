@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from isotach.distributed.halo import EXPORTING
+from isotach.runtime.binding import EXPORTING
 from isotach.runtime.compiled import Compiled
 from isotach.runtime.dispatch import Dispatcher
 from isotach.tools.export import text
