@@ -1,7 +1,5 @@
 """`np.errstate` and `np.seterr` around a call of a program."""
 
-import warnings
-
 import numpy as np
 import pytest
 
@@ -46,18 +44,4 @@ def test_other_settings_run_compiled_code_and_are_read_once(monkeypatch):
         program(np.ones(3), np.ones(3))
         assert len(program.dispatcher._variants) == 1
         monkeypatch.delattr(np, "geterr")
-        assert not float_errors.are_trapped()
-
-
-@pytest.mark.parametrize("only", [{}, {"category": RuntimeWarning}])
-def test_a_filter_that_makes_warnings_raise_leaves_a_program_compiled(only, backend):
-    def prints(a):
-        print(a)
-
-    a, b = np.full(3, -1.0), np.ones(3)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", **only)
-        it.program(step, backend=backend, strict=True)(a, b)
-        with pytest.raises(it.CompileError, match="print"):
-            it.program(prints, backend=backend, strict=True)(a)
-    assert (a == 1).all() and (b == np.inf).all()
+        assert float_errors.traps() is None

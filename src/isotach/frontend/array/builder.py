@@ -53,6 +53,11 @@ class Builder:
         # Whether arrays never change once made, so that views and copies cannot be told apart.
         self.immutable = immutable
         self.location: Location | None = None
+        # While float errors are checked: from an error and an operation's names to the message of the
+        # exception, or a function that warns, or None.
+        self.float_trap: Callable[[str, Sequence[str]], str | Callable[[], Any] | None] | None = None
+        # Whether the user wrote an operator, for which NumPy checks its integer scalars too.
+        self.is_operator = False
         self.names = Names()
         self.shapes = ShapeEnvironment()
         self.buffers: dict[str, Buffer] = {}

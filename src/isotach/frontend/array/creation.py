@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from isotach.frontend.array import dtypes, views
+from isotach.frontend.array import dtypes, float_checks, views
 from isotach.frontend.array.builder import Builder, Point
 from isotach.frontend.array.formulas import is_zero, like
 from isotach.frontend.array.indexing import as_element, assign, assignable
@@ -109,6 +109,7 @@ def astype(
         return _array(builder, source, wanted, copy=fixed(builder, copy) or None, order=order)
     if source.dtype == wanted and not fixed(builder, copy):
         return source
+    float_checks.check_cast(builder, source, wanted)
     result = elementwise(builder, lambda value: value, [source], wanted)
     follow_exactly(result, source, rule="like")
     return result if isinstance(source, Scalar) else as_array(builder, result)

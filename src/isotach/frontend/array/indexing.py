@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from isotach.frontend.array import dtypes, masks, scalars
+from isotach.frontend.array import dtypes, float_checks, masks, scalars
 from isotach.frontend.array.builder import Builder, Point, box
 from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import (
@@ -316,6 +316,7 @@ def assignable(builder: Builder, value: Any, dtype: dtypes.DType) -> Array | Sca
         if operand.type is float and dtype.kind in "iu":
             operand = scalars.to_integer(builder, operand.expr)
         check_fits(builder, operand, dtype)
+    float_checks.check_cast(builder, operand, dtype)
     return operand
 
 
@@ -331,7 +332,12 @@ def as_element(builder: Builder, value: Any, dtype: dtypes.DType) -> Any:
 
 def assign(builder: Builder, target: Array, value: Any, where: Array | Scalar | None = None) -> None:
     """`target[...] = value`."""
-    source = assignable(builder, value, target.dtype)
+    _store(builder, target, assignable(builder, value, target.dtype), where)
+
+
+def _store(
+    builder: Builder, target: Array, source: Array | Scalar, where: Array | Scalar | None = None
+) -> None:
     if isinstance(source, Array) and target.writable and source.same_view(target):
         return
     fit_into(builder, source.dims, target.dims)
@@ -349,17 +355,17 @@ def setitem(builder: Builder, container: Any, key: Any, value: Any, /) -> None:
         source = assignable(builder, as_element(builder, value, array.dtype), array.dtype)
         if source.dims and not target.dims and not any(item is ... for item in items):
             raise Unsupported("an array is assigned to one element")
-        return assign(builder, target, source)
+        return _store(builder, target, source)
     source = assignable(builder, value, array.dtype)
     mask = _whole_mask(builder, array, items)
     if mask is not None and source.ndim > 1:
         raise TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input")
     selection = masks.selection_of(builder, source)
     if mask is not None and selection and selection.mask is masks.mask_of(builder, mask):
-        return assign(builder, array, selection.values, where=mask)
+        return _store(builder, array, selection.values, where=mask)
     if not source.dims and _is_mask(items[0]) and all(map(_takes_all, items[1:])):
         _check_mask(builder, items[0], array.dims)
-        return assign(builder, array, source, where=items[0][(..., *[None] * (array.ndim - items[0].ndim))])
+        return _store(builder, array, source, where=items[0][(..., *[None] * (array.ndim - items[0].ndim))])
     gather = _Gather(builder, array, items)
     fit_into(builder, source.dims, gather.dims)
     gather.check_all()

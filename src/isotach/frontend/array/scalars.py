@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from isotach.frontend.array import complex_formulas, dtypes, formulas, overflow
+from isotach.frontend.array import complex_formulas, dtypes, float_checks, formulas, overflow
 from isotach.frontend.array.builder import Builder
 from isotach.frontend.array.formulas import is_negative, is_zero, like
 from isotach.frontend.array.operands import as_array, as_index, as_operand, check_fits
@@ -237,6 +237,7 @@ def _construct(kind: type, builder: Builder, value: Any = 0, /) -> Any:
     if number.type is float and dtype.kind in "iu":
         number = to_integer(builder, number.expr)
     check_fits(builder, number, dtype)
+    float_checks.check_cast(builder, number, dtype)
     return Scalar(builder, dtypes.convert(number.expr, dtype), kind)
 
 

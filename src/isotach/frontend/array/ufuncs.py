@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from isotach.frontend.array import dtypes, masks
+from isotach.frontend.array import dtypes, float_checks, masks
 from isotach.frontend.array.builder import Builder, Point
 from isotach.frontend.array.complex_formulas import COMPLEX_FORMULAS
 from isotach.frontend.array.dtypes import DType
@@ -149,6 +149,20 @@ def apply_ufunc(
     def converted(*values: Expr) -> Expr:
         return formula(*map(dtypes.convert, values, inputs))
 
+    def faults(point: Point) -> float_checks.Findings:
+        given = [element(operand, dims, point) for operand in operands]
+        values = list(map(dtypes.convert, given, inputs))
+        result = formula(*values)
+        found = [*float_checks.of_ufunc(ufunc.__name__, values, result, builder.is_operator and not dims)]
+        if target is not None and target.dtype.kind == "f":
+            found += float_checks.of_cast(result, target.dtype)
+            result = dtypes.convert(result, target.dtype)
+        is_done = build.TRUE if mask is None else element(mask, dims, point)
+        return result, ((kind, op("and", is_done, occurs)) for kind, occurs in found)
+
+    if builder.float_trap is not None:
+        dims = broadcast(builder, *(item.dims for item in (*operands, mask) if item is not None))
+        float_checks.check(builder, ufunc.__name__, dims, faults)
     return elementwise(builder, converted, operands, output, target, mask)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
@@ -12,7 +13,7 @@ from isotach.frontend.python.hooks import Wrapper
 from isotach.frontend.python.slowness import Watch
 from isotach.frontend.python.unwinding import open_blocks, unwind
 from isotach.runtime.compiled import block_runner
-from isotach.runtime.float_errors import are_trapped
+from isotach.runtime.float_errors import Traps, traps
 
 if TYPE_CHECKING:
     from isotach.runtime.binding import Traced
@@ -23,8 +24,6 @@ class Program(Wrapper):
     """A compiled Python callable. `function` is the plain one, and `leading` its first arguments."""
 
     def __init__(self, function: Callable[..., Any], backend: str, strict: bool, fma: bool) -> None:
-        from isotach.runtime.dispatch import Dispatcher
-
         if not callable(function):
             raise TypeError(f"a program is made from a function or a callable object, not {function!r}")
         if isinstance(function, Program):
@@ -44,10 +43,10 @@ class Program(Wrapper):
         self.function = function
         self.backend, self.strict, self.fma = backend, bool(strict), bool(fma)
         self._watch = Watch(self.__name__, function)
-        tracer = functools.partial(
-            _trace, function, self.__name__, (backend, self.strict, self.fma), self._watch
+        self._dispatchers = _Dispatchers(
+            function, self.__name__, (backend, self.strict, self.fma), self._watch
         )
-        self.dispatcher = Dispatcher(tracer, name=self.__name__, backend=backend, fma=fma)
+        self.dispatcher = self._dispatchers[None]
 
     def route(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -55,14 +54,17 @@ class Program(Wrapper):
         return self.dispatcher, self.leading + args, kwargs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if are_trapped():
-            # Only NumPy can stop at the very operation, with the state as it is then.
-            return self.function(*self.leading, *args, **kwargs)
+        dispatcher = self.dispatcher
+        if (trapped := traps()) is not None:
+            if trapped.need_numpy:
+                # Only NumPy can stop at the very operation, with the state as it is then.
+                return self.function(*self.leading, *args, **kwargs)
+            dispatcher = self._dispatchers[trapped]
         depth, watch = len(open_blocks.exits), self._watch
         if watch.is_on:
             watch.start()
         try:
-            result = self.dispatcher.call(self.leading + args, kwargs)
+            result = dispatcher.call(self.leading + args, kwargs)
         except BaseException as error:
             unwind(depth, error)
             raise
@@ -80,8 +82,6 @@ class Program(Wrapper):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """A decorated function is found again by name; any other program is made again."""
-        import sys
-
         found: Any = sys.modules.get(self.__module__)
         for name in getattr(self, "__qualname__", "").split("."):
             found = getattr(found, name, None)
@@ -93,19 +93,35 @@ class Program(Wrapper):
         return f"<program {self.__name__}, backend {self.backend!r}>"
 
 
+class _Dispatchers(dict[Traps | None, "Dispatcher"]):
+    """A function's dispatchers, by the floating-point warnings that their code raises."""
+
+    def __init__(
+        self, function: Any, name: str, options: tuple[str, bool, bool], watch: Watch, is_block: bool = False
+    ) -> None:
+        self._trace = functools.partial(_trace, function, name, options, watch, is_block)
+        self._name, self._options = name, options
+
+    def __missing__(self, trapped: Traps | None) -> Dispatcher:
+        from isotach.runtime.dispatch import Dispatcher
+
+        backend, _, fma = self._options
+        made = Dispatcher(functools.partial(self._trace, trapped), name=self._name, backend=backend, fma=fma)
+        return self.setdefault(trapped, made)
+
+
 class _Block:
     """The rest of a block, compiled when it is reached. Its callbacks count against the program around it."""
 
-    def __init__(self, options: tuple[str, bool, bool], watch: Watch) -> None:
-        from isotach.runtime.dispatch import Dispatcher
-
-        tracer = functools.partial(_trace, operator.call, "call", options, watch, is_block=True)
-        self.dispatcher = Dispatcher(tracer, name="call", backend=options[0], fma=options[2])
+    def __init__(self, options: tuple[str, bool, bool], watch: Watch, is_checked: bool) -> None:
+        self._dispatchers = _Dispatchers(operator.call, "call", options, watch, is_block=True)
+        self._is_checked = is_checked
+        self.dispatcher = self._dispatchers[None]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (tool := block_runner.get()) is not None:
             return tool(self.dispatcher, args, kwargs)
-        return self.dispatcher.call(args, kwargs)
+        return self._dispatchers[traps() if self._is_checked else None].call(args, kwargs)
 
 
 def _trace(
@@ -113,13 +129,15 @@ def _trace(
     name: str,
     options: tuple[str, bool, bool],
     watch: Watch,
+    is_block: bool,
+    trapped: Traps | None,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    is_block: bool = False,
 ) -> Traced:
     from isotach.frontend.python.tracing import trace
 
-    return trace(function, name, args, kwargs, options[1], lambda: _Block(options, watch), watch, is_block)
+    later = functools.partial(_Block, options, watch, trapped is not None)
+    return trace(function, name, args, kwargs, options[1], later, watch, is_block, trapped)
 
 
 @overload

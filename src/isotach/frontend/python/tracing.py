@@ -15,6 +15,7 @@ from typing import Any
 
 from isotach import log
 from isotach.errors import CompileError
+from isotach.frontend.array import check_merging
 from isotach.frontend.array.layout import lay_out
 from isotach.frontend.python.core.escapes import Deferred, Ended, Fails, Unknown
 from isotach.frontend.python.core.jumps import JumpRemover, Refetch, StencilCall
@@ -39,6 +40,7 @@ from isotach.ir import (
 )
 from isotach.runtime.binding import ArrayInput, Binding, Guard, Source, Traced
 from isotach.runtime.collector import collector_paused
+from isotach.runtime.float_errors import Traps
 
 _RECURSION_LIMIT = 20_000
 _tracing = threading.RLock()
@@ -57,11 +59,12 @@ def trace(
     compile_later: Callable[[], Callable[..., Any]],
     watch: Watch,
     is_block: bool,
+    traps: Traps | None,
 ) -> Traced:
     labels = _labels(function, name, args, kwargs)
 
     def attempt(unordered: set[Hashable]) -> Trace:
-        t = _Interpreter(name, compile_later, unordered)
+        t = _Interpreter(name, compile_later, unordered, traps)
         t.memory.interrupted, t.memory.resized_by_signals = interrupts.effects()
         values = [inputs.wrap(t, Source("argument", n, labels[n]), arg) for n, arg in enumerate(args)]
         named = {key: inputs.wrap(t, Source("argument", key, key), arg) for key, arg in kwargs.items()}
@@ -171,6 +174,8 @@ def _finish(t: Trace, name: str) -> Traced:
     if body and body[-1] == Return():
         body = body[:-1]
     body, buffers = builder.finish(body)
+    if t.traps is not None:
+        body = check_merging.merged(body)
     fetched = {stmt.binding for stmt in visit.outer_statements(body) if isinstance(stmt, Fetch)}
     t.entry.guards += heap.alias_guards(t)
     if t.memory.read and any(isinstance(stmt, For | While) for stmt in visit.outer_statements(body)):

@@ -37,6 +37,7 @@ from isotach.frontend.python.core.values import (
 )
 from isotach.ir import Expr, Stmt
 from isotach.runtime.binding import ArrayInput, Guard, ObjectInput, ScalarInput, Source, Step
+from isotach.runtime.float_errors import Traps
 
 if TYPE_CHECKING:
     from isotach.frontend.python.core.abstract_values import Abstract
@@ -221,9 +222,15 @@ class Trace(ABC):
     """Tracing is recursive: an operation may run the user's code. It does so through the abstract methods."""
 
     def __init__(
-        self, name: str, compile_later: Callable[[], Callable[..., Any]], unordered: set[Hashable]
+        self,
+        name: str,
+        compile_later: Callable[[], Callable[..., Any]],
+        unordered: set[Hashable],
+        traps: Traps | None,
     ) -> None:
         self.builder = Builder(name)
+        # The floating-point warnings that raise at this point.
+        self.traps = traps
         # Makes a program that calls its first argument with the others.
         self.compile_later = compile_later
         # Where each array was fetched whose order in memory is a guess, and where no guess will do.

@@ -24,6 +24,7 @@ from isotach.frontend.python.flow import exceptions
 from isotach.frontend.python.interpreter import expressions, generators, targets, try_except
 from isotach.frontend.python.memory import constants, datamodel, host, outlining
 from isotach.frontend.python.objects import attributes, flags
+from isotach.runtime.float_errors import Traps
 
 # Context managers, and functions that make them, that are known to let every exception through.
 _TRANSPARENT = (
@@ -44,7 +45,7 @@ def with_statement(t: Trace, stmt: ast.With, position: int = 0) -> None:
 
     if generators.inline_manager(t, stmt, item.context_expr, body):
         return None
-    quiet = _errstate(t, item.context_expr)
+    quiet, traps = _errstate(t, item.context_expr)
     manager = quiet or expressions.evaluate(t, item.context_expr)
     if not quiet and not t.is_dry and _may_swallow(t, manager):
         raise Unsupported("the context manager may swallow an exception")
@@ -63,19 +64,22 @@ def with_statement(t: Trace, stmt: ast.With, position: int = 0) -> None:
 
     value = invoke("__enter__", used=item.optional_vars is not None)
     host.call(t, "library", unwinding.enter_context, (manager,), name="with")
-    _protect(t, lambda: body(value), lambda: invoke("__exit__", None, None, None))
+    with setting(t, traps=traps):
+        _protect(t, lambda: body(value), lambda: invoke("__exit__", None, None, None))
 
 
-def _errstate(t: Trace, node: ast.expr) -> Opaque | None:
-    """Compiled code gives no floating-point warnings, so silencing them matters only to callbacks."""
+def _errstate(t: Trace, node: ast.expr) -> tuple[Opaque | None, Traps | None]:
+    """The manager, if it only silences floating-point warnings; and those that still raise within it."""
     if not isinstance(node, ast.Call) or not ast.unparse(node.func).endswith("errstate") or node.args:
-        return None
+        return None, t.traps
     if expressions.evaluate(t, node.func) is not np.errstate:
-        return None
+        return None, t.traps
     modes = {name: constants.of(t, mode) for name, mode in expressions.keywords(t, node.keywords).items()}
     if any(mode != "ignore" for mode in modes.values()):
         raise Unsupported("compiled code does not report floating-point errors")
-    return host.compute(t, np.errstate, (), modes, name="errstate")
+    warned = t.traps.warned.difference(modes) if t.traps and "all" not in modes else None
+    traps = t.traps._replace(warned=warned) if t.traps and warned else None
+    return host.compute(t, np.errstate, (), modes, name="errstate"), traps
 
 
 def _protect(t: Trace, body: Callable[[], None], finish: Callable[[], Any]) -> None:

@@ -53,9 +53,12 @@ from isotach.frontend.python.core.values import (
 from isotach.frontend.python.interpreter import interrupts
 from isotach.frontend.python.memory import bytecode, datamodel, heap, host, inputs, protection
 from isotach.frontend.python.objects import attributes, stand_ins
+from isotach.runtime.float_errors import HEEDED
 
 _BUDGET = 600
 _SET_FILTERS = (warnings.simplefilter, warnings.filterwarnings, warnings.catch_warnings)
+_SCOPED = (warnings.catch_warnings, np.errstate)
+_SILENCERS = (*_SET_FILTERS, warnings.resetwarnings, np.seterr, np.errstate)
 # Functions and methods that change none of their arguments.
 _ONLY_LOOKS = frozenset(
     {"getattr", "__getattribute__", "getitem", "get", "keys", "values", "items", "copy", "iter", "next"}
@@ -121,6 +124,10 @@ def _note_known_effects(
             protection.refuse(t)
     if real is np.seterr and any(mode not in (None, "ignore", "warn") for mode in _modes(args, kwargs)):
         t.obstacle = "it asks NumPy to act on floating-point errors"
+    # A callback that is inside a `with` or `try` will put them back.
+    is_silencer = any(real is known for known in _SILENCERS)
+    if t.traps and is_silencer and not (t.is_dry and (t.cleanups or real in _SCOPED)):
+        t.obstacle = "it changes which floating-point warnings are errors"
     if any(real is known for known in _SET_FILTERS):
         _note_filter(t, args, kwargs)
     if real is signal.signal and len(args) == 2:
@@ -151,13 +158,13 @@ def _note_known_effects(
 
 
 def _note_filter(t: Trace, args: Sequence[Value], kwargs: Keywords) -> None:
-    """A filter that makes warnings raise does as `seterr` does, unless a callback keeps it to itself."""
+    """A filter that makes warnings count does as `seterr` does, unless a callback keeps it to itself."""
     action = args[0] if args else kwargs.get("action", "default")
     classes = [value for value in (*args, *kwargs.values()) if isinstance(value, type)]
     is_contained = t.is_dry and (t.cleanups or (not args and "action" in kwargs))
-    may_raise = action == "error" if type(action) is str else action is not None
-    if may_raise and not is_contained and all(issubclass(RuntimeWarning, cls) for cls in classes):
-        t.obstacle = "it may turn NumPy's floating-point warnings into errors"
+    may_count = action in HEEDED if type(action) is str else action is not None
+    if may_count and not is_contained and all(issubclass(RuntimeWarning, cls) for cls in classes):
+        t.obstacle = "it may raise or record NumPy's floating-point warnings"
 
 
 def _note_reached(t: Trace, function: Value, args: Sequence[Value], is_studied: bool = False) -> None:

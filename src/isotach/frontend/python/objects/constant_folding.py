@@ -10,6 +10,7 @@ import numpy as np
 
 from isotach.frontend.array import Unsupported
 from isotach.frontend.python import syntax
+from isotach.frontend.python.core.escapes import Fails
 from isotach.frontend.python.core.state import Trace
 from isotach.frontend.python.core.values import NUMBER_TYPES, Keywords, Made, Value, is_constant, retuple
 from isotach.frontend.python.memory import constants, contents, datamodel, inputs
@@ -24,8 +25,13 @@ def fold(t: Trace, function: Callable[..., Any], args: Sequence[Value], kwargs: 
     require_inert(t, (*given, *named.values()))
     if isinstance(function, type):
         _require_no_hooks(t, function)
-    with np.errstate(all="ignore"):
-        result = function(*given, **named)
+    # Where a warning might raise, Python is left to make the call.
+    modes: dict[str, Any] = dict.fromkeys(t.traps.warned if t.traps else (), "raise")
+    try:
+        with np.errstate(all="ignore", **modes):
+            result = function(*given, **named)
+    except FloatingPointError as error:
+        raise Fails(error) from None
     if isinstance(result, np.finfo | np.iinfo):
         return inputs.handle(t, result, f"{type(result).__name__}({result.dtype})")
     result = traced(t, result)

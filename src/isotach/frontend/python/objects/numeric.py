@@ -5,7 +5,8 @@ from __future__ import annotations
 import builtins
 import enum
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ from isotach.frontend.python.core.values import (
     parts,
 )
 from isotach.frontend.python.memory import constants, contents, heap, inputs
-from isotach.frontend.python.objects import attributes, constant_folding, series, strings
+from isotach.frontend.python.objects import attributes, constant_folding, float_traps, series, strings
 
 _PURE_BUILTINS = (abs, bin, chr, divmod, frozenset, hex, oct, ord, pow, round)
 # Their results depend on the types of arrays at most.
@@ -65,7 +66,14 @@ def call(t: Trace, function: Any, args: Sequence[Value], kwargs: Keywords) -> Va
         # To NumPy, only Python's own integers take the type of what they meet.
         given = [np.int64(arg) if isinstance(arg, enum.IntEnum) else arg for arg in given]
     named = {name: operand(t, arg) for name, arg in kwargs.items()}
-    return constant_folding.traced(t, call_array(t.builder, function, given, named))
+    return _checked(t, function, partial(call_array, t.builder, function, given, named), given, named)
+
+
+def _checked(t: Trace, function: Any, run: Callable[[], Any], given: Sequence[Any], named: Keywords) -> Value:
+    is_plain = t.traps is None or t.is_dry
+    return constant_folding.traced(
+        t, run() if is_plain else float_traps.checked(t, function, run, given, named)
+    )
 
 
 def operand(t: Trace, value: Value) -> Any:
@@ -159,9 +167,9 @@ def method(t: Trace, owner: Value, name: str, args: Sequence[Value], kwargs: Key
         if name.startswith("__") and function is not None:
             return t.inline(function, (owner, *args), kwargs)
         bound = owner.__getattr__(name)
-        return constant_folding.traced(
-            t, bound(*[operand(t, arg) for arg in args], **{k: operand(t, v) for k, v in kwargs.items()})
-        )
+        given, named = [operand(t, arg) for arg in args], {k: operand(t, v) for k, v in kwargs.items()}
+        real = getattr(owner.type if isinstance(owner, Scalar) else np.ndarray, name, None)
+        return _checked(t, real, partial(bound, *given, **named), [owner, *given], named)
     if isinstance(owner, tuple) and name in ("_replace", "_asdict") and not args:
         named = dict(zip(owner._fields, owner, strict=True))  # type: ignore[attr-defined]
         if name == "_asdict":
