@@ -6,7 +6,8 @@ live and how the host is called.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,7 +17,7 @@ import numpy as np
 from isotach.analysis.liveness import Liveness
 from isotach.backends import reference
 from isotach.backends.reference.evaluate import Inexact
-from isotach.errors import InternalError
+from isotach.errors import InternalError, Location
 from isotach.ir import (
     Allocate,
     Assign,
@@ -53,6 +54,14 @@ class Frame:
     functions: Sequence[Callable[..., Any]] = ()
     # Puts what a `Fetch` names into the frame.
     fetch: Callable[[Fetch, Frame], None] | None = None
+    # What the loop at each location runs every 50 ms, and the tick at which it last did.
+    polls: Mapping[Any, Callable[[], Block]] = field(default_factory=dict)
+    polled: dict[Location | None, int] = field(default_factory=dict)
+    started: int = field(default_factory=lambda: _tick())
+
+
+def _tick() -> int:
+    return time.monotonic_ns() // 50_000_000
 
 
 class Interpreter:
@@ -166,6 +175,10 @@ class Interpreter:
                 return jump
             if isinstance(jump, Break):
                 break
+            if stmt.loc in frame.polls and frame.polled.get(stmt.loc, frame.started) != (tick := _tick()):
+                frame.polled[stmt.loc] = tick
+                for inner in frame.polls[stmt.loc]():
+                    self.execute(inner, frame)
         return None
 
     def _iterations(self, stmt: While | For, frame: Frame) -> Iterable[None]:

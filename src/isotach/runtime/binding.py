@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from isotach.ir import Expr, Program
+from isotach.errors import Location
+from isotach.ir import Block, Expr, Program
 
 Step: TypeAlias = Literal["argument", "constant", "object", "attribute", "item", "apply"]
 Test: TypeAlias = Literal["is", "type", "equal", "length", "keys", "same", "distinct", "predicate"]
@@ -122,6 +123,8 @@ class Traced:
     fresh: frozenset[str] = frozenset()
     # The attributes and keys of Python's objects that the program itself stores to.
     stored_keys: frozenset[Any] = frozenset()
+    # For the loop at each location, what gives the statements to run whenever it has looked for signals.
+    polls: Mapping[Location, Callable[[], Block]] = field(default_factory=dict)
 
 
 # Called with a call's arguments when no binding holds. It raises the error that a bad call deserves.

@@ -42,7 +42,7 @@ class Call(NamedTuple):
             if broken := broken_condition(binding, frame.buffers, frame.variables):
                 raise contract.changed_in_mid_call(ValueError, contract.unmet(broken))
 
-        frame = Frame(functions=contract.traced.functions, fetch=fetch)
+        frame = Frame(functions=contract.traced.functions, fetch=fetch, polls=contract.traced.polls)
         _fill(frame, self.inputs)
         return frame
 

@@ -57,7 +57,19 @@ def outline_loops(program: Program) -> Program:
 
 def may_outline(loop: For) -> bool:
     inside = list(visit.statements((loop,)))
-    return all(isinstance(stmt, _FIT_FOR_KERNELS) for stmt in inside) and _walks_arrays(loop, inside)
+    is_fit = all(isinstance(stmt, _FIT_FOR_KERNELS) and not _waits(stmt) for stmt in inside)
+    return is_fit and _walks_arrays(loop, inside)
+
+
+def _waits(loop: Stmt) -> bool:
+    """Whether only another thread can end a `while`. The plan looks for that, and a kernel does not."""
+    if not isinstance(loop, While):
+        return False
+    inside = list(visit.statements((loop,)))
+    changing = {stmt.name for stmt in inside if isinstance(stmt, Assign)}
+    changing |= {stmt.axis.name for stmt in inside if isinstance(stmt, For)}
+    tests = (stmt.condition for stmt in inside if isinstance(stmt, While | If))
+    return not any(test.reads_memory or test.free & changing for test in tests)
 
 
 def mentions(block: Block) -> Counter[str]:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
+from isotach.frontend.python.debuggers import is_debugger, monitor
 from isotach.frontend.python.hooks import Wrapper
 from isotach.frontend.python.slowness import Watch
 from isotach.frontend.python.unwinding import open_blocks, unwind
@@ -60,6 +61,8 @@ class Program(Wrapper):
                 # Only NumPy can stop at the very operation, with the state as it is then.
                 return self.function(*self.leading, *args, **kwargs)
             dispatcher = self._dispatchers[trapped]
+        if (sys.gettrace() or (monitor and monitor())) and is_debugger():
+            return self.function(*self.leading, *args, **kwargs)
         depth, watch = len(open_blocks.exits), self._watch
         if watch.is_on:
             watch.start()

@@ -22,7 +22,7 @@ Names = frozenset[str]
 FunctionNode = ast.FunctionDef | ast.Lambda
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _NO_NAMES: Names = frozenset()
-_INTROSPECTION = frozenset({"locals", "eval", "exec", "breakpoint"})
+_INTROSPECTION = frozenset({"locals", "eval", "exec", "breakpoint", "set_trace"})
 _FRAME_WALKERS = frozenset({"_getframe", "currentframe", "f_back"})
 # Their functions hold nothing that compiles, so looking inside would only cost time.
 _LIBRARIES = frozenset(

@@ -15,14 +15,14 @@ from typing import Any
 
 from isotach import log
 from isotach.errors import CompileError
-from isotach.frontend.array import check_merging
+from isotach.frontend.array import Unsupported, check_merging
 from isotach.frontend.array.layout import lay_out
 from isotach.frontend.python.core.escapes import Deferred, Ended, Fails, Unknown
 from isotach.frontend.python.core.jumps import JumpRemover, Refetch, StencilCall
 from isotach.frontend.python.core.state import Epoch, Trace
 from isotach.frontend.python.flow import rebinding
-from isotach.frontend.python.interpreter import calls, interrupts, statements
-from isotach.frontend.python.memory import heap, host, inputs, write_backs
+from isotach.frontend.python.interpreter import callbacks, calls, interrupts, statements
+from isotach.frontend.python.memory import heap, host, inputs, lifetimes, polls, write_backs
 from isotach.frontend.python.slowness import Watch
 from isotach.ir import (
     Block,
@@ -63,13 +63,16 @@ def trace(
 ) -> Traced:
     labels = _labels(function, name, args, kwargs)
 
-    def attempt(unordered: set[Hashable]) -> Trace:
-        t = _Interpreter(name, compile_later, unordered, traps)
+    def attempt(unordered: set[Hashable], obstacle: str = "") -> Trace:
+        t = _Interpreter(name, compile_later, unordered, strict, traps)
         t.memory.interrupted, t.memory.resized_by_signals = interrupts.effects()
         values = [inputs.wrap(t, Source("argument", n, labels[n]), arg) for n, arg in enumerate(args)]
         named = {key: inputs.wrap(t, Source("argument", key, key), arg) for key, arg in kwargs.items()}
         with suppress(Ended):
-            result = t.call(function, values, named, is_tail=True)
+            if obstacle:  # Not even a study may look, or the binding would hold what it has seen.
+                result = callbacks.emit(t, function, values, named, Unsupported(obstacle), name, None)
+            else:
+                result = t.call(function, values, named, is_tail=True)
             t.builder.emit(Return(host.operand(t, result)))
         return t
 
@@ -77,6 +80,10 @@ def trace(
         t = attempt(set())
         while guesses := _guesses_seen(t) - t.unordered:
             t = attempt(t.unordered | guesses)
+        guards = list(lifetimes.guards(t))
+        if any(guard.expected for guard in guards):
+            t = attempt(set(), lifetimes.OBSTACLE)
+        t.entry.guards += guards
         _report(t, strict)
         _watch_callbacks(t, watch, is_block)
         return _finish(t, name)
@@ -170,7 +177,8 @@ def _watch_callbacks(t: Trace, watch: Watch, is_block: bool) -> None:
 
 def _finish(t: Trace, name: str) -> Traced:
     builder = t.builder
-    body, alone = rebinding.resolve_aliases(t, _with_fetches(JumpRemover(builder.names)(builder.body)))
+    body = lifetimes.released(t, _with_fetches(JumpRemover(builder.names)(builder.body)))
+    body, alone = rebinding.resolve_aliases(t, body)
     if body and body[-1] == Return():
         body = body[:-1]
     body, buffers = builder.finish(body)
@@ -203,13 +211,16 @@ def _finish(t: Trace, name: str) -> Traced:
         tuple(held.name for held in t.entry.objects),
     )
     _anticipate(t, epochs[1:])
-    bindings = tuple(_binding(t, epoch) for epoch in epochs)
+    conditions = {epoch: _conditions(t, epoch) for epoch in epochs}
+    looks = polls.plan(t, name, conditions)
+    bindings = tuple(_binding(t, epoch, conditions[epoch]) for epoch in epochs)
     return Traced(
         program,
         bindings,
         tuple(builder.functions),
         fresh=alone | t.fresh,
         stored_keys=stored,
+        polls=looks,
     )
 
 
@@ -229,11 +240,11 @@ def _conditions(t: Trace, epoch: Epoch) -> tuple[Any, ...]:
     return tuple(condition for condition in dict.fromkeys(own) if condition is not build.TRUE)
 
 
-def _binding(t: Trace, epoch: Epoch) -> Binding:
+def _binding(t: Trace, epoch: Epoch, conditions: tuple[Any, ...]) -> Binding:
     layouts = t.builder.layout_guards
     guards = [Guard(source, "predicate", layouts[name]) for source, name in epoch.arrays if name in layouts]
     found = tuple(epoch.arrays), tuple(epoch.scalars), tuple(epoch.objects)
-    return Binding((*epoch.guards, *guards), *found, _conditions(t, epoch))
+    return Binding((*epoch.guards, *guards), *found, conditions)
 
 
 def _with_fetches(block: Block) -> Block:

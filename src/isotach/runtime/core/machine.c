@@ -187,9 +187,13 @@ static Status advance(Machine *m) {
             if (!A.i) next = m->bytecode->code + at->d;
             continue;
         case POLL:
-            if (m->iterations-- > 0) continue;
-            m->iterations = POLL_ITERATIONS;
-            if (is_due(&m->signals) && host->is_interrupted(host)) return (Status){STOPPED};
+            if (m->iterations-- <= 0) {
+                m->iterations = POLL_ITERATIONS;
+                if (is_due(&m->signals) && host->is_interrupted(host)) return (Status){STOPPED};
+            }
+            /* Jumps unless the host has been asked since the loop last came here. */
+            if (A.i == m->signals.polls) next = m->bytecode->code + at->d;
+            A.i = m->signals.polls;
             continue;
         case MISS_UNLESS:
             if (!A.i) return (Status){MISSED};

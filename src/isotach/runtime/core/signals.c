@@ -12,7 +12,7 @@ struct Signals {
     word (*finish)(Signals *, word thread, word threads, word phase);
     Host *host;
     pthread_t caller;
-    word next_poll, status;
+    word next_poll, polls, status;
     /* How many shares of the present kernel the other threads have finished. */
     word finished;
 };
@@ -21,7 +21,7 @@ static int is_due(Signals *signals) {
     word time = now();
     if (!signals->next_poll) signals->next_poll = time + POLL_NANOSECONDS;
     if (time < signals->next_poll) return 0;
-    signals->next_poll = 0;
+    signals->next_poll = 0, signals->polls++;
     return 1;
 }
 

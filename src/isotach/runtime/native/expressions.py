@@ -222,7 +222,7 @@ class Expressions:
         assembler.emit("SET_AT", totals, joined, lane)
         assembler.land(skip)
         assembler.emit("I_ADD", position, position, self._constant(1))
-        assembler.emit("POLL")
+        assembler.emit("POLL", top, assembler.registers())
         assembler.emit("JUMP", top)
         assembler.land([leave])
         self._known = outside

@@ -14,10 +14,12 @@ import numpy as np
 from isotach.errors import InternalError
 from isotach.ir import (
     Allocate,
+    Block,
     Buffer,
     BufferRef,
     Expr,
     Fetch,
+    For,
     HostCall,
     ObjectRef,
     Operand,
@@ -25,6 +27,7 @@ from isotach.ir import (
     Rebind,
     Return,
     Stmt,
+    While,
     build,
 )
 from isotach.ir.types import COMPLEX_PART
@@ -182,6 +185,10 @@ class PythonEncoder(Encoder):
                 self.assembler.emit("RETURN", 0, result)
             case _:
                 raise InternalError(f"{type(stmt).__name__} cannot stand outside a kernel")
+
+    def poll(self, loop: For | While) -> Block:
+        polls = self._contract.traced.polls
+        return polls[loop.loc]() if loop.loc and loop.loc in polls and not self._timed else ()
 
     def host_release(self, name: str) -> None:
         self._slots.emit("DROP", self._slots.owner(name))

@@ -102,6 +102,10 @@ class Encoder(ABC):
     def host_release(self, name: str) -> None:
         """Encode that a buffer of the host's is needed no longer."""
 
+    def poll(self, loop: For | While) -> Block:
+        """What the loop runs between two iterations, once the host has been asked for signals."""
+        return ()
+
     def around_call(self, stmt: HostCall, encode_call: Callable[[], object]) -> None:
         """Put what the team and the clock need around the instructions of a host call."""
         self.assembler.emit("REST" if team.is_numpy(stmt) else "DISMISS")
@@ -135,7 +139,7 @@ class Encoder(ABC):
                 self._branch(stmt, value)
             case While():
                 top = assembler.here
-                self._loop(top, value(stmt.condition), stmt.body, lambda: None)
+                self._loop(top, value(stmt.condition), stmt, lambda: None)
             case For():
                 self._for(stmt, value)
             case Break():
@@ -192,15 +196,17 @@ class Encoder(ABC):
         self._block(stmt.orelse)
         assembler.land(over)
 
-    def _loop(self, top: int, condition: int, body: Block, advance: Callable[[], object]) -> None:
+    def _loop(self, top: int, condition: int, stmt: For | While, advance: Callable[[], object]) -> None:
         assembler = self.assembler
         loop = _Loop([assembler.emit("JUMP_UNLESS", 0, condition)], [])
         self._loops.append(loop)
-        self._block(body)
+        self._block(stmt.body)
         self._loops.pop()
         assembler.land(loop.continues)
         advance()
-        assembler.emit("POLL")
+        assembler.emit("POLL", top, assembler.registers())
+        for inner in self.poll(stmt):
+            self._statement(inner, self._expressions(inner))
         assembler.emit("JUMP", top)
         assembler.land(loop.breaks)
 
@@ -219,10 +225,10 @@ class Encoder(ABC):
         if stmt.backward:
             more = value.emit("I_LT", limit, position)
             assembler.emit("I_SUB", position, position, one)
-            self._loop(top, more, stmt.body, lambda: None)
+            self._loop(top, more, stmt, lambda: None)
         else:
             more = value.emit("I_LT", position, limit)
-            self._loop(top, more, stmt.body, lambda: assembler.emit("I_ADD", position, position, one))
+            self._loop(top, more, stmt, lambda: assembler.emit("I_ADD", position, position, one))
 
     def _rebind(self, stmt: Rebind, value: Expressions) -> None:
         sources, targets = (

@@ -92,6 +92,8 @@ class Frame:
     at_yield: Callable[[Value], None] | None = None
     # What its parameters were given.
     arguments: dict[str, Value] = field(default_factory=dict)
+    # The variables that nothing will read again. In Python they still keep their objects alive.
+    dead: dict[str, Value] = field(default_factory=dict)
 
 
 class Local(NamedTuple):
@@ -197,6 +199,27 @@ class Loop:
             raise Retrace(self)
 
 
+class Read(NamedTuple):
+    """A look at an object outside the program."""
+
+    epoch: Epoch
+    place: HeapSlot
+    source: Source
+    value: Value
+    # Whether the value is what the program had stored there.
+    is_stored: bool = False
+
+
+class LoopStart(NamedTuple):
+    location: Location | None
+    plan: Plan
+    epoch: Epoch
+    # How many reads came before it.
+    reads: int
+    # What the program has stored in Python's objects whenever an iteration begins.
+    stored: dict[HeapSlot, Value]
+
+
 class Callback(NamedTuple):
     name: str
     location: Location | None
@@ -226,9 +249,11 @@ class Trace(ABC):
         name: str,
         compile_later: Callable[[], Callable[..., Any]],
         unordered: set[Hashable],
+        is_strict: bool,
         traps: Traps | None,
     ) -> None:
         self.builder = Builder(name)
+        self.is_strict = is_strict
         # The floating-point warnings that raise at this point.
         self.traps = traps
         # Makes a program that calls its first argument with the others.
@@ -249,6 +274,14 @@ class Trace(ABC):
         self.handlers: tuple[Handler, ...] = ()
         self.edges: list[Edge] = []
         self.callbacks: list[Callback] = []
+        # The names of the objects that may be, or hold, a callback's result of unknown type.
+        self.mortal: list[str] = []
+        # How many of the first of those no variable has ever held.
+        self.never_held = 0
+        self.reads: list[Read] = []
+        self.loop_starts: list[LoopStart] = []
+        # Whether a test is being traced that may end a run-time loop.
+        self.may_end_loop = False
         self.plans: dict[Hashable, Plan] = {}
         # How many run-time branches enclose this point.
         self.branch_depth = 0
@@ -401,6 +434,7 @@ class Trace(ABC):
         """Take back all that is traced inside if it ends in an exception. Guards stay: they led there."""
         state, location, protected = self.state.copy(), self.builder.location, self.protected
         edges, callbacks = len(self.edges), len(self.callbacks)
+        reads, loops = len(self.reads), len(self.loop_starts)
         ended = None
         try:
             with self.builder.attempt():
@@ -410,7 +444,7 @@ class Trace(ABC):
                     ended = signal
         except BaseException:
             self.state, self.builder.location, self.protected = state, location, protected
-            del self.edges[edges:], self.callbacks[callbacks:]
+            del self.edges[edges:], self.callbacks[callbacks:], self.reads[reads:], self.loop_starts[loops:]
             raise
         if ended:
             raise ended
@@ -449,14 +483,25 @@ class Memory:
         self.initial: set[Hashable] = set()
         # The names that callbacks are seen to store to.
         self.volatile: set[str] = set()
-        # The names that signal handlers store to, the program's own apart; the objects given to unknown code.
+        # The names that signal handlers store to.
         self.interrupted: frozenset[str] = frozenset()
+        # Those of the handlers that the program installs, and of the flags that it both sets and waits for.
         self.installed: frozenset[str] = frozenset()
+        # How each place that has been read is reached in its epoch.
+        self.sources: dict[tuple[Epoch, HeapSlot], Source] = {}
+        # Each number's first position among the trace's reads.
+        self.first_reads: dict[Expr, int] = {}
+        # The variables for which it matters that another thread may end a loop by them.
+        self.awaited: set[str] = set()
         # The identities of the containers whose sizes signal handlers may change.
         self.resized_by_signals: frozenset[int] = frozenset()
+        # The objects given to unknown code.
         self.exposed: set[Hashable] = set()
         # The keys that the program stores to in the dicts of objects and modules found at entry.
         self.keys_stored: dict[tuple[Found, str], None] = {}
+        # The places where the program replaces an object, and the identities of those that it stores.
+        self.replaced: dict[HeapSlot, None] = {}
+        self.moved: set[int] = set()
         # The lists and dicts that change in size.
         self.resized: set[Hashable] = set()
         # The loops and studies being traced, outermost first.

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from isotach.frontend.array import Scalar, Unsupported
 from isotach.frontend.python.core import unions
-from isotach.frontend.python.core.escapes import Ended, Fails, checked_after
+from isotach.frontend.python.core.escapes import Ended, Fails, Unknown, checked_after
 from isotach.frontend.python.core.jumps import Jump
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Trace
@@ -53,7 +53,12 @@ def branch(t: Trace, node: Hashable, holds: Value, then: Side, orelse: Side, liv
 
 def _is_soft(t: Trace, holds: Expr) -> bool:
     """Whether a condition is on numbers that are likely to change."""
-    return any(n.op == "var" and (n.dtype in FLOATS or n.value in t.memory.soft) for n in walk([holds]))
+    is_soft = any(n.op == "var" and (n.dtype in FLOATS or n.value in t.memory.soft) for n in walk([holds]))
+    return is_soft or _is_awaited(t, holds)
+
+
+def _is_awaited(t: Trace, holds: Expr) -> bool:
+    return bool(t.loops) and not t.memory.awaited.isdisjoint(holds.free)
 
 
 def _both_sides_cleanly(t: Trace, holds: Expr, then: Side, orelse: Side, live: Live) -> Value:
@@ -62,6 +67,8 @@ def _both_sides_cleanly(t: Trace, holds: Expr, then: Side, orelse: Side, live: L
 
     def check() -> None:
         fails = any(isinstance(callback.why, Fails) for callback in t.callbacks[callbacks:])
+        if t.is_strict and _is_awaited(t, holds):
+            fails |= any(c.why and not isinstance(c.why, Unknown) for c in t.callbacks[callbacks:])
         # In mid-call there is no other variant to go to.
         if fails or (t.clock != clock and t.is_fixed(holds)):
             raise Unsupported("the sides of the branch differ too much")

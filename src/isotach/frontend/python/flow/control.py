@@ -52,11 +52,10 @@ def arrivals(t: Trace, label: Label) -> list[Edge]:
 
 
 def drop_dead(state: State, label: Label, live: frozenset[str]) -> None:
-    state.slots = {
-        slot: value
-        for slot, value in state.slots.items()
-        if type(slot) is not Local or slot.frame is not label.frame or slot.name.rstrip("?") in live
-    }
+    slots = state.slots = state.slots.copy()
+    for slot in [slot for slot in slots if type(slot) is Local and slot.frame is label.frame]:
+        if slot.name.rstrip("?") not in live:
+            slot.frame.dead[slot.name] = slots.pop(slot)
 
 
 @contextmanager

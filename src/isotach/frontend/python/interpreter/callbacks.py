@@ -11,6 +11,7 @@ import numpy as np
 from isotach.frontend.array import Array, Unsupported, supports
 from isotach.frontend.python.core.abstract_values import (
     Abstract,
+    AbstractArray,
     AbstractConstant,
     AbstractNumber,
     AbstractParts,
@@ -93,6 +94,8 @@ def emit(
         t, "callback", function, args, kwargs, name=name, results=(result,) if result else (), reason=reason
     )
     t.callbacks.append(Callback(name, t.builder.location, why, len(t.builder.functions) - 1))
+    if result and not t.is_dry and not isinstance(abstract, AbstractNumber | AbstractArray):
+        t.mortal.append(result.object)
     t.refetch()
     return inputs.fetch(t, Source("object", result.object, f"{name}()"), abstract) if result else None
 

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from isotach.frontend.array import Unsupported
+from isotach.frontend.array import Array, Unsupported
 from isotach.frontend.array.dtypes import NAMES
 from isotach.frontend.array.layout import Layout
 from isotach.frontend.python import syntax
@@ -51,12 +51,13 @@ from isotach.frontend.python.core.values import (
     real_function,
 )
 from isotach.frontend.python.interpreter import interrupts
-from isotach.frontend.python.memory import bytecode, datamodel, heap, host, inputs, protection
+from isotach.frontend.python.memory import bytecode, datamodel, heap, host, inputs, lifetimes, protection
 from isotach.frontend.python.objects import attributes, stand_ins
 from isotach.runtime.float_errors import HEEDED
 
 _BUDGET = 600
 _SET_FILTERS = (warnings.simplefilter, warnings.filterwarnings, warnings.catch_warnings)
+_WATCHERS = (weakref.ref, weakref.proxy, weakref.finalize)
 _SCOPED = (warnings.catch_warnings, np.errstate)
 _SILENCERS = (*_SET_FILTERS, warnings.resetwarnings, np.seterr, np.errstate)
 # Functions and methods that change none of their arguments.
@@ -128,6 +129,11 @@ def _note_known_effects(
     is_silencer = any(real is known for known in _SILENCERS)
     if t.traps and is_silencer and not (t.is_dry and (t.cleanups or real in _SCOPED)):
         t.obstacle = "it changes which floating-point warnings are errors"
+    is_new = bool(args) and (not t.is_dry or isinstance(args[0], Array))
+    if (is_new and any(real is known for known in _WATCHERS)) or (
+        isinstance(real, type) and lifetimes.finalizer_stores(real)
+    ):
+        t.obstacle = lifetimes.OBSTACLE
     if any(real is known for known in _SET_FILTERS):
         _note_filter(t, args, kwargs)
     if real is signal.signal and len(args) == 2:

@@ -16,7 +16,7 @@ from isotach.frontend.python.core.state import Trace
 from isotach.frontend.python.core.values import Closure, Either, Keywords, Member, Opaque, Series, Value
 from isotach.frontend.python.flow import branches
 from isotach.frontend.python.interpreter import calls, comprehensions
-from isotach.frontend.python.memory import contents, names, write_backs
+from isotach.frontend.python.memory import contents, lifetimes, names, write_backs
 from isotach.frontend.python.objects import attributes, containers, intrinsics, series, strings
 
 
@@ -246,7 +246,8 @@ def condition(t: Trace, node: ast.expr) -> Value:
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
         return branches.negation(t, condition(t, node.operand))
     if not isinstance(node, ast.BoolOp):
-        return branches.truth(t, evaluate(t, node))
+        with lifetimes.scope(t):
+            return branches.truth(t, evaluate(t, node))
 
     def rest(position: int) -> Value:
         holds = condition(t, node.values[position])

@@ -18,7 +18,7 @@ from isotach.frontend.python.core.state import Frame, HeapSlot, Local, Trace
 from isotach.frontend.python.core.values import Closure, Found, Keywords, Value, real_function
 from isotach.frontend.python.flow import control, phi_nodes
 from isotach.frontend.python.handlers import scope
-from isotach.frontend.python.memory import contents, heap, inputs
+from isotach.frontend.python.memory import contents, heap, inputs, lifetimes
 from isotach.frontend.python.objects import instances, series
 from isotach.frontend.python.syntax import Code
 from isotach.ir import Kernel, visit
@@ -75,7 +75,9 @@ def inline(
     module = inputs.handle(t, namespace, "globals")
     frame = _frame(t, code, function, module, compiled.co_freevars, None, variables)
     frame.at_yield = at_yield
-    return _run(t, frame, is_tail)
+    with lifetimes.scope(t) as results:
+        results.append(_run(t, frame, is_tail))
+    return results[0]
 
 
 def _defaults(t: Trace, function: Found, is_fixed: bool) -> tuple[Sequence[Value], Keywords]:

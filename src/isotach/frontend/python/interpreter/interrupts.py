@@ -15,6 +15,7 @@ from isotach.frontend.python.memory import bytecode, datamodel
 _RESIZES = "[]"
 # Real-time signals are left out: every call of a program with a loop pays for each number here.
 _SIGNALS = tuple(number for number in map(int, signal.valid_signals()) if number < 32)
+_NO_EFFECTS = frozenset[str](), frozenset[int]()
 _stores: weakref.WeakKeyDictionary[FunctionType, frozenset[str]] = weakref.WeakKeyDictionary()
 
 
@@ -26,7 +27,8 @@ def _handlers() -> list[Any]:
 
 def effects(_: Any = None) -> tuple[frozenset[str], frozenset[int]]:
     """The names that the present handlers may assign, and the identities of what they may resize."""
-    handlers = _handlers()
+    if not (handlers := _handlers()):
+        return _NO_EFFECTS
     resized = frozenset(id(container) for handler in handlers for container in resized_by(handler))
     return frozenset[str]().union(*map(stored_by, handlers)), resized
 

@@ -11,7 +11,8 @@ from typing import Any
 from isotach.frontend.array import Scalar, Unsupported, overflow
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.escapes import Ended, Retrace, Signal
-from isotach.frontend.python.core.state import Label, Local, Loop, Trace
+from isotach.frontend.python.core.scoped import setting
+from isotach.frontend.python.core.state import HeapSlot, Label, Local, Loop, LoopStart, Trace
 from isotach.frontend.python.core.values import MISSING, Range, Series, Value, to_index
 from isotach.frontend.python.flow import branches, control, loop_carried, phi_nodes
 from isotach.frontend.python.interpreter import callbacks, expressions, targets
@@ -160,7 +161,9 @@ def _conditional(
         raise control.jump(t, done)
 
     def check() -> None:
-        branches.branch(t, (node, "test"), test(), lambda: None, leave)
+        with setting(t, may_end_loop=not t.is_dry):
+            holds = test()
+        branches.branch(t, (node, "test"), holds, lambda: None, leave)
         if begin is not None:
             begin()
 
@@ -251,12 +254,17 @@ def _trace_loop(
         assert axis is not None and isinstance(node, ast.For)
         targets.assign(t, node.target, course.item(Scalar(builder, axis.var, int)))
 
+    # The runtime knows a loop by its location, which those that unrolling has repeated must not share.
+    repeats = sum(start.plan is loop.plan for start in t.loop_starts)
+    own = location and location._replace(end_column=location.end_column + repeats)
     carried.enter()
     t.loops.append(loop)
     try:
         with t.memory.stretch() as stretch:
             with builder.block(axis=axis) as body:
                 carried.arrive()
+                stored = {slot: value for slot, value in t.state.slots.items() if type(slot) is HeapSlot}
+                t.loop_starts.append(LoopStart(own, loop.plan, t.state.epoch, len(t.reads), stored))
                 again = _body(t, node, exit, begin)
                 edges = control.arrivals(t, again)
             for edge in edges:
@@ -271,8 +279,8 @@ def _trace_loop(
         t.loops.pop()
     builder.location = location
     if axis is None or not isinstance(course, _Count):
-        builder.emit(While(build.TRUE, tuple(body)))
+        builder.emit(While(build.TRUE, tuple(body), loc=own))
         raise Ended
     overflow.limit_loop(builder, axis)
-    builder.emit(For(axis, tuple(body), course.backward))
+    builder.emit(For(axis, tuple(body), course.backward, loc=own))
     carried.leave(edges, build.compare("lt", axis.start, axis.stop))

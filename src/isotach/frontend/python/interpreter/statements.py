@@ -11,6 +11,7 @@ from typing import Any
 from isotach.frontend.array import Unsupported
 from isotach.frontend.operators import FUNCTIONS
 from isotach.frontend.python.core.escapes import Defer, as_reason
+from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Running, Trace
 from isotach.frontend.python.core.values import Value
 from isotach.frontend.python.flow import branches, control, exceptions
@@ -23,7 +24,7 @@ from isotach.frontend.python.interpreter import (
     targets,
     try_except,
 )
-from isotach.frontend.python.memory import names, protection, write_backs
+from isotach.frontend.python.memory import lifetimes, names, protection, write_backs
 from isotach.frontend.python.objects import attributes
 
 
@@ -56,7 +57,8 @@ def _statement(t: Trace, stmt: ast.stmt) -> None:
             if type(stmt) not in _HANDLERS:
                 raise Unsupported(f"a {type(stmt).__name__} statement has no compiled form")
             protected, start = t.protected, len(t.builder.body)
-            _HANDLERS[type(stmt)](t, stmt)
+            with lifetimes.scope(t):
+                _HANDLERS[type(stmt)](t, stmt)
             return protection.refuse_writes(t, protected, t.builder.body[start:]) if protected else None
     except Exception as error:
         why = as_reason(error)
@@ -118,7 +120,10 @@ def _expression(t: Trace, stmt: ast.Expr) -> None:
 
 def _if(t: Trace, stmt: ast.If) -> None:
     code = t.frame.code
-    holds = expressions.condition(t, stmt.test)
+    is_in_loop = len(t.loops) > t.frame.depth[1] and not t.is_dry
+    leaves = any(isinstance(inner, ast.Break | ast.Return) for inner in (*stmt.body, *stmt.orelse))
+    with setting(t, may_end_loop=t.may_end_loop or (is_in_loop and leaves)):
+        holds = expressions.condition(t, stmt.test)
     then, orelse = (lambda: block(t, stmt.body)), (lambda: block(t, stmt.orelse))
     branches.branch(t, stmt, holds, then, orelse, lambda: code.live_after(stmt))
 

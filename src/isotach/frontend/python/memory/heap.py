@@ -23,7 +23,7 @@ from isotach.frontend.python.core.abstract_values import (
     unsettled,
 )
 from isotach.frontend.python.core.escapes import Unknown
-from isotach.frontend.python.core.state import ANY_NAME, HeapSlot, Trace, deleted
+from isotach.frontend.python.core.state import ANY_NAME, HeapSlot, Read, Trace, deleted
 from isotach.frontend.python.core.values import MISSING, Found, Value, is_definition, is_number, parts
 from isotach.frontend.python.memory import datamodel, inputs
 from isotach.ir import build
@@ -53,13 +53,16 @@ def is_array_like(cls: type) -> bool:
     return any(datamodel.lookup(cls, name) is not MISSING for name in ("__array_interface__", "__array__"))
 
 
-def _peek(sample: Any, place: HeapSlot) -> Any:
-    if place.step == "attribute":
-        return datamodel.stored(place.key, sample)
+def peeker(place: HeapSlot) -> Callable[[Any], Any]:
+    """What finds the value, or MISSING, in the real owner."""
     if place.step == "apply":
-        return place.key(sample)
+        return partial(place.key)
+    return partial(datamodel.stored if place.step == "attribute" else _item, place.key)
+
+
+def _item(key: Any, container: Any) -> Any:
     try:
-        return sample[place.key]
+        return container[key]
     except LookupError:
         return MISSING
 
@@ -113,12 +116,13 @@ def load_at_entry(t: Trace, place: HeapSlot, name: str = "") -> Value:
     """What was there when the call began, or MISSING. `name` replaces the path, for a global or a cell."""
     if place not in t.entry.known:
         root = place.owner
-        sample = _peek(root.sample, place)
+        sample = peeker(place)(root.sample)
+        source = t.memory.sources[t.entry, place] = _step(root.source, place, name)
         if sample is MISSING:
             t.entry.guards.append(_absence(root.source, place))
             t.entry.known[place] = MISSING
         else:
-            value = inputs.wrap(t, _step(root.source, place, name), sample)
+            value = inputs.wrap(t, source, sample)
             t.entry.known[place] = _lined_up(t, value, (place.key,)) if _is_geometry(place) else value
         t.memory.read.setdefault(place.key, {})[root] = None
     return t.entry.known[place]
@@ -126,22 +130,64 @@ def load_at_entry(t: Trace, place: HeapSlot, name: str = "") -> Value:
 
 def load(t: Trace, place: HeapSlot, name: str = "") -> Value:
     """What is there now, or MISSING."""
-    if not t.is_dry and _may_be_interrupted(t, place, name):
+    if not t.is_dry and (_is_own_stop_flag(t, place, name) or _may_be_interrupted(t, place, name)):
         t.refetch()
-    if place in t.state.slots:
-        return t.state.slots[place]
-    for twin in stores_to(t, place):
-        return t.state.slots[twin]
-    if t.state.epoch is t.entry and place.owner.born == 0:
-        return load_at_entry(t, place, name)
+    for slot in [place] if place in t.state.slots else stores_to(t, place):
+        owner, value = slot.owner, t.state.slots[slot]
+        if t.loops and owner.epoch is t.state.epoch and owner.born <= owner.epoch.born:
+            t.reads.append(Read(owner.epoch, slot, _step(owner.source, slot, name), value, is_stored=True))
+        return value
+    is_at_entry = t.state.epoch is t.entry and place.owner.born == 0
+    value = load_at_entry(t, place, name) if is_at_entry else _load_later(t, place, name)
+    if t.is_dry or (place.step == "apply" and place.key is not len and type(place.key) is not Contains):
+        return value
+    source = t.memory.sources[t.state.epoch, place]
+    if isinstance(value, Scalar) and t.loop_starts and place.step != "apply" and not _is_geometry(place):
+        value = _renewed(t, place, source, value)
+    # An earlier note may be of an attempt that was taken back.
+    if isinstance(value, Scalar) and not _is_read_before(t, value, len(t.reads)):
+        t.memory.first_reads[value.expr] = len(t.reads)
+    t.reads.append(Read(t.state.epoch, place, source, value))
+    return value
+
+
+def _renewed(t: Trace, place: HeapSlot, source: Source, number: Scalar) -> Scalar:
+    """A loop may take over another thread's number, but what was read before the loop must stay as it is."""
+    epoch, start = t.state.epoch, t.loop_starts[-1].reads
+    # Integers keep their one variable, on which proofs about indices rest.
+    if number.dtype.kind in "bf" and _is_read_before(t, number, start):
+        key = (place, len(t.loop_starts))
+        if key not in epoch.known:
+            epoch.known[key] = inputs.bind_again(t, source, number)
+        number = epoch.known[key]
+    if t.may_end_loop and number.expr.op == "var":
+        t.memory.awaited.add(number.expr.value)
+    return number
+
+
+def _is_read_before(t: Trace, number: Scalar, count: int) -> bool:
+    first = t.memory.first_reads.get(number.expr, count)
+    return first < count and t.reads[first].value is number
+
+
+def _is_own_stop_flag(t: Trace, place: HeapSlot, name: str) -> bool:
+    """Whether this is as in `self.running = True; while self.running`. It is read afresh from then on."""
+    value = t.state.slots.get(place) if t.may_end_loop else None
+    is_flag = type(value) is bool or (isinstance(value, Scalar) and value.type is bool)
+    if not is_flag or value is not t.loop_starts[-1].stored.get(place):
+        return False
+    t.memory.installed |= {name if place.owner.cls is CellType else place.key}
+    return True
+
+
+def _load_later(t: Trace, place: HeapSlot, name: str) -> Value:
     parent = inputs.source_now(t, place.owner)
     known = t.state.epoch.known
     if place not in known:
         abstract = _expected(t, place, name)
         abstract = pinned(abstract) if _is_geometry(place) else abstract
-        known[place] = (
-            MISSING if abstract == ABSENT else inputs.fetch(t, _step(parent, place, name), abstract)
-        )
+        source = t.memory.sources[t.state.epoch, place] = _step(parent, place, name)
+        known[place] = MISSING if abstract == ABSENT else inputs.fetch(t, source, abstract)
         # A module may gain a name when it is first asked for it.
         is_plain_dict = place.owner.cls is dict and not is_namespace(place.owner)
         if abstract == ABSENT and (place.step == "attribute" or is_plain_dict):

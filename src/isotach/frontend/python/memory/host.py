@@ -139,6 +139,8 @@ def call(
     if any(frame.at_yield for frame in t.frames):
         function = functools.partial(in_generator, function)
     number = t.builder.function(External(function, arguments, tuple(kwargs), takes_buffers=takes_buffers))
+    if any(isinstance(given, ObjectRef) and given.object in t.mortal for given in packer.operands):
+        t.mortal += (result.object for result in results if isinstance(result, ObjectRef))
     written = tuple(dict.fromkeys(array.buffer for array in writes))
     t.builder.emit(HostCall(kind, number, name, tuple(packer.operands), tuple(results), written, reason))
 

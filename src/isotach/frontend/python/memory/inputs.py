@@ -122,6 +122,17 @@ def _bind_number(epoch: Epoch, source: Source, scalar: Scalar, types: tuple[type
         epoch.scalars.append(ScalarInput(source.attribute(name), part, (float, np.float32, np.float64, int)))
 
 
+def bind_again(t: Trace, source: Source, number: Scalar) -> Scalar:
+    """A second variable for a real number that the present binding finds."""
+    epoch, example = t.state.epoch, t.builder.example(number.expr)
+    name = t.name_for(source.path, epoch)
+    scalar = t.builder.scalar(name, number.type(example or 0), epoch.number, known=example is not None)
+    _bind_number(epoch, source, scalar, (number.type,))
+    if number.expr.value in t.memory.twins:
+        t.memory.twins[name] = t.memory.twins[number.expr.value]
+    return scalar
+
+
 def handle(t: Trace, real: Any, path: str) -> Found:
     """A real object whose identity is already certain."""
     if id(real) not in t.memory.constants:
@@ -172,6 +183,7 @@ def fetch(t: Trace, source: Source, abstract: Abstract) -> Value:
         return Opaque(source.key, epoch.born)
     name = t.name_for(source.path, epoch)
     epoch.objects.append(ObjectInput(source, name))
+    t.mortal += [name] * (not t.is_dry)
     return Opaque(name, epoch.born)
 
 

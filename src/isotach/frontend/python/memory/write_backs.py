@@ -19,7 +19,7 @@ from isotach.frontend.array import Array
 from isotach.frontend.python.core.abstract_values import expect
 from isotach.frontend.python.core.state import HeapSlot, Trace, flag_of
 from isotach.frontend.python.core.values import Value
-from isotach.frontend.python.memory import datamodel, heap, host, inputs, names
+from isotach.frontend.python.memory import datamodel, heap, host, inputs, lifetimes, names
 from isotach.ir import Block, HostCall, Kernel, Stmt, visit
 
 _NAME = "write back"
@@ -81,6 +81,7 @@ def joined(block: Block, functions: list[Callable[..., Any]]) -> Block:
 
 def store(t: Trace, place: HeapSlot, value: Value, write: Callable[[Any, Any, Any], None]) -> None:
     """Have `write(owner, key, value)` put the value there."""
+    lifetimes.note_store(t, place, t.resolve(value))
     twins = list(heap.stores_to(t, place))
     _emit(t, write, place.owner, place.key, value)
     value = t.resolve(value)
@@ -109,6 +110,7 @@ def assign(t: Trace, name: str, value: Value) -> None:
     if (local := names.local_of(frame, name)) is not None:
         t.state.slots[local] = value
         t.state.slots.pop(flag_of(local), None)
+        local.frame.dead.pop(name, None)
     elif (cell := names.cell_of(t, frame, name)) is not None:
         store(t, HeapSlot(cell, "attribute", "cell_contents"), value, setattr)
     else:
