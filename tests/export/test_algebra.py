@@ -91,3 +91,30 @@ def test_banded_systems(dtype, tmp_path):
         return {"bands": random(4, n) + np.array([[0], [3], [0], [0]], dtype), "b": random(n, m)}
 
     check(tmp_path, solutions, arguments, (5, 2), (9, 3), (2, 1))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_factorisations(dtype, tmp_path):
+    require_library("lapack")
+    random = sampler(dtype)
+
+    def factors(a, b):
+        values, vectors = np.linalg.eigh(a, "U")
+        full, thin = np.linalg.svd(b), np.linalg.svd(b.mT, full_matrices=False)
+        return {
+            "cholesky": (np.linalg.cholesky(a), np.linalg.cholesky(a, upper=True)),
+            "det": (np.linalg.det(a[:, ::-1]), tuple(np.linalg.slogdet(a)), np.linalg.det(0 * a)),
+            # The vectors' signs are free.
+            "eigh": (values, np.abs(vectors), np.linalg.eigvalsh(a), np.linalg.eigvalsh(a, UPLO="U")),
+            "svd": ([np.abs(x) for x in (*full, *thin)], np.linalg.svd(b, compute_uv=False)),
+        }
+
+    def arguments(count, n, m):
+        return {"a": 0.1 * random(count, n, n) + np.diag(1 + np.arange(n)).astype(dtype), "b": random(n, m)}
+
+    library = check(tmp_path, factors, arguments, (2, 3, 4), (3, 5, 4), (0, 2, 3), (2, 0, 3), (1, 1, 1))
+    given = arguments(2, 3, 4)
+    results = leaves(factors(**given))
+    for name, factor in [("a", -1.0), ("a", np.nan), ("b", np.nan)]:
+        assert library.status(**given | {name: factor * given[name]}, **results) == 2
+        assert "cannot factorise" in library.message

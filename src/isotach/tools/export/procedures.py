@@ -105,7 +105,12 @@ def routine(machine: Machine, stmt: HostCall, function: Any, operands: Sequence[
     parts = outcome(lambda *values: (*function.arguments(values), *outputs(values)), operands)
     variables = [result for result in stmt.results if isinstance(result, Expr)]
     results = [Held(x.dtype, None, machine.assembler.variable(x.value)) for x in variables]
-    return rule(machine, *plain(machine.resolved(parts)), *results)
+    items = plain(machine.resolved(parts))
+    # Keywords come last among the arguments, ahead of the outputs.
+    stop = len(items) - len(stmt.writes) * bool(function.outputs)
+    start = stop - len(function.keywords)
+    options = dict(zip(function.keywords, items[start:stop], strict=True))
+    return rule(machine, *items[:start], *items[stop:], *results, **options)
 
 
 _UNMADE = Opaque()
@@ -124,6 +129,12 @@ def _rules() -> list[tuple[Any, Callable[..., Any]]]:
         (np.tensordot, _tensordot),
         (np.linalg.solve, _solve),
         (np.linalg.inv, lambda machine, a, out: _solve(machine, a, None, out)),
+        (np.linalg.cholesky, _cholesky),
+        (np.linalg.det, lambda machine, a, out: _determinant(machine, a, out, None)),
+        (np.linalg.slogdet, _determinant),
+        (np.linalg.eigh, _eigh),
+        (np.linalg.eigvalsh, lambda machine, *args, **options: _eigh(machine, *args, None, **options)),
+        (np.linalg.svd, _svd),
         *([(basic.solve_banded, _banded)] if basic else []),
         *((getattr(lapack, f"{letter}gtsv"), _tridiagonal) for letter in "sdcz" if lapack),
     ]
@@ -184,13 +195,50 @@ def _matmul(machine: Machine, a: Any, b: Any, out: Any) -> None:
     _product(machine, _stack(machine, a, out), _stack(machine, b, out), _stack(machine, out, out), (1, 1, 1))
 
 
+def _matrices(machine: Machine, stack: Any, like: Any = None) -> Held:
+    """A copy for LAPACK to work on. As in NumPy, that is in double precision."""
+    like = like or stack
+    return machine.copy(_stack(machine, stack, like), np.result_type(like.dtype, np.float64).name)
+
+
+def _factorise(machine: Machine, name: str, options: list[int], a: Held, *outs: tuple[Any, int]) -> None:
+    """Each output comes with the number of axes that it has for one matrix, which LAPACK gets first."""
+    work, views = _matrices(machine, a), []
+    for out, axes in outs:
+        places = list(range(out.rank))
+        views.append(machine.permuted(out, places[out.rank - axes :] + places[: out.rank - axes]))
+    wide = [machine.new(np.result_type(x.dtype, np.float64).name, sizes_of(x)) for x in views]
+    machine.supply(f"{name}_{work.dtype}", "lapack", options, [work, *wide])
+    for view, found in zip(views, wide, strict=True):
+        machine.assign(view, found)
+
+
+def _cholesky(machine: Machine, a: Held, out: Held, upper: bool = False) -> None:
+    _factorise(machine, "cholesky", [int(upper)], a, (out, 2))
+
+
+def _determinant(machine: Machine, a: Held, sign: Held, logarithm: Held | None) -> None:
+    outs = [(out, 0) for out in (sign, logarithm) if out]
+    _factorise(machine, "determinant", [int(logarithm is not None)], a, *outs)
+
+
+def _eigh(machine: Machine, a: Held, *args: Any, UPLO: str = "L") -> None:
+    *triangle, values, vectors = args
+    options = [int([*triangle, UPLO][0].upper() == "U"), int(vectors is not None)]
+    _factorise(machine, "eigen", options, a, (values, 1), *[(vectors, 2)] * options[1])
+
+
+def _svd(machine: Machine, a: Held, is_full: bool, has_vectors: bool, *outs: Held) -> None:
+    ordered = [(outs[1], 1), (outs[0], 2), (outs[2], 2)] if has_vectors else [(outs[0], 1)]
+    _factorise(machine, "singular", [int(is_full), int(has_vectors)], a, *ordered)
+
+
 def _solve(machine: Machine, a: Held, b: Held | None, out: Any) -> None:
-    """As in NumPy, the work is in double precision. Without `b`, the right-hand sides are the identity."""
+    """Without `b`, the right-hand sides are the identity."""
     if b and b.rank == 1:
         b, out = machine.with_axis(b, 1), machine.with_axis(out, out.rank)
-    dtype = np.result_type(out.dtype, np.float64).name
-    factors, x = (machine.copy(_stack(machine, side, out), dtype) for side in (a, b or a))
-    machine.supply(f"solve_{dtype}", "lapack", [int(b is None)], [factors, x])
+    factors, x = (_matrices(machine, side, out) for side in (a, b or a))
+    machine.supply(f"solve_{x.dtype}", "lapack", [int(b is None)], [factors, x])
     machine.assign(_stack(machine, out, out), x)
 
 
@@ -200,6 +248,6 @@ def _tridiagonal(machine: Machine, *arrays: Held) -> None:
     machine.supply(f"tridiagonal_{arrays[4].dtype}", "lapack", [], arrays[4:])
 
 
-def _banded(machine: Machine, widths: list[int], bands: Held, b: Held, check_finite: Any, out: Held) -> None:
+def _banded(machine: Machine, widths: list[int], bands: Held, b: Held, out: Held, check_finite: Any) -> None:
     given = [machine.copy(bands, out.dtype), *map(int, widths), check_finite or False]
     machine.supply(f"banded_{out.dtype}", "lapack", given, [machine.assign(out, b)])
