@@ -125,16 +125,19 @@ def test_a_quantitys_interior_follows_its_array(tmp_path):
 
     small, large = (it.QuantityFactory(shape, 2).ones(("i", "j")) for shape in ((3, 3, 1), (7, 5, 1)))
     data = large.data.copy()
-    Library(tmp_path, double, small)(q=data)
+    library = Library(tmp_path, double, small)
+    library(q=data)
     double(large)
     assert_array_equal(data, large.data)
+    assert "q._interior[0].start = 2" in library.header and "q_interior_0_start" not in library.types
+
+
+@mesh.field_operator
+def gathered(f: mesh.Field[mesh.Dims[Edge, K], float]):
+    return mesh.neighbor_sum(f(C2E), axis=C2EDim)
 
 
 def test_a_mesh_operator_checks_its_table(tmp_path):
-    @mesh.field_operator
-    def gathered(f: mesh.Field[mesh.Dims[Edge, K], float]):
-        return mesh.neighbor_sum(f(C2E), axis=C2EDim)
-
     def call(table, f, out):
         provider = {"C2E": mesh.as_connectivity([Cell, C2EDim], Edge, table, skip_value=-1)}
         return (mesh.as_field([Edge, K], f),), {
@@ -155,6 +158,66 @@ def test_a_mesh_operator_checks_its_table(tmp_path):
     for bad in (table[:, :2], table[:2], table + 3, table - 3, np.where(table == 1, 6, table)):
         assert library.status(**given, offset_provider_C2E=bad) == 1
         assert not out.any()
+
+
+@it.callback
+def exchange(array):
+    pass
+
+
+def checks_late(s, steps):
+    while steps > 0:
+        steps -= 1
+        s.f.ndarray[...] += 1.0
+        s.time += 1.0
+        exchange(s.f.ndarray)
+        for n in range(2):
+            if n < 1:
+                gathered(s.f, out=s.out, offset_provider=s.tables)
+
+
+def may_not_check(s, steps):
+    s.f.ndarray[...] += 1.0
+    if s.f.ndarray.sum() < steps:
+        gathered(s.f, out=s.out, offset_provider=s.tables)
+    s.time += 1.0
+    if s.f.ndarray.sum() > steps:
+        return
+    gathered(s.f, out=s.out, offset_provider=s.tables)
+
+
+def mends_its_table(s, steps):
+    s.time += steps
+    s.tables["C2E"].ndarray[...] %= 4
+    gathered(s.f, out=s.out, offset_provider=s.tables)
+
+
+@pytest.mark.parametrize("function", [checks_late, may_not_check, mends_its_table])
+def test_a_programs_tables_are_checked_ahead_if_it_will_need_them(function, tmp_path):
+    def state(shift):
+        table = mesh.as_connectivity([Cell, C2EDim], Edge, np.array([[0, 1, 2], [2, 3, 1]]) + shift)
+        f, out = (
+            mesh.as_field([Edge, K], np.arange(8.0).reshape(4, 2)),
+            mesh.as_field([Cell, K], np.ones((2, 2))),
+        )
+        return SimpleNamespace(f=f, out=out, tables={"C2E": table}, time=0.0)
+
+    def arguments(s):
+        arrays = {"s_f": s.f, "s_out": s.out, "s_tables_C2E": s.tables["C2E"]}
+        return {name: field.ndarray for name, field in arrays.items()} | {"s_time": np.array(s.time)}
+
+    program = it.program(function)
+    library = Library(tmp_path, program, state(0), 2)
+    host = {"exchange": lambda array: None} if function is checks_late else {}
+    for shift, steps in [(0, 3), (1, 0), (1, 3)]:
+        given, expected = arguments(state(shift)), state(shift)
+        is_bad = function is checks_late and shift > 0 and steps > 0
+        assert library.status(**given, **host, steps=steps) == is_bad, library.message
+        if is_bad:
+            assert "an entry of the table 'C2E' is out of range" in library.message
+        else:
+            program(expected, steps)
+        np.testing.assert_equal(given, arguments(expected))
 
 
 def test_a_lazy_program_fills_its_results(tmp_path):

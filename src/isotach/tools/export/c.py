@@ -82,12 +82,12 @@ def _initialiser(fields: Mapping[str, object]) -> str:
     return "{" + ", ".join(f".{name} = {value}" for name, value in fields.items()) + "}"
 
 
-def _parameter(number: int, dummies: Sequence[Dummy]) -> str:
+def _parameter(number: int, dummies: Sequence[Dummy], is_given: bool) -> str:
     dummy = dummies[number]
     parameter = dummy.parameter
     fields = {
         "name": text.c_string(dummy.name),
-        "offset": f"OFFSET_{number}",
+        "offset": f"OFFSET_{number}" if is_given else -1,
         **_form(parameter),
         "alignment": layout.alignment(parameter.dtype),
         "is_optional": int(parameter.is_optional),
@@ -155,12 +155,12 @@ def _variant(number: int, variant: Variant) -> str:
 
 
 def plans(name: str, named: Dummies, variants: Sequence[Variant], kernels: Mapping[str, str]) -> str:
-    dummies = named.data
+    dummies = [*named.data, *named.fixed]
     owned = [
         (n, d) for n, d in enumerate(dummies) if d.parameter.is_optional and d.parameter.rank is not None
     ]
     tables = [_own_values(number, dummy) for number, dummy in owned]
-    rows = (_parameter(number, dummies) for number in range(len(dummies)))
+    rows = (_parameter(number, dummies, number < len(named.data)) for number in range(len(dummies)))
     tables.append(_array(f"const Parameter parameters[{len(dummies) + 1}]", rows, are_structs=True))
     rows = (_procedure(procedure, named) for procedure in named.called)
     tables.append(_array("const Procedure procedures[]", rows, are_structs=True))
@@ -173,7 +173,7 @@ def plans(name: str, named: Dummies, variants: Sequence[Variant], kernels: Mappi
     )
     offsets = (
         f"    OFFSET_{number} = offsetof({name}_arguments, {text.c_name(member, name)}),\n"
-        for number, member in enumerate([*(dummy.name for dummy in dummies), *named.procedures])
+        for number, member in enumerate([*(dummy.name for dummy in named.data), *named.procedures])
     )
     return text.filled(
         "plans.c.in",

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 from types import MappingProxyType
 from typing import Any
 
@@ -95,7 +97,18 @@ def fixed_values(interface: Interface, target: Any) -> list[str]:
             subject = {"keys": "tuple({})", "length": "len({})"}.get(test, "{}").format(source.path)
             lines.append(f"{subject} = {expected!r}")
     lines += [f"{number.path} = {value!r}" for number, value in pinned_numbers(interface)]
-    return list(dict.fromkeys(lines))
+    return list(_joined(dict.fromkeys(lines)))
+
+
+def _joined(lines: Iterable[str]) -> Iterator[str]:
+    """The first items of a sequence on one line, as in `dims[:2] = 'i', 'j'`."""
+    parts = ((line, re.fullmatch(r"([^=]*)\[(\d+)\] = (.*)", line)) for line in lines)
+    for stem, group in groupby(parts, lambda part: part[1] and part[1][1]):
+        own, items = zip(*group, strict=True)
+        if stem and len(items) > 1 and all(int(item[2]) == n for n, item in enumerate(items)):
+            yield f"{stem}[:{len(items)}] = {', '.join(item[3] for item in items)}"
+        else:
+            yield from own
 
 
 def pinned_numbers(interface: Interface) -> Iterator[tuple[Parameter, Any]]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isotach.tools.export import text
+from isotach.tools.export.configuration import pinned_numbers
 from isotach.tools.export.interface import Interface, Parameter, Procedure
 
 
@@ -42,6 +43,8 @@ class Dummy(NamedTuple):
 
 class Dummies(NamedTuple):
     data: list[Dummy]
+    # The numbers that only the plans see.
+    fixed: list[Dummy]
     # Those that the caller gives, and all that the plans call.
     procedures: dict[str, Procedure]
     called: list[Procedure]
@@ -57,7 +60,10 @@ class Dummies(NamedTuple):
 
 
 def dummies_of(library: str, interface: Interface) -> Dummies:
-    parameters = interface.parameters()
+    pinned = {number for number, _ in pinned_numbers(interface) if number.is_optional}
+    # One that follows an array's size is still checked against that.
+    fixed = [p for p in interface.parameters() if p in pinned and not interface.measured_array(p)]
+    parameters = [parameter for parameter in interface.parameters() if parameter not in fixed]
     # A result keeps its name, whatever the arguments are called.
     ranked = sorted(parameters, key=lambda parameter: not parameter.is_result)
     reserved = ("status", f"{library}_run")
@@ -83,4 +89,5 @@ def dummies_of(library: str, interface: Interface) -> Dummies:
     called = list(interface.procedures.values())
     procedures = [procedure for procedure in called if not procedure.header]
     labels = text.distinct_names([procedure.path for procedure in procedures], (*reserved, *names.values()))
-    return Dummies(dummies, dict(zip(labels, procedures, strict=True)), called)
+    hidden = [Dummy(text.identifier(number.path), number, None, "") for number in fixed]
+    return Dummies(dummies, hidden, dict(zip(labels, procedures, strict=True)), called)

@@ -51,6 +51,7 @@ from isotach.tools.export import procedures
 from isotach.tools.export.configuration import conditions_of, identities_of, pinned_numbers
 from isotach.tools.export.interface import Interface, Parameter, number_type, place_of
 from isotach.tools.export.machine import BLOCK, Machine, width
+from isotach.tools.export.rehearsal import Fact, Found, Rehearsal
 from isotach.tools.export.values import (
     OUTSIDE,
     PLAIN,
@@ -92,6 +93,11 @@ class ExportEncoder(Encoder):
         self.machine = Machine(self.assembler, interface.procedures, self._expressions())
         self.machine.flows += interface.arrays.items()
         self._stores: list[tuple[Parameter, Any, Stmt]] = []
+        # For each binding, the parameters that its buffers and its variables come from.
+        self._fetched: dict[int, dict[str | Expr, Parameter]] = {
+            0: {**interface.arrays, **dict(interface.numbers)}
+        }
+        self._is_rehearsing = False
         self._results: set[Parameter] = set()
         self._written: set[Any] = set(self._contract.written)
         # The places whose values shaped the code.
@@ -135,10 +141,7 @@ class ExportEncoder(Encoder):
     def _enter(self) -> None:
         """The code that a call starts with. It comes last, as only then are all parameters known."""
         assembler, interface, value = self.assembler, self._interface, self._expressions()
-        for name, array in interface.arrays.items():
-            self.machine.move(self._buffer(name), self.home(array))
-        for variable, number in interface.numbers:
-            self._set(variable, self.home(number), number.path, value)
+        self._take(0)
         entry = self._contract.entry
         for condition in (*conditions_of(interface, entry), *entry.conditions):
             message = self._contract.unmet(condition)
@@ -150,7 +153,39 @@ class ExportEncoder(Encoder):
             for dim, size in enumerate(shape):
                 differs = value.emit("I_NE", self.home(array).start + SHAPE + dim, value(size))
                 assembler.fail_if(differs, partial(_refuse, message))
+        self._rehearse()
         assembler.emit("JUMP", 0)
+
+    def _take(self, binding: int) -> None:
+        """Give a binding's buffers and variables what the homes hold."""
+        for target, parameter in self._fetched.get(binding, {}).items():
+            if isinstance(target, str):
+                self.machine.move(self._buffer(target), self.home(parameter))
+            else:
+                self._set(target, self.home(parameter), parameter.path, self._expressions())
+
+    def _steady(self, number: int) -> Found:
+        facts: set[Fact] = set()
+        for target, parameter in self._fetched.get(number, {}).items():
+            if number and parameter.is_replaced:
+                continue
+            facts.add(("size", target) if isinstance(target, str) else ("var", target.value))
+            if isinstance(target, str) and not (parameter.is_written or self._buffers[target].overlap):
+                facts.add(("load", target))
+        binding = self._contract.traced.bindings[number]
+        conditions = (*conditions_of(self._interface, binding), *binding.conditions) if number else ()
+        return Found(facts, [Require(each, "ValueError", self._contract.unmet(each)) for each in conditions])
+
+    def _rehearse(self) -> None:
+        """Where a program writes before it comes to a table, check that table at the start too."""
+        body = self._plan.program.body
+        rehearsal = Rehearsal(set(self._pooled), lambda fetch: self._steady(fetch.binding))
+        checks = rehearsal.block(body, self._steady(0).facts)
+        early = {id(stmt) for stmt in visit.outer_statements(tuple(s for s in body if id(s) in self._checks))}
+        if any(isinstance(stmt, Kernel) and id(stmt) not in early for stmt in visit.outer_statements(checks)):
+            self._is_rehearsing = True
+            self._block(checks)
+            self._take(0)
 
     def _require_identity(
         self, first: Parameter, second: Parameter, is_same: bool, value: Expressions
@@ -254,6 +289,8 @@ class ExportEncoder(Encoder):
                     self.machine.flows += [(self._buffer(new).holder, old) for new, old in pairs]
                 case HostCall():
                     self._host_call(stmt)
+                case Fetch() if self._is_rehearsing:
+                    self._take(stmt.binding)
                 case Fetch():
                     self._fetch(stmt, value)
                 case Return():
@@ -414,6 +451,7 @@ class ExportEncoder(Encoder):
     def _fetch(self, stmt: Fetch, value: Expressions) -> None:
         assembler, interface = self.assembler, self._interface
         binding = self._contract.traced.bindings[stmt.binding]
+        fetched = self._fetched.setdefault(stmt.binding, {})
         for source, name in binding.objects:
             if interface.is_made(source):
                 self._keep(name, self._made(source))
@@ -429,6 +467,7 @@ class ExportEncoder(Encoder):
             if found.is_view:
                 raise NeedsPython("a variable holds one of several views", "take a .copy() of each")
             self.machine.move(buffer, found)
+            fetched |= {} if is_made else {name: found.holder}
             self._require_dense(name, value)
         for scalar in binding.scalars:
             is_made = interface.is_made(scalar.source)
@@ -436,6 +475,7 @@ class ExportEncoder(Encoder):
             if not isinstance(found, Held) or found.rank is not None:
                 raise NeedsPython("a variable is a number on some paths only", _ONE_TYPE)
             self._set(scalar.var, found, scalar.source.path, value)
+            fetched |= {} if is_made else {scalar.var: found.holder}
         if self._moves_arrays:
             self._require_apart([name for _, name in binding.arrays], value)
         for condition in (*conditions_of(interface, binding), *binding.conditions):

@@ -22,7 +22,7 @@ typedef struct Parameter Parameter;
 typedef struct Call Call;
 struct Parameter {
     const char *name;
-    /* Its place among the arguments; its rank, or NUMBER; and then as in `ArraySpec`. */
+    /* Its place among the arguments, or -1; its rank, or NUMBER; and then as in `ArraySpec`. */
     word offset, rank, kind, shift, alignment, same_as, group;
     word is_optional, is_read, is_written, is_replaced;
     /* If it is left out: an array's size less a margin, or else what the library holds. */
@@ -94,13 +94,12 @@ static int find_arguments(Call *call, const char *arguments, int *updates_own) {
         if (!procedure->supplied && !callable_of(call, procedure)->call)
             return report(REFUSED, "'%s' is missing%s", procedure->name, "");
     EACH_PARAMETER(call, p, n) {
-        const Array *array = (const Array *)(arguments + p->offset);
-        void *address = *(void *const *)(arguments + p->offset);
+        void *address = p->offset < 0 ? NULL : *(void *const *)(arguments + p->offset);
         if (!address && !p->is_optional) return report(REFUSED, "'%s' is missing%s", p->name, "");
         *updates_own |= !address && p->is_written && p->is_read;
         call->numbers[n] = address;
         if (p->rank == NUMBER) continue;
-        if (!address) array = &p->own_array;
+        const Array *array = address ? (const Array *)(arguments + p->offset) : &p->own_array;
         View *view = &call->views[n];
         *view = (View){(char *)array->data, p->rank, (const word *)array->shape, (const word *)array->strides};
         for (word dim = 0; dim < p->rank; dim++)
