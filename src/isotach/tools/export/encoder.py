@@ -95,7 +95,7 @@ class ExportEncoder(Encoder):
         self._stores: list[tuple[Parameter, Any, Stmt]] = []
         # For each binding, the parameters that its buffers and its variables come from.
         self._fetched: dict[int, dict[str | Expr, Parameter]] = {
-            0: {**interface.arrays, **dict(interface.numbers)}
+            0: dict([*interface.arrays.items(), *interface.numbers])
         }
         self._is_rehearsing = False
         self._results: set[Parameter] = set()
