@@ -47,7 +47,8 @@ class Compilation:
 
             self._recording = start_trace(self.program)
             with collector_paused():
-                self._lowering = Lowering(self.program, self._observe if self._recording else None)
+                observe = self._observe if self._recording else None
+                self._lowering = Lowering(self.program, observe, on_device=not self.backend.native)
         return self._lowering
 
     def _observe(self, stage: str, program: Program) -> None:

@@ -30,6 +30,7 @@ from isotach.ir import (
 from isotach.ir.ops import INEXACT
 from isotach.ir.verify import verify
 from isotach.runtime.plan import FORMAT, Launch, Plan, from_record, function_of, to_record, with_locations
+from isotach.transforms.device_scalars import device_variables, keep_on_device
 from isotach.transforms.functions import adopt, outline_functions
 
 _NOWHERE = Location("<unknown>", 0)
@@ -53,21 +54,28 @@ class Lowering:
         observe: Callable[[str, Program], None] | None = None,
         optimised: bool = False,
         is_function: bool = False,
+        on_device: bool = False,
     ) -> None:
         self._locations = [stmt.loc for stmt in visit.statements(program.body)]
         # Each statement gets a copy of its location, whose identity says where the passes have put it.
         self._labels = [Location(*(location or _NOWHERE)) for location in self._locations]
         self._ordinals = {id(label): ordinal for ordinal, label in enumerate(self._labels)}
         self._program = replace(program, body=with_locations(program.body, iter(self._labels)))
-        if not (optimised or is_function):
+        # A function would take such numbers from the host.
+        self._keeps_numbers = on_device and bool(device_variables(self._program))
+        if not (optimised or is_function or self._keeps_numbers):
             self._program = outline_functions(self._program)
         verify(self._program)
         if optimised or observe:
-            self.optimised = self._program if optimised else transforms.optimise(self._program, observe)
+            self.optimised = self._program if optimised else self._optimise(observe)
 
     @cached_property
     def optimised(self) -> Program:
-        return transforms.optimise(self._program)
+        return self._optimise(None)
+
+    def _optimise(self, observe: Callable[[str, Program], None] | None) -> Program:
+        program = transforms.optimise(self._program, observe)
+        return keep_on_device(program) if self._keeps_numbers else program
 
     @cached_property
     def _whole(self) -> _Planner:
