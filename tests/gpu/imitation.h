@@ -9,8 +9,9 @@
 #define __forceinline__ inline
 #define __launch_bounds__(threads)
 #define __shared__ static
+#define __align__(bytes) __attribute__((aligned(bytes)))
 
-static struct { unsigned x, y, z; } threadIdx, blockIdx, gridDim;
+static struct { unsigned x, y, z; } threadIdx, blockIdx, blockDim, gridDim;
 static ucontext_t scheduler, contexts[256];
 static bool has_ended[256];
 
@@ -54,7 +55,7 @@ static bool run_block(int threads) {
 }
 
 static bool run_grid(void (*body)(void **), void **arguments, const unsigned *grid, int threads, bool waits) {
-  thread_body = body, thread_arguments = arguments, gridDim = {grid[0], grid[1], grid[2]};
+  blockDim.x = threads, thread_body = body, thread_arguments = arguments, gridDim = {grid[0], grid[1], grid[2]};
   for (blockIdx.z = grid[2]; blockIdx.z--;)
     for (blockIdx.y = grid[1]; blockIdx.y--;)
       for (blockIdx.x = grid[0]; blockIdx.x--;) {

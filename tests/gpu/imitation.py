@@ -6,6 +6,7 @@ another thread might do, and a capture refuses all that CUDA forbids in any of i
 """
 
 import ctypes
+import math
 import re
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import threading
 import weakref
 from collections import Counter, defaultdict
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,6 +24,8 @@ import numpy as np
 from isotach import backends, cache
 
 HEADER = Path(__file__).with_suffix(".h")
+TRANSFORMS = [name + suffix for name in ("fft", "ifft", "rfft", "irfft") for suffix in ("", "2", "n")]
+SHARED_BYTES = 48 << 10
 COMPILE = [
     "c++",
     "-O1",
@@ -103,7 +107,7 @@ class MemoryPointer:
 class Cupy:
     def __init__(self):
         # What has been asked of the driver.
-        self.counts, self.streams = Counter(), {}
+        self.counts, self.streams, self.grids = Counter(), {}, []
         self.current, _ = Stream(self, 0), Stream(self, 7)
         self._blocks, self._free = [], defaultdict(list)
         self.device_count, self.device, self.has_context = 1, 0, False
@@ -113,7 +117,12 @@ class Cupy:
             setDevice=self._use,
             deviceSynchronize=lambda: [stream.synchronize() for stream in self.streams.values()],
             memsetAsync=self._fill,
-            getDeviceProperties=lambda number: {"name": b"Imitation", "major": 8, "minor": 0},
+            getDeviceProperties=lambda number: {
+                "name": b"Imitation",
+                "major": 8,
+                "minor": 0,
+                "multiProcessorCount": 132,
+            },
             memcpyDefault=4,
             memcpyAsync=self._copy,
             pointerGetAttributes=lambda address: SimpleNamespace(device=self.device),
@@ -131,6 +140,28 @@ class Cupy:
             get_current_stream=lambda: self.current,
         )
         self.ndarray = type("ndarray", (Array,), {"library": self})
+        self.matmul, self.tensordot = self._routine(np.matmul), self._routine(np.tensordot)
+        self.fft = SimpleNamespace(**{name: self._routine(getattr(np.fft, name)) for name in TRANSFORMS})
+
+    def _routine(self, routine):
+        def run(*args):
+            assert not any(isinstance(arg, np.ndarray) for arg in args), "a NumPy array is refused"
+            args = [arg.contents if isinstance(arg, Array) else arg for arg in args]
+            sample = routine(*(np.zeros_like(arg) if isinstance(arg, np.ndarray) else arg for arg in args))
+            result = self.asarray(np.full_like(sample, np.nan))
+
+            def work():
+                if routine is np.fft.irfft:
+                    terms, length = np.moveaxis(args[0].imag, args[2], 0), args[1]
+                    assert not terms[0].any() and (length % 2 or not terms[length // 2 :][:1].any())
+                target[...] = routine(*args)
+
+            target = result.contents
+            self.counts[routine.__name__] += 1
+            self.current.queue(work)
+            return result
+
+        return run
 
     def _forbid_in_capture(self):
         assert not any(stream.is_capturing() for stream in self.streams.values()), "not during a capture"
@@ -183,16 +214,21 @@ class Cupy:
     def _function(self, library, name):
         run, waits = library[f"run_{name}"], ctypes.c_bool.in_dll(library, f"waits_{name}")
         run.restype = ctypes.c_bool
+        shared = np.ctypeslib.as_array((ctypes.c_uint8 * (2 * SHARED_BYTES)).in_dll(library, "columns"))
 
-        def launch(grid, block, arguments):
+        def launch(grid, block, arguments, *, shared_mem=0):
+            assert shared_mem <= SHARED_BYTES
+            self.grids.append((math.prod(grid), block[0], shared_mem))
             assert all(0 < n <= most for n, most in zip(grid, (2**31 - 1, 65535, 65535), strict=True))
             assert all(type(argument) is int or argument.size == 1 for argument in arguments)
             values = [np.array(argument) for argument in arguments]
             assert sum(value.nbytes for value in values) <= 4096
 
             def work():
+                shared[...] = 0x7B
                 pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
                 assert run(pointers, (ctypes.c_uint * 3)(*grid), block[0], waits), "a barrier is divergent"
+                assert (shared[shared_mem:] == 0x7B).all(), "a store beyond the block's shared memory"
 
             self.counts["kernels"] += not self.current.is_capturing()
             self.current.queue(work)
@@ -204,14 +240,15 @@ class Array:
     """It refuses what CuPy's array refuses."""
 
     flags = SimpleNamespace(c_contiguous=False, f_contiguous=False, owndata=False)
+    shape, dtype, ndim, size, strides, nbytes, itemsize = (
+        property(attrgetter(f"contents.{name}"))
+        for name in ("shape", "dtype", "ndim", "size", "strides", "nbytes", "itemsize")
+    )
 
     def __init__(self, shape, dtype, memptr, strides):
+        if np.dtype(dtype).char not in "?bhilqBHILQefdFD":
+            raise ValueError(f"Unsupported dtype {dtype}")
         self.data, self.contents = memptr, np.ndarray(shape, dtype, memptr.mem.bytes, memptr.offset, strides)
-
-    def __getattr__(self, name):
-        if name in ("shape", "dtype", "ndim", "size", "strides", "nbytes", "itemsize"):
-            return getattr(self.contents, name)
-        raise AttributeError(name)
 
     def _view(self, contents):
         view = object.__new__(type(self))
@@ -232,6 +269,18 @@ class Array:
     def transpose(self, *axes):
         return self._view(self.contents.transpose(*axes))
 
+    def swapaxes(self, axis1, axis2):
+        return self._view(self.contents.swapaxes(axis1, axis2))
+
+    @property
+    def imag(self):
+        return self._view(self.contents.imag)
+
+    def astype(self, dtype):
+        copy = self.library.asarray(np.zeros(self.shape, dtype))
+        copy[...] = self
+        return copy
+
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
@@ -245,6 +294,8 @@ class Array:
 
 
 def compile_for_host(source, folder):
+    source = re.sub(r"extern __shared__ (.*)\[\];", rf"\1[{2 * SHARED_BYTES}];", source)
+    source = re.sub(r"asm volatile.*", "(void)*(volatile char *)(element)", source)
     for name, body in re.findall(r"(isotach_\d+)\((.*?)#undef", source, re.DOTALL):
         source += f'EXPORT({name})\nextern "C" {{ bool waits_{name} = {int("BARRIER" in body)}; }}\n'
     subprocess.run([*COMPILE, "-o", folder / "imitation.so"], input=source, text=True, check=True)

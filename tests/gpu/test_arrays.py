@@ -7,7 +7,7 @@ import pytest
 
 import isotach as it
 from benchmarks.stencils import triad
-from isotach import backends, lazy, mesh
+from isotach import backends, lazy, log, mesh
 from isotach.backends.gpu import foreign, transfers
 from tests.gpu.support import assert_same_bits, on_device, traffic
 from tests.gpu.test_programs import numbers, smooth
@@ -179,6 +179,13 @@ def test_mesh_fields_for_cuda_are_cupys(cupy):
     assert_same_bits(out.asnumpy(), np.concatenate([np.arange(10), numbers(20)[10:], numbers(300)[20:] * 2]))
     with pytest.raises(TypeError, match="on a GPU"):
         np.add.accumulate(a, out=out)
+
+
+def test_a_dtype_that_cupy_lacks_goes_in_managed_memory(cupy):
+    log.forget_warnings()
+    with pytest.warns(UserWarning, match="Unsupported dtype"):
+        array = it.storage.zeros((3, 4), np.longdouble, backend="cuda")
+    assert array.sum() == 0 and array.__cuda_array_interface__["data"][0] == array.ctypes.data
 
 
 def test_managed_storage_is_numpys_and_cupy_sees_it_in_place(cupy, monkeypatch):

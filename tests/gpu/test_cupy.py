@@ -57,5 +57,15 @@ def test_the_imitation_has_only_what_the_real_package_has():
             found = re.match(rf"{name}\((.*?)\)", getattr(theirs, name).__doc__ or "")
             if found and path != "cuda":
                 inspect.signature(member).bind(*filter(None, found[1].split(",")))
+    for name in imitation.TRANSFORMS:
+        theirs, numpys = (inspect.signature(getattr(xp.fft, name)).parameters for xp in (real, np))
+        assert list(theirs)[:4] == list(numpys)[:4]
+    for name in ("Stream", "Graph", "UnownedMemory", "MemoryPointer"):
+        members = {member for member in vars(getattr(imitation, name)) if member[0] != "_"} - {"queue"}
+        assert members <= set(dir(getattr(real.cuda, name)))
+    assert "shared_mem=0" in real.RawKernel.__call__.__doc__ and real.ndarray.__weakrefoffset__
+    for kind in (real.ndarray, ours.ndarray):
+        with pytest.raises(ValueError, match="Unsupported dtype"):
+            kind((0,), np.dtype("M8[s]"), None, None)
     assert all(hasattr(real.ndarray, name) for name in vars(imitation.Array) if name[0] != "_")
     assert not hasattr(real.ndarray, "__array_interface__")

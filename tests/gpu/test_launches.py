@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import isotach as it
-from benchmarks.stencils import triad
+from benchmarks.stencils import CASES, triad
 from isotach import backends, log
 from isotach.backends.cpu.toolchain import NoCompilerError
 from tests.gpu import imitation
@@ -26,7 +26,8 @@ def relax(a, b, rate, steps):
 
 def test_a_repeated_call_runs_little_python_and_does_not_wait(cupy, monkeypatch):
     stencil, arrays = it.stencil(triad, "cuda"), [cupy.asarray(numbers(*SHAPE)) for _ in range(3)]
-    stencil(*arrays, s=1.0)
+    for s in (0.0, 1.0):
+        stencil(*arrays, s=s)
     events = Counter()
     sys.setprofile(
         lambda frame, event, _: events.update([event] * ("isotach" in frame.f_globals["__name__"]))
@@ -35,7 +36,7 @@ def test_a_repeated_call_runs_little_python_and_does_not_wait(cupy, monkeypatch)
         stencil(*arrays, s=2.0)
     finally:
         sys.setprofile(None)
-    assert events["call"] < 60 and cupy.counts == {"kernels": 2}
+    assert events["call"] < 25 and cupy.counts == {"kernels": 3}
     assert_same_bits(arrays[2], numbers(*SHAPE) + 2.0 * numbers(*SHAPE))
 
 
@@ -43,7 +44,7 @@ def test_an_array_that_is_reshaped_or_replaced_is_seen_anew(cupy):
     stencil = it.stencil(triad, "cuda")
     for seed in range(3):
         arrays = [cupy.asarray(values := numbers(*SHAPE, seed=seed)) for _ in range(3)]
-        for shape, s in ((SHAPE, 1.0), (SHAPE[::-1], 3.0)):
+        for shape, s in ((SHAPE, 1.0), (SHAPE, 2.0), (SHAPE[::-1], 3.0), (SHAPE[::-1], 4.0)):
             for array in arrays:
                 array.contents = array.contents.reshape(shape)
             stencil(*arrays, s=s)
@@ -53,6 +54,20 @@ def test_an_array_that_is_reshaped_or_replaced_is_seen_anew(cupy):
     cupy.cuda.runtime.pointerGetAttributes = lambda address: type("", (), {"device": 0})
     with pytest.raises(ValueError, match="on GPU 0, but the current device is GPU 1"):
         stencil(*arrays, s=1.0)
+
+
+@pytest.mark.parametrize("name", ["vadv", "ppm"])
+def test_repeated_calls_follow_their_arrays_and_domains(gpu, name):
+    case, rng = CASES[name], np.random.default_rng(0)
+    hosts = [case.arrays((9, 8, 7), smooth=False, seed=seed) for seed in range(2)]
+    devices = [{key: on_device(gpu, array) for key, array in arrays.items()} for arrays in hosts]
+    ours, cpus = it.stencil(case.definition, gpu), it.stencil(case.definition)
+    for n in rng.integers(0, 2, 12):
+        given = {"origin": (3, 3, 0), "domain": (9, int(rng.choice([5, 8])), int(rng.choice([4, 7])))}
+        given |= {key: rng.random() for key in case.scalars}
+        ours(**devices[n], **given)
+        cpus(**hosts[n], **given)
+        assert_same_bits(devices[n]["out"], hosts[n]["out"])
 
 
 def test_graphs_follow_arrays_scalars_and_streams(cupy):
@@ -74,7 +89,7 @@ def forced(a, rate, steps):
     for step in range(steps):
         for _ in range(3):
             flux = np.cumsum(a)
-            a[1:] = 0.5 * a[1:] + 0.01 * flux[:-1]
+            a[1:] = 0.5 * a[1:] + 0.01 * flux[:-1] / flux[-1]
         a[0] = math.exp(rate * step)
 
 

@@ -69,7 +69,8 @@ def test_the_reference_stencils_spill_no_register(nvrtc, name, architecture):
     (usage,) = nvrtc.compile_source(code.text, architecture).usage.values()
     assert (usage.spilled_bytes, usage.stack_bytes) == (0, 0)
     # With more, fewer than a third of a multiprocessor's threads could be resident.
-    assert usage.registers <= 80
+    # Columns in shared memory leave room for fewer in any case.
+    assert usage.registers <= (128 if name == "vadv" else 80)
 
 
 def test_where_the_reference_stencils_keep_their_temporaries():
@@ -116,7 +117,7 @@ def test_float32_gives_the_cpus_bits(gpu):
 
 
 def test_more_rows_than_a_grid_has_blocks(gpu, monkeypatch):
-    monkeypatch.setattr("isotach.backends.gpu.launcher._MOST_BLOCKS_IN_Y", 4)
+    monkeypatch.setattr("isotach.backends.gpu.grids._MOST_BLOCKS_IN_Y", 4)
     for name in ("triad", "ppm"):
         case, domain = CASES[name], (40, 20, 7)
         arrays = fields(case, domain, "cpu")

@@ -1,12 +1,15 @@
 """What the host asks of the device, counted: threads, waits and bytes."""
 
 import math
+import warnings
 
 import numpy as np
 import pytest
 
 import isotach as it
-from isotach import mesh
+from benchmarks.stencils import CASES
+from isotach import labels, log, mesh
+from isotach.backends.gpu import transfers
 from isotach.distributed import Decomposition
 from tests.gpu.support import assert_same_bits, launches, on_device, traffic
 from tests.gpu.test_programs import numbers
@@ -98,15 +101,99 @@ def test_a_product_of_two_levels_moves_only_those_levels(gpu):
     given = on_device(gpu, values)
     with traffic(gpu) as counts:
         found = it.program(product, gpu, strict=True)(given)
-    assert counts["download"] <= 4 * values[0].nbytes
-    assert_same_bits(found, it.program(product, "cpu")(values))
+    assert counts["download"] <= (0 if gpu == "cuda" else 4 * values[0].nbytes)
+    np.testing.assert_allclose(transfers.to_host(found), product(values), 1e-13)
+
+
+def spectral(a, b):
+    spectrum = np.fft.rfft2(a[1:, ::-1]) * 1j
+    along = np.fft.irfft(np.fft.rfft(a, axis=0) * 1j, axis=0)
+    padded = np.fft.irfftn(np.fft.ifftn(np.fft.fft(a, 9)), (7, 20), (0, 1), "ortho")
+    product = np.tensordot(a.T, b, 1) + (a.real.T @ b.astype(np.float32))
+    return np.fft.irfft2(spectrum), along, padded, product, np.fft.irfft(b, 5), np.sort(a @ a.T)
+
+
+@pytest.mark.parametrize("place", [on_device, lambda gpu, array: array])
+def test_products_and_transforms_give_numpys_results(gpu, place):
+    arrays = numbers(6, 8), numbers(6, 5, seed=1)
+    results = it.program(spectral, gpu, strict=True)(*(place(gpu, array) for array in arrays))
+    for found, expected in zip(results, spectral(*arrays), strict=True):
+        np.testing.assert_allclose(labels.on_host(found), expected, 1e-12, 1e-12)
+
+
+def test_a_loop_of_products_and_transforms_stays_on_the_device(cupy):
+    def advance(a, b, steps):
+        for _ in range(steps):
+            a[...] = np.fft.irfft(0.5 * np.fft.rfft(a @ b))
+
+    found, expected, b = cupy.asarray(numbers(6, 8)), numbers(6, 8), numbers(8, 8)
+    it.program(advance, "cuda", strict=True)(found, cupy.asarray(b), 9)
+    assert (cupy.counts["waits"], cupy.counts["matmul"], cupy.counts["irfft"]) == (0, 9, 9)
+    advance(expected, b, 9)
+    assert_same_bits(found, expected)
+
+
+def test_without_cublas_the_host_multiplies(cupy, monkeypatch):
+    def missing(a, b):
+        raise ImportError("libcublas.so.12: cannot open shared object file")
+
+    cupy.matmul, square, a = missing, it.program(lambda a: a @ a, "cuda", strict=True), numbers(20, 20)
+    log.forget_warnings()
+    monkeypatch.setenv("ISOTACH_CUDA_LIBRARIES", "0")
+    with warnings.catch_warnings(action="error"):
+        assert_same_bits(square(cupy.asarray(a)), a @ a)
+    monkeypatch.delenv("ISOTACH_CUDA_LIBRARIES")
+    with pytest.warns(UserWarning, match="libcublas"):
+        assert_same_bits(square(cupy.asarray(a)), a @ a)
+
+
+def adaptive(u, limit, steps):
+    elapsed = 0.0
+    for _ in range(steps):
+        dt = limit / float(abs(u).max())
+        u[1:] -= dt * u[1:] * (u[1:] - u[:-1])
+        elapsed += dt
+    return elapsed
+
+
+def test_a_time_step_from_a_maximum_stays_on_the_device(gpu):
+    program = it.program(adaptive, gpu, strict=True)
+    found, expected = on_device(gpu, numbers(200)), numbers(200)
+    with traffic(gpu) as counts:
+        elapsed = program(found, 0.3, 50)
+    assert counts["download"] <= 24 and elapsed == adaptive(expected, 0.3, 50)
+    assert_same_bits(found, expected)
+    with pytest.raises(ZeroDivisionError, match=r"test_traffic.py:\d+"):
+        program(found := on_device(gpu, np.zeros(200)), 0.3, 50)
+    assert_same_bits(found, np.zeros(200))
+
+
+@pytest.mark.parametrize(
+    ("domain", "least_blocks", "is_shared"),
+    [
+        ((48, 48, 79), 132, True),
+        ((130, 131, 80), 500, True),
+        ((131, 130, 5), 132, True),
+        ((9, 3, 400), 1, False),
+    ],
+)
+def test_a_column_solver_fills_the_device_and_keeps_its_columns_on_chip(
+    cupy, domain, least_blocks, is_shared
+):
+    case = CASES["vadv"]
+    found, expected = (case.arrays(domain) for _ in range(2))
+    for arrays, backend in ((found, "cuda"), (expected, "cpu")):
+        it.stencil(case.definition, backend)(**arrays, **case.scalars, origin=(3, 3, 0), domain=domain)
+    assert_same_bits(found["out"], expected["out"])
+    ((blocks, threads, shared_bytes),) = cupy.grids
+    assert blocks >= least_blocks and bool(shared_bytes) == is_shared
+    assert shared_bytes <= 2 * 8 * domain[2] * threads
 
 
 def totals(grid, field):
     return grid.sum(field), grid.max(field), grid.min(field)
 
 
-@on_drivers
 def test_global_reductions_bring_back_only_numbers(gpu):
     grid, values = Decomposition((16, 16), halo=1), numbers(18, 18, 20) - 0.5
     given = on_device(gpu, values)
@@ -114,6 +201,13 @@ def test_global_reductions_bring_back_only_numbers(gpu):
         with traffic(gpu) as counts:
             assert function(grid, given) == totals(grid, values)
         assert counts["download"] < 200
+
+
+def test_a_sum_in_a_program_copies_nothing(compiled_backend):
+    grid, values = Decomposition((16, 16), halo=1), numbers(18, 18, 20)
+    total = it.program(lambda grid, field: grid.sum(field), compiled_backend, strict=True)
+    assert not total.lower(grid, values).kernels
+    assert total(grid, values) == math.fsum(values[1:-1, 1:-1].flat)
 
 
 @on_drivers

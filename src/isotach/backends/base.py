@@ -130,7 +130,7 @@ class KeepsArrays:
 
 class Backend(ABC):
     name: str
-    # Whether the C runtime can check its arrays and call its kernels. If not, plans run in Python.
+    # Whether the C runtime can check its arrays and call its kernels. If not, it calls Python to launch them.
     native = False
 
     @property

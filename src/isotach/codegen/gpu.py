@@ -20,8 +20,9 @@ class Language(NamedTuple):
     """What CUDA and OpenCL spell differently, beyond statements and their headers."""
 
     dialect: Dialect
-    # The start of a function, given its threads.
+    # The start of a function, given its threads; and given the most that it may have.
     entry: str
+    flexible_entry: str
     restrict: str
     # The most bytes of parameters that every device takes.
     parameter_bytes: int
@@ -31,11 +32,11 @@ class Language(NamedTuple):
         return resources.files(__package__).joinpath("include", f"{self.dialect.name}.h").read_text()
 
 
+_CUDA_ENTRY = 'extern "C" __global__ void __launch_bounds__({})'
+_OPENCL_ENTRY = "__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void"
 LANGUAGES = {
-    "cuda": Language(CUDA, 'extern "C" __global__ void __launch_bounds__({})', "__restrict__", 4096),
-    "opencl": Language(
-        OPENCL, "__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void", "restrict", 1024
-    ),
+    "cuda": Language(CUDA, _CUDA_ENTRY, _CUDA_ENTRY, "__restrict__", 4096),
+    "opencl": Language(OPENCL, _OPENCL_ENTRY, "__kernel void", "restrict", 1024),
 }
 
 
@@ -97,6 +98,12 @@ class _Generator:
             "name": name,
             "buffers": [number for number, buffer in enumerate(self._buffers) if buffer.name in used],
             "threads": function.threads,
+            "is_flexible": function.is_flexible,
+            "columns": [
+                [number, list(function.columns[buffer.name])]
+                for number, (buffer, _) in enumerate(self._plan.scratch)
+                if buffer.name in function.columns
+            ],
             "width": self._choices.width,
             "tile": None if function.tile is None else list(function.tile),
             "boxes": [[[encode(axis.start), encode(axis.stop)] for axis in box] for box in function.boxes],
@@ -121,9 +128,10 @@ class _Generator:
             if not (buffer.overlap or buffer.name in shared):
                 parameters[number] = parameters[number].replace("*", f"*{language.restrict} ")
         parameters.append(f"{dialect.spaces[0]}const {words} *given" if in_memory else f"{words} given")
+        entry = language.flexible_entry if launch.is_flexible else language.entry
         return (
             f"typedef struct {{ {dialect.type(INDEX)} at[{lowering.words}]; }} {words};\n"
-            f"{language.entry.format(launch.threads)} {function.name}({', '.join(parameters)}) {{\n"
+            f"{entry.format(launch.threads)} {function.name}({', '.join(parameters)}) {{\n"
             f"#define WORD(n) given{'->' if in_memory else '.'}at[n]\n"
             f"{printer.body(function)}#undef WORD\n}}\n"
         )

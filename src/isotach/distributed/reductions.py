@@ -143,9 +143,7 @@ def _sum_in_program(scope: Scope, comm: Any, values: Array) -> Any:
     if kind is complex and EXPORTING.get():
         parts = [_sum_in_program(scope, comm, scope.get(values, part)) for part in ("real", "imag")]
         return scope.call(complex, *parts)
-    # Only a whole buffer can stay on a GPU, and this is a view.
-    whole = scope.builder.compute(values.dims, values.dtype, values.at)
-    own = scope.host("library", _own_sum, whole, kind, returns=object, takes_buffers=True)
+    own = scope.host("library", _own_sum, values, kind, returns=object, takes_buffers=True)
     return scope.host("message", _sum_of_ranks, comm, own, kind, returns=kind)
 
 

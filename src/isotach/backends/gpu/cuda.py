@@ -18,12 +18,14 @@ from isotach.backends.gpu.device import (
     Bytes,
     Device,
     DeviceArray,
+    Grid,
     Managed,
     NoDeviceError,
     Pointer,
     Unified,
     import_cupy,
 )
+from isotach.backends.gpu.foreign import reach
 from isotach.backends.gpu.graphs import Batches
 from isotach.backends.gpu.ranks import local_rank
 
@@ -48,6 +50,8 @@ class _Borrowed:
 class CudaDevice(Device):
     has_unified_memory = True
     has_addresses = True
+    # More than this must be asked for, function by function.
+    column_bytes = 48 << 10
 
     def __init__(self, cupy: Any, number: int) -> None:
         super().__init__()
@@ -55,6 +59,7 @@ class CudaDevice(Device):
         properties = self._runtime.getDeviceProperties(number)
         self.name = properties["name"].decode()
         self.architecture = f"sm_{properties['major']}{properties['minor']}"
+        self.multiprocessors = properties.get("multiProcessorCount", 1)
         self._managed = cupy.cuda.MemoryPool(cupy.cuda.malloc_managed)
         self._batches = Batches(cupy.cuda)
 
@@ -97,15 +102,8 @@ class CudaDevice(Device):
         module = self._cupy.RawModule(path=entry.path("kernel.cubin"))
         return {name: module.get_function(name) for name in names}
 
-    def launch(
-        self,
-        function: Any,
-        blocks: tuple[int, ...],
-        threads: int,
-        memories: Sequence[Any],
-        words: bytes | None,
-    ) -> None:
-        self._batches.own.add(function, blocks, threads, memories, words)
+    def launch(self, function: Any, grid: Grid, memories: Sequence[Any], words: bytes | None) -> None:
+        self._batches.own.add(function, grid, memories, words)
 
     def submit(self) -> None:
         self._batches.own.submit()
@@ -121,6 +119,8 @@ class CudaDevice(Device):
             array.holder = self
         if not array.is_cupys:
             self._follow(array)
+        elif array.owner is None:
+            array.start = Pointer(_Borrowed(array.address))
         return Pointer(_Borrowed(array.address, array, given))
 
     def _follow(self, array: DeviceArray) -> None:
@@ -141,6 +141,11 @@ class CudaDevice(Device):
         self, memory: Any, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> Any:
         return self._cupy.ndarray(shape, dtype, memory, strides)
+
+    def array_at(self, pointer: Pointer, like: Any) -> Any:
+        cuda, (before, size) = self._cupy.cuda, reach(like)
+        whole = cuda.UnownedMemory(_address(pointer) - before, size, pointer.memory, self.number)
+        return self.array_on(cuda.MemoryPointer(whole, before), like.dtype, like.shape, like.strides)
 
     def zeros(self, placement: Placement) -> Any:
         self.check_process()
@@ -224,8 +229,9 @@ class CudaBackend(GpuBackend):
         if kind == "device":
             try:
                 return device.zeros(placement)
-            except TypeError as error:
-                log.warn_once("managed", f"CuPy makes no array on our memory ({error}), so it is managed.")
+            except (TypeError, ValueError) as error:
+                # It has fewer dtypes than NumPy.
+                log.warn_once("managed", f"CuPy refuses an array ({error}), which goes in managed memory.")
         return super().zeros(placement).view(Managed)
 
 

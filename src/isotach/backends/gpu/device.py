@@ -54,6 +54,8 @@ class DeviceArray:
     is_cupys: bool = False
     # The device that has found it in its own memory.
     holder: Device | None = None
+    # If it is an argument of CuPy's, which its caller keeps alive: where it starts on that device.
+    start: Pointer | None = None
 
     @property
     def ndim(self) -> int:
@@ -76,6 +78,13 @@ class Pointer(NamedTuple):
 
     def plus(self, count: int) -> Pointer:
         return Pointer(self.memory, self.offset + count)
+
+
+class Grid(NamedTuple):
+    blocks: tuple[int, int, int]
+    threads: int
+    # Of each block, beyond what the function declares.
+    shared_bytes: int = 0
 
 
 class Unified:
@@ -109,6 +118,9 @@ class Device(ABC):
     has_unified_memory: bool
     # Whether its memory has a `ptr` that other libraries can use, and `copy` works.
     has_addresses = False
+    multiprocessors: int
+    # The shared memory of a block that a pointer to main memory can also point into.
+    column_bytes = 0
 
     def __init__(self) -> None:
         self._unified: WeakValueDictionary[int, Unified] = WeakValueDictionary()
@@ -138,14 +150,7 @@ class Device(ABC):
         """The functions of a built kernel."""
 
     @abstractmethod
-    def launch(
-        self,
-        function: Any,
-        blocks: tuple[int, ...],
-        threads: int,
-        memories: Sequence[Any],
-        words: bytes | None,
-    ) -> None:
+    def launch(self, function: Any, grid: Grid, memories: Sequence[Any], words: bytes | None) -> None:
         """Queue a function. Its parameters are pointers to the memories or null, and then any words."""
 
     @abstractmethod
@@ -160,6 +165,10 @@ class Device(ABC):
         self, memory: Any, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> Any:
         """An array of the kind that users of this device know, on memory from `allocate`."""
+
+    @abstractmethod
+    def array_at(self, pointer: Pointer, like: Any) -> Any:
+        """Likewise on any memory, with the dtype, shape and strides of `like`; None if there can be none."""
 
     def submit(self) -> None:  # noqa: B027
         """Hand over any launches that have been gathered, before other libraries may queue work."""

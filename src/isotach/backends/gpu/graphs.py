@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from isotach import log
+from isotach.backends.gpu.device import Grid
 
 # Fewer launches than this cost no more one by one.
 _SHORTEST = 4
@@ -42,21 +43,15 @@ class Batch:
         # None for a run that has come only once.
         self._graphs: dict[tuple[_Launch, ...], Any] = {}
 
-    def add(
-        self,
-        function: Any,
-        blocks: tuple[int, ...],
-        threads: int,
-        memories: Sequence[Any],
-        words: bytes | None,
-    ) -> None:
+    def add(self, function: Any, grid: Grid, memories: Sequence[Any], words: bytes | None) -> None:
         # CuPy passes an int in 64 bits.
         addresses = [0 if memory is None else memory.ptr for memory in memories]
-        key, pending = (function, blocks, words, *addresses), self._pending
+        key, pending = (function, grid, words, *addresses), self._pending
         if (launch := self._launches.get(key)) is None:
             # It passes a NumPy array of one element by value, as a struct.
             struct = () if words is None else (np.frombuffer(words, f"V{len(words)}"),)
-            launch = partial(function, blocks, (threads, 1, 1), (*addresses, *struct))
+            shared = {"shared_mem": grid.shared_bytes} if grid.shared_bytes else {}
+            launch = partial(function, grid.blocks, (grid.threads, 1, 1), (*addresses, *struct), **shared)
             self.submit()
             launch()
             self._remember(1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -12,38 +11,35 @@ import numpy as np
 
 from isotach.backends import reference
 from isotach.backends.base import OUT_OF_MEMORY
-from isotach.backends.gpu.device import Device
+from isotach.backends.gpu.device import Device, DeviceArray, Grid
 from isotach.backends.gpu.failures import Fail, Failures
 from isotach.backends.gpu.foreign import dense_strides
+from isotach.backends.gpu.grids import Box, cover
 from isotach.backends.gpu.memory import Residency, Resident
 from isotach.cache import Entry
 from isotach.ir import serial
 from isotach.ir.types import FLOATS, ITEMSIZE
 
-_MOST_BLOCKS_IN_Y = 65535
-# Two warps side by side; the rest of the block takes the next rows, whose loads a stencil shares.
-_WIDTH = 64
-# Fewer threads along a row than this would leave part of each cache line unused.
-_NARROWEST = 16
 # Long rows of scratch start on a multiple of this many elements.
 _ROW_STEP = 16
 _REMEMBERED_SIZES = 64
+_REMEMBERED_CALLS = 256
 
 _RecipeStep = Mapping[str, Any]
 
 
 class _Launch(NamedTuple):
     step: _RecipeStep
-    blocks: tuple[int, int, int]
+    grid: Grid
     # The words that come before those of the buffers, and after.
     loops: bytes
-    grid: bytes
+    ranges: bytes
 
 
 class _Geometry(NamedTuple):
     """All that follows from the sizes of one call."""
 
-    # The bytes and the words of each scratch buffer.
+    # The bytes and the words of each scratch buffer. In shared memory, it has no bytes.
     scratch: list[tuple[int, bytes]]
     launches: list[_Launch]
 
@@ -77,6 +73,7 @@ class Launcher:
         )
         self._scalars = struct.Struct("".join(codes))
         self._geometry = lru_cache(_REMEMBERED_SIZES)(self._work_out)
+        self._prepared = lru_cache(_REMEMBERED_CALLS)(self._prepare)
 
     def _load(self, device: Device) -> Mapping[str, Any]:
         names = [step["name"] for step in _leaves(self._recipe["steps"])]
@@ -100,12 +97,12 @@ class Launcher:
     ) -> None:
         """`fail` may be called as late as `residency.check`."""
         shapes = tuple([buffers[n].shape for n in self._sized.values()]) if self._sized else ()
-        scratch, launches = self._geometry(tuple([numbers[n] for n in self._shaping]), shapes)
+        device, memories, layouts = residency.device, [], []
+        scratch, launches = self._geometry(device, tuple([numbers[n] for n in self._shaping]), shapes)
         if not launches:
             return
         if residency.failures and residency.failures.is_due():
             residency.check()
-        device, memories, layouts = residency.device, [], []
         functions = self._functions.get(device) or self._load(device)
         for buffer, is_written in zip(buffers, self._writes, strict=True):
             memory, offset = buffer.pointer(is_written)
@@ -113,39 +110,82 @@ class Launcher:
             layouts.append(_layout(offset, buffer.strides, buffer.dtype.itemsize))
         try:
             for size, layout in scratch:
-                memories.append(residency.take(size))
+                memories.append(residency.take(size) if size else None)
                 layouts.append(layout)
         except MemoryError:
             return fail(OUT_OF_MEMORY)
         head = self._scalars.pack(*numbers)
-        for step, blocks, loops, grid in launches:
+        for step, grid, loops, ranges in launches:
             statuses, ticket = None, _UNWATCHED
             if residency.failures or step["can_fail"]:
                 watched = residency.failures = residency.failures or Failures(device)
                 statuses = watched.statuses
                 ticket = _words((watched.ticket(fail if step["can_fail"] else None),))
             used = [*map(memories.__getitem__, step["buffers"]), statuses]
-            words = b"".join((ticket, head, loops, *map(layouts.__getitem__, step["buffers"]), grid))
-            function, threads = functions[step["name"]], step["threads"]
+            words = b"".join((ticket, head, loops, *map(layouts.__getitem__, step["buffers"]), ranges))
+            function = functions[step["name"]]
             if step["words_in_memory"]:
-                device.launch(function, blocks, threads, [*used, device.holding(words)], None)
+                device.launch(function, grid, [*used, device.holding(words)], None)
             else:
-                device.launch(function, blocks, threads, used, words)
+                device.launch(function, grid, used, words)
         for size, _ in reversed(scratch):
-            residency.give(size, memories.pop())
+            if (memory := memories.pop()) is not None:
+                residency.give(size, memory)
 
-    def _work_out(self, values: tuple[Any, ...], shapes: tuple[tuple[int, ...], ...]) -> _Geometry:
+    def queue_alone(self, device: Device, arrays: tuple[DeviceArray, ...], numbers: Sequence[Any]) -> bool:
+        """The short way for a whole call on arrays that have a `start`. False if it needs a `Residency`."""
+        launches = self._prepared(device, arrays, tuple([numbers[n] for n in self._shaping]))
+        if launches is None:
+            return False
+        device.check_process()
+        head = _UNWATCHED + self._scalars.pack(*numbers)
+        for function, grid, memories, tail in launches:
+            device.launch(function, grid, memories, head + tail)
+        device.submit()
+        return True
+
+    def _prepare(
+        self, device: Device, arrays: tuple[DeviceArray, ...], shaping: tuple[Any, ...]
+    ) -> list[tuple[Any, Grid, list[Any], bytes]] | None:
+        shapes = tuple(arrays[n].shape for n in self._sized.values())
+        scratch, launches = self._geometry(device, shaping, shapes)
+        if (
+            any(array.holder is not device for array in arrays)
+            or any(size for size, _ in scratch)
+            or any(launch.step["can_fail"] or launch.step["words_in_memory"] for launch in launches)
+        ):
+            return None
+        functions = self._functions.get(device) or self._load(device)
+        places = [(a.start and a.start.memory, _layout(0, a.strides, a.dtype.itemsize)) for a in arrays]
+        places += [(None, layout) for _, layout in scratch]
+        prepared = []
+        for step, grid, loops, ranges in launches:
+            used = [places[n] for n in step["buffers"]]
+            tail = b"".join((loops, *(layout for _, layout in used), ranges))
+            prepared.append((functions[step["name"]], grid, [*(memory for memory, _ in used), None], tail))
+        return prepared
+
+    def _work_out(
+        self, device: Device, values: tuple[Any, ...], shapes: tuple[tuple[int, ...], ...]
+    ) -> _Geometry:
         shaping = (self._recipe["scalars"][n] for n in self._shaping)
         variables = {name: np.dtype(dtype).type(v) for (name, dtype), v in zip(shaping, values, strict=True)}
         sized = {name: np.broadcast_to(0, shape) for name, shape in zip(self._sized, shapes, strict=True)}
-        scratch = []
+        scratch, arrays = [], []
         for dtype, order, lengths in self._recipe["scratch"]:
             shape = self._evaluate(lengths, variables, sized)
+            arrays.append((tuple(shape), ITEMSIZE[dtype]))
             if len(order) > 1 and shape[order[-1]] > 4 * _ROW_STEP:
                 shape[order[-1]] += -shape[order[-1]] % _ROW_STEP
             steps, count = dense_strides(shape, order, 1)
             scratch.append((count * ITEMSIZE[dtype], _words((0, *steps))))
-        return _Geometry(scratch, list(self._launches(self._recipe["steps"], variables, ())))
+        launches = []
+        for step, boxes, loops in self._launches(self._recipe["steps"], variables, ()):
+            grid, ranges, in_shared_memory = cover(step, boxes, arrays, device)
+            launches.append(_Launch(step, grid, _words(loops), _words(ranges)))
+            for number, words in in_shared_memory.items():
+                scratch[number] = 0, _words(words)
+        return _Geometry(scratch, launches)
 
     def _evaluate(
         self, nodes: Sequence[int], variables: Mapping[str, Any], buffers: Mapping[str, Any] = {}
@@ -154,7 +194,7 @@ class Launcher:
 
     def _launches(
         self, steps: Sequence[_RecipeStep], variables: Mapping[str, Any], loops: tuple[int, ...]
-    ) -> Iterator[_Launch]:
+    ) -> Iterator[tuple[_RecipeStep, list[Box], tuple[int, ...]]]:
         for step in steps:
             if "steps" in step:
                 iterations = range(*self._evaluate(step["bounds"], variables))
@@ -165,44 +205,11 @@ class Launcher:
             ends = iter(
                 self._evaluate([end for box in step["boxes"] for axis in box for end in axis], variables)
             )
-            boxes = [[(next(ends), next(ends)) for _ in box] for box in step["boxes"]]
+            boxes: list[Box] = [[(next(ends), next(ends)) for _ in box] for box in step["boxes"]]
             if filled := [box for box in boxes if all(start < stop for start, stop in box)]:
-                blocks, grid = _grid(step, filled)
-                yield _Launch(step, blocks, _words(loops), _words(grid))
+                yield step, filled, loops
 
 
 def _leaves(steps: Sequence[_RecipeStep]) -> Iterator[_RecipeStep]:
     for step in steps:
         yield from _leaves(step["steps"]) if "steps" in step else (step,)
-
-
-def _grid(
-    step: _RecipeStep, boxes: Sequence[Sequence[tuple[int, int]]]
-) -> tuple[tuple[int, int, int], list[int]]:
-    """The blocks that cover the boxes, and the words that tell a thread where it is."""
-    starts = [min(start for start, _ in along) for along in zip(*boxes, strict=True)]
-    stops = [max(stop for _, stop in along) for along in zip(*boxes, strict=True)]
-    tile = step["tile"] or [1] * len(starts)
-    counts = [_divide_up(stop - start, n) for start, stop, n in zip(starts, stops, tile, strict=True)]
-    columns, rows, width, height = math.prod(counts[:1]), math.prod(counts[1:]), 1, 1
-    if step["tile"] is None:
-        width = (
-            _width(columns, rows, step["threads"], step["width"] or _WIDTH) if counts[1:] else step["threads"]
-        )
-        height = step["threads"] // width
-    down = _divide_up(rows, height)
-    layers = _divide_up(down, _MOST_BLOCKS_IN_Y)
-    words = [number for pair in zip(starts, counts, strict=True) for number in pair]
-    return (_divide_up(columns, width), _divide_up(down, layers), layers), [*words, width.bit_length() - 1]
-
-
-def _width(columns: int, rows: int, threads: int, wanted: int) -> int:
-    """How many threads of a block lie along a row: the wanted number, unless that leaves too many idle."""
-    width = min(max(wanted, threads >> (rows - 1).bit_length()), threads, 1 << (columns - 1).bit_length())
-    while width > _NARROWEST and -columns % width > columns // 8:
-        width //= 2
-    return width
-
-
-def _divide_up(a: int, b: int) -> int:
-    return -(-a // b)

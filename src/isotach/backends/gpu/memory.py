@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 from weakref import WeakSet, ref
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from isotach.backends.gpu.device import Bytes, Device, DeviceArray, Pointer
 from isotach.backends.gpu.failures import Failures
-from isotach.backends.gpu.foreign import dense_strides, describe, is_device_array, reach
+from isotach.backends.gpu.foreign import dense_strides, describe, is_device_array, reach, shadow_of
 from isotach.ir import Buffer
 
 # A copy on the device starts as far into a segment of this size as the original, to be aligned like it.
@@ -225,9 +225,16 @@ class Resident(ABC):
     def is_newer_on_device(self) -> bool:
         return True
 
-    def on_device(self) -> Any:
-        """The contents as the device's own kind of array, to be read; None if it is not of that kind."""
-        return None
+    def on_device(self, is_written: bool = False) -> Any:
+        """The device's own kind of array, for work that is queued at once; None if there can be none."""
+        return self.residency.device.array_at(self.pointer(is_written), self)
+
+    def window(self, take: Callable[[NDArray[Any]], Any]) -> Any:
+        """The view that `take` makes of an array. If it makes a copy, that is on the host."""
+        view = take(shadow := shadow_of(self))
+        if isinstance(view, np.ndarray) and np.may_share_memory(view, shadow):
+            return _Window(self, take, view, view.ctypes.data - shadow.ctypes.data)
+        return take(self.on_host())
 
     def download_parts(self, shadow: NDArray[Any], views: Sequence[Any]) -> bool:
         """Fill these views of an array with the same layout, unless the whole would cost little more."""
@@ -253,6 +260,24 @@ class Resident(ABC):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.on_host(), dtype, copy=copy)
+
+
+class _Window(Resident):
+    def __init__(self, whole: Resident, take: Callable[[Any], Any], like: NDArray[Any], offset: int) -> None:
+        super().__init__(whole.residency, like.dtype, like.shape, like.strides)
+        self._whole, self._take, self._offset = whole, take, offset
+
+    def pointer(self, is_written: bool = False) -> Pointer:
+        return self._whole.pointer(is_written).plus(self._offset)
+
+    def on_host(self) -> Any:
+        return self._take(self._whole.on_host())
+
+    def host_wrote(self) -> None:
+        self._whole.host_wrote()
+
+    def handle(self) -> Any:
+        return self._take(self._whole.handle())
 
 
 class Mirrored(Resident):
@@ -330,12 +355,6 @@ class Fresh(Resident):
     def is_newer_on_device(self) -> bool:
         return self.is_written if self._shown is None else self._shown.is_newer_on_device()
 
-    def on_device(self) -> Any:
-        if self._shown is not None:
-            return None
-        self._own_bytes = 0
-        return self.residency.device.array_on(self._memory, self.dtype, self.shape, self.strides)
-
     def __getitem__(self, subscript: tuple[Any, ...]) -> Any:
         if self.ndim or self._shown is not None:
             return super().__getitem__(subscript)
@@ -398,19 +417,21 @@ class Foreign(Resident):
     """Another library's array on the device."""
 
     _copy: tuple[Bytes, Pointer] | None = None
+    _must_wait = False
 
     def __init__(self, residency: Residency, given: Any, array: DeviceArray) -> None:
-        self.residency, self.dtype, self.shape, self.strides = (
-            residency,
-            array.dtype,
-            array.shape,
-            array.strides,
-        )
-        self._given, self._pointer = given, residency.device.adopt(array, given)
-        self._must_wait = not residency.device.keeps_order(array)
+        # Every call makes these, so it takes the shortest way.
+        self.residency, self._given = residency, given
+        self.dtype, self.shape, self.strides = array.dtype, array.shape, array.strides
+        if array.start and array.holder is residency.device:
+            self._pointer = array.start
+        else:
+            self._pointer = residency.device.adopt(array, given)
+            self._must_wait = not residency.device.keeps_order(array)
 
     def pointer(self, is_written: bool = False) -> Pointer:
-        self.residency.is_busy |= self._must_wait
+        if self._must_wait:
+            self.residency.is_busy = True
         return self._pointer
 
     def on_host(self) -> NDArray[Any]:
@@ -427,9 +448,6 @@ class Foreign(Resident):
             self.residency.device.synchronize()
 
     def handle(self) -> Any:
-        return self._given
-
-    def on_device(self) -> Any:
         return self._given
 
     def visible(self) -> Any:

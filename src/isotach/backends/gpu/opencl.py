@@ -14,7 +14,7 @@ import numpy as np
 from isotach import cache, log
 from isotach.backends.base import Code
 from isotach.backends.gpu.backend import GpuBackend
-from isotach.backends.gpu.device import Bytes, Device, DeviceArray, NoDeviceError, Pointer, Unified
+from isotach.backends.gpu.device import Bytes, Device, DeviceArray, Grid, NoDeviceError, Pointer, Unified
 from isotach.backends.gpu.ranks import local_rank
 from isotach.errors import BuildError
 
@@ -69,7 +69,7 @@ class OpenclDevice(Device):
         super().__init__()
         self._cl = cl = _import_pyopencl()
         self._device = device = _choose(cl)
-        self.name = device.name.strip()
+        self.name, self.multiprocessors = device.name.strip(), device.max_compute_units
         self.queue = cl.CommandQueue(cl.Context([device]))
         self._pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(self.queue))
         # A kernel object holds its arguments between setting them and the launch.
@@ -146,14 +146,8 @@ class OpenclDevice(Device):
     def download(self, pointer: Pointer, data: Bytes) -> None:
         self._cl.enqueue_copy(self.queue, data, pointer.memory, src_offset=pointer.offset)
 
-    def launch(
-        self,
-        function: Any,
-        blocks: tuple[int, ...],
-        threads: int,
-        memories: Sequence[Any],
-        words: bytes | None,
-    ) -> None:
+    def launch(self, function: Any, grid: Grid, memories: Sequence[Any], words: bytes | None) -> None:
+        blocks, threads, _ = grid
         with self._launching:
             for position, memory in enumerate(memories):
                 function.set_arg(position, memory)
@@ -184,6 +178,12 @@ class OpenclDevice(Device):
         self, memory: Any, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> Any:
         return self._cl.array.Array(self.queue, shape, dtype, strides=strides, data=memory)
+
+    def array_at(self, pointer: Pointer, like: Any) -> Any:
+        if hasattr(pointer.memory, "svm_ptr"):
+            return None
+        place = {"strides": like.strides, "data": pointer.memory, "offset": pointer.offset}
+        return self._cl.array.Array(self.queue, like.shape, like.dtype, **place)
 
 
 class OpenclBackend(GpuBackend):

@@ -8,6 +8,7 @@ from typing import Any
 from isotach.backends.base import External, KeepsArrays
 from isotach.backends.gpu.device import Device
 from isotach.backends.gpu.foreign import shadow_of
+from isotach.backends.gpu.libraries import run_with_cupy
 from isotach.backends.gpu.memory import Foreign, Fresh, InPlace, Residency, Resident
 from isotach.backends.interpreter import Frame, Interpreter
 from isotach.backends.reference.evaluate import Inexact
@@ -47,7 +48,14 @@ class Run(Residency):
         return self.allocate(buffer, shape, self._results if is_shown else Fresh)
 
     def call(self, stmt: HostCall, function: Callable[..., Any], values: Sequence[Any]) -> Any:
-        """Messages and libraries work on the host. All else gets the very arrays that Python knows."""
+        """Messages and most libraries work on the host. All else gets the very arrays that Python knows."""
+        # After a kernel's failure, the result goes to a buffer that nothing will read.
+        if (
+            self.device.has_addresses
+            and isinstance(function, External)
+            and run_with_cupy(self, function, values)
+        ):
+            return None
         self.check()
         if isinstance(function, KeepsArrays):
             return function(*[value.handle() if isinstance(value, Resident) else value for value in values])

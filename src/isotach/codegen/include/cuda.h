@@ -4,6 +4,7 @@
 #define SIMD
 #define UNROLL
 #define THREAD() (long long)threadIdx.x
+#define THREADS() (long long)blockDim.x
 #define BLOCK_X() (long long)blockIdx.x
 #define BLOCK_Y() ((long long)blockIdx.z * gridDim.y + blockIdx.y)
 #define BARRIER() __syncthreads()
@@ -14,7 +15,11 @@
   (ticket && HAS_FAILED(statuses, ~ticket) && (STATUS(statuses, ticket) = STATUS(statuses, ~ticket), 1))
 #define CLAIM(element, number) atomicMax(element, number)
 #define BYTES_AFTER(pointer, bytes) (pointer + bytes)
+#define COLUMN(pointer, bytes, itemsize) (pointer ? pointer + bytes : columns + bytes + threadIdx.x * itemsize)
+#define PREFETCH(element) if (blockDim.x <= 32) asm volatile("prefetch.L2 [%0];" ::"l"(element))
 #define BITCAST(To, From, x) bitcast<To, From>(x)
+
+extern __shared__ __align__(16) unsigned char columns[];
 
 typedef struct { float re, im; } complex64;
 typedef struct { double re, im; } complex128;

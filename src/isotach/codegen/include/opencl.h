@@ -14,6 +14,7 @@ typedef struct { double re, im; } complex128;
 #define SIMD
 #define UNROLL
 #define THREAD() (long)get_local_id(0)
+#define THREADS() (long)get_local_size(0)
 #define BLOCK_X() (long)get_group_id(0)
 #define BLOCK_Y() ((long)get_group_id(2) * (long)get_num_groups(1) + (long)get_group_id(1))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
@@ -24,6 +25,8 @@ typedef struct { double re, im; } complex128;
   (ticket && HAS_FAILED(statuses, ~ticket) && (STATUS(statuses, ticket) = STATUS(statuses, ~ticket), 1))
 #define CLAIM(element, number) atom_max(element, number)
 #define BYTES_AFTER(pointer, bytes) (pointer + bytes)
+#define COLUMN(pointer, bytes, itemsize) (pointer + bytes)
+#define PREFETCH(element)
 #define BITCAST(To, From, x) ((union { From from; To to; }){x}).to
 
 typedef struct { float re, im; } complex64;

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ _NAMES = (*_FUNCTIONS, *(name for name, value in vars(np).items() if isinstance(
 def numpy_twin(function: Any) -> Any:
     """NumPy's function for one of CuPy's, or None."""
     # A function that the user has put in CuPy's place is the user's.
-    home = function.__module__ if type(function) is FunctionType else type(function).__module__
+    home = (function if type(function) in (FunctionType, BuiltinFunctionType) else type(function)).__module__
     if str(home).partition(".")[0] != "cupy":
         return None
     members = getattr(sys.modules.get("cupy"), "__dict__", {})

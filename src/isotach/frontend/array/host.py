@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -106,11 +107,15 @@ class Packer:
         base = self._operand(BufferRef(array.buffer))
         steps = [(step.function, self.pack(step.args)) for step in array.steps]
 
-        def rebuild(values: Sequence[Any]) -> Any:
-            view = base(values)
+        def take(values: Sequence[Any], view: Any) -> Any:
             for function, args in steps:
                 given = args(values)
                 view = Viewed(view, function, given) if isinstance(view, _UNMADE) else function(view, *given)
             return view
+
+        def rebuild(values: Sequence[Any]) -> Any:
+            whole = base(values)
+            # A GPU's buffer is no array, and takes its own views.
+            return whole.window(partial(take, values)) if hasattr(whole, "window") else take(values, whole)
 
         return rebuild if steps else base

@@ -137,7 +137,7 @@ class Call:
 
     def _attached_origin(self, name: str) -> Sequence[_Found] | None:
         source, value = self._given[name]
-        if type(value) is np.ndarray:
+        if type(value) is np.ndarray or foreign.is_cupys(value):
             return None
         if name in self._interiors:
             return self._interiors[name][0]

@@ -85,7 +85,7 @@ class Scope(Protocol):
         """Call `function(*args)` at run time. It may touch only its arguments, and change only `writes`.
 
         `returns` is None, a number type, or `object` for a result that is only passed on, such as a request.
-        With `takes_buffers`, whole arrays on a GPU stay there, as `backends.base.External` describes.
+        With `takes_buffers`, arrays on a GPU stay there, as `backends.base.External` describes.
         """
 
 

@@ -20,7 +20,22 @@ from isotach.backends.gpu.invariants import Invariant, find_invariants
 from isotach.backends.gpu.memory import Foreign, Resident
 from isotach.backends.gpu.plans import Run, Uses, visible
 from isotach.errors import Location
-from isotach.ir import Allocate, Buffer, BufferRef, Expr, Fetch, HostCall, Kernel, Return, Stmt, build, visit
+from isotach.ir import (
+    Allocate,
+    Assign,
+    Buffer,
+    BufferRef,
+    Expr,
+    Fetch,
+    HostCall,
+    If,
+    Kernel,
+    Require,
+    Return,
+    Stmt,
+    build,
+    visit,
+)
 from isotach.ir.types import COMPLEX_PART
 from isotach.runtime.contract import Contract
 from isotach.runtime.native.expressions import Expressions
@@ -98,6 +113,31 @@ def _launcher(launch: Launch, count: int, invariant: Invariant | None) -> Callab
     return queue_once if invariant else queue
 
 
+def _is_one_launch(plan: Plan) -> bool:
+    """As most stencils are, beside arithmetic on sizes."""
+    outer = list(visit.outer_statements(plan.program.body))
+    rest = [stmt for stmt in outer if not isinstance(stmt, Kernel)]
+    return (
+        len(outer) == len(rest) + 1
+        and all(isinstance(stmt, Assign | If | Require) for stmt in rest)
+        and not any(value.reads_memory for stmt in rest for value in visit.own_exprs(stmt))
+    )
+
+
+def _sole_launcher(backend: Any, kernel: Any, launch: Launch, count: int) -> Callable[..., None]:
+    def call(*operands: Any) -> None:
+        device, sights, numbers = backend.open(), operands[:count], operands[count:]
+        known = tuple([found[2] for found in sights if type(found) is tuple and found[2].start])
+        if len(known) < count or not kernel.queue_alone(device, known, numbers):
+            run = _Run(device)
+            try:
+                kernel.queue(run, run.take_in(*sights), numbers, launch.fail)
+            finally:
+                run.finish()
+
+    return call
+
+
 class _DeviceExpressions(Expressions):
     def __init__(self, encoder: DeviceEncoder, functions: Mapping[Expr, int], at: Location | None) -> None:
         super().__init__(encoder.assembler, functions, at)
@@ -118,12 +158,15 @@ class DeviceEncoder(PythonEncoder):
         self._backend, self._kernels = backend, kernels
         self._invariants = find_invariants(parts.plan.program)
         self._run = self._slots.slot("run")
+        self._is_one_launch = _is_one_launch(parts.plan)
         self.epilogue = _Run.finish, self._run
 
     def _expressions(self, stmt: Stmt | None = None) -> Expressions:
         return _DeviceExpressions(self, self._plan.functions, stmt.loc if stmt else None)
 
     def prologue(self) -> None:
+        if self._is_one_launch:
+            return
         names = [item.buffer for item in self._contract.entry.arrays]
         start = partial(_start, self._backend, self._kernels(False), Uses(self._plan.program), names)
         owners = list(map(self._slots.owner, names))
@@ -140,8 +183,13 @@ class DeviceEncoder(PythonEncoder):
         position, buffers, scalars = launch_of(stmt)
         operands = [*map(self._slots.owner, buffers)]
         operands += [self._operand(scalar, n, value) for n, scalar in enumerate(scalars)]
-        queue = _launcher(self._plan.launches[position], len(buffers), self._invariants.get(id(stmt.body)))
-        self._slots.call(queue, [self._run, *operands], self._slots.slot("returned"))
+        launch, count = self._plan.launches[position], len(buffers)
+        if self._is_one_launch:
+            queue = _sole_launcher(self._backend, self._kernels(False)[launch.unit], launch, count)
+        else:
+            queue = _launcher(launch, count, self._invariants.get(id(stmt.body)))
+            operands.insert(0, self._run)
+        self._slots.call(queue, operands, self._slots.slot("returned"))
 
     def load(self, target: int, node: Expr, part: str, indices: Sequence[int]) -> None:
         slots, element = self._slots, self._slots.slot("element")

@@ -21,7 +21,7 @@ class Choices:
     width: int | None = None
     # The extra work per point, in additions, worth doing to keep a temporary from other threads.
     recompute: int | None = None
-    # Whether temporaries that threads share may live in shared memory.
+    # Whether temporaries may live in shared memory.
     tiles: bool | None = None
     # How many points of a tile each thread takes.
     tile_points: int | None = None
@@ -48,6 +48,13 @@ class Barrier(Stmt):
     """All threads of the block wait here, and then see what the others have written."""
 
 
+@dataclass(frozen=True, slots=True)
+class Prefetch(Stmt):
+    """A hint that this will soon be loaded."""
+
+    load: Expr
+
+
 @dataclass(frozen=True)
 class Launch:
     """One launch.
@@ -64,6 +71,11 @@ class Launch:
     tile: tuple[int, ...] | None = None
     # The dtype and length of each array in shared memory.
     shared: dict[str, tuple[str, int]] = field(default_factory=dict)
+    # Whether the host may make its blocks smaller.
+    is_flexible: bool = False
+    # Scratch of which each thread has its own part, with the dimensions that tell threads apart. The host
+    # may put those parts in shared memory.
+    columns: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 class Repeat(NamedTuple):

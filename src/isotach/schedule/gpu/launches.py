@@ -13,6 +13,7 @@ from isotach.ir import Assign, Block, Buffer, Expr, Kernel, Names, Parallel, Pro
 from isotach.schedule.gpu.columns import Group, Temporaries, boxes, is_plain, thread_body, whole
 from isotach.schedule.gpu.extremes import Search, is_search
 from isotach.schedule.gpu.functions import MOST_THREADS, Choices, Launch, Repeat, Schedule, Step, functions
+from isotach.schedule.gpu.prefetching import prefetching
 from isotach.schedule.gpu.rewrites import crossing, recomputed, with_lanes_as_threads
 from isotach.schedule.gpu.scatters import Scatters
 from isotach.schedule.gpu.tiles import can_tile, tiled
@@ -146,7 +147,13 @@ class _Scheduler:
         ranges = boxes(group.stages, axes)
         threads = self._choices.threads or (_COLUMN_THREADS if group.has_loops else MOST_THREADS)
         body = thread_body(group.stages, whole(ranges), self._table, private)
-        return Launch(body, threads if axes else 1, axes, ranges)
+        if not (axes and group.has_loops) or self._choices.threads:
+            return Launch(body, threads if axes else 1, axes, ranges)
+        written = visit.buffers_written(body)
+        left = {name: found for name, found in private.items() if name in written}
+        columns = {} if self._choices.tiles is False else group.own_parts(left)
+        body = tuple(prefetching(body, written))
+        return Launch(body, threads, axes, ranges, is_flexible=True, columns=columns)
 
     def _team(self, body: Block) -> Launch:
         """One block runs the code as written. Each of its threads follows the scalar control flow."""
@@ -173,9 +180,13 @@ class _Scheduler:
             for name in visit.buffers_read(function.body):
                 if name in self._shapes:
                     orders.setdefault(name, self._table[name].order)
+        movable = {name for function in functions(steps) for name in function.columns}
         for name, order in orders.items():
-            buffer = self._table[name]
-            yield replace(buffer, order=order or tuple(range(buffer.rank)), dense=True), self._shapes[name]
+            buffer, is_dense = self._table[name], name not in movable
+            yield (
+                replace(buffer, order=order or tuple(range(buffer.rank)), dense=is_dense),
+                self._shapes[name],
+            )
 
     def _order(self, store: Store, axes: Sequence[str]) -> tuple[int, ...]:
         dims = self._table[store.buffer].order or range(len(store.indices))

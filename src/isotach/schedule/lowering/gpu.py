@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from isotach.ir import Buffer, Expr, Parallel, Require, Stmt, Store, build, visit
 from isotach.ir.loops import Function, Instruction, pointer_to
-from isotach.ir.types import BOOL, FLOATS, INDEX
-from isotach.schedule.gpu.functions import Barrier, Launch, Schedule
+from isotach.ir.types import BOOL, FLOATS, INDEX, ITEMSIZE
+from isotach.schedule.gpu.functions import Barrier, Launch, Prefetch, Schedule
 from isotach.schedule.lowering.memory import Memory, strides_of
 from isotach.schedule.lowering.statements import StatementLowering
 
@@ -50,7 +50,12 @@ class LaunchLowering(StatementLowering):
             self._take(scalar)
         parameters = [self.parameter(pointer_to("uint8"), f"{buffer.name}_memory") for buffer in buffers]
         for buffer, memory in zip(buffers, parameters, strict=True):
-            pointer = self.builtin("BYTES_AFTER", pointer_to(buffer.dtype), memory, self._word())
+            operands = [memory, self._word()]
+            if is_column := buffer.name in self._launch.columns:
+                operands.append(self.number(ITEMSIZE[buffer.dtype]))
+            pointer = self.builtin(
+                "COLUMN" if is_column else "BYTES_AFTER", pointer_to(buffer.dtype), *operands
+            )
             self.memory[buffer.name], self.labels[pointer] = Memory(pointer, strides_of(buffer)), buffer.name
             for step in self.memory[buffer.name].strides:
                 self._take(step)
@@ -84,10 +89,8 @@ class LaunchLowering(StatementLowering):
             return
         first, rest = self.builtin("BLOCK_X", INDEX), self.builtin("BLOCK_Y", INDEX)
         if launch.tile is None:
-            thread, rows = (
-                self.builtin("THREAD", INDEX),
-                op("shift_right", self.number(launch.threads), shift),
-            )
+            threads = self.builtin("THREADS", INDEX) if launch.is_flexible else self.number(launch.threads)
+            thread, rows = self.builtin("THREAD", INDEX), op("shift_right", threads, shift)
             row = op("shift_right", thread, shift)
             first = op("add", op("shift_left", op("sub", first, row), shift), thread)
             rest = op("add", op("mul", rest, rows), row)
@@ -116,6 +119,8 @@ class LaunchLowering(StatementLowering):
     def statement(self, stmt: Stmt) -> None:
         if isinstance(stmt, Barrier):
             self._barrier()
+        elif isinstance(stmt, Prefetch):
+            self.effect("PREFETCH", self.address(stmt.load.value, stmt.load.args))
         elif isinstance(stmt, Store) and stmt.buffer in self._claims and stmt.value.op == "max":
             self.effect("CLAIM", self.address(stmt.buffer, stmt.indices), self.value(stmt.value.args[1]))
         else:
