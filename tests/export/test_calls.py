@@ -1,5 +1,6 @@
 """Exported libraries do what a call from Python does, or say why not."""
 
+import warnings
 from copy import deepcopy
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -391,6 +392,9 @@ def test_the_same_program_exports_the_same_bytes(tmp_path):
     used = it.program(Leapfrog())
     first = files(tmp_path / "first", used)
     assert first == files(tmp_path / "second", deepcopy(used))
+    for mode in ("raise", "warn"):
+        with np.errstate(all=mode), warnings.catch_warnings(action="error"):
+            assert first == files(tmp_path / mode, used)
     assert not any(__file__ in contents for contents in first.values())
 
 

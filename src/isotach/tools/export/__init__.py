@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from isotach.runtime.binding import EXPORTING
 from isotach.runtime.compiled import Compiled
 from isotach.runtime.dispatch import Dispatcher
@@ -35,12 +37,14 @@ def export(
         raise TypeError(f"export takes the call's arguments as a tuple, not {type(args).__name__}")
     if not isinstance(kwargs, Mapping | None):
         raise TypeError(f"export takes the call's keywords as a dict, not {type(kwargs).__name__}")
-    own, routed, keywords = target.route(tuple(args), dict(kwargs or {}))
-    name = text.library_name(text.identifier(own.name) if name is None else name)
     token = EXPORTING.set(True)
     try:
-        # A dispatcher of its own, so that earlier calls have no say in what is written.
-        call = Dispatcher(own.tracer, name=own.name, fma=own.fma).bind(routed, keywords)
+        # A library gives no warnings, whatever this process does with them.
+        with np.errstate(all="ignore"):
+            own, routed, keywords = target.route(tuple(args), dict(kwargs or {}))
+            name = text.library_name(text.identifier(own.name) if name is None else name)
+            # A dispatcher of its own, so that earlier calls have no say in what is written.
+            call = Dispatcher(own.tracer, name=own.name, fma=own.fma).bind(routed, keywords)
     finally:
         EXPORTING.reset(token)
     interface = Interface(call, leading=len(routed) - len(args))

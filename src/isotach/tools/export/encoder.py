@@ -329,6 +329,8 @@ class ExportEncoder(Encoder):
             self._written.update(written)
         elif is_store(stmt):
             self._write_back(stmt, function, operands)
+        elif stmt.name == "release" and not operands:
+            pass  # only Python's objects have finalizers
         elif stmt.name == "raise":
             self.assembler.fail_if(machine.value(build.TRUE), partial(_raised, stmt))
         elif stmt.kind == "library" and stmt.name in _PACKING and 0 < len(objects) == len(stmt.results):
