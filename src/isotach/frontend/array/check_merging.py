@@ -14,6 +14,7 @@ from isotach.ir import (
     Axis,
     Block,
     Expr,
+    For,
     If,
     Kernel,
     Parallel,
@@ -24,6 +25,7 @@ from isotach.ir import (
     build,
     visit,
 )
+from isotach.ir.types import INDEX
 
 # How many of an operation's first operands make its result not finite if they are not.
 _PASS_ON = {"add": 2, "sub": 2, "mul": 2, "div": 1, "neg": 1, "abs": 1, "sqrt": 1, "log": 1}
@@ -93,7 +95,10 @@ class _Run:
         for axes, (first, checks) in self.checks.items():
             test = _one_check(checks, self._values.get(axes, {}))
             if isinstance(first, Kernel):
-                yield Kernel(first.name, (Parallel(axes, (test,), loc=test.loc),), loc=test.loc)
+                # A loop of one trip or none stays one stage. An `If` would become a stage for each test.
+                trips = Axis("%suspect", build.ZERO, build.cast(test.condition, INDEX))
+                once = For(trips, test.then, loc=test.loc)
+                yield Kernel(first.name, (Parallel(axes, (once,), loc=test.loc),), loc=test.loc)
             else:
                 yield test
 
