@@ -2,6 +2,7 @@
 
 import bdb
 import pdb
+import signal
 import sys
 import threading
 import time
@@ -174,6 +175,35 @@ def test_idle_threads_do_not_change_the_code():
         assert it.program(asks_before_too).lower(*args).fingerprint == alone
     finally:
         done.set()
+
+
+def steps_for_ever(s, a):
+    for _ in range(FOREVER):
+        s.new[:] = s.old + 1.0
+        s.old, s.new = s.new, s.old
+        s.count += 1
+        a += 1.0
+
+
+def test_an_interrupted_loop_leaves_a_state_that_python_could(compiled_backend):
+    def interrupt(*_):
+        if a[0]:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            raise KeyboardInterrupt
+
+    program = it.program(steps_for_ever, backend=compiled_backend, strict=True)
+    outer = signal.signal(signal.SIGVTALRM, interrupt)
+    try:
+        for _ in range(3):
+            s, a = SimpleNamespace(old=np.zeros(9), new=np.zeros(9), count=0), np.zeros(9)
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0.01, 0.01)
+                program(s, a)
+            assert s.old is not s.new and (s.old == s.count).all()
+            assert set(s.new - s.count) in ({-1}, {1}) and set(a - s.count) in ({0}, {-1})
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, outer)
 
 
 def doubles(a):
