@@ -66,6 +66,11 @@ def elements(a, b):
         b[i] = np.sqrt(a[i]) if a[i] >= 0 else b[i] / (a[i] + 1.0)
 
 
+def rows(a, b):
+    for i in range(2):
+        b[i : i + 2] = np.sqrt(a[i : i + 2]) * 2.0
+
+
 def totals(a, b):
     return a.sum(), a.cumsum(), a @ b
 
@@ -101,13 +106,25 @@ def compiled_later(a, b):
     return b / unknown(a)
 
 
-EXAMPLES = [formula, discarded, masked, silenced, elements, totals, statistics, casts, integers, constant]
+EXAMPLES = [
+    formula,
+    discarded,
+    masked,
+    silenced,
+    elements,
+    rows,
+    totals,
+    statistics,
+    casts,
+    integers,
+    constant,
+]
 
 
 @pytest.mark.filterwarnings("ignore::isotach.IsotachWarning")
 @pytest.mark.parametrize(
     ("function", "backend"),
-    [*((f, "numpy") for f in (*EXAMPLES, own_filter, compiled_later)), *((f, "cpu") for f in EXAMPLES[:6])],
+    [*((f, "numpy") for f in (*EXAMPLES, own_filter, compiled_later)), *((f, "cpu") for f in EXAMPLES[:7])],
 )
 def test_the_error_and_the_state_are_pythons(function, backend):
     program = it.program(function, backend=backend, strict=function in EXAMPLES)
@@ -134,6 +151,11 @@ def narrows(a):
     single.fill(a[0])
 
 
+def silenced_mean(a):
+    with np.errstate(all="ignore"):
+        return a[:0].mean(), a.sum()
+
+
 CALLS = {
     "sums": lambda a: (a.sum(), np.prod(a), a.cumsum(), np.cumprod(a), np.add.reduce(a), np.ptp(a)),
     "moments": lambda a: (a.mean(), np.var(a, ddof=3), a.std(), a[:0].mean(), np.linalg.norm(a)),
@@ -145,6 +167,8 @@ CALLS = {
     "at": adds_at,
     "creation": lambda a: (np.array(a, np.float32), np.float32(a[0]), np.full(2, a[0], np.float32)),
     "stores": narrows,
+    "complex": lambda a: a.astype(complex).astype(float),
+    "silenced": silenced_mean,
     "ufuncs": lambda a: (np.log(a), 1.0 / a, a * a, a[0] / a[1], a.astype(int)),
 }
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy._core import umath
+from numpy.exceptions import ComplexWarning
 
 # These raise, or run the caller's code. The others at most warn or print.
 _ACTING = frozenset(("raise", "call", "log"))
@@ -66,6 +67,6 @@ def _traps(filters: list[Any]) -> Traps | None:
         if not (item[1] or item[3] or item[4]):
             break
     warned = frozenset(kind for kind, mode in modes.items() if mode == "warn")
-    if not warned or all(item[0] not in HEEDED for item in met):
+    if all(item[0] not in HEEDED for item in (*met, *(f for f in filters if f[2] is ComplexWarning))):
         return None
     return Traps("under" in warned, warned, tuple(met))

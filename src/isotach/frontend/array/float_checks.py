@@ -22,7 +22,7 @@ from isotach.ir import Axis, Expr, If, Parallel, Require, Stmt, build, substitut
 from isotach.ir.build import op
 from isotach.ir.types import FLOATS, INTEGERS, ITEMSIZE, integer_limits
 
-# An error by its name in `np.errstate`, and where it occurs.
+# An error by its name in `np.errstate`, or "complex" for a lost imaginary part; and where it occurs.
 Fault = tuple[str, Expr]
 # A value that is not finite wherever any of the faults occurs, if there is one; and the faults.
 Findings = tuple[Expr | None, Iterable[Fault]]
@@ -76,7 +76,9 @@ def of_ufunc(name: str, operands: Sequence[Expr], result: Expr, is_scalar_operat
 
 
 def of_cast(value: Expr, dtype: dtypes.DType) -> Iterator[Fault]:
-    if value.dtype == "float64" and dtype == np.float32:
+    if dtypes.is_complex(value) and dtype.kind not in "cb":
+        yield "complex", build.TRUE
+    elif value.dtype == "float64" and dtype == np.float32:
         yield "over", op("and", op("isinf", dtypes.convert(value, dtype)), op("isfinite", value))
     elif value.dtype in FLOATS and dtype.kind in "iu":
         # Whether NumPy minds a number that only a wider or a signed integer holds depends on the processor.

@@ -254,7 +254,7 @@ class Trace(ABC):
     ) -> None:
         self.builder = Builder(name)
         self.is_strict = is_strict
-        # The floating-point warnings that raise at this point.
+        # The floating-point warnings that the caller minds at this point.
         self.traps = traps
         # Makes a program that calls its first argument with the others.
         self.compile_later = compile_later

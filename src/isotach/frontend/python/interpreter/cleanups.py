@@ -69,7 +69,7 @@ def with_statement(t: Trace, stmt: ast.With, position: int = 0) -> None:
 
 
 def _errstate(t: Trace, node: ast.expr) -> tuple[Opaque | None, Traps | None]:
-    """The manager, if it only silences floating-point warnings; and those that still raise within it."""
+    """The manager, if it only silences floating-point warnings; and those that still count within it."""
     if not isinstance(node, ast.Call) or not ast.unparse(node.func).endswith("errstate") or node.args:
         return None, t.traps
     if expressions.evaluate(t, node.func) is not np.errstate:
@@ -77,8 +77,8 @@ def _errstate(t: Trace, node: ast.expr) -> tuple[Opaque | None, Traps | None]:
     modes = {name: constants.of(t, mode) for name, mode in expressions.keywords(t, node.keywords).items()}
     if any(mode != "ignore" for mode in modes.values()):
         raise Unsupported("compiled code does not report floating-point errors")
-    warned = t.traps.warned.difference(modes) if t.traps and "all" not in modes else None
-    traps = t.traps._replace(warned=warned) if t.traps and warned else None
+    warned = t.traps.warned.difference(modes) if t.traps and "all" not in modes else frozenset()
+    traps = t.traps and t.traps._replace(warned=warned)
     return host.compute(t, np.errstate, (), modes, name="errstate"), traps
 
 

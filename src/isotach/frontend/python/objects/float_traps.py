@@ -22,6 +22,7 @@ from isotach.frontend.python.core.values import Keywords
 from isotach.ir import HostCall
 from isotach.runtime import float_errors
 
+_DISCARDS = "Casting complex values to real discards the imaginary part"
 _COMPOSED = frozenset(
     {"sum", "prod", "mean", "average", "var", "std", "ptp", "cumsum", "cumprod", "trace", "norm", "bincount"}
     | {"nansum", "nanmean", "nanmin", "nanmax", "reduce", "accumulate", "reduceat", "at"}
@@ -44,6 +45,10 @@ def checked(t: Trace, function: Any, run: Callable[[], Any], args: Sequence[Any]
 
 def _response(t: Trace, computes: bool, kind: str, names: Sequence[str]) -> str | Callable[[], Any] | None:
     """The message, if it raises under whichever name NumPy gives it; or else what gives the warning."""
+    if kind == "complex":
+        return partial(
+            _for_warnings, _caller(t), warnings.warn, (_DISCARDS, np.exceptions.ComplexWarning), {}
+        )
     if t.traps is None or kind not in t.traps.warned or not (computes or "cast" in names):
         return None
     messages = [float_errors.message(kind, name) for name in names]
