@@ -118,9 +118,9 @@ def also_for_cuda(nvrtc, monkeypatch):
     opencl, cuda, sources = backends.load("opencl"), backends.load("cuda"), []
     generate = opencl.generate
 
-    def both(name, program, choices):
+    def both(name, program, choices, *labels):
         sources.append(cuda.generate(name, program, choices).text)
-        return generate(name, program, choices)
+        return generate(name, program, choices, *labels)
 
     monkeypatch.setattr(opencl, "generate", both)
     yield

@@ -6,7 +6,20 @@ import pytest
 import isotach as it
 from benchmarks.stencils import CASES
 from isotach import backends, labels
-from isotach.gtscript import IJ, PARALLEL, Field, computation, exp, interval, log, sqrt
+from isotach.gtscript import (
+    IJ,
+    PARALLEL,
+    Field,
+    I,
+    J,
+    computation,
+    exp,
+    horizontal,
+    interval,
+    log,
+    region,
+    sqrt,
+)
 from tests.conftest import ARCHITECTURES
 from tests.gpu.support import assert_same_bits, launches, traffic, with_choices
 
@@ -102,6 +115,27 @@ def test_a_level_out_of_range_is_reported_and_leaves_no_trace(gpu):
     level[5, 66] = 0
     stencil(q, level, out)
     assert_same_bits(out, q)
+
+
+def corners(old: F, q: F):
+    with computation(PARALLEL), interval(...):
+        with horizontal(region[I[0], J[0]], region[I[-1], J[0]]):
+            q = old[0, 2, 0]
+        with horizontal(region[I[0] + 1, J[0] : J[0] + 2], region[I[-1], J[-1]]):
+            q = old[-1, 0, 0] + old[0, -1, 0]
+        with horizontal(region[I[0], J[0] + 1]):
+            q = old[1, 0, 0] - old[0, -1, 0]
+
+
+def test_corners_that_depend_on_each_other_take_one_launch(gpu):
+    stencil, placed = it.stencil(corners, gpu), {"origin": ORIGIN}
+    for domain in ((1, 1, 3), (2, 3, 40), (9, 8, 140)):
+        q = it.storage.from_array(np.random.default_rng(0).random((15, 14, domain[2])))
+        it.stencil(corners, "numpy")(expected := q.copy(), expected, **placed, domain=domain)
+        with traffic(gpu) as counts:
+            stencil(q, q, **placed, domain=domain)
+        assert_same_bits(q, expected)
+    assert counts["launch"] == 1
 
 
 def single(a: Field[np.float32], b: Field[np.float32], out: Field[np.float32]):

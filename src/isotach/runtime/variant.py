@@ -12,6 +12,7 @@ import numpy as np
 from isotach import backends
 from isotach.backends.base import Backend, Binary, Launcher
 from isotach.ir import Expr, Kernel
+from isotach.ir.ops import LIBM
 from isotach.runtime import clock, layout, native
 from isotach.runtime.binder import Inputs
 from isotach.runtime.call import Call, misaligned, misaligned_error
@@ -64,6 +65,9 @@ class Variant:
         from isotach.runtime.native.devices import DeviceEncoder, sight, suits_the_machine
         from isotach.runtime.native.host import Parts
 
+        # The host's library would give these other bits than the kernels do.
+        if any(function.op in LIBM for function in self.plan.functions):
+            return
         if not (binaries := host_binaries(self.plan)):
             return
         functions = map(backends.load("cpu").load, binaries[:-1])

@@ -19,6 +19,8 @@ from isotach.transforms.layouts import axis_order
 
 # Temporaries by name, each with its full shape.
 Temporaries = Mapping[str, tuple[Buffer, tuple[Expr, ...]]]
+# The most points across an edge.
+_THIN = 4
 
 
 class _Use(NamedTuple):
@@ -74,6 +76,15 @@ class Group:
             uses.update(other.uses[axis] | joint[axis])
         return True
 
+    def without_thin_axes(self) -> Group:
+        """A copy in which each thread loops over the few points of an edge or a corner."""
+
+        def is_thin(name: str) -> bool:
+            ranges = (stage.axis(name) for stage in self.stages)
+            return all(own and at_most(own.stop, own.start + _THIN) for own in ranges)
+
+        return Group(list(self.stages), {name: dict(u) for name, u in self.uses.items() if not is_thin(name)})
+
     def axes(self, table: Mapping[str, Buffer]) -> tuple[str, ...]:
         """The axes that threads lie along, the one with the shortest stride first."""
         return tuple(name for name in reversed(axis_order(self.stages, table)) if name in self.uses)
@@ -126,7 +137,11 @@ def whole(ranges: Sequence[tuple[Axis, ...]]) -> list[Axis]:
 
 
 def thread_body(
-    stages: Sequence[Stage], reach: Sequence[Axis], table: Mapping[str, Buffer], private: Temporaries
+    stages: Sequence[Stage],
+    reach: Sequence[Axis],
+    table: Mapping[str, Buffer],
+    private: Temporaries,
+    names: Names,
 ) -> Block:
     """What one thread does, at a point within the box `reach`. No other stage touches what is `private`."""
     axes = [axis.name for axis in reach]
@@ -150,7 +165,7 @@ def thread_body(
         and scratch.buffer.name not in has_checks
         and not _has_gathered_store(stages, scratch.buffer.name)
     }
-    return tuple(carrying(in_registers(body, held), stages[0].overlaps, Names("thread.")))
+    return tuple(carrying(in_registers(body, held), stages[0].overlaps, names))
 
 
 def _has_gathered_store(stages: Sequence[Stage], name: str) -> bool:

@@ -95,7 +95,10 @@ class _Scheduler:
         while pending:
             first, taken = pending[0], 1
             step = None if isinstance(first, Group) else first
-            for run in self._runs_to_tile(pending):
+            joint, chain = self._thin_run(pending)
+            if joint and len(chain) > 1:
+                step, taken = self._one_after_another(joint, [(g, private([g])) for g in chain]), len(chain)
+            for run in () if step else self._runs_to_tile(pending):
                 if step := tiled(run, self._table, private(run), self._choices):
                     taken = len(run)
                     break
@@ -131,6 +134,31 @@ class _Scheduler:
         inside = [stage.within(stage.axes, stage.sweeps[1:]) for stage in stages]
         return Repeat(sweep.axis, sweep.backward, tuple(self._steps(inside, ())))
 
+    def _thin_run(self, pending: Sequence[Group | Step]) -> tuple[Group | None, list[Group]]:
+        """The edges or corners at the head of the list that depend on each other only across their width."""
+        joint, run = None, list[Group]()
+        for group in pending:
+            if not isinstance(group, Group):
+                break
+            narrow = group.without_thin_axes()
+            if len(narrow.uses) == len(group.uses):
+                break
+            if joint and not (narrow.uses.keys() == joint.uses.keys() and joint.absorb(narrow, self._table)):
+                break
+            joint = joint or narrow
+            run.append(group)
+        return joint, run
+
+    def _one_after_another(self, joint: Group, parts: Sequence[tuple[Group, Temporaries]]) -> Launch:
+        """Their loops stay apart, as common ones would pass over all that lies between them."""
+        axes, names = joint.axes(self._table), Names("thread.")
+        ranges = boxes(joint.stages, axes)
+        bodies = (thread_body(g.stages, whole(ranges), self._table, private, names) for g, private in parts)
+        body, threads = tuple(stmt for body in bodies for stmt in body), self._choices.threads
+        if not axes:
+            return Launch(body, 1, axes, ranges)
+        return Launch(body, threads or _COLUMN_THREADS, axes, ranges, is_flexible=not threads)
+
     def _runs_to_tile(self, pending: Sequence[Group | Step]) -> Iterator[list[Group]]:
         """The runs of two or more groups at the head of the list, the longest first."""
         run: list[Group] = []
@@ -146,7 +174,7 @@ class _Scheduler:
         axes = group.axes(self._table)
         ranges = boxes(group.stages, axes)
         threads = self._choices.threads or (_COLUMN_THREADS if group.has_loops else MOST_THREADS)
-        body = thread_body(group.stages, whole(ranges), self._table, private)
+        body = thread_body(group.stages, whole(ranges), self._table, private, Names("thread."))
         if not (axes and group.has_loops) or self._choices.threads:
             return Launch(body, threads if axes else 1, axes, ranges)
         written = visit.buffers_written(body)

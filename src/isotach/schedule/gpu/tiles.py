@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from isotach.analysis.dependence import Reach, halos
 from isotach.analysis.stages import Stage
-from isotach.ir import Axis, Block, Buffer, Expr, Parallel, Stmt, Store, build, substitution, visit
+from isotach.ir import Axis, Block, Buffer, Expr, Names, Parallel, Stmt, Store, build, substitution, visit
 from isotach.ir.types import ITEMSIZE
 from isotach.schedule.gpu.columns import Group, Temporaries, boxes, thread_body, whole
 from isotach.schedule.gpu.functions import MOST_THREADS, Barrier, Choices, Launch
@@ -142,7 +142,7 @@ def _spread(
         reach.append(Axis(axis.name, axis.start + halo.low, axis.stop + (length - 1 + halo.high)))
         local.append(Axis(_offset(axis.name), build.const(halo.low), build.const(length + halo.high)))
     own = {name: private[name] for name in _touched(part.stages) if name in private}
-    return Parallel(tuple(local), thread_body(part.stages, reach, table, own))
+    return Parallel(tuple(local), thread_body(part.stages, reach, table, own, Names("thread.")))
 
 
 def _slots(
