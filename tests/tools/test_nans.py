@@ -3,6 +3,7 @@
 import copy
 import importlib.util
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,12 @@ import isotach as it
 from isotach import lazy, mesh
 from isotach.gtscript import FORWARD, PARALLEL, Field, computation, interval, log, sqrt
 from isotach.mesh import Dimension, DimensionKind, Dims, FieldOffset, neighbor_sum
-from isotach.tools.nans import find_nan
+from isotach.runtime import checks
+from isotach.tools.nans import find_nan, reach, replay, runs, stretches
+from isotach.tools.nans.boxes import Boxes, Memory
+from tests.fuzz import checks as fuzz
+from tests.fuzz.generator import generate
+from tests.fuzz.inputs import Caller
 from tests.tools import models
 
 F = Field[np.float64]
@@ -134,14 +140,132 @@ def from_the_west(q: F, out: F):
 
 def test_a_nan_in_a_halo_counts_when_a_later_call_uses_it(backend, monkeypatch):
     monkeypatch.setenv("ISOTACH_CHECK", "nan")
-    q, inverse, out = (
-        it.Quantity(np.ones(SHAPE), ("i", "j", "k"), "", (1, 1, 0), (4, 3, 4)) for _ in range(3)
-    )
+    q, inverse, out = with_halo(), with_halo(), with_halo()
     q.data[0, 2, 3] = 0.0
     it.stencil(invert, backend=backend)(q, inverse, origin=(0, 0, 0), domain=SHAPE)
     it.stencil(integrate, backend=backend)(inverse, out)
     with pytest.raises(FloatingPointError, match=r"(?s)out = 1.0 / q.*index \(0, 2, 3\)"):
         it.stencil(from_the_west, backend=backend)(inverse, out)
+
+
+def with_halo():
+    return it.Quantity(np.ones(SHAPE), ("i", "j", "k"), "", (1, 1, 0), (4, 3, 4))
+
+
+def test_padding_that_is_bad_at_every_step_is_not_replayed(backend, monkeypatch):
+    monkeypatch.setenv("ISOTACH_CHECK", "nan")
+    q, inverse, out = with_halo(), with_halo(), with_halo()
+    # As a framework does that passes on bare arrays.
+    monkeypatch.setitem(checks.quantities, id(inverse), inverse)
+    q.data[0, 2, 3] = 0.0
+    step = it.stencil(invert, backend=backend).freeze(origin=(0, 0, 0), domain=SHAPE)
+    with mock.patch.object(replay.Checkpoint, "replay", side_effect=AssertionError):
+        step(q=q.data, out=inverse.data)
+        with mock.patch.object(runs, "Run", side_effect=AssertionError):
+            for _ in range(3):
+                step(q=q.data, out=inverse.data)
+    q.data[0, 1, 1] = 0.0
+    step(q=q.data, out=inverse.data)
+    q.data[...] = 1.0
+    with pytest.raises(FloatingPointError, match=r"(?s)1.0 / 0.0 gives inf.*index \(0, 1, 1\)"):
+        it.stencil(from_the_west, backend=backend)(inverse, out)
+    q.data[1, 1, 1] = 0.0
+    with pytest.raises(FloatingPointError, match=r"index \(1, 1, 1\)"):
+        step(q=q.data, out=inverse.data)
+
+
+def test_an_origin_outlasts_a_long_chain_of_halos(backend, monkeypatch):
+    monkeypatch.setenv("ISOTACH_CHECK", "nan")
+    q, everywhere = with_halo(), {"origin": (0, 0, 0), "domain": SHAPE}
+    q.data[0, 2, 3] = 0.0
+    it.stencil(invert, backend=backend)(q, q := with_halo(), **everywhere)
+    step = it.stencil(integrate, backend=backend)
+    for _ in range(150):
+        step(q, q := with_halo(), **everywhere)
+    with pytest.raises(FloatingPointError, match=r"(?s)out = 1.0 / q.*index \(0, 2, 3\)"):
+        it.stencil(from_the_west, backend=backend)(q, with_halo())
+
+
+def test_a_given_nan_hides_none_that_is_later_made_in_its_place(backend, monkeypatch):
+    monkeypatch.setenv("ISOTACH_CHECK", "nan")
+    step, q, out = it.stencil(fill, backend=backend), np.ones(SHAPE), np.ones(SHAPE)
+    q[2, 2, 2] = np.nan
+    for _ in range(3):
+        step(q, out)
+    q[2, 2, 2] = -9.0
+    with pytest.raises(FloatingPointError, match=r"sqrt\(-9.0\)"):
+        step(q, out)
+    # One array under both names.
+    with pytest.raises(FloatingPointError, match=r"sqrt\(-9.0\)"):
+        step(q, q)
+
+
+def swapping(q, steps):
+    spare, floor = np.zeros_like(q), 1.0
+    for step in range(steps):
+        if step == 2:
+            floor = floor + q[0]
+        spare[...] = np.sqrt(q - floor)
+        q, spare = spare, q
+    return q
+
+
+def test_origins_follow_swaps_and_numbers(backend):
+    step = it.program(swapping, backend=backend)
+    assert find_nan(step, (np.array([26.0, 101.0]), 2)) is None
+    found = find_nan(step, (np.array([26.0, 101.0]), 9))
+    assert (found.cause, found.index, found.loops[0].done) == ("sqrt(-1.0) gives nan", (0,), 2)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
+def test_boxes_are_scanned_and_saved_in_any_layout(dtype):
+    rng = np.random.default_rng(5)
+    for _ in range(150):
+        shape = rng.choice([1, 2, 7, 33], rng.integers(4)) if rng.random() < 0.9 else [3, 20011]
+        array = np.full(shape, np.finfo(dtype).max, dtype).transpose(rng.permutation(len(shape)))
+        array = array[*(slice(None, None, rng.choice([1, 1, 1, -1, 2])) for _ in shape), ...]
+        box = tuple(slice(rng.integers(min(n, 2)), None) for n in array.shape)
+        point = tuple(rng.choice([0, n - 1, rng.integers(n)]) for n in array.shape)
+        array[point] = rng.choice([np.nan, np.inf, -np.inf, -0.0])
+        arrays, memory = [np.arange(3.0), array], Memory()
+        boxes = Boxes(arrays, [(0, (slice(0, 3),)), (1, box)], may_compile=True)
+        assert boxes.scan(arrays) == ([] if np.isfinite(array[box]).all() else [1])
+        boxes.save(arrays, memory)
+        copies, expected = [np.zeros_like(each) for each in arrays], np.zeros_like(array)
+        boxes.restore(arrays, memory, copies)
+        expected[box] = array[box]
+        np.testing.assert_array_equal(copies[1], expected)
+
+
+def compare_with_whole_arrays(seed, backend):
+    """The finding in a random stencil, which must be that of a search that scans and saves everything."""
+    source = generate(seed)
+    oracle = fuzz.define(source, "numpy")
+    caller = Caller(oracle, seed)
+    try:
+        call, _ = fuzz.fitting_call(caller, oracle, caller.domains()[0][0])
+        rng = np.random.default_rng(seed)
+        for array in call.arguments.values():
+            if isinstance(array, np.ndarray) and array.dtype.kind == "f" and array.flags.writeable:
+                array[rng.random(array.shape) < 0.2] = np.finfo(array.dtype).max
+        found = find_nan(fuzz.define(source, backend), (), call.arguments | call.options)
+    except ValueError as error:
+        assert fuzz.is_refused_sharing(error, caller)
+        return None
+    with (
+        mock.patch.object(reach, "span", return_value=None),
+        mock.patch.object(stretches, "_overwritten", lambda body, _: set(stretches.buffers_in(body))),
+    ):
+        expected = find_nan(oracle, (), call.arguments | call.options)
+    assert (found is None) == (expected is None)
+    if found:
+        assert (found.location.line, found.cause) == (expected.location.line, expected.cause)
+        assert (found.index, repr(found.operands)) == (expected.index, repr(expected.operands))
+    return found
+
+
+def test_scanning_and_saving_less_changes_no_finding():
+    assert sum(compare_with_whole_arrays(seed, "numpy") is not None for seed in range(20)) >= 5
 
 
 Cell, Edge, K = Dimension("Cell"), Dimension("Edge"), Dimension("K", DimensionKind.VERTICAL)

@@ -6,17 +6,19 @@ callbacks that call again all see a sound one; a race only repeats work.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from isotach import backends, log
 from isotach.backends.gpu.foreign import view_on
+from isotach.ir import visit
 from isotach.runtime import checks, clock, native, trace
 from isotach.runtime.binder import Mismatch
-from isotach.runtime.binding import Tracer
+from isotach.runtime.binding import Traced, Tracer
 from isotach.runtime.call import Call
-from isotach.runtime.contract import Contract, Form
+from isotach.runtime.contract import Contract, Form, exposed_buffers
 from isotach.runtime.native import MISSED
 from isotach.runtime.specialise import specialise
 
@@ -52,6 +54,7 @@ class Dispatcher:
         self._interpreters: tuple[tuple[Contract, Interpreter], ...] = ()
         # What could not be built for want of a compiler.
         self._unbuilt: tuple[tuple[Contract, Signature], ...] = ()
+        self._twins: tuple[_Instrumented, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         # Variants hold addresses, so a copy starts without them.
@@ -62,7 +65,17 @@ class Dispatcher:
             result = native.dispatch(encoded, args, kwargs)
             if result is not MISSED:
                 return result
+        if self.obeys_checks and (call_checked := checks.chosen()):
+            return call_checked(self, args, kwargs)
         return self.run(self.bind(args, kwargs))
+
+    def instrumented(self, instrument: Callable[[Traced], Traced]) -> Dispatcher:
+        """A dispatcher for the same calls, in whose programs a tool has put probes."""
+        for twin in self._twins:
+            if twin.instrument is instrument:
+                return twin
+        self._twins += (twin := _Instrumented(self, instrument),)
+        return twin
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """Find and check the inputs of a call, tracing it if no known binding holds. Nothing runs."""
@@ -80,8 +93,7 @@ class Dispatcher:
 
     @clock.stopped()
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        view_of = partial(view_on, self.backend)
-        contract = Contract(self.tracer(args, kwargs), Form(len(args), tuple(kwargs)), view_of)
+        contract = self._contract(self.tracer(args, kwargs), Form(len(args), tuple(kwargs)))
         try:
             inputs = contract.bind(args, kwargs)
         except Mismatch as mismatch:
@@ -89,9 +101,10 @@ class Dispatcher:
         self._contracts, self.latest = (contract, *self._contracts[: MOST_VARIANTS - 1]), 0
         return Call(contract, args, kwargs, inputs)
 
+    def _contract(self, traced: Traced, form: Form) -> Contract:
+        return Contract(traced, form, partial(view_on, self.backend))
+
     def run(self, call: Call) -> Any:
-        if self.obeys_checks and (run_checked := checks.chosen()):
-            return run_checked(self, call)
         if self.backend != backends.REFERENCE:
             with call.aligned() as aligned:
                 if variant := self.variant(aligned):
@@ -120,7 +133,7 @@ class Dispatcher:
             self._unbuilt = ((contract, seen.signature), *self._unbuilt[: MOST_VARIANTS - 1])
             return None
         self._variants = variants = (variant, *self._variants[: MOST_VARIANTS - 1])
-        # A checked call must come through `run`, so the C runtime gets nothing to match.
+        # A checked call must reach its tool, so the C runtime gets nothing to match.
         if not (self.obeys_checks and checks.chosen()):
             self._encoded = tuple(known.bytecode.encoded for known in variants if known.bytecode)
         return variant
@@ -151,3 +164,17 @@ class Dispatcher:
         seen = call.observe()
         program = specialise(call.contract, seen.signature)
         return Lowered(program, self.backend, self.fma, size_class(seen.elements))
+
+
+class _Instrumented(Dispatcher):
+    obeys_checks = False
+
+    def __init__(self, plain: Dispatcher, instrument: Callable[[Traced], Traced]) -> None:
+        super().__init__(plain.tracer, name=plain.name, backend=plain.backend, fma=plain.fma)
+        self.instrument = instrument
+
+    def _contract(self, traced: Traced, form: Form) -> Contract:
+        contract = super()._contract(self.instrument(traced), form)
+        # Probes keep no array, so one that only they see may still be merged with another, or be a copy.
+        contract.exposed = frozenset(exposed_buffers(visit.outer_statements(traced.program.body)))
+        return contract

@@ -10,37 +10,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from isotach.errors import Location
 from isotach.ir import Allocate, BufferRef, HostCall, Kernel, Stmt, visit
 from isotach.runtime import trace
-from isotach.runtime.call import Call
-from isotach.runtime.contract import Contract, access_path
+from isotach.runtime.binding import Traced
+from isotach.runtime.contract import access_path
 from isotach.runtime.dispatch import Dispatcher
 from isotach.tools.subject import rewrite, to_host
 
-_summed: WeakKeyDictionary[Contract, tuple[Dispatcher, Contract]] = WeakKeyDictionary()
 
-
-def run_checked(dispatcher: Dispatcher, call: Call) -> Any:
+def call_checked(dispatcher: Dispatcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A call under ISOTACH_CHECK=sums."""
     if not trace.enabled():
         raise ValueError("ISOTACH_CHECK=sums needs ISOTACH_TRACE_DIR, the folder to record the sums in")
-    if call.contract not in _summed:
-        contract = _with_sums(call.contract)
-        own = Dispatcher(
-            lambda args, kwargs: contract.traced,
-            name=dispatcher.name,
-            backend=dispatcher.backend,
-            fma=dispatcher.fma,
-        )
-        own.obeys_checks = False
-        _summed[call.contract] = own, contract
-    own, contract = _summed[call.contract]
-    return own.run(call._replace(contract=contract))
+    return dispatcher.instrumented(_with_sums).call(args, kwargs)
 
 
 def checksum(array: Any) -> str:
@@ -62,8 +48,8 @@ def _clear(array: Any) -> None:
     array.fill(0)
 
 
-def _with_sums(contract: Contract) -> Contract:
-    functions, table = [*contract.traced.functions], contract.table
+def _with_sums(traced: Traced) -> Traced:
+    functions, table = [*traced.functions], traced.program.buffer_table()
 
     def probe(function: Any, name: str, writes: tuple[str, ...] = ()) -> HostCall:
         functions.append(function)
@@ -80,10 +66,5 @@ def _with_sums(contract: Contract) -> Contract:
                     field = access_path(name) if table[name].kind == "argument" else "a new array"
                     yield probe(partial(_record, stmt.name, field, stmt.loc), name)
 
-    program = replace(contract.program, body=rewrite(contract.program.body, summed))
-    result = Contract(
-        replace(contract.traced, program=program, functions=tuple(functions)), contract.form, contract.view_of
-    )
-    # The probes keep no array, so one that only they see may still be merged with another, or be a copy.
-    result.samples, result.exposed = contract.samples, contract.exposed
-    return result
+    program = replace(traced.program, body=rewrite(traced.program.body, summed))
+    return replace(traced, program=program, functions=tuple(functions))

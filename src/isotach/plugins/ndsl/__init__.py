@@ -10,7 +10,7 @@ import ndsl
 
 from isotach import backends
 from isotach.plugins import versions
-from isotach.plugins.ndsl import halos, naming, orchestration
+from isotach.plugins.ndsl import halos, naming, orchestration, quantities
 
 __all__ = ["backend"]
 
@@ -38,6 +38,7 @@ def _install() -> None:
         naming.install()
         orchestration.install()
         halos.install()
+        quantities.install()
     except (AttributeError, ImportError) as error:
         message = f"Isotach does not support the NDSL in {ndsl.__path__[0]} ({error})"
         raise versions.UnsupportedVersionError(f"{message}: use one from 2025.01 to 2026.04") from error

@@ -2,60 +2,133 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from isotach.tools.nans.finding import Finding
 from isotach.tools.nans.origins import NONE
 
+# The bits of an origin above these count the runs that have left bad numbers.
+_RUN_BITS = 38
+_runs = itertools.count()
+
+
+def fresh_origins() -> int:
+    """The first of the origins of one run."""
+    return (next(_runs) % (NONE >> _RUN_BITS)) << _RUN_BITS
+
+
+class Origin(NamedTuple):
+    number: int
+    explain: Callable[[int], Finding]
+
+    @classmethod
+    def of(cls, finding: Finding) -> Origin:
+        return cls(fresh_origins(), lambda _: finding)
+
+
+class Origins:
+    """An origin for each element of an array, and for each run among them a way to its findings."""
+
+    def __init__(self, numbers: Any, among: Sequence[Origins | Origin] = ()) -> None:
+        self.numbers = numbers
+        known: dict[int, Callable[[int], Finding]] = {}
+        for each in among:
+            known |= {each.number >> _RUN_BITS: each.explain} if isinstance(each, Origin) else each._runs
+        # What explains a run is large, so no other is kept.
+        runs = np.unique(numbers[numbers != NONE] >> _RUN_BITS).tolist()
+        self._runs: dict[int, Callable[[int], Finding]] = {run: known[run] for run in runs}
+
+    def first(self, points: Any) -> Origin | None:
+        number = int(self.numbers[points].min(initial=NONE))
+        return None if number == NONE else Origin(number, self._runs[number >> _RUN_BITS])
+
+
+class Run:
+    """A run that left bad numbers. Their origins are worked out only when one is asked for."""
+
+    def __init__(self, work_out: Callable[[], Mapping[str, Origins]], weight: int = 0) -> None:
+        self._work_out: Callable[[], Mapping[str, Origins]] | None = work_out
+        # The bytes that wait for this, with those of the longest chain of runs before it.
+        self.weight = weight
+
+    def origins(self) -> Mapping[str, Origins]:
+        """By the name of each output, for the points of its layer."""
+        if self._work_out:
+            self._origins, self._work_out, self.weight = self._work_out(), None, 0
+        return self._origins
+
+
+class Layer(NamedTuple):
+    """The points of one of a run's outputs that were bad when it ended."""
+
+    run: Run
+    name: str
+    points: Any
+    # Whether the run wrote none of them outside the halo.
+    in_halo: bool = False
+
+
+def overlaid(layers: Sequence[Layer], shape: tuple[int, ...]) -> Origins:
+    """The last layer lies on top."""
+    numbers, among = np.full(shape, NONE), [layer.run.origins()[layer.name] for layer in layers]
+    for layer, origins in zip(layers, among, strict=True):
+        numbers[layer.points] = origins.numbers
+    return Origins(numbers, among)
+
+
+class Taint:
+    """What has left bad numbers in an array or a variable. They may have been overwritten since."""
+
+    def __init__(self) -> None:
+        # The newest of each writer, in the order of time.
+        self.layers: dict[Hashable, Layer] = {}
+        # The subscript of what is no halo.
+        self.interior: Any = ...
+
+    def add(self, writer: Hashable, layer: Layer) -> None:
+        self.layers.pop(writer, None)
+        self.layers[writer] = layer
+
+    def covering(self, points: Any) -> list[Layer]:
+        """The layers that show at these points."""
+        layers = []
+        for layer in reversed(self.layers.values()):
+            if (points & layer.points).any():
+                layers.append(layer)
+                points = points & ~layer.points
+        return layers[::-1]
+
+    def first(self, points: Any) -> Origin | None:
+        layers = self.covering(points)
+        return overlaid(layers, points.shape).first(points) if layers else None
+
+    def inside(self, points: Any) -> Any:
+        """Those that are not in the halo."""
+        inside = np.zeros_like(points)
+        inside[self.interior] = points[self.interior]
+        return inside
+
 
 class Ledger:
+    """Taints follow an array through swaps, callbacks and calls, and go with it."""
+
     def __init__(self) -> None:
-        # The next origin to give out.
-        self.next = 0
-        # The shadows of the caller's arrays, by their ids. They follow the memory through swaps and calls.
-        self._kept: dict[int, tuple[weakref.ref[Any], Any]] = {}
-        self._running: list[Mapping[str, Any]] = []
-        self._sources: list[tuple[range, Callable[[int], Finding]]] = []
+        self._entries: dict[int, tuple[weakref.ref[Any], Taint]] = {}
 
-    @contextmanager
-    def call(self, shadows: Mapping[str, Any]) -> Iterator[None]:
-        """While a call runs that has these shadows. Its callbacks may make further calls."""
-        self._running.append(shadows)
-        try:
-            yield
-        finally:
-            self._running.pop()
+    def get(self, array: Any) -> Taint | None:
+        entry = self._entries.get(id(array))
+        return entry[1] if entry else None
 
-    def add(self, count: int, explain: Callable[[int], Finding]) -> int:
-        """Give out origins, and say which is the first."""
-        self._sources.append((range(self.next, self.next + count), explain))
-        self.next += count
-        return self.next - count
+    def open(self, array: Any) -> Taint:
+        entries, key = self._entries, id(array)
+        if key not in entries:
+            entries[key] = weakref.ref(array, lambda _: entries.pop(key, None)), Taint()
+        return entries[key][1]
 
-    def finding(self, origin: int) -> Finding:
-        return next(explain(origin) for origins, explain in self._sources if origin in origins)
-
-    def keep(self, array: Any, shadow: Any) -> None:
-        self._kept[id(array)] = weakref.ref(array), shadow
-
-    def take(self, array: Any) -> Any:
-        """The shadow that was kept for an array, or None."""
-        reference, shadow = self._kept.pop(id(array), (None, None))
-        return shadow if reference and reference() is array else None
-
-    def prune(self) -> None:
-        """Checkpoints are large, so keep only those that some shadow points to."""
-        self._kept = {key: entry for key, entry in self._kept.items() if entry[0]() is not None}
-        living = [shadow for _, shadow in self._kept.values()]
-        living += [shadow for shadows in self._running for shadow in shadows.values()]
-        origins = np.unique(np.concatenate([s[s != NONE] for s in living] or [[NONE]]))
-        self._sources = [
-            (span, explain)
-            for span, explain in self._sources
-            if np.searchsorted(origins, span.start) < np.searchsorted(origins, span.stop)
-        ]
+    def drop(self, array: Any) -> None:
+        self._entries.pop(id(array), None)

@@ -62,7 +62,7 @@ class Counting(Interpreter):
 
 
 class Checkpoint:
-    """A stretch and all that it started from. Its origins are those from `first` up to `end`."""
+    """A stretch and all that it started from. Its origins count up from `first`."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class Checkpoint:
         first: int,
     ) -> None:
         self._program, self._start, self._shadows, self._loops = program, start, shadows, loops
-        self.first = self.end = first
+        self.first = first
         self._kernels: list[int] = []
 
     def _frame(self) -> Frame:
@@ -89,7 +89,7 @@ class Checkpoint:
         """The values at the end of the stretch, and their shadows."""
         frame, replay = self._frame(), _Replay(self._program, self._loops, self.first)
         replay.run(frame)
-        self.end, self._kernels = replay.next, replay.kernels
+        self._kernels = replay.kernels
         return frame
 
     def finding(self, origin: int) -> Finding:

@@ -1,250 +1,212 @@
-"""One call, run stretch by stretch, with a look for bad numbers after each."""
+"""One call, with a look for bad numbers after each stretch. Its probes call the methods of `Search`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import cmath
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from isotach import backends
 from isotach.backends.interpreter import Frame
-from isotach.ir import (
-    BufferRef,
-    Expr,
-    Fetch,
-    For,
-    HostCall,
-    Kernel,
-    Rebind,
-    Return,
-    Stmt,
-    Store,
-    While,
-    visit,
-)
-from isotach.runtime.call import Call
-from isotach.runtime.contract import Contract, access_path
-from isotach.runtime.dispatch import Dispatcher
-from isotach.tools.nans.finding import Finding
-from isotach.tools.nans.ledger import Ledger
-from isotach.tools.nans.origins import NONE, UNWRITTEN, shadow
-from isotach.tools.nans.owners import Owners, may_share
-from isotach.tools.nans.replay import Checkpoint, Counting, cloned
-from isotach.tools.nans.stretches import Outline, Stretch
-from isotach.tools.nans.watch import Watch, is_finite, on_host
+from isotach.errors import Location
+from isotach.ir import HostCall
+from isotach.runtime.binder import Finder
+from isotach.tools.nans.boxes import Boxes, Memory
+from isotach.tools.nans.finding import Finding, Iteration
+from isotach.tools.nans.ledger import Layer, Ledger, Origin, Origins, Run, Taint
+from isotach.tools.nans.owners import Owners
+from isotach.tools.nans.runs import first_of, put_by
+from isotach.tools.nans.stretches import Stretch
+from isotach.tools.nans.watch import Marks, Watch, bad_points
 from isotach.tools.subject import to_host
 
-_outlines: WeakKeyDictionary[Contract, Outline] = WeakKeyDictionary()
+
+class Session:
+    """What a thread's checked calls share, or those of one `find_nan`."""
+
+    def __init__(self, report: Callable[[Finding], None]) -> None:
+        self.report, self.ledger, self.memory = report, Ledger(), Memory()
+        # Once it is, the rest of the call runs unchecked.
+        self.is_over = False
 
 
-class Search(Counting):
-    """`report` gets the finding. Once `is_over`, the rest of the call runs unchecked."""
+class Search:
+    def __init__(self, session: Session, backend: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.session, self._backend, self._args, self._kwargs = session, backend, args, kwargs
+        # Those of the program's objects that lead to arrays.
+        self.objects: dict[str, Any] = {}
+        self._variables: dict[str, Taint] = {}
+        # The caller's arrays that have new bad numbers outside their halos.
+        self._suspects: list[Any] = []
+        self._marks: list[tuple[int, Marks]] = []
 
-    def __init__(
+    def before_stretch(self, stretch: Stretch, *values: Any) -> None:
+        """`values` are the stretch's parameters, the counts of its loops, its scalars and its arrays."""
+        arrays = values[len(values) - len(stretch.inputs) :]
+        hosts = self._on_host(arrays)
+        parameters = values[: len(stretch.reach.parameters)]
+        key = parameters, *map(id, arrays)
+        if (watch := stretch.watches.get(key)) is None:
+            watch = Watch(stretch, parameters, hosts, self._backend)
+            if hosts is arrays and stretch.has_only_arguments:
+                watch.keep(stretch.watches, key, arrays)
+        self._watch, self._values = watch, values
+        if watch.saved.bytes:
+            watch.saved.save(hosts, self.session.memory)
+        if stretch.needs_marks and self._backend not in backends.GPUS:
+            real = [n for n in watch.scanned.scan(hosts) if hosts[n].dtype.kind == "f"]
+            self._marks = [(n, Marks(hosts[n], n)) for n in real]
+
+    def _on_host(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        return [*map(to_host, arrays)] if self._backend in backends.GPUS else arrays
+
+    def unmark(self) -> dict[int, Any]:
+        marks, self._marks = self._marks, []
+        return {position: each.remove() for position, each in reversed(marks)}
+
+    def after_stretch(self, stretch: Stretch, *values: Any) -> None:
+        """`values` are its arrays, and then what it has made."""
+        kept = self.unmark() if self._marks else {}
+        hosts = self._on_host(values[: len(stretch.inputs)])
+        watch = self._watch
+        scanned = watch.scanned.anew(hosts) if self._backend in backends.GPUS else watch.scanned
+        positions = scanned.scan(hosts)
+        for position in range(len(hosts), len(values)):
+            if not self._is_finite(values[position]):
+                positions.append(position)
+        if positions:
+            self._note(stretch, values, hosts, positions, kept)
+        elif stretch.needs_marks:
+            stretch.needs_marks = stretch.keeps_nans
+        # A plan uses its arrays again, unless something else holds them.
+        self._values = ()
+
+    def _is_finite(self, value: Any) -> bool:
+        if isinstance(value, float | complex):
+            return cmath.isfinite(value)
+        hosts = [to_host(value)]
+        whole = [(0, ())] if hosts[0].size else []
+        return not Boxes(hosts, whole, self._backend != backends.REFERENCE).scan(hosts)
+
+    def _note(
         self,
-        dispatcher: Dispatcher,
-        call: Call,
-        ledger: Ledger,
-        report: Callable[[Finding], None],
-        is_over: Callable[[], bool],
+        stretch: Stretch,
+        values: Sequence[Any],
+        hosts: Sequence[Any],
+        positions: list[int],
+        kept: dict[int, Any],
     ) -> None:
-        if call.contract not in _outlines:
-            _outlines[call.contract] = Outline(call.contract.traced)
-        self._outline = _outlines[call.contract]
-        super().__init__(self._outline.program)
-        self.liveness = self._outline.liveness
-        self._dispatcher, self._call, self._report, self._is_over = dispatcher, call, report, is_over
-        self._ledger, self._frame = ledger, call.frame()
-        # The origins in each buffer and variable that has any.
-        self._shadows: dict[str, Any] = {}
+        """Some of the stretch's outputs hold bad numbers."""
+        if any(self._watch.written(position, points).any() for position, points in kept.items()):
+            stretch.keeps_nans = True
+        stretch.needs_marks = stretch.keeps_nans
+        found, repeats = {}, []
+        for position in positions:
+            name, value = stretch.operands[position], values[position]
+            new = points = bad_points(hosts[position] if position < len(hosts) else value)
+            if position < len(hosts):
+                new = self._watch.written(position, points & ~kept[position] if position in kept else points)
+                if not new.any():
+                    continue
+            # Padding gets the same bad numbers at every step, and need not be put by each time.
+            taint = self._taint(name, value)
+            layer = taint.layers.get((stretch, name)) if taint else None
+            if taint and layer and layer.in_halo and not (new & ~layer.points).any():
+                repeats.append((taint, layer))
+            else:
+                found[name] = value, points, new
+        if found:
+            stretch.needs_marks = True
+            self._put_by(stretch, values, hosts, found)
+        for taint, layer in repeats:
+            taint.add((stretch, layer.name), layer)
 
-    def run_call(self) -> Any:
-        self._resume(self._frame.buffers)
-        with self._ledger.call(self._shadows):
-            result = self.run(self._frame)
-        self._suspend()
-        return result
-
-    def _resume(self, names: Iterable[str]) -> None:
-        for name in names:
-            if (kept := self._ledger.take(self._frame.buffers[name])) is not None:
-                self._shadows[name] = kept
-
-    def _suspend(self) -> None:
-        """Python is about to see the caller's arrays, and may pass them on under other names."""
-        self._use(arguments := self._arguments())
-        for name in arguments:
-            if name in self._shadows:
-                self._ledger.keep(self._frame.buffers[name], self._shadows.pop(name))
-
-    def _arguments(self) -> list[str]:
-        buffers = [name for name in self._shadows if name in self._frame.buffers]
-        return [name for name in buffers if self.table[name].kind == "argument"]
-
-    def fetch(self, stmt: Fetch, frame: Frame) -> None:
-        super().fetch(stmt, frame)
-        self._resume(stmt.buffers)
-
-    def execute(self, stmt: Stmt, frame: Frame) -> Stmt | None:
-        if isinstance(stmt, HostCall):
-            self._host_call(stmt, frame)
-            return None
-        if isinstance(stmt, Return):
-            self._use(_named(stmt))
-        elif isinstance(stmt, Rebind):
-            moved = [self._shadows.pop(name, None) for name in stmt.sources]
-            self._shadows |= {n: s for n, s in zip(stmt.targets, moved, strict=True) if s is not None}
-        return super().execute(stmt, frame)
-
-    def _iterations(self, stmt: While | For, frame: Frame) -> Iterable[None]:
-        for _ in super()._iterations(stmt, frame):
-            if len(self.loops) == 1:
-                self._use(self._arguments())
-            yield
-
-    def _use(self, names: Iterable[str]) -> None:
-        """Report the first origin in these values, which are about to be seen. Halos do not count."""
-        if not (tainted := [name for name in names if name in self._shadows]) or self._is_over():
-            return
-        owners, origin = Owners(self._call, self._frame), NONE
-        for name in tainted:
-            value = _value(self._frame, name)
-            # Python may have mended a number since an earlier call made it.
-            origins = np.where(np.isfinite(on_host(value)), NONE, self._shadows[name])
-            origin = min(origin, int(origins[owners.interior(value)].min(initial=NONE)))
-        if origin != NONE:
-            finding = self._ledger.finding(origin)
-            self._shadows.clear()
-            self._report(finding)
-
-    def _first(self, names: Iterable[str]) -> int:
-        return min((int(self._shadows[name].min()) for name in names if name in self._shadows), default=NONE)
-
-    def _note(self, name: str, origins: Any) -> None:
-        origins = np.where(origins == UNWRITTEN, NONE, origins)
-        if (origins != NONE).any():
-            self._shadows[name] = origins
-        else:
-            self._shadows.pop(name, None)
-
-    def _host_call(self, stmt: HostCall, frame: Frame) -> None:
-        operands = _named(stmt)
-        if stmt.kind == "message" or stmt.writes:
-            for name in operands:
-                if name in frame.buffers and not isinstance(frame.buffers[name], np.ndarray):
-                    raise TypeError(
-                        f"'{stmt.name}' cannot be checked for NaN with arrays on a device. Pass NumPy arrays."
-                    )
-        outputs = [*stmt.writes, *(result.value for result in stmt.results if isinstance(result, Expr))]
-        if stmt.kind != "library" or not outputs or self._is_over():
-            self._use(operands)
-            if stmt.kind == "callback":
-                self._suspend()
-            super().execute(stmt, frame)
-            for name in outputs:
-                self._shadows.pop(name, None)
-            return
-        # BLAS and its kin count as one operation. They also work in place, on what a kernel has stored.
-        inputs = [name for name in operands if name not in stmt.writes or name in self._outline.stored]
-        origin, were_finite = self._first(inputs), all(is_finite(_value(frame, name)) for name in inputs)
-        super().execute(stmt, frame)
-        for name in outputs:
-            bad = ~np.isfinite(_value(frame, name))
-            if were_finite and origin == NONE and bad.any():
-                cause = f"'{stmt.name}' gives NaN or infinity from finite operands"
-                origin = self._add(Finding(stmt.loc, cause, index=_first_of(bad), loops=self.loops))
-            self._note(name, np.where(bad, origin, NONE))
-
-    def _add(self, finding: Finding) -> int:
-        return self._ledger.add(1, lambda _: finding)
-
-    def run_kernel(self, kernel: Kernel, frame: Frame) -> None:
-        stretch, options = (
-            self._outline.stretches[id(kernel)],
-            (self._dispatcher.backend, self._dispatcher.fma),
-        )
-        if self._is_over():
-            stretch.run(frame, *options)
-            return
-        arrays, scalars = {name: frame.buffers[name] for name in stretch.inputs}, stretch.scalars(frame)
-        written = [name for name in stretch.written if name in arrays]
-        saved = {name: to_host(arrays[name]).copy("K") for name in written if _is_read(name, arrays, stretch)}
-        watches = [Watch(arrays[name], n, not stretch.finite.get(name)) for n, name in enumerate(written)]
-        try:
-            stretch.run(frame, *options)
-        finally:
-            are_bad = [watch.end() for watch in reversed(watches)][::-1]
-        seen = zip(written, watches, are_bad, strict=True)
-        stretch.finite.update(
-            {name: stretch.finite.get(name, True) and not (w.has_marks or bad) for name, w, bad in seen}
-        )
-        for name in stretch.born:
-            self._shadows.pop(name, None)
-            if name not in stretch.written:
-                frame.buffers[name].fill(0)
-        made = [*stretch.born, *(var.value for var in stretch.assigned)]
-        is_clean = not any(are_bad) and all(is_finite(_value(frame, name)) for name in made)
-        if is_clean and self._shadows.keys().isdisjoint(written):
-            for name in made:
-                self._shadows.pop(name, None)
-            return
-        start = Frame(cloned({name: to_host(array) for name, array in arrays.items()}), scalars)
-        for name, array in saved.items():
-            start.buffers[name][...] = array
-        self._replay(stretch, start, [*written, *made], frame)
-
-    def _replay(self, stretch: Stretch, start: Frame, outputs: list[str], frame: Frame) -> None:
-        shadows = {
-            name: self._shadows[name] for name in (*start.buffers, *start.variables) if name in self._shadows
+    def _put_by(
+        self, stretch: Stretch, values: Sequence[Any], hosts: Sequence[Any], found: Mapping[str, Any]
+    ) -> None:
+        owners = Owners(stretch.bindings, Finder(self._args, self._kwargs, self.objects))
+        arrays = dict(zip(stretch.inputs, values, strict=False))
+        numbers = iter(self._values[len(stretch.reach.parameters) :])
+        loops = tuple(Iteration(place, next(numbers)) for place in stretch.loops)
+        scalars = {var.value: np.dtype(var.dtype).type(next(numbers)) for var in stretch.program.scalars}
+        start = Frame(self._watch.start(stretch.inputs, hosts, self.session.memory), scalars)
+        taints = {name: self.session.ledger.get(array) for name, array in arrays.items()}
+        taints |= {name: self._variables.get(name) for name in scalars}
+        inherited = {
+            name: layers
+            for name, value in (start.buffers | scalars).items()
+            if (taint := taints[name]) and (layers := taint.covering(np.asarray(~np.isfinite(value))))
         }
-        owners = Owners(self._call, frame)
-        for name in [n for n in stretch.inputs if n in stretch.read and owners.is_local(frame.buffers[n])]:
-            known = shadows.get(name, NONE)
-            shadows[name] = np.where(np.isnan(start.buffers[name]) & (known == NONE), UNWRITTEN, known)
-        checkpoint = Checkpoint(stretch.program, start, shadows, self.loops, self._ledger.next)
-        end = checkpoint.replay()
-        self._ledger.add(checkpoint.end - checkpoint.first, checkpoint.finding)
-        for name in outputs:
-            bad = ~np.isfinite(on_host(_value(frame, name)))
-            origins = np.where(bad, _value(end, shadow(name)), NONE)
-            if (unexplained := bad & np.isfinite(_value(end, name))).any():
-                origins[unexplained] = self._add(self._unexplained(stretch, name, _first_of(unexplained)))
-            self._note(name, origins)
-        for name in [n for n in self._shadows if n not in frame.buffers and n not in frame.variables]:
-            del self._shadows[name]
-        self._ledger.prune()
+        locals_read = [name for name in stretch.read if name in arrays and owners.is_local(arrays[name])]
+        outputs = {name: points for name, (_, points, _) in found.items()}
+        run = put_by(stretch.program, start, inherited, locals_read, loops, outputs)
+        for name, (value, points, new) in found.items():
+            taint = self._opened(name, value)
+            taint.interior = owners.interior(value)
+            in_halo = not new[taint.interior].any()
+            taint.add((stretch, name), Layer(run, name, points, in_halo))
+            if not in_halo and name in stretch.visible:
+                self._suspects.append(value)
 
-    def _unexplained(self, stretch: Stretch, name: str, index: tuple[int, ...]) -> Finding:
-        inside = list(visit.statements(stretch.program.body))
-        stores = [stmt for stmt in inside if isinstance(stmt, Store) and stmt.buffer == name]
-        cause = (
-            f"'{access_path(name)}' gets NaN or infinity by here, but not when NumPy replays the statements: "
-            "it depends on the last bits of a function such as exp, or on fma"
-        )
-        return Finding((stores or inside)[-1].loc, cause, index=index, loops=self.loops)
+    def _taint(self, name: str, value: Any) -> Taint | None:
+        is_number = isinstance(value, float | complex)
+        return self._variables.get(name) if is_number else self.session.ledger.get(value)
 
+    def _opened(self, name: str, value: Any) -> Taint:
+        is_number = isinstance(value, float | complex)
+        return self._variables.setdefault(name, Taint()) if is_number else self.session.ledger.open(value)
 
-def _named(stmt: HostCall | Return) -> list[str]:
-    """The buffers and variables among its operands."""
-    operands = stmt.args if isinstance(stmt, HostCall) else (stmt.value,)
-    names = [operand.buffer for operand in operands if isinstance(operand, BufferRef)]
-    return names + [
-        operand.value for operand in operands if isinstance(operand, Expr) and operand.op == "var"
-    ]
+    def before_library(self, names: Sequence[str], *inputs: Any) -> None:
+        """BLAS and its kin count as one operation."""
+        self._were_finite = all(map(self._is_finite, inputs))
+        self._origin = None if self._were_finite else self._first(zip(names, inputs, strict=True), True)
 
+    def after_library(
+        self,
+        stmt: HostCall,
+        places: Sequence[Location | None],
+        names: Sequence[str],
+        visible: frozenset[str],
+        sources: Any,
+        *values: Any,
+    ) -> None:
+        """`values` are the counts of the loops around the call, and its outputs."""
+        for name, value in zip(names, values[len(places) :], strict=True):
+            if self._is_finite(value):
+                continue
+            points, origin = bad_points(value), self._origin
+            if self._were_finite:
+                cause = f"'{stmt.name}' gives NaN or infinity from finite operands"
+                loops = tuple(map(Iteration, places, values))
+                origin = Origin.of(Finding(stmt.loc, cause, index=first_of(points), loops=loops))
+            taint = self._opened(name, value)
+            taint.layers.clear()
+            if origin:
+                taint.interior = Owners(sources, Finder(self._args, self._kwargs, self.objects)).interior(
+                    value
+                )
+                origins = {name: Origins(np.full(np.count_nonzero(points), origin.number), [origin])}
+                taint.add(None, Layer(Run(origins.copy), name, points))
+                self._suspects += [value] * (name in visible)
 
-def _value(frame: Frame, name: str) -> Any:
-    return frame.buffers[name] if name in frame.buffers else frame.variables[name]
+    def _first(self, values: Iterable[tuple[str, Any]], with_halos: bool = False) -> Origin | None:
+        origins = []
+        for name, value in values:
+            if taint := self._taint(name, value):
+                points = bad_points(value)
+                origins.append(taint.first(points if with_halos else taint.inside(points)))
+        return min(filter(None, origins), key=lambda origin: origin.number, default=None)
 
-
-def _first_of(points: Any) -> tuple[int, ...]:
-    return tuple(map(int, np.argwhere(points)[0]))
-
-
-def _is_read(name: str, arrays: dict[str, Any], stretch: Stretch) -> bool:
-    """Whether a replay needs what an array held before."""
-    array = arrays[name]
-    if name in stretch.read or not isinstance(array, np.ndarray):
-        return True
-    return any(may_share(array, arrays[other]) for other in stretch.read if other in arrays)
+    def use(self, names: Sequence[str], sees_arguments: bool, *values: Any) -> None:
+        """Report the first origin in these values, which are about to be seen. Halos do not count."""
+        seen = list(zip(names, values, strict=True))
+        if sees_arguments and self._suspects:
+            seen += [("", array) for array in self._suspects]
+            self._suspects = []
+        if seen and (origin := self._first(seen)):
+            # From now on they count as given.
+            for array in [*(value for _, value in seen), *self._suspects]:
+                self.session.ledger.drop(array)
+            self.session.report(origin.explain(origin.number))

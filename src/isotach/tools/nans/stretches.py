@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
-
-from isotach.backends.interpreter import Frame, Interpreter
+from isotach.errors import Location
 from isotach.ir import (
     Allocate,
     Assign,
     Block,
     Break,
     Buffer,
-    BufferRef,
     Continue,
     Expr,
     Fetch,
@@ -26,36 +22,39 @@ from isotach.ir import (
     If,
     Kernel,
     Names,
-    ObjectRef,
-    Operand,
     Parallel,
     Program,
     Rebind,
     Require,
     Return,
     Stmt,
+    Store,
     While,
     build,
     visit,
     walk,
 )
+from isotach.ir.groups import rebound_together
 from isotach.ir.ops import INEXACT
 from isotach.ir.types import FLOATS
 from isotach.runtime.binding import Traced
-from isotach.runtime.dispatch import Dispatcher
-from isotach.tools.subject import bare_dispatcher
+from isotach.tools.nans.reach import Reach
 from isotach.transforms.loop_outlining import may_outline, mentions
 
 
 class Stretch:
-    """A program of its own, which takes its inputs from a frame and leaves there what others need."""
+    """As a program of its own, and with what its runs so far have shown."""
 
-    def __init__(self, name: str, body: Block, table: Mapping[str, Buffer], everywhere: Counter[str]) -> None:
+    def __init__(self, body: Block, loops: Sequence[Location | None], outline: Outline) -> None:
+        table, everywhere = outline.table, outline.everywhere
+        self.loops, self.bindings, self.visible = loops, outline.traced.bindings, outline.visible
         here, inside = mentions(body), list(visit.statements(body))
         made = dict.fromkeys(stmt.buffer for stmt in inside if isinstance(stmt, Allocate))
         self.inputs = [name for name in buffers_in(body) if name not in made]
-        self.born = [name for name in made if everywhere[name] > here[name]]
         self.read, self.written = visit.buffers_read(body), visit.buffers_written(body)
+        self.born = [name for name in made if everywhere[name] > here[name] and name in self.written]
+        # Only of these does a replay need what they held before.
+        self.overwritten = _overwritten(body, set())
         outer = [stmt for stmt in visit.outer_statements(body) if isinstance(stmt, Assign)]
         assigned = {stmt.name: build.var(stmt.name, stmt.value.dtype) for stmt in outer}
         own = {stmt.name for stmt in inside if isinstance(stmt, Assign)} - assigned.keys()
@@ -68,35 +67,30 @@ class Stretch:
         scalars += [var for var in self.assigned if var.value not in certain]
         buffers = [Buffer(name, table[name].dtype, table[name].rank) for name in self.inputs]
         buffers += [replace(table[n], kind="result") if n in self.born else table[n] for n in made]
-        self.program = Program(name, tuple(buffers), tuple(dict.fromkeys(scalars)), body)
-        # For each array that it writes, whether that has been finite in every run so far.
-        self.finite: dict[str, bool] = {}
-        self._dispatcher: Dispatcher | None = None
-
-    def scalars(self, frame: Frame) -> dict[str, Any]:
-        """A variable that no path has assigned yet will not be read either."""
-        return {
-            var.value: frame.variables.get(var.value, np.dtype(var.dtype).type(0))
-            for var in self.program.scalars
-        }
-
-    def run(self, frame: Frame, backend: str, fma: bool) -> None:
-        arrays = [frame.buffers[name] for name in self.inputs]
-        values = (*arrays, *[number.item() for number in self.scalars(frame).values()])
-        if self._dispatcher is None:
-            operands: tuple[Operand, ...] = (*map(BufferRef, self.born), *self.assigned)
-            out = ObjectRef("%outputs")
-            ending = (HostCall("library", 0, "outputs", operands, (out,)), Return(out)) if operands else ()
-            program = replace(self.program, body=self.program.body + ending)
-            self._dispatcher = bare_dispatcher(program, self.inputs, values, backend, fma, (_as_tuple,))
-        outputs = self._dispatcher.call(values, {}) or ()
-        frame.buffers.update(zip(self.born, outputs, strict=False))
-        for var, value in zip(self.assigned, outputs[len(self.born) :], strict=True):
-            frame.variables[var.value] = np.dtype(var.dtype).type(value)
+        self.program = Program(outline.traced.program.name, tuple(buffers), (*dict.fromkeys(scalars),), body)
+        # The names of the values that its second probe takes.
+        self.operands: list[str] = []
+        self.reach = Reach(self.program, set(self.inputs))
+        self.boxes = lru_cache(maxsize=256)(self.reach.boxes)
+        self.has_only_arguments = all(table[name].kind == "argument" for name in self.inputs)
+        # A `Watch` for each set of bounds and arrays.
+        self.watches: dict[Any, Any] = {}
+        # Whether old NaNs are to be marked before the next run, and whether any run has left one alone.
+        self.needs_marks, self.keeps_nans = True, False
 
 
-def _as_tuple(*values: Any) -> tuple[Any, ...]:
-    return values
+def _overwritten(block: Block, read: set[str]) -> set[str]:
+    """The buffers that may be stored to after they have been read. Adds to `read`."""
+    found: set[str] = set()
+    for stmt in block:
+        if isinstance(stmt, For | While):
+            read.update(visit.buffers_read((stmt,)))
+        read.update(load.value for load in visit.loads(visit.own_exprs(stmt)))
+        if isinstance(stmt, Store) and stmt.buffer in read:
+            found.add(stmt.buffer)
+        for inner in visit.blocks(stmt):
+            found |= _overwritten(inner, read)
+    return found
 
 
 def buffers_in(body: Block) -> list[str]:
@@ -107,22 +101,23 @@ def buffers_in(body: Block) -> list[str]:
 
 
 class Outline:
-    """A program in which each stretch has become one Kernel, for an Interpreter to run."""
+    """A program's body in which each stretch has become one Kernel."""
 
     def __init__(self, traced: Traced) -> None:
-        self._name, self._table = traced.program.name, traced.program.buffer_table()
-        self._names = Names("check.")
+        self.traced, self.table = traced, traced.program.buffer_table()
+        self.names = Names("check.")
         body = tuple(self._hoisted(traced.program.body))
         later = (test for binding in traced.bindings[1:] for test in binding.conditions)
-        self._everywhere = mentions((*body, *(Require(test, "", "") for test in later)))
-        # By the id of the Kernel that stands for each.
-        self.stretches: dict[int, Stretch] = {}
-        self.program = replace(traced.program, body=tuple(self._cut(body, in_loop=False)))
-        self.liveness = Interpreter(self.program).liveness
-        self.stored = frozenset(name for stretch in self.stretches.values() for name in stretch.written)
+        self.everywhere = mentions((*body, *(Require(test, "", "") for test in later)))
+        self.body = tuple(self._cut(body, in_loop=False))
+        self.stored = frozenset(stmt.buffer for stmt in visit.statements(body) if isinstance(stmt, Store))
+        # The buffers that may hold the caller's arrays.
+        arguments = frozenset(name for name, buffer in self.table.items() if buffer.kind == "argument")
+        swapped = rebound_together(list(visit.outer_statements(body)))
+        self.visible = arguments.union(*(group for group in swapped if not arguments.isdisjoint(group)))
 
     def _hoisted(self, block: Block) -> Iterator[Stmt]:
-        """Arithmetic moves into assignments, so that stretches do all of it, with the kernels' own bits."""
+        """Arithmetic moves into assignments, so that stretches do all of it."""
         for stmt in block:
             before: list[Stmt] = []
 
@@ -130,7 +125,7 @@ class Outline:
                 is_float = value.dtype in FLOATS and value.op not in ("var", "const")
                 if not is_float and not any(node.op in INEXACT for node in walk((value,))):
                     return value
-                before.append(Assign(name := self._names.fresh("value"), value, loc=stmt.loc))
+                before.append(Assign(name := self.names.fresh("value"), value, loc=stmt.loc))
                 return build.var(name, value.dtype)
 
             if isinstance(stmt, If | While | For | HostCall | Return):
@@ -148,7 +143,7 @@ class Outline:
             is_plain = self._is_plain(stmt, in_loop)
             # Within a stretch, a name stands for one piece of memory.
             if run and (not is_plain or (isinstance(stmt, Allocate) and stmt.buffer in named)):
-                yield self._stretch(tuple(run))
+                yield Kernel("stretch", tuple(run))
                 run, named = [], set()
             if is_plain:
                 run.append(stmt)
@@ -157,12 +152,7 @@ class Outline:
                 is_inner = in_loop or isinstance(stmt, For | While)
                 yield visit.map_blocks(stmt, partial(self._cut, in_loop=is_inner))
         if run:
-            yield self._stretch(tuple(run))
-
-    def _stretch(self, body: Block) -> Kernel:
-        kernel = Kernel("stretch", body)
-        self.stretches[id(kernel)] = Stretch(self._name, body, self._table, self._everywhere)
-        return kernel
+            yield Kernel("stretch", tuple(run))
 
     def _is_plain(self, stmt: Stmt, in_loop: bool) -> bool:
         if isinstance(stmt, Kernel | Assign | Allocate | Require):
@@ -174,7 +164,7 @@ class Outline:
         if not in_loop and any(map(_is_time_loop, inside)):
             return False
         here = mentions((stmt,))
-        return all(here[s.buffer] == self._everywhere[s.buffer] for s in inside if isinstance(s, Allocate))
+        return all(here[s.buffer] == self.everywhere[s.buffer] for s in inside if isinstance(s, Allocate))
 
 
 def _is_time_loop(stmt: Stmt) -> bool:

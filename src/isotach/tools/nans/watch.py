@@ -1,54 +1,101 @@
-"""Whether a stretch has left a bad number in an array, at the cost of one or two passes over it."""
+"""Whether a stretch has left new bad numbers in its arrays, and what it started from."""
 
 from __future__ import annotations
 
-from typing import Any
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from isotach import backends
+from isotach.backends.base import host_view
+from isotach.runtime import layout
+from isotach.tools.cutout.reproducer import without_repeats
+from isotach.tools.nans.boxes import Boxes, Memory
+from isotach.tools.nans.origins import is_tracked
+from isotach.tools.nans.replay import cloned
 from isotach.tools.subject import to_host
+
+if TYPE_CHECKING:
+    from isotach.tools.nans.stretches import Stretch
 
 _PAYLOAD = 0xFFFF
 _FIRST_MARK = 0x5A00
+_MOST_WATCHES = 256
 
 
-def on_host(value: Any) -> Any:
-    """A number, or an array from the host or from a device."""
-    return value if isinstance(value, np.generic) else to_host(value)
-
-
-def is_finite(value: Any) -> bool:
-    return np.dtype(value.dtype).kind not in "fc" or bool(np.isfinite(on_host(value)).all())
+def bad_points(value: Any) -> Any:
+    """Of a number, or of an array on the host or on a device."""
+    return np.asarray(~np.isfinite(value if isinstance(value, float | complex) else to_host(value)))
 
 
 class Watch:
-    """An array that is about to be written.
+    """What to scan and to save when a stretch runs on certain arrays, with certain bounds."""
 
-    The NaNs that it holds, in its halo or from an earlier run, get a mark in their payload for the while.
-    So those that were left alone can be told from new ones in the same places. Unmarked ones only cost a
-    replay, so an array that is unlikely to hold any is spared the first pass.
+    def __init__(
+        self, stretch: Stretch, parameters: tuple[Any, ...], arrays: Sequence[Any], backend: str
+    ) -> None:
+        names = stretch.inputs
+        self._boxes = {names.index(name): boxes for name, boxes in stretch.boxes(parameters).items()}
+        written = [position in self._boxes for position in range(len(names))]
+        pairs = layout.conflicts([host_view(array) for array in arrays], written)
+        self._shared = {position for pair in pairs for position in pair}
+        every = [(position, box) for position, boxes in self._boxes.items() for box in boxes]
+        tracked = [(n, box) for n, box in every if is_tracked(arrays[n].dtype.name)]
+        # Copies from a device do not show which arrays share memory.
+        needed = [
+            (n, box)
+            for n, box in every
+            if names[n] in stretch.overwritten or n in self._shared or backend in backends.GPUS
+        ]
+        may_compile = backend != backends.REFERENCE
+        self.scanned, self.saved = Boxes(arrays, tracked, may_compile), Boxes(arrays, needed, may_compile)
+        self._references: list[Any] = []
+
+    def keep(self, watches: dict[Any, Watch], key: Any, arrays: Sequence[Any]) -> None:
+        """For as long as all the arrays live."""
+        if len(watches) >= _MOST_WATCHES:
+            watches.clear()
+        self._references = [weakref.ref(array, lambda _: watches.pop(key, None)) for array in arrays]
+        watches[key] = self
+
+    def written(self, position: int, points: Any) -> Any:
+        """Those of an array's points that the stretch may have written."""
+        inside = np.zeros_like(points)
+        for box in self._boxes[position]:
+            inside[box] = points[box]
+        return inside
+
+    def start(self, names: Sequence[str], arrays: Sequence[Any], memory: Memory) -> dict[str, Any]:
+        """Copies of the arrays, as a replay needs to find them."""
+        pairs = {name: np.asarray(array) for name, array in zip(names, arrays, strict=True)}
+        copies = cloned(pairs) if self._shared else {name: _copy(array) for name, array in pairs.items()}
+        self.saved.restore(arrays, memory, list(copies.values()))
+        return copies
+
+
+def _copy(array: Any) -> Any:
+    copy = array[without_repeats(array.strides)].copy("K")
+    return copy if copy.shape == array.shape else np.broadcast_to(copy, array.shape)
+
+
+class Marks:
+    """The NaNs in an array that is about to be written get a mark in their payload for the while.
+
+    So those that were left alone can be told from new ones in the same places. Unmarked ones only cost time.
     """
 
-    def __init__(self, array: Any, number: int, may_hold_nans: bool) -> None:
-        self._array = array
-        self._old: Any = None
-        is_markable = isinstance(array, np.ndarray) and array.dtype.kind == "f"
-        if may_hold_nans and is_markable and not is_finite(array):
-            self._bits = array.view(f"u{array.itemsize}")
-            self._where = np.isnan(array)
-            self._old = self._bits[self._where]
-            self._marked = (self._old | _PAYLOAD) ^ (_PAYLOAD ^ (_FIRST_MARK + number % 0x8000))
-            self._bits[self._where] = self._marked
+    def __init__(self, array: Any, number: int) -> None:
+        array = np.asarray(array)
+        self._bits, self._where = array.view(f"u{array.itemsize}"), np.isnan(array)
+        self._old = self._bits[self._where]
+        self._marked = (self._old | _PAYLOAD) ^ (_PAYLOAD ^ (_FIRST_MARK + number % 0x8000))
+        self._bits[self._where] = self._marked
 
-    @property
-    def has_marks(self) -> bool:
-        return self._old is not None
-
-    def end(self) -> bool:
-        """Take the marks off, and say whether any other bad number is there."""
-        if self._old is None:
-            return not is_finite(self._array)
-        now = self._bits[self._where]
-        kept = now == self._marked
+    def remove(self) -> Any:
+        """Gives the points that were left alone."""
+        now, points = self._bits[self._where], self._where.copy("K")
+        points[self._where] = kept = now == self._marked
         self._bits[self._where] = np.where(kept, self._old, now)
-        return bool(self._array.size - np.count_nonzero(np.isfinite(self._array)) > np.count_nonzero(kept))
+        return points
