@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import isotach as it
+from isotach.gtscript import PARALLEL, Field, computation, interval
+from isotach.runtime.lowering import Lowering
 from isotach.tools.profile import machine
 from tests.tools import models
 from tests.tools.models import numbers
@@ -223,3 +225,37 @@ def test_a_stencil_is_placed_at_its_definition(backend):
     stencil, where = it.stencil(models.smooth, backend=backend), {"origin": (1, 1, 0), "domain": (9, 7, 6)}
     (row,) = it.profile(stencil, models.smoothing(), {"weight": 0.1, **where}).kernels
     assert row.location.text.startswith("def smooth")
+
+
+def limit(q: Field[float], out: Field[float]):
+    with computation(PARALLEL), interval(...):
+        if q > 0.0:
+            out = q
+            q = 0.0
+
+
+def limit_and_smooth(q: Field[float], out: Field[float]):
+    with computation(PARALLEL), interval(...):
+        doubled = 2.0 * out
+        if doubled > 0.0:
+            doubled = 3.0
+            out = 1.0
+    with computation(PARALLEL), interval(1, None):
+        q = doubled[0, 0, -1]
+
+
+def test_the_tools_see_the_kernels_that_run_beside_functions():
+    """The passes name the temporaries of a function and of its caller alike."""
+    where = {"origin": (0, 0, 0), "domain": (5, 5, 3)}
+    first, second = it.stencil(limit), it.stencil(limit_and_smooth)
+
+    def step(q, out):
+        first(q, out, **where)
+        for _ in range(2):
+            models.note(models.patch(2), 0)
+            second(q, out, **where)
+            second(out, q, **where)
+
+    program = it.program(step).lower(np.ones((6, 6, 3)), np.ones((6, 6, 3))).program
+    whole = Lowering(program)
+    assert whole.optimised and whole.fingerprints == Lowering(program).fingerprints

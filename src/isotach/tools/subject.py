@@ -149,7 +149,9 @@ class Subject:
         elif variant := dispatcher.variant(self.call):
             self._signature, self._compilation = variant.signature, variant.compilation()
             self.lowering = self._compilation.lowering()
-            self.variant = variant
+            # The plan that a tool changes must be the one whose kernels it builds.
+            is_same = self.lowering.optimised and self.lowering.fingerprints == variant.plan.units
+            self.variant = variant if is_same else self.rebuilt()
         else:
             self.variant = None
         # On the reference back end the front end's program stands for the plan.

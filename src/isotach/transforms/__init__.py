@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from isotach.ir import Call, Program, visit
 from isotach.transforms.accumulation import expand_accumulations
@@ -53,13 +54,24 @@ def optimise(
     """
     calls = [stmt for stmt in visit.outer_statements(program.body) if isinstance(stmt, Call)]
     sources = [*program.body, *(stmt for call in calls for stmt in call.function.body)]
-    for step in PASSES:
+    # A caller sees its functions as they came, so that it gets the same kernels whether or not they are kept.
+    progress: dict[int, tuple[Program, Program, int]] = {}
+
+    def advanced(function: Program, count: int) -> Program:
+        _, current, done = progress.get(id(function), (function, function, 0))
+        for step in PASSES[done:count]:
+            current = step(current)
+        progress[id(function)] = function, current, count
+        return current
+
+    def inlined(count: int) -> Program:
+        return inline_calls(map_functions(program, partial(advanced, count=count)) if calls else program)
+
+    for count, step in enumerate(PASSES, 1):
         program = step(program)
-        if calls and not keeps_calls:
-            program = map_functions(program, step)
         if observe is not None:
-            observe(step.__name__, inline_calls(program))
-    return name_kernels(program if keeps_calls else inline_calls(program), tuple(sources))
+            observe(step.__name__, inlined(count))
+    return name_kernels(program if keeps_calls else inlined(len(PASSES)), tuple(sources))
 
 
 __all__ = ["PASSES", "Failure", "Outlined", "optimise", "outline"]
