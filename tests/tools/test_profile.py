@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import time
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import isotach as it
 from isotach.gtscript import PARALLEL, Field, computation, interval
+from isotach.runtime import clock
 from isotach.runtime.lowering import Lowering
 from isotach.tools.profile import machine
 from tests.tools import models
@@ -218,7 +220,7 @@ def test_kernels_have_names_of_their_own_and_copies_are_plotted(backend, tmp_pat
     assert [cut.name for cut in it.cutouts(step, args, match="shuffle:c#2")] == ["shuffle:c#2"]
     assert len(it.cutouts(step, args, match="shuffle")) == len(names)
     report.save_html(tmp_path / "page.html")
-    assert "shuffle:b: no arithmetic" in (tmp_path / "page.html").read_text()
+    assert "shuffle:b: little or no arithmetic" in (tmp_path / "page.html").read_text()
 
 
 def test_a_stencil_is_placed_at_its_definition(backend):
@@ -259,3 +261,33 @@ def test_the_tools_see_the_kernels_that_run_beside_functions():
     program = it.program(step).lower(np.ones((6, 6, 3)), np.ones((6, 6, 3))).program
     whole = Lowering(program)
     assert whole.optimised and whole.fingerprints == Lowering(program).fingerprints
+
+
+def test_a_large_report_sums_its_stencils_and_shows_equal_code_once(tmp_path):
+    report = it.profile(it.program(lambda a: np.exp(a)), (np.ones(9),))
+    (row,) = report.kernels
+    fused = "+".join(f"stencil_number_{n}" for n in range(9))
+    rows = [replace(row, name=f"{fused}:q", seconds=5.0)]
+    rows += [replace(row, name=f"flux:q#{n}", seconds=1.0) for n in range(30)]
+    report = replace(report, kernels=rows)
+    totals = [(each.name, each.calls, each.seconds, each.bytes) for each in report.stencils]
+    assert totals == [("flux", 30, 30.0, 30 * row.bytes), (fused, 1, 5.0, row.bytes)]
+    assert "\nstencil_number_0+stencil_number_1+…+stencil_number_8:q " in str(report)
+    report.save_html(tmp_path / "page.html")
+    text = (tmp_path / "page.html").read_text()
+    assert "Hottest stencils" in text and text.count('<a href="#kernel-1">kernel 1</a>') == 30
+    assert text.count("lines of routines</summary>") == 1
+
+
+def test_compiling_within_a_callback_is_not_counted(backend):
+    @it.callback
+    def compiles():
+        with clock.stopped():
+            time.sleep(0.3)
+
+    def step(a):
+        a += 1.0
+        compiles()
+
+    report = it.profile(it.program(step, backend=backend), (np.ones(9),))
+    assert report.callbacks[0].seconds <= report.seconds < 0.3

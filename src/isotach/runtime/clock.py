@@ -19,6 +19,11 @@ def now() -> float:
     return perf_counter() - _lost.seconds
 
 
+def lost() -> float:
+    """For how many seconds it has stood still."""
+    return _lost.seconds
+
+
 @contextmanager
 def stopped() -> Iterator[None]:
     start = now()

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from isotach.ir import Kernel, visit
 from isotach.runtime.contract import access_path
 
+_LONGEST = 64
+
 
 def distinct_names(kernels: Sequence[Kernel]) -> Iterator[str]:
     """Namesakes get the first of the user's fields that they write, and then a number if need be."""
@@ -23,6 +25,16 @@ def distinct_names(kernels: Sequence[Kernel]) -> Iterator[str]:
 def stem(name: str) -> str:
     """Without what `distinct_names` has added."""
     return re.split("[:#]", name, maxsplit=1)[0]
+
+
+def abridged(name: str) -> str:
+    """For a table. Of many fused stencils, the last keeps its place and the first ones what room is left."""
+    parts = stem(name).split("+")
+    first, last = parts[:-1], name[len(stem(name)) - len(parts[-1]) :]
+    while len(name) > _LONGEST and len(first) > 1:
+        first.pop()
+        name = "+".join([*first, "…", last])
+    return name
 
 
 def _with_field(kernel: Kernel) -> str:

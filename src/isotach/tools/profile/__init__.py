@@ -5,13 +5,16 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from isotach.frontend.python.core.escapes import Deferred
 from isotach.ir import Assign, HostCall, If, Kernel, Stmt, build, printer, visit
+from isotach.runtime import clock as compiling
 from isotach.runtime import dataflow
+from isotach.runtime.call import Call
 from isotach.runtime.compiled import block_runner
 from isotach.runtime.dispatch import Dispatcher
 from isotach.tools import units
@@ -67,9 +70,30 @@ class _Timed:
         def metered(stmt: Stmt) -> Iterator[Stmt]:
             if id(stmt) in self._meters:
                 yield from probes.off_the_clock(*self._meters[id(stmt)].statements(probes))
+            if not (isinstance(stmt, HostCall) and stmt.kind == "callback") or _is_block(stmt):
+                yield stmt
+                return
+            yield from probes.off_the_clock(probes.call(self._enter))
             yield stmt
+            yield from probes.off_the_clock(probes.call(partial(self._leave, numbers[id(stmt)])))
 
-        self.run = subject.prepare(probes, rewrite(subject.body, metered))
+        numbers = {id(site): number for number, site in enumerate(subject.sites)}
+        self._run = subject.prepare(probes, rewrite(subject.body, metered))
+
+    def _enter(self) -> None:
+        self._entered = compiling.lost()
+
+    def _leave(self, site: int) -> None:
+        self._lost[site] += compiling.lost() - self._entered
+
+    def run(self, *call: Call) -> Timings:
+        """The time in which callbacks compile, at their first call, is left out."""
+        self._lost = [0.0] * len(self.subject.sites)
+        wall, clocks, result = self._run(*call)
+        clocks = [
+            Clock(c.calls, max(c.seconds - lost, 0.0)) for c, lost in zip(clocks, self._lost, strict=True)
+        ]
+        return Timings(wall - sum(self._lost), clocks, result)
 
     def rows(self, clocks: Sequence[Clock], wall: float, bandwidth: float) -> list[Row]:
         return [
@@ -115,13 +139,17 @@ class _Blocks:
     def taken_from(subject: Subject, clocks: Sequence[Clock]) -> list[Clock]:
         """The clocks without those of the blocks, whose time is shown site by site."""
         return [
-            Clock(0, 0.0) if isinstance(site, HostCall) and site.reason == Deferred().reason else clock
+            Clock(0, 0.0) if _is_block(site) else clock
             for site, clock in zip(subject.sites, clocks, strict=True)
         ]
 
     def rows(self, wall: float, bandwidth: float) -> Iterator[list[Row]]:
         for timed, totals in self._known.values():
             yield timed.rows(self.taken_from(timed.subject, totals), wall, bandwidth)
+
+
+def _is_block(site: Stmt) -> bool:
+    return isinstance(site, HostCall) and site.reason == Deferred().reason
 
 
 def _typical_run(subject: Subject, timed: Callable[[], Timings]) -> Timings:

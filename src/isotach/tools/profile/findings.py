@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from isotach.errors import Location
 from isotach.runtime.dataflow import Node
 from isotach.tools import units
+from isotach.tools.kernel_names import stem
 from isotach.tools.profile.machine import Machine
 
 
@@ -50,6 +51,7 @@ class Row:
         ]
 
 
+_MANY_KERNELS, _MOST_STENCILS = 20, 10
 KERNEL_HEADINGS = ("kernel", "source", "calls", "time", "share", "moved", "bandwidth", "of machine")
 
 
@@ -67,6 +69,27 @@ class Findings:
     # BLAS and LAPACK, messages, and stores to Python's objects.
     host_calls: list[Row]
     flow: list[Node]
+
+    @property
+    def stencils(self) -> list[Row]:
+        """The kernels summed by their stencils and functions."""
+        groups: dict[str, list[Row]] = {}
+        for row in self.kernels:
+            groups.setdefault(stem(row.name), []).append(row)
+
+        def total(name: str, rows: list[Row]) -> Row:
+            summed = ("calls", "seconds", "share", "bytes", "flops")
+            sums: dict[str, Any] = {key: sum(getattr(row, key) for row in rows) for key in summed}
+            rate = sums["bytes"] / sums["seconds"] if sums["seconds"] else 0.0
+            return replace(rows[0], name=name, bandwidth_share=rate / self.machine.bandwidth, **sums)
+
+        return sorted((total(*group) for group in groups.items()), key=lambda row: -row.seconds)
+
+    @property
+    def overview(self) -> list[Row]:
+        """The hottest of `stencils`, where the table of kernels is too long to show them."""
+        rows = self.stencils
+        return rows[:_MOST_STENCILS] if len(self.kernels) > max(_MANY_KERNELS, len(rows)) else []
 
     @property
     def parts(self) -> dict[str, float]:

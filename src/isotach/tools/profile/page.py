@@ -23,8 +23,8 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _C_WORDS = (
     "break|char|const|continue|double|else|float|for|if|int|long|return|static|typedef|union|void|while"
 )
-# Where a kernel's own code begins, after the definitions that it shares with others.
-_OWN_CODE = re.compile(r"^\S.*\b(share|isotach_\w+)\(.*\{$", re.MULTILINE)
+# The routines for `exp` and its kin, which a kernel shares with others.
+_ROUTINE = re.compile(r"^\w[\w ]* (?:scalar|vector)_\w+\(.*\{\n(?:.*\n)*?\}\n+", re.MULTILINE)
 _NUMBER = r"(?P<u>(?<![\w.])\d[\w.]*(?:(?<=[ep])[+-]\d+)?)"
 _PYTHON = re.compile(rf"(?P<i>#.*|\"\"\".*\"\"\")|(?P<b>\b(?:{'|'.join(keyword.kwlist)})\b)|{_NUMBER}")
 _C = re.compile(rf"(?P<i>/\*.*?\*/|(?m:^ *#.*))|(?P<b>\b(?:{_C_WORDS})\b)|{_NUMBER}")
@@ -38,7 +38,7 @@ def page(report: Findings) -> str:
     plot = _section(
         "Roofline",
         "A kernel under the slope waits for memory, one under the flat part for arithmetic. One above the "
-        "slope finds its arrays in cache. Copies do no arithmetic: they are grey, at the left edge.",
+        "slope finds its arrays in cache. Copies do next to no arithmetic: they are grey, at the left edge.",
         roofline(report),
     )
     graph = _section(
@@ -56,6 +56,7 @@ def page(report: Findings) -> str:
             f'<header><div><p class="brand">Isotach profile</p><h1>{name}</h1>',
             f"<p>{_safe(report.backend)} backend · {_safe(report.machine.name)}</p></div></header><main>",
             _summary(report),
+            _stencil_table(report),
             _kernel_table(report),
             f'<div class="pair plots">{plot}{graph}</div>',
             f'<div class="pair">{"".join(_python_tables(report))}</div>'
@@ -72,6 +73,10 @@ def page(report: Findings) -> str:
 
 def _safe(text: str) -> str:
     return escape(units.printable(text))
+
+
+def _breakable(name: str) -> str:
+    return re.sub("[+:]", r"\g<0><wbr>", _safe(name))
 
 
 def _section(title: str, note: str, body: str) -> str:
@@ -123,13 +128,19 @@ def _cells(row: Row, name: str, colour: str) -> list[str]:
 def _table(headings: Sequence[str], rows: Iterable[list[str]]) -> str:
     head = "".join(f"<th>{heading}</th>" for heading in headings)
     body = "\n".join(f"<tr>{''.join(cells)}</tr>" for cells in rows)
-    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+    return f'<div class="rows"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+
+
+def _stencil_table(report: Findings) -> str:
+    rows = [_cells(row, _breakable(row.name), "kernel") for row in report.overview]
+    note = "The kernels below, summed where they come from the same stencils and functions."
+    return _section("Hottest stencils", note, _table(("stencil", *KERNEL_HEADINGS[1:]), rows)) if rows else ""
 
 
 def _kernel_table(report: Findings) -> str:
     def title(rank: int, row: Row) -> str:
         tag = '<span class="tag">tuned</span>' * bool(row.choices)
-        return f'<span class="rank">{rank}</span><a href="#kernel-{rank}">{_safe(row.name)}</a>{tag}'
+        return f'<span class="rank">{rank}</span><a href="#kernel-{rank}">{_breakable(row.name)}</a>{tag}'
 
     rows = (_cells(row, title(rank, row), "kernel") for rank, row in enumerate(report.kernels, 1))
     note = (
@@ -155,6 +166,7 @@ def _codes(report: Findings) -> Iterator[str]:
         if report.backend == backends.REFERENCE
         else "Generated code"
     )
+    first: dict[str, int] = {}
     for rank, row in enumerate(report.kernels, 1):
         tags = "".join(
             f'<span class="tag">{_safe(f"{name}={value}")}</span>' for name, value in row.choices.items()
@@ -162,10 +174,12 @@ def _codes(report: Findings) -> Iterator[str]:
         facts = (
             f"{_safe(units.place(row.location))} · {units.duration(row.seconds)} · {units.percent(row.share)}"
         )
-        source, code = "".join(_source(row.places)), _generated(row.code)
+        source, same = "".join(_source(row.places)), first.setdefault(row.code, rank)
+        link = f'<pre>The same as that of <a href="#kernel-{same}">kernel {same}</a>.</pre>'
+        code = _generated(row.code) if same == rank else link
         yield (
             f'<details{" open" * (rank == 1)}><summary><span class="rank">{rank}</span>'
-            f"<b>{_safe(row.name)}</b>"
+            f"<b>{_breakable(row.name)}</b>"
             f'<span class="note">{facts}</span>{tags}</summary><div class="pair" id="kernel-{rank}">'
             f'<div class="pane"><h3>Your source</h3><div><pre>{source}</pre></div></div>'
             f'<div class="pane"><h3>{made}</h3><div class="generated">{code}</div></div>'
@@ -174,10 +188,9 @@ def _codes(report: Findings) -> Iterator[str]:
 
 
 def _generated(code: str) -> str:
-    found = _OWN_CODE.search(code)
-    shared, own = (code[: found.start()], code[found.start() :]) if found else ("", code)
+    shared, own = "".join(_ROUTINE.findall(code)), _ROUTINE.sub("", code)
     title = units.counted(shared.count("\n"), "line")
-    folded = f"<details><summary>{title} of definitions</summary><pre>{_coloured(shared, _C)}</pre></details>"
+    folded = f"<details><summary>{title} of routines</summary><pre>{_coloured(shared, _C)}</pre></details>"
     return f"{folded if shared else ''}<pre>{_coloured(own, _C)}</pre>"
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from isotach.cache import scratch
 from isotach.tools import units
+from isotach.tools.kernel_names import abridged
 from isotach.tools.profile.findings import KERNEL_HEADINGS, Findings, Row
 from isotach.tools.profile.page import page
 
@@ -24,8 +25,10 @@ class Report(Findings):
             f"{units.printable(self.name)} on {self.backend}: {units.duration(self.seconds)} ({shares})\n"
             f"{self.machine.name}: {units.amount(self.machine.bandwidth, 'B/s')} measured to main memory"
         ]
-        if self.kernels:
-            sections.append(units.table(KERNEL_HEADINGS, [[row.name, *row.cells()] for row in self.kernels]))
+        for title, rows in (("stencil", self.overview), ("kernel", self.kernels)):
+            if rows:
+                lines = [[abridged(row.name), *row.cells()] for row in rows]
+                sections.append(units.table((title, *KERNEL_HEADINGS[1:]), lines))
         for title, rows in (("callback", self.callbacks), ("host call", self.host_calls)):
             if rows:
                 headings = title, *KERNEL_HEADINGS[1:5]

@@ -15,6 +15,8 @@ _GIGA = 1e9
 _MOST_LABELS = 12
 # How far inside the left edge a copy stands, as a factor.
 _INSET = 1.3
+# With fewer operations per byte than this, a kernel counts as a copy. It would only stretch the axes.
+_LEAST_INTENSITY = 0.02
 
 
 class _Scale:
@@ -34,7 +36,7 @@ def roofline(report: Findings) -> str:
     points = {
         rank: (row.flops / row.bytes, row.flops / row.seconds / _GIGA)
         for rank, row in enumerate(report.kernels, 1)
-        if row.flops and row.bytes and row.seconds
+        if row.bytes and row.seconds and row.flops >= _LEAST_INTENSITY * row.bytes
     }
     bandwidth = report.machine.bandwidth / _GIGA
     peak = report.machine.flops and report.machine.flops / _GIGA
@@ -43,7 +45,7 @@ def roofline(report: Findings) -> str:
     copies = {
         rank: row.bytes / row.seconds
         for rank, row in enumerate(report.kernels, 1)
-        if not row.flops and row.bytes and row.seconds
+        if row.bytes and row.seconds and rank not in points
     }
     edge = x.low * _INSET
     points |= {rank: (edge, edge * rate / _GIGA) for rank, rate in copies.items()}
@@ -59,7 +61,7 @@ def roofline(report: Findings) -> str:
         label = _text(at[0], at[1] + 4, str(rank), "#fff") if is_labelled else ""
         rate, colour = f"{speed:.3g} Gflop/s at {intensity:.3g} flop/byte", "var(--kernel)"
         if rank in copies:
-            rate, colour = f"no arithmetic, {units.amount(copies[rank], 'B/s')}", "var(--soft)"
+            rate, colour = f"little or no arithmetic, {units.amount(copies[rank], 'B/s')}", "var(--soft)"
         parts.append(
             f'<a href="#kernel-{rank}"><title>{escape(units.printable(row.name))}: {rate}, '
             f"{units.percent(row.share)} of the time</title>"
