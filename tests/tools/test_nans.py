@@ -15,6 +15,7 @@ from isotach.mesh import Dimension, DimensionKind, Dims, FieldOffset, neighbor_s
 from isotach.runtime import checks
 from isotach.tools.nans import find_nan, reach, replay, runs, stretches
 from isotach.tools.nans.boxes import Boxes, Memory
+from tests.distributed.ranks import launch
 from tests.fuzz import checks as fuzz
 from tests.fuzz.generator import generate
 from tests.fuzz.inputs import Caller
@@ -198,6 +199,43 @@ def test_a_given_nan_hides_none_that_is_later_made_in_its_place(backend, monkeyp
     # One array under both names.
     with pytest.raises(FloatingPointError, match=r"sqrt\(-9.0\)"):
         step(q, q)
+
+
+def test_a_bad_halo_hides_nothing_inside_it(backend, monkeypatch):
+    monkeypatch.setenv("ISOTACH_CHECK", "nan")
+    step, q, out = it.stencil(invert, backend=backend), with_halo(), with_halo()
+    q.data[0, 2, 3], out.data[3, 2, 3] = 0.0, np.inf
+    step(q, out, origin=(0, 0, 0), domain=(1, 5, 4))
+    q.data[3, 2, 3] = 0.0
+    with pytest.raises(FloatingPointError, match=r"index \(3, 2, 3\)"):
+        step(q, out, origin=(0, 0, 0), domain=SHAPE)
+
+
+ON_RANKS = """
+import numpy as np
+import isotach as it
+from isotach.distributed import Decomposition
+
+@it.program
+def smooth(grid, a):
+    for _ in range(4):
+        grid.update_halo(a)
+        a[1:-1, 1:-1] = np.sqrt(a[1:-1, 1:-1]) + 0.0 * (a[2:, 1:-1] + a[:-2, 1:-1]) - 1.0
+    return grid.sum(a)
+
+grid = Decomposition((4, 3), halo=1, layout=(2, 1))
+a = grid.zeros() + 1e9
+a[1, 2] = 1e9 if grid.rank == 0 else 0.25
+found = it.find_nan(smooth, (grid, a))
+facts = grid.comm.gather(found and (found.rank, found.cause, found.loops[0].done, float(a[1, 2])))
+if grid.rank == 0:
+    print(facts)
+"""
+
+
+def test_only_the_rank_that_made_a_nan_reports_it(tmp_path):
+    (script := tmp_path / "model.py").write_text(ON_RANKS)
+    assert launch(2, str(script)).stdout.strip() == "[None, (1, 'sqrt(-0.5) gives nan', 1, 0.25)]"
 
 
 def swapping(q, steps):

@@ -69,8 +69,6 @@ class Layer(NamedTuple):
     run: Run
     name: str
     points: Any
-    # Whether the run wrote none of them outside the halo.
-    in_halo: bool = False
 
 
 def overlaid(layers: Sequence[Layer], shape: tuple[int, ...]) -> Origins:

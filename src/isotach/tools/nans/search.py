@@ -113,7 +113,7 @@ class Search:
             # Padding gets the same bad numbers at every step, and need not be put by each time.
             taint = self._taint(name, value)
             layer = taint.layers.get((stretch, name)) if taint else None
-            if taint and layer and layer.in_halo and not (new & ~layer.points).any():
+            if taint and layer and not new[taint.interior].any() and not (new & ~layer.points).any():
                 repeats.append((taint, layer))
             else:
                 found[name] = value, points, new
@@ -145,9 +145,8 @@ class Search:
         for name, (value, points, new) in found.items():
             taint = self._opened(name, value)
             taint.interior = owners.interior(value)
-            in_halo = not new[taint.interior].any()
-            taint.add((stretch, name), Layer(run, name, points, in_halo))
-            if not in_halo and name in stretch.visible:
+            taint.add((stretch, name), Layer(run, name, points))
+            if name in stretch.visible and new[taint.interior].any():
                 self._suspects.append(value)
 
     def _taint(self, name: str, value: Any) -> Taint | None:
