@@ -250,7 +250,7 @@ def great_circle(lat1, lon1, lat2, lon2):
     return {"return": 2 * jnp.arctan2(jnp.sqrt(h), jnp.sqrt(1 - h))}
 
 
-def shallow_water(h, u, v, steps, dt, dx, f):
+def shallow_water(h, u, v, steps, dt, dx, f, wrapper=lambda step: step):
     def step(h, u, v):
         fu = 0.5 * (h[1:] + h[:-1]) * u[1:]
         fv = 0.5 * (h[:, 1:] + h[:, :-1]) * v[:, 1:]
@@ -267,5 +267,5 @@ def shallow_water(h, u, v, steps, dt, dx, f):
         dv = 0.125 * (q[:-1, :-1] + q[1:, :-1]) * fu_v + (b[1:, 1:] - b[1:, :-1]) / dx
         return h, jnp.pad(u[1:-1, 1:-1] + dt * du, 1, "wrap"), jnp.pad(v[1:-1, 1:-1] - dt * dv, 1, "wrap")
 
-    h, u, v = _repeat(steps, step, (h, u, v))
+    h, u, v = _repeat(steps, wrapper(step), (h, u, v))
     return {"h": h, "u": u, "v": v, "return": jnp.abs(u).max()}

@@ -21,6 +21,10 @@ _HOMES = {
     "Local": "model",
     "State": "model",
     "History": "model.files.history",
+    "custom_derivative": "derivatives",
+    "jvp": "derivatives",
+    "value_and_grad": "derivatives",
+    "vjp": "derivatives",
     "cutouts": "tools.cutout",
     "load_cutout": "tools.cutout",
     "export": "tools.export",
@@ -41,12 +45,14 @@ __all__ = [
     "QuantityFactory",
     "State",
     "callback",
+    "custom_derivative",
     "cutouts",
     "distributed",
     "export",
     "find_nan",
     "from_json",
     "gtscript",
+    "jvp",
     "lazy",
     "load_cutout",
     "mesh",
@@ -55,10 +61,13 @@ __all__ = [
     "stencil",
     "storage",
     "tune",
+    "value_and_grad",
+    "vjp",
 ]
 
 if TYPE_CHECKING:
     from isotach import distributed, gtscript, lazy, mesh, storage
+    from isotach.derivatives import custom_derivative, jvp, value_and_grad, vjp
     from isotach.frontend.gtscript import stencil
     from isotach.frontend.python import callback, program
     from isotach.model import Local, Quantity, QuantityFactory, State

@@ -34,7 +34,7 @@ class HaloUpdate:
         self._routes = routes
         self._packed = tuple([_pack(views[n], routes[n].outgoing) for n in range(len(views))])
         self._messages = None if comm is None else _send(comm, routes, self._packed)
-        self._is_alone = comm is None
+        self._comm = comm
         self._is_done = False
 
     def wait(self) -> None:
@@ -42,9 +42,10 @@ class HaloUpdate:
         if not self._is_done:
             self._is_done = True
             views, routes, received = self._views, self._routes, self._packed
-            if not self._is_alone:
+            if self._comm is not None:
                 received = tuple([_room_for(views[n], routes[n].incoming) for n in range(len(views))])
                 _receive(self._messages, received)
+                _link(self._comm, routes, self._packed, received)
             for n in range(len(views)):
                 _unpack(views[n], routes[n].incoming, received[n])
 
@@ -175,3 +176,21 @@ def _receive_in_program(scope: Scope, messages: Any, received: Any) -> None:
 @inlined_as(_receive_in_program)
 def _receive(messages: Any, received: tuple[Any, ...]) -> None:
     messages.deliver(received)
+
+
+def exchange(comm: Any, route: Route, packed: Any) -> Any:
+    """What the other ranks send for one field, as a function of what this one sends."""
+    received = _room_for(np.empty((0, 0, *packed.shape[1:]), packed.dtype), route.incoming)
+    Messages(comm, (route,), (packed,)).deliver((received,))
+    return received
+
+
+def _link_in_program(scope: Scope, comm: Any, *fields: Any) -> None:
+    for route, packed, received in zip(*fields, strict=True):
+        if scope.builder.linearise:
+            scope.builder.linearise(exchange, (comm, route, packed), {}, (received,))
+
+
+@inlined_as(_link_in_program)
+def _link(comm: Any, routes: tuple[Route, ...], packed: tuple[Any, ...], received: tuple[Any, ...]) -> None:
+    """Tell a derivative what has come of what."""

@@ -144,7 +144,17 @@ def _sum_in_program(scope: Scope, comm: Any, values: Array) -> Any:
         parts = [_sum_in_program(scope, comm, scope.get(values, part)) for part in ("real", "imag")]
         return scope.call(complex, *parts)
     own = scope.host("library", _own_sum, values, kind, returns=object, takes_buffers=True)
-    return scope.host("message", _sum_of_ranks, comm, own, kind, returns=kind)
+    total = scope.host("message", _sum_of_ranks, comm, own, kind, returns=kind)
+    return _linked(scope, total, global_sum, comm, values)
+
+
+def _linked(scope: Scope, number: Any, routine: Callable[..., Any], *args: Any) -> Any:
+    """The number, of which a derivative is told that it is `routine(*args)`."""
+    if not scope.builder.linearise or number.dtype.kind not in "fc":
+        return number
+    result = scope.builder.compute((), number.dtype, number.at)
+    scope.builder.linearise(routine, args, {}, (result,))
+    return scope.call(number.type, scope.item(result, ()))
 
 
 @inlined_as(_sum_in_program)
@@ -177,7 +187,10 @@ def _identity(dtype: np.dtype[Any], which: str) -> Any:
 def _extreme_in_program(scope: Scope, comm: Any, values: Array, which: str) -> Any:
     kind = _result_type(values.dtype, "biuf")
     own = scope.call(_own_extreme, values, which, _identity(values.dtype, which))
-    return scope.host("message", _extreme_of_ranks, comm, own, scope.get(values, "size"), which, returns=kind)
+    found = scope.host(
+        "message", _extreme_of_ranks, comm, own, scope.get(values, "size"), which, returns=kind
+    )
+    return _linked(scope, found, global_extreme, comm, values, which)
 
 
 @inlined_as(_extreme_in_program)

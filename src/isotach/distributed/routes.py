@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,11 @@ class Route:
     receives: dict[int, slice]
     # Message buffers that are free to use again, for updates whose first field takes this route.
     spares: dict[Any, Any] = field(default_factory=dict)
+
+    @cached_property
+    def backwards(self) -> Route:
+        """From each halo to the owners of its points, as adjoints go."""
+        return Route(self.incoming, self.outgoing, self.receives, self.sends)
 
 
 def find_routes(topology: Topology, halo: int, comm: Any) -> tuple[Route, ...]:

@@ -210,38 +210,41 @@ def redirect(block: Block, places: Mapping[Any, Expr]) -> Block:
 def rename_buffers(block: Block, names: Mapping[str, str]) -> Block:
     """Rename buffers wherever they are named. Two names may become one."""
 
-    def new(name: str) -> str:
-        return names.get(name, name)
-
     def rule(node: Expr) -> Expr:
         if node.op in ("load", "checked") and node.value in names:
             return Expr(node.op, node.dtype, node.args, names[node.value])
         if node.op == "size":
-            return Expr("size", node.dtype, (), (new(node.value[0]), node.value[1]))
+            return Expr("size", node.dtype, (), (names.get(node.value[0], node.value[0]), node.value[1]))
         return node
+
+    def rename(stmt: Stmt) -> Stmt:
+        return rename_named(map_blocks(map_own_exprs(stmt, rewrite), lambda body: map(rename, body)), names)
+
+    rewrite = Rewriter(rule)
+    return tuple(map(rename, block))
+
+
+def rename_named(stmt: Stmt, names: Mapping[str, str]) -> Stmt:
+    """Rename the buffers that a statement names outside its expressions and blocks."""
+
+    def new(name: str) -> str:
+        return names.get(name, name)
 
     def operand(value: Operand) -> Operand:
         return BufferRef(new(value.buffer)) if isinstance(value, BufferRef) else value
 
-    def rename(stmt: Stmt) -> Stmt:
-        stmt = map_blocks(map_own_exprs(stmt, rewrite), lambda body: map(rename, body))
-        match stmt:
-            case Store() | Allocate() if stmt.buffer in names:
-                return replace(stmt, buffer=names[stmt.buffer])
-            case Rebind():
-                return replace(
-                    stmt, targets=tuple(map(new, stmt.targets)), sources=tuple(map(new, stmt.sources))
-                )
-            case HostCall():
-                return replace(stmt, args=tuple(map(operand, stmt.args)), writes=tuple(map(new, stmt.writes)))
-            case Fetch():
-                return replace(stmt, buffers=tuple(map(new, stmt.buffers)))
-            case Return(value=BufferRef() as value):
-                return replace(stmt, value=operand(value))
-        return stmt
-
-    rewrite = Rewriter(rule)
-    return tuple(map(rename, block))
+    match stmt:
+        case Store() | Allocate() if stmt.buffer in names:
+            return replace(stmt, buffer=names[stmt.buffer])
+        case Rebind():
+            return replace(stmt, targets=tuple(map(new, stmt.targets)), sources=tuple(map(new, stmt.sources)))
+        case HostCall():
+            return replace(stmt, args=tuple(map(operand, stmt.args)), writes=tuple(map(new, stmt.writes)))
+        case Fetch():
+            return replace(stmt, buffers=tuple(map(new, stmt.buffers)))
+        case Return(value=BufferRef() as value):
+            return replace(stmt, value=operand(value))
+    return stmt
 
 
 def assigned(block: Block) -> dict[str, str]:

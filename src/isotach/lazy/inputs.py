@@ -50,7 +50,10 @@ class Inputs:
 
     def _bind(self, name: str, node: LazyArray) -> Array | Scalar:
         value, source = self._given[name], Source("argument", name, name)
-        if type(value) in (bool, int, float, complex) or isinstance(value, np.generic):
+        if isinstance(value, Array):
+            self._check_form(name, value, node)
+            return value
+        if type(value) in (bool, int, float, complex, Scalar) or isinstance(value, np.generic):
             return self._number(source, node)
         if type(value) is not np.ndarray and not foreign.is_device_array(value):
             if not hasattr(value, "__array__"):
@@ -60,18 +63,21 @@ class Inputs:
             value, source = plain(value), source.apply(plain)
         self._guards.append(Guard(source, "type", type(value)))
         value = foreign.stand_in(value)
-        if value.dtype != node.dtype:
-            raise TypeError(f"'{name}' has dtype {value.dtype}, but must be {node.dtype}")
-        if value.ndim != node.ndim:
-            raise ValueError(f"'{name}' has shape {value.shape}, but must have shape {node.shape}")
+        self._check_form(name, value, node)
         self._arrays.append(ArrayInput(source, name))
         try:
             return self._builder.argument(name, value)
         except Unsupported as error:
             raise TypeError(f"'{name}': {error.reason}") from None
 
+    def _check_form(self, name: str, value: Any, node: LazyArray) -> None:
+        if value.dtype != node.dtype:
+            raise TypeError(f"'{name}' has dtype {value.dtype}, but must be {node.dtype}")
+        if value.ndim != node.ndim:
+            raise ValueError(f"'{name}' has shape {value.shape}, but must have shape {node.shape}")
+
     def _number(self, source: Source, node: LazyArray) -> Scalar:
-        value = self._given[source.path]
+        value = _example(self._given[source.path])
         if node.ndim:
             raise TypeError(f"'{source.path}' must be an array of shape {node.shape}, not a number")
         if np.result_type(value, node.dtype) != node.dtype:
@@ -81,7 +87,8 @@ class Inputs:
         return typed
 
     def _scalar(self, source: Source, known: bool) -> Scalar:
-        value = self._given[source.path]
+        if isinstance(value := self._given[source.path], Scalar):
+            return value
         scalar = self._builder.scalar(source.path, value, known=known)
         if len(scalar.parts) == 1:
             self.scalars.append(ScalarInput(source, scalar.expr, (type(value),)))
@@ -92,8 +99,8 @@ class Inputs:
         return scalar
 
     def _given_size(self, name: str) -> Expr:
-        if type(self._given[name]) is not int and not isinstance(self._given[name], np.integer):
-            raise TypeError(f"the size '{name}' must be an integer, not {type(self._given[name]).__name__}")
+        if type(value := _example(self._given[name])) is not int and not isinstance(value, np.integer):
+            raise TypeError(f"the size '{name}' must be an integer, not {type(value).__name__}")
         return build.index(self._scalar(Source("argument", name, name), known=True).expr)
 
     def _solve(self, placeholders: Mapping[str, LazyArray], names: Sequence[str]) -> None:
@@ -127,3 +134,8 @@ class Inputs:
             raise ValueError(
                 f"'{name}' has shape {np.shape(self._given[name])}, but must have shape {node.shape}{here}"
             )
+
+
+def _example(number: Any) -> Any:
+    """A real number of the same type, for one that another program is tracing."""
+    return number.type(0) if isinstance(number, Scalar) else number

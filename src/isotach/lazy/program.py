@@ -7,7 +7,12 @@ from typing import Any
 
 from isotach import backends
 from isotach.distributed.comm import assembled, communicator, private
-from isotach.frontend.array import Builder
+from isotach.frontend.array import Builder, Unsupported
+from isotach.frontend.array.values import as_scalar
+from isotach.frontend.python.core.escapes import Marked
+from isotach.frontend.python.core.scoped import setting
+from isotach.frontend.python.core.values import is_number
+from isotach.frontend.python.hooks import Scope
 from isotach.ir import Program
 from isotach.lazy.exchange import Post
 from isotach.lazy.graph import LazyArray, Placeholder
@@ -80,6 +85,14 @@ class LazyProgram(Compiled):
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
+        self.__name__ = dispatcher.name
+
+    @staticmethod
+    def __isotach_inline__(scope: Scope, handle: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """It has a plan of its own, unless a derivative must look into it."""
+        if not scope.builder.linearise:
+            raise Marked
+        return scope.constant(handle).dispatcher.tracer.inline(scope, args, kwargs)
 
 
 class _Tracer:
@@ -107,13 +120,31 @@ class _Tracer:
         # What only other ranks use is accepted too, so that all can make the same call.
         self._keywords = set(keywords)
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
+    def inline(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._check(args, kwargs)
+        if self._post is not None or self._outputs is None:
+            raise Unsupported("it sends messages")
+        builder, location = scope.builder, scope.builder.location
+        given = {
+            name: as_scalar(builder, value) if is_number(value := scope.by_dtype(own)) else scope.array(value)
+            for name, own in kwargs.items()
+        }
+        with setting(builder, kernel_name=self._name):
+            inputs = Inputs(builder, given, self._graph.placeholders, self._sizes)
+            outputs = Replay(builder, self._graph, inputs, None, self._options).outputs(self._partition)
+        builder.location = location
+        return scope.call(dict, tuple((name, outputs[name]) for name in self._outputs))
+
+    def _check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         known = ", ".join(self._graph.placeholders)
         if args:
             raise TypeError(f"a lazy program takes its placeholders as keywords: {known}")
         for keyword in kwargs:
             if keyword not in self._keywords:
                 raise TypeError(f"{keyword!r} is not a placeholder that the outputs use; they use: {known}")
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
+        self._check(args, kwargs)
         builder = Builder(self._name, immutable=True)
         inputs = Inputs(builder, kwargs, self._graph.placeholders, self._sizes)
         Replay(builder, self._graph, inputs, self._post, self._options).run(self._partition, self._outputs)

@@ -42,9 +42,12 @@ class Replay:
         self._outboxes: list[Array] = []
         self._arrived = 0
 
-    def run(self, partition: Partition, names: Sequence[str] | None) -> None:
-        """Emit the whole program. It returns the outputs in the order of `names`, or fills their inputs."""
-        is_open = self._open()
+    def outputs(self, partition: Partition) -> dict[str, Any]:
+        """Emit a graph that has no messages, as a part of another program."""
+        self._run_stages(partition)
+        return {name: self._output(node) for name, node in self._graph.outputs.items()}
+
+    def _run_stages(self, partition: Partition) -> None:
         for stage in partition.stages:
             if len(stage) > 1:
                 self._as_data_arrives(stage)
@@ -55,6 +58,11 @@ class Replay:
         for received, source in self._graph.own_messages:
             message = f"mismatched: the message {received.function.tag} of this rank to itself changes shape"
             require_shape(self._builder, self._operand(source).dims, self._dims(received), message)
+
+    def run(self, partition: Partition, names: Sequence[str] | None) -> None:
+        """Emit the whole program. It returns the outputs in the order of `names`, or fills their inputs."""
+        is_open = self._open()
+        self._run_stages(partition)
         if names is None:
             for name, node in self._graph.outputs.items():
                 self._builder.location = self._graph.same(node).location
@@ -117,7 +125,7 @@ class Replay:
             return self._bind(node, None, is_fixed=True)
         args, kwargs = map_leaves((node.args, node.kwargs), self._value)
         if isinstance(function, Call):
-            return (self._inline if EXPORTING.get() else self._call)(function, args)
+            return (self._inline if EXPORTING.get() or builder.linearise else self._call)(function, args)
         return (
             args[0][function.position]
             if isinstance(function, Item)

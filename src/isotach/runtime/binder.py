@@ -56,10 +56,14 @@ class Finder:
             if source.step == "argument":
                 return self._kwargs[key] if isinstance(key, str) else self._args[key]
             return key if source.step == "constant" else self._objects[key]
-        parent = self._values[source.parent]
-        if source.step == "attribute":
-            return getattr(parent, key)
-        return parent[key] if source.step == "item" else key(parent)
+        return take(source, self._values[source.parent])
+
+
+def take(source: Source, parent: Any) -> Any:
+    """The last step of a Source."""
+    if source.step == "attribute":
+        return getattr(parent, source.key)
+    return parent[source.key] if source.step == "item" else source.key(parent)
 
 
 def unseen_steps(source: Source, seen: Mapping[Source, Any]) -> list[Source]:

@@ -104,6 +104,13 @@ class Binding:
     conditions: tuple[Expr, ...] = ()
 
 
+class Sharing(NamedTuple):
+    # The buffers that count as written in this, besides those that are.
+    watched: frozenset[str]
+    # What `layout.sharing` gives for the arrays at entry.
+    pattern: tuple[Any, ...]
+
+
 @dataclass(frozen=True)
 class Traced:
     """A front end's answer for one call. It serves every later call of the same form whose binding holds.
@@ -125,6 +132,8 @@ class Traced:
     stored_keys: frozenset[Any] = frozenset()
     # For the loop at each location, what gives the statements to run whenever it has looked for signals.
     polls: Mapping[Location, Callable[[], Block]] = field(default_factory=dict)
+    # For a program that is right only if its arrays share memory as they did when it was traced.
+    sharing: Sharing | None = None
 
 
 # Called with a call's arguments when no binding holds. It raises the error that a bad call deserves.

@@ -65,6 +65,10 @@ class Contract:
         self.linked = rebound_together(outer)
         written = set(visit.buffers_written(self.program.body))
         self.written = written.union(*(group for group in self.linked if not written.isdisjoint(group)))
+        # The arrays of which a variant must know what they share memory with.
+        self.exclusive = self.written | traced.sharing.watched if traced.sharing else self.written
+        # Only Python can check how they do.
+        self.has_pattern = bool(traced.sharing and traced.sharing.pattern)
         self.paths = {name: source.path for binding in traced.bindings for source, name in binding.arrays}
         self.previews = _previews(traced, self.table)
         # Only numbers are kept, never the arrays.
@@ -80,6 +84,11 @@ class Contract:
         inputs = find_inputs(self.entry, self.table, Finder(args, kwargs, {}), self.view_of)
         if broken := broken_condition(self.entry, inputs.arrays, inputs.scalars):
             raise Mismatch(ValueError, self.unmet(broken))
+        if (
+            self.traced.sharing
+            and layout.sharing(inputs.views, self.exclusive) != self.traced.sharing.pattern
+        ):
+            raise Mismatch(ValueError, "other arrays share memory")
         self.check_outputs(inputs.views)
         return inputs
 

@@ -135,7 +135,8 @@ class Dispatcher:
         self._variants = variants = (variant, *self._variants[: MOST_VARIANTS - 1])
         # A checked call must reach its tool, so the C runtime gets nothing to match.
         if not (self.obeys_checks and checks.chosen()):
-            self._encoded = tuple(known.bytecode.encoded for known in variants if known.bytecode)
+            plain = (known for known in variants if not known.contract.has_pattern)
+            self._encoded = tuple(known.bytecode.encoded for known in plain if known.bytecode)
         return variant
 
     def _interpreter(self, call: Call) -> Interpreter:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from math import gcd, prod
@@ -186,3 +186,13 @@ def conflicts(views: Sequence[View | None], written: Sequence[bool]) -> list[tup
             if (written[position] or written[other]) and may_share(view, other_view):
                 pairs.append((min(position, other), max(position, other)))
     return sorted(pairs)
+
+
+def sharing(views: Mapping[str, View], written: Container[str]) -> tuple[Any, ...]:
+    """The pairs in conflict, each with how the two lie in memory, or with None if they are one view."""
+    names, found = list(views), []
+    for pair in sorted(conflicts(list(views.values()), [name in written for name in names])):
+        first, second = (views[names[position]] for position in pair)
+        lie = (second.address - first.address, first[1:4], second[1:4])
+        found.append((names[pair[0]], names[pair[1]], None if same_view(first, second) else lie))
+    return tuple(found)

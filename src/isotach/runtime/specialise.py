@@ -43,7 +43,7 @@ class Observation:
         names = list(views)
         self._is_large = large = any(layout.elements(view) >= layout.LARGE for view in views.values())
         layouts = _shared_layouts(contract, views, large)
-        written = [name in contract.written for name in names]
+        written = [name in contract.exclusive for name in names]
         fixed = contract.exposed.union(*contract.linked)
         dtypes = [None if name in fixed else contract.table[name].dtype for name in names]
         same_as = _merges(list(views.values()), written, dtypes)

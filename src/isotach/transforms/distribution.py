@@ -43,8 +43,8 @@ from isotach.transforms.scalar_replacement import (
 )
 
 
-def distribute(program: Program) -> Program:
-    """Leave no point that depends on another, and one statement in each `Parallel` but for long runs."""
+def distribute(program: Program, joins: bool = True) -> Program:
+    """Leave no point that depends on another, and one statement in each `Parallel` unless it `joins` runs."""
     table = program.buffer_table()
     sharing = may_share(table)
     names = Names("stage.")
@@ -52,7 +52,8 @@ def distribute(program: Program) -> Program:
     def outer(block: Block) -> Iterator[Stmt]:
         for stmt in block:
             if isinstance(stmt, Kernel):
-                distributor = _Distributor(table, names, find_overlaps(stmt.body, sharing), stmt.body)
+                overlaps = find_overlaps(stmt.body, sharing)
+                distributor = _Distributor(table, names, overlaps, stmt.body if joins else ())
                 yield from lift(replace(stmt, body=tuple(distributor.block(stmt.body))))
             else:
                 yield visit.map_blocks(stmt, outer)
@@ -196,7 +197,7 @@ class _Distributor:
         return {s.buffer: uses[s.buffer] for s in visit.statements(self._kernel) if isinstance(s, Allocate)}
 
     def _points(self, block: Block, place: _Place) -> None:
-        if place.mask is not build.TRUE or not place.axes:
+        if place.mask is not build.TRUE or not (place.axes and self._kernel):
             return self._one_by_one(block, place)
         run = Run()
         for stmt in block:
@@ -244,7 +245,7 @@ class _Distributor:
     def _branch(self, branch: If, place: _Place) -> None:
         condition = branch.condition
         if not (condition.reads_memory or condition.can_fail):
-            inside = _narrow(place.axes, condition)
+            inside = narrow(place.axes, condition)
             if inside is not None and not branch.orelse:
                 return self._points(branch.then, place._replace(axes=inside))
             uniform = condition.free.isdisjoint(axis.name for axis in place.axes)
@@ -390,11 +391,11 @@ def _only_if(axes: tuple[Axis, ...], condition: Expr) -> tuple[Axis, ...]:
     return (first._replace(stop=build.blend(condition, first.stop, first.start)), *axes[1:])
 
 
-def _narrow(axes: tuple[Axis, ...], condition: Expr) -> tuple[Axis, ...] | None:
+def narrow(axes: tuple[Axis, ...], condition: Expr) -> tuple[Axis, ...] | None:
     """The box in which a conjunction of bounds on single axes holds; None for any other condition."""
     if condition.op == "and":
-        first = _narrow(axes, condition.args[0])
-        return None if first is None else _narrow(first, condition.args[1])
+        first = narrow(axes, condition.args[0])
+        return None if first is None else narrow(first, condition.args[1])
     moving = [axis for axis in axes if axis.name in condition.free]
     if (
         condition.op not in ("lt", "le", "gt", "ge", "eq")

@@ -58,6 +58,8 @@ class Builder:
         self.float_trap: Callable[[str, Sequence[str]], str | Callable[[], Any] | None] | None = None
         # Whether the user wrote an operator, for which NumPy checks its integer scalars too.
         self.is_operator = False
+        # While a derivative is traced: what is told of each library call's routine, arguments and outputs.
+        self.linearise: Callable[..., None] | None = None
         self.names = Names()
         self.shapes = ShapeEnvironment()
         self.buffers: dict[str, Buffer] = {}
@@ -157,6 +159,13 @@ class Builder:
         if scalar.expr in self.counters:
             self.counters.add(value)
         return Scalar(self, value, scalar.type)
+
+    def apart(self, scalar: Scalar) -> Scalar:
+        """The number in a variable of its own, of whose value the trace knows nothing."""
+        variable = self.variable(scalar.type, "input")
+        self.assign(variable, scalar)
+        self._steady.update(part.value for part in variable.parts)
+        return variable
 
     def steady(self, value: Expr) -> Expr:
         """`value` as it is now, whatever is assigned or stored later."""

@@ -42,6 +42,8 @@ def library_call(
     builder.emit(
         HostCall("library", number, name or routine.__name__, tuple(packer.operands), writes=written)
     )
+    if builder.linearise:
+        builder.linearise(routine, args, options, outputs)
 
 
 class StandIn:

@@ -36,6 +36,13 @@ class ShapeEnvironment(Prover):
         self._examples[leaf] = build.const(example, leaf.dtype)
         self._rank[leaf] = (epoch, leaf.op == "var", len(self._rank))
 
+    def forget(self, leaf: Expr) -> None:
+        """From here on, nothing may be decided by its value."""
+        self._examples.pop(leaf, None)
+        self._rank.pop(leaf, None)
+        self._epochs.clear()
+        self._evaluate = Rewriter(self._example_of)
+
     def conditions(self, epoch: int) -> tuple[Expr, ...]:
         return tuple(self._conditions.get(epoch, {}).values())
 

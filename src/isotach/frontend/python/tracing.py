@@ -6,7 +6,7 @@ import inspect
 import operator
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -20,6 +20,7 @@ from isotach.frontend.array.layout import lay_out
 from isotach.frontend.python.core.escapes import Deferred, Ended, Fails, Unknown
 from isotach.frontend.python.core.jumps import JumpRemover, Refetch, StencilCall
 from isotach.frontend.python.core.state import Epoch, Trace
+from isotach.frontend.python.core.values import Keywords, Value
 from isotach.frontend.python.flow import rebinding
 from isotach.frontend.python.interpreter import callbacks, calls, interrupts, statements
 from isotach.frontend.python.memory import heap, host, inputs, lifetimes, polls, write_backs
@@ -38,6 +39,7 @@ from isotach.ir import (
     substitution,
     visit,
 )
+from isotach.runtime.binder import Finder
 from isotach.runtime.binding import ArrayInput, Binding, Guard, Source, Traced
 from isotach.runtime.collector import collector_paused
 from isotach.runtime.float_errors import Traps
@@ -66,8 +68,7 @@ def trace(
     def attempt(unordered: set[Hashable], obstacle: str = "") -> Trace:
         t = _Interpreter(name, compile_later, unordered, strict, traps)
         t.memory.interrupted, t.memory.resized_by_signals = interrupts.effects()
-        values = [inputs.wrap(t, Source("argument", n, labels[n]), arg) for n, arg in enumerate(args)]
-        named = {key: inputs.wrap(t, Source("argument", key, key), arg) for key, arg in kwargs.items()}
+        values, named = _arguments(t, labels, args, kwargs)
         with suppress(Ended):
             if obstacle:  # Not even a study may look, or the binding would hold what it has seen.
                 result = callbacks.emit(t, function, values, named, Unsupported(obstacle), name, None)
@@ -86,10 +87,39 @@ def trace(
         t.entry.guards += guards
         _report(t, strict)
         _watch_callbacks(t, watch, is_block)
-        return _finish(t, name)
+        return _transformed(t, name, args, kwargs)
 
     with _room_to_recurse():  # By its end the trace is garbage.
         return finished()
+
+
+def trace_by(
+    run: Callable[[Trace, list[Value], Keywords], Value],
+    name: str,
+    labels: Sequence[str],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    compile_later: Callable[[], Callable[..., Any]],
+) -> Traced:
+    """Trace a handler that is the whole call. Its errors are the call's, as Python cannot stand in for it."""
+    with _room_to_recurse():
+        t = _Interpreter(name, compile_later, set(), is_strict=False, traps=None)
+        values, named = _arguments(t, labels, args, kwargs)
+        with suppress(Ended):
+            t.builder.emit(Return(host.operand(t, run(t, values, named))))
+        return _transformed(t, name, args, kwargs)
+
+
+def _arguments(
+    t: Trace, labels: Sequence[str], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[list[Value], Keywords]:
+    values = [inputs.wrap(t, Source("argument", n, labels[n]), arg) for n, arg in enumerate(args)]
+    return values, {key: inputs.wrap(t, Source("argument", key, key), arg) for key, arg in kwargs.items()}
+
+
+def _transformed(t: Trace, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Traced:
+    traced = _finish(t, name)
+    return t.finish(t, traced, Finder(args, kwargs, {})) if t.finish else traced
 
 
 def _guesses_seen(t: Trace) -> set[Hashable]:

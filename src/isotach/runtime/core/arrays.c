@@ -12,7 +12,8 @@ typedef struct {
 } View;
 typedef struct {
     /* An element has 1 << shift bytes. */
-    word rank, shift, alignment, written;
+    word rank, shift, alignment;
+    word written; /* 2 for an array that is only read, but must share memory as an output does */
     /* Whether there must be no usable array; which earlier array is the same view, or -1; and with which
        others it overlaps, or 0. */
     word absent, same_as, group;
@@ -57,7 +58,7 @@ static int measure(Span *span) {
 static int suits(const Span *span, word mode) {
     const View *view = span->view;
     const ArraySpec *spec = span->spec;
-    int output = spec->written && mode != PREVIEW;
+    int output = spec->written == YES && mode != PREVIEW;
     if (span->low == span->high || !spec->rank) return YES;
     word reach = 1L << spec->shift, last = spec->order[spec->rank - 1], inner = 0;
     if (view->shape[last] > 1) {

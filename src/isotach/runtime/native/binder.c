@@ -163,7 +163,7 @@ static int inputs_suit(const Binding *binding, Object **slots) {
         const ArrayInput *input = &binding->arrays[n];
         const Array *array = array_of(slots[input->value], input->is_sighted);
         spans[n] = (Span){view_of(input, slots[input->value]), &input->spec};
-        int is_output = spans[n].view && input->spec.written && binding->mode != PREVIEW;
+        int is_output = spans[n].view && input->spec.written == YES && binding->mode != PREVIEW;
         if (is_output && (array->flags & (WRITEABLE | WARN_ON_WRITE)) != WRITEABLE) return NO;
     }
     return arrays_suit(spans, binding->array_count, binding->mode);

@@ -154,10 +154,14 @@ class PythonEncoder(Encoder):
         return BindingTable(self._slots, self._contract.form, self._arguments, self._parts.viewer)
 
     def _rows(self, binding: int, expectations: Sequence[Expected]) -> list[ArrayRow]:
-        arrays, written = self._contract.traced.bindings[binding].arrays, self._contract.written
+        contract = self._contract
         return [
-            ArrayRow(source, self._buffers[name], name in written, expected)
-            for (source, name), expected in zip(arrays, expectations, strict=True)
+            ArrayRow(
+                source, self._buffers[name], name in contract.written, expected, name in contract.exclusive
+            )
+            for (source, name), expected in zip(
+                contract.traced.bindings[binding].arrays, expectations, strict=True
+            )
         ]
 
     def _preview(self) -> int:

@@ -29,6 +29,8 @@ class ArrayRow(NamedTuple):
     buffer: Buffer
     written: bool
     expected: Expected
+    # Whether what it shares memory with matters even if it is not written.
+    is_exclusive: bool = False
 
 
 def shift(buffer: Buffer) -> int:
@@ -126,10 +128,11 @@ class BindingTable:
         slots, buffer = self._slots, row.buffer
         shape, same_as, group = row.expected
         owner, descriptor = slots.owner(buffer.name), slots.assembler.descriptor(buffer.name)
+        access = 1 if row.written else 2 * row.is_exclusive
         order, dense = shape or layout.c_layout(buffer.rank)
         return [
             *(*self._find_array(row.source), owner, descriptor.start, slots.pointer(np.dtype(buffer.dtype))),
-            *(buffer.rank, shift(buffer), layout.alignment(buffer.dtype), row.written, shape is None),
+            *(buffer.rank, shift(buffer), layout.alignment(buffer.dtype), access, shape is None),
             *(same_as, group, dense, slots.data(order)),
         ]
 

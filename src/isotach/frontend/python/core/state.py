@@ -42,6 +42,8 @@ from isotach.runtime.float_errors import Traps
 if TYPE_CHECKING:
     from isotach.frontend.python.core.abstract_values import Abstract
     from isotach.frontend.python.syntax import Code
+    from isotach.runtime.binder import Finder
+    from isotach.runtime.binding import Traced
 
 _TYPES: dict[type, type] = {
     Array: np.ndarray,
@@ -311,6 +313,8 @@ class Trace(ABC):
         self.protected: dict[str, Array | None] = {}
         # Why the whole call must run in Python, where no callback could stand for a part of it.
         self.obstacle = ""
+        # What makes the finished program of one that asks for derivatives.
+        self.finish: Callable[[Trace, Traced, Finder], Traced] | None = None
         self._paths: dict[str, int] = {}
 
     @abstractmethod

@@ -121,7 +121,7 @@ def _permutations(block: Block) -> Iterator[Stmt]:
             yield replace(stmt, targets=(*moved, *made), sources=(*moved.values(), *spare))
 
 
-class _Liveness:
+class Liveness:
     """Finds the aliases after which a first name is still needed."""
 
     def __init__(self, names: Iterable[str]) -> None:
@@ -172,7 +172,7 @@ def resolve_aliases(t: Trace, body: Block) -> tuple[Block, frozenset[str]]:
     names: dict[str, str] = {}
     alone: list[str] = []
     if aliases:
-        liveness = _Liveness(name for alias in aliases for name in (*alias.sources, *alias.targets))
+        liveness = Liveness(name for alias in aliases for name in (*alias.sources, *alias.targets))
         liveness.block(body, frozenset(), frozenset(), frozenset())
 
         def rewrite(block: Block) -> Iterator[Stmt]:

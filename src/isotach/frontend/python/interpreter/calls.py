@@ -54,7 +54,6 @@ from isotach.frontend.python.objects import (
     subclasses,
 )
 from isotach.plugins import recognition, veros
-from isotach.runtime.compiled import Compiled
 
 _CACHED = type(functools.cache(len))
 _TESTS_IDENTITY = (operator.is_, operator.is_not)
@@ -172,8 +171,6 @@ def _call_object(
         return scope.run(t, mesh.inline, (owner, *args), kwargs)
     if veros.is_kernel(owner.cls):
         return inline(t, veros.call_kernel, (owner, *args), kwargs, is_tail)
-    if owner.cls.__call__ is Compiled.__call__:  # it has a plan of its own
-        raise Marked
     method = attributes.special(t, owner, "__call__")
     if method is MISSING:
         raise Fails(TypeError(f"'{owner.cls.__name__}' object is not callable"))

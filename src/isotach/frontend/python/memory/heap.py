@@ -155,7 +155,7 @@ def _renewed(t: Trace, place: HeapSlot, source: Source, number: Scalar) -> Scala
     """A loop may take over another thread's number, but what was read before the loop must stay as it is."""
     epoch, start = t.state.epoch, t.loop_starts[-1].reads
     # Integers keep their one variable, on which proofs about indices rest.
-    if number.dtype.kind in "bf" and _is_read_before(t, number, start):
+    if number.dtype.kind in "bf" and _is_read_before(t, number, start) and not t.builder.linearise:
         key = (place, len(t.loop_starts))
         if key not in epoch.known:
             epoch.known[key] = inputs.bind_again(t, source, number)

@@ -229,6 +229,11 @@ def realise(t: Trace, made: Made) -> Value:
     return real
 
 
+def is_builder(routine: Any) -> bool:
+    """Whether it only puts its arguments together, and runs none of the user's code."""
+    return routine in (same, _list, _dict, _instance)
+
+
 def _list(*items: Any) -> list[Any]:
     return list(items)
 

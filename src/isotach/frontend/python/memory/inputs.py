@@ -66,7 +66,7 @@ def wrap(t: Trace, source: Source, sample: Any) -> Value:
         return sample
     guards.append(Guard(source, "type", cls))
     datamodel.watch(t, cls)
-    if _is_array(sample):
+    if is_array(sample):
         return _wrap_array(t, source, sample)
     if (cls is tuple or is_named_tuple(cls)) and len(sample) <= _LONGEST_TUPLE:
         guards.append(Guard(source, "length", len(sample)))
@@ -80,7 +80,7 @@ def wrap(t: Trace, source: Source, sample: Any) -> Value:
     return _found_at_entry(t, source, sample)
 
 
-def _is_array(value: Any) -> bool:
+def is_array(value: Any) -> bool:
     if type(value) in (np.ndarray, np.memmap, Managed):
         return True
     # An object that holds an array in Python is looked into like any other.
@@ -236,7 +236,7 @@ def _fetch_array(t: Trace, source: Source, abstract: AbstractArray) -> Array:
         t.guessed_orders[name] = t.site, source.path
     is_usual = t.memory.array_types <= {np.ndarray}
     epoch.guards.append(
-        Guard(source, "type", np.ndarray) if is_usual else Guard(source, "predicate", _is_array)
+        Guard(source, "type", np.ndarray) if is_usual else Guard(source, "predicate", is_array)
     )
     epoch.arrays.append(ArrayInput(source, name))
     if abstract.dims is not None:

@@ -31,6 +31,8 @@ class _Stores:
     parts: tuple[tuple[int, Rebuild], ...]
     # Whether the values are all arrays, whose contents a store does not look at.
     only_arrays: bool
+    # For each store, what makes its owner and key.
+    places: tuple[Rebuild, ...]
     key: Any = None
 
     def __call__(self, *operands: Any) -> None:
@@ -45,12 +47,25 @@ class _Stores:
 def _emit(t: Trace, write: Callable[[Any, Any, Any], None], owner: Value, key: Value, value: Value) -> None:
     packer = host.Packer(t)
     prepare = packer.applied(lambda *args: (write, *args), (owner, key, value))
-    stores = _Stores(((len(packer.operands), prepare),), isinstance(value, Array), key)
+    stores = _Stores(
+        ((len(packer.operands), prepare),), isinstance(value, Array), (packer.pack((owner, key)),), key
+    )
     t.builder.emit(HostCall("library", t.builder.function(stores), _NAME, tuple(packer.operands)))
 
 
 def is_store(stmt: Stmt) -> bool:
     return isinstance(stmt, HostCall) and stmt.kind == "library" and stmt.name == _NAME
+
+
+def described(function: Any, operands: Sequence[Any], view: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """The owner, key and value of each store of a call. `view` is the value where an operand is no array."""
+    stores, start = getattr(function, "function", function), 0
+    for (count, prepare), place in zip(stores.parts, stores.places, strict=True):
+        own, start = operands[start : start + count], start + count
+        try:
+            yield prepare(own)[1:]
+        except (AttributeError, TypeError, IndexError, ValueError):
+            yield *place(own), view
 
 
 def keys(block: Block, functions: Sequence[Any]) -> frozenset[Any]:
@@ -64,7 +79,8 @@ def joined(block: Block, functions: list[Callable[..., Any]]) -> Block:
 
     def one_call(run: Sequence[Any]) -> Stmt:
         each: list[Any] = [functions[stmt.function] for stmt in run]
-        stores = _Stores(tuple(part for s in each for part in s.parts), all(s.only_arrays for s in each))
+        parts, places = tuple(part for s in each for part in s.parts), tuple(s.places[0] for s in each)
+        stores = _Stores(parts, all(s.only_arrays for s in each), places)
         functions.append(KeepsArrays(stores) if stores.only_arrays else stores)
         operands = tuple(operand for stmt in run for operand in stmt.args)
         return HostCall("library", len(functions) - 1, _NAME, operands, loc=run[0].loc)

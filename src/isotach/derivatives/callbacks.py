@@ -1,0 +1,283 @@
+"""Callbacks inside a derivative. Each runs once, and is watched, so that none is on a differentiated path."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import sysconfig
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import starmap
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from isotach import labels
+from isotach.backends.base import KeepsArrays, View
+from isotach.derivatives.journal import JOURNAL, POSITION, Journal, Recorder, Role
+from isotach.derivatives.pointers import Held, PointsTo, Real
+from isotach.derivatives.sharing import view_of
+from isotach.errors import CompileError, Location
+from isotach.frontend.python import syntax
+from isotach.frontend.python.memory import datamodel, inputs
+from isotach.ir import (
+    Assign,
+    Block,
+    BufferRef,
+    Expr,
+    For,
+    HostCall,
+    Kernel,
+    ObjectRef,
+    Stmt,
+    While,
+    build,
+    visit,
+)
+from isotach.runtime import layout
+from isotach.transforms.differentiation import Context, Flow
+from isotach.transforms.differentiation.activity import leaves, no_derivative
+from isotach.transforms.differentiation.dataflow import needed_for
+
+_LONGEST_LIST = 64
+_ATOMS = (str, bytes, int, float, complex, type(None), CodeType, np.generic, np.dtype)
+
+
+def reachable(roots: Iterable[Any]) -> dict[int, Any]:
+    """The objects that code which is given these can get at. Libraries' own variables are left out."""
+    found: dict[int, Any] = {}
+    pending, names = list(roots), set[str]()
+    namespaces: list[Mapping[str, Any]] = []
+    while pending:
+        value = pending.pop()
+        if id(value) not in found and not isinstance(value, _ATOMS):
+            found[id(value)] = value
+            if isinstance(value, FunctionType):
+                pending += (value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value))
+                if _is_users(value):
+                    names.update(_names(value.__code__))
+                    namespaces.append(value.__globals__)
+            elif isinstance(value, ModuleType | type):
+                namespaces += [vars(value)] * _is_users(value)
+            elif not inputs.is_array(value):
+                pending += gc.get_referents(value)
+        if not pending:
+            members = (space.get(name) for space in namespaces for name in names.intersection(space))
+            pending = [
+                member for member in members if id(member) not in found and not isinstance(member, _ATOMS)
+            ]
+    return found | {id(space): space for space in namespaces if isinstance(space, dict)}
+
+
+def _is_users(definition: Any) -> bool:
+    if isinstance(definition, FunctionType):
+        return not syntax.is_library(definition) and not definition.__module__.startswith("isotach.")
+    name = definition.__name__ if isinstance(definition, ModuleType) else definition.__module__
+    file = getattr(sys.modules.get(name), "__file__", None)
+    is_installed = file is None or any(file.startswith(folder) for folder in _INSTALLED)
+    return name == "__main__" or not (is_installed or name.startswith("isotach"))
+
+
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        yield from _names(inner) if isinstance(inner, CodeType) else ()
+
+
+def _arrays(objects: Mapping[int, Any]) -> list[Any]:
+    return [value for value in objects.values() if isinstance(value, np.ndarray) or inputs.is_array(value)]
+
+
+def _shares(array: Any, others: Iterable[Any]) -> bool:
+    view = view_of(array)
+    return any(other is array or layout.may_share(view, view_of(other)) for other in others)
+
+
+def _is_unchanged(array: Any, saved: Any) -> bool:
+    return bool(np.array_equal(labels.on_host(array), saved, equal_nan=saved.dtype.kind in "fc"))
+
+
+def _members(value: Any) -> dict[Any, Any]:
+    """What an object holds, by key. Of a long list, only enough to tell that something has been added."""
+    if isinstance(value, list):
+        return {n: value[n] for n in range(len(value))[-_LONGEST_LIST:]}
+    if isinstance(value, dict):
+        return dict(value)
+    slots = ("cell_contents",) if isinstance(value, CellType) else getattr(type(value), "__slots__", ())
+    held = {name: datamodel.stored(name, value) for name in slots if not name.startswith("__")}
+    getter = None if isinstance(value, type) else datamodel.dict_getter(type(value))
+    return held | (getter(value) if getter else {})
+
+
+def _changed(before: dict[Any, Any], after: dict[Any, Any]) -> set[Any]:
+    return {
+        key for key in before.keys() | after.keys() if before.get(key, before) is not after.get(key, after)
+    }
+
+
+@dataclass(frozen=True)
+class _Watched:
+    function: Callable[..., Any]
+    name: str
+    reason: str
+    location: Location | None
+    # Whether an operand depends on an input, and whether an output varies with the result.
+    is_given_varied: bool
+    is_useful: bool
+    # How many arrays come before the operands. The program takes up what the callback makes of those.
+    followed: int
+
+    # The attributes and keys by which the program finds what an output varies with.
+    keys: frozenset[Any]
+
+    def __call__(self, journal: Journal, *values: Any) -> Any:
+        followed, operands = list(map(view_of, values[: self.followed])), values[self.followed :]
+        objects = reachable((self.function, *operands))
+        arrays = _arrays(objects)
+        near = [(array, role) for array, role in journal.watched() if _shares(array, arrays)]
+        is_varied = self.is_given_varied or any(role.is_varied for _, role in near)
+        is_varied = is_varied or not journal.tainted.keys().isdisjoint(objects)
+        if is_varied and self.is_useful:
+            raise self._error()
+        fixed = [
+            (array, np.array(labels.on_host(array)))
+            for array, role in near
+            if (is_varied and role.is_useful) or view_of(array) not in followed
+        ]
+        members = {key: _members(value) for key, value in objects.items() if is_varied}
+        active = [array for array, role in near if role.is_varied and role.is_useful]
+        with self._read_only([a for a in arrays if isinstance(a, np.ndarray) and _shares(a, active)]):
+            result = self.function(*operands)
+        changes = {key: _changed(before, _members(objects[key])) for key, before in members.items()}
+        if not all(map(self.keys.isdisjoint, changes.values())) or not all(starmap(_is_unchanged, fixed)):
+            raise self._error()
+        journal.tainted |= {key: objects[key] for key, changed in changes.items() if changed}
+        known = [array for array, _ in near]
+        journal.tainted |= {
+            id(a): a for a in arrays if is_varied and view_of(a).writeable and not _shares(a, known)
+        }
+        return result
+
+    def _error(self) -> CompileError:
+        return no_derivative(self.name, self.location, self.reason)
+
+    @contextmanager
+    def _read_only(self, arrays: list[np.ndarray[Any, Any]]) -> Iterator[None]:
+        """A write may leave every value as it is, and still have a derivative."""
+        writable = [array for array in arrays if array.flags.writeable]
+        for array in writable:
+            array.flags.writeable = False
+        try:
+            yield
+        except ValueError as error:
+            if writable and "read-only" in str(error):
+                raise self._error() from error
+            raise
+        finally:
+            for array in sorted(writable, key=lambda array: isinstance(array.base, np.ndarray)):
+                array.flags.writeable = True
+
+
+def watched(
+    body: Block,
+    inputs: list[Expr],
+    outputs: list[Expr],
+    views: Mapping[str, View],
+    points_to: PointsTo,
+    context: Context,
+    recorder: Recorder,
+    uncertain: Container[str],
+    found_by: Mapping[str, Iterable[Any]],
+) -> tuple[Block, Block]:
+    """The statements that open the journal, if it is needed, and the program with each callback watched."""
+    flow, written = Flow(body, context), set(visit.buffers_written(body))
+    varied, useful = flow.varied(inputs), flow.useful(outputs)
+    needed = needed_for(body, outputs)
+    roles = {
+        name: Role(name, name in varied, name in useful, name in written)
+        for name in needed | varied
+        if name in context.table
+    }
+
+    keys = frozenset(key for name, own in found_by.items() if name in useful for key in own)
+
+    def reached(call: HostCall) -> list[str]:
+        """The buffers that it can get at in this call."""
+        targets = [
+            target
+            for arg in call.args
+            if isinstance(arg, ObjectRef)
+            for target in points_to.of_name(arg.object)
+        ]
+        roots = (context.functions[call.function], *(t.value for t in targets if isinstance(t, Real)))
+        near = list(map(view_of, _arrays(reachable(roots))))
+        names = [
+            *visit.buffers_named(call),
+            *(t.buffer for t in targets if isinstance(t, Held) and t.buffer in views),
+        ]
+        names += (
+            name for name, view in views.items() if any(layout.may_share(view, other) for other in near)
+        )
+        return [name for name in dict.fromkeys(names) if name in roles]
+
+    def callback(call: HostCall, in_loop: bool) -> Iterator[Stmt]:
+        given = [name for arg in call.args for name in (leaves([arg]) if isinstance(arg, Expr) else [arg[0]])]
+        is_given_varied, near = not varied.isdisjoint(given), reached(call)
+        is_varied = is_given_varied or not varied.isdisjoint(near)
+        is_useful = any(isinstance(result, ObjectRef) and result.object in useful for result in call.results)
+        if is_varied and is_useful:
+            raise no_derivative(call.name, call.loc, call.reason)
+        followed = [
+            name
+            for name in near
+            if name in needed
+            and name not in uncertain
+            and not (is_varied and name in useful)
+            and (name not in views or views[name].writeable)
+        ]
+        own = _Watched(
+            context.functions[call.function],
+            call.name,
+            call.reason,
+            call.loc,
+            is_given_varied,
+            is_useful,
+            len(followed),
+            keys,
+        )
+        recorder.is_used = True
+        operands = (JOURNAL, *map(BufferRef, followed), *call.args)
+        yield replace(call, function=context.function(own), args=operands, writes=tuple(followed))
+        yield from recorder.arrays(followed * in_loop, followed, call.loc)
+
+    def rewritten(block: Block, in_loop: bool) -> Iterator[Stmt]:
+        for stmt in block:
+            if type(stmt) is not HostCall or stmt.function in context.repeatable | recorder.own:
+                inner = partial(rewritten, in_loop=in_loop or isinstance(stmt, For | While))
+                yield stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, inner)
+                continue
+            for name in visit.buffers_named(stmt) if has_callbacks else ():
+                if name in roles and name not in views:
+                    yield recorder.call(partial(_watch, roles[name]), "watch", (BufferRef(name),), stmt.loc)
+            yield from callback(stmt, in_loop) if stmt.kind == "callback" else (stmt,)
+
+    has_callbacks = any(
+        isinstance(stmt, HostCall) and stmt.kind == "callback" for stmt in visit.outer_statements(body)
+    )
+    body = tuple(rewritten(body, False))
+    if not recorder.is_used:
+        return (), body
+    given, loc = [name for name in views if name in roles], body[0].loc
+    start = context.function(KeepsArrays(partial(Journal, [roles[name] for name in given])))
+    journal = HostCall("library", start, "journal", tuple(map(BufferRef, given)), (JOURNAL,), loc=loc)
+    return (journal, Assign(POSITION.value, build.ZERO, loc=loc)), body
+
+
+def _watch(role: Role, journal: Journal, array: Any) -> None:
+    journal.watch(role, array)

@@ -1,0 +1,138 @@
+"""From a finished trace with boundaries in it to the program that computes the derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NoReturn
+
+from isotach.backends.base import External, View
+from isotach.derivatives import callbacks, ranks, sharing
+from isotach.derivatives.fetches import Resolver, Unchanged
+from isotach.derivatives.journal import Recorder
+from isotach.derivatives.pointers import PointsTo
+from isotach.errors import InternalError
+from isotach.frontend.array import dead_code
+from isotach.frontend.python.core.state import Trace
+from isotach.ir import Block, Expr, Fetch, HostCall, Kernel, Names, Stmt, visit
+from isotach.runtime.binder import Finder
+from isotach.runtime.binding import Traced
+from isotach.transforms import differentiation
+from isotach.transforms.differentiation import (
+    DEFAULT_MEMORY,
+    Boundary,
+    Budget,
+    Context,
+    Dependence,
+    Flow,
+    Linearisation,
+)
+from isotach.transforms.differentiation.activity import leaves
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Asked(Boundary):
+    is_forward: bool
+    memory: int | None
+
+
+def unreachable(*_: Any) -> NoReturn:
+    raise InternalError("a derivative's marker was left in the program")
+
+
+def finish(t: Trace, traced: Traced, find: Finder, is_whole: bool = False) -> Traced:
+    """`is_whole` says that the call is a derivative's own, not that of a program which calls one."""
+    program, functions = traced.program, list(traced.functions)
+    outer = list(visit.outer_statements(program.body))
+    boundaries = [stmt for stmt in outer if isinstance(stmt, Asked)]
+    if not boundaries:
+        return traced
+    repeatable = {s.function for s in outer if type(s) is HostCall and _only_computes(s, functions)}
+    context = Context(program.buffer_table(), Names("d."), repeatable, functions)
+    views = {name: sharing.view_of(find(source)) for source, name in traced.bindings[0].arrays}
+    shapes = {name: tuple(map(t.builder.shapes.canonical, context.shape(name))) for name in views}
+    context.shapes = dict(shapes)
+    first = {boundary.function: boundary for boundary in reversed(boundaries)}
+    inputs = {name for boundary in first.values() for name in leaves(port.element for port in boundary.ports)}
+    if is_whole:
+        traced = _closed(t, traced, find, inputs, views, context)
+    traced = sharing.with_numbers_joined(traced, inputs, find)
+    traced = sharing.with_arrays_joined(traced, inputs, views, context)
+    program = traced.program
+    # Inner ones end first, and so an outer one sees what has become of them.
+    ends = [boundary for boundary in boundaries if boundary is not first[boundary.function]]
+    for end in {end.function: end for end in ends}.values():
+        program, context.shapes = replace(program, buffers=tuple(context.table.values())), dict(shapes)
+        if end.is_forward:
+            program = differentiation.tangent_linear(program, end.function, context)
+            continue
+        program = differentiation.between(
+            program, end.function, context, partial(ranks.counted_once, context)
+        )
+        budget = Budget(end.memory or DEFAULT_MEMORY, end.memory is None, partial(ranks.agree, context))
+        program = differentiation.adjoint(program, end.function, context, budget)
+    body = tuple(_without(program.body, lambda stmt: isinstance(stmt, Boundary | Linearisation | Dependence)))
+    body, buffers = dead_code.eliminate(body, context.table)
+    program = replace(program, buffers=buffers, body=body)
+    # A step that runs again must read what it read before, so no loop takes over another thread's numbers.
+    return replace(traced, program=program, functions=tuple(functions), polls={})
+
+
+def _closed(
+    t: Trace, traced: Traced, find: Finder, inputs: set[str], views: dict[str, View], context: Context
+) -> Traced:
+    """The program with all that passes through Python followed, recorded or watched."""
+    body = traced.program.body
+    if not any(isinstance(s, Fetch) or _tells(s, context) for s in visit.outer_statements(body)):
+        return traced
+    points_to, recorder = PointsTo(t, traced, find), Recorder(context)
+    resolver = Resolver(traced, points_to, inputs, views, context, recorder)
+    first, body = resolver.resolved()
+    ports = [[port.element for port in s.ports] for s in visit.outer_statements(body) if isinstance(s, Asked)]
+    whole = (*first, *body)
+    active = Flow(whole, context).active(ports[0], ports[-1])
+    whole = tuple(_without(whole, lambda stmt: isinstance(stmt, Unchanged) and stmt.subject not in active))
+    journal, whole = callbacks.watched(
+        whole,
+        ports[0],
+        ports[-1],
+        views,
+        points_to,
+        context,
+        recorder,
+        resolver.aliases.groups,
+        resolver.keys(),
+    )
+    first, body = whole[: len(first)], tuple(resolver.aliases.with_originals(whole[len(first) :]))
+    start = next(position for position, stmt in enumerate(body) if isinstance(stmt, Asked)) + 1
+    return replace(
+        traced, program=replace(traced.program, body=(*journal, *body[:start], *first, *body[start:]))
+    )
+
+
+def _tells(stmt: Stmt, context: Context) -> bool:
+    """Whether it is a call that cannot be made again, and of which the program may learn something."""
+    if type(stmt) is not HostCall or stmt.function in context.repeatable:
+        return False
+    return stmt.kind == "callback" or any(isinstance(result, Expr) for result in stmt.results)
+
+
+def _only_computes(call: HostCall, functions: list[Any]) -> bool:
+    function = functions[call.function]
+    moves_data = (
+        call.kind == "message"
+        or bool(call.writes)
+        or (isinstance(function, External) and function.takes_buffers)
+    )
+    return moves_data and call.kind != "callback"
+
+
+def _without(block: Block, is_dropped: Callable[[Stmt], bool]) -> Iterator[Stmt]:
+    for stmt in block:
+        if not is_dropped(stmt):
+            yield (
+                stmt
+                if isinstance(stmt, Kernel)
+                else visit.map_blocks(stmt, partial(_without, is_dropped=is_dropped))
+            )

@@ -1,0 +1,239 @@
+"""Points-to analysis: what a later binding may find, given what the program has handed to Python.
+
+It looks into the objects of the call being traced, and takes no account of the order of statements. Whatever
+rests on it is checked when the program runs.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from isotach.backends.base import External, View
+from isotach.derivatives.sharing import key_of, view_of
+from isotach.frontend.python.core.state import ANY_NAME, Trace
+from isotach.frontend.python.memory import host, inputs, write_backs
+from isotach.ir import BufferRef, Expr, Fetch, HostCall, ObjectRef, Operand, visit
+from isotach.ir.groups import rebound_together
+from isotach.ir.types import FLOATS
+from isotach.runtime import layout
+from isotach.runtime.binder import Finder, take
+from isotach.runtime.binding import Source, Traced
+from isotach.transforms.differentiation.activity import leaves
+
+# The host calls that do not change the containers that they are given.
+_ONLY_LOOK = frozenset(
+    {"item", "get", "len", "in", "is", "format", "copy", "keys", "values", "items", "index", "count"}
+)
+# The number that stands for a call's first operand while its arguments are looked at. A float32 holds it.
+_FIRST_MARK = 7654321.0
+
+
+@dataclass(frozen=True)
+class Held:
+    """The memory that a buffer has."""
+
+    buffer: str
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where an object keeps a number."""
+
+    owner: int
+    key: Hashable
+
+
+@dataclass(frozen=True)
+class Unknown:
+    # The buffers, variables and objects that it may have been computed from.
+    depends: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Real:
+    """Any other object, by identity."""
+
+    identity: int
+    value: Any = field(compare=False)
+
+
+@dataclass(frozen=True)
+class _Object:
+    name: str
+
+
+Target: TypeAlias = Held | Place | Unknown | Real
+Targets: TypeAlias = dict[Target, None]
+
+
+class PointsTo:
+    def __init__(self, t: Trace, traced: Traced, find: Finder) -> None:
+        self._traced, self._find = traced, find
+        # The attributes and keys that callbacks store to.
+        stored = {
+            subject[1] for subject in t.memory.stored if isinstance(subject, tuple)
+        } - traced.stored_keys
+        self._volatile = stored | t.memory.volatile if t.callbacks else set()
+        entry, outer = traced.bindings[0], list(visit.outer_statements(traced.program.body))
+        self._arrays: dict[str, View] = {name: view_of(find(source)) for source, name in entry.arrays}
+        self._by_address: dict[int, list[str]] = {}
+        for name, view in self._arrays.items():
+            self._by_address.setdefault(view.address, []).append(name)
+        self._swapped = {name: group for group in rebound_together(outer) for name in group}
+        # What each object, and each buffer of a later binding, may be.
+        self._named: dict[str, Targets] = {}
+        self._stored: dict[Place, Targets] = {}
+        # For each place of a number, what the program may store there, and by which call.
+        self.numbers: dict[Place, dict[tuple[int, Expr | None], None]] = {}
+        # The variable for what each held at entry.
+        self.at_entry: dict[Place, Expr] = {}
+        for source, variable, _ in reversed(entry.scalars):
+            if source.parent is not None:
+                self.at_entry[Place(id(find(source.parent)), key_of(source))] = variable
+        # The places that a store may or may not go to, and the objects that calls change in unknown ways.
+        self.uncertain: set[Place] = set()
+        self._disturbed: dict[int, set[str]] = {}
+        self._marks: dict[float, tuple[int, Expr]] = {}
+        self._built: dict[int, Any] = {}
+        self._named.update({name: self._real(find(source)) for source, name in entry.objects})
+        size = -1
+        while size != (size := self._size()):
+            for stmt in outer:
+                if isinstance(stmt, Fetch):
+                    self._fetch(stmt)
+                elif type(stmt) is HostCall and stmt.name != "release":
+                    self._call(stmt)
+
+    def _size(self) -> int:
+        tables: tuple[dict[Any, Any], ...] = (self._named, self._stored, self.numbers, self._disturbed)
+        return sum(1 + len(found) for table in tables for found in table.values())
+
+    def of_name(self, name: str) -> Targets:
+        return self._named.get(name, {})
+
+    def of(self, source: Source) -> Targets:
+        if source.parent is None:
+            return self.of_name(source.key) if source.step == "object" else self._real(self._find(source))
+        return {target: None for parent in self.of(source.parent) for target in self._step(parent, source)}
+
+    def _step(self, parent: Target, source: Source) -> Iterable[Target]:
+        if isinstance(parent, Place):
+            return (parent,) if source.step == "apply" else (Unknown(),)
+        if not isinstance(parent, Real):
+            return (Unknown(frozenset((parent.buffer,))) if isinstance(parent, Held) else parent,)
+        owner, place = parent.value, Place(parent.identity, key_of(source))
+        found = dict(self._stored.get(place, {}))
+        try:
+            value = take(source, owner)
+        except Exception:
+            found |= {} if found else {Unknown(): None}
+        else:
+            if _is_number(value) and value in self._marks:
+                self.numbers.setdefault(place, {})[self._marks[value]] = None
+            found |= {place: None} if _is_number(value) else self._real(value)
+        if parent.identity in self._disturbed or not self._volatile.isdisjoint((place.key, ANY_NAME)):
+            found[Unknown(frozenset(self._disturbed.get(parent.identity, ())))] = None
+        return found
+
+    def _real(self, value: Any) -> Targets:
+        if isinstance(value, _Object):
+            return self.of_name(value.name)
+        if isinstance(value, Held):
+            names = self._swapped.get(value.buffer, [value.buffer])
+            return {target: None for name in names for target in self._named.get(name, (Held(name),))}
+        if _is_number(value):
+            return {Unknown(frozenset(leaves([self._marks[value][1]]) if value in self._marks else ())): None}
+        if inputs.is_array(value):
+            view = view_of(value)
+            names = [
+                name
+                for name in self._by_address.get(view.address, ())
+                if layout.same_view(self._arrays[name], view)
+            ]
+            return self._real(Held(names[0])) if names else {Unknown(): None}
+        return {value if isinstance(value, Unknown) else Real(id(value), value): None}
+
+    def _fetch(self, stmt: Fetch) -> None:
+        binding = self._traced.bindings[stmt.binding]
+        for source, name in (*binding.arrays, *binding.objects):
+            self._named.setdefault(name, {}).update(self.of(source))
+
+    def _operands(self, call: HostCall) -> list[Any]:
+        def stand_in(operand: Operand) -> Any:
+            if isinstance(operand, BufferRef | ObjectRef):
+                return Held(operand.buffer) if isinstance(operand, BufferRef) else _Object(operand.object)
+            if operand.dtype not in FLOATS:
+                return 0
+            mark = _FIRST_MARK + len(self._marks)
+            self._marks[mark] = id(call), operand
+            return mark
+
+        return list(map(stand_in, call.args))
+
+    def _depends(self, call: HostCall) -> frozenset[str]:
+        return frozenset(
+            name for arg in call.args for name in (leaves([arg]) if isinstance(arg, Expr) else [arg[0]])
+        )
+
+    def _call(self, call: HostCall) -> None:
+        if id(call) not in self._built:
+            self._built[id(call)] = self._evaluated(call)
+        built, results = self._built[id(call)], [r.object for r in call.results if isinstance(r, ObjectRef)]
+        if write_backs.is_store(call):
+            for owner, key, value in built:
+                self._store(call, owner, key, value)
+            return
+        if built is None:
+            given = (
+                target
+                for arg in call.args
+                if isinstance(arg, ObjectRef)
+                for target in self.of_name(arg.object)
+            )
+            for target in given if call.kind == "library" and call.name not in _ONLY_LOOK else ():
+                if isinstance(target, Real) and isinstance(target.value, list | dict | set):
+                    self._disturbed.setdefault(target.identity, set()).update(self._depends(call))
+        for position, name in enumerate(results):
+            choices = [Unknown(frozenset((name,)))] if built is None else built[position]
+            for choice in choices:
+                self._named.setdefault(name, {}).update(self._real(choice))
+
+    def _evaluated(self, call: HostCall) -> Any:
+        """The stores of a write-back, or what each result of another call may be; None if unknown."""
+        function, operands = self._traced.functions[call.function], self._operands(call)
+        vague = Unknown(self._depends(call))
+        if write_backs.is_store(call):
+            return list(write_backs.described(function, operands, vague))
+        if call.kind != "library" or not call.results:
+            return None
+        if not isinstance(function, External):
+            return [[operand] for operand in operands] if call.name == "carry" else None
+        try:
+            values = function.arguments(operands)
+        except (AttributeError, TypeError, IndexError, ValueError):  # a view of one
+            return [[vague]] * len(call.results)
+        if call.name == "carry":
+            return [[value] for value in values]
+        if function.routine is operator.getitem and type(values[0]) is tuple:
+            return [values[0]]
+        return [[function.routine(*values)]] if host.is_builder(function.routine) else None
+
+    def _store(self, call: HostCall, owner: Any, key: Any, value: Any) -> None:
+        owners = [target for target in self._real(owner) if isinstance(target, Real)]
+        for target in owners:
+            place = Place(target.identity, key)
+            if _is_number(value):
+                self.numbers.setdefault(place, {})[self._marks.get(value, (id(call), None))] = None
+                self.uncertain.update([place] * (len(owners) > 1))
+            self._stored.setdefault(place, {}).update(
+                {place: None} if _is_number(value) else self._real(value)
+            )
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, bool | int | float | np.number | np.bool_)

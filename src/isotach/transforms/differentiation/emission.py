@@ -1,0 +1,84 @@
+"""Shorthand for the statements that derivatives are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from isotach.errors import Location
+from isotach.ir import Allocate, Axis, Expr, If, Parallel, Stmt, Store, build, substitute
+from isotach.ir.types import COMPLEX_PART
+from isotach.transforms.differentiation.markers import Context, box
+
+_LANES = 16
+
+
+def zero(dtype: str) -> Expr:
+    return (
+        joined([build.const(0, COMPLEX_PART[dtype])] * 2) if dtype in COMPLEX_PART else build.const(0, dtype)
+    )
+
+
+def parts(value: Expr) -> tuple[Expr, ...]:
+    return (build.real(value), build.imag(value)) if value.dtype in COMPLEX_PART else (value,)
+
+
+def joined(values: Sequence[Expr]) -> Expr:
+    return build.complex_(*values) if len(values) == 2 else values[0]
+
+
+def total(terms: Iterable[Expr | None]) -> Expr | None:
+    """The sum, where None stands for zero."""
+    result = None
+    for term in terms:
+        if result is None or term is None:
+            result = result or term
+        else:
+            result = result - term.args[0] if term.op == "neg" else result + term
+    return result
+
+
+def stage(
+    axes: Sequence[Axis], element: Expr, value: Expr, loc: Location | None, mask: Expr = build.TRUE
+) -> Parallel:
+    store = Store(element.value, element.args, value, loc=loc)
+    return Parallel(tuple(axes), (store if mask is build.TRUE else If(mask, (store,), loc=loc),), loc=loc)
+
+
+def kept(context: Context, out: list[Stmt], axes: Sequence[Axis], value: Expr, loc: Location | None) -> Expr:
+    """Compute a value at each point, and give the load of it."""
+    name = context.temporary("value", value.dtype, len(axes))
+    element = build.load(name, value.dtype, (axis.var - axis.start for axis in axes))
+    out.append(Allocate(name, tuple(axis.stop - axis.start for axis in axes), loc=loc))
+    out.append(stage(axes, element, value, loc))
+    return element
+
+
+def reduced(
+    context: Context,
+    out: list[Stmt],
+    combine: str,
+    axes: Sequence[Axis],
+    over: Sequence[Axis],
+    value: Expr,
+    loc: Location | None,
+) -> Expr:
+    """Reduce over some of the axes, one by one, so that threads can share the others."""
+    dtype, rest = value.dtype, list(axes)
+    # A long sum in single precision drifts.
+    value = build.cast(value, "float64") if dtype == "float32" and over else value
+    for axis in reversed(over):
+        lanes = _LANES if axis == rest[-1] else 1
+        rest.remove(axis)
+        position = context.variable("term")
+        term = substitute(value, {axis.name: position})
+        value = kept(
+            context, out, rest, build.reduce(combine, position.value, *axis[1:], term, lanes=lanes), loc
+        )
+    return build.cast(value, dtype)
+
+
+def filled(
+    context: Context, name: str, shape: Sequence[Expr], value: Expr, loc: Location | None
+) -> list[Stmt]:
+    """Give a buffer memory, and `value` at each point of a `box`."""
+    return [Allocate(name, tuple(shape), loc=loc), stage(box(shape), context.element(name), value, loc)]

@@ -1,0 +1,275 @@
+"""The adjoint of one store: from the adjoint of what it writes to terms for those of all that it reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple, TypeAlias, cast
+
+from isotach.analysis.cost import cost
+from isotach.analysis.ranges import negate
+from isotach.ir import Assign, Axis, Expr, Rewriter, build, derivatives, substitute, visit, walk
+from isotach.transforms.differentiation.adjoints import Adjoints, Key, image
+from isotach.transforms.differentiation.emission import kept, parts, reduced, total, zero
+from isotach.transforms.differentiation.markers import Context
+from isotach.transforms.distribution import narrow
+
+# The conditions under which a node has an effect. Each may be evaluated only where those before it hold.
+Path: TypeAlias = tuple[Expr, ...]
+Recall: TypeAlias = Callable[[Expr], Expr]
+
+_CHEAP = 4.0
+_MOST_CUTS = 3
+
+
+class _Term(NamedTuple):
+    key: Key
+    axes: tuple[Axis, ...]
+    indices: tuple[Expr, ...]
+    path: Path
+    value: Expr
+    recall: Recall
+
+
+class Pullback:
+    """Expressions are the statement's own until they are emitted, and only then recalled."""
+
+    def __init__(self, context: Context, adjoints: Adjoints, active: frozenset[str]) -> None:
+        self._context, self._adjoints, self._active = context, adjoints, active
+        self._varies: dict[Expr, bool] = {}
+        self._terms: list[_Term] = []
+        # The loads of the adjoints that flow in, and the tests that those are not zero.
+        self._seeds: dict[Expr, Expr] = {}
+        # Whether a condition keeps some access in bounds.
+        self._is_guarded = False
+
+    def store(self, axes: tuple[Axis, ...], mask: Expr, target: Expr, value: Expr, recall: Recall) -> None:
+        """`target` is a load or a variable."""
+        adjoints, keys = self._adjoints, self._adjoints.keys([target.value])
+        if all(map(adjoints.is_zero, keys)):
+            return
+        axes = tuple(Axis(name, recall(start), recall(stop)) for name, start, stop in axes)
+        indices, mask = tuple(map(recall, target.args)), recall(mask)
+        seeds = []
+        for key in keys:
+            adjoint = adjoints.read(key, axes, indices)
+            seeds.append(adjoint and self._keep(axes, build.select(mask, adjoint, zero(adjoint.dtype))))
+        self._start(axes, value, seeds, recall, is_masked=mask is not build.TRUE)
+        for key, seed in zip(keys, seeds, strict=True):
+            # An element that is only added to keeps its adjoint.
+            own = [
+                t
+                for t in self._terms
+                if (t.key, t.axes, t.indices, t.value) == (key, axes, target.args, seed)
+            ]
+            if own and len(own[0].path) <= 1 and all(test in self._seeds.values() for test in own[0].path):
+                self._terms.remove(own[0])
+            else:
+                adjoints.clear(key, axes, indices, mask)
+        self._finish()
+
+    def seed(self, axes: tuple[Axis, ...], element: Expr, adjoint: Expr, recall: Recall) -> None:
+        """Give an output its adjoint."""
+        axes = tuple(Axis(name, recall(start), recall(stop)) for name, start, stop in axes)
+        self._start(axes, element, [self._keep(axes, recall(part)) for part in parts(adjoint)], recall, False)
+        self._finish()
+
+    def _keep(self, axes: Sequence[Axis], value: Expr) -> Expr:
+        return (
+            value
+            if value.op == "const"
+            else kept(self._context, self._adjoints.out, axes, value, self._adjoints.loc)
+        )
+
+    def _start(
+        self,
+        axes: tuple[Axis, ...],
+        value: Expr,
+        seeds: Sequence[Expr | None],
+        recall: Recall,
+        is_masked: bool,
+    ) -> None:
+        nodes = walk((value,))
+        self._terms, self._seeds = [], {}
+        self._is_guarded = is_masked or any(_guards(node, axes) for node in nodes)
+        for node in nodes:
+            is_leaf = node.op in ("var", "load") and node.value in self._active
+            self._varies[node] = is_leaf or any(self._varies[arg] for arg in derivatives.operands(node))
+        for part, seed in zip(parts(value), seeds, strict=True):
+            if seed is not None:
+                self._spread(axes, part, seed, recall)
+
+    def _spread(
+        self, axes: tuple[Axis, ...], root: Expr, seed: Expr, recall: Recall, path: Path = ()
+    ) -> None:
+        # A point whose adjoint is zero adds nothing, even if its own derivatives are not finite.
+        self._seeds[seed] = build.op("ne", seed, zero(seed.dtype))
+        arriving: dict[Expr, list[tuple[Path, Expr]]] = {root: [(_then((), self._seeds[seed], *path), seed)]}
+        for node in reversed(walk((root,))):
+            if node not in arriving:
+                continue
+            path, t = self._merged(arriving.pop(node))
+            onward: list[tuple[Expr, Path, Expr | None]] = []
+            if node.op in ("var", "load", "real", "imag"):
+                leaf = node.args[0] if node.op in ("real", "imag") else node
+                if leaf.value in self._active:
+                    self._terms.append(
+                        _Term((leaf.value, int(node.op == "imag")), axes, leaf.args, path, t, recall)
+                    )
+            elif sides := derivatives.choice(node):
+                holds, first, second = sides
+                onward = [(first, _then(path, holds), t), (second, _then(path, build.op("not", holds)), t)]
+            elif node.op in derivatives.PARTIALS:
+                varying = (place for place, arg in enumerate(node.args) if self._varies[arg])
+                onward = [(node.args[place], path, derivatives.scaled(node, place, t)) for place in varying]
+            elif node.op == "cast":
+                onward = [(arg, path, build.cast(t, arg.dtype)) for arg in derivatives.operands(node)]
+            elif node.op == "reduce" and self._varies[node]:
+                self._reduction(axes, node, path, t, recall)
+            for arg, own, adjoint in onward:
+                if adjoint is not None and self._varies[arg]:
+                    arriving.setdefault(arg, []).append((own, adjoint))
+
+    def _all(self, path: Path) -> Expr:
+        if not self._is_guarded:
+            return build.all_of(path)
+        return reduce(lambda first, then: build.select(first, then, build.FALSE), path or (build.TRUE,))
+
+    def _masked(self, path: Path, value: Expr) -> Expr:
+        choose = build.select if self._is_guarded else build.blend
+        return choose(self._all(path), value, zero(value.dtype))
+
+    def _merged(self, arrivals: list[tuple[Path, Expr]]) -> tuple[Path, Expr]:
+        paths = list(dict.fromkeys(path for path, _ in arrivals))
+        shared = next(
+            (n for n, tests in enumerate(zip(*paths, strict=False)) if len(set(tests)) > 1),
+            min(map(len, paths)),
+        )
+        sums = (total(value for own, value in arrivals if own == path) for path in paths)
+        value = total(self._masked(path[shared:], own) for path, own in zip(paths, sums, strict=True) if own)
+        assert value is not None
+        either = [self._all(path[shared:]) for path in paths]
+        is_always = any(test is build.TRUE or build.op("not", test) in either for test in either)
+        return _then(paths[0][:shared], build.TRUE if is_always else build.any_of(either)), value
+
+    def _reduction(self, axes: tuple[Axis, ...], node: Expr, path: Path, t: Expr, recall: Recall) -> None:
+        """Its terms become points."""
+        context, adjoints = self._context, self._adjoints
+        start, stop, mask, term = node.args
+        name = node.value.var
+
+        def keep(value: Expr) -> Expr:
+            return self._keep(axes, recall(self._masked(path, value)))
+
+        seed = t if t in self._seeds and path == _then((), self._seeds[t]) else keep(t)
+        weight = derivatives.weight(node, keep)
+        is_fixed = _has_fixed_bounds(node, axes)
+        tests: Path
+        if is_fixed:
+            inner, own, tests = Axis(name, recall(start), recall(stop)), recall, (mask,)
+        else:
+            # Each point counts its terms from its own start, as far as the longest sum goes.
+            count = recall(self._masked(path, stop - start))
+            most = context.variable("most")
+            longest = reduced(context, adjoints.out, "max", axes, axes, count, adjoints.loc)
+            adjoints.out.append(Assign(most.value, build.op("max", longest, build.ZERO), loc=adjoints.loc))
+            inner, tests = Axis(name, build.ZERO, most), (build.op("lt", build.var(name), stop), mask)
+
+            def own(value: Expr) -> Expr:
+                return substitute(recall(value), {name: recall(start) + build.var(name)})
+
+        if weight is not None:
+            guard = _then((), build.op("ne", seed, zero(seed.dtype)), *tests)
+            seed, tests = self._keep((*axes, inner), own(self._masked(guard, seed * weight))), ()
+            if not is_fixed:  # It is read with the term's own position.
+                seed = substitute(seed, {name: build.var(name) - start})
+        self._spread((*axes, inner), term, seed, own, tests)
+
+    def _finish(self) -> None:
+        shared: dict[tuple[tuple[Axis, ...], Expr], Expr] = {}
+        for term in self._terms:
+            axes, indices = term.axes, tuple(map(term.recall, term.indices))
+            pieces = [(part, image(part, at)) for part, at in _pieces(axes, indices, _MOST_CUTS)]
+            is_gather = all(found for _, found in pieces)
+            missing = [axis for axis in axes if not any(axis.name in index.free for index in indices)]
+            if not is_gather and (self._is_guarded or not missing):
+                mask = self._all(term.path) if self._is_guarded else build.TRUE
+                value = term.value if self._is_guarded else self._masked(term.path, term.value)
+                self._adjoints.scatter(term.key, axes, indices, term.recall(value), term.recall(mask))
+                continue
+            value = self._value(term, missing, shared)
+            if not is_gather:
+                is_run = build.all_of(build.compare("lt", axis.start, axis.stop) for axis in missing)
+                self._adjoints.scatter(
+                    term.key, [a for a in axes if a not in missing], indices, value, is_run
+                )
+                continue
+            for part, found in pieces:
+                assert found is not None
+                # A piece whose points all name one element, as at a clamped edge, has a sum of its own.
+                over = [axis for axis in part if axis not in missing and axis.name not in found.point]
+                rest = [axis for axis in part if axis not in missing]
+                piece = reduced(
+                    self._context, self._adjoints.out, "add", rest, over, value, self._adjoints.loc
+                )
+                self._adjoints.add(term.key, found, piece, not (self._is_guarded or missing or over))
+
+    def _value(
+        self, term: _Term, missing: list[Axis], shared: dict[tuple[tuple[Axis, ...], Expr], Expr]
+    ) -> Expr:
+        """The term at each point, summed over the axes that its indices lack, and cheap to read."""
+        adjoints, value, signs = self._adjoints, term.value, 0
+        while value.op == "neg":
+            value, signs = value.args[0], signs + 1
+        others = [node for node in walk((value,), self._seeds.__contains__) if node.op in ("var", "load")]
+        # A constant times zero is zero anyway.
+        if others or not set(term.path) <= set(self._seeds.values()):
+            value = self._masked(term.path, value)
+        is_cheap = (
+            all(load in self._seeds for load in visit.loads((value,))) and cost(walk((value,))) <= _CHEAP
+        )
+        value = term.recall(value)
+        if missing:
+            value = reduced(self._context, adjoints.out, "add", term.axes, missing, value, adjoints.loc)
+        elif not is_cheap:
+            if (term.axes, value) not in shared:
+                shared[term.axes, value] = self._keep(term.axes, value)
+            value = shared[term.axes, value]
+        return -value if signs % 2 else value
+
+
+def _guards(node: Expr, axes: Sequence[Axis]) -> bool:
+    """Whether points differ in which of its operands they evaluate."""
+    if node.op != "reduce":
+        return node.op == "select"
+    is_nested = any(other.op == "reduce" for other in walk(node.args[3:]))
+    return node.args[2] is not build.TRUE or is_nested or not _has_fixed_bounds(node, axes)
+
+
+def _has_fixed_bounds(node: Expr, axes: Sequence[Axis]) -> bool:
+    names = [axis.name for axis in axes]
+    return all(
+        bound.free.isdisjoint(names) and not (bound.reads_memory or bound.can_fail) for bound in node.args[:2]
+    )
+
+
+def _then(path: Path, *tests: Expr) -> Path:
+    return (*path, *(test for test in tests if test is not build.TRUE and test not in path))
+
+
+def _pieces(
+    axes: tuple[Axis, ...], indices: tuple[Expr, ...], cuts: int
+) -> Iterator[tuple[tuple[Axis, ...], tuple[Expr, ...]]]:
+    """The box in parts, within which indices that wrap around or are clamped follow one formula."""
+    names = {axis.name for axis in axes}
+    for node in reversed(walk(indices) if cuts else ()):
+        if node.op not in ("blend", "min", "max") or node.reads_memory or names.isdisjoint(node.free):
+            continue
+        holds, *sides = cast(tuple[Expr, Expr, Expr], derivatives.choice(node))
+        boxes = [narrow(axes, test) for test in (holds, negate(holds))]
+        if all(boxes):
+            for part, side in zip(boxes, sides, strict=True):
+                chosen = Rewriter(lambda other, node=node, side=side: side if other is node else other)  # type: ignore[misc]
+                yield from _pieces(part or (), tuple(map(chosen, indices)), cuts - 1)
+            return
+    yield axes, indices

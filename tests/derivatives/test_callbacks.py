@@ -1,0 +1,213 @@
+"""A callback never gives a silent zero, and runs once however often its step does."""
+
+import numpy as np
+import pytest
+
+import isotach as it
+from tests.derivatives.checks import Case, check
+
+STASH = []
+FIELD = np.ones(4)
+
+
+@it.callback
+def squared(a):
+    return a * a
+
+
+@it.callback
+def square_in_place(a):
+    a *= a
+
+
+@it.callback
+def square_by_name():
+    FIELD[:] **= 2
+
+
+@it.callback
+def keep(a):
+    STASH.append(a * a)
+
+
+@it.callback
+def take():
+    return np.zeros(4) + STASH.pop()[0]
+
+
+@it.callback
+def weigh(a, weights):
+    weights[:] = a + 1
+
+
+class Rates:
+    @it.callback
+    def update(self, a):
+        self.rate = float(a.sum())
+
+
+RATES = Rates()
+RATES.rate = 2.0
+
+
+def into_an_attribute(a):
+    RATES.update(a)  # here
+    return RATES.rate * a[0]
+
+
+def through_a_result(a):
+    return squared(a).sum()  # here
+
+
+def through_a_number(a):
+    return float(squared(a[0]))  # here
+
+
+def in_place(a):
+    square_in_place(a)  # here
+    return a.sum()
+
+
+def in_a_temporary(a):
+    b = 1.0 * a
+    square_in_place(b)  # here
+    return b.sum()
+
+
+def by_a_global(a):
+    square_by_name()  # here
+    return a.sum()
+
+
+def into_another_array(a):
+    weights = np.zeros(4)
+    weigh(a, weights)  # here
+    return weights @ a
+
+
+def unmarked(a):
+    return np.polyfit(np.arange(4.0), a, 1).sum()  # here
+
+
+def a_routine_with_no_rule(a):
+    return np.linalg.svd(a.reshape(2, 2), compute_uv=False).sum()  # here
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        through_a_result,
+        through_a_number,
+        in_place,
+        in_a_temporary,
+        by_a_global,
+        into_another_array,
+        into_an_attribute,
+        unmarked,
+        a_routine_with_no_rule,
+    ],
+)
+def test_on_a_differentiated_path(function, backend):
+    for call in (
+        it.value_and_grad(function, "a", backend=backend),
+        lambda a: it.jvp(function, backend=backend)(a, tangents={"a": 1.0}),
+    ):
+        with pytest.raises(it.CompileError, match="no derivative") as caught:
+            call(FIELD)
+        assert caught.value.location.text.endswith("# here")
+        assert FIELD.flags.writeable and (FIELD == 1).all()
+
+
+def test_from_one_callback_to_another():
+    def function(a):
+        keep(a)
+        a[:] = take()
+        return a.sum()
+
+    with pytest.raises(it.CompileError, match="no derivative"):
+        it.value_and_grad(function, "a")(np.ones(4))
+
+
+class Forcing:
+    def __init__(self):
+        self.field, self.calls = np.zeros(4), 0
+
+    @it.callback
+    def update(self, step):
+        self.calls += 1
+        self.field[:] = np.cos(step + np.arange(4))
+
+
+def test_constants_from_python_are_asked_for_once(backend):
+    def model(u, forcing, rng, steps):
+        for step in range(steps):
+            forcing.update(step)
+            u *= 1 + 0.1 * np.sin(u * forcing.field + rng.normal(size=4))
+        return u.sum()
+
+    def make():
+        return {"u": np.linspace(1, 2, 4), "forcing": Forcing(), "rng": np.random.default_rng(0), "steps": 9}
+
+    assert Case(model, make, ["u"], backend, memory=200).check(same_effects=False)
+    given = make()
+    it.value_and_grad(model, "u", memory=200, backend=backend)(**given)
+    assert given["forcing"].calls == 9
+
+
+def test_a_callback_may_decide_a_branch():
+    @it.callback
+    def is_small(u):
+        return bool(u.max() < 0.1)
+
+    def model(u):
+        while not is_small(u):
+            u *= 0.5 * np.cos(u)
+        return u.sum()
+
+    check(model, u=np.linspace(0.1, 1, 4))
+
+
+@it.custom_derivative(
+    jvp=lambda args, tangents: 3 * args[0] ** 2 * tangents[0] * args[1] + args[0] ** 3 * tangents[1],
+    vjp=lambda args, g: (3 * args[0] ** 2 * g * args[1], np.sum(args[0] ** 3 * g)),
+)
+@it.callback
+def cubed(a, scale):
+    return np.array([value**3 for value in a.tolist()]) * scale
+
+
+def test_a_callback_with_rules(backend):
+    def model(a, scale, steps):
+        for _ in range(steps):
+            a[1:] = np.sin(cubed(a[:-1], scale=scale))
+        return a
+
+    check(model, backend=backend, a=np.linspace(0.5, 1, 5), scale=0.7, steps=3)
+
+
+def test_a_function_with_rules():
+    rounded = it.custom_derivative(lambda a: np.round(a), vjp=lambda args, g: (g,))
+    function = it.value_and_grad(lambda a: np.sum(rounded(a) ** 2), "a")
+    assert function(np.array([0.9, 2.2]))[1]["a"].tolist() == [2, 4]
+    assert it.program(lambda a: rounded(a), strict=True)(np.array([0.9])) == rounded(np.array([0.9])) == 1
+    with pytest.raises(it.CompileError, match="no jvp="):
+        it.jvp(rounded)(np.ones(2), tangents={"a": 1.0})
+
+
+def test_results_of_another_shape():
+    @it.callback
+    def ends(a):
+        return np.array([a[0], a[-1]]), float(a[1])
+
+    def back(args, cotangents):
+        return (np.array([cotangents[0][0], cotangents[1], cotangents[0][1]]),)
+
+    def loss(a, rule):
+        pair, middle = rule(a)
+        return pair @ pair + middle
+
+    declared = it.custom_derivative(ends, vjp=back, like=lambda a: (a[:2], 0.0))
+    assert it.value_and_grad(loss, "a")(np.array([1.0, 2.0, 3.0]), declared)[1]["a"].tolist() == [2, 1, 6]
+    undeclared = it.custom_derivative(it.callback(lambda a: a[:2]), vjp=back)
+    with pytest.raises(ValueError, match="like="):
+        it.value_and_grad(lambda a: undeclared(a).sum(), "a")(np.ones(3))

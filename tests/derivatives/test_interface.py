@@ -1,0 +1,208 @@
+"""Paths, results and errors; each kind of callable; derivatives of derivatives; the tools."""
+
+import pickle
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import isotach as it
+from isotach import lazy
+from isotach.gtscript import PARALLEL, Field, computation, interval
+from tests.derivatives.checks import Case, check
+from tests.fuzz.checks import threads
+
+WEIGHTS = np.array([1.0, 2.0, 3.0])
+
+
+def smooth(q: Field[np.float64], out: Field[np.float64], *, nu: float):
+    with computation(PARALLEL), interval(...):
+        out = q + nu * q * (q[1, 0, 0] + q[0, -1, 0])
+
+
+def cubes(a, scale=2.0):
+    return scale * np.sum(WEIGHTS * a**3)
+
+
+def test_results(backend):
+    a = np.array([1.0, 2.0, 3.0])
+    value, gradients = it.value_and_grad(cubes, ["a", "scale", "WEIGHTS"], backend=backend)(a, 1.0)
+    assert type(value) is np.float64 and type(gradients["scale"]) is float
+    np.testing.assert_equal(
+        (value, gradients), (98.0, {"a": [3, 24, 81], "scale": 98, "WEIGHTS": [1, 8, 27]})
+    )
+    assert it.jvp(cubes, backend=backend)(a, tangents={"a": 1.0}) == (196.0, {"return": 216.0})
+    _, gradients = it.vjp(cubes, "a", backend=backend)(a=a, cotangents={"return": 0.5})
+    assert gradients["a"].tolist() == [3, 24, 81]
+
+
+def test_a_gradient_has_the_type_and_order_of_its_input():
+    a = np.asfortranarray(np.ones((2, 3), np.float32))
+    _, gradients = it.value_and_grad(lambda a, b: np.sum(a * a), ["a", "b"])(a, np.ones(2))
+    assert gradients["a"].dtype == np.float32 and gradients["a"].flags.f_contiguous
+    assert gradients["b"].tolist() == [0, 0]
+
+
+class Pair(NamedTuple):
+    first: float
+    second: np.ndarray
+
+
+@dataclass
+class Air(it.State):
+    t: it.Quantity = field(metadata={"dims": ("i", "j", "k"), "units": "K"})
+    time: float = 2.0
+
+
+def test_containers():
+    def function(air, params, pair):
+        return air.time * air.t.field.sum() * params["w"][1][0] + pair.first * pair.second[0]
+
+    air = Air.zeros(it.QuantityFactory((1, 1, 1), halo=1))
+    air.t.field[...] = 5.0
+    params, pair = {"w": [1.0, np.array([3.0])], "name": "x"}, Pair(7.0, np.array([4.0]))
+    _, found = it.value_and_grad(function, ["air", "params", "pair", "pair.first"])(air, params, pair)
+    assert found["air"]["time"] == 15 and found["air"]["t"].sum() == found["air"]["t"][1, 1, 0] == 6
+    np.testing.assert_equal(found["params"], {"w": [0.0, [10.0]], "name": None})
+    assert found["pair"] == Pair(4.0, [7.0]) and found["pair.first"] == 4.0
+
+
+def test_tangents_of_all_that_is_written():
+    def function(air, out, unread):
+        air.t.field[...] *= 2.0
+        air.time = air.time**2
+        out["sum"] = air.t.field * air.time
+        return None
+
+    air = Air.zeros(it.QuantityFactory((1, 1, 1), halo=0))
+    _, tangents = it.jvp(function)(air, {"sum": None}, np.ones(2), tangents={"air.t": 1.0, "air.time": 1.0})
+    np.testing.assert_equal(tangents, {"air.t": [[[2.0]]], "air.time": 4.0, "out['sum']": [[[8.0]]]})
+
+
+def test_seeds_count_as_they_are_at_the_call(backend):
+    def double(a):
+        a *= a
+
+    a = np.array([3.0])
+    assert it.vjp(double, "a", backend=backend)(a, cotangents={"a": a})[1]["a"] == 18
+    assert it.jvp(double, backend=backend)(a, tangents={"a": a})[1]["a"] == 162
+
+
+@pytest.mark.parametrize("kind", ["stencil", "frozen"])
+def test_stencils(kind, backend):
+    stencil, place = it.stencil(smooth, backend), {"origin": (1, 1, 0), "domain": (3, 3, 2)}
+
+    def make():
+        q = it.storage.from_array(np.random.default_rng(0).random((5, 5, 2)))
+        return {"q": q, "out": q * 2, "nu": 0.3} | (place if kind == "stencil" else {})
+
+    target = stencil if kind == "stencil" else stencil.freeze(**place)
+    assert Case(target, make, ["q", "out", "nu"], backend).check()
+    _, gradients = it.vjp(target, "q")(
+        make()["q"], *[make()["out"]], nu=0.0, cotangents={"out": 1.0}, **place if kind == "stencil" else {}
+    )
+    assert gradients["q"].sum() == 18
+
+
+def test_lazy_programs(backend):
+    u, m = lazy.placeholder("u", ("n", 4), np.float64), lazy.placeholder("m", (4, 4), np.float64)
+    dt = lazy.placeholder("dt", (), np.float64)
+    program = lazy.compile({"v": u + dt * np.sin(u @ m)[::-1], "size": np.sum(u * u)}, backend=backend)
+    rng = np.random.default_rng(0)
+    check(program, backend=backend, u=rng.random((5, 4)), m=rng.random((4, 4)), dt=0.1)
+
+
+class Model:
+    def __init__(self):
+        self.rate = 3.0
+
+    def __call__(self, a):
+        return self.rate * (a @ a)
+
+    def twice(self, a):
+        return 2 * self(a)
+
+
+def test_objects_and_methods():
+    model, a = Model(), np.array([2.0])
+    for function, factor in ((model, 1), (it.program(model), 1), (model.twice, 2)):
+        assert it.value_and_grad(function, ["self.rate", "a"])(a)[1] == {
+            "self.rate": 4 * factor,
+            "a": 12 * factor,
+        }
+    gradient = pickle.loads(pickle.dumps(it.value_and_grad(model, "a")))
+    assert gradient(a)[1] == {"a": 12}
+
+
+def test_inside_a_program(backend):
+    gradient = it.value_and_grad(lambda a, b, c: np.sum((a - b) ** 2) * c, ["a", "c"])
+
+    def descend(a, b, c, steps):
+        for _ in range(steps):
+            _, gradients = gradient(a, b[::-1], c)
+            a -= 0.25 * gradients["a"]
+        return gradient(a, b, c)[1]["c"]
+
+    a, b = np.zeros(2), np.array([8.0, 16.0])
+    assert it.program(descend, backend, strict=True)(a, b, 1.0, 3) == 6**2 + 9**2
+    assert a.tolist() == [14, 7]
+
+
+def test_second_derivatives(backend):
+    def model(u, m, steps):
+        for _ in range(steps):
+            u[:] = np.sin(m @ u)
+        return np.sum(u**3)
+
+    gradient = it.value_and_grad(model, ["u", "m"], memory=20_000, backend=backend)
+    rng = np.random.default_rng(0)
+    check(gradient, backend=backend, u=rng.random((30, 30)), m=rng.random((30, 30)) / 30, steps=4)
+
+
+def test_the_same_bits_on_any_number_of_threads():
+    def function(a, places, scale):
+        return np.sum(np.sin(a[places] * scale) * a[:, :1] * np.roll(a, 1, 1))
+
+    rng = np.random.default_rng(0)
+    args = rng.random((3000, 100)), rng.integers(0, 3000, 3000), 0.7
+    gradient, found = it.value_and_grad(function, ["a", "scale"]), []
+    for count in (1, 3):
+        with threads(count):
+            found.append(gradient(*args))
+    np.testing.assert_equal(*found)
+
+
+def test_tools_take_a_derivative(tmp_path):
+    gradient, a = it.value_and_grad(lambda a: np.sum(np.log(a)), "a"), np.array([1.0, 1e-320])
+    assert it.find_nan(gradient, (a,)).location.line
+    assert it.profile(gradient, (a,)).kernels
+    assert it.from_json(gradient.lower(a).to_json()).source == gradient.lower(a).source
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda a: it.value_and_grad(cubes, "b")(a), ValueError, "no 'b'; the arguments of this call are a"),
+        (lambda a: it.value_and_grad(cubes, "a.x")(a), ValueError, "no 'a.x'"),
+        (lambda a: it.value_and_grad(cubes, "a()"), ValueError, "no access path"),
+        (lambda a: it.value_and_grad(cubes, []), ValueError, "at least one"),
+        (lambda a: it.value_and_grad(cubes, "a", memory="1 GB"), TypeError, "number of bytes"),
+        (lambda a: it.value_and_grad(cubes, "scale")(a, 2), TypeError, "must be a float .* not int"),
+        (lambda a: it.value_and_grad(cubes, "a")(np.arange(3)), TypeError, "not int64"),
+        (lambda a: it.value_and_grad(lambda a: a * 2, "a")(a), TypeError, "must return a float"),
+        (lambda a: it.value_and_grad(cubes, "a")(a, 1.0, 2.0), TypeError, "argument"),
+        (lambda a: it.value_and_grad(cubes, "a")(a[:2]), ValueError, "broadcast"),
+        (lambda a: it.jvp(cubes)(a), TypeError, "tangents="),
+        (lambda a: it.jvp(cubes)(a, tangents={"a": np.ones(4)}), ValueError, r"shape \(3,\).*shape \(4,\)"),
+        (lambda a: it.jvp(cubes)(a, tangents={"a": "up"}), TypeError, "number or an array"),
+        (lambda a: it.vjp(lambda a: a.fill(0), "a")(a, cotangents={"a": a[1:]}), ValueError, "shape"),
+        (lambda a: it.vjp(lambda a: a.fill(0), "a")(a, cotangents={"return": 1.0}), TypeError, "no floats"),
+        (lambda a: it.jvp(3), TypeError, "takes a function"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(call, error, message):
+    a = np.ones(3)
+    with pytest.raises(error, match=message):
+        call(a)
+    assert (a == 1).all()

@@ -1,0 +1,127 @@
+"""The rule of each operation and library routine, and the choices at ties and kinks."""
+
+import math
+
+import numpy as np
+import pytest
+
+import isotach as it
+from isotach.ir import derivatives
+from isotach.ir.ops import ELEMENTWISE
+from tests.derivatives.checks import check
+from tests.program.random_programs import load
+
+
+def function_of(expression, parameters="a, b"):
+    head = "import math\nimport numpy as np\n" + "import scipy.linalg\n" * ("scipy" in expression)
+    return load(f"{head}def f({parameters}):\n    return {expression}\n", f"<{expression}>")["f"]
+
+
+def drawn(*shape, seed=0, kind=float):
+    parts = np.random.default_rng([seed, *shape]).uniform(0.2, 0.9, (2, *shape))
+    return parts[0] + 1j * parts[1] if kind is complex else parts[0]
+
+
+def test_every_operation_on_floats_has_a_rule():
+    names = {name for name, row in ELEMENTWISE.items() if "float64" in row.operands and not row.gives_bool}
+    assert names == derivatives.PARTIALS.keys() | {"min", "max"}
+
+
+UNARY = "negative sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan"
+UNARY += " arcsin arccos arctan sinh cosh tanh arcsinh arctanh square reciprocal sinc"
+BINARY = "add subtract multiply divide power hypot arctan2 minimum maximum copysign mod fmod logaddexp"
+FORMULAS = [
+    *(f"np.{name}(a)" for name in UNARY.split()),
+    *(f"np.{name}(3 * a - 0.5, b - 0.1)" for name in BINARY.split()),
+    *(f"math.{name}(a[0]) * math.{name}(b[1] - 2)" for name in ("erf", "erfc", "gamma", "lgamma")),
+    "np.arccosh(1 + a) * abs(b - 0.5) * np.floor(5 * a) + a ** 3 + b ** -2 + a ** len(b)",
+    "np.prod(a) + np.max(a * b) + np.min(b) + np.std(a) + np.linalg.norm(b) + a @ b",
+    "np.cumsum(a) * np.cumprod(b) + np.gradient(a) + np.roll(a, 2) * np.clip(b, 0.4, 0.7)",
+    "np.bincount(np.arange(len(a)) % 3, a * b)",
+    "abs(np.exp(1j * a) * (b + 2j) / (a + 1j))",
+]
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_formulas(formula):
+    check(function_of(formula), a=drawn(7), b=drawn(7, seed=1))
+
+
+PRODUCTS = [
+    ("a @ b", (30, 31), (31, 32)),
+    ("a.T @ b[::-1] @ b.T", (31, 30), (31, 32)),
+    ("a @ a + b", (30, 30), (30,)),
+    ("a @ b", (2, 1, 30, 31), (3, 31, 32)),
+    ("a @ b", (30, 31), (31,)),
+    ("b @ a", (31, 30), (31,)),
+    ("np.tensordot(a, b, ([0, 2], [2, 0]))", (3, 4, 5), (5, 2, 3)),
+    ("np.einsum('ijk,kl->lji', a, b)", (3, 4, 5), (5, 2)),
+    ("np.linalg.solve(a + 4 * np.eye(4), b)", (4, 4), (4, 3)),
+    ("np.linalg.solve(a + 4 * np.eye(4), b)", (2, 4, 4), (4,)),
+    ("np.linalg.inv(a + 4 * np.eye(4)) + b", (4, 4), (4,)),
+    ("np.linalg.det(a + np.eye(4)) * b", (2, 4, 4), (2,)),
+    ("tuple(np.linalg.slogdet(a + np.eye(4) * b))", (4, 4), (4,)),
+    ("np.linalg.cholesky(a + 4 * np.eye(4)) * b", (4, 4), (4,)),
+    ("np.linalg.cholesky(a + 4 * np.eye(4), upper=True) * b", (4, 4), (4,)),
+    ("scipy.linalg.solve_banded((1, 2), a + np.array([[0], [0], [4], [0]]), b)", (4, 6), (6, 2)),
+    *(
+        (f"np.{name}(a, b, {mode!r})", *shapes)
+        for name in ("convolve", "correlate")
+        for mode in ("full", "same", "valid")
+        for shapes in (((7,), (4,)), ((4,), (7,)))
+    ),
+    ("np.fft.ifft(np.fft.fft(a, 7, 0) * b, 5, norm='ortho')", (6, 8), (8,)),
+    ("np.fft.ifftn(np.fft.fft2(a) * b, norm='forward')", (3, 6, 8), (8,)),
+    ("np.repeat(a, np.arange(4), axis=1) * b", (3, 4), (6,)),
+]
+
+
+@pytest.mark.parametrize("kind", [float, complex])
+@pytest.mark.parametrize(("formula", "first", "second"), PRODUCTS)
+def test_library_routines(formula, first, second, kind):
+    if "scipy" in formula:
+        pytest.importorskip("scipy")
+    check(function_of(formula), a=drawn(*first, kind=kind), b=drawn(*second, seed=1, kind=kind))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "np.fft.irfft(np.fft.rfft(a) * (b[:5] + 1j))",
+        "np.fft.irfft(np.fft.rfft(a, 11, 0), 5, 0) * b",
+        "np.fft.irfft2(np.fft.rfft2(a) * (b[:5] - 1j), (7, 9))",
+        "np.sort(a, axis=0) * np.sort(b) + np.sort(a, axis=None)[:8]",
+        "np.interp(a, np.cumsum(b) / 6 + 0.2, b ** 2, left=0.5)",
+        "scipy.linalg.lapack.dgtsv(a[0, 1:], 4 + a[1], a[2, 1:], b)[3]",
+    ],
+)
+def test_routines_on_reals(formula):
+    if "scipy" in formula:
+        pytest.importorskip("scipy")
+    check(function_of(formula), a=drawn(6, 8), b=drawn(8))
+
+
+@pytest.mark.parametrize(
+    ("formula", "at", "expected"),
+    [
+        ("np.where(a > 0, np.sqrt(a), 0.0)", [-1.0, 0.0, 4.0], [0, 0, 0.25]),
+        ("np.where(a != 0, 1 / a, 0.0)", [0.0, 2.0], [0, -0.25]),
+        ("np.where(a > 0, a * np.log(a) * np.log(a), 3 * a)", [-1.0, 0.0, 1.0], [3, 3, 0]),
+        ("np.where(np.isnan(a), 0.0, a * a)", [math.nan, 3.0], [0, 6]),
+        ("np.minimum(np.exp(a), 2.0)", [1e4, 0.0], [0, 1]),
+        ("np.nansum(a * a)", [math.nan, 3.0], [0, 6]),
+        ("(a * np.sqrt(a))[1:]", [-1.0, 4.0], [0, 3]),
+        ("abs(a)", [-2.0, 0.0, 2.0], [-1, 0, 1]),
+        ("np.sqrt(a) + a ** 0.3", [0.0], [0]),
+        ("np.linalg.norm(a)", [0.0, 0.0], [0, 0]),
+        ("np.maximum(a, 0.0) + 2 * np.maximum(0.0, a)", [0.0], [2]),
+        ("np.max(a)", [1.0, 2.0, 2.0], [0, 0.5, 0.5]),
+        ("np.prod(a)", [2.0, 0.0, 3.0], [0, 6, 0]),
+        ("np.prod(a)", [0.0, 0.0, 3.0], [0, 0, 0]),
+    ],
+)
+def test_ties_kinks_and_sides_that_are_not_taken(formula, at, expected, backend):
+    function, a = function_of(f"np.sum({formula})", "a"), np.array(at)
+    assert it.value_and_grad(function, "a", backend=backend)(a)[1]["a"].tolist() == expected
+    jvp = it.jvp(function, backend=backend)
+    assert [jvp(a, tangents={"a": unit})[1]["return"] for unit in np.eye(len(a))] == expected

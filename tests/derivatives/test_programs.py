@@ -1,0 +1,335 @@
+"""Control flow, time levels, objects, aliases and checkpoints."""
+
+import copy
+import tracemalloc
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+
+import isotach as it
+from tests.derivatives.checks import Case
+from tests.program.harness import Examples
+
+example = Examples()
+
+
+@dataclass
+class Level:
+    u: np.ndarray
+    time: float = 0.0
+
+
+@dataclass
+class State:
+    old: np.ndarray
+    new: np.ndarray
+    now: Level
+    then: Level
+    levels: list
+    seen: list
+    nu: float = 0.1
+    total: float = 0.0
+    log: list = field(default_factory=list)
+
+
+def arguments():
+    old, new, now, then, first, second, *seen = (
+        row.copy() for row in np.random.default_rng(0).uniform(0.5, 1, (12, 7))
+    )
+    return {"s": State(old, new, Level(now), Level(then), [first, second], seen), "x": 0.3, "n": 5}
+
+
+def step(old, new, nu):
+    new[1:-1] = old[1:-1] + nu * old[1:-1] * (old[2:] - 2 * old[1:-1] + old[:-2])
+
+
+def stepped(u, nu):
+    return u + nu * np.sin(np.roll(u, 1)) * u
+
+
+@it.callback
+def report(log, value):
+    log.append(float(np.max(value)))
+
+
+@example
+def swapped_names(s, x, n):
+    old, new = s.old, s.new
+    for _ in range(n):
+        step(old, new, x)
+        old, new = new, old
+    return old @ old
+
+
+@example
+def swapped_attributes(s, x, n):
+    for _ in range(n):
+        step(s.old, s.new, s.nu)
+        s.old, s.new = s.new, s.old
+        s.total += x * s.old.sum()
+    return s.total
+
+
+@example
+def three_levels(s, x, n):
+    older, old, new = s.old.copy(), s.old, s.new
+    for _ in range(n):
+        new[:] = older + x * np.sin(old)
+        older, old, new = old, new, older
+    return old
+
+
+@example
+def swapped_until_a_break(s, x, n):
+    for count in range(100):
+        step(s.old, s.new, x)
+        s.old, s.new = s.new, s.old
+        if count + s.old[3] > n:
+            break
+        if count == 1:
+            continue
+        s.old *= 0.9
+    return s.old.sum()
+
+
+@example
+def swapped_objects(s, x, n):
+    for _ in range(n):
+        step(s.now.u, s.then.u, x)
+        s.then.time = s.now.time + 0.5
+        s.now, s.then = s.then, s.now
+    return s.now.u * s.now.time
+
+
+@example
+def flipping_index(s, x, n):
+    now = 0
+    for _ in range(n):
+        step(s.levels[now], s.levels[1 - now], x)
+        now = 1 - now
+    return s.levels[now]
+
+
+@example
+def new_arrays_each_step(s, x, n):
+    u = s.old
+    for _ in range(n):
+        u = stepped(u, x)
+        s.new = s.new * u
+    return np.sum((u - s.old) ** 2)
+
+
+@example
+def observations_in_a_list(s, x, n):
+    misfit = 0.0
+    for count in range(n):
+        s.old[:] = stepped(s.old, x)
+        misfit += np.sum((s.old - s.seen[count]) ** 2)
+    return misfit
+
+
+@example
+def a_trajectory(s, x, n):
+    path = np.zeros((n + 1, len(s.old)))
+    path[0] = s.old
+    for count in range(n):
+        path[count + 1] = stepped(path[count], x)
+    return path
+
+
+@example
+def a_list_that_grows(s, x, n):
+    path = [s.old]
+    for _ in range(3):
+        path.append(stepped(path[-1], x))
+    return path
+
+
+@example
+def while_with_a_step_that_adapts(s, x, n):
+    time = 0.0
+    while time < 1.0:
+        dt = x / (1 + np.max(s.old))
+        s.old[:] = stepped(s.old, dt)
+        time += dt
+    return time
+
+
+@example
+def nested_loops_and_branches(s, x, n):
+    for outer in range(n, 0, -1):
+        for _ in range(outer):
+            s.old[:] = stepped(s.old, x)
+        if s.old[0] > s.old[1]:
+            rate = np.cos(s.old)
+        else:
+            rate = s.new
+        s.old *= rate
+        x = 0.5 * x + 0.1 * s.old[2]
+    return x
+
+
+@example
+def a_chosen_array_is_updated(s, x, n):
+    target = s.old if s.old[0] > s.new[0] else s.new
+    target *= x * s.old
+    return s.old @ s.new
+
+
+@example
+def loops_over_elements(s, x, n):
+    a = s.old
+    for i in range(1, len(a)):
+        for j in range(i):
+            a[i] -= x * a[j] * a[i - j]
+        while abs(a[i]) > 0.3:
+            a[i] *= 0.8 * s.new[i]
+        if a[i] < -0.2:
+            break
+    return a[-1]
+
+
+@example
+def only_numbers(s, x, n):
+    y, z = 1.0, s.nu
+    for _ in range(10 * n):
+        x, y, z = x + 0.01 * (y - x), y + 0.01 * (x * (2 - z) - y), z + 0.01 * (x * y - z)
+    return x * y + z
+
+
+@example
+def scatters(s, x, n):
+    places = np.arange(7) * 3 % 4
+    np.add.at(s.new, places, s.old**2)
+    np.multiply.at(s.new, places, s.old)
+    s.old[places] = s.new * x
+    s.old[s.old > 0.2] *= s.new[0]
+    return s.old[places] * np.maximum.accumulate(s.new)
+
+
+@example
+def callbacks_that_only_look(s, x, n):
+    for count in range(n):
+        step(s.old, s.new, s.nu)
+        s.old, s.new = s.new, s.old
+        s.total += x * s.old.sum()
+        report(s.log, s.old)
+        if count % 2:
+            print(count, s.total)
+    return s.total
+
+
+WRT = ["s.old", "s.new", "s.now.u", "s.then.u", "s.levels[0]", "s.levels[1]", "s.nu", "s.total", "x"]
+
+
+@pytest.mark.parametrize(("function", "backend"), [row[:2] for row in example], ids=example.ids())
+def test_examples(function, backend):
+    assert Case(function, arguments, WRT, backend, it.program(function, backend=backend)).check()
+
+
+def test_a_derivative_is_never_stale(backend):
+    gradient = it.value_and_grad(swapped_attributes, ["s.old", "s.nu"], backend=backend)
+    for steps, nu in ((3, 0.1), (0, 0.1), (4, 0.2), (1, 0.0)):
+        ours, theirs = ({**arguments(), "n": steps} for _ in range(2))
+        ours["s"].nu = theirs["s"].nu = nu
+        fresh = it.value_and_grad(swapped_attributes, ["s.old", "s.nu"], backend=backend)
+        np.testing.assert_equal(gradient(**ours), fresh(**theirs))
+
+
+def burgers(u, steps):
+    for _ in range(steps):
+        u[:] = stepped(u, 0.01)
+    return u.sum()
+
+
+def until(u, steps):
+    while steps > 0:
+        u[:], steps = stepped(u, 0.01), steps - 1
+    return u.sum()
+
+
+@pytest.mark.parametrize("function", [burgers, until])
+@pytest.mark.parametrize("states", [2, 3, 5, 1000])
+def test_the_gradient_has_the_same_bits_in_any_memory(function, states):
+    u = np.linspace(0.0, 1.0, 9)
+    ample, tight = (it.value_and_grad(function, "u", memory=memory) for memory in (None, states * 80))
+    for steps in (0, 1, 2, 3, 7, 40, 111):
+        np.testing.assert_equal(tight(u.copy(), steps), ample(u.copy(), steps))
+
+
+def test_checkpoints_keep_to_their_memory_and_to_few_runs():
+    calls = []
+
+    @it.custom_derivative(vjp=lambda args, cotangent: (cotangent,))
+    @it.callback
+    def counted(u):
+        calls.append(None)
+        return u
+
+    def model(u, steps):
+        for _ in range(steps):
+            u[:] = np.sin(counted(u))
+        return u.sum()
+
+    u = np.linspace(0.0, 1.0, 10_000)
+    gradient = it.value_and_grad(model, "u", memory=11 * u.nbytes, backend="numpy")
+    gradient(u, 2)
+    calls.clear()
+    tracemalloc.start()
+    try:
+        gradient(u, 286)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    # Ten states serve C(13, 3) steps with three runs, and each step runs once more for its adjoint.
+    assert len(calls) <= 4 * 286
+    assert peak < 30 * u.nbytes
+
+
+def test_too_little_memory_is_refused_before_the_loop():
+    u = np.ones(100)
+    with pytest.raises(MemoryError, match="two states"):
+        it.value_and_grad(burgers, "u", memory=1000)(u, 5)
+    assert (u == 1).all()
+
+
+def two(a, b):
+    a[1:] += a[:-1] * b[1:] ** 2
+    return a @ b
+
+
+@pytest.mark.parametrize("pick", [lambda w: (w, w), lambda w: (w[1:], w[:-1]), lambda w: (w[::2], w[3::-1])])
+def test_arguments_that_share_memory(pick, backend):
+    def make():
+        return dict(zip("ab", pick(np.linspace(0.5, 1.0, 8)), strict=True))
+
+    case = Case(two, make, ["a"], backend, it.program(two, backend=backend))
+    assert case.check()
+    case.make = lambda: copy.deepcopy({name: array.copy() for name, array in make().items()})
+    assert case.check()
+
+
+def test_one_array_that_is_only_read_by_two_names(backend):
+    gradient = it.value_and_grad(lambda a, b: a @ b, "a", backend=backend)
+    a = np.arange(3.0)
+    for _ in range(2):
+        assert gradient(a, a.copy())[1]["a"].tolist() == [0, 1, 2]
+        assert gradient(a, a)[1]["a"].tolist() == [0, 2, 4]
+
+
+def test_one_number_by_two_paths(backend):
+    gradient = it.value_and_grad(lambda p, q: p.time * q.time, "p.time", backend=backend)
+    p = Level(None, 3.0)
+    for _ in range(2):
+        assert gradient(p, Level(None, 3.0))[1] == {"p.time": 3.0}
+        assert gradient(p, p)[1] == {"p.time": 6.0}
+
+
+@pytest.mark.parametrize("power", [0.5, 1.0, 2.0])
+def test_a_number_is_not_compiled_in(power):
+    def function(a, p):
+        return np.sum(a ** p["power"]) if p["power"] != 1.0 else np.sum(a) * p["power"]
+
+    _, gradients = it.value_and_grad(function, "p['power']")(np.array([2.0]), {"power": power})
+    assert gradients["p['power']"] == pytest.approx(2.0 if power == 1.0 else 2**power * np.log(2))

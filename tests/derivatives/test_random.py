@@ -1,0 +1,177 @@
+"""Seeded random programs of every front end. ISOTACH_TEST_SEEDS=start:stop runs more."""
+
+import os
+import random
+import textwrap
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import isotach as it
+from isotach import mesh
+from isotach.backends.interpreter import Interpreter
+from isotach.frontend.python.hooks import inlined_as
+from isotach.ir import substitution, visit
+from tests.array import random_programs as arrays
+from tests.derivatives.checks import Case
+from tests.fuzz import generator as stencils
+from tests.fuzz.checks import define
+from tests.fuzz.inputs import Caller
+from tests.mesh.generated import operator_from
+from tests.mesh.meshes import Cell, Edge, K, Mesh
+from tests.mesh.test_random import LEVELS, PARAMETERS, Writer
+from tests.program import random_programs as python
+from tests.transforms.random_programs import Generator
+from tests.transforms.running import Frame
+
+
+def seeds(count):
+    return range(*map(int, os.environ.get("ISOTACH_TEST_SEEDS", f"0:{count}").split(":")))
+
+
+def backend_for(seed):
+    """Generated code costs a compiler run."""
+    return "cpu" if seed % 10 == 0 else "numpy"
+
+
+def some(names, seed):
+    chooser = random.Random(seed)
+    return chooser.sample(names, chooser.randint(1, len(names))) if seed % 2 else names
+
+
+@pytest.mark.parametrize("seed", seeds(25))
+def test_updates_in_place_at_any_offset(seed):
+    generator = Generator(seed)
+    program = generator.program()
+
+    def make():
+        fields, numbers = generator.inputs(seed)
+        return fields | numbers
+
+    def emit(scope, **given):
+        builder = scope.builder
+        names = {b.name: f"%own{b.name}" for b in program.buffers if b.kind == "temporary"}
+        builder.buffers.update(
+            {new: replace(program.buffer_table()[old], name=new) for old, new in names.items()}
+        )
+        numbers = substitution({scalar.value: given[scalar.value].expr for scalar in program.scalars})
+        for stmt in visit.rename_buffers(program.body, names):
+            builder.emit(visit.map_exprs(stmt, numbers))
+
+    @inlined_as(emit)
+    def run(**given):
+        Interpreter(program).run(Frame({name: given[name] for name in generator.arguments}, dict(given)))
+
+    Case(run, make, some([*generator.arguments, "s"], seed), backend_for(seed), seed=seed).check()
+
+
+@pytest.mark.parametrize("seed", seeds(40))
+def test_stencils(seed):
+    chooser = random.Random(f"stencil {seed}")
+    features = [name for name in stencils.features_of(seed) if name not in ("wild", "unwritten")]
+    stencil = define(stencils.Generator(chooser, features).module(), backend_for(seed))
+    caller = Caller(stencil, seed, plain=True)
+    ((domain, _),) = caller.domains()
+
+    def make():
+        call = caller.call(domain)
+        return call.arguments | call.options
+
+    given = make()
+    floats = [name for name, value in given.items() if getattr(value, "dtype", np.dtype(int)).kind == "f"]
+    is_narrow = "float32" in stencil.source or any(given[name].dtype == np.float32 for name in floats)
+    case = Case(stencil, make, some(floats, seed), backend_for(seed), seed=seed)
+    case.check(*((1e-4, None) if is_narrow else ()))
+
+
+@pytest.mark.parametrize("seed", seeds(40))
+def test_numpy(seed):
+    *lines, last = arrays.program(seed).splitlines()
+    body = textwrap.indent("\n".join([*lines, f"return {last}"]), "    ")
+    text = f"import numpy as np\ndef f(a, b, c, d, e, v, j, k, x):\n{body}\n"
+    function, layout = (
+        python.load(text, f"<random NumPy {seed}>")["f"],
+        ("C", "F", "strided", "shared")[seed % 4],
+    )
+
+    def make():
+        return arrays.arguments(seed, layout=layout)
+
+    floats = [name for name, value in make().items() if np.asarray(value).dtype.kind in "fc"]
+    is_narrow = "float32" in text or any(np.asarray(value).dtype == np.float32 for value in make().values())
+    plain = it.program(function, backend=backend_for(seed))
+    given = make()
+    with np.errstate(all="ignore"):
+        is_finite = all(np.isfinite(value).all() for value in (*function(**given), *given.values()))
+    if plain.lower(**make()).callbacks or not is_finite:
+        pytest.skip("it has no derivative")
+    Case(function, make, some(floats, seed), backend_for(seed), plain, seed).check(
+        *((1e-4, None) if is_narrow else ())
+    )
+
+
+class Model(python.Writer):
+    """Its callbacks only look, and it ends without an exception."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.prints, self.has_callbacks, self.has_python = self.has_python, False, False
+
+    def simple(self):
+        if self.prints and self.rng.random() < 0.2:
+            return [f"print({self.number()})"]
+        return [line.replace("[::-1]", "") if line.count(" ") == 2 else line for line in super().simple()]
+
+    def function(self, name, depth, most):
+        return super().function(name, min(depth, 2), 2)
+
+    def exit(self, in_loop):
+        return self.rng.choice(
+            [f"return {self.name()}, {self.number()}"] + ["break", "continue"] * 2 * in_loop
+        )
+
+
+@pytest.mark.parametrize("seed", seeds(40))
+def test_python(seed):
+    names = python.load(Model(seed + 1).module(), f"<random model {seed}>")
+
+    def make():
+        return dict(zip(("s", "a", "b", "x", "n"), python.arguments(names, 3 * seed), strict=True))
+
+    wrt = ["a", "b", "x", "s.p", "s.q", "s.w", "s.box.p", "s.box.w", "s.d['u']", "s.d['v']", "s.pair[0]"]
+    try:
+        Case(names["main"], make, some(wrt, seed), backend_for(seed), seed=seed).check()
+    except it.CompileError as error:
+        assert "known only at run time" in str(error) or "can follow" in str(error)
+        pytest.skip("it is past a limit that the manual states")
+
+
+@pytest.mark.parametrize("seed", seeds(25))
+def test_mesh_operators(seed, tmp_path):
+    def fields(m):
+        box = {dim: mesh.domain({dim: m.sizes[dim], K: (-12, 22)}) for dim in (Cell, Edge)}
+        dims = zip("abcd", (Cell, Cell, Edge, Edge), strict=True)
+        return {name: mesh.Field(box[dim], m.rng.uniform(-1, 1, box[dim].shape)) for name, dim in dims}
+
+    m = Mesh(seed, cells=19, edges=27, missing=False)
+    writer = Writer(m, fields(m), seed % 7, bool(seed % 3))
+    for _ in range(m.rng.integers(3, 7)):
+        writer.write()
+    result = writer.fields[-1]
+    lines = [*writer.lines, f"return {result.name} * sin({writer.pick(result.dim).name})"]
+    operator = operator_from(tmp_path, PARAMETERS, lines).with_backend(backend_for(seed))
+
+    def make():
+        given = fields(own := Mesh(seed, cells=19, edges=27, missing=False))
+        out = given["ac"[result.dim == Edge]]
+        return given | {
+            "level": mesh.Field({K: (LEVELS[0], LEVELS[-1] + 1)}, LEVELS.astype(np.int32)),
+            "n": writer.n,
+            "flag": writer.flag,
+            "out": out if seed % 4 == 0 else out * 1.0,
+            "domain": {result.dim: (1, 17), K: (1, 6)},
+            "offset_provider": own.tables,
+        }
+
+    Case(operator, make, some(list("abcd"), seed), backend_for(seed), seed=seed).check()
