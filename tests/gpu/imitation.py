@@ -139,7 +139,7 @@ class Cupy:
             MemoryPool=lambda allocate: SimpleNamespace(malloc=allocate),
             get_current_stream=lambda: self.current,
         )
-        self.ndarray = type("ndarray", (Array,), {"library": self})
+        self.ndarray = type("ndarray", (Array,), {"library": self, "__slots__": ()})
         self.matmul, self.tensordot = self._routine(np.matmul), self._routine(np.tensordot)
         self.fft = SimpleNamespace(**{name: self._routine(getattr(np.fft, name)) for name in TRANSFORMS})
 
@@ -239,6 +239,7 @@ class Cupy:
 class Array:
     """It refuses what CuPy's array refuses."""
 
+    __slots__ = ("__weakref__", "contents", "data")
     flags = SimpleNamespace(c_contiguous=False, f_contiguous=False, owndata=False)
     shape, dtype, ndim, size, strides, nbytes, itemsize = (
         property(attrgetter(f"contents.{name}"))

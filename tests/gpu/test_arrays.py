@@ -42,10 +42,12 @@ def test_a_program_swaps_device_arrays_and_hands_them_to_callbacks(gpu):
     state = SimpleNamespace(**{name: on_device(gpu, array) for name, array in vars(expected).items()})
     second = state.new
     with traffic(gpu) as counts:
-        it.program(steps, backend=gpu)(state)
+        # The second time, the runtime has seen the arrays.
+        for _ in range(2):
+            it.program(steps, backend=gpu)(state)
     assert no_copies(counts)
-    assert seen[0] is second is state.old
-    smooth(expected, 5)
+    assert seen[0] is second is state.new
+    smooth(expected, 10)
     assert_same_bits(state.old, expected.old)
 
 

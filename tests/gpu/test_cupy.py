@@ -67,5 +67,7 @@ def test_the_imitation_has_only_what_the_real_package_has():
     for kind in (real.ndarray, ours.ndarray):
         with pytest.raises(ValueError, match="Unsupported dtype"):
             kind((0,), np.dtype("M8[s]"), None, None)
-    assert all(hasattr(real.ndarray, name) for name in vars(imitation.Array) if name[0] != "_")
+    assert all(
+        hasattr(real.ndarray, name) for name in vars(imitation.Array).keys() - {"contents"} if name[0] != "_"
+    )
     assert not hasattr(real.ndarray, "__array_interface__")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,10 @@ from isotach.backends.gpu.device import DeviceArray, Managed, import_cupy
 _ON_CUDA = (2, 13)
 # OpenCL's buffers have no addresses. Their handles, spread this far apart, tell which arrays share memory.
 _HANDLE_SHIFT = 48
+
+
+class Sighting(weakref.ref[Any]):
+    """The runtime's own reference to an array, whose end the user cannot observe."""
 
 
 def is_device_array(value: Any) -> bool:

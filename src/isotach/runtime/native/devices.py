@@ -5,7 +5,6 @@ The slot of a buffer's owner holds its `Resident`, and its descriptor only its s
 
 from __future__ import annotations
 
-import weakref
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -45,7 +44,7 @@ from isotach.runtime.native.tables import array_record
 from isotach.runtime.plan import Launch, Plan, launch_of
 
 # By identity, CuPy's arrays that have been seen, as long as they live. Only their shape can be changed.
-_seen: dict[int, tuple[DeviceArray, int, array[int], weakref.ref[Any]]] = {}
+_seen: dict[int, tuple[DeviceArray, int, array[int], foreign.Sighting]] = {}
 
 
 def sight(backend: str, value: Any) -> Any:
@@ -61,7 +60,7 @@ def sight(backend: str, value: Any) -> Any:
     if foreign.is_cupys(value):
         forget = partial(_seen.pop, id(value))
         described = replace(described, owner=None)
-        _seen[id(value)] = described, record.buffer_info()[0], record, weakref.ref(value, forget)
+        _seen[id(value)] = described, record.buffer_info()[0], record, foreign.Sighting(value, forget)
     return record.buffer_info()[0], value, described, record
 
 

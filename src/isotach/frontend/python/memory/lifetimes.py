@@ -14,6 +14,7 @@ from itertools import count
 from types import FunctionType
 from typing import Any
 
+from isotach.backends.gpu.foreign import Sighting
 from isotach.frontend.array import Array
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.state import Epoch, HeapSlot, Local, Trace
@@ -157,7 +158,8 @@ def is_watched(value: Any, depth: int = 2) -> bool:
     """Whether anything happens when the object goes, or when what it directly holds does."""
     if value is None or value is MISSING or is_number(value) or is_definition(value):
         return False
-    if weakref.getweakrefcount(value) or datamodel.lookup(type(value), "__del__") is not MISSING:
+    is_referred_to = any(type(reference) is not Sighting for reference in weakref.getweakrefs(value))
+    if is_referred_to or datamodel.lookup(type(value), "__del__") is not MISSING:
         return True
     getter = datamodel.dict_getter(type(value))
     inside = getter(value) if getter else value
