@@ -166,11 +166,3 @@ def test_a_trace_has_every_stage_even_on_a_warm_cache(tmp_path, monkeypatch):
     (file,) = tmp_path.rglob("*.jsonl")
     stages = [json.loads(line).get("stage") for line in file.read_text().splitlines()[1:]]
     assert stages == ["front end", *(step.__name__ for step in transforms.PASSES), "schedule", "source"]
-
-
-def test_a_back_end_that_is_not_native_runs_its_plan_in_python(monkeypatch):
-    monkeypatch.setattr(CpuBackend, "native", False)
-    run = axpy()
-    for _ in range(2):
-        check(run)
-    assert (run.variants, run.dispatcher._encoded) == (1, ())

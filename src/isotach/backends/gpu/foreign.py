@@ -18,6 +18,8 @@ from isotach.backends.gpu.device import DeviceArray, Managed, import_cupy
 _ON_CUDA = (2, 13)
 # OpenCL's buffers have no addresses. Their handles, spread this far apart, tell which arrays share memory.
 _HANDLE_SHIFT = 48
+# Told by their type alone, which a program can compile.
+_ON_HOST = (np.ndarray, np.generic, int, float, complex, list, tuple, type)
 
 
 class Sighting(weakref.ref[Any]):
@@ -26,7 +28,7 @@ class Sighting(weakref.ref[Any]):
 
 def is_device_array(value: Any) -> bool:
     """Whether this is an array on a GPU, and not a wrapper of one such as a Quantity."""
-    if isinstance(value, np.ndarray | np.generic | type) or hasattr(type(value), "__isotach_array__"):
+    if isinstance(value, _ON_HOST) or hasattr(type(value), "__isotach_array__"):
         return False
     if isinstance(value, DeviceArray) or _is_pyopencl(value):
         return True
