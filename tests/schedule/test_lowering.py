@@ -1,12 +1,13 @@
 """What the loop IR of a kernel shares, moves and masks."""
 
-from isotach.ir import build
+from isotach.ir import Assign, If, While, build
 from isotach.ir.loops import instructions
 from isotach.schedule.choices import Choices
 from isotach.schedule.lowering.builder import Builder
 from isotach.schedule.lowering.cpu import lower
 from isotach.schedule.lowering.statements import StatementLowering
-from tests.ir.shorthand import a, b, c, costly, each, i, out, outlined, put, real, table, wet
+from isotach.transforms import outline
+from tests.ir.shorthand import a, above, b, c, costly, each, i, kernel, out, outlined, put, real, table, wet
 
 
 def ops(block):
@@ -76,3 +77,35 @@ def test_a_costly_side_runs_only_if_a_lane_takes_it():
 def test_a_choice_between_two_neighbours_is_one_gather():
     upwind = build.blend(wet[i], a[table[0, i]], a[table[1, i]])
     assert ops(vector_loop(put(out[i], upwind * b[i] + c[i]))).count("gather") == 1
+
+
+def row(*body):
+    """The instructions of one row, which no pass has seen."""
+    program = kernel(each(*body))
+    unit = outline(program.body[-1], program.buffer_table()).program
+    return list(instructions(lower(unit, Choices(pieces=False)).work.body))
+
+
+def test_a_variable_that_changes_deep_in_a_nest_of_branches_is_blended_once():
+    x = build.var("%x", "float64")
+    nest = Assign(x.value, costly(x))
+    for array in (a, b, c):
+        nest = If(above(array[i], 0.5), (nest,), eager=True)
+    nodes = row(Assign(x.value, out[i]), nest, put(out[i], x))
+    assert sum(node.op == "blend" and node.varying for node in nodes) == 1
+
+
+def test_loads_at_one_variable_level_share_the_test_of_whether_lanes_agree():
+    nodes = row(put(out[i], a[table[i], i] * a[table[i] + 1, i] * b[table[i], i]))
+    assert sum(node.detail == "FIRST_OF" for node in nodes) == 1
+
+
+def test_an_element_that_a_loop_updates_is_stored_once_after_it():
+    nodes = row(While(above(out[i], 0.5), (put(out[i], out[i] * a[i]),)))
+    (loop,) = (node for node in nodes if node.op == "forever")
+    assert "store" not in ops(loop.blocks[0]) and sum(node.op == "store" for node in nodes) == 1
+
+
+def test_a_row_of_routines_takes_two_vectors_at_a_time():
+    (call,) = (node for node in row(put(out[i], build.op("exp", a[i]))) if node.op == "call")
+    assert len(call.args) == 2 and call.args[0] is not call.args[1]

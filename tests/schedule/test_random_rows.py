@@ -8,6 +8,7 @@ import pytest
 from isotach.backends.interpreter import Frame, Interpreter
 from isotach.ir import Assign, Axis, For, If, Names, While, build, walk
 from isotach.schedule.choices import Choices
+from isotach.schedule.lowering import vectors
 from tests.ir.shorthand import Array, a, above, b, c, costly, each, i, kernel, out, put, real, table, wet
 from tests.transforms.running import Compiled, assert_same
 from tests.transforms.test_random_programs import seeds
@@ -15,12 +16,16 @@ from tests.transforms.test_random_programs import seeds
 VARIABLES = [build.var(f"%x{number}", "float64") for number in range(3)]
 # It holds a wild index wherever `wet` is false.
 wild, count = Array("wild", "int64"), Array("count", "int64")
+# Three levels of each point, of which a variable and an array each name one.
+layers, LEVEL, level = Array("layers"), build.var("%level"), Array("level", "int64")
+scattered, flags = Array("scattered"), Array("flags", "bool")
 
 
 class Point:
     def __init__(self, rng):
         self.rng, self.names = rng, Names()
         self.values = [a[i], b[i], a[0], a[table[i]], c[i], out[i], *VARIABLES]
+        self.has_levels = rng.random() < 0.5
 
     def condition(self):
         return self.rng.choice([wet[i], wet[0], above(self.value(0), 0.5), above(self.value(0), 0.9)])
@@ -39,17 +44,30 @@ class Point:
             build.select(wet[i], b[wild[i]] * x, y),
             build.reduce("max", term, 0, length + 1, a[build.var(term)] * self.value(0)),
         ]
+        if self.has_levels:
+            forms = [*forms[: rng.choice([1, 6])], self.layer() * x, self.layer() - self.layer()]
+        elif rng.random() < 0.7:
+            forms = [forms[0], forms[1], x - y]
         value = rng.choice(forms)
         if len(walk([value])) < 60:
             self.values.append(value)
         return value
+
+    def layer(self):
+        at = self.rng.choice([LEVEL, level[i], count[i]]) + self.rng.randrange(2)
+        return layers[self.rng.choice([at, build.checked(at, build.const(4), "layers")]), i]
 
     def block(self, depth, stores=True):
         return tuple(s for _ in range(self.rng.randint(1, 3)) for s in self.statement(depth, stores))
 
     def statement(self, depth, stores):
         rng, name = self.rng, self.names.fresh("counter")
-        kind = rng.choice(["assign", "store"] + ["if", "eager", "for", "while"] * bool(depth))
+        kind = rng.choice(["assign", "store"] + (["if", "eager"] * 2 + ["for", "while"]) * bool(depth))
+        if self.has_levels and rng.random() < 0.2:
+            moved = build.op("mod", rng.choice([LEVEL, level[i], count[0]]) + 1, build.const(3))
+            return [put(level[i], moved) if stores and rng.random() < 0.5 else Assign(LEVEL.value, moved)]
+        if stores and rng.random() < 0.05:
+            return [put(scattered[table[i]], self.value(1)), put(flags[table[i]], self.condition())]
         if kind in ("if", "eager"):
             sides = (self.block(depth - 1, stores and kind == "if") for _ in range(rng.randint(1, 2)))
             return [If(self.condition(), *sides, eager=kind == "eager")]
@@ -70,23 +88,28 @@ class Point:
 
 def outcome(runner, length):
     rng = np.random.default_rng(length)
-    arrays = {name: rng.random(length) for name in ("a", "b", "c", "out")}
+    arrays = {name: rng.random(length) for name in ("a", "b", "c", "out", "scattered")}
     arrays |= {
         "wet": rng.random(length) < 0.5,
         "table": rng.permutation(length),
         "count": rng.integers(0, 3, length),
+        "level": np.arange(length) // 7 % 3,
+        "layers": rng.random((4, length)),
+        "flags": rng.random(length) < 0.5,
     }
     arrays["wild"] = np.where(arrays["wet"], arrays["table"], 1 << 40)
     runner.run(Frame(dict(arrays), {"n": length}))
     return arrays
 
 
-@pytest.mark.parametrize("seed", seeds(10))
-def test_a_random_row_agrees_with_the_reference(seed):
+@pytest.mark.parametrize("seed", seeds(16))
+def test_a_random_row_agrees_with_the_reference(seed, monkeypatch):
+    monkeypatch.setattr(vectors, "is_mostly_routines", lambda nodes: seed % 2)
     point = Point(random.Random(seed))
     firsts = (Assign(var.value, first) for var, first in zip(VARIABLES, (a[i], b[0], real(0.7)), strict=True))
     last = put(out[i], sum(VARIABLES, out[i]))
-    program = kernel(each(*firsts, *point.block(2), *point.block(1), last))
+    body = *point.block(2 + (seed % 3 == 0)), *point.block(1)
+    program = kernel(each(*firsts, Assign(LEVEL.value, level[i]), *body, last))
     compiled = Compiled(program, Choices(), 1)
-    for length in (3, 8, 21, 70):
+    for length in (3, 8, 13, 21, 70):
         assert_same(outcome(compiled, length), outcome(Interpreter(program), length))

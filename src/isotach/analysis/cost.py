@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from isotach.ir import Expr, walk
-from isotach.ir.ops import ELEMENTWISE, IN_ROUTINES
+from isotach.ir.ops import ELEMENTWISE, IN_ROUTINES, INEXACT
 from isotach.ir.types import INDEX
 
 _FREE = ("const", "var", "size", "real", "imag", "complex", "bitcast")
@@ -16,6 +16,7 @@ _LATENCIES = (
     {name: op.latency for name, op in _OPERATIONS.items()} | dict.fromkeys((*_FREE, "load"), 0) | {"cast": 4}
 )
 _GATHER = 2.0
+_ROUTINE_SHARE = 0.4
 # The least work for which a branch is kept, or made, so that vectors can skip it.
 WORTH_BRANCHING = 24.0
 
@@ -34,6 +35,11 @@ def cost(nodes: Iterable[Expr]) -> float:
         elif node.dtype != INDEX or node.op not in ("add", "sub", "mul") or node.reads_memory:
             total += _WEIGHTS.get(node.op, 1.0)
     return total
+
+
+def is_mostly_routines(nodes: Sequence[Expr]) -> bool:
+    """Whether `exp` and its kin, whose operations each wait for the last, take most of the time."""
+    return cost(node for node in nodes if node.op in INEXACT) > _ROUTINE_SHARE * cost(nodes)
 
 
 def costly_choices(nodes: Sequence[Expr]) -> dict[Expr, tuple[bool, bool]]:

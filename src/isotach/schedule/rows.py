@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
 from isotach.analysis.cost import cost
 from isotach.analysis.dependence import same_point
+from isotach.analysis.footprints import always_evaluated
 from isotach.analysis.stages import Access, Stage
 from isotach.ir import (
     Assign,
@@ -22,13 +23,14 @@ from isotach.ir import (
     If,
     Names,
     Parallel,
+    Require,
     Stmt,
     Store,
     build,
     visit,
 )
 from isotach.ir.affine import difference
-from isotach.ir.types import BOOL, FLOATS
+from isotach.ir.types import BOOL, FLOATS, DType
 
 # How many earlier loops a stage tries before it starts its own; the limit keeps scheduling linear.
 _MOST_TRIES = 4
@@ -162,7 +164,38 @@ class RowMaker:
         registers = {
             access: build.var(self._names.fresh("value"), dtypes[access.buffer]) for access in accesses
         }
-        return visit.redirect(body, registers) if registers else body
+        body = visit.redirect(body, registers) if registers else body
+        return self._promoted(body, row, dtypes)
+
+    def _promoted(self, body: Block, row: _Row, dtypes: Mapping[str, DType]) -> Block:
+        """An element that is stored in a branch or a loop stays in a variable until the point is done."""
+        nested = visit.buffers_written(stmt for stmt in body if not isinstance(stmt, Store))
+        if not nested or any(isinstance(stmt, Require) for stmt in visit.statements(body)):
+            return body
+        inner_names = row.local_names.difference(axis.name for axis in row.axes)
+        places = {
+            access: build.var(self._names.fresh("value"), dtypes[name])
+            for name in nested
+            for access in row.accesses[name]
+            if len(row.accesses[name]) == 1
+            and _is_one_point((access,), inner_names)
+            and same_point(row.stages[0], access, access)
+            and not row.stages[0].overlaps.get(name)
+        }
+        certain: set[str] = set()
+        exposed = visit.read_before_assigned(visit.redirect(body, places), certain)
+        roots = (root for stmt in body for root in visit.own_exprs(stmt))
+        in_bounds = {node for root in roots for node in always_evaluated(root)}
+        loads, stores = [], []
+        for access, var in list(places.items()):
+            element = build.load(access.buffer, var.dtype, access.indices or ())
+            if var.value not in certain and element not in in_bounds:
+                del places[access]
+                continue
+            if var.value in exposed or var.value not in certain:
+                loads.append(Assign(var.value, element))
+            stores.append(Store(access.buffer, element.args, var))
+        return (*loads, *visit.redirect(body, places), *stores)
 
 
 def _is_one_point(accesses: Iterable[Access], inner_names: set[str]) -> bool:

@@ -101,99 +101,106 @@ static long work(Worker worker) {
       for (long i94 = 0L; i94 < 1L; i94 += 1L) {
         long t95 = i94 * top_stride2_3;
         double *top_96 = top_70 + t95;
-        for (long i97 = t85; i97 < t88; i97 += 1L) {
+        long t97 = i94 + origin_height_2_13;
+        for (long i98 = t85; i98 < t88; i98 += 1L) {
           if (t90) {
-            long t98 = i97 * level_stride1_5;
-            long *level_99 = level_92 + t98;
-            long t100 = UNALIGNED_HEAD(level_99, t93);
-            long t101 = i97 + 1L;
-            long t102 = t101 * level_stride1_5;
-            long *level_103 = level_65 + t102;
-            long t104 = t101 * top_stride1_2;
-            double *top_105 = top_96 + t104;
-            long t106 = i97 * top_stride1_2;
-            double *top_107 = top_96 + t106;
-            vdouble t108 = BROADCAST(vdouble, 0.0);
-            long t109 = i97 * height_stride1_7;
-            double *height_110 = height_73 + t109;
-            long *level_111 = level_65 + t98;
-            vlong t112 = BROADCAST(vlong, i94);
-            vlong t113 = BROADCAST(vlong, origin_height_2_13);
-            vulong t114 = BROADCAST(vulong, t75);
-            vlong t115 = BROADCAST(vlong, height_stride2_8);
-            vlong t116 = BROADCAST(vlong, 1L);
-            EACH_VECTOR_TWICE(i117, t78, t81, t100, {
-              long t118 = POINTS(i117);
-              vmask t119 = FIRST_LANES(t118);
-              _Bool t120 = IS_WHOLE(i117);
-              vlong t121 = COUNT_FROM(i117);
+            long t99 = i98 * level_stride1_5;
+            long *level_100 = level_92 + t99;
+            long t101 = UNALIGNED_HEAD(level_100, t93);
+            long t102 = i98 + 1L;
+            long t103 = t102 * level_stride1_5;
+            long *level_104 = level_65 + t103;
+            long t105 = t102 * top_stride1_2;
+            double *top_106 = top_96 + t105;
+            long t107 = i98 * top_stride1_2;
+            double *top_108 = top_96 + t107;
+            vdouble t109 = BROADCAST(vdouble, 0.0);
+            long *level_110 = level_65 + t99;
+            long t111 = i98 * height_stride1_7;
+            double *height_112 = height_73 + t111;
+            vlong t113 = BROADCAST(vlong, i94);
+            vlong t114 = BROADCAST(vlong, origin_height_2_13);
+            vulong t115 = BROADCAST(vulong, t75);
+            vlong t116 = BROADCAST(vlong, height_stride2_8);
+            vlong t117 = BROADCAST(vlong, 1L);
+            EACH_VECTOR_TWICE(i118, t78, t81, t101, {
+              long t119 = POINTS(i118);
+              vmask t120 = FIRST_LANES(t119);
+              _Bool t121 = IS_WHOLE(i118);
+              vlong t122 = COUNT_FROM(i118);
               if (t56) {
-                PREFETCH(level_103, i117);
-                PREFETCH(top_105, i117);
+                PREFETCH(level_104, i118);
+                PREFETCH(top_106, i118);
               }
-              vdouble t122 = LOAD(vdouble, top_107 + i117, t119, t120);
-              vmask t123 = COMPARE(vdouble, GT, t122, t108);
-              vmask t124 = t119 & t123;
-              _Bool t125 = ANY(t124);
-              if (t125) {
-                long t126 = 1024L;
-                vmask t127 = t124;
+              vdouble t123 = LOAD(vdouble, top_108 + i118, t120, t121);
+              vmask t124 = COMPARE(vdouble, GT, t123, t109);
+              vmask t125 = t120 & t124;
+              _Bool t126 = ANY(t125);
+              if (t126) {
+                long t127 = 1024L;
+                vmask t128 = t125;
                 for (;;) {
-                  vmask t128 = t127;
-                  _Bool t129 = ALL(t128);
-                  vlong t130 = LOAD(vlong, level_111 + i117, t128, t129);
-                  vlong t131 = t130 + t112;
-                  vlong t132 = t131 + t113;
-                  vulong t133 = CONVERT(vulong, t132);
-                  vmask t134 = COMPARE(vulong, GE, t133, t114);
-                  vmask t135 = t128 & t134;
+                  vmask t129 = t128;
+                  _Bool t130 = ALL(t129);
+                  vlong t131 = LOAD(vlong, level_110 + i118, t129, t130);
+                  long t132 = FIRST_OF(t131, t129);
+                  vlong t133 = BROADCAST(vlong, t132);
+                  vmask t134 = COMPARE(vlong, NE, t131, t133);
+                  vmask t135 = t129 & t134;
                   _Bool t136 = ANY(t135);
-                  if (SELDOM(t136)) {
-                    return 1L;
+                  vdouble t137 = BROADCAST(vdouble, 0.0);
+                  vdouble t138 = t137;
+                  if (t136) {
+                    vlong t139 = t131 + t113;
+                    vlong t140 = t139 + t114;
+                    vulong t141 = CONVERT(vulong, t140);
+                    vmask t142 = COMPARE(vulong, GE, t141, t115);
+                    vmask t143 = t129 & t142;
+                    _Bool t144 = ANY(t143);
+                    if (SELDOM(t144)) {
+                      return 1L;
+                    }
+                    vlong t145 = t140 * t116;
+                    vlong t146 = t122 + t145;
+                    long t147[LANES];
+                    SPILL(vlong, t147, t146, t129, t130);
+                    vdouble t148 = GATHER(vdouble, height_112, t147);
+                    t138 = t148;
+                  } else {
+                    long t149 = t97 + t132;
+                    unsigned long t150 = (unsigned long)t149;
+                    _Bool t151 = t150 >= t75;
+                    if (SELDOM(t151)) {
+                      return 1L;
+                    }
+                    long t152 = t149;
+                    long t153 = t152 * height_stride2_8;
+                    long t154 = i118 + t153;
+                    vdouble t155 = LOAD(vdouble, height_112 + t154, t129, t130);
+                    t138 = t155;
                   }
-                  vlong t137 = t132 * t115;
-                  long t138 = FIRST_OF(t137, t128);
-                  vlong t139 = BROADCAST(vlong, t138);
-                  vmask t140 = COMPARE(vlong, NE, t137, t139);
-                  vmask t141 = t128 & t140;
-                  _Bool t142 = ANY(t141);
-                  vdouble t143 = BROADCAST(vdouble, 0.0);
-                  vdouble t144 = t143;
-                  _Bool t145 = !t142;
-                  if (t145) {
-                    long t146 = i117 + t138;
-                    vdouble t147 = LOAD(vdouble, height_110 + t146, t128, t129);
-                    t144 = t147;
-                  }
-                  if (t142) {
-                    vlong t148 = t121 + t137;
-                    long t149[LANES];
-                    SPILL(vlong, t149, t148, t128, t129);
-                    vdouble t150 = GATHER(vdouble, height_110, t149);
-                    t144 = t150;
-                  }
-                  vmask t151 = COMPARE(vdouble, LT, t144, t122);
-                  vmask t152 = t128 & t151;
-                  _Bool t153 = ANY(t152);
-                  _Bool t154 = !t153;
-                  if (t154) {
+                  vmask t156 = COMPARE(vdouble, LT, t138, t123);
+                  vmask t157 = t129 & t156;
+                  _Bool t158 = ANY(t157);
+                  _Bool t159 = !t158;
+                  if (t159) {
                     break;
                   }
-                  long t155 = t126;
-                  long t156 = t155 - 1L;
-                  t126 = t156;
-                  _Bool t157 = t156 == 0L;
-                  if (SELDOM(t157)) {
-                    t126 = 1024L;
-                    _Bool t158 = is_interrupted(worker);
-                    if (t158) {
+                  long t160 = t127;
+                  long t161 = t160 - 1L;
+                  t127 = t161;
+                  _Bool t162 = t161 == 0L;
+                  if (SELDOM(t162)) {
+                    t127 = 1024L;
+                    _Bool t163 = is_interrupted(worker);
+                    if (t163) {
                       return (-2L);
                     }
                   }
-                  vlong t159 = t130 + t116;
-                  _Bool t160 = ALL(t152);
-                  STORE(vlong, level_111 + i117, t159, t152, t160);
-                  t127 = t152;
+                  vlong t164 = t131 + t117;
+                  _Bool t165 = ALL(t157);
+                  STORE(vlong, level_110 + i118, t164, t157, t165);
+                  t128 = t157;
                 }
               }
             })
@@ -206,14 +213,14 @@ static long work(Worker worker) {
 }
 
 static double estimate(Worker worker) {
-  long domain_0_161 = WHOLE(worker, 11L);
-  long domain_1_162 = WHOLE(worker, 12L);
-  long t163 = domain_0_161 > 16L ? domain_0_161 : 16L;
-  double t164 = (double)t163;
-  double t165 = 13.0 * t164;
-  long t166 = domain_1_162 > 0L ? domain_1_162 : 0L;
-  double t167 = (double)t166;
-  double t168 = t165 * t167;
-  double t169 = 0.0 + t168;
-  return t169;
+  long domain_0_166 = WHOLE(worker, 11L);
+  long domain_1_167 = WHOLE(worker, 12L);
+  long t168 = domain_0_166 > 16L ? domain_0_166 : 16L;
+  double t169 = (double)t168;
+  double t170 = 13.0 * t169;
+  long t171 = domain_1_167 > 0L ? domain_1_167 : 0L;
+  double t172 = (double)t171;
+  double t173 = t170 * t172;
+  double t174 = 0.0 + t173;
+  return t174;
 }

@@ -20,7 +20,7 @@ typedef long long vquads __attribute__((vector_size(64)));
 
 #define MASK_OF(T, x) (vmask)-x
 #define FIRST_LANES(count) (vmask)(__builtin_expect(count == LANES, 1) ? -1 : (1u << count) - 1)
-#define FIRST_SET(mask) __builtin_ctz(mask)
+#define LANE_BITS(mask) mask
 #define ALL(mask) (mask == (vmask)-1)
 #define ANY(mask) (mask != 0)
 #define BLEND(T, mask, a, b) \

@@ -46,10 +46,8 @@ typedef long long vquads __attribute__((vector_size(32)));
 
 #define ALL(mask) (LANE_BITS(mask) == (1 << LANES) - 1)
 #define ANY(mask) (LANE_BITS(mask) != 0)
-#define FIRST_SET(mask) __builtin_ctz(LANE_BITS(mask))
 
 /* These move the elements of the lanes that are set, and touch no other. */
-#define EACH_SET(n, mask) for (int bits = LANE_BITS(mask), n; bits && (n = __builtin_ctz(bits), 1); bits &= bits - 1)
 #define LOAD_BY_LANE(T, pointer, mask) ({ T some = {0}; EACH_SET(n, mask) some[n] = pointer[n]; some; })
 #define STORE_BY_LANE(T, pointer, x, mask) { T some = x; EACH_SET(n, mask) pointer[n] = some[n]; }
 

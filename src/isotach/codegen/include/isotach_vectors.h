@@ -63,8 +63,14 @@ VECTOR(float, vfloat) VECTOR(int, vint) VECTOR(unsigned, vuint)
 #define GATHER_NUMBERS(T, pointer, offsets) (T){EACH(LANE_AT, pointer, offsets)}
 #define GATHER_MASK(T, pointer, offsets) \
   ({ vint flags = GATHER_NUMBERS(vint, pointer, offsets); COMPARE(vint, NE, flags, (vint){0}); })
+#define EACH_SET(n, mask) for (int bits = LANE_BITS(mask), n; bits && (n = __builtin_ctz(bits), 1); bits &= bits - 1)
+#define LANE_TO(n, pointer, offsets, x) pointer[offsets[n]] = x[n]
+#define SCATTER(T, x, pointer, offsets, mask, whole)                  \
+  if (__builtin_expect(whole, 1)) EACH(LANE_TO, pointer, offsets, x); \
+  else EACH_SET(n, mask) LANE_TO(n, pointer, offsets, x)
 #define PREFETCH_GATHER(pointer, offsets) \
   UNROLL for (int n = 0; n < LANES; n += 4) __builtin_prefetch(pointer + offsets[n])
+#define FIRST_SET(mask) __builtin_ctz(LANE_BITS(mask))
 #define FIRST_OF(x, mask) x[FIRST_SET(mask)]
 /* Compilers would take a vector of offsets apart in registers, which is slower than loading each. */
 #define SPILL(T, array, offsets, mask, whole) {                  \
@@ -125,6 +131,13 @@ QUEUE(vfloat, float32) QUEUE(vint, int32) QUEUE(vuint, uint32)
   ({ __auto_type x = queue.at[n % QUEUED]; \
      if (n < QUEUED) __builtin_memcpy(totals + (n + turns) % QUEUED * LANES, &x, sizeof x); })
 #define UNLOAD(queue, totals, terms) EACH_8(UNLOAD_ONE, 0, queue, totals, (unsigned long)(terms + LANES - 1) / LANES)
+
+/* The results of a routine on two vectors. */
+typedef struct { vdouble former, latter; } pair_float64;
+typedef struct { vfloat former, latter; } pair_float32;
+#define PAIR(a, b) {a, b}
+#define FORMER(pair) pair.former
+#define LATTER(pair) pair.latter
 
 /* `whole` says that all lanes of `mask` are set. */
 #define LOAD(T, pointer, mask, whole) PICK(T, LOAD_NUMBERS, LOAD_NUMBERS, LOAD_MASK)(T, (pointer), mask, whole)

@@ -46,6 +46,10 @@ class ExpressionLowering(MemoryLowering):
         self.known: dict[Expr, Instruction] = {}
         # The blends that run as branches, with the sides that may be skipped.
         self.costly: Mapping[Expr, tuple[bool, bool]] = {}
+        # Within a nest of branches, the lanes that have taken them all.
+        self.taken: Instruction | None = None
+        # For a mask and a joined value, an earlier value that it equals in all other lanes.
+        self._confined: dict[tuple[Instruction, Instruction], Instruction] = {}
 
     @abstractmethod
     def fail(self, number: int) -> None:
@@ -160,7 +164,7 @@ class ExpressionLowering(MemoryLowering):
         self.fail_where(self.operation("not", holds), failure)
 
     def fail_where(self, is_wrong: Instruction, failure: int) -> None:
-        if self.lanes:
+        if self.lanes and is_wrong.varying:
             is_wrong = self.any_lane(self.operation("and", self.lanes.running, is_wrong))
         with self.block("if", is_wrong, detail="seldom"):
             self.fail(failure)
@@ -208,40 +212,58 @@ class ExpressionLowering(MemoryLowering):
         before: Mapping[str, Instruction],
         is_eager: bool,
         skips: tuple[bool, bool] = (True, True),
+        is_nest: bool = False,
     ) -> Values:
         """Lower two sides, each of which gives the values that it has changed, and join those.
 
         In vectors, a side `skips` if it runs only when a lane takes it. One that does not must be eager.
+        In a nest, an inner branch blends by the conditions of all, so that the outer ones need not.
         """
         if not condition.varying and any(skips):
             return self._uniform_branch(condition, (then, orelse or dict), before)
         joined: Values = {}
+        firsts: Values = {}
+        outer, is_nest = self.taken, is_nest and condition.varying
         for holds, side, skip in ((True, then, skips[0]), (False, orelse, skips[1])):
             if side is None:
                 continue
+            mask = condition if holds else self.operation("not", condition)
+            if is_nest:
+                self.taken = self.operation("and", outer, mask) if outer else mask
             if skip:
-                with self.where(
-                    condition if holds else self.operation("not", condition), is_eager
-                ) as running:
+                with self.where(mask, is_eager) as running:
                     wanted = self.any_lane(running)
                     self.open()
                     changed = side()
             else:
                 # Later code may share its values, so they must be right in the other side's lanes too.
                 changed = side()
+            taken, self.taken = self.taken if is_nest else None, outer
             olds = {name: old for name in changed if (old := joined.get(name) or before.get(name))}
+            if holds and not any(skips):
+                firsts = dict(changed)
             for name, old in olds.items():
                 new = changed[name]
-                if holds or name not in joined:
+                if not holds and name in firsts:
+                    changed[name] = self.blend(condition, firsts[name], new)
+                elif taken is None or (outer is None and not self._is_confined(new, old, taken)):
                     changed[name] = self.blend(condition, *((new, old) if holds else (old, new)))
-                else:
-                    # The first side's blend has left the value from before in these lanes.
-                    is_blend = not skip and old.op == "blend" and old.args[0] is self.broadcast(condition)
-                    changed[name] = self.blend(condition, old.args[1] if is_blend else old, new)
+                elif not self._is_confined(new, old, taken):
+                    changed[name] = self.blend(taken, new, old)
             if skip:
                 changed = self._leave_branch(wanted, changed, olds)
+            if is_nest and outer:
+                for name, old in olds.items():
+                    if (holds or name not in firsts) and changed[name] is not old:
+                        self._confined.setdefault((outer, changed[name]), old)
             joined |= changed
         return joined
+
+    def _is_confined(self, new: Instruction, old: Instruction, mask: Instruction) -> bool:
+        """Whether the two are known to differ only in the lanes of `mask`."""
+        while new is not old and (mask, new) in self._confined:
+            new = self._confined[mask, new]
+        return new is old
 
     def _leave_branch(self, wanted: Instruction, changed: Values, olds: Values) -> Values:
         places = {}

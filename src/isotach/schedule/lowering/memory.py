@@ -81,6 +81,19 @@ def _split_offset(indices: tuple[Expr, ...], strides: tuple[Expr, ...], changing
     return _Offset(tuple(shared), own, moving)
 
 
+def _unchecked(index: Expr) -> Expr:
+    return index.args[0] if index.op == "checked" else index
+
+
+def _moved(load: Expr, dim: int, distance: Expr) -> Expr:
+    """The load at another index in one dimension, under the same check."""
+    index = load.args[dim]
+    moved = _unchecked(index) + distance
+    if index.op == "checked":
+        moved = build.rebuild(index, (moved, index.args[1]))
+    return build.load(load.value, load.dtype, (*load.args[:dim], moved, *load.args[dim + 1 :]))
+
+
 class MemoryLowering(Builder):
     def __init__(self, overlaps: Overlaps) -> None:
         super().__init__()
@@ -145,6 +158,10 @@ class MemoryLowering(Builder):
         return self.lanes.first if step is self.number(0) else self.operation("add", self.lanes.first, step)
 
     def load(self, node: Expr) -> Instruction:
+        found = self._level(node)
+        return self._at_levels(node, *found) if found else self._load(node)
+
+    def _load(self, node: Expr) -> Instruction:
         known, dtype = self._contents.setdefault(node.value, {}), self.memory[node.value].dtype
         key = kind, (pointer, place) = self._access(node)
         found = known.get(key)
@@ -152,12 +169,8 @@ class MemoryLowering(Builder):
             return found
         if kind == "scalar":
             found = self.emit("load", pointer, place, dtype=dtype, depth=self._outermost(node.value, key[1]))
-        elif kind == "gather":
-            found = self.gather(node, pointer, place)
         else:
-            found = (
-                self._at_levels(node, pointer, place) if place.varying else self._vector(node, pointer, place)
-            )
+            found = (self.gather if kind == "gather" else self._vector)(node, pointer, place)
         # Scratch holds masks as wide as the numbers beside them.
         known[key] = found if dtype == node.dtype else self.operation("ne", found, self.number(0, dtype))
         return known[key]
@@ -167,7 +180,7 @@ class MemoryLowering(Builder):
         pointer, index = self.place(load.value, load.args)
         if self.lanes is None or index.free.isdisjoint(self.lanes.names):
             return "scalar", (pointer, self.value(index))
-        if step := self._steps(index):
+        if (step := self._steps(index)) and not step.varying:
             return "vector", (pointer, step)
         if offsets := self._offsets_by_lane(index):
             return "gather", (pointer, offsets)
@@ -188,19 +201,44 @@ class MemoryLowering(Builder):
     def gather(self, load: Expr, pointer: Instruction, offsets: Instruction) -> Instruction:
         return self.emit("gather", pointer, offsets, dtype=pointee(pointer.dtype), varying=True)
 
-    def _at_levels(self, load: Expr, pointer: Instruction, steps: Instruction) -> Instruction:
-        """Each lane has a level of its own. Neighbours mostly agree, and then need no gather."""
+    def _level(self, load: Expr) -> tuple[int, Expr] | None:
+        """If lanes load neighbouring columns at levels of their own: the dimension, and what differs in it."""
+        if self.lanes is None or not (len(load.free & self.lanes.names) > 1 or visit.loads(load.args)):
+            return None
+        axis, others = build.var(self.lanes.axis), self.lanes.names - {self.lanes.axis}
+        for dim, index in enumerate(load.args):
+            terms = affine(_unchecked(index)).terms.items()
+            own = {t: f for t, f in terms if t is not axis and not t.free.isdisjoint(self.lanes.names)}
+            if own:
+                level = build.from_affine(Affine(own, 0))
+                rest = _moved(load, dim, -level)
+                is_row = rest.free.isdisjoint(others) and self.is_contiguous(
+                    Access(load.value, rest.args), axis.value
+                )
+                return (dim, level) if is_row and self.value(level).varying else None
+        return None
+
+    def _at_levels(self, load: Expr, dim: int, level: Expr) -> Instruction:
+        """Neighbours mostly agree, and then need one check and no gather. One test serves all such loads."""
         assert self.lanes is not None
-        usual = self.builtin("FIRST_OF", INDEX, steps, self.lanes.safe)
-        differ = self.any_lane(self.operation("and", self.lanes.safe, self.operation("ne", steps, usual)))
-        result = self.variable(self.number(0, pointee(pointer.dtype)), True)
-        with self.block("if", self.operation("not", differ)):
-            self.set(result, self._vector(load, pointer, usual))
-        with self.block("if", differ):
-            offsets = self._offsets_in_memory(
-                self.operation("add", self.variables[self.lanes.axis], steps), False
-            )
-            self.set(result, self.gather(load, pointer, offsets))
+        levels, safe, index = self.value(level), self.lanes.safe, load.args[dim]
+        pointer, rest = self.place(
+            load.value, (*load.args[:dim], _unchecked(index) - level, *load.args[dim + 1 :])
+        )
+        key = levels, dim, pointer, self._steps(rest), index.op == "checked" and self.value(index.args[1])
+        found = self._contents.get(load.value, {}).get(key)
+        if found is not None and found.scope.is_open:
+            return found
+        usual = build.var(self.names.fresh("level"))
+        first = self.variables[usual.value] = self.builtin("FIRST_OF", INDEX, levels, safe)
+        differ = self.any_lane(self.operation("and", safe, self.operation("ne", levels, first)))
+        result, sides = self.variable(self.number(0, load.dtype), True), []
+        for form in (load, _moved(load, dim, usual - level)):
+            self.open()
+            self.set(result, self._load(form))
+            sides.append(self.close())
+        self.emit("if", differ).blocks = sides
+        self._contents.setdefault(load.value, {})[key] = result
         return result
 
     def _masks(self, mask: Instruction) -> tuple[Instruction, Instruction]:
@@ -301,17 +339,18 @@ class MemoryLowering(Builder):
             masks = self._all() if is_free else self._masks(lanes.running)
             self.emit("store", pointer, first, self.broadcast(stored), *masks, *extra)
         else:
-            self._scatter(pointer, self.value(index), stored, lanes)
+            self._scatter(pointer, index, stored, lanes)
         self.forget((buffer, *self.overlaps.get(buffer, ())))
         if key:
             # Compilers fear that arrays overlap, and so would load the element again.
             self._contents[buffer] = {key: value}
             self.scopes[-1].stored.append(buffer)
 
-    def _scatter(self, pointer: Instruction, offsets: Instruction, value: Instruction, lanes: Lanes) -> None:
-        places, values, wanted = map(self.in_array, (offsets, value, lanes.running))
-        with self.each_lane() as lane, self.block("if", self.element(wanted, lane)):
-            self.emit("store", pointer, self.element(places, lane), self.element(values, lane))
+    def _scatter(self, pointer: Instruction, index: Expr, value: Instruction, lanes: Lanes) -> None:
+        if value.dtype == BOOL:
+            value = self.blend(value, self.number(1, "int32"), self.number(0, "int32"))
+        offsets = self._offsets_by_lane(index) or self.broadcast(self.value(index))
+        self.effect("SCATTER", self.broadcast(value), pointer, offsets, *self._masks(lanes.running))
 
     def close(self) -> list[Instruction]:
         # What a block has stored is not known after it, as the block may not have run.

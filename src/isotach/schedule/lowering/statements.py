@@ -114,8 +114,9 @@ class StatementLowering(ExpressionLowering):
             not is_eager or cost(visit.nodes(b)) >= self.worth_skipping for b in (stmt.then, stmt.orelse)
         )
         orelse = side(stmt.orelse) if stmt.orelse else None
+        is_nest = condition.varying and (self.taken is not None or _is_plain_nest(stmt))
         self.variables = before | self.branch(
-            condition, side(stmt.then), orelse, before, is_eager, (then, other)
+            condition, side(stmt.then), orelse, before, is_eager, (then, other), is_nest
         )
 
     @contextmanager
@@ -264,6 +265,20 @@ class StatementLowering(ExpressionLowering):
             self.emit("return", result)
         dtype, varying = (result.dtype, result.varying) if result else ("", False)
         return finish(Function(name, tuple(parameters), self.scopes[0].body, dtype, varying))
+
+
+def _is_plain_nest(branch: If) -> bool:
+    """Whether it holds branches, and what its variables hold in idle lanes cannot lead a load astray."""
+    inside = list(visit.statements((*branch.then, *branch.orelse)))
+    if not any(isinstance(s, If) for s in inside) or not all(
+        isinstance(s, Assign | If | Store) for s in inside
+    ):
+        return False
+    names = visit.assigned((branch,))
+    return not any(
+        node.op in ("select", "reduce") or (node.op == "load" and not node.free.isdisjoint(names))
+        for node in visit.nodes((branch,))
+    )
 
 
 @cache

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from isotach.analysis.cost import cost
+from isotach.analysis.cost import cost, is_mostly_routines
 from isotach.analysis.stages import Access, Stage
 from isotach.ir import Assign, Axis, Expr, Require, build
 from isotach.ir.affine import at_most
 from isotach.ir.loops import Instruction, instructions
 from isotach.ir.types import BOOL, INDEX
 from isotach.schedule.lowering.expressions import Values
+from isotach.schedule.lowering.interleaving import interleaved
 from isotach.schedule.lowering.memory import Lanes
 from isotach.schedule.lowering.statements import StatementLowering
 from isotach.schedule.rows import vectorises
@@ -60,7 +61,9 @@ class VectorLowering(StatementLowering):
             )
             yield self.lanes
             self.lanes = None
-        if sum(1 for _ in instructions(first.blocks[0])) <= _MOST_COMPILED_TWICE:
+        if is_mostly_routines(row.nodes) and (jammed := interleaved(first)):
+            self.scopes[-1].body[-1:] = jammed
+        elif sum(1 for _ in instructions(first.blocks[0])) <= _MOST_COMPILED_TWICE:
             first.detail = "twice"
 
     def scalar_row(self, row: Stage) -> None:
