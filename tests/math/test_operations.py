@@ -68,7 +68,8 @@ def test_vector_code_agrees_with_the_reference(compiler, target, narrow, monkeyp
     compiled = Compiled(roots)
     assert disagreements(compiled, roots) == []
     assert f"#define WIDEST {4 if narrow else 8}" in compiled.source
-    assert compiled.source.count("EACH_VECTOR") == sum(map(fills_vectors, roots))
+    loops = compiled.source.count("EACH_VECTOR") + compiled.source.count("= LANES + LANES;")
+    assert loops == sum(map(fills_vectors, roots))
 
 
 def test_nothing_is_undefined(monkeypatch, capfd):

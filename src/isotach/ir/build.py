@@ -87,6 +87,8 @@ def cast(value: Expr, dtype: DType) -> Expr:
     if value.dtype == dtype:
         return value
     _expect(value.dtype in REALS and dtype in REALS, f"cast to {dtype}", value)
+    if dtype == BOOL and value.op == "cast" and value.args[0].dtype == BOOL:
+        return value.args[0]
     if value.op != "const":
         return Expr("cast", dtype, (value,))
     number = value.value

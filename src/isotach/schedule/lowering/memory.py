@@ -43,7 +43,7 @@ def strides_of(buffer: Buffer) -> tuple[Expr, ...]:
 class Lanes(NamedTuple):
     """The points that a vector holds."""
 
-    # The variable that counts points, and its values in the first lane and in the last that holds a point.
+    # The variable that counts points, its value in the first lane, and the last lane that holds a point.
     axis: str
     first: Instruction
     last: Instruction
@@ -65,11 +65,27 @@ class _Offset(NamedTuple):
     moving: Expr
 
 
+def _expanded(index: Expr, changing: frozenset[str]) -> Affine:
+    """Products are multiplied out, as a reshaped array has them, so that what stays can leave the loop."""
+    form = affine(index)
+    for term, factor in list(form.terms.items()):
+        if term.op != "mul" or term.reads_memory or term.can_fail:
+            continue
+        moving, scale = sorted(term.args, key=lambda arg: arg.free.isdisjoint(changing))
+        if scale.free.isdisjoint(changing) and not moving.free.isdisjoint(changing):
+            inner = _expanded(moving, changing)
+            varies = {t: f for t, f in inner.terms.items() if not t.free.isdisjoint(changing)}
+            rest = build.from_affine(inner.plus(Affine(varies, 0), -1))
+            parts = build.from_affine(Affine(varies, 0)) * scale + rest * scale
+            form = form.plus(affine(parts - term), factor)
+    return form
+
+
 @lru_cache(maxsize=1 << 13)
 def _split_offset(indices: tuple[Expr, ...], strides: tuple[Expr, ...], changing: frozenset[str]) -> _Offset:
     shared, own, moving = [], build.ZERO, build.ZERO
     for index, stride in zip(indices, strides, strict=True):
-        form = affine(index)
+        form = _expanded(index, changing)
         varies = {t: f for t, f in form.terms.items() if t.can_fail or not t.free.isdisjoint(changing)}
         shared += [term * factor * stride for term, factor in form.terms.items() if term not in varies]
         if stride is build.ONE:
@@ -202,7 +218,7 @@ class MemoryLowering(Builder):
         return self.emit("gather", pointer, offsets, dtype=pointee(pointer.dtype), varying=True)
 
     def _level(self, load: Expr) -> tuple[int, Expr] | None:
-        """If lanes load neighbouring columns at levels of their own: the dimension, and what differs in it."""
+        """If lanes load neighbouring columns at levels of their own: the dimension, and what varies in it."""
         if self.lanes is None or not (len(load.free & self.lanes.names) > 1 or visit.loads(load.args)):
             return None
         axis, others = build.var(self.lanes.axis), self.lanes.names - {self.lanes.axis}
@@ -302,7 +318,7 @@ class MemoryLowering(Builder):
             with self.each_lane("unroll") as lane:
                 self.changing = frozenset((point,))
                 self.variables[point] = self.operation(
-                    "least", self.operation("add", lanes.first, lane), lanes.last
+                    "add", lanes.first, self.operation("least", lane, lanes.last)
                 )
                 self.emit("store", found, lane, self.value(substitute(index, {lanes.axis: build.var(point)})))
             self.changing = outer

@@ -54,7 +54,7 @@ class VectorLowering(StatementLowering):
             count = self.builtin("POINTS", INDEX, first)
             present = self.builtin("FIRST_LANES", BOOL, count, varying=True)
             is_whole = self.builtin("IS_WHOLE", BOOL, first)
-            last = self.operation("add", first, self.operation("sub", count, self.number(1)))
+            last = self.operation("sub", count, self.number(1))
             self.variables[axis.name] = self.builtin("COUNT_FROM", INDEX, first, varying=True)
             self.lanes = Lanes(
                 axis.name, first, last, row.local_names, writes, present, is_whole, present, present
