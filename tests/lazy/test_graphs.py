@@ -242,3 +242,14 @@ def test_elements_and_their_rows_share_loops_whatever_the_rank_of_the_arrays():
     loops = [s.axes for s in visit.statements(lowered.optimised.body) if isinstance(s, Parallel)]
     names = {(axis.name, axes[-1].name) for axes in loops for axis in axes if axis.stop.value == 500}
     assert len(names) == 1
+
+
+def test_an_output_has_the_order_in_memory_that_its_inputs_share():
+    x, y = np.random.default_rng(0).random((2, 5, 7))
+    a, b = (lazy.placeholder_like(name, x) for name in "ab")
+    program = lazy.compile({"sum": a + b, "turned": a.T})
+    for first, second, expected in ("FFF", "CCC", "FCC", "CFC", "FFF"):
+        found = program(a=np.array(x, order=first), b=np.array(y, order=second))
+        np.testing.assert_array_equal(found["sum"], x + y)
+        np.testing.assert_array_equal(found["turned"], x.T)
+        assert found["sum"].flags[f"{expected}_CONTIGUOUS"]

@@ -44,8 +44,14 @@ class Inputs:
         constants = (
             ArrayInput(Source("constant", array, name), name) for name, array in builder.constants.items()
         )
+        orders = builder.layout_guards
+        guards = (Guard(source, "predicate", orders[name]) for source, name in self._arrays if name in orders)
         return Binding(
-            tuple(self._guards), (*self._arrays, *constants), tuple(self.scalars), (), builder.conditions()
+            (*self._guards, *guards),
+            (*self._arrays, *constants),
+            tuple(self.scalars),
+            (),
+            builder.conditions(),
         )
 
     def _bind(self, name: str, node: LazyArray) -> Array | Scalar:

@@ -12,6 +12,7 @@ import numpy as np
 from isotach.backends.base import External
 from isotach.frontend.array import Array, Builder, Scalar, Unsupported, call, to_host
 from isotach.frontend.array.host import library_call
+from isotach.frontend.array.layout import follow_arguments
 from isotach.frontend.array.operands import as_array, as_operand, require_shape
 from isotach.frontend.array.values import as_scalar, length
 from isotach.ir import Expr, For, HostCall, If, ObjectRef, Return, build
@@ -179,6 +180,7 @@ class Replay:
         if not value.is_whole or builder.buffers[value.buffer].kind != "temporary":
             value = builder.compute(value.dims, value.dtype, value.at)
         builder.escape(value)
+        follow_arguments(value)
         return value
 
     # Messages

@@ -108,6 +108,21 @@ def set_model(result: Any, model: Model) -> None:
         result.builder.models[result.buffer] = model
 
 
+def follow_arguments(result: Array) -> None:
+    """Give a new buffer the order of the arguments of its rank, if they agree, to spare a transposition."""
+    builder = result.builder
+    names = [
+        name
+        for name, buffer in builder.buffers.items()
+        if buffer.kind == "argument" and buffer.rank == result.ndim > 1 and name not in builder.constants
+    ]
+    orders = {_guard(builder, name).order for name in names}
+    if len(orders) == 1:
+        builder.buffers[result.buffer] = replace(
+            builder.buffers[result.buffer], order=orders.pop()[::-1], dense=True
+        )
+
+
 def follow_fortran(result: Any, source: Any) -> None:
     """Note that `result` has Fortran's order if `source` is contiguous in that, and else C's."""
 
