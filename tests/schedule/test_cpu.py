@@ -1,6 +1,9 @@
 """The steps of a CPU schedule."""
 
-from isotach.ir import Break, Buffer, For, If, Parallel, While, build
+import numpy as np
+
+import isotach as it
+from isotach.ir import Break, Buffer, For, If, Kernel, Parallel, While, build
 from isotach.schedule.choices import Choices
 from isotach.schedule.cpu import schedule
 from isotach.schedule.fission import RowCutter
@@ -9,6 +12,7 @@ from isotach.schedule.lowering.memory import Memory
 from isotach.schedule.peeling import peel_rows
 from isotach.schedule.rows import vectorises
 from isotach.schedule.scratch import STRIPS, Dimension, Scratch, shared_memory, strides, written_once
+from isotach.transforms import outline
 from tests.ir.shorthand import (
     COLUMNS,
     INNER,
@@ -127,3 +131,30 @@ def test_a_store_may_overhang_its_row_only_if_no_value_is_lost_there():
     assert written_once((first, each(put(t[i], b[i]), over=(INNER,))), {"t"}) == []
     assert written_once((each(put(t[i], t[i] + a[i])),), {"t"}) == []
     assert written_once((each(If(wet[i], first.body)),), {"t"}) == []
+
+
+def in_c_order(function):
+    """The schedule of each kernel of a function of one array with three dimensions."""
+    program = it.program(function, strict=True).lower(np.ones((9, 9, 9))).optimised
+    units = (outline(kernel, program.buffer_table()).program for kernel in find(Kernel, program.body))
+    return [schedule(unit, Choices()) for unit in units]
+
+
+def slabs(plan):
+    return sum(scratch.buffer.name.startswith("slab") for scratch in plan.scratch)
+
+
+def test_a_sweep_along_the_contiguous_axis_is_parted_from_stages_that_would_deny_it_slabs():
+    def accumulated(x):
+        x[:, 1:] = np.cumsum(x, axis=2)[:, 1:] - x[:, :-1]
+
+    assert any(slabs(plan) for plan in in_c_order(accumulated))
+
+
+def test_a_plane_does_not_put_the_levels_of_later_stages_outside_their_slabs():
+    def joined_up(x):
+        return np.concatenate([np.cumsum(x, axis=2)[:1] / 2, x[1:] + x[:-1]]) * x
+
+    (plan,) = in_c_order(joined_up)
+    copies = [row for row in find(Parallel, plan.body) if len(row.axes) == 2]
+    assert any(row.body[0].value.value.startswith("slab") for row in copies)

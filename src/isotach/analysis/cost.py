@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from isotach.ir import Expr, walk
+from isotach.ir import Axis, Expr, walk
+from isotach.ir.affine import at_most
 from isotach.ir.ops import ELEMENTWISE, IN_ROUTINES, INEXACT
 from isotach.ir.types import INDEX
 
@@ -19,6 +20,12 @@ _GATHER = 2.0
 _ROUTINE_SHARE = 0.4
 # The least work for which a branch is kept, or made, so that vectors can skip it.
 WORTH_BRANCHING = 24.0
+# The most points along an axis that is an edge or a slice with its halo, and so costs little in any loop.
+THIN = 8
+
+
+def is_thin(axis: Axis) -> bool:
+    return at_most(axis.stop, axis.start + THIN)
 
 
 def latency(node: Expr) -> int:

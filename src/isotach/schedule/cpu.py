@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, groupby
 
-from isotach.analysis.cost import cost
+from isotach.analysis.cost import cost, is_thin
 from isotach.analysis.dependence import varying_names
 from isotach.analysis.footprints import disjoint, fills_its_box, span
 from isotach.analysis.regions import Region
@@ -25,7 +25,6 @@ from isotach.ir import (
     build,
     visit,
 )
-from isotach.ir.affine import at_most
 from isotach.ir.types import BOOL, ITEMSIZE, DType
 from isotach.schedule.choices import Choices
 from isotach.schedule.fission import RowCutter
@@ -52,7 +51,6 @@ _UNEVEN_WORK = 150
 _STORE_WORK = 4
 # A shorter row costs as much as this many points: it begins a loop, and takes its cache lines from a thread.
 _SHORTEST_ROW = 16
-_WIDEST_EDGE = 4
 _UNKNOWN_COUNT = 16
 _MOST_PIECES = 8
 _NO_WORK = build.const(0.0, "float64")
@@ -177,7 +175,7 @@ def _is_uneven(stage: Stage) -> bool:
 def _are_mostly_thin(stages: Sequence[Stage], names: Collection[str]) -> bool:
     """Whether a common loop along those axes would spend its time in passing over edges and corners."""
     axes = [axis for stage in stages for axis in stage.axes if axis.name in names]
-    thin = sum(at_most(axis.stop, axis.start + _WIDEST_EDGE) for axis in axes)
+    thin = sum(map(is_thin, axes))
     return thin > _MOST_PIECES * (len(stages) - thin + 1)
 
 

@@ -124,6 +124,7 @@ class LoopMaker:
                 unit is None
                 or not self._has_plain_bounds(unit, axis)
                 or {backward, unit.backward} == {True, False}
+                or (self._slabs and self._slabs.spoils(axis, first.members, unit.members))
             ):
                 break
             joint = {name: use.union(seen[name]) for name, use in unit.uses.items() if name in seen}

@@ -63,6 +63,10 @@ class SlabMaker:
         """Whether only levels and columns are left to loop over."""
         return all(axis.name in (self._level, self._column) for item in items for axis in item.stage.all_axes)
 
+    def spoils(self, axis: str, first: Sequence[Guarded], other: Sequence[Guarded]) -> bool:
+        """Whether joining a loop of `first` would put the levels outside another axis of `other`."""
+        return axis == self._level and self.fits(first) and not self.fits(other)
+
     def stage(self, items: Sequence[Guarded]) -> Staged:
         before: list[Stmt] = []
         after: list[Stmt] = []

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from isotach.analysis.cost import THIN
 from isotach.analysis.regions import find_regions
 from isotach.analysis.stages import Stage
 from isotach.ir import Buffer, BufferRef, Expr, HostCall, Program, visit
 from isotach.ir.affine import affine, difference
 from isotach.ir.groups import rebound_together
 
-# One point and a halo; and a depth beyond any buffer's.
-_THIN, _OUTERMOST = 7, 64.0
+# A depth beyond any buffer's.
+_OUTERMOST = 64.0
 
 
 def _thin_axes(stages: Sequence[Stage]) -> set[str]:
@@ -20,9 +21,9 @@ def _thin_axes(stages: Sequence[Stage]) -> set[str]:
     lengths: dict[str, set[int]] = {}
     for stage in stages:
         for axis in stage.all_axes:
-            lengths.setdefault(axis.name, set()).add(difference(axis.stop, axis.start) or _THIN + 1)
+            lengths.setdefault(axis.name, set()).add(difference(axis.stop, axis.start) or THIN + 1)
     swept = {sweep.axis.name for stage in stages for sweep in stage.sweeps}
-    return {name for name, own in lengths.items() if 1 in own and max(own) <= _THIN} - swept
+    return {name for name, own in lengths.items() if 1 in own and max(own) <= THIN} - swept
 
 
 def _depths(stages: Sequence[Stage], table: Mapping[str, Buffer], thin: Collection[str]) -> dict[str, float]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from isotach.analysis.cost import THIN
 from isotach.analysis.dependence import halos, margins, position, varying_names
 from isotach.analysis.regions import Region, find_regions, measured
 from isotach.analysis.stages import Stage, to_block, units
@@ -13,9 +14,6 @@ from isotach.ir import Buffer, Program, Stmt, build, walk
 from isotach.ir.affine import difference
 from isotach.ir.groups import connected
 from isotach.transforms.layouts import axis_order, vector_axis
-
-# An axis no longer than this costs little in any loop.
-_THIN = 8
 
 
 def partition(program: Program) -> Program:
@@ -73,7 +71,7 @@ def _index_spaces(stages: Sequence[Stage]) -> dict[Stage, dict[str, int]]:
             dims = (position(access, axis.name, varying) for access in stage.accesses)
             along = [(a.buffer, at.track.dim) for a, at in zip(stage.accesses, dims, strict=True) if at]
             length = difference(axis.stop, axis.start)
-            if length is None or length > _THIN:
+            if length is None or length > THIN:
                 ties = [node.value for node in sizes] if length is None else [length]
                 links.append([*along, *ties, (stage, axis.name)])
     numbers = {member: number for number, group in enumerate(connected(links)) for member in group}
@@ -106,7 +104,7 @@ class _Partitioner:
             *(self._private(*cut) for cut in self.cuts)
         )
         shapes = (self._region.allocations[name].shape for name in kept)
-        return sum(_THIN ** sum(length is not build.ONE for length in shape) for shape in shapes)
+        return sum(THIN ** sum(length is not build.ONE for length in shape) for shape in shapes)
 
     def _stages(self, start: int, stop: int) -> list[Stage]:
         return [stage for unit in self._units[start:stop] for stage in unit]
@@ -122,6 +120,14 @@ class _Partitioner:
         is_blocked = len(swept) > 1 and swept.issuperset(axis_order(stages, self._region.table)[-2:])
         return len(pairs) == len(dict(pairs)) and not is_blocked
 
+    def _lacks_slabs(self, stages: Sequence[Stage], private: set[str]) -> bool:
+        """Whether a sweep along the contiguous axis would leave all the other stages to gather."""
+        if not any(stage.sweeps for stage in stages):
+            return False
+        order = axis_order(stages, self._region.table)
+        vector = vector_axis(stages, order)
+        return vector is not None and vector != order[-1] and not halos(stages, vector, private)
+
     def _tiles(self, start: int, stop: int, hopeful: bool = False) -> bool:
         """`hopeful` counts on earlier stages joining, and so making private what they write."""
         stages = self._stages(start, stop)
@@ -130,6 +136,8 @@ class _Partitioner:
         if stop - start > 1 and not self._are_alike(stages):
             return False
         private = self._private(0 if hopeful else start, stop)
+        if stop - start > 1 and self._lacks_slabs(stages, private):
+            return False
         return any(halos(stages, axis, private) for axis in sharing_axes(stages, self._region.table))
 
     def _longest_tiled(self, stop: int) -> int:

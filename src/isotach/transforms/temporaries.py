@@ -18,11 +18,15 @@ from isotach.analysis.footprints import (
 from isotach.analysis.regions import Region, find_regions, handed_out, measured
 from isotach.analysis.stages import Access, Stage, shared_sweeps
 from isotach.ir import Allocate, Block, Kernel, Names, Program, Stmt, Store, build, visit
+from isotach.ir.groups import connected
 
 # A temporary written more often than this without a full overwrite is left as one value.
 _MOST_PARTIAL_WRITES = 24
 # So many writes are tried for whether they overwrite together what none does alone.
 _MOST_PIECES = 5
+
+# A buffer, the number of a stage, and whether that stores in it or reads it.
+_Use = tuple[str, int, bool]
 
 
 def split_temporaries(program: Program, prefix: str = "web.") -> Program:
@@ -41,7 +45,7 @@ class _Webs:
 
     def __init__(self, region: Region, seen: set[str]) -> None:
         self._region = region
-        self._parent: dict[tuple[str, int, bool], tuple[str, int, bool]] = {}
+        self._links: list[list[_Use]] = []
         # The temporaries of which a value from before the kernel may be read.
         self.exposed: set[str] = set()
         self._writers: dict[str, list[int]] = {}
@@ -55,11 +59,6 @@ class _Webs:
                     self._link(number, read, earlier.get(read.buffer, 0))
             for name in {store.buffer for store in stage.stores}:
                 earlier[name] = earlier.get(name, 0) + 1
-
-    def _root(self, key: tuple[str, int, bool]) -> tuple[str, int, bool]:
-        while (parent := self._parent.get(key, key)) != key:
-            self._parent[key] = key = self._parent.get(parent, parent)
-        return key
 
     def _link(self, reader: int, read: Access, earlier: int) -> None:
         stages, name = self._region.stages, read.buffer
@@ -94,9 +93,7 @@ class _Webs:
                 sources.append(number)
         if not stage.results:
             sources += [reader] if any(store.buffer == name for store in stage.stores) else []
-        mine = self._root((name, reader, False))
-        for number in sources:
-            self._parent[self._root((name, number, True))] = mine
+        self._links.append([*((name, number, True) for number in sorted(sources)), (name, reader, False)])
 
     @staticmethod
     def _may_meet(writer: Stage, reader: Stage, read: Access) -> bool:
@@ -106,14 +103,15 @@ class _Webs:
 
     def rename(self, seen: set[str], names: Names) -> Iterator[Stmt]:
         region = self._region
-        chosen: dict[tuple[str, int, bool], str] = {}
+        roots = {use: web[0] for web in connected(self._links) for use in web}
+        chosen: dict[_Use, str] = {}
         kept = {name for name in region.private if len(self._writers.get(name, ())) <= 1}
 
         def new_names(number: int, accesses: tuple[Access, ...], written: bool) -> dict[str, str]:
             found = {}
             for name in dict.fromkeys(access.buffer for access in accesses):
                 if name not in seen and name not in kept:
-                    root = self._root((name, number, written))
+                    root = roots.get(use := (name, number, written), use)
                     if root not in chosen:
                         chosen[root] = self._twin(name, names)
                     found[name] = chosen[root]
