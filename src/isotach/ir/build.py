@@ -41,8 +41,13 @@ def _expect(holds: bool, what: str, *args: Expr) -> None:
         raise InternalError(f"ill-typed IR: {what} of ({', '.join(arg.dtype for arg in args)})")
 
 
+_SMALL = {value: Expr("const", INDEX, (), value) for value in range(-128, 128)}
+
+
 def const(value: Any, dtype: DType = INDEX) -> Expr:
     """A constant, rounded or wrapped to `dtype`."""
+    if type(value) is int and dtype == INDEX and (small := _SMALL.get(value)):
+        return small
     if dtype in FLOATS:
         if dtype == "float32":
             with np.errstate(over="ignore"):
@@ -52,14 +57,16 @@ def const(value: Any, dtype: DType = INDEX) -> Expr:
     if dtype == BOOL:
         return Expr("const", dtype, (), bool(value))
     value = int(value)
-    return Expr("const", dtype, (), value if 0 <= value < 128 else wrap_integer(value, dtype))
+    return Expr("const", dtype, (), wrap_integer(value, dtype))
 
 
 TRUE, FALSE, ZERO, ONE = const(True, BOOL), const(False, BOOL), const(0), const(1)
 
 
 def index(value: Expr | int) -> Expr:
-    return cast(value, INDEX) if isinstance(value, Expr) else const(value)
+    if not isinstance(value, Expr):
+        return const(value)
+    return value if value.dtype == INDEX else cast(value, INDEX)
 
 
 def var(name: str, dtype: DType = INDEX) -> Expr:
@@ -169,6 +176,7 @@ def imag(value: Expr) -> Expr:
     return value.args[1] if value.op == "complex" else Expr("imag", COMPLEX_PART[value.dtype], (value,))
 
 
+@lru_cache(maxsize=1 << 14)
 def op(name: str, *args: Expr) -> Expr:
     """An element-wise operation from `isotach.ir.ops.ELEMENTWISE`."""
     operation = ELEMENTWISE.get(name) or IN_ROUTINES[name]
@@ -275,7 +283,6 @@ def _fold_constants(name: str, args: tuple[Expr, ...]) -> Expr | None:
     return const(_EXACT_ON_INTEGERS[name](*values), dtype) if name in _EXACT_ON_INTEGERS else None
 
 
-@lru_cache(maxsize=1 << 14)
 def _fold_index(name: str, a: Expr, b: Expr) -> Expr | None:
     if a.can_fail or b.can_fail:
         return None

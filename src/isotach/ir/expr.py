@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import struct
 import threading
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
-from weakref import WeakValueDictionary
 
 from isotach.ir.types import DType
 
-_interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+_LEAST_SWEPT = 1 << 12
+# Dead entries are swept out in bulk, which costs far less than the callbacks of a WeakValueDictionary.
+_interned: dict[tuple[Any, ...], weakref.ref[Expr]] = {}
+_sweep_at = _LEAST_SWEPT
 _interning = threading.RLock()
 _float_bits = struct.Struct("<d").pack
 
@@ -33,8 +36,7 @@ class Expr:
 
     def __new__(cls, op: str, dtype: DType, args: tuple[Expr, ...] = (), value: Any = None) -> Expr:
         key = (op, dtype, args, _float_bits(value) if type(value) is float else value)
-        node = _interned.get(key)
-        if node is not None:
+        if (known := _interned.get(key)) and (node := known()):
             return node
         node = object.__new__(cls)
         node.op, node.dtype, node.args, node.value, node._free = op, dtype, args, value, None
@@ -44,7 +46,12 @@ class Expr:
             can_fail = can_fail or arg.can_fail
         node.reads_memory, node.can_fail = reads_memory, can_fail
         with _interning:
-            return _interned.setdefault(key, node)
+            if len(_interned) >= _sweep_at:
+                _sweep()
+            if (known := _interned.get(key)) and (rival := known()):
+                return rival
+            _interned[key] = weakref.ref(node)
+        return node
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Expr, (self.op, self.dtype, self.args, self.value)
@@ -81,6 +88,16 @@ class Expr:
                 node._free = _own_free(node)
         assert self._free is not None
         return self._free
+
+
+def _sweep() -> None:
+    """A key keeps its node's operands alive, so the newest go first."""
+    global _sweep_at
+    keys, _sweep_at = list(_interned), 2 * len(_interned)
+    while keys:
+        if _interned[key := keys.pop()]() is None:
+            del _interned[key]
+    _sweep_at = max(2 * len(_interned), _LEAST_SWEPT)
 
 
 _NOTHING: frozenset[str] = frozenset()

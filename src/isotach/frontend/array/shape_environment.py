@@ -30,6 +30,7 @@ class ShapeEnvironment(Prover):
         self._epochs: dict[Expr, int | None] = {}
         self._replacements: dict[Expr, Expr] = {}
         self._conditions: dict[int, dict[Expr, Expr]] = {}
+        self._recorded: set[tuple[int, Expr]] = set()
         self._evaluate = Rewriter(self._example_of)
 
     def declare(self, leaf: Expr, example: Any, epoch: int) -> None:
@@ -126,9 +127,11 @@ class ShapeEnvironment(Prover):
             for part in condition.args:
                 self._record(part)
             return
-        if condition.op == "const":
+        epoch = self.epoch(condition) or 0
+        if condition.op == "const" or (epoch, condition) in self._recorded:
             return
-        table = self._conditions.setdefault(self.epoch(condition) or 0, {})
+        self._recorded.add((epoch, condition))
+        table = self._conditions.setdefault(epoch, {})
         sums = margins(condition)
         if len(sums) != 1:
             table.setdefault(condition, condition)

@@ -79,6 +79,8 @@ class _Lowering:
         self._domain = tuple(map(build.index, domain))
         self._names = names
         self._caller = caller
+        # By the identity of the stencil's own, since hashing one walks its whole chain of calls.
+        self._locations: dict[int, Location] = {}
         self._storage = {
             variable: _Storage(fields[variable.name], tuple(map(build.index, origins[variable.name])))
             for variable in stencil.footprints
@@ -121,7 +123,10 @@ class _Lowering:
     def _locate(self, loc: Location) -> Location:
         if self._caller is None:
             return loc
-        return loc._replace(caller=self._locate(loc.caller) if loc.caller else self._caller)
+        if (found := self._locations.get(id(loc))) is None:
+            caller = self._locate(loc.caller) if loc.caller else self._caller
+            found = self._locations[id(loc)] = Location(*loc[:-1], caller)
+        return found
 
     def _axis(self, dim: int, span: Span) -> ir.Axis:
         if (dim, span) not in self._axes:

@@ -5,8 +5,11 @@ from __future__ import annotations
 from importlib import metadata
 from typing import Any
 
-# NDSL has to be imported first, since it configures GT4Py.
-import ndsl
+from isotach.runtime.collector import collector_paused
+
+# NDSL has to be imported first, since it configures GT4Py. It brings two thousand modules and little garbage.
+with collector_paused():
+    import ndsl
 
 from isotach import backends
 from isotach.plugins import versions

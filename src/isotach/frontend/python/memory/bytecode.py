@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dis
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import islice, pairwise
@@ -94,25 +94,32 @@ def reached(function: Any, given: Sequence[Any]) -> dict[CodeType, list[Any]]:
                 *map(function.__globals__.get, names),
             ]
             near += function.__defaults__ or ()
-        for _ in range(2):
-            for value in near.copy():
-                with suppress(Unsupported):
-                    near += filter(_is_something, map(datamodel.own_attributes(value).get, names))
-        for _ in range(2):
-            near += [inner for value in near for inner in _within(value)]
-        near = list({id(value): value for value in near}.values())
+        near = _two_steps_from(_two_steps_from(near, partial(_attributes, names)), _within)
         if type(function) is FunctionType:
             found.setdefault(function.__code__, []).extend(near)
         for generator in (value for value in near if type(value) is GeneratorType):
             found.setdefault(generator.gi_code, [])
-        methods = [(datamodel.lookup(type(value), name), [value]) for value in near for name in names]
+        kinds = {id(type(value)): type(value) for value in near}
+        members = {key: [datamodel.lookup(cls, name) for name in names] for key, cls in kinds.items()}
+        methods = [(member, [value]) for value in near for member in members[id(type(value))]]
         callees = (*((value, []) for value in near), *methods)
         pending += [(callee, owner) for callee, owner in callees if type(callee) is FunctionType]
     return found
 
 
-def _is_something(value: Any) -> bool:
-    return value is not None
+def _attributes(names: tuple[str, ...], owner: Any) -> list[Any]:
+    with suppress(Unsupported):
+        return [value for value in map(datamodel.own_attributes(owner).get, names) if value is not None]
+    return []
+
+
+def _two_steps_from(values: list[Any], step: Callable[[Any], list[Any]]) -> list[Any]:
+    """The values, and then what one step and two lead to, each once."""
+    found, done = {id(value): value for value in values}, 0
+    for _ in range(2):
+        fresh, done = list(found.values())[done:], len(found)
+        found |= {id(inner): inner for value in fresh for inner in step(value)}
+    return list(found.values())
 
 
 @lru_cache(maxsize=4096)
