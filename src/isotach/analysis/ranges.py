@@ -74,7 +74,10 @@ def margins(condition: Expr) -> list[Expr]:
     if not all(map(_is_modest, condition.args)):
         return []
     gap = condition.args[0] - condition.args[1]
-    return {"eq": [gap, -gap], "ge": [gap], "gt": [gap - 1], "le": [-gap], "lt": [-gap - 1]}[condition.op]
+    if condition.op == "eq":
+        return [gap, -gap]
+    gap = -gap if condition.op in ("le", "lt") else gap
+    return [gap - 1 if condition.op in ("gt", "lt") else gap]
 
 
 def _is_modest(value: Expr) -> bool:

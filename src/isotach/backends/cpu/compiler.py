@@ -32,6 +32,8 @@ _FAST_MATH_MACROS = (
     "__RECIPROCAL_MATH__",
     "__NO_SIGNED_ZEROS__",
 )
+# A compiler lives so briefly that growing its heap page by page takes a twentieth of its time.
+_FEWER_PAGE_FAULTS = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16000000"
 _OLDEST_GCC = 7
 _OUTPUT_SHOWN = 4000
 
@@ -193,7 +195,12 @@ def _fingerprint(path: str) -> bytes:
 
 
 def _run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
-    environment = dict(os.environ, TMPDIR=scratch.folder(), LC_ALL="C")
+    environment = {
+        "GLIBC_TUNABLES": _FEWER_PAGE_FAULTS,
+        **os.environ,
+        "TMPDIR": scratch.folder(),
+        "LC_ALL": "C",
+    }
     if "san." in environment.get("LD_PRELOAD", ""):
         del environment["LD_PRELOAD"]  # A sanitizer is meant for the kernels, not for the compiler.
     with affinity.unbound():

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from ndsl.comm.communicator import Communicator
 from ndsl.halo.data_transformer import HaloDataTransformerCPU
 from ndsl.halo.updater import HaloUpdater
 
@@ -55,5 +56,5 @@ def install() -> None:
         compiled = _compiled(getattr(HaloDataTransformerCPU, name), rotates=name.startswith("_pack"))
         setattr(HaloDataTransformerCPU, name, compiled)
     HaloUpdater.force_finalize_on_wait = _noting_disposal(HaloUpdater.force_finalize_on_wait)
-    for method in (HaloUpdater.start, HaloUpdater.wait):
+    for method in (HaloUpdater.start, HaloUpdater.wait, Communicator.synchronize_vector_interfaces):
         changes_only_arrays(method)
