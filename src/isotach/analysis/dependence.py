@@ -74,12 +74,26 @@ def same_point(stage: Stage, a: Access, b: Access) -> bool:
     return a.indices is not None and b.indices is not None if stage.axes else True
 
 
-def hazards(stage: Stage) -> list[Access]:
-    """The accesses through which one point of a stage may meet what another writes."""
+def same_or_apart(a: Access, b: Access, varying: Collection[str] = ()) -> bool:
+    """Whether one point's two accesses are certainly to one element, or certainly to two."""
+    if a.indices is None or b.indices is None:
+        return False
+    if a == b:
+        return not any(index.reads_memory for index in a.indices)
+    pairs = zip(a.indices, b.indices, strict=True)
+    return any(not x.reads_memory and x.free.isdisjoint(varying) and difference(x, y) for x, y in pairs)
+
+
+def writes_by_buffer(stage: Stage) -> dict[str, list[Access]]:
     written: dict[str, list[Access]] = {}
     for write in stage.writes:
         written.setdefault(write.buffer, []).append(write)
-    fixed = len(stage.sweeps)
+    return written
+
+
+def hazards(stage: Stage) -> list[Access]:
+    """The accesses through which one point of a stage may meet what another writes."""
+    written, fixed = writes_by_buffer(stage), len(stage.sweeps)
     return [
         access
         for access in stage.stores + stage.reads

@@ -64,10 +64,8 @@ class Liveness:
 
     def _evaluated(self, stmt: Stmt) -> list[str]:
         """The buffers that a statement's own expressions need."""
-        if not self._sizes_count:
-            return [node.value for node in visit.loads(visit.own_exprs(stmt))]
-        nodes = [node for node in walk(visit.own_exprs(stmt)) if node.op in ("load", "size")]
-        return [node.value if node.op == "load" else node.value[0] for node in nodes]
+        roots = visit.own_exprs(stmt)
+        return visit.buffers_of(walk(roots) if self._sizes_count else visit.loads(roots))
 
     def _uses(self, stmt: Stmt) -> dict[str, None]:
         if id(stmt) not in self._within:

@@ -14,7 +14,6 @@ from isotach.ir import (
     Program,
     Stmt,
     visit,
-    walk,
 )
 
 
@@ -43,14 +42,14 @@ def handed_out(program: Program) -> set[str]:
         if not isinstance(stmt, Allocate | Kernel):
             names.update(visit.buffers_named(stmt))
         elif isinstance(stmt, Kernel) and not all(map(is_regular, stmt.body)):
-            names.update(visit.buffers_read(stmt.body) + visit.buffers_written(stmt.body))
+            names.update(visit.buffers_accessed(stmt.body))
     return names
 
 
 def measured(block: Block) -> set[str]:
     """The buffers whose sizes are asked for."""
     roots = dict.fromkeys(expr for stmt in visit.statements(block) for expr in visit.own_exprs(stmt))
-    return {node.value[0] for node in walk(roots) if node.op == "size"}
+    return set(visit.buffers_sized(roots))
 
 
 def find_regions(

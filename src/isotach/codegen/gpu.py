@@ -87,7 +87,7 @@ class _Generator:
 
     def _function(self, function: Launch, loops: tuple[str, ...]) -> dict[str, Any]:
         name, encode = f"isotach_{len(self._texts)}", self._encoder.expr
-        used = {*visit.buffers_read(function.body), *visit.buffers_written(function.body)}
+        used = set(visit.buffers_accessed(function.body))
         buffers = [buffer for buffer in self._buffers if buffer.name in used]
         lowering = LaunchLowering(self._plan, function)
         lowered = lowering.lower(name, [*self._program.scalars, *map(build.var, loops)], buffers)

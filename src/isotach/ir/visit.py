@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -126,6 +126,21 @@ def buffers_written(block: Iterable[Stmt]) -> tuple[str, ...]:
         elif isinstance(stmt, HostCall):
             names += stmt.writes
     return tuple(dict.fromkeys(names))
+
+
+def buffers_accessed(block: Block) -> tuple[str, ...]:
+    """Those that are read, and then the others that are written."""
+    return tuple(dict.fromkeys(buffers_read(block) + buffers_written(block)))
+
+
+def buffers_of(nodes: Iterable[Expr], ops: Container[str] = ("load", "size")) -> list[str]:
+    """The buffer of each load or size among the nodes."""
+    return [node.value[0] if node.op == "size" else node.value for node in nodes if node.op in ops]
+
+
+def buffers_sized(roots: Iterable[Expr]) -> list[str]:
+    """The buffers whose sizes the expressions ask for."""
+    return buffers_of(walk(roots), ("size",))
 
 
 def buffers_named(stmt: Stmt) -> tuple[str, ...]:

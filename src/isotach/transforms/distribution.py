@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from isotach.analysis.cost import WORTH_BRANCHING, cost
-from isotach.analysis.dependence import hazards, position
+from isotach.analysis.dependence import hazards, position, same_or_apart, writes_by_buffer
 from isotach.analysis.stages import Access, Overlaps, Stage, find_overlaps, may_share, to_block
 from isotach.errors import Location
 from isotach.ir import (
@@ -33,7 +33,7 @@ from isotach.ir import (
     substitution,
     visit,
 )
-from isotach.ir.affine import affine, difference
+from isotach.ir.affine import affine
 from isotach.ir.types import INDEX
 from isotach.transforms.scalar_replacement import (
     Run,
@@ -278,11 +278,9 @@ class _Distributor:
         stage = self._stage(place.axes, branch)
         if not is_straight(stage) or hazards(stage):
             return False
-        written: dict[str, list[Access]] = {}
-        for write in stage.writes:
-            written.setdefault(write.buffer, []).append(write)
+        written = writes_by_buffer(stage)
         return all(
-            _same_or_apart(write, access)
+            same_or_apart(write, access)
             for access in stage.accesses
             for write in written.get(access.buffer, ())
         )
@@ -375,14 +373,6 @@ def _under(mask: Expr, stmt: Stmt) -> Stmt:
 
 def _pending(root: Expr, values: dict[Expr, Expr]) -> Expr:
     return Rewriter(lambda node: values.get(node, node), keep=lambda node: not node.reads_memory)(root)
-
-
-def _same_or_apart(a: Access, b: Access) -> bool:
-    if a.indices is None or b.indices is None:
-        return False
-    if a == b:
-        return not any(index.reads_memory for index in a.indices)
-    return any(difference(x, y) and not x.reads_memory for x, y in zip(a.indices, b.indices, strict=True))
 
 
 def _only_if(axes: tuple[Axis, ...], condition: Expr) -> tuple[Axis, ...]:

@@ -27,7 +27,7 @@ def outline_functions(program: Program) -> Program:
         roots = [*(n for a in allocations for n in a.shape), *(b for stage in stages for b in stage.bounds)]
         nodes = dict.fromkeys((*(node for stage in stages for node in stage.nodes), *walk(roots)))
         names = [*(a.buffer for a in allocations), *(a.buffer for stage in stages for a in stage.accesses)]
-        names += (node.value[0] for node in nodes if node.op == "size")
+        names += visit.buffers_of(nodes, ("size",))
         bound = {
             name for stage in stages for name in (*stage.local_names, *(s.axis.name for s in stage.sweeps))
         }

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from isotach.analysis.dependence import halos, hazards
 from isotach.analysis.footprints import span
+from isotach.analysis.regions import measured
 from isotach.analysis.stages import Stage, find_overlaps, is_regular, to_stages
 from isotach.errors import Location
 from isotach.ir import (
@@ -76,11 +77,9 @@ def mentions(block: Block) -> Counter[str]:
     """How many statements read each variable, and name each buffer."""
     counts: Counter[str] = Counter()
     for stmt in visit.statements(block):
-        names = set(visit.buffers_named(stmt))
-        for node in walk(visit.own_exprs(stmt)):
-            if node.op in ("var", "load", "size"):
-                names.add(node.value[0] if node.op == "size" else node.value)
-        counts.update(names)
+        nodes = walk(visit.own_exprs(stmt))
+        variables = (node.value for node in nodes if node.op == "var")
+        counts.update({*visit.buffers_named(stmt), *visit.buffers_of(nodes), *variables})
     return counts
 
 
@@ -115,9 +114,7 @@ class _Outliner:
         ):
             return None
         allocated = {allocate.buffer for allocate in allocations}
-        if len(allocated) < len(allocations) or any(
-            node.op == "size" and node.value[0] in allocated for node in visit.nodes((loop,))
-        ):
+        if len(allocated) < len(allocations) or allocated & measured((loop,)):
             return None
         shared = {s.name: s.value.dtype for s in inside if isinstance(s, Assign)}
         needs = visit.read_before_assigned((loop,), set())
@@ -265,11 +262,9 @@ def _walks_arrays(loop: For, inside: list[Stmt]) -> bool:
 
     nests = [stmt for stmt in inside if isinstance(stmt, Parallel) and stmt.axes]
     scratch = {stmt.buffer for stmt in inside if isinstance(stmt, Allocate)}
-    return all(picks((nest,)) or scratch.intersection(_touched(nest)) for nest in nests) and picks(loop.body)
-
-
-def _touched(stmt: Stmt) -> tuple[str, ...]:
-    return visit.buffers_read((stmt,)) + visit.buffers_written((stmt,))
+    return all(
+        picks((nest,)) or scratch.intersection(visit.buffers_accessed((nest,))) for nest in nests
+    ) and picks(loop.body)
 
 
 def _unwrapped(block: Block) -> Iterator[Stmt]:

@@ -90,14 +90,14 @@ class _Run:
     def take(self, stmt: Stmt) -> bool:
         if isinstance(stmt, Assign):
             movable = stmt.name not in self._variables and self._is_settled(stmt.value)
-            if movable and self._allocated.isdisjoint(_sized((stmt.value,))):
+            if movable and self._allocated.isdisjoint(visit.buffers_sized((stmt.value,))):
                 self.out.append(stmt)
                 return True
         elif isinstance(stmt, Allocate):
             if stmt.buffer not in self._buffers and all(map(_is_plain, stmt.shape)):
                 self.allocations.append(stmt)
                 self._allocated.add(stmt.buffer)
-                self._buffers.update((stmt.buffer, *_sized(stmt.shape)))
+                self._buffers.update((stmt.buffer, *visit.buffers_sized(stmt.shape)))
                 self._variables.update(*(length.free for length in stmt.shape))
                 return True
         elif isinstance(stmt, Kernel) and all(map(is_regular, stmt.body)):
@@ -147,7 +147,3 @@ class _Run:
 
 def _is_plain(value: Expr) -> bool:
     return not (value.reads_memory or value.can_fail)
-
-
-def _sized(roots: tuple[Expr, ...]) -> list[str]:
-    return [node.value[0] for node in walk(roots) if node.op == "size"]

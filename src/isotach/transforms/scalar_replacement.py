@@ -9,10 +9,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from isotach.analysis.cost import WORTH_BRANCHING, cost
-from isotach.analysis.dependence import same_point
+from isotach.analysis.dependence import same_or_apart, same_point, writes_by_buffer
 from isotach.analysis.stages import Access, Stage
 from isotach.ir import Assign, Block, Expr, If, Names, Stmt, Store, build, visit
-from isotach.ir.affine import difference
 
 # In vector additions: the least work of a run that has no costly branch, and the most of any run.
 _LONG_RUN = 400.0
@@ -39,14 +38,14 @@ class Run:
         work = cost(stage.nodes)
         if not is_straight(stage) or (self.stages and self._work + work > _LONGEST_RUN):
             return False
-        own: dict[str, list[Access]] = {}
-        for write in stage.writes:
-            own.setdefault(write.buffer, []).append(write)
+        own = writes_by_buffer(stage)
         pairs = [(a, b) for a in stage.writes for b in self._touched.get(a.buffer, ())]
         pairs += [
             (a, b) for b in stage.accesses for known in (self._written, own) for a in known.get(b.buffer, ())
         ]
-        if not all(_is_same_or_apart(stage, a, b) for a, b in pairs):
+        if not all(
+            same_or_apart(a, b, stage.local_names) and (a != b or same_point(stage, a, b)) for a, b in pairs
+        ):
             return False
         for known, accesses in ((self._written, stage.writes), (self._touched, stage.accesses)):
             for access in accesses:
@@ -59,17 +58,6 @@ class Run:
     @property
     def is_worth_joining(self) -> bool:
         return self._branches or (self._work >= _LONG_RUN and len(self.stages) > 1)
-
-
-def _is_same_or_apart(stage: Stage, write: Access, other: Access) -> bool:
-    if write.indices is None or other.indices is None:
-        return False
-    if write == other:
-        return not any(index.reads_memory for index in write.indices) and same_point(stage, write, other)
-    pairs = zip(write.indices, other.indices, strict=True)
-    return any(
-        not a.reads_memory and a.free.isdisjoint(stage.local_names) and difference(a, b) for a, b in pairs
-    )
 
 
 def count_uses(block: Iterable[Stmt]) -> Counter[str]:

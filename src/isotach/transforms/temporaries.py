@@ -202,7 +202,7 @@ def _sweep_up(region: Region, seen: set[str], readers: dict[str, int]) -> None:
 
 
 def drop_unused_buffers(program: Program) -> Program:
-    used = handed_out(program) | {*visit.buffers_read(program.body), *visit.buffers_written(program.body)}
+    used = handed_out(program) | set(visit.buffers_accessed(program.body))
 
     def pruned(block: Block, needed: set[str]) -> Iterator[Stmt]:
         for stmt in block:

@@ -6,6 +6,7 @@ import functools
 from dataclasses import replace
 from typing import Any, Protocol
 
+from isotach.analysis.ranges import overlap
 from isotach.errors import CompileError
 from isotach.frontend.mesh.annotations import dtype_of
 from isotach.frontend.mesh.arithmetic import Arithmetic, need_index, need_literal, need_value
@@ -276,13 +277,10 @@ def complement(region: Region) -> Region:
 
 def _overlap(first: Box, second: Box) -> Box:
     both = (*first.limits, *second.limits)
-    limits = []
-    for dim in ordered(limit.dim for limit in both):
-        starts = [limit.start for limit in both if limit.dim == dim and limit.start is not None]
-        stops = [limit.stop for limit in both if limit.dim == dim and limit.stop is not None]
-        start = functools.reduce(build.maximum, starts) if starts else None
-        limits.append(Limit(dim, start, functools.reduce(build.minimum, stops) if stops else None))
-    return Box(tuple(limits))
+    spans = {
+        dim: [each[1:] for each in both if each.dim == dim] for dim in ordered(each.dim for each in both)
+    }
+    return Box(tuple(Limit(dim, *overlap(along)) for dim, along in spans.items()))
 
 
 def _swap(dims: tuple[Dimension, ...], old: Dimension, new: Dimension) -> tuple[Dimension, ...]:

@@ -59,7 +59,7 @@ def tiled(
         _spread(part, whole(ranges), tile, table, {n: t for n, t in private.items() if users[n] == 1})
         for part in parts
     ]
-    in_memory = {name for body in bodies for name in _buffers((body,))}
+    in_memory = {name for body in bodies for name in visit.buffers_accessed((body,))}
     # No axis is named last, so none is padded to whole cache lines.
     order = [*reversed(axes), ""]
     held = lay_out(stages, {n: t for n, t in private.items() if n in in_memory}, spans, {}, order)
@@ -91,10 +91,6 @@ def _offset(axis: str) -> str:
 
 def _touched(stages: Sequence[Stage]) -> list[str]:
     return list(dict.fromkeys(access.buffer for stage in stages for access in stage.accesses))
-
-
-def _buffers(block: Block) -> tuple[str, ...]:
-    return visit.buffers_read(block) + visit.buffers_written(block)
 
 
 def _parts(groups: Sequence[Group], each_halo: Iterator[tuple[Reach, ...]]) -> list[_Part]:

@@ -186,7 +186,7 @@ def _check_fit(program: Program, slots: tuple[Slot, ...]) -> None:
     wanted = {buffer.name: buffer for buffer in program.buffers if buffer.kind == "argument"}
     bound = [slot for slot in slots if slot.buffer is not None]
     _expect(sorted(str(slot.buffer) for slot in bound) == sorted(wanted), "its arrays are not its program's")
-    touched = {*visit.buffers_read(program.body), *visit.buffers_written(program.body)}
+    touched = set(visit.buffers_accessed(program.body))
     for slot in bound:
         buffer = wanted[str(slot.buffer)]
         fits = (buffer.dtype, buffer.rank) == (slot.dtype, len(slot.shape))

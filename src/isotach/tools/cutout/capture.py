@@ -88,13 +88,8 @@ def _launched(subject: Subject, block: Block) -> Block:
 def _mentions(block: Block) -> Iterator[str]:
     """Each buffer, once for each statement that names it."""
     for stmt in visit.statements(block):
-        nodes = walk(visit.own_exprs(stmt))
         yield from visit.buffers_named(stmt)
-        yield from (
-            node.value if node.op == "load" else node.value[0]
-            for node in nodes
-            if node.op in ("load", "size")
-        )
+        yield from visit.buffers_of(walk(visit.own_exprs(stmt)))
 
 
 def _runs(
@@ -160,7 +155,7 @@ def _as_arguments(buffers: Sequence[Buffer], touched: Sequence[str]) -> list[Buf
 def _fitted(program: Program, slots: Sequence[Slot]) -> Program:
     """Without the promise of a unit stride for arrays, found in mid-call, that turned out to lack one."""
     views = {slot.buffer: slot.view for slot in slots}
-    touched = {*visit.buffers_read(program.body), *visit.buffers_written(program.body)}
+    touched = set(visit.buffers_accessed(program.body))
 
     def fitted(buffer: Buffer) -> Buffer:
         is_checked = buffer.name in views and buffer.name in touched

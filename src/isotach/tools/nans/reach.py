@@ -6,13 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import product
 from math import prod
-from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 from isotach.analysis.footprints import Span, span
-from isotach.backends import reference
 from isotach.ir import (
     Assign,
     Axis,
@@ -27,6 +23,7 @@ from isotach.ir import (
     visit,
     walk,
 )
+from isotach.tools.bounds import Bounds
 from isotach.tools.nans.boxes import Box
 
 _MOST_BOXES = 32
@@ -46,8 +43,8 @@ class Reach:
         self._block(program.body, {})
         ends = [end for stores in self._stores.values() for box in stores for s in box if s for end in s]
         sizes = [size for name in self._stores for size in self._sizes(name)]
-        self._roots = tuple(dict.fromkeys([*ends, *sizes]))
-        self.parameters = [node for node in walk(self._roots) if node.op in ("var", "size")]
+        self._bounds = Bounds([*ends, *sizes])
+        self.parameters = self._bounds.parameters
 
     def _sizes(self, name: str) -> list[Expr]:
         return [build.size(name, dim) for dim in range(self._table[name].rank)]
@@ -84,14 +81,7 @@ class Reach:
 
     def boxes(self, values: Sequence[Any]) -> dict[str, list[Box]]:
         """For these values of `parameters`. The boxes of one array have no element in common."""
-        variables, shapes = {}, dict[str, Any]()
-        for node, value in zip(self.parameters, values, strict=True):
-            if node.op == "var":
-                variables[node.value] = np.dtype(node.dtype).type(value)
-            else:
-                shapes.setdefault(node.value[0], SimpleNamespace(shape={})).shape[node.value[1]] = value
-        found = map(int, reference.evaluate(self._roots, shapes, variables))
-        numbers = dict(zip(self._roots, found, strict=True))
+        numbers = self._bounds.at(values)
 
         def clipped(ends: Span | None, size: Expr) -> tuple[int, int]:
             length = numbers[size]

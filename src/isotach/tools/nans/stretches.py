@@ -96,8 +96,7 @@ def _overwritten(block: Block, read: set[str]) -> set[str]:
 def buffers_in(body: Block) -> list[str]:
     """The buffers that statements name."""
     names = [name for stmt in visit.statements(body) for name in visit.buffers_named(stmt)]
-    nodes = [node for node in visit.nodes(body) if node.op in ("load", "size")]
-    return list(dict.fromkeys([*names, *(n.value if n.op == "load" else n.value[0] for n in nodes)]))
+    return list(dict.fromkeys(names + visit.buffers_of(visit.nodes(body))))
 
 
 class Outline:

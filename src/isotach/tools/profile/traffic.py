@@ -7,13 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import inf, prod
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from isotach.analysis.footprints import Span, span
-from isotach.backends import reference
 from isotach.ir import (
     Allocate,
     Assign,
@@ -32,6 +28,7 @@ from isotach.ir import (
 from isotach.ir.affine import affine
 from isotach.ir.ops import ELEMENTWISE
 from isotach.ir.types import FLOATS, ITEMSIZE
+from isotach.tools.bounds import Bounds
 
 # The polynomials behind elementary functions take about this many operations.
 _FLOPS: dict[str, float] = {
@@ -69,8 +66,8 @@ class Traffic:
         spans = [found for loops in self._operations for found in loops]
         spans += [found for group in self._accesses.values() for a in group for found in a.spans + a.loops]
         sizes = [build.size(name, dim) for name, _ in self._accesses for dim in range(table[name].rank)]
-        self._roots = tuple(dict.fromkeys([*(end for found in spans if found for end in found), *sizes]))
-        self.parameters = [node for node in walk(self._roots) if node.op in ("var", "size")]
+        self._bounds = Bounds([*(end for found in spans if found for end in found), *sizes])
+        self.parameters = self._bounds.parameters
 
     def _block(self, block: Block, axes: dict[str, Axis], counted: set[Expr]) -> None:
         for stmt in block:
@@ -121,15 +118,7 @@ class Traffic:
 
     def work(self, values: Sequence[Any]) -> Work:
         """The work of one launch with these values of `parameters`."""
-        variables, shapes = {}, dict[str, Any]()
-        for node, value in zip(self.parameters, values, strict=True):
-            if node.op == "var":
-                variables[node.value] = np.dtype(node.dtype).type(value)
-            else:
-                shapes.setdefault(node.value[0], SimpleNamespace(shape={})).shape[node.value[1]] = value
-        numbers = dict(
-            zip(self._roots, map(int, reference.evaluate(self._roots, shapes, variables)), strict=True)
-        )
+        numbers = self._bounds.at(values)
         moved = sum(
             ITEMSIZE[self._table[name].dtype] * self._elements(name, list(accesses), numbers)
             for (name, _), accesses in self._accesses.items()
