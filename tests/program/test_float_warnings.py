@@ -87,6 +87,14 @@ def integers(a, b):
     return np.arange(3) // (a > 0).astype(int), np.int64(2**62) * (a < 0).sum()
 
 
+def narrowed(a, b):
+    return np.ones(2, np.float32) * float(np.nan_to_num(a).max())
+
+
+def least_integer(a, b):
+    return np.full(3, -128, np.int8) // np.where(a < 0, -1, 1).astype(np.int8)
+
+
 def constant(a, b):
     return a + np.log(0.0) if a[0] < 0 else a
 
@@ -117,6 +125,8 @@ EXAMPLES = [
     statistics,
     casts,
     integers,
+    narrowed,
+    least_integer,
     constant,
 ]
 

@@ -54,6 +54,9 @@ def of_ufunc(name: str, operands: Sequence[Expr], result: Expr, is_scalar_operat
     if result.dtype in INTEGERS:
         if name in ("floor_divide", "remainder", "fmod"):
             yield "divide", is_zero(operands[1])
+            if name == "floor_divide" and (least := integer_limits(result.dtype)[0]):
+                pairs = zip(operands, (least, -1), strict=True)
+                yield "over", build.all_of(op("eq", value, like(number, value)) for value, number in pairs)
         elif is_scalar_operator and name in _ON_INTEGERS:
             # What has wrapped is off by a multiple of the type's whole range.
             estimate = op(_ON_INTEGERS[name], *(build.cast(value, "float64") for value in operands))

@@ -143,6 +143,8 @@ def apply_ufunc(
     formula = formula_of(ufunc, inputs[0])
     for operand, loop_type in zip(operands, inputs, strict=True):
         check_fits(builder, operand, loop_type)
+        if isinstance(operand, Scalar) and operand.type is float:
+            float_checks.check_cast(builder, operand, loop_type)
     if ufunc is np.power and output.kind == "i":
         _refuse_negative_exponent(builder, operands[1])
 
