@@ -110,6 +110,23 @@ def saves_on_the_way_out(s, a):
             return s.dt
 
 
+def clears_the_flag_afterwards(s, a):
+    while not s.stop:
+        a += 1.0
+    dt, s.stop, s.dt = s.dt, False, 1.0
+    return dt
+
+
+def may_set_the_flag_too(s, a):
+    for _ in range(FOREVER):
+        a += 1.0
+        if a[0] < 0:
+            s.stop, s.dt = True, 0.25
+        if s.stop:
+            return s.dt
+    return None
+
+
 def changed_step(s, a):
     first = s.dt
     while a[1] != 0.5:
@@ -129,6 +146,8 @@ def changed_step(s, a):
         for_each_element,
         after_a_callback,
         saves_on_the_way_out,
+        clears_the_flag_afterwards,
+        may_set_the_flag_too,
         changed_step,
     ],
 )
@@ -154,6 +173,30 @@ def test_any_other_change_ends_the_call(change, backend):
     s = SimpleNamespace(mode="run", forcing=np.ones(2), damp=True, extra=None, queue=[], rate=0.0)
     with pytest.raises(RuntimeError, match=f"another thread .* 's.{next(iter(change))}'"):
         beside(depends_on_much, backend, s, lambda: vars(s).update(change))
+
+
+def assigns_around_loops(s, a, n):
+    if a[0] > 0:
+        s.mode = "spin-up"
+        for _ in range(n):
+            a += 1.0
+    for _ in range(n):
+        s.time += s.dt
+        s.is_odd = not s.is_odd
+        for _ in range(2):
+            a += s.time
+    s.dt = s.time
+    return s.mode
+
+
+def test_a_programs_own_stores_are_not_another_threads(backend):
+
+    def run(step, first):
+        s, a = SimpleNamespace(mode="run", time=0.0, dt=0.5, is_odd=False), np.full(1, first)
+        return step(s, a, 3), s, a[0]
+
+    for first in (0.0, 1.0):
+        assert run(it.program(assigns_around_loops, backend), first) == run(assigns_around_loops, first)
 
 
 def test_a_monitor_sees_the_counter_advance(backend):

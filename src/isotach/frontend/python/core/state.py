@@ -220,6 +220,8 @@ class LoopStart(NamedTuple):
     reads: int
     # What the program has stored in Python's objects whenever an iteration begins.
     stored: dict[HeapSlot, Value]
+    # The variables that pass from one iteration to the next.
+    carried: set[str]
 
 
 class Callback(NamedTuple):

@@ -264,7 +264,8 @@ def _trace_loop(
             with builder.block(axis=axis) as body:
                 carried.arrive()
                 stored = {slot: value for slot, value in t.state.slots.items() if type(slot) is HeapSlot}
-                t.loop_starts.append(LoopStart(own, loop.plan, t.state.epoch, len(t.reads), stored))
+                start = LoopStart(own, loop.plan, t.state.epoch, len(t.reads), stored, loop.carried)
+                t.loop_starts.append(start)
                 again = _body(t, node, exit, begin)
                 edges = control.arrivals(t, again)
             for edge in edges:

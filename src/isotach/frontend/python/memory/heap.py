@@ -23,7 +23,7 @@ from isotach.frontend.python.core.abstract_values import (
     unsettled,
 )
 from isotach.frontend.python.core.escapes import Unknown
-from isotach.frontend.python.core.state import ANY_NAME, HeapSlot, Read, Trace, deleted
+from isotach.frontend.python.core.state import ANY_NAME, Epoch, HeapSlot, Read, Trace, deleted
 from isotach.frontend.python.core.values import MISSING, Found, Value, is_definition, is_number, parts
 from isotach.frontend.python.memory import datamodel, inputs
 from isotach.ir import build
@@ -133,10 +133,9 @@ def load(t: Trace, place: HeapSlot, name: str = "") -> Value:
     if not t.is_dry and (_is_own_stop_flag(t, place, name) or _may_be_interrupted(t, place, name)):
         t.refetch()
     for slot in [place] if place in t.state.slots else stores_to(t, place):
-        owner, value = slot.owner, t.state.slots[slot]
-        if t.loops and owner.epoch is t.state.epoch and owner.born <= owner.epoch.born:
-            t.reads.append(Read(owner.epoch, slot, _step(owner.source, slot, name), value, is_stored=True))
-        return value
+        if t.loops:
+            t.reads += read_back(t.state.epoch, slot, t.state.slots[slot], name)
+        return t.state.slots[slot]
     is_at_entry = t.state.epoch is t.entry and place.owner.born == 0
     value = load_at_entry(t, place, name) if is_at_entry else _load_later(t, place, name)
     if t.is_dry or (place.step == "apply" and place.key is not len and type(place.key) is not Contains):
@@ -149,6 +148,12 @@ def load(t: Trace, place: HeapSlot, name: str = "") -> Value:
         t.memory.first_reads[value.expr] = len(t.reads)
     t.reads.append(Read(t.state.epoch, place, source, value))
     return value
+
+
+def read_back(epoch: Epoch, place: HeapSlot, value: Value, name: str = "") -> Iterator[Read]:
+    """The read of what the program has stored, if the epoch has a way to the place."""
+    if place.owner.epoch is epoch and place.owner.born <= epoch.born:
+        yield Read(epoch, place, _step(place.owner.source, place, name), value, is_stored=True)
 
 
 def _renewed(t: Trace, place: HeapSlot, source: Source, number: Scalar) -> Scalar:
