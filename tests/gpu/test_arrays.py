@@ -106,6 +106,7 @@ class Producer:
     def __init__(self, cupy, values, read_only=False):
         self.array, self.stream, self.read_only = cupy.asarray(values * np.nan), cupy.streams[7], read_only
         self.stream.work.append(lambda: np.copyto(self.array.contents, values))
+        self.shape = values.shape
 
 
 class WithInterface(Producer):
@@ -133,12 +134,40 @@ class WithOldInterface(Producer):
 class Tensor(WithOldInterface, WithDlpack):
     """As PyTorch's: it has both, and only DLPack tells of its stream."""
 
+    dtype = "torch.float64"
+
 
 @pytest.mark.parametrize("kind", [WithInterface, WithDlpack, WithOldInterface, Tensor])
 def test_other_libraries_streams_are_honoured(cupy, kind):
     a, out = numbers(*SHAPE), kind(cupy, np.zeros(SHAPE))
     it.stencil(triad, "cuda")(kind(cupy, a), kind(cupy, a), out, s=1.0)
     assert_same_bits(out.array.contents, a + a)
+
+
+@pytest.mark.parametrize("kind", [WithInterface, WithDlpack, WithOldInterface, Tensor])
+def test_a_program_waits_for_what_a_callback_queues_on_another_stream(cupy, kind):
+    @it.callback
+    def nudge(a):
+        a.stream.queue(lambda: np.add(a.array.contents, 1.0, out=a.array.contents))
+
+    def step(a):
+        a *= 2.0
+        nudge(a)
+        a *= 2.0
+
+    it.program(step, "cuda")(a := kind(cupy, np.ones(3)))
+    assert_same_bits(a.array.contents, np.full(3, 6.0))
+
+
+def test_a_tensor_serves_mesh_operators_and_the_search_for_nan(cupy):
+    @mesh.field_operator(backend="cuda")
+    def inverse(a: mesh.Field[mesh.Dims[Cell], float]):
+        return 1.0 / a
+
+    inverse(Tensor(cupy, np.full(3, 2.0)), out=(out := Tensor(cupy, np.ones(3))), offset_provider={})
+    assert_same_bits(out.array.contents, np.full(3, 0.5))
+    arrays = [Tensor(cupy, np.full(SHAPE, 1e308)) for _ in range(3)]
+    assert it.find_nan(it.stencil(triad, "cuda"), arrays, {"s": 1.0}).cause == "1e+308 + 1e+308 gives inf"
 
 
 def test_a_call_on_cupys_arrays_is_queued_on_its_current_stream(cupy):

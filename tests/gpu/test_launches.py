@@ -85,6 +85,18 @@ def test_graphs_follow_arrays_scalars_and_streams(cupy):
     assert cupy.counts["graphs"] > cupy.counts["captures"] > 0
 
 
+def test_an_array_that_a_program_drops_outlasts_its_gathered_launches(cupy):
+    @it.program(backend="cuda")
+    def halve(state, steps):
+        for _ in range(steps):
+            state["u"] = 0.5 * state["u"]
+
+    state = {"u": cupy.asarray(np.ones(8))}
+    for _ in range(6):
+        halve(state, 3)
+    assert_same_bits(state["u"], np.full(8, 0.5**18))
+
+
 def forced(a, rate, steps):
     for step in range(steps):
         for _ in range(3):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from isotach.backends.base import View
+from isotach.backends.gpu.foreign import describe
 from isotach.ir import Buffer, Expr, walk
 from isotach.ir.types import BOOL, FLOATS, integer_limits
 from isotach.runtime.binding import Binding, Guard, ScalarInput, Source
@@ -165,8 +166,9 @@ def checked_view(value: Any, buffer: Buffer, path: str, view_of: Viewer) -> View
     view = view_of(value)
     if view is None:
         raise Mismatch(TypeError, f"'{path}' must be an array, not {type(value).__name__}")
-    if value.dtype != buffer.dtype:
-        raise Mismatch(TypeError, f"'{path}' has dtype {value.dtype}, but must be {buffer.dtype}")
+    # PyTorch has dtypes of its own.
+    if (dtype := (value if isinstance(value, np.ndarray) else describe(value)).dtype) != buffer.dtype:
+        raise Mismatch(TypeError, f"'{path}' has dtype {dtype}, but must be {buffer.dtype}")
     if len(view.shape) != buffer.rank:
         raise Mismatch(ValueError, f"'{path}' has {len(view.shape)} dimensions, but must have {buffer.rank}")
     return view

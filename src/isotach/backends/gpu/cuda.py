@@ -119,7 +119,7 @@ class CudaDevice(Device):
             array.holder = self
         if not array.is_cupys:
             self._follow(array)
-        elif array.owner is None:
+        elif array.owner is None and not array.start:
             array.start = Pointer(_Borrowed(array.address))
         return Pointer(_Borrowed(array.address, array, given))
 

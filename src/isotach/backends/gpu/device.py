@@ -54,7 +54,7 @@ class DeviceArray:
     is_cupys: bool = False
     # The device that has found it in its own memory.
     holder: Device | None = None
-    # If it is an argument of CuPy's, which its caller keeps alive: where it starts on that device.
+    # If it is CuPy's: where it starts on that device. This does not keep its memory allocated.
     start: Pointer | None = None
 
     @property

@@ -82,6 +82,10 @@ def view_on(backend: str, value: Any) -> View | None:
     return array.view
 
 
+def any_view(array: Any) -> View:
+    return host_view(array) or describe(array).view
+
+
 def stand_in(value: Any) -> Any:
     """For a device array, NumPy zeros with its dtype, shape and strides, to trace with. Else the value."""
     if type(value) is Managed:

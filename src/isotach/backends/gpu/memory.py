@@ -44,6 +44,11 @@ class Residency:
     def _mirrors(self) -> WeakSet[_Mirror]:
         return WeakSet()
 
+    @cached_property
+    def unordered(self) -> WeakSet[Foreign]:
+        """The arrays of libraries that have queues of their own."""
+        return WeakSet()
+
     def take(self, size: int) -> Any:
         if spare := self._spare.get(size := _size_class(size)):
             return spare.pop()
@@ -119,11 +124,13 @@ class Residency:
         self.wait()
 
     def distrust(self) -> None:
-        """The host may have changed anything, even the stream that memory belongs to."""
+        """The host may have changed anything, even the stream that memory belongs to, and queued work."""
         self.memos.clear()
         self._spare.clear()
         for mirror in self._mirrors:
             mirror.is_current = False
+        for array in self.unordered:
+            self.device.adopt(describe(array.handle()), array.handle())
 
 
 def _size_class(size: int) -> int:
@@ -417,17 +424,15 @@ class Foreign(Resident):
     """Another library's array on the device."""
 
     _copy: tuple[Bytes, Pointer] | None = None
-    _must_wait = False
 
     def __init__(self, residency: Residency, given: Any, array: DeviceArray) -> None:
         # Every call makes these, so it takes the shortest way.
         self.residency, self._given = residency, given
         self.dtype, self.shape, self.strides = array.dtype, array.shape, array.strides
-        if array.start and array.holder is residency.device:
-            self._pointer = array.start
-        else:
-            self._pointer = residency.device.adopt(array, given)
-            self._must_wait = not residency.device.keeps_order(array)
+        self._pointer = residency.device.adopt(array, given)
+        self._must_wait = not residency.device.keeps_order(array)
+        if self._must_wait:
+            residency.unordered.add(self)
 
     def pointer(self, is_written: bool = False) -> Pointer:
         if self._must_wait:
