@@ -19,6 +19,7 @@ from tests.distributed.ranks import launch
 from tests.fuzz import checks as fuzz
 from tests.fuzz.generator import generate
 from tests.fuzz.inputs import Caller
+from tests.gpu.conftest import cupy  # noqa: F401
 from tests.tools import models
 
 F = Field[np.float64]
@@ -151,6 +152,47 @@ def test_a_nan_in_a_halo_counts_when_a_later_call_uses_it(backend, monkeypatch):
 
 def with_halo():
     return it.Quantity(np.ones(SHAPE), ("i", "j", "k"), "", (1, 1, 0), (4, 3, 4))
+
+
+@pytest.mark.parametrize("name", ["cpu", "cuda"])
+def test_a_transposed_quantity_has_its_halo(name, request, monkeypatch):
+    monkeypatch.setenv("ISOTACH_CHECK", "nan")
+    put = request.getfixturevalue("cupy").asarray if name == "cuda" else np.asarray
+
+    def transposed(values):
+        return it.Quantity(put(values.T.copy()), ("k", "j", "i"), "", (0, 1, 1), (4, 3, 4))
+
+    q, inverse = np.ones(SHAPE), transposed(np.ones(SHAPE))
+    q[0, 2, 3] = 0.0
+    it.stencil(invert, backend=name)(q, inverse, origin=(0, 0, 0), domain=SHAPE)
+    with pytest.raises(FloatingPointError, match=r"(?s)out = 1.0 / q.*index \(0, 2, 3\)"):
+        it.stencil(from_the_west, backend=name)(inverse, transposed(np.ones(SHAPE)))
+
+
+def look_up(q, table):
+    q[:] = np.log(q)
+    q[:] = table[q.astype(np.int64)]
+
+
+def substeps(q, table):
+    q[:] = np.log(q)
+    for _ in range(int(q.min())):
+        q += table[0]
+
+
+@pytest.mark.parametrize(("model", "kind"), [(look_up, IndexError), (substeps, OverflowError)])
+def test_an_error_tells_of_the_bad_number_before_it(backend, model, kind):
+    q = np.array([1.0, 0.0])
+    with pytest.raises(kind) as raised:
+        find_nan(it.program(model, backend), (q, np.ones(4)))
+    (note,) = raised.value.__notes__
+    assert "log(0.0) gives -inf" in note and "q[1] = 0.0" in note and q.tolist() == [1.0, 0.0]
+
+
+def test_an_error_of_finite_numbers_has_no_note(backend):
+    with pytest.raises(IndexError) as raised:
+        find_nan(it.program(look_up, backend), (np.array([1.0, 1e9]), np.ones(4)))
+    assert not hasattr(raised.value, "__notes__")
 
 
 def test_padding_that_is_bad_at_every_step_is_not_replayed(backend, monkeypatch):

@@ -182,3 +182,17 @@ def test_mesh_operators(backend, printed):
     assert printed() == [rise, "verbose True", "[Cell=1, K=1]: [4.0, 7.0]", "[Cell=1, K=2]: [5.0, 8.0]", scan]
     step(f, out, False)
     assert printed() == [rise, scan] and not step.lower(f, out, False).callbacks
+
+
+@mesh.field_operator
+def guarded(f: Edges):
+    inverse = 1.0 / f
+    if f > 0.0:
+        print(inverse)
+    return mesh.where(f > 0.0, inverse, 0.0)
+
+
+def test_a_print_uses_no_bad_number(backend, printed):
+    f, operator = np.array([[2.0], [0.0]]), mesh.compile(guarded, backend=backend)
+    assert it.find_nan(operator, (f,), {"out": np.zeros_like(f), "offset_provider": {}}) is None
+    assert printed() == ["[Edge=0, K=0]: 0.5"]

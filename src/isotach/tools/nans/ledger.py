@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from isotach.backends.gpu.foreign import any_view
 from isotach.tools.nans.finding import Finding
 from isotach.tools.nans.origins import NONE
+from isotach.tools.nans.owners import base_of
 
 # The bits of an origin above these count the runs that have left bad numbers.
 _RUN_BITS = 38
@@ -113,20 +115,26 @@ class Taint:
 
 
 class Ledger:
-    """Taints follow an array through swaps, callbacks and calls, and go with it."""
+    """Taints follow an array through swaps, callbacks and calls, and go with its memory."""
 
     def __init__(self) -> None:
-        self._entries: dict[int, tuple[weakref.ref[Any], Taint]] = {}
+        self._entries: dict[Hashable, tuple[weakref.ref[Any], Taint]] = {}
 
     def get(self, array: Any) -> Taint | None:
-        entry = self._entries.get(id(array))
+        entry = self._entries and self._entries.get(_key(array))
         return entry[1] if entry else None
 
     def open(self, array: Any) -> Taint:
-        entries, key = self._entries, id(array)
+        entries, key = self._entries, _key(array)
         if key not in entries:
-            entries[key] = weakref.ref(array, lambda _: entries.pop(key, None)), Taint()
+            entries[key] = weakref.ref(base_of(array), lambda _: entries.pop(key, None)), Taint()
         return entries[key][1]
 
     def drop(self, array: Any) -> None:
-        self._entries.pop(id(array), None)
+        if not isinstance(array, float | complex):
+            self._entries.pop(_key(array), None)
+
+
+def _key(array: Any) -> Hashable:
+    address, shape, strides, *_ = any_view(array)
+    return id(base_of(array)), address, shape, strides

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from isotach.backends.gpu.device import DeviceArray
+from isotach.backends.gpu.foreign import any_view
 from isotach.model.quantity import Local
 from isotach.runtime import checks
 from isotach.runtime.binder import Finder, Mismatch, unseen_steps
@@ -38,11 +40,27 @@ class Owners:
     def interior(self, array: Any) -> Any:
         """The subscript of the array's compute domain, which is all of it unless it is a quantity's."""
         for owner in [*self._quantities, *checks.quantities.values()]:
-            if _data(owner) is array and len(owner.origin) == len(owner.extent) == len(array.shape):
-                return tuple(
-                    slice(at, at + size) for at, size in zip(owner.origin, owner.extent, strict=True)
-                )
+            order = _transposition(_data(owner), array)
+            if order and len(owner.origin) == len(owner.extent) == len(order):
+                return tuple(slice(owner.origin[n], owner.origin[n] + owner.extent[n]) for n in order)
         return ...
+
+
+def base_of(array: Any) -> Any:
+    """What outlives the views that a stencil makes of an array at each call."""
+    if isinstance(array, DeviceArray):
+        return array.owner[0] if isinstance(array.owner, tuple) else array.owner
+    return array.base if isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray) else array
+
+
+def _transposition(data: Any, array: Any) -> list[int] | None:
+    """For each dimension of the array, the one of `data` that it is; None if they are not one array."""
+    if base_of(data) is not base_of(array):
+        return None
+    theirs, ours = any_view(data), any_view(array)
+    dims, wanted = (list(zip(view.shape, view.strides, strict=True)) for view in (theirs, ours))
+    is_same = theirs.address == ours.address and sorted(dims) == sorted(wanted)
+    return list(map(dims.index, wanted)) if is_same else None
 
 
 def _is_quantity(value: Any) -> bool:
@@ -57,4 +75,4 @@ def _data(quantity: Any) -> Any:
 def _may_share(one: Any, other: Any) -> bool:
     if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
         return np.may_share_memory(one, other)
-    return one is other
+    return base_of(one) is base_of(other)

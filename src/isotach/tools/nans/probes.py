@@ -28,6 +28,7 @@ from isotach.ir import (
 )
 from isotach.runtime.binder import unseen_steps
 from isotach.runtime.binding import Traced
+from isotach.tools.nans.finding import BadNumberError
 from isotach.tools.nans.origins import is_tracked
 from isotach.tools.nans.search import Search, Session
 from isotach.tools.nans.stretches import Outline, Stretch
@@ -50,6 +51,11 @@ def searched(
     outer, _thread.search = _thread.search, (search := Search(session, backend, args, kwargs))
     try:
         result = run(args, kwargs)
+    except Exception as error:
+        search.unmark()
+        if not (session.is_over or isinstance(error, BadNumberError)) and (found := search.before_failure()):
+            error.add_note(f"Before this, a bad number was made:\n{found}")
+        raise
     finally:
         _thread.search = outer
         search.unmark()
@@ -133,6 +139,10 @@ class _Prober:
         return before, *kernel.body, self._probe(Search.after_stretch, [stretch], *arrays, *made.values())
 
     def _host_call(self, stmt: HostCall, loops: _Loops) -> Iterator[Stmt]:
+        if stmt.kind == "library" and stmt.name == "print":
+            # Its buffers also have values for the points that do not print.
+            yield stmt
+            return
         has_outputs = stmt.writes or any(isinstance(result, Expr) for result in stmt.results)
         if stmt.kind != "library" or not has_outputs:
             yield from (*self._use(stmt.args, stmt.kind == "callback"), stmt)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -85,10 +86,11 @@ class Checkpoint:
             frame.variables[shadow(name)] = np.int64(self._shadows.get(name, NONE))
         return frame
 
-    def replay(self) -> Frame:
-        """The values at the end of the stretch, and their shadows."""
+    def replay(self, may_fail: bool) -> Frame:
+        """The values at the end of the stretch, or where it raises, and their shadows."""
         frame, replay = self._frame(), _Replay(self._program, self._loops, self.first)
-        replay.run(frame)
+        with suppress(*[Exception] * may_fail):
+            replay.run(frame)
         self._kernels = replay.kernels
         return frame
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,27 +20,49 @@ _HEAVIEST_CHAIN = 1 << 30
 _LONGEST_CHAIN = 64
 
 
-def put_by(
-    program: Program,
-    start: Frame,
-    inherited: Mapping[str, Sequence[Layer]],
-    locals_read: Collection[str],
-    loops: tuple[Iteration, ...],
-    outputs: Mapping[str, Any],
-) -> Run:
-    """`inherited` has the layers of its inputs, and `outputs` the bad points that it left."""
-    first = fresh_origins()
+class Start(NamedTuple):
+    """A stretch, and what one run of it found."""
 
-    def work_out() -> dict[str, Origins]:
+    program: Program
+    frame: Frame
+    # The layers of its inputs.
+    inherited: Mapping[str, Sequence[Layer]]
+    locals_read: Collection[str]
+    loops: tuple[Iteration, ...]
+
+    def replay(self, first: int, may_fail: bool = False) -> tuple[Frame, list[Origins | Origin]]:
+        """The values and shadows at the end, and all that can explain those."""
+        program, start, inherited, locals_read, loops = self
         given = {name: overlaid(layers, np.shape(_value(start, name))) for name, layers in inherited.items()}
         shadows = {name: origins.numbers for name, origins in given.items()}
         for name in locals_read:
             known = shadows.get(name, NONE)
             shadows[name] = np.where(np.isnan(start.buffers[name]) & (known == NONE), UNWRITTEN, known)
         checkpoint = Checkpoint(program, start, shadows, loops, first)
-        end, found = checkpoint.replay(), {}
+        return checkpoint.replay(may_fail), [*given.values(), Origin(first, checkpoint.finding)]
+
+
+def first_at_failure(start: Start, interiors: Mapping[str, Any]) -> Origin | None:
+    """Of the bad numbers outside halos at the moment when a run raises."""
+    end, among = start.replay(fresh_origins(), may_fail=True)
+    parts = {shadow(name): interior for name, interior in interiors.items()}
+    shadows = [
+        np.asarray(values)[parts.get(name, ...)]
+        for name, values in (end.buffers | end.variables).items()
+        if name.endswith(shadow(""))
+    ]
+    least = [each.min(initial=NONE, where=each != UNWRITTEN) for each in shadows]
+    return Origins(np.array(least, np.int64), among).first(...)
+
+
+def put_by(start: Start, outputs: Mapping[str, Any]) -> Run:
+    """`outputs` has the bad points that the run left."""
+    program, frame, inherited, _, loops = start
+    first = fresh_origins()
+
+    def work_out() -> dict[str, Origins]:
+        (end, among), found = start.replay(first), {}
         for name, points in outputs.items():
-            among: list[Origins | Origin] = [*given.values(), Origin(first, checkpoint.finding)]
             numbers = np.where(_value(end, shadow(name)) == UNWRITTEN, NONE, _value(end, shadow(name)))
             if (unexplained := points & np.isfinite(_value(end, name))).any():
                 origin = Origin.of(_unexplained(program, name, first_of(unexplained), loops))
@@ -50,7 +72,7 @@ def put_by(
         return found
 
     before = max((layer.run.weight for layers in inherited.values() for layer in layers), default=0)
-    size = sum(array.nbytes for array in start.buffers.values())
+    size = sum(array.nbytes for array in frame.buffers.values())
     run = Run(work_out, before + max(size, _HEAVIEST_CHAIN // _LONGEST_CHAIN))
     if before and run.weight > _HEAVIEST_CHAIN:
         run.origins()

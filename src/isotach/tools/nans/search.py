@@ -13,11 +13,12 @@ from isotach.backends.interpreter import Frame
 from isotach.errors import Location
 from isotach.ir import HostCall
 from isotach.runtime.binder import Finder
+from isotach.runtime.binding import Binding
 from isotach.tools.nans.boxes import Boxes, Memory
 from isotach.tools.nans.finding import Finding, Iteration
 from isotach.tools.nans.ledger import Layer, Ledger, Origin, Origins, Run, Taint
 from isotach.tools.nans.owners import Owners
-from isotach.tools.nans.runs import first_of, put_by
+from isotach.tools.nans.runs import Start, first_at_failure, first_of, put_by
 from isotach.tools.nans.stretches import Stretch
 from isotach.tools.nans.watch import Marks, Watch, bad_points
 from isotach.tools.subject import to_host
@@ -41,6 +42,7 @@ class Search:
         # The caller's arrays that have new bad numbers outside their halos.
         self._suspects: list[Any] = []
         self._marks: list[tuple[int, Marks]] = []
+        self._running: Stretch | None = None
 
     def before_stretch(self, stretch: Stretch, *values: Any) -> None:
         """`values` are the stretch's parameters, the counts of its loops, its scalars and its arrays."""
@@ -58,6 +60,7 @@ class Search:
         if stretch.needs_marks and self._backend not in backends.GPUS:
             real = [n for n in watch.scanned.scan(hosts) if hosts[n].dtype.kind == "f"]
             self._marks = [(n, Marks(hosts[n], n)) for n in real]
+        self._running = stretch
 
     def _on_host(self, arrays: Sequence[Any]) -> Sequence[Any]:
         return [*map(to_host, arrays)] if self._backend in backends.GPUS else arrays
@@ -68,7 +71,7 @@ class Search:
 
     def after_stretch(self, stretch: Stretch, *values: Any) -> None:
         """`values` are its arrays, and then what it has made."""
-        kept = self.unmark() if self._marks else {}
+        self._running, kept = None, self.unmark() if self._marks else {}
         hosts = self._on_host(values[: len(stretch.inputs)])
         watch = self._watch
         scanned = watch.scanned.anew(hosts) if self._backend in backends.GPUS else watch.scanned
@@ -123,10 +126,10 @@ class Search:
         for taint, layer in repeats:
             taint.add((stretch, layer.name), layer)
 
-    def _put_by(
-        self, stretch: Stretch, values: Sequence[Any], hosts: Sequence[Any], found: Mapping[str, Any]
-    ) -> None:
-        owners = Owners(stretch.bindings, Finder(self._args, self._kwargs, self.objects))
+    def _owners(self, bindings: Sequence[Binding]) -> Owners:
+        return Owners(bindings, Finder(self._args, self._kwargs, self.objects))
+
+    def _start(self, stretch: Stretch, values: Sequence[Any], hosts: Sequence[Any], owners: Owners) -> Start:
         arrays = dict(zip(stretch.inputs, values, strict=False))
         numbers = iter(self._values[len(stretch.reach.parameters) :])
         loops = tuple(Iteration(place, next(numbers)) for place in stretch.loops)
@@ -140,14 +143,30 @@ class Search:
             if (taint := taints[name]) and (layers := taint.covering(np.asarray(~np.isfinite(value))))
         }
         locals_read = [name for name in stretch.read if name in arrays and owners.is_local(arrays[name])]
+        return Start(stretch.program, start, inherited, locals_read, loops)
+
+    def _put_by(
+        self, stretch: Stretch, values: Sequence[Any], hosts: Sequence[Any], found: Mapping[str, Any]
+    ) -> None:
+        owners = self._owners(stretch.bindings)
         outputs = {name: points for name, (_, points, _) in found.items()}
-        run = put_by(stretch.program, start, inherited, locals_read, loops, outputs)
+        run = put_by(self._start(stretch, values, hosts, owners), outputs)
         for name, (value, points, new) in found.items():
             taint = self._opened(name, value)
             taint.interior = owners.interior(value)
             taint.add((stretch, name), Layer(run, name, points))
             if name in stretch.visible and new[taint.interior].any():
                 self._suspects.append(value)
+
+    def before_failure(self) -> Finding | None:
+        """The call has raised. This may be why, as when NaN becomes an index or a count."""
+        origin = self._first(("", array) for array in self._suspects)
+        if not origin and (stretch := self._running):
+            arrays = self._values[len(self._values) - len(stretch.inputs) :]
+            owners = self._owners(stretch.bindings)
+            interiors = dict(zip(stretch.inputs, map(owners.interior, arrays), strict=True))
+            origin = first_at_failure(self._start(stretch, arrays, self._on_host(arrays), owners), interiors)
+        return origin.explain(origin.number) if origin else None
 
     def _taint(self, name: str, value: Any) -> Taint | None:
         is_number = isinstance(value, float | complex)
@@ -168,7 +187,7 @@ class Search:
         places: Sequence[Location | None],
         names: Sequence[str],
         visible: frozenset[str],
-        sources: Any,
+        sources: Sequence[Binding],
         *values: Any,
     ) -> None:
         """`values` are the counts of the loops around the call, and its outputs."""
@@ -183,9 +202,7 @@ class Search:
             taint = self._opened(name, value)
             taint.layers.clear()
             if origin:
-                taint.interior = Owners(sources, Finder(self._args, self._kwargs, self.objects)).interior(
-                    value
-                )
+                taint.interior = self._owners(sources).interior(value)
                 origins = {name: Origins(np.full(np.count_nonzero(points), origin.number), [origin])}
                 taint.add(None, Layer(Run(origins.copy), name, points))
                 self._suspects += [value] * (name in visible)
