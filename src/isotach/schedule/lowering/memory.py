@@ -65,27 +65,27 @@ class _Offset(NamedTuple):
     moving: Expr
 
 
-def _expanded(index: Expr, changing: frozenset[str]) -> Affine:
+def _expanded(index: Expr, changing: frozenset[str], scale: Expr = build.ONE) -> Expr:
     """Products are multiplied out, as a reshaped array has them, so that what stays can leave the loop."""
     form = affine(index)
-    for term, factor in list(form.terms.items()):
-        if term.op != "mul" or term.reads_memory or term.can_fail:
-            continue
-        moving, scale = sorted(term.args, key=lambda arg: arg.free.isdisjoint(changing))
-        if scale.free.isdisjoint(changing) and not moving.free.isdisjoint(changing):
-            inner = _expanded(moving, changing)
-            varies = {t: f for t, f in inner.terms.items() if not t.free.isdisjoint(changing)}
-            rest = build.from_affine(inner.plus(Affine(varies, 0), -1))
-            parts = build.from_affine(Affine(varies, 0)) * scale + rest * scale
-            form = form.plus(affine(parts - term), factor)
-    return form
+    total = scale * form.constant
+    for term, factor in form.terms.items():
+        if term.op == "mul" and not (term.reads_memory or term.can_fail):
+            moving, fixed = sorted(term.args, key=lambda arg: arg.free.isdisjoint(changing))
+            if fixed.free.isdisjoint(changing) and not moving.free.isdisjoint(changing):
+                total += _expanded(moving, changing, fixed * scale) * factor
+                continue
+        total += (term if scale is build.ONE else term * scale) * factor
+    return total
 
 
 @lru_cache(maxsize=1 << 13)
 def _split_offset(indices: tuple[Expr, ...], strides: tuple[Expr, ...], changing: frozenset[str]) -> _Offset:
     shared, own, moving = [], build.ZERO, build.ZERO
     for index, stride in zip(indices, strides, strict=True):
-        form = _expanded(index, changing)
+        form = affine(index)
+        if any(term.op == "mul" for term in form.terms):
+            form = affine(_expanded(index, changing))
         varies = {t: f for t, f in form.terms.items() if t.can_fail or not t.free.isdisjoint(changing)}
         shared += [term * factor * stride for term, factor in form.terms.items() if term not in varies]
         if stride is build.ONE:
