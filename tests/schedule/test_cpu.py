@@ -3,14 +3,16 @@
 import numpy as np
 
 import isotach as it
-from isotach.ir import Break, Buffer, For, If, Kernel, Parallel, While, build
+from isotach.analysis.stages import to_stages
+from isotach.ir import Axis, Break, Buffer, For, If, Kernel, Parallel, While, build
 from isotach.schedule.choices import Choices
 from isotach.schedule.cpu import schedule
 from isotach.schedule.fission import RowCutter
+from isotach.schedule.loops import LoopMaker
 from isotach.schedule.lowering.flattening import joined
 from isotach.schedule.lowering.memory import Memory
 from isotach.schedule.peeling import peel_rows
-from isotach.schedule.rows import vectorises
+from isotach.schedule.rows import Guarded, vectorises
 from isotach.schedule.scratch import STRIPS, Dimension, Scratch, shared_memory, strides, written_once
 from isotach.transforms import outline
 from tests.ir.shorthand import (
@@ -158,3 +160,12 @@ def test_a_plane_does_not_put_the_levels_of_later_stages_outside_their_slabs():
     (plan,) = in_c_order(joined_up)
     copies = [row for row in find(Parallel, plan.body) if len(row.axes) == 2]
     assert any(row.body[0].value.value.startswith("slab") for row in copies)
+
+
+def test_a_crowd_of_corners_runs_ahead_of_the_loop_over_rows():
+    rows = [Axis("%i", build.const(row), build.const(row + 1)) for row in range(12)]
+    corners = (each(put(out[i, j], out[i + 2, j]), over=(row, COLUMNS)) for row in rows)
+    last = each(put(b[i, j], out[i, j]), over=PLANE)
+    stages = to_stages((*corners, last), {})
+    *ahead, loop = LoopMaker(stages, ["%i", "%j"], "%j", (), 100).nest(list(map(Guarded, stages)))
+    assert len(ahead) == 12 and loop.axis == ROW and not find(If, loop.body)

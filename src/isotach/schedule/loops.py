@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
+from isotach.analysis.cost import is_thin
 from isotach.analysis.dependence import Track, position, varying_names
 from isotach.analysis.stages import Stage, Sweep, units
 from isotach.ir import Axis, Expr, For, If, Stmt, build, substitution, visit
@@ -20,6 +21,8 @@ from isotach.schedule.rows import Guarded, RowMaker
 from isotach.schedule.slabs import SlabMaker
 
 _MOST_SKEW = 64
+# So many corners in a row end a loop, and run between it and the next.
+_CROWD = 9
 
 
 class _Use(NamedTuple):
@@ -59,6 +62,8 @@ class LoopMaker:
         self._apart = apart
         self._order, self._vector, self._slabs = order, vector, slabs
         self._varying = varying_names(stages)
+        axes = dict.fromkeys(axis for stage in stages for axis in stage.all_axes)
+        self._long_axes = {axis.name for axis in axes if not is_thin(axis)}
         self._users = Counter(
             name
             for stage in stages
@@ -118,7 +123,11 @@ class LoopMaker:
         )
         run, seen, backward = [first], dict(first.uses), first.backward
         joins = axis not in self._apart and self._has_plain_bounds(first, axis)
+        joins = joins and not self._is_corner(pending[start], axis)
         for number in range(start + 1, len(pending) if joins else 0):
+            ahead = pending[number : number + _CROWD]
+            if len(ahead) == _CROWD and all(self._is_corner(unit, axis) for unit in ahead):
+                break
             unit = self._along(pending[number], axis)
             if (
                 unit is None
@@ -137,6 +146,14 @@ class LoopMaker:
             backward = unit.backward if backward is None else backward
             run.append(unit)
         return axis, run
+
+    def _is_corner(self, unit: list[Guarded], axis: str) -> bool:
+        """Whether it updates a few rows of an argument. Each such skews a loop, and adds a test to it."""
+        stage = unit[0].stage
+        if axis not in self._long_axes or stage.sweeps or any(w.buffer in self._users for w in stage.writes):
+            return False
+        own = stage.axis(axis)
+        return own is not None and is_thin(own)
 
     def _along(self, members: list[Guarded], axis: str) -> _Unit | None:
         """The stages as a unit of a loop along `axis`, if that loop may be their outermost."""
