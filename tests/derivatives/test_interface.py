@@ -206,3 +206,11 @@ def test_bad_input_is_refused_before_anything_is_written(call, error, message):
     with pytest.raises(error, match=message):
         call(a)
     assert (a == 1).all()
+
+
+def test_a_gradient_that_is_kept_is_never_written_again():
+    gradient = it.value_and_grad(lambda a: np.sum(a[1:] * a[:-1]), "a")
+    found = [gradient(np.full(100_000, float(n)))[1]["a"][5:] for n in range(3)]
+    for n in range(3, 7):
+        assert gradient(np.full(100_000, float(n)))[1]["a"][5] == 2 * n
+    assert [part[0] for part in found] == [0, 2, 4]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -15,7 +14,7 @@ from isotach.derivatives.pointers import PointsTo
 from isotach.errors import InternalError
 from isotach.frontend.array import dead_code
 from isotach.frontend.python.core.state import Trace
-from isotach.ir import Block, Expr, Fetch, HostCall, Kernel, Names, Stmt, visit
+from isotach.ir import Block, Expr, Fetch, HostCall, Kernel, Names, Require, Stmt, visit
 from isotach.runtime.binder import Finder
 from isotach.runtime.binding import Traced
 from isotach.transforms import differentiation
@@ -72,11 +71,12 @@ def finish(t: Trace, traced: Traced, find: Finder, is_whole: bool = False) -> Tr
         )
         budget = Budget(end.memory or DEFAULT_MEMORY, end.memory is None, partial(ranks.agree, context))
         program = differentiation.adjoint(program, end.function, context, budget)
-    body = tuple(_without(program.body, lambda stmt: isinstance(stmt, Boundary | Linearisation | Dependence)))
+    body = _without_markers(program.body)
     body, buffers = dead_code.eliminate(body, context.table)
     program = replace(program, buffers=buffers, body=body)
+    results = frozenset(name for end in ends for name in end.writes)
     # A step that runs again must read what it read before, so no loop takes over another thread's numbers.
-    return replace(traced, program=program, functions=tuple(functions), polls={})
+    return replace(traced, program=program, functions=tuple(functions), polls={}, recycled=results)
 
 
 def _closed(
@@ -92,7 +92,7 @@ def _closed(
     ports = [[port.element for port in s.ports] for s in visit.outer_statements(body) if isinstance(s, Asked)]
     whole = (*first, *body)
     active = Flow(whole, context).active(ports[0], ports[-1])
-    whole = tuple(_without(whole, lambda stmt: isinstance(stmt, Unchanged) and stmt.subject not in active))
+    whole = _with_checks(whole, active)
     journal, whole = callbacks.watched(
         whole,
         ports[0],
@@ -128,11 +128,19 @@ def _only_computes(call: HostCall, functions: list[Any]) -> bool:
     return moves_data and call.kind != "callback"
 
 
-def _without(block: Block, is_dropped: Callable[[Stmt], bool]) -> Iterator[Stmt]:
-    for stmt in block:
-        if not is_dropped(stmt):
-            yield (
-                stmt
-                if isinstance(stmt, Kernel)
-                else visit.map_blocks(stmt, partial(_without, is_dropped=is_dropped))
-            )
+def _with_checks(block: Block, active: frozenset[str]) -> Block:
+    return tuple(
+        Require(stmt.condition, stmt.error, stmt.message, loc=stmt.loc)
+        if isinstance(stmt, Unchanged)
+        else visit.map_blocks(stmt, partial(_with_checks, active=active))
+        for stmt in block
+        if not isinstance(stmt, Unchanged) or stmt.subject in active
+    )
+
+
+def _without_markers(block: Block) -> Block:
+    return tuple(
+        stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, _without_markers)
+        for stmt in block
+        if not isinstance(stmt, Boundary | Linearisation | Dependence)
+    )

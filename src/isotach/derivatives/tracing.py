@@ -231,7 +231,7 @@ class _Tracer:
         return [text for text in found if _is_path(text)]
 
     def _seeds(self) -> dict[tuple[Path, str], Leaf]:
-        """The tangents or cotangents, as they are now, by the path of each array or number."""
+        """The tangents or cotangents, by the path of each array or number."""
         t, keyword = self._t, self._request.keyword
         given = self._roots.kwargs.pop(keyword, None)
         if given is None or not issubclass(t.type_of(t.resolve(given)), dict):
@@ -240,17 +240,16 @@ class _Tracer:
         for text, value in contents.of(t, given).items():
             for keys, item in paths.leaves(t, value):
                 if item is not None:
-                    seeds[(*paths.parse(text), *keys), paths.text(text, keys)] = self._copy(item, text)
+                    seeds[(*paths.parse(text), *keys), paths.text(text, keys)] = self._seed(item, text)
         return seeds
 
-    def _copy(self, seed: Value, text: str) -> Leaf:
+    def _seed(self, seed: Value, text: str) -> Leaf:
         t = self._t
         if is_number(seed):
             return t.builder.snapshot(as_scalar(t.builder, seed))
         if not (isinstance(t.resolve(seed), Array) or paths.is_array_like(t, t.resolve(seed))):
             raise TypeError(f"{self._name}: the value for '{text}' must be a number or an array")
-        array = labelled.array_of(t, seed)
-        return t.builder.compute(array.dims, array.dtype, array.at)
+        return labelled.array_of(t, seed)
 
     def _seeded(self, leaf: Leaf, seed: Leaf, text: str) -> Port:
         builder, point = self._t.builder, _point(leaf)

@@ -134,6 +134,8 @@ class Traced:
     polls: Mapping[Location, Callable[[], Block]] = field(default_factory=dict)
     # For a program that is right only if its arrays share memory as they did when it was traced.
     sharing: Sharing | None = None
+    # The results that may be views of memory which an earlier call's results have had.
+    recycled: frozenset[str] = frozenset()
 
 
 # Called with a call's arguments when no binding holds. It raises the error that a bad call deserves.

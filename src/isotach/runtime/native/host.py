@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import weakref
 from array import array
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -41,6 +44,8 @@ from isotach.runtime.native.statements import NO_RESULT, Encoder, order_of
 from isotach.runtime.native.tables import ArrayRow, BindingTable, count_steps, shift
 from isotach.runtime.plan import Plan
 from isotach.runtime.specialise import Expected, Signature
+
+_WORTH_RECYCLING = 1 << 14
 
 
 class Parts(NamedTuple):
@@ -109,6 +114,25 @@ def _empty(buffer: Buffer, old: Any, *shape: int) -> Any:
     if order[::-1] == tuple(range(buffer.rank)):
         return np.empty(shape, buffer.dtype, "F")
     return np.empty([shape[dim] for dim in order], buffer.dtype).transpose(np.argsort(order))
+
+
+def _recycled(buffer: Buffer, blocks: deque[Any], old: Any, *shape: int) -> Any:
+    """Fresh pages cost more than filling them. Two blocks take turns, as callers keep the last result."""
+    order = order_of(buffer)
+    if math.prod(shape) < _WORTH_RECYCLING:
+        return _empty(buffer, old, *shape)
+    wanted, unshared = tuple(shape[dim] for dim in order), object()
+    with suppress(IndexError):  # Another thread has taken it.
+        for _ in range(len(blocks)):
+            block = blocks.popleft()
+            is_free = sys.getrefcount(block) == sys.getrefcount(unshared) and block.shape == wanted
+            view = block.transpose(np.argsort(order)) if is_free and block.flags.writeable else None
+            blocks.append(block)
+            if view is not None:
+                return view
+    view = (block := np.empty(wanted, buffer.dtype)).transpose(np.argsort(order))
+    blocks.append(block)
+    return view
 
 
 def _items(count: int, returned: Any) -> tuple[Any, ...]:
@@ -202,7 +226,12 @@ class PythonEncoder(Encoder):
         shape = [build.op("max", size, build.ZERO) for size in stmt.shape]
         sizes = [self._operand(size, dim, value) for dim, size in enumerate(shape)]
         slots.emit("DROP_SHARED", owner)
-        slots.call(partial(_empty, buffer), [owner, *sizes], owner)
+        is_recycled = stmt.buffer in self._contract.traced.recycled
+        slots.call(
+            partial(_recycled, buffer, deque(maxlen=2)) if is_recycled else partial(_empty, buffer),
+            [owner, *sizes],
+            owner,
+        )
         slots.emit("ADOPT", self.assembler.descriptor(buffer.name).start, owner, shift(buffer))
 
     def _swap_owners(self, stmt: Rebind) -> None:

@@ -6,86 +6,79 @@ own points. So a scatter becomes a gather, and most adjoints never need memory.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
-from isotach.analysis.dependence import MOST_REACH
 from isotach.errors import Location
-from isotach.ir import Accumulate, Axis, Expr, If, Parallel, Rebind, Stmt, axis_name, build, substitute
-from isotach.ir.affine import affine, at_most, difference
+from isotach.ir import (
+    Accumulate,
+    Allocate,
+    Axis,
+    Expr,
+    If,
+    Parallel,
+    Rebind,
+    Stmt,
+    axis_name,
+    build,
+    substitute,
+)
+from isotach.ir.affine import difference
 from isotach.ir.types import COMPLEX_PART
-from isotach.transforms.differentiation.emission import filled, stage, total, zero
+from isotach.transforms.differentiation.changes import (
+    Box,
+    Change,
+    Image,
+    are_apart,
+    are_near,
+    changed,
+    contains,
+    edges,
+    hull,
+    image,
+)
+from isotach.transforms.differentiation.emission import kept, stage, zero
 from isotach.transforms.differentiation.markers import Context
+from isotach.transforms.differentiation.padding import Padding
 
 # A name, and which part of it if it is complex.
 Key: TypeAlias = tuple[str, int]
-# The start and the stop in each dimension.
-Box: TypeAlias = tuple[tuple[Expr, Expr], ...]
 
-_MOST_TERMS = 24
-# No longer than this, a dimension of a box is an edge or a component.
-_EDGE = 8
-
-
-def _at(dim: int) -> Expr:
-    return build.var(f"%at.{dim}")
-
-
-class Image(NamedTuple):
-    """The box of elements that a box of points names, and the point that names the element `_at`."""
-
-    box: Box
-    point: dict[str, Expr]
-
-
-def image(axes: Sequence[Axis], indices: Sequence[Expr]) -> Image | None:
-    """None unless each index is fixed, or follows an axis of its own, forwards or backwards."""
-    box, point = [], {}
-    for dim, index in enumerate(indices):
-        moving = [axis for axis in axes if axis.name in index.free]
-        if index.reads_memory or index.can_fail or len(moving) > 1:
-            return None
-        if not moving:
-            box.append((index, index + 1))
-            continue
-        name, start, stop = moving[0]
-        sign = affine(index).terms.get(build.var(name), 0)
-        offset = index - build.var(name) * sign
-        if abs(sign) != 1 or name in offset.free or name in point:
-            return None
-        box.append((offset + start, offset + stop) if sign > 0 else (offset - stop + 1, offset - start + 1))
-        point[name] = (_at(dim) - offset) * sign
-    return Image(tuple(box), point)
-
-
-class _Change(NamedTuple):
-    box: Box
-    # What is added to the element `_at`; None if the box is cleared.
-    term: Expr | None
-    # Whether the box is sure to lie inside the buffer, unless it is empty.
-    is_inside: bool = True
+_MOST_TERMS = 32
 
 
 @dataclass(frozen=True)
-class _Adjoint:
+class Adjoint:
     has_memory: bool = False
     # Whether the changes start from what the memory holds, or from zero.
     is_stored: bool = False
-    changes: tuple[_Change, ...] = ()
+    changes: tuple[Change, ...] = ()
+
+
+class Levels(NamedTuple):
+    """A sweep whose values are kept for every level, so that the terms of some adjoints can outlive it."""
+
+    axis: Axis
+    names: frozenset[str]
+    # The statements before it.
+    ahead: list[Stmt]
 
 
 class Adjoints:
-    def __init__(self, context: Context, numbers: dict[str, Expr]) -> None:
-        """`numbers` are the variables, by name."""
-        self._context, self._numbers = context, numbers
+    def __init__(self, context: Context, numbers: Mapping[str, Expr], swept: Mapping[str, set[int]]) -> None:
+        """`numbers` are the variables, by name. `swept` has the dimensions that sweeps run along."""
+        self._context, self._numbers, self._swept = context, numbers, swept
         self._buffers: dict[Key, str] = {}
-        self.state: dict[Key, _Adjoint] = {}
+        self._results: set[Key] = set()
+        self.state: dict[Key, Adjoint] = {}
         # Where the statements of the way back go, and what they are about.
         self.out: list[Stmt] = []
         self.loc: Location | None = None
         self.recall: Callable[[Expr], Expr] = lambda size: size
+        self.levels: Levels | None = None
+        self.padding = Padding()
         # For the adjoints that are zero between the iterations of a sweep: where to give them memory.
         self._ahead: dict[str, list[Stmt]] = {}
 
@@ -102,24 +95,35 @@ class Adjoints:
     def nonzero(self) -> set[str]:
         return {key[0] for key in self.state if not self.is_zero(key)}
 
-    def _dtype(self, key: Key) -> str:
+    def dtype(self, key: Key) -> str:
         dtype = (self._context.table.get(key[0]) or self._numbers[key[0]]).dtype
         return COMPLEX_PART.get(dtype, dtype)
 
     def _element(self, key: Key, indices: Sequence[Expr]) -> Expr:
-        return build.load(self._buffer(key), self._dtype(key), indices)
+        return build.load(self._buffer(key), self.dtype(key), indices)
 
     def _buffer(self, key: Key) -> str:
         if key not in self._buffers:
             buffer = self._context.table.get(key[0])
             self._buffers[key] = self._context.temporary(
-                "adjoint", self._dtype(key), buffer.rank if buffer else 0
+                "adjoint", self.dtype(key), buffer.rank if buffer else 0
             )
         return self._buffers[key]
+
+    def keep_in(self, key: Key, result: str) -> bool:
+        """Let a gradient's own array be the memory of an adjoint, unless that has another."""
+        self._results.add(key)
+        return self._buffers.setdefault(key, result) == result
 
     def _whole(self, key: Key) -> Box:
         shape = self._context.shape(key[0]) if key[0] in self._context.table else ()
         return tuple((build.ZERO, self.recall(size)) for size in shape)
+
+    def _edges(self, key: Key, box: Box) -> list[bool]:
+        return edges(box, self._swept.get(key[0], ()))
+
+    def _is_by_levels(self, key: Key) -> bool:
+        return self.levels is not None and key[0] in self.levels.names
 
     @contextmanager
     def collected(self) -> Iterator[list[Stmt]]:
@@ -127,24 +131,51 @@ class Adjoints:
         yield self.out
         self.out = outer
 
+    def keep(self, axes: Sequence[Axis], value: Expr) -> Expr:
+        """Compute a value at each point, and give the load of it."""
+        if value.op == "const":
+            return value
+        if self.levels is None:
+            element = kept(self._context, self.out, axes, value, self.loc)
+        else:
+            self.out.append(stage(axes, element := self.room(axes, value.dtype), value, self.loc))
+        self.padding.offer(element.value, len(axes))
+        return element
+
+    def room(self, axes: Sequence[Axis], dtype: str) -> Expr:
+        """The element of a new buffer for each point and level."""
+        assert self.levels is not None
+        every = (*axes, self.levels.axis)
+        name = self._context.temporary("value", dtype, len(every))
+        self.levels.ahead.append(
+            Allocate(name, tuple(axis.stop - axis.start for axis in every), loc=self.loc)
+        )
+        return build.load(name, dtype, (axis.var - axis.start for axis in every))
+
     # Reading and changing
 
     def read(self, key: Key, axes: Sequence[Axis], indices: Sequence[Expr]) -> Expr | None:
         """The value at each point, until the next change; None for zero."""
         if self.is_zero(key):
             return None
-        found = image(axes, indices)
-        changes = [c for c in self.state[key].changes if not (found and _are_apart(c.box, found.box))]
+        wider = [(*axes, self.levels.axis)] if self.levels and self._is_by_levels(key) else []
+        boxes = [found.box for own in (axes, *wider) if (found := image(own, indices))]
+        changes = [c for c in self.state[key].changes if not any(are_apart(c.box, box) for box in boxes)]
         # An edge and an interior would each carry the other's terms, and tie their rows together.
-        if found is None or any(_edges(change.box) != _edges(found.box) for change in changes):
+        if not wider and (
+            not boxes or any(self._edges(key, c.box) != self._edges(key, boxes[0]) for c in changes)
+        ):
             self.flush(key)
             return self._element(key, indices)
-        stored = self._element(key, indices) if self.state[key].is_stored else None
-        return _changed(stored, changes, found.box, indices)
+        return changed(
+            self._element(key, indices) if self.state[key].is_stored else None, changes, boxes, indices
+        )
 
-    def add(self, key: Key, found: Image, value: Expr, is_inside: bool) -> None:
+    def add(self, key: Key, found: Image, value: Expr, is_inside: bool, may_pad: bool = False) -> None:
         """Add a value, which must never change, at the elements that points name."""
-        self._change(key, _Change(found.box, substitute(value, found.point), is_inside))
+        is_everywhere = key[0] in self._context.shapes and contains(found.box, self._whole(key))
+        term, padding = substitute(value, found.point), self.padding if may_pad else None
+        self.change(key, Change(found.box, found.origins, term, is_inside, is_everywhere, padding))
 
     def scatter(
         self, key: Key, axes: Sequence[Axis], indices: Sequence[Expr], value: Expr, mask: Expr
@@ -157,22 +188,26 @@ class Adjoints:
     def clear(self, key: Key, axes: Sequence[Axis], indices: Sequence[Expr], mask: Expr = build.TRUE) -> None:
         if self.is_zero(key):
             return
-        if mask is not build.TRUE or (found := image(axes, indices)) is None:
+        if mask is build.TRUE and (found := image(axes, indices)):
+            self.change(key, Change(found.box, found.origins, None))
+        else:
             self.flush(key)
-            self.out.append(stage(axes, self._element(key, indices), zero(self._dtype(key)), self.loc, mask))
-            return
-        adjoint = self.state[key]
-        is_all = key[0] not in self._ahead and _contains(found.box, self._whole(key))
-        left = () if is_all else tuple(c for c in adjoint.changes if not _contains(found.box, c.box))
-        self.state[key] = adjoint = replace(adjoint, is_stored=adjoint.is_stored and not is_all, changes=left)
-        if adjoint.is_stored or not all(_are_apart(change.box, found.box) for change in left):
-            self._change(key, _Change(found.box, None))
+            self.out.append(stage(axes, self._element(key, indices), zero(self.dtype(key)), self.loc, mask))
 
-    def _change(self, key: Key, change: _Change) -> None:
-        adjoint = self.state.get(key, _Adjoint())
+    def change(self, key: Key, change: Change) -> None:
+        adjoint = self.state.get(key, Adjoint())
+        if change.term is None:
+            is_sized = key[0] in self._context.shapes or key[0] not in self._context.table
+            if is_sized and key[0] not in self._ahead and contains(change.box, self._whole(key)):
+                return self.drop(key)
+            left = tuple(other for other in adjoint.changes if not contains(change.box, other.box))
+            self.state[key] = adjoint = replace(adjoint, changes=left)
+            if not adjoint.is_stored and all(are_apart(other.box, change.box) for other in left):
+                return None
         self.state[key] = replace(adjoint, changes=(*adjoint.changes, change))
-        if len(adjoint.changes) >= _MOST_TERMS:
-            self.flush(key)
+        return (
+            self.flush(key) if len(adjoint.changes) >= _MOST_TERMS and not self._is_by_levels(key) else None
+        )
 
     def forget(self, names: Iterable[str]) -> None:
         """Before this point nothing can read what these hold."""
@@ -182,23 +217,20 @@ class Adjoints:
     def drop(self, key: Key) -> None:
         """Clear all of it."""
         if key in self.state:
-            self.state[key] = _Adjoint(self.state[key].has_memory)
+            self.state[key] = Adjoint(self.state[key].has_memory)
 
     def settle(self, names: Iterable[str]) -> None:
         """Leave a branch or a loop, ahead of which these are zero. The memory it gave them is its own."""
         for key in self.keys(names):
-            if key[0] in self._ahead and key in self.state:
-                if self.state[key].is_stored:
-                    self.flush(key)
-                else:
-                    self.drop(key)
+            if key[0] not in self._ahead:
+                self.state.pop(key, None)
             elif key in self.state:
-                del self.state[key]
+                (self.flush if self.state[key].is_stored else self.drop)(key)
 
     def swap_back(self, stmt: Rebind, active: frozenset[str]) -> None:
         pairs = [pair for pair in zip(stmt.sources, stmt.targets, strict=True) if not active.isdisjoint(pair)]
         new, old = (self.keys(pair[side] for pair in pairs) for side in (0, 1))
-        moved = [self.state.pop(key, _Adjoint()) for key in old]
+        moved = [self.state.pop(key, Adjoint()) for key in old]
         self.state.update(zip(new, moved, strict=True))
         if any(adjoint.has_memory for adjoint in moved):
             self.out.append(Rebind(*(tuple(map(self._buffer, keys)) for keys in (new, old)), loc=self.loc))
@@ -211,87 +243,63 @@ class Adjoints:
         own = [name for name in names if name not in self._ahead]
         self._ahead.update(dict.fromkeys(own, ahead))
         yield
-        for key in self.keys(own):
-            if key in self.state and self.state[key].is_stored:
-                self.flush(key)
+        self.settle(own)
         self.forget(own)
         for name in own:
             del self._ahead[name]
 
-    def flush(self, key: Key) -> None:
-        """Put the whole adjoint in its memory."""
-        context, adjoint = self._context, self.state.get(key, _Adjoint())
-        changes, dtype = list(adjoint.changes), self._dtype(key)
+    def flush(self, key: Key, margins: list[Stmt] | None = None) -> None:
+        """Put the whole adjoint in its memory. `margins` may take the statements that clear unused parts."""
+        adjoint = self.state.get(key, Adjoint())
+        changes = list(adjoint.changes)
         if not adjoint.is_stored:
             whole, first = self._whole(key), []
-            while changes and key[0] not in self._ahead and _edges(changes[0].box) == _edges(whole):
+            out = self._ahead.get(key[0], self.out)
+            while changes and out is self.out and self._edges(key, changes[0].box) == self._edges(key, whole):
                 first.append(changes.pop(0))
-            value = _changed(None, first, whole, context.element(self._buffer(key)).args) or zero(dtype)
-            statements = filled(context, self._buffer(key), [stop for _, stop in whole], value, self.loc)
-            self._ahead.get(key[0], self.out).extend(
-                statements[adjoint.has_memory and key[0] not in self._ahead :]
-            )
+            if key not in self._results and (not adjoint.has_memory or out is not self.out):
+                out.append(Allocate(self._buffer(key), tuple(stop for _, stop in whole), loc=self.loc))
+            terms = [change for change in first if change.term is not None]
+            inner = hull(change.box for change in terms) if terms else whole
+            if are_near(inner, whole) or any(change.is_everywhere for change in terms):
+                out.append(
+                    self._stage(
+                        key, [c._replace(origins=(None,) * len(whole)) for c in first], whole, False, True
+                    )
+                )
+            else:
+                # Over the terms' own points, which can then share their kernel.
+                (out if margins is None or changes else margins).extend(self._margins(key, inner, whole))
+                out.append(self._stage(key, first, inner, False, False))
         while changes:
-            run, hull = [changes.pop(0)], None
-            while changes and (wider := _hull(hull or run[0].box, changes[0].box)):
-                run, hull = [*run, changes.pop(0)], wider
-            self._apply(key, run, hull or run[0].box)
-        self.state[key] = _Adjoint(True, True)
+            run = [changes.pop(0)]
+            while changes and are_near(run[0].box, changes[0].box):
+                run.append(changes.pop(0))
+            is_inside = all(change.is_inside and change.box == run[0].box for change in run)
+            self.out.append(self._stage(key, run, hull(change.box for change in run), True, is_inside))
+        self.state[key] = Adjoint(True, True)
 
-    def _apply(self, key: Key, changes: list[_Change], hull: Box) -> None:
-        axes, indices, box = [], [], list(hull)
-        for dim, (start, stop) in enumerate(hull):
-            if not all(change.is_inside and change.box[dim] == hull[dim] for change in changes):
+    def _margins(self, key: Key, inner: Box, whole: Box) -> Iterator[Stmt]:
+        rest = list(whole)
+        for dim in reversed(range(len(whole))):
+            (start, stop), size = inner[dim], whole[dim][1]
+            for rest[dim] in ((build.ZERO, build.minimum(start, size)), (build.maximum(stop, 0), size)):
+                if difference(*rest[dim]) != 0:
+                    yield self._stage(key, [], tuple(rest), False, True)
+            rest[dim] = build.maximum(start, 0), build.minimum(stop, size)
+
+    def _stage(self, key: Key, changes: list[Change], box: Box, is_stored: bool, is_inside: bool) -> Stmt:
+        axes, indices = [], []
+        for dim, (start, stop) in enumerate(box):
+            is_given = all(change.is_inside and change.box[dim] == box[dim] for change in changes)
+            if not (is_inside or (is_given and difference(stop, start) == 1)):
                 start, stop = build.maximum(start, 0), build.minimum(stop, self._whole(key)[dim][1])
             if difference(stop, start) == 1:
                 indices.append(start)
-            else:
-                axes.append(Axis(axis_name(dim), start, stop))
-                indices.append(axes[-1].var)
+                continue
+            origin = next((own for change in changes if (own := change.origins[dim])), build.ZERO)
+            axes.append(Axis(axis_name(dim), start - origin, stop - origin))
+            indices.append(axes[-1].var + origin)
         element = self._element(key, indices)
-        value = _changed(element, changes, tuple(box), indices) or zero(element.dtype)
-        self.out.append(stage(axes, element, value, self.loc))
-
-
-def _changed(
-    value: Expr | None, changes: Iterable[_Change], box: Box, indices: Sequence[Expr]
-) -> Expr | None:
-    """What the changes make of a value at an element that is known to lie in `box`."""
-    place = {_at(dim).value: index for dim, index in enumerate(indices)}
-    for change in changes:
-        tests = []
-        for index, (start, stop), (low, high) in zip(indices, change.box, box, strict=True):
-            tests += [] if at_most(start, low) else [build.compare("ge", index, start)]
-            tests += [] if at_most(high, stop) else [build.compare("lt", index, stop)]
-        is_hit = build.all_of(tests)
-        if change.term is not None and is_hit is not build.FALSE:
-            term = substitute(change.term, place)
-            is_negative = term.op == "neg" and value is not None
-            term = build.select(is_hit, term.args[0] if is_negative else term, zero(term.dtype))
-            value = total((value, -term if is_negative else term))
-        elif change.term is None and value is not None:
-            value = None if is_hit is build.TRUE else build.select(is_hit, zero(value.dtype), value)
-    return value
-
-
-def _edges(box: Box) -> list[bool]:
-    return [(length := difference(stop, start)) is not None and length <= _EDGE for start, stop in box]
-
-
-def _are_apart(a: Box, b: Box) -> bool:
-    return any(at_most(x[1], y[0]) or at_most(y[1], x[0]) for x, y in zip(a, b, strict=True))
-
-
-def _contains(outer: Box, inner: Box) -> bool:
-    return all(at_most(x[0], y[0]) and at_most(y[1], x[1]) for x, y in zip(outer, inner, strict=True))
-
-
-def _hull(a: Box, b: Box) -> Box | None:
-    """The box around two, if it is hardly larger than either."""
-    hull = []
-    for mine, theirs, is_edge in zip(a, b, _edges(a), strict=True):
-        gaps = [difference(x, y) for x, y in zip(mine, theirs, strict=True)]
-        if any(gap is None or abs(gap) > MOST_REACH * (not is_edge) for gap in gaps):
-            return None
-        hull.append((build.minimum(mine[0], theirs[0]), build.maximum(mine[1], theirs[1])))
-    return tuple(hull)
+        value = changed(element if is_stored else None, changes, [box], indices)
+        return stage(axes, element, value or zero(element.dtype), self.loc)

@@ -9,8 +9,9 @@ from typing import NamedTuple, TypeAlias, cast
 from isotach.analysis.cost import cost
 from isotach.analysis.ranges import negate
 from isotach.ir import Assign, Axis, Expr, Rewriter, build, derivatives, substitute, visit, walk
-from isotach.transforms.differentiation.adjoints import Adjoints, Key, image
-from isotach.transforms.differentiation.emission import kept, parts, reduced, total, zero
+from isotach.transforms.differentiation.adjoints import Adjoints, Key
+from isotach.transforms.differentiation.changes import image
+from isotach.transforms.differentiation.emission import parts, reduced, total, zero
 from isotach.transforms.differentiation.markers import Context
 from isotach.transforms.distribution import narrow
 
@@ -53,7 +54,9 @@ class Pullback:
         seeds = []
         for key in keys:
             adjoint = adjoints.read(key, axes, indices)
-            seeds.append(adjoint and self._keep(axes, build.select(mask, adjoint, zero(adjoint.dtype))))
+            seeds.append(
+                adjoint and self._adjoints.keep(axes, build.select(mask, adjoint, zero(adjoint.dtype)))
+            )
         self._start(axes, value, seeds, recall, is_masked=mask is not build.TRUE)
         for key, seed in zip(keys, seeds, strict=True):
             # An element that is only added to keeps its adjoint.
@@ -71,15 +74,10 @@ class Pullback:
     def seed(self, axes: tuple[Axis, ...], element: Expr, adjoint: Expr, recall: Recall) -> None:
         """Give an output its adjoint."""
         axes = tuple(Axis(name, recall(start), recall(stop)) for name, start, stop in axes)
-        self._start(axes, element, [self._keep(axes, recall(part)) for part in parts(adjoint)], recall, False)
-        self._finish()
-
-    def _keep(self, axes: Sequence[Axis], value: Expr) -> Expr:
-        return (
-            value
-            if value.op == "const"
-            else kept(self._context, self._adjoints.out, axes, value, self._adjoints.loc)
+        self._start(
+            axes, element, [self._adjoints.keep(axes, recall(part)) for part in parts(adjoint)], recall, False
         )
+        self._finish()
 
     def _start(
         self,
@@ -159,7 +157,7 @@ class Pullback:
         name = node.value.var
 
         def keep(value: Expr) -> Expr:
-            return self._keep(axes, recall(self._masked(path, value)))
+            return self._adjoints.keep(axes, recall(self._masked(path, value)))
 
         seed = t if t in self._seeds and path == _then((), self._seeds[t]) else keep(t)
         weight = derivatives.weight(node, keep)
@@ -180,7 +178,7 @@ class Pullback:
 
         if weight is not None:
             guard = _then((), build.op("ne", seed, zero(seed.dtype)), *tests)
-            seed, tests = self._keep((*axes, inner), own(self._masked(guard, seed * weight))), ()
+            seed, tests = self._adjoints.keep((*axes, inner), own(self._masked(guard, seed * weight))), ()
             if not is_fixed:  # It is read with the term's own position.
                 seed = substitute(seed, {name: build.var(name) - start})
         self._spread((*axes, inner), term, seed, own, tests)
@@ -212,7 +210,10 @@ class Pullback:
                 piece = reduced(
                     self._context, self._adjoints.out, "add", rest, over, value, self._adjoints.loc
                 )
-                self._adjoints.add(term.key, found, piece, not (self._is_guarded or missing or over))
+                is_inside = not (self._is_guarded or missing or over)
+                self._adjoints.add(
+                    term.key, found, piece, is_inside, may_pad=len(pieces) == 1 and not missing
+                )
 
     def _value(
         self, term: _Term, missing: list[Axis], shared: dict[tuple[tuple[Axis, ...], Expr], Expr]
@@ -233,7 +234,7 @@ class Pullback:
             value = reduced(self._context, adjoints.out, "add", term.axes, missing, value, adjoints.loc)
         elif not is_cheap:
             if (term.axes, value) not in shared:
-                shared[term.axes, value] = self._keep(term.axes, value)
+                shared[term.axes, value] = self._adjoints.keep(term.axes, value)
             value = shared[term.axes, value]
         return -value if signs % 2 else value
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 
 from isotach.ir import (
@@ -16,13 +17,17 @@ from isotach.ir import (
     If,
     Parallel,
     Rebind,
+    Return,
     Stmt,
     While,
     build,
     substitution,
     visit,
 )
-from isotach.transforms.differentiation.adjoints import Adjoints, image
+from isotach.ir.groups import rebound_together
+from isotach.ir.types import FLOATS
+from isotach.transforms.differentiation.adjoints import Adjoints
+from isotach.transforms.differentiation.changes import image
 from isotach.transforms.differentiation.checkpoints import Budget, Checkpoints
 from isotach.transforms.differentiation.dataflow import (
     Slicer,
@@ -31,10 +36,12 @@ from isotach.transforms.differentiation.dataflow import (
     mentioned,
     reads,
     renamed,
+    twins,
     variables,
     writes,
 )
 from isotach.transforms.differentiation.emission import filled, joined, parts, stage, zero
+from isotach.transforms.differentiation.levels import Course, by_levels, courses
 from isotach.transforms.differentiation.markers import Boundary, Context, Linearisation, Port, box
 from isotach.transforms.differentiation.normal_form import single_store
 from isotach.transforms.differentiation.pullback import Pullback
@@ -47,18 +54,30 @@ class Reverse:
     ) -> None:
         """`whole` is in normal form, and has its boundaries."""
         self._whole, self._active, self._sweeps, self._context = whole, active, frozenset(sweeps), context
-        written = writes(whole)
+        self._written = written = writes(whole)
         self._changing = {name for name in written if name not in context.shapes}
         self._numbers = variables(whole)
         self._numbers |= {
             s.name: build.var(s.name, s.value.dtype) for s in visit.statements(whole) if isinstance(s, Assign)
         }
-        self._adjoints = Adjoints(context, self._numbers)
+        self._courses = dict(self._plain_sweeps(whole))
+        swept: dict[str, set[int]] = {}
+        for name, course in (item for plain in self._courses.values() for item in plain.items()):
+            swept.setdefault(name, set()).add(course.dim)
+        self._adjoints = Adjoints(context, self._numbers, swept)
         self._pullback = Pullback(context, self._adjoints, active)
         self._slicer, self._tape = Slicer(context), Tape(context, self._changing)
         self._budget = budget._replace(memory=budget.memory // max(self._time_loops(whole), 1))
         # Whether a statement that nothing needs is left out, as it is in a step that runs again.
         self._is_replay = False
+
+    def _plain_sweeps(self, block: Block) -> Iterator[tuple[str, dict[str, Course]]]:
+        """Those that are in no other sweep, by their variables."""
+        for stmt in block:
+            if self._is_time_loop(stmt) or isinstance(stmt, If):
+                yield from (item for inner in visit.blocks(stmt) for item in self._plain_sweeps(inner))
+            elif isinstance(stmt, For) and (plain := courses(stmt, self._changing)):
+                yield stmt.axis.name, {name: course for name, course in plain.items() if name in self._active}
 
     def _time_loops(self, block: Block) -> int:
         count = 0
@@ -74,14 +93,50 @@ class Reverse:
     def statements(self) -> Block:
         begin, *body, end = self._whole
         assert isinstance(begin, Boundary) and isinstance(end, Boundary)
+        swapped = {name for group in rebound_together(visit.statements(body)) for name in group}
+        context, adjoints, margins = self._context, self._adjoints, list[Stmt]()
+        direct = [
+            port
+            for port in begin.ports
+            if self._is_whole(port)
+            and port.element.value not in swapped
+            and adjoints.keep_in((port.element.value, 0), port.partner.value)
+        ]
+        # A cotangent counts as it is on entry.
+        copies = twins(
+            (
+                load.value
+                for port in end.ports
+                for load in visit.loads([port.partner])
+                if load.value in self._written
+            ),
+            context,
+        )
+        first = [
+            stmt
+            for name, copy in copies.items()
+            for stmt in filled(context, copy, context.shape(name), context.element(name), begin.loc)
+        ]
         for port in end.ports:
             self._about(end)
-            self._pullback.seed(port.axes, port.element, port.partner, self._adjoints.recall)
+            (seed,) = visit.own_exprs(renamed([Return(port.partner)], copies, context)[0])
+            self._pullback.seed(port.axes, port.element, seed, adjoints.recall)
         there = self._block(tuple(body))
         self._about(begin)
+        for port in direct:
+            adjoints.flush((port.element.value, 0), margins)
+        adjoints.out += margins
         for port in begin.ports:
-            self._gradient(port)
-        return (*self._tape.saves(), *there, *self._adjoints.out)
+            if port not in direct:
+                self._gradient(port)
+        return (*first, *self._tape.saves(), *there, *adjoints.padding.applied(tuple(adjoints.out)))
+
+    def _is_whole(self, port: Port) -> bool:
+        element, context = port.element, self._context
+        is_plain = (
+            element.op == "load" and element.dtype in FLOATS and element is context.element(element.value)
+        )
+        return is_plain and port.dims == context.shapes.get(element.value)
 
     def _gradient(self, port: Port) -> None:
         adjoints, element = self._adjoints, port.element
@@ -248,13 +303,17 @@ class Reverse:
         local = [
             name for name in shared if name in self._context.shapes and not (name in read or name in nonzero)
         ]
-        shared = [name for name in shared if name not in local]
+        plain = self._courses.get(loop.axis.name, {}) if isinstance(loop, For) else {}
+        plain = {name: course for name, course in plain.items() if name in shared and name not in local}
+        shared = [name for name in shared if name not in local and name not in plain]
         after = self._flush(shared, loop)
-        there = self._sweep(loop, shared, local) if is_sweep else self._time_loop(loop, shared)
-        adjoints.settle(sorted(inside.difference(shared)))
+        there = self._sweep(loop, shared, local, plain) if is_sweep else self._time_loop(loop, shared)
+        adjoints.settle(sorted(inside.difference(shared, plain)))
         return (*there, *after)
 
-    def _sweep(self, loop: For | While, shared: list[str], local: list[str]) -> Block:
+    def _sweep(
+        self, loop: For | While, shared: list[str], local: list[str], plain: dict[str, Course]
+    ) -> Block:
         """Each iteration keeps what its adjoint needs."""
         context, adjoints, tape, loc = self._context, self._adjoints, self._tape, loop.loc
         counter = context.variable("iteration")
@@ -269,8 +328,12 @@ class Reverse:
             level = Level(counter, axis.var, None)
         after, ahead = tape.saves(), adjoints.out
         tape.enter(loop, level)
-        with adjoints.collected() as back, adjoints.zero_between_iterations(local, ahead):
-            body = self._body(loop.body, shared, loop)
+        following = list[Stmt]()
+        with adjoints.collected() as back, ExitStack() as stack:
+            if plain and isinstance(loop, For):
+                stack.enter_context(by_levels(adjoints, loop, plain, ahead, following))
+            with adjoints.zero_between_iterations(local, ahead):
+                body = self._body(loop.body, shared, loop)
         body = (*level.probes, *body)
         if isinstance(loop, While):
             counting = replace(loop, body=(*body, Assign(counter.value, counter + 1, loc=loc)))
@@ -283,6 +346,7 @@ class Reverse:
         adjoints.out.append(
             For(axis, tuple(visit.map_exprs(s, place) for s in back), not loop.backward, loc=loc)
         )
+        adjoints.out += following
         return there
 
     def _time_loop(self, loop: For | While, shared: list[str]) -> Block:
