@@ -92,7 +92,7 @@ class ExportEncoder(Encoder):
         self._parts: dict[tuple[Any, ...], Held] = {}
         self.machine = Machine(self.assembler, interface.procedures, self._expressions())
         self.machine.flows += interface.arrays.items()
-        self._stores: list[tuple[Parameter, Any, Stmt]] = []
+        self._stores: list[tuple[Parameter, Held, Stmt]] = []
         # For each binding, the parameters that its buffers and its variables come from.
         self._fetched: dict[int, dict[str | Expr, Parameter]] = {
             0: dict([*interface.arrays.items(), *interface.numbers])
@@ -259,15 +259,22 @@ class ExportEncoder(Encoder):
                         holder.is_written = True
         guarded = {self._interface.known.get(self._interface.place(source)) for source in self._guarded}
         guarded.update(number for number, _ in pinned_numbers(self._interface))
-        for array, holder, stmt in self._stores:
+        # Beside a float32, Python's floats and NumPy's promote differently.
+        inputs = (*self._buffers.values(), *self._interface.known.values())
+        is_narrow = any(each.dtype in ("float32", "complex64") for each in inputs)
+        for array, stored, stmt in self._stores:
             if array in guarded:
                 message = f"cannot export: it changes '{array.path}', whose value shaped the code"
                 raise CompileError(
                     message, stmt.loc, "change it in the host, or keep it out of tests and shapes"
                 )
             if array.rank is None:
+                kind = type(array.example)
+                if is_narrow and array.is_read and (stored.is_varying or stored.type is not kind):
+                    message = f"cannot export: it changes the type of '{array.path}'"
+                    raise CompileError(message, stmt.loc, f"convert the value, as in {kind.__name__}(x)")
                 continue
-            others = [other for other in self._sources(holder) if isinstance(other, Parameter)]
+            others = [other for other in self._sources(stored.holder) if isinstance(other, Parameter)]
             if kept := [other for other in others if not other.is_replaced]:
                 message = f"cannot export: '{array.path}' and '{kept[0].path}' would become one array"
                 raise CompileError(message, stmt.loc, _COPY)
@@ -396,7 +403,7 @@ class ExportEncoder(Encoder):
                 )
             parameter.is_written = parameter.is_replaced = True
             parameter.is_optional &= not (parameter.is_passed and parameter.is_read)
-            self._stores.append((parameter, stored.holder, stmt))
+            self._stores.append((parameter, stored, stmt))
             self.machine.move(self.home(parameter), stored)
 
     def _stored(self, owner: Any, key: Any, is_attribute: bool, stored: Held) -> Parameter:
@@ -418,10 +425,6 @@ class ExportEncoder(Encoder):
             suits = suits and old.dtype == dtype
         else:
             suits = is_number(old) and np.result_type(type(old)) == dtype == stored.dtype
-            # Beside a float32, Python's floats and NumPy's promote differently.
-            is_narrow = any(buffer.dtype in ("float32", "complex64") for buffer in self._buffers.values())
-            is_read = place in interface.known and interface.known[place].is_read
-            suits = suits and (type(old) is stored.type or not (is_narrow and is_read))
         if stored.rank is None and stored.dtype in UNSIGNED:
             raise NeedsPython(f"it stores an unsigned number as '{path}'", "use a signed type")
         if not suits:

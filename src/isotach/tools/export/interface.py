@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from isotach import labels
 from isotach.errors import CompileError
+from isotach.frontend.python.memory import datamodel
 from isotach.ir import visit
 from isotach.ir.types import BOOL, FLOATS, UNSIGNED, DType
 from isotach.runtime import layout
@@ -108,6 +110,9 @@ class Interface:
 
     def place(self, source: Source) -> Hashable:
         source = self.steps(source)[-1]
+        if source.parent and isinstance(source.key, partial) and source.key.func is datamodel.stored:
+            # That is how an attribute is read if its class has hooks.
+            source = source.parent.attribute(*source.key.args)
         if source.parent and source.step in ("attribute", "item"):
             owner = self.find(source.parent)
             # Equal tuples may be one object by chance.

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from isotach.frontend.array.host import StandIn
+from isotach.frontend.python.core.unions import Varying
 from isotach.ir.types import DType
 
 _CONTAINERS = (tuple, list, dict)
@@ -49,6 +50,8 @@ class Held(StandIn):
     # Of a number, in Python.
     type: type = float
     is_view: bool = False
+    # Whether the number's type in Python depends on the data.
+    is_varying: bool = False
 
 
 @dataclass(frozen=True)
@@ -108,11 +111,17 @@ def outcome(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         after, held = leaves(run(position)), operands[position]
         if after.keys() != before.keys():
             raise NeedsPython("what it builds depends on a number", PLAIN)
-        for keys, old in before.items():
-            new = after[keys]
+        for keys, leaf in before.items():
+            old, new = _bare(leaf), _bare(after[keys])
             if new is old or (type(new) is type(old) and is_number(new) and repr(new) == repr(old)):
                 continue
             if type(new) is not type(old) or not is_number(new) or (old, new) != (0, 1) or keys in found:
-                raise NeedsPython("it hands on a complex number, a text, or a number of varying type", PLAIN)
-            found[keys] = Held(held.dtype, None, held.start, type=type(new))
-    return mapped(result, lambda keys, leaf: found.get(keys, leaf))
+                raise NeedsPython("it hands on a complex number or a text", PLAIN)
+            found[keys] = Held(
+                held.dtype, None, held.start, type=type(new), is_varying=isinstance(leaf, Varying)
+            )
+    return mapped(result, lambda keys, leaf: found.get(keys, _bare(leaf)))
+
+
+def _bare(leaf: Any) -> Any:
+    return leaf.number if isinstance(leaf, Varying) else leaf

@@ -7,6 +7,7 @@ type can stand for the other. Code that does not ask for the type uses only the 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,17 @@ def by_dtype(number: Value) -> Value:
         side.dtype == number.widest.dtype for side in number.sides
     )
     return number.widest if is_uniform else number
+
+
+@dataclass(frozen=True)
+class Varying:
+    """What an exported library hands on for an Either, as its caller has one type for each number."""
+
+    number: Any
+
+
+def in_common_type(builder: Builder, number: Either) -> Scalar:
+    return converted(builder, number, np.result_type(*(side.dtype for side in number.sides)).type)
 
 
 def _pick(holds: Expr, a: Expr, b: Expr) -> Expr:

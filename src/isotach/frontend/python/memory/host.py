@@ -39,7 +39,7 @@ from isotach.frontend.python.core.values import (
 from isotach.frontend.python.memory import inputs, outlining, protection
 from isotach.ir import BufferRef, Expr, HostCall, ObjectRef, Operand
 from isotach.ir.nodes import HostKind
-from isotach.runtime.binding import Source
+from isotach.runtime.binding import EXPORTING, Source
 
 
 class Packer(arrays.Packer):
@@ -69,6 +69,8 @@ class Packer(arrays.Packer):
                 raise Unsupported("an iterator is handed to Python")
             case Closure():
                 return self._closure(value)
+            case Either() if EXPORTING.get():
+                return self.applied(unions.Varying, [unions.in_common_type(t.builder, value)])
             case _ if is_constant(value):
                 return lambda _: value
         return self.applied(_maker(value), parts(value))

@@ -44,7 +44,7 @@ from isotach.frontend.python.core.values import (
 )
 from isotach.frontend.python.memory import datamodel
 from isotach.ir import ObjectRef, build
-from isotach.runtime.binding import ArrayInput, Guard, ObjectInput, ScalarInput, Source, Test
+from isotach.runtime.binding import EXPORTING, ArrayInput, Guard, ObjectInput, ScalarInput, Source, Test
 
 _LONGEST_TUPLE = 1024
 _BOUNDS = ("start", "stop", "step")
@@ -203,8 +203,11 @@ def _fetch_number(t: Trace, source: Source, abstract: AbstractNumber) -> Value:
     return scalar
 
 
-def _fetch_either(t: Trace, source: Source, abstract: AbstractEither) -> Either:
+def _fetch_either(t: Trace, source: Source, abstract: AbstractEither) -> Value:
     epoch, types = t.state.epoch, [side.type for side in abstract.sides]
+    if EXPORTING.get():
+        # A library holds it in one type, and export refuses the programs that could tell.
+        return _fetch_number(t, source, AbstractNumber(types[-1]))
 
     def bound(cls: type, read: Callable[[Any], Any]) -> Scalar:
         scalar = t.builder.scalar(t.name_for(source.path, epoch), cls(0), epoch.number, known=False)
