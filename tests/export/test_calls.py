@@ -263,6 +263,15 @@ def test_blocks_of_columns_have_any_width(columns, tmp_path):
         assert_array_equal(out, 2.0 * q)
 
 
+def test_a_result_in_fortrans_order_may_have_one_column(tmp_path):
+    def shifted(t, profile):
+        return t + profile
+
+    library = Library(tmp_path, it.program(shifted), np.ones((4, 3, 2), order="F"), np.ones((3, 2)))
+    t, profile = random((1, 5, 2)), random((5, 2))
+    assert_array_equal(library.results(t, t=t, profile=profile)["result"], t + profile)
+
+
 def test_nested_results_and_dicts_by_keyword(tmp_path):
     @it.program
     def derivative(q, steps, *, weights):

@@ -13,6 +13,7 @@ import numpy as np
 from isotach.backends.gpu import foreign
 from isotach.frontend.array.registry import Unsupported
 from isotach.ir import Expr, build
+from isotach.runtime.binding import EXPORTING
 from isotach.runtime.layout import AxisOrder
 
 if TYPE_CHECKING:
@@ -293,7 +294,9 @@ def _votes(model: Model, heeds_lengths: bool) -> list[dict[int, tuple[int, int]]
         known, vote = array.builder.shapes, {}
         for axis, reach in _reaches(array).items():
             is_one = build.compare("eq", array.dims[axis], 1)
-            if heeds_lengths and known.epoch(is_one) == 0 and known.decide(is_one):
+            # A library copies its results into the caller's arrays, so it need not refuse other lengths.
+            holds = known.example if EXPORTING.get() else known.decide
+            if heeds_lengths and known.epoch(is_one) == 0 and holds(is_one):
                 continue
             # The iterator passes over a broadcast axis, which a copy puts innermost.
             if (place := axes[axis]) is not None and (reach != _STILL or model.rule != "iterator"):

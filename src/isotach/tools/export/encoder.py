@@ -260,7 +260,7 @@ class ExportEncoder(Encoder):
         guarded = {self._interface.known.get(self._interface.place(source)) for source in self._guarded}
         guarded.update(number for number, _ in pinned_numbers(self._interface))
         # Beside a float32, Python's floats and NumPy's promote differently.
-        inputs = (*self._buffers.values(), *self._interface.known.values())
+        inputs: list[Any] = [*self._buffers.values(), *self._interface.known.values()]
         is_narrow = any(each.dtype in ("float32", "complex64") for each in inputs)
         for array, stored, stmt in self._stores:
             if array in guarded:
