@@ -189,6 +189,54 @@ def test_an_error_tells_of_the_bad_number_before_it(backend, model, kind):
     assert "log(0.0) gives -inf" in note and "q[1] = 0.0" in note and q.tolist() == [1.0, 0.0]
 
 
+def test_an_error_of_lapack_tells_of_the_bad_number_before_it(backend):
+    with pytest.raises(np.linalg.LinAlgError) as raised:
+        find_nan(it.program(lambda a: np.linalg.eigvalsh(np.log(a)), backend), (np.eye(3),))
+    assert "log(0.0) gives -inf" in raised.value.__notes__[0]
+
+
+def total_through_another_view(part, whole):
+    part[:] = np.log(part)
+    total = whole.sum()
+    part[:] = 0.0
+    return total
+
+
+def product_through_another_view(part, whole):
+    part[:] = np.log(part)
+    product = whole @ whole.T
+    part[:] = 0.0
+    return product
+
+
+@pytest.mark.parametrize("model", [total_through_another_view, product_through_another_view])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_bad_number_is_followed_through_views_that_overlap(backend, model, dtype):
+    whole = np.ones((3, 4), dtype)
+    whole[2, 1] = 0.0
+    found = find_nan(it.program(model, backend), (whole[::-1, 1], whole))
+    assert (found.cause, found.index) == ("log(0.0) gives -inf", (0,))
+
+
+def test_a_bad_number_in_a_halo_is_followed_into_a_view_of_it(backend, monkeypatch):
+    monkeypatch.setenv("ISOTACH_CHECK", "nan")
+    q, inverse = np.ones(SHAPE), with_halo()
+    q[0, 1, 3] = q[0, 2, 3] = 0.0
+    it.stencil(invert, backend=backend)(q, inverse, origin=(0, 0, 0), domain=SHAPE)
+    doubled = it.program(lambda a: 2.0 * a, backend)
+    doubled(inverse.data[1:, :, 3])
+    with pytest.raises(FloatingPointError, match=r"(?s)out = 1.0 / q.*index \(0, 2, 3\)"):
+        doubled(inverse.data[::-1, 2:, 3])
+
+
+def test_the_compilers_own_names_are_not_given_as_operands(backend):
+    def stretch(t, s):
+        t[:] = (t + 1.0) * s
+
+    found = find_nan(it.program(stretch, backend), (np.full(2, 1e300), np.full(2, 1e10)))
+    assert found.operands == {"<intermediate>[0]": 1e300, "s[0]": 1e10}
+
+
 def test_an_error_of_finite_numbers_has_no_note(backend):
     with pytest.raises(IndexError) as raised:
         find_nan(it.program(look_up, backend), (np.array([1.0, 1e9]), np.ones(4)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -28,6 +28,8 @@ _SIGNS = {
     "powi": "**",
 }
 _MOST_OPERANDS = 16
+# The NumPy front end's own names, which would be taken for the user's.
+_NAMELESS = re.compile(r"%([stv]|check\.value)\.\d+")
 
 
 class _Point:
@@ -58,9 +60,12 @@ def explain(
     index = _index(stmt, kernel, table, point)
     node = _culprit(stmt.value, point, origins)
     location = dict(kernel.places if kernel else ()).get(node, stmt.loc)
-    return Finding(
-        location, _cause(node, point), kernel.name if kernel else "", index, _operands(node, point)
-    )
+    inside = list(visit.statements(kernel.body if kernel else ()))
+    own = {
+        s.buffer if isinstance(s, Allocate) else s.name for s in inside if isinstance(s, Allocate | Assign)
+    }
+    operands = _operands(node, point, own)
+    return Finding(location, _cause(node, point), kernel.name if kernel else "", index, operands)
 
 
 def _index(
@@ -122,19 +127,22 @@ def _cause(node: Expr, point: _Point) -> str:
     return f"{text} gives {point(node)!r}"
 
 
-def _operands(culprit: Expr, point: _Point) -> dict[str, Any]:
+def _operands(culprit: Expr, point: _Point, own: Container[str]) -> dict[str, Any]:
+    """`own` has the kernel's own temporaries, which a stencil's author has named."""
     operands: dict[str, Any] = {}
     for node in walk((culprit,)):
         if node.op in ("load", "var") and is_tracked(node.dtype) and len(operands) < _MOST_OPERANDS:
             # A read that a guard keeps in bounds, or one within a reduction, has no value here.
             with suppress(InternalError, IndexError):
-                label, value = _label(node, point), point(node)
+                label, value = _label(node, point, node.value in own), point(node)
                 # Temporaries of one name may be several.
                 is_taken = repr(operands.get(label, value)) != repr(value)
                 operands[f"{label} ({len(operands) + 1})" if is_taken else label] = value
     return operands
 
 
-def _label(node: Expr, point: _Point) -> str:
+def _label(node: Expr, point: _Point, is_named: bool = True) -> str:
     name = re.sub(r"^%(.+?)\.\d+$", r"\1", access_path(node.value))
+    if not is_named and _NAMELESS.fullmatch(node.value):
+        name = "<intermediate>"
     return f"{name}[{', '.join(map(str, point.index(node.args)))}]" if node.args else name

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from isotach.backends.base import View
 from isotach.backends.gpu.foreign import any_view
+from isotach.runtime import layout
 from isotach.tools.nans.finding import Finding
 from isotach.tools.nans.origins import NONE
 from isotach.tools.nans.owners import base_of
 
 # The bits of an origin above these count the runs that have left bad numbers.
 _RUN_BITS = 38
-_runs = itertools.count()
+_runs, _clock = itertools.count(), itertools.count()
 
 
 def fresh_origins() -> int:
@@ -71,6 +73,40 @@ class Layer(NamedTuple):
     run: Run
     name: str
     points: Any
+    # When it was last added to a taint.
+    time: int = 0
+
+    def seen_through(self, own: View, other: View, wanted: Any) -> Layer:
+        """The part at the `wanted` points of another view of the same memory."""
+        places = _offsets(self.points, own) + (own.address - other.address)
+        order, sought = np.argsort(places), _offsets(wanted, other)
+        points, is_there = np.zeros_like(wanted), np.isin(sought, places)
+        points[wanted] = is_there
+        taken = order[np.searchsorted(places[order], sought[is_there])]
+
+        def work_out() -> dict[str, Origins]:
+            origins = self.run.origins()[self.name]
+            return {self.name: Origins(origins.numbers[taken], [origins])}
+
+        return self._replace(run=Run(work_out, self.run.weight), points=points)
+
+
+def _offsets(points: Any, view: View) -> Any:
+    return np.argwhere(points) @ np.array(view.strides, np.int64)
+
+
+def covering(layers: Iterable[Layer], points: Any) -> list[Layer]:
+    """The layers that show at these points, in the order of time."""
+    shown = []
+    for layer in sorted(layers, key=lambda layer: -layer.time):
+        if (points & layer.points).any():
+            shown.append(layer)
+            points = points & ~layer.points
+    return shown[::-1]
+
+
+def first_in(layers: Sequence[Layer], points: Any) -> Origin | None:
+    return overlaid(layers, points.shape).first(points) if layers else None
 
 
 def overlaid(layers: Sequence[Layer], shape: tuple[int, ...]) -> Origins:
@@ -85,27 +121,13 @@ class Taint:
     """What has left bad numbers in an array or a variable. They may have been overwritten since."""
 
     def __init__(self) -> None:
-        # The newest of each writer, in the order of time.
+        # The newest of each writer.
         self.layers: dict[Hashable, Layer] = {}
         # The subscript of what is no halo.
         self.interior: Any = ...
 
     def add(self, writer: Hashable, layer: Layer) -> None:
-        self.layers.pop(writer, None)
-        self.layers[writer] = layer
-
-    def covering(self, points: Any) -> list[Layer]:
-        """The layers that show at these points."""
-        layers = []
-        for layer in reversed(self.layers.values()):
-            if (points & layer.points).any():
-                layers.append(layer)
-                points = points & ~layer.points
-        return layers[::-1]
-
-    def first(self, points: Any) -> Origin | None:
-        layers = self.covering(points)
-        return overlaid(layers, points.shape).first(points) if layers else None
+        self.layers[writer] = layer._replace(time=next(_clock))
 
     def inside(self, points: Any) -> Any:
         """Those that are not in the halo."""
@@ -118,11 +140,24 @@ class Ledger:
     """Taints follow an array through swaps, callbacks and calls, and go with its memory."""
 
     def __init__(self) -> None:
-        self._entries: dict[Hashable, tuple[weakref.ref[Any], Taint]] = {}
+        self._entries: dict[tuple[int, View], tuple[weakref.ref[Any], Taint]] = {}
 
     def get(self, array: Any) -> Taint | None:
         entry = self._entries and self._entries.get(_key(array))
         return entry[1] if entry else None
+
+    def layers(self, array: Any, bad_points: Callable[[], Any]) -> list[Layer]:
+        """Those that show at the array's bad points, through whichever view they were written."""
+        view = _key(array)[1]
+        near = [(own, t) for (_, own), (_, t) in list(self._entries.items()) if layout.may_share(own, view)]
+        if not near or not (points := bad_points()).any():
+            return []
+        every = [
+            layer if own == view else layer.seen_through(own, view, points)
+            for own, taint in near
+            for layer in taint.layers.values()
+        ]
+        return covering(every, points)
 
     def open(self, array: Any) -> Taint:
         entries, key = self._entries, _key(array)
@@ -131,10 +166,8 @@ class Ledger:
         return entries[key][1]
 
     def drop(self, array: Any) -> None:
-        if not isinstance(array, float | complex):
-            self._entries.pop(_key(array), None)
+        self._entries.pop(_key(array), None)
 
 
-def _key(array: Any) -> Hashable:
-    address, shape, strides, *_ = any_view(array)
-    return id(base_of(array)), address, shape, strides
+def _key(array: Any) -> tuple[int, View]:
+    return id(base_of(array)), any_view(array)._replace(writeable=True)

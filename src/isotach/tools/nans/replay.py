@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,14 @@ import numpy as np
 from isotach import backends
 from isotach.analysis.liveness import Liveness
 from isotach.backends.base import host_view
+from isotach.backends.gpu.foreign import any_view
 from isotach.backends.interpreter import Frame, Interpreter
 from isotach.backends.reference.evaluate import Box
 from isotach.backends.reference.lockstep import Lockstep
 from isotach.errors import InternalError
 from isotach.ir import Allocate, Assign, Buffer, For, Kernel, Program, Stmt, Store, While, build, visit
+from isotach.ir.groups import connected
+from isotach.runtime import layout
 from isotach.tools.cutout import Cutout
 from isotach.tools.cutout.capture import capture, free_variables
 from isotach.tools.cutout.reproducer import Slot, arrange, place, without_repeats
@@ -41,6 +44,24 @@ def cloned(arrays: Mapping[str, Any]) -> dict[str, Any]:
 def clean(shape: tuple[int, ...]) -> Any:
     """A shadow with no origin in it. It takes no memory, and is read-only."""
     return np.broadcast_to(np.int64(NONE), shape)
+
+
+def _shared_shadows(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Clean shadows for the arrays that share memory, which share theirs in the same way."""
+    views = {name: any_view(array) for name, array in arrays.items() if is_tracked(array.dtype.name)}
+    names, shadows = list(views), {}
+    for members in connected(layout.conflicts(list(views.values()), [True] * len(views))):
+        group = {names[n]: views[names[n]] for n in members}
+        lows, highs = zip(*map(layout.span, group.values()), strict=True)
+        low, size = min(lows), np.int64().itemsize
+        unit = gcd(
+            *(n for view in group.values() for n in (view.address - low, view.itemsize, *view.strides))
+        )
+        block = np.full((max(highs) - low) // unit, NONE)
+        for name, view in group.items():
+            offset, *strides = (n // unit * size for n in (view.address - low, *view.strides))
+            shadows[name] = np.ndarray(view.shape, np.int64, block, offset, strides)
+    return shadows
 
 
 class Counting(Interpreter):
@@ -79,9 +100,15 @@ class Checkpoint:
 
     def _frame(self) -> Frame:
         frame = Frame(cloned(self._start.buffers), dict(self._start.variables))
+        shared = _shared_shadows(frame.buffers)
         for name, array in self._start.buffers.items():
             given = self._shadows.get(name)
-            frame.buffers[shadow(name)] = clean(array.shape) if given is None else given.copy()
+            if name not in shared:
+                frame.buffers[shadow(name)] = clean(array.shape) if given is None else given.copy()
+                continue
+            frame.buffers[shadow(name)] = shared[name]
+            if given is not None:
+                np.copyto(shared[name], given, where=given != NONE)
         for name in self._start.variables:
             frame.variables[shadow(name)] = np.int64(self._shadows.get(name, NONE))
         return frame

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import cmath
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,11 @@ from isotach.runtime.binder import Finder
 from isotach.runtime.binding import Binding
 from isotach.tools.nans.boxes import Boxes, Memory
 from isotach.tools.nans.finding import Finding, Iteration
-from isotach.tools.nans.ledger import Layer, Ledger, Origin, Origins, Run, Taint
+from isotach.tools.nans.ledger import Layer, Ledger, Origin, Origins, Run, Taint, covering, first_in
 from isotach.tools.nans.owners import Owners
 from isotach.tools.nans.runs import Start, first_at_failure, first_of, put_by
 from isotach.tools.nans.stretches import Stretch
-from isotach.tools.nans.watch import Marks, Watch, bad_points
+from isotach.tools.nans.watch import Marks, Watch, bad_points, is_number
 from isotach.tools.subject import to_host
 
 
@@ -43,6 +44,8 @@ class Search:
         self._suspects: list[Any] = []
         self._marks: list[tuple[int, Marks]] = []
         self._running: Stretch | None = None
+        # The first among the operands of the library call that is running.
+        self._origin: Origin | None = None
 
     def before_stretch(self, stretch: Stretch, *values: Any) -> None:
         """`values` are the stretch's parameters, the counts of its loops, its scalars and its arrays."""
@@ -87,7 +90,7 @@ class Search:
         self._values = ()
 
     def _is_finite(self, value: Any) -> bool:
-        if isinstance(value, float | complex):
+        if is_number(value):
             return cmath.isfinite(value)
         hosts = [to_host(value)]
         whole = [(0, ())] if hosts[0].size else []
@@ -135,12 +138,10 @@ class Search:
         loops = tuple(Iteration(place, next(numbers)) for place in stretch.loops)
         scalars = {var.value: np.dtype(var.dtype).type(next(numbers)) for var in stretch.program.scalars}
         start = Frame(self._watch.start(stretch.inputs, hosts, self.session.memory), scalars)
-        taints = {name: self.session.ledger.get(array) for name, array in arrays.items()}
-        taints |= {name: self._variables.get(name) for name in scalars}
         inherited = {
             name: layers
-            for name, value in (start.buffers | scalars).items()
-            if (taint := taints[name]) and (layers := taint.covering(np.asarray(~np.isfinite(value))))
+            for name, was in (start.buffers | scalars).items()
+            if (layers := self._layers(name, arrays.get(name, was), was))
         }
         locals_read = [name for name in stretch.read if name in arrays and owners.is_local(arrays[name])]
         return Start(stretch.program, start, inherited, locals_read, loops)
@@ -160,7 +161,7 @@ class Search:
 
     def before_failure(self) -> Finding | None:
         """The call has raised. This may be why, as when NaN becomes an index or a count."""
-        origin = self._first(("", array) for array in self._suspects)
+        origin = self._origin or self._first(("", array) for array in self._suspects)
         if not origin and (stretch := self._running):
             arrays = self._values[len(self._values) - len(stretch.inputs) :]
             owners = self._owners(stretch.bindings)
@@ -169,17 +170,25 @@ class Search:
         return origin.explain(origin.number) if origin else None
 
     def _taint(self, name: str, value: Any) -> Taint | None:
-        is_number = isinstance(value, float | complex)
-        return self._variables.get(name) if is_number else self.session.ledger.get(value)
+        return self._variables.get(name) if is_number(value) else self.session.ledger.get(value)
+
+    def _layers(self, name: str, value: Any, contents: Any) -> list[Layer]:
+        """What explains the bad numbers, halos and all, among the contents that a value has or had."""
+        if not is_number(value):
+            return self.session.ledger.layers(value, partial(bad_points, contents))
+        taint = self._variables.get(name)
+        return covering(taint.layers.values(), bad_points(contents)) if taint else []
 
     def _opened(self, name: str, value: Any) -> Taint:
-        is_number = isinstance(value, float | complex)
-        return self._variables.setdefault(name, Taint()) if is_number else self.session.ledger.open(value)
+        return (
+            self._variables.setdefault(name, Taint()) if is_number(value) else self.session.ledger.open(value)
+        )
 
     def before_library(self, names: Sequence[str], *inputs: Any) -> None:
         """BLAS and its kin count as one operation."""
         self._were_finite = all(map(self._is_finite, inputs))
-        self._origin = None if self._were_finite else self._first(zip(names, inputs, strict=True), True)
+        pairs = () if self._were_finite else zip(names, inputs, strict=True)
+        self._origin = _least(first_in(self._layers(n, v, v), bad_points(v)) for n, v in pairs)
 
     def after_library(
         self,
@@ -191,10 +200,11 @@ class Search:
         *values: Any,
     ) -> None:
         """`values` are the counts of the loops around the call, and its outputs."""
+        inherited, self._origin = self._origin, None
         for name, value in zip(names, values[len(places) :], strict=True):
             if self._is_finite(value):
                 continue
-            points, origin = bad_points(value), self._origin
+            points, origin = bad_points(value), inherited
             if self._were_finite:
                 cause = f"'{stmt.name}' gives NaN or infinity from finite operands"
                 loops = tuple(map(Iteration, places, values))
@@ -207,13 +217,13 @@ class Search:
                 taint.add(None, Layer(Run(origins.copy), name, points))
                 self._suspects += [value] * (name in visible)
 
-    def _first(self, values: Iterable[tuple[str, Any]], with_halos: bool = False) -> Origin | None:
+    def _first(self, values: Iterable[tuple[str, Any]]) -> Origin | None:
         origins = []
         for name, value in values:
             if taint := self._taint(name, value):
-                points = bad_points(value)
-                origins.append(taint.first(points if with_halos else taint.inside(points)))
-        return min(filter(None, origins), key=lambda origin: origin.number, default=None)
+                points = taint.inside(bad_points(value))
+                origins.append(first_in(covering(taint.layers.values(), points), points))
+        return _least(origins)
 
     def use(self, names: Sequence[str], sees_arguments: bool, *values: Any) -> None:
         """Report the first origin in these values, which are about to be seen. Halos do not count."""
@@ -223,6 +233,10 @@ class Search:
             self._suspects = []
         if seen and (origin := self._first(seen)):
             # From now on they count as given.
-            for array in [*(value for _, value in seen), *self._suspects]:
+            for array in [*(value for _, value in seen if not is_number(value)), *self._suspects]:
                 self.session.ledger.drop(array)
             self.session.report(origin.explain(origin.number))
+
+
+def _least(origins: Iterable[Origin | None]) -> Origin | None:
+    return min(filter(None, origins), key=lambda origin: origin.number, default=None)

@@ -25,9 +25,13 @@ _FIRST_MARK = 0x5A00
 _MOST_WATCHES = 256
 
 
+def is_number(value: Any) -> bool:
+    return isinstance(value, float | complex | np.generic)
+
+
 def bad_points(value: Any) -> Any:
     """Of a number, or of an array on the host or on a device."""
-    return np.asarray(~np.isfinite(value if isinstance(value, float | complex) else to_host(value)))
+    return np.asarray(~np.isfinite(value if is_number(value) else to_host(value)))
 
 
 class Watch:
