@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import isotach as it
-from isotach import lazy
+from isotach import lazy, mesh
 from isotach.gtscript import PARALLEL, Field, computation, interval
 from tests.derivatives.checks import Case, check
 from tests.fuzz.checks import threads
@@ -214,3 +214,14 @@ def test_a_gradient_that_is_kept_is_never_written_again():
     for n in range(3, 7):
         assert gradient(np.full(100_000, float(n)))[1]["a"][5] == 2 * n
     assert [part[0] for part in found] == [0, 2, 4]
+
+
+def test_a_tangent_has_the_path_of_its_field_or_input():
+    def step(alias, q, out):
+        alias[...] *= 3.0
+        out.ndarray[...] = 2.0 * q
+
+    q, out = np.ones(3), mesh.zeros({mesh.Dimension("Cell"): 3})
+    _, changes = it.jvp(step)(q, q, out, tangents={"q": WEIGHTS})
+    assert changes.keys() == {"alias", "q", "out"}
+    assert (changes["q"] == 3 * WEIGHTS).all() and (changes["out"] == 6 * WEIGHTS).all()

@@ -445,3 +445,17 @@ def test_names_go_to_their_owners_and_compile(tmp_path):
     names = "delta_t t a_2 a result_2 SIZE_MAX_ int64_t_ temperature result"
     assert list(library.types) == names.split()
     assert library.types["a"] == "model_array"
+
+
+def test_a_gradient_with_checkpoints(tmp_path):
+    def misfit(u, nu, steps):
+        for _ in range(steps):
+            u[1:-1] += nu * u[1:-1] * (u[2:] - 2.0 * u[1:-1] + u[:-2])
+        return np.sum(u**2)
+
+    gradient = it.value_and_grad(misfit, ["u", "nu"], memory=4000)
+    library = Library(tmp_path, gradient, random((9,)), 0.1, 3)
+    for size, steps in [(50, 40), (3, 0)]:
+        u = random((size,))
+        expected = gradient(u.copy(), 0.1, steps)
+        np.testing.assert_equal(library.results(expected, u=u, nu=0.1, steps=steps), leaves(expected))

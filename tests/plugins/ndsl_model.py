@@ -66,6 +66,7 @@ class Core(ndsl.NDSLRuntime):
         q, u, v = ([quantities.get_quantity_halo_spec(each.dims, 2)] for each in (air.q, air.u, air.v))
         self.scalars = ndsl.WrappedHaloUpdater(comm.get_scalar_halo_updater(q), air, ["q"])
         self.winds = ndsl.WrappedHaloUpdater(comm.get_vector_halo_updater(u, v), air, ["u"], ["v"])
+        self.edges = ndsl.WrappedHaloUpdater(None, air, ["u"], ["v"], comm=comm)
 
     def __call__(self, air, timer, steps):
         self.winds.update()
@@ -81,6 +82,39 @@ class Core(ndsl.NDSLRuntime):
 
     def give_away(self):
         return self.work
+
+
+def transport(core, air, steps):
+    core.edges.interface()
+    core.winds.start()
+    air.u.field[:] *= air.u.field[:]  # The values have been taken.
+    core.winds.wait()
+    core(air, core.timer, steps)
+
+
+def check_derivatives(core, air, world, rng):
+    """The effects are those of NDSL's own messages, and the dot-product test holds over all ranks."""
+    fields = {f"air.{name}": getattr(air, name)[:] for name in "quv"}
+    start, tangents, weights = ({path: rng.random(x.shape) for path, x in fields.items()} for _ in range(3))
+
+    def run(function, step=0.0, **seeds):
+        for path, values in fields.items():
+            values[...] = start[path] + step * tangents[path]
+        found = function(core, air, 2, **seeds)
+        return found and found[1], {path: values.copy() for path, values in fields.items()}
+
+    def product(first, second):
+        return sum(world.allgather(sum(np.vdot(first[path], second[path]) for path in fields)))
+
+    core.timer = Timer()
+    (_, expected), (_, moved) = run(transport), run(transport, 1e-7)
+    changes, effects = run(it.jvp(transport), tangents=tangents)
+    np.testing.assert_equal(effects, expected)
+    gradients, effects = run(it.vjp(transport, list(fields)), cotangents=weights)
+    np.testing.assert_equal(effects, expected)
+    for path in fields:
+        np.testing.assert_allclose(changes[path], (moved[path] - expected[path]) / 1e-7, atol=1e-5)
+    assert np.isclose(product(changes, weights), product(gradients, tangents), rtol=1e-12)
 
 
 def main(mode):
@@ -115,6 +149,8 @@ def main(mode):
     )
     if comm.rank == 0:
         print("digest", hashlib.sha256(b"".join(digests)).hexdigest())
+    if mode != "numpy":
+        check_derivatives(core, air, world, rng)
 
 
 if __name__ == "__main__":

@@ -221,7 +221,12 @@ class PointsTo:
             return [[value] for value in values]
         if function.routine is operator.getitem and type(values[0]) is tuple:
             return [values[0]]
-        return [[function.routine(*values)]] if host.is_builder(function.routine) else None
+        if not host.is_builder(function.routine):
+            return None
+        if function.routine is host.instance and isinstance(values[0], _Object):
+            classes = [own.value for own in self.of_name(values[0].name) if isinstance(own, Real)]
+            return [[host.instance(cls, *values[1:]) for cls in classes] or [vague]]
+        return [[function.routine(*values)]]
 
     def _store(self, call: HostCall, owner: Any, key: Any, value: Any) -> None:
         owners = [target for target in self._real(owner) if isinstance(target, Real)]

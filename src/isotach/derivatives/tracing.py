@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from isotach.derivatives import finishing, paths, rules
+from isotach.derivatives import finishing, paths, rules, sharing
 from isotach.derivatives.paths import RESULT, Leaf, Path, Roots
 from isotach.errors import CompileError, Location
 from isotach.frontend.array import Array, Scalar, Unsupported, dtypes
@@ -22,8 +22,9 @@ from isotach.frontend.python.core.values import MISSING, Keywords, Opaque, Value
 from isotach.frontend.python.handlers import labelled
 from isotach.frontend.python.memory import contents, inputs
 from isotach.ir import BufferRef, Expr, build, visit
+from isotach.runtime import layout
 from isotach.transforms.differentiation import Port
-from isotach.transforms.differentiation.activity import no_derivative
+from isotach.transforms.differentiation.activity import leaves, no_derivative
 
 
 class Request(NamedTuple):
@@ -91,7 +92,12 @@ class _Tracer:
         self._boundary(ports, [])
         start = len(t.builder.body)
         result = self._run(run)
-        outputs = {text: self._roots.find(paths.parse(text)) for text in self._written(start)}
+        outputs = {}
+        for text in self._written(
+            start, {own: port.element for (_, own), port in zip(given, ports, strict=True)}
+        ):
+            with suppress(Unsupported), t.attempt():  # Its owner may keep it private.
+                outputs[text] = self._roots.find(paths.parse(text))
         outputs |= {RESULT: result} if result is not None else {}
         found = [
             (text, value, self._outputs(text, value))
@@ -214,7 +220,7 @@ class _Tracer:
         }
         return {keys: leaf for keys, leaf in found.items() if leaf is not None}
 
-    def _written(self, start: int) -> list[str]:
+    def _written(self, start: int, given: dict[str, Expr]) -> list[str]:
         """The paths of the arrays that the call has written, and of the places that it has stored to."""
         t = self._t
         sources = {name: source for epoch in t.epochs for source, name in epoch.arrays}
@@ -224,11 +230,30 @@ class _Tracer:
             if name in sources:
                 found[sources[name].path] = None
                 pending += [first for first in t.builder.layout_sources.get(name, ()) if first not in pending]
+        # It may write an input by another path. What it finds after a callback may be any array.
+        samples = {name: sharing.view_of(sample) for name, (_, sample) in t.memory.arrays.items()}
+        changed = [samples.get(name) for name in pending if name in sources]
+        for text, element in given.items():
+            own = [samples[name] for name in leaves([element]) if name in samples]
+            if any(view is None or layout.may_share(view, one) for one in own for view in changed):
+                found[text] = None
         for key, owners in t.memory.written.items():
             for owner in owners if isinstance(key, str | int) else ():
                 is_item = issubclass(owner.cls, dict | list)
                 found[(owner.source.item(key) if is_item else owner.source.attribute(str(key))).path] = None
-        return [text for text in found if _is_path(text)]
+        return list(dict.fromkeys(self._public(text) for text in found if _is_path(text)))
+
+    def _public(self, text: str) -> str:
+        """A field or a quantity stands for the array that it wraps."""
+        t, path = self._t, paths.parse(text)
+        if len(path) < 2 or not text.endswith(f".{path[-1]}"):
+            return text
+        with suppress(Unsupported), t.attempt():
+            owner, value = (t.resolve(self._roots.find(own)) for own in (path[:-1], path))
+            is_wrapped = isinstance(value, Array) and owner is not MISSING and paths.is_array_like(t, owner)
+            if is_wrapped and labelled.array_of(t, owner).buffer == value.buffer:
+                return text.rpartition(".")[0]
+        return text
 
     def _seeds(self) -> dict[tuple[Path, str], Leaf]:
         """The tangents or cotangents, by the path of each array or number."""

@@ -180,8 +180,9 @@ def _receive(messages: Any, received: tuple[Any, ...]) -> None:
 
 def exchange(comm: Any, route: Route, packed: Any) -> Any:
     """What the other ranks send for one field, as a function of what this one sends."""
-    received = _room_for(np.empty((0, 0, *packed.shape[1:]), packed.dtype), route.incoming)
-    Messages(comm, (route,), (packed,)).deliver((received,))
+    received = np.empty((route.incoming.shape[1], *packed.shape[1:]), packed.dtype)
+    _receive(_send(comm, (route,), (packed,)), (received,))
+    _link(comm, (route,), (packed,), (received,))
     return received
 
 

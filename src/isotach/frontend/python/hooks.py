@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 HANDLER = "__isotach_inline__"
+DIFFERENTIATED = "__isotach_differentiated__"
 
 
 class Scope(Protocol):
@@ -104,6 +105,11 @@ def inlined_as(handler: Callable[..., Any]) -> Callable[[Function], Function]:
         return function
 
     return attach
+
+
+def differentiate_as(function: Callable[..., Any], other: Callable[..., Any]) -> None:
+    """Inside derivatives alone, trace `other` in place of a function that would stay in Python."""
+    setattr(function, DIFFERENTIATED, other)
 
 
 def changes_only_arrays(function: Function) -> Function:

@@ -13,7 +13,7 @@ with collector_paused():
 
 from isotach import backends
 from isotach.plugins import versions
-from isotach.plugins.ndsl import halos, naming, orchestration, quantities
+from isotach.plugins.ndsl import derivatives, halos, naming, orchestration, quantities
 
 __all__ = ["backend"]
 
@@ -41,6 +41,7 @@ def _install() -> None:
         naming.install()
         orchestration.install()
         halos.install()
+        derivatives.install()
         quantities.install()
     except (AttributeError, ImportError) as error:
         message = f"Isotach does not support the NDSL in {ndsl.__path__[0]} ({error})"

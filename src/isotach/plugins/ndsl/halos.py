@@ -12,7 +12,7 @@ from ndsl.halo.data_transformer import HaloDataTransformerCPU
 from ndsl.halo.updater import HaloUpdater
 
 from isotach.frontend.python import Program, program
-from isotach.frontend.python.hooks import changes_only_arrays
+from isotach.frontend.python.hooks import changes_only_arrays, differentiate_as
 from isotach.plugins.ndsl.naming import target_of
 
 # The transformers of updaters that serve one exchange, as in a model's set-up. Tracing would never pay.
@@ -34,6 +34,7 @@ def _compiled(function: Callable[..., None], rotates: bool) -> Callable[..., Non
             programs[kind] = program(function, backend="cpu")
         programs[kind](self, quantities, *more)
 
+    differentiate_as(transform, function)
     return transform
 
 

@@ -49,6 +49,10 @@ def inline(
     real = real_function(function)
     if not isinstance(real, FunctionType):
         raise Unknown
+    if t.builder.linearise and not t.is_dry and (other := vars(real).get(hooks.DIFFERENTIATED)):
+        if isinstance(function, Found):
+            inputs.settle(t, function, "is")
+        return inline(t, other, args, kwargs, is_tail)
     if (handler := _handler(real)) is not None:
         if handler is hooks.only_moves_data and not t.is_dry:
             raise Marked

@@ -222,7 +222,7 @@ def realise(t: Trace, made: Made) -> Value:
         built = compute(t, _dict, (tuple(contents), *contents.values()), name=name)
     else:
         built = compute(
-            t, _instance, (local_classes.value_of(made.cls), tuple(contents), *contents.values()), name=name
+            t, instance, (local_classes.value_of(made.cls), tuple(contents), *contents.values()), name=name
         )
     source = Source("object", built.name, f"{name}()")
     real = t.state.slots[made] = Found(
@@ -233,7 +233,7 @@ def realise(t: Trace, made: Made) -> Value:
 
 def is_builder(routine: Any) -> bool:
     """Whether it only puts its arguments together, and runs none of the user's code."""
-    return routine in (same, _list, _dict, _instance)
+    return routine in (same, _list, _dict, instance)
 
 
 def _list(*items: Any) -> list[Any]:
@@ -244,10 +244,10 @@ def _dict(keys: tuple[Any, ...], *values: Any) -> dict[Any, Any]:
     return dict(zip(keys, values, strict=True))
 
 
-def _instance(cls: type, names: tuple[str, ...], *values: Any) -> Any:
+def instance(cls: type, names: tuple[str, ...], *values: Any) -> Any:
     members = dict(zip(names, values, strict=True))
     array = members.pop(HELD_ARRAY, None)
-    instance = cls.__new__(cls) if array is None else array.view(cls)  # type: ignore[call-overload]
+    made = cls.__new__(cls) if array is None else array.view(cls)  # type: ignore[call-overload]
     for name, value in members.items():
-        object.__setattr__(instance, name, value)
-    return instance
+        object.__setattr__(made, name, value)
+    return made
