@@ -42,6 +42,18 @@ def test_products_of_numbers_below_31_bits(function):
         program(2**31 - 1)
 
 
+def compared(n, x):
+    return n < x, n <= x, n == x, x != n, x < n, x <= n, n > 2.0**53, x == 2**53 + 1
+
+
+def test_comparisons_with_floats_are_exact(backend):
+    program = it.program(compared, backend=backend, strict=True)
+    sizes = (0, 3, 2**53 - 1, 2**53, 2**53 + 1, 2**60 + 127, 2**60 - 1, 2**63 - 1)
+    for n in (*sizes, *(-n for n in sizes), -(2**63)):
+        for x in (float(n), float(n) + 0.5, -float(n), 2.0**53, 1e300, -np.inf, np.nan):
+            assert program(n, x) == compared(n, x), (n, x)
+
+
 def test_products_of_sizes():
     def f(a):
         return len(a) * len(a) + 1

@@ -97,6 +97,11 @@ def is_safe_product(builder: Builder, a: Expr, b: Expr) -> bool:
     return any(_most(builder, a, tight) * _most(builder, b, tight) <= _SAFE for tight in (False, True))
 
 
+def is_float(builder: Builder, value: Expr) -> bool:
+    """Whether a float surely holds the integer exactly."""
+    return _most(builder, value, tight=False) < 2.0**53
+
+
 def _is_modest(builder: Builder, value: Expr) -> bool:
     return _most(builder, value, tight=False) <= _MODEST
 

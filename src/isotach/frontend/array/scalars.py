@@ -62,11 +62,26 @@ def arithmetic(builder: Builder, name: str, *operands: Scalar) -> Scalar:
     result = values[0] if name == "pos" else op(_BITWISE.get(name, name), *values)
     if name in COMPARISONS and kind is int:
         result = build.compare(name, *values)
+    elif name in COMPARISONS and {operand.type for operand in operands} == {int, float}:
+        result = _exact_comparison(builder, result, name, *(operand.expr for operand in operands))
     elif kind is int and result.op != "const":
         overflow.refuse(builder, name, values, result)
     elif kind is int and name not in COMPARISONS and all(value.op == "const" for value in values):
         return as_scalar(builder, getattr(operator, f"__{name}__")(*(value.value for value in values)))
     return _number(builder, result)
+
+
+def _exact_comparison(builder: Builder, rounded: Expr, name: str, a: Expr, b: Expr) -> Expr:
+    """Python does not round an integer to compare it with a float. That matters only in a tie."""
+    whole, real = (a, b) if a.dtype == INDEX else (b, a)
+    if (real.op == "const" and not 2**53 <= abs(real.value) <= 2**63) or overflow.is_float(builder, whole):
+        return rounded
+    is_tie = op("and", op("eq", build.cast(whole, _FLOAT), real), op("not", overflow.fits(real, 53)))
+    # By halves, as 2**63 is such a float.
+    half = build.cast(op("mul", real, like(0.5, real)), INDEX)
+    sides = (op("sub", whole, half), half)
+    exact = op(name, *(sides if whole is a else sides[::-1]))
+    return op("or", op("and", is_tie, exact), op("and", op("not", is_tie), rounded))
 
 
 def _integer_power(builder: Builder, base: Expr, exponent: Expr) -> Expr:
