@@ -95,6 +95,14 @@ def least_integer(a, b):
     return np.full(3, -128, np.int8) // np.where(a < 0, -1, 1).astype(np.int8)
 
 
+def negated_byte(a, b):
+    return -np.uint8(a[0] < 0)
+
+
+def size_of_the_least_integer(a, b):
+    return abs(np.int8(-128) * (a[0] < 0))
+
+
 def constant(a, b):
     return a + np.log(0.0) if a[0] < 0 else a
 
@@ -127,6 +135,8 @@ EXAMPLES = [
     integers,
     narrowed,
     least_integer,
+    negated_byte,
+    size_of_the_least_integer,
     constant,
 ]
 

@@ -28,6 +28,23 @@ def returns_a_named_tuple_of_its_own(a, b):
     return pair, pair.second, pair._fields
 
 
+@example
+def gets_a_real_array_itself_back(a, b, x):
+    a.conj()[0] = 7.0
+    np.conj(b)[0] = 7.0
+    return b.conjugate() is b, b.squeeze() is b, x.conjugate(), (x * 1j).conjugate(), (a > 0).conj()
+
+
+@example(callbacks=None)
+def writes_to_the_imaginary_part_of_reals(a):
+    a.imag[0] = 1.0
+
+
+@example
+def gathers_out_of_range_for_nothing(a, b):
+    return np.zeros_like(a[b.astype(int)])
+
+
 @contextlib.contextmanager
 def editable(*arrays):
     before, copies = [array.flags.writeable for array in arrays], []

@@ -201,6 +201,8 @@ def _tile(builder: Builder, A: Any, reps: Any) -> Array:
     array, counts = as_array(builder, A), as_dims(builder, reps)
     array = views.expand_dims(builder, array, tuple(range(len(counts) - array.ndim)))
     counts = (*[build.ONE] * (array.ndim - len(counts)), *counts)
+    if all(count is build.ONE for count in counts):
+        return as_array(builder, call(builder, np.copy, (array,)))
 
     def value(point: Point) -> Expr:
         places = zip(point, array.dims, counts, strict=True)

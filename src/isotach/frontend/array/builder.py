@@ -257,7 +257,8 @@ class Builder:
             lay_out(self, name)
         whole = (*self._prologue, *(self.body if body is None else body))
         unified = (visit.map_exprs(stmt, self.shapes.canonical) for stmt in whole)
-        return dead_code.eliminate(tuple(unified), self.buffers)
+        # NumPy raises for a bad index even if nothing uses the result. A lazy array would not.
+        return dead_code.eliminate(tuple(unified), self.buffers, keeps_checks=not self.immutable)
 
     # Conditions
 

@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from isotach.ir import Allocate, Assign, Block, Buffer, Expr, Kernel, Require, Stmt, Store, visit, walk
 
 
-def eliminate(body: Block, buffers: Mapping[str, Buffer]) -> tuple[Block, tuple[Buffer, ...]]:
+def eliminate(
+    body: Block, buffers: Mapping[str, Buffer], keeps_checks: bool = False
+) -> tuple[Block, tuple[Buffer, ...]]:
     """`body` without the temporaries and variables that nothing uses, and the buffers that remain."""
     makers: dict[str, list[Stmt]] = {}
     pending: list[Stmt] = []
     for stmt in visit.outer_statements(body):
-        made = _made_by(stmt, buffers)
+        made = None if keeps_checks and _checks_indices(stmt) else _made_by(stmt, buffers)
         for name in made or ():
             makers.setdefault(name, []).append(stmt)
         if made is None:
@@ -32,6 +34,11 @@ def eliminate(body: Block, buffers: Mapping[str, Buffer]) -> tuple[Block, tuple[
 
     kept = (buffer for buffer in buffers.values() if buffer.kind == "argument" or buffer.name in used)
     return tuple(sweep(body)), tuple(kept)
+
+
+def _checks_indices(stmt: Stmt) -> bool:
+    inside = visit.statements(stmt.body) if isinstance(stmt, Kernel) else ()
+    return any(expr.can_fail for inner in inside for expr in visit.own_exprs(inner))
 
 
 def _made_by(stmt: Stmt, buffers: Mapping[str, Buffer]) -> list[str] | None:

@@ -33,7 +33,7 @@ _POLES = "log log2 log10 log1p arctanh"
 _BY_ZERO = {"divide": 1, "floor_divide": 1, "reciprocal": 0, "power": 0, "float_power": 0}
 _OVERFLOWING = "add subtract multiply square exp exp2 expm1 sinh cosh hypot degrees rad2deg"
 _WARNING = frozenset((*f"{_INVALID_ONLY} {_POLES} {_OVERFLOWING}".split(), *_BY_ZERO))
-_ON_INTEGERS = {"add": "add", "subtract": "sub", "multiply": "mul"}
+_ON_INTEGERS = {"add": "add", "subtract": "sub", "multiply": "mul", "negative": "neg", "absolute": "abs"}
 # What NumPy may call an operation in its message, apart from `scalar add` and the like.
 _SYNONYMS = {"power": ("sqrt", "reciprocal", "square")}
 

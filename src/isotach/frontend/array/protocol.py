@@ -17,9 +17,13 @@ BINARY_OPERATORS = (
 )
 # Methods that are the function of the same name.
 _METHODS = (
-    *("all", "any", "argmax", "argmin", "argsort", "clip", "conj", "conjugate", "cumprod", "cumsum"),
+    *("all", "any", "argmax", "argmin", "argsort", "clip", "cumprod", "cumsum"),
     *("diagonal", "dot", "max", "mean", "min", "nonzero", "prod", "put", "ravel", "repeat", "round"),
     *("searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var"),
+)
+_OWN_METHODS = (
+    *("astype", "conj", "conjugate", "copy", "fill"),
+    *("flatten", "item", "reshape", "sort", "transpose"),
 )
 _ATTRIBUTES: dict[str, Callable[..., Any]] = {
     "T": np.transpose,
@@ -52,7 +56,7 @@ class ArrayProtocol:
             return self.apply(_ATTRIBUTES[name], (self,), {})
         if name in _METHODS:
             return partial(self._method, getattr(np, name))
-        if name in ("astype", "copy", "fill", "flatten", "item", "reshape", "sort", "transpose"):
+        if name in _OWN_METHODS:
             return partial(self._method, getattr(np.ndarray, name))
         if not name.startswith("_") and (
             hasattr(np.ndarray, name) or hasattr(int, name) or hasattr(float, name)

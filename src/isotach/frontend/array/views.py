@@ -31,7 +31,7 @@ from isotach.frontend.array.operands import (
     stretched,
 )
 from isotach.frontend.array.registry import Unsupported, handles
-from isotach.frontend.array.values import Array, Scalar, ViewOp, length, product, view_point
+from isotach.frontend.array.values import Array, Scalar, ViewOp, call, length, product, view_point
 from isotach.ir import Expr, build
 from isotach.ir.build import op
 
@@ -128,6 +128,8 @@ def _squeeze(builder: Builder, a: Any, axis: Any = None) -> Any:
     axes = as_axes(builder, axis, array.ndim)
     for dim in axes:
         require_equal(builder, array.dims[dim], build.ONE, "cannot squeeze out an axis whose size is not one")
+    if not axes:
+        return a if isinstance(a, Scalar) and not a.is_python else array
     return array[(*(0 if dim in axes else slice(None) for dim in range(array.ndim)), ...)]
 
 
@@ -208,7 +210,20 @@ def _part(part: int, builder: Builder, val: Any) -> Any:
         return value
     zeros = builder.compute(value.dims, dtype, lambda _: build.ZERO)
     follow_fortran(zeros, value)
-    return replace(zeros, writable=False)
+    # That view is read-only in Python too.
+    return broadcast_view(zeros, zeros.dims)
+
+
+@handles(np.ndarray.conj, np.ndarray.conjugate)
+def _conjugate(builder: Builder, a: Any, /, *args: Any, **options: Any) -> Any:
+    """Unlike the function, the method gives a real array itself."""
+    value = as_operand(builder, a)
+    if isinstance(value, Scalar) and value.is_python:
+        real, imag = (_part(part, builder, value) for part in (0, 1))
+        return call(builder, complex, (real, -imag)) if value.type is complex else real
+    if value.dtype.kind != "c" and not args and not options:
+        return value
+    return call(builder, np.conjugate, (value, *args), options)
 
 
 def _merges(array: Array, axes: Sequence[int], dense: bool) -> bool:
