@@ -37,7 +37,7 @@ def checked(t: Trace, function: Any, run: Callable[[], Any], args: Sequence[Any]
     builder, name = t.builder, getattr(function, "__name__", "")
     if name in _COMPOSED:
         return _repeated(t, function, run, args, kwargs)
-    is_operator = getattr(function, "__module__", None) == "_operator" or function in (pow, divmod)
+    is_operator = getattr(function, "__module__", None) == "_operator" or function in (abs, pow, divmod)
     trap = partial(_response, t, is_operator or isinstance(function, np.ufunc))
     with setting(builder, float_trap=trap, is_operator=is_operator):
         return run()
