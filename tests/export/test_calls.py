@@ -272,6 +272,19 @@ def test_a_result_in_fortrans_order_may_have_one_column(tmp_path):
     assert_array_equal(library.results(t, t=t, profile=profile)["result"], t + profile)
 
 
+def test_the_parts_of_a_complex_array_are_views(tmp_path):
+    def parts(z):
+        exchange(z[::-1].imag)
+        return z.real.T, z.imag[1:]
+
+    library = Library(tmp_path, it.program(parts), np.ones((3, 2), np.complex64))
+    z = (random((4, 3)) + 1j).astype(np.complex64)
+    expected = parts(z.conj())
+    found = library.results(expected, z=z, exchange=lambda array: array.fill(-1))
+    for name, leaf in leaves(expected).items():
+        assert_array_equal(found[name], leaf)
+
+
 def test_nested_results_and_dicts_by_keyword(tmp_path):
     @it.program
     def derivative(q, steps, *, weights):

@@ -11,7 +11,7 @@ import numpy as np
 from isotach.frontend.array.host import Viewed
 from isotach.frontend.array.indexing import subscript
 from isotach.ir import build
-from isotach.ir.types import FLOATS, INTEGERS, ITEMSIZE, DType
+from isotach.ir.types import COMPLEX_PART, FLOATS, INTEGERS, ITEMSIZE, DType
 from isotach.runtime.native import enumeration
 from isotach.runtime.native.assembler import DATA, SHAPE, Assembler
 from isotach.runtime.native.expressions import Expressions
@@ -82,6 +82,8 @@ class Machine:
             return self.sliced(base, args)
         if function is np.transpose:
             return self.permuted(base, args[0])
+        if function in (np.real, np.imag):
+            return self.part(base, function is np.imag)
         if function is np.broadcast_to and not is_written:
             return self.broadcast(base, list(map(self._register, args[0])))
         if function is np.reshape and not is_written:
@@ -102,6 +104,12 @@ class Machine:
 
     def permuted(self, base: Held, order: Sequence[int]) -> Held:
         return self.view(base, [axes_of(base)[dim] for dim in order])
+
+    def part(self, base: Held, is_imaginary: bool) -> Held:
+        emit, dtype = self.value.emit, COMPLEX_PART[base.dtype]
+        axes = [(size, emit("I_ADD", stride, stride)) for size, stride in axes_of(base)]
+        data = emit("I_ADD", base.start + DATA, self._register(ITEMSIZE[dtype] * is_imaginary))
+        return replace(self.view(base, axes, data), dtype=dtype)
 
     def with_axis(self, base: Held, place: int) -> Held:
         axes = axes_of(base)
