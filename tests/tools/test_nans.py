@@ -218,6 +218,12 @@ def test_a_bad_number_is_followed_through_views_that_overlap(backend, model, dty
     assert (found.cause, found.index) == ("log(0.0) gives -inf", (0,))
 
 
+def test_views_of_a_device_array_overlap_in_a_replay(cupy):  # noqa: F811
+    whole = cupy.asarray(np.array([[1.0, 1.0], [1.0, 0.0]]))
+    found = find_nan(it.program(total_through_another_view, "cuda"), (whole[::-1, 1], whole))
+    assert (found.cause, found.index) == ("log(0.0) gives -inf", (0,))
+
+
 def test_a_bad_number_in_a_halo_is_followed_into_a_view_of_it(backend, monkeypatch):
     monkeypatch.setenv("ISOTACH_CHECK", "nan")
     q, inverse = np.ones(SHAPE), with_halo()

@@ -12,7 +12,6 @@ import numpy as np
 
 from isotach import backends
 from isotach.analysis.liveness import Liveness
-from isotach.backends.base import host_view
 from isotach.backends.gpu.foreign import any_view
 from isotach.backends.interpreter import Frame, Interpreter
 from isotach.backends.reference.evaluate import Box
@@ -28,12 +27,13 @@ from isotach.tools.nans.explain import explain
 from isotach.tools.nans.finding import Finding, Iteration
 from isotach.tools.nans.origins import HERE, NONE, Origins, is_tracked, shadow
 from isotach.tools.nans.stretches import buffers_in
-from isotach.tools.subject import on_arrays
+from isotach.tools.subject import on_arrays, to_host
 
 
 def cloned(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """Copies of NumPy arrays, which share memory as those do."""
-    views = [view for array in arrays.values() if (view := host_view(array))]
+    """Copies on the host, which share memory as these arrays do."""
+    views = list(map(any_view, arrays.values()))
+    arrays = {name: to_host(array) for name, array in arrays.items()}
     slots = [
         Slot(name, name, array.dtype.name, array.shape, *where)
         for (name, array), where in zip(arrays.items(), arrange(views), strict=True)

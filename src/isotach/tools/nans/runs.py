@@ -92,8 +92,9 @@ def _unexplained(
 ) -> Finding:
     inside = list(visit.statements(program.body))
     stores = [stmt for stmt in inside if isinstance(stmt, Store) and stmt.buffer == name]
+    what = "a value" if name.startswith("%") else f"'{access_path(name)}'"
     cause = (
-        f"'{access_path(name)}' gets NaN or infinity by here, but not when NumPy replays the statements: "
+        f"{what} gets NaN or infinity by here, but not when NumPy replays the statements: "
         "it depends on the last bits of a function such as exp, or on fma"
     )
     return Finding((stores or inside)[-1].loc, cause, index=index, loops=loops)

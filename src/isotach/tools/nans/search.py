@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 
 from isotach import backends
+from isotach.backends.gpu.foreign import any_view
 from isotach.backends.interpreter import Frame
 from isotach.errors import Location
 from isotach.ir import HostCall
+from isotach.runtime import layout
 from isotach.runtime.binder import Finder
 from isotach.runtime.binding import Binding
 from isotach.tools.nans.boxes import Boxes, Memory
 from isotach.tools.nans.finding import Finding, Iteration
 from isotach.tools.nans.ledger import Layer, Ledger, Origin, Origins, Run, Taint, covering, first_in
 from isotach.tools.nans.owners import Owners
+from isotach.tools.nans.replay import cloned
 from isotach.tools.nans.runs import Start, first_at_failure, first_of, put_by
 from isotach.tools.nans.stretches import Stretch
 from isotach.tools.nans.watch import Marks, Watch, bad_points, is_number
@@ -66,7 +69,11 @@ class Search:
         self._running = stretch
 
     def _on_host(self, arrays: Sequence[Any]) -> Sequence[Any]:
-        return [*map(to_host, arrays)] if self._backend in backends.GPUS else arrays
+        if self._backend not in backends.GPUS:
+            return arrays
+        if layout.conflicts([*map(any_view, arrays)], [True] * len(arrays)):
+            return [*cloned({str(n): array for n, array in enumerate(arrays)}).values()]
+        return [*map(to_host, arrays)]
 
     def unmark(self) -> dict[int, Any]:
         marks, self._marks = self._marks, []

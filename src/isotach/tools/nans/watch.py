@@ -47,12 +47,7 @@ class Watch:
         self._shared = {position for pair in pairs for position in pair}
         every = [(position, box) for position, boxes in self._boxes.items() for box in boxes]
         tracked = [(n, box) for n, box in every if is_tracked(arrays[n].dtype.name)]
-        # Copies from a device do not show which arrays share memory.
-        needed = [
-            (n, box)
-            for n, box in every
-            if names[n] in stretch.overwritten or n in self._shared or backend in backends.GPUS
-        ]
+        needed = [(n, box) for n, box in every if names[n] in stretch.overwritten or n in self._shared]
         may_compile = backend != backends.REFERENCE
         self.scanned, self.saved = Boxes(arrays, tracked, may_compile), Boxes(arrays, needed, may_compile)
         self._references: list[Any] = []
