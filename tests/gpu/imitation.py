@@ -246,9 +246,11 @@ class Array:
         for name in ("shape", "dtype", "ndim", "size", "strides", "nbytes", "itemsize")
     )
 
-    def __init__(self, shape, dtype, memptr, strides):
-        if np.dtype(dtype).char not in "?bhilqBHILQefdFD":
-            raise ValueError(f"Unsupported dtype {dtype}")
+    def __init__(self, shape, dtype, memptr=None, strides=None):
+        if memptr is None:
+            if np.dtype(dtype).char not in "?bhilqBHILQefdFD":
+                raise ValueError(f"Unsupported dtype {dtype}")
+            memptr = self.library._allocate(math.prod(shape) * np.dtype(dtype).itemsize + 1)
         self.data, self.contents = memptr, np.ndarray(shape, dtype, memptr.mem.bytes, memptr.offset, strides)
 
     def _view(self, contents):

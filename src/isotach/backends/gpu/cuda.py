@@ -149,6 +149,8 @@ class CudaDevice(Device):
 
     def zeros(self, placement: Placement) -> Any:
         self.check_process()
+        # Given memory, CuPy takes even a dtype that it cannot compute with.
+        self._cupy.ndarray((0,), placement.dtype)
         memory = self.allocate(placement.size)
         first = memory + placement.offset(memory.ptr)
         array = self.array_on(first, placement.dtype, placement.shape, placement.strides)
