@@ -125,6 +125,20 @@ class WithDlpack(Producer):
         return self.array
 
 
+class WithVersionedDlpack(WithDlpack):
+    """NumPy makes its capsule. The imitation of CuPy takes the array itself."""
+
+    copies = False
+
+    def __dlpack__(self, stream, max_version=None):
+        if max_version is None:
+            return super().__dlpack__(stream)
+        pytest.importorskip("numpy", "2.1")
+        view = self.array.contents.view()
+        view.flags.writeable = not self.read_only
+        return view.__dlpack__(max_version=max_version, copy=self.copies)
+
+
 class WithOldInterface(Producer):
     @property
     def __cuda_array_interface__(self):
@@ -137,7 +151,7 @@ class Tensor(WithOldInterface, WithDlpack):
     dtype = "torch.float64"
 
 
-@pytest.mark.parametrize("kind", [WithInterface, WithDlpack, WithOldInterface, Tensor])
+@pytest.mark.parametrize("kind", [WithInterface, WithDlpack, WithVersionedDlpack, WithOldInterface, Tensor])
 def test_other_libraries_streams_are_honoured(cupy, kind):
     a, out = numbers(*SHAPE), kind(cupy, np.zeros(SHAPE))
     it.stencil(triad, "cuda")(kind(cupy, a), kind(cupy, a), out, s=1.0)
@@ -178,10 +192,17 @@ def test_a_call_on_cupys_arrays_is_queued_on_its_current_stream(cupy):
     assert_same_bits(out.get(), a.get() * 2)
 
 
-def test_a_read_only_device_array_is_no_output(cupy):
+@pytest.mark.parametrize(
+    ("kind", "flag"),
+    [(WithInterface, "read_only"), (WithVersionedDlpack, "read_only"), (WithVersionedDlpack, "copies")],
+)
+def test_a_read_only_device_array_is_no_output(cupy, kind, flag):
     a = numbers(*SHAPE)
+    setattr(given := kind(cupy, a), flag, True)
     with pytest.raises(ValueError, match=r"'out'.*read-only"):
-        it.stencil(triad, "cuda")(a, a, WithInterface(cupy, a, read_only=True), s=1.0)
+        it.stencil(triad, "cuda")(a, a, given, s=1.0)
+    it.stencil(triad, "cuda")(given, a, out := np.zeros(SHAPE), s=1.0)
+    assert_same_bits(out, a + a)
 
 
 @pytest.mark.parametrize("name", ["cpu", "numpy", "opencl"])

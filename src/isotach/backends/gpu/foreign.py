@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import inspect
 import sys
 import weakref
@@ -16,6 +17,11 @@ from isotach.backends.gpu.device import DeviceArray, Managed, import_cupy
 
 # DLPack's numbers for CUDA's own memory and for its managed memory.
 _ON_CUDA = (2, 13)
+# In a DLManagedTensorVersioned. What is written to a copy would be lost.
+_FLAGS_OFFSET, _READ_ONLY, _IS_COPIED = 24, 1, 2
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 # OpenCL's buffers have no addresses. Their handles, spread this far apart, tell which arrays share memory.
 _HANDLE_SHIFT = 48
 # Told by their type alone, which a program can compile.
@@ -57,7 +63,8 @@ def describe(value: Any) -> DeviceArray:
         # This has the producer order its work before CuPy's current stream. Its later work is not ordered
         # after ours, so the array must not pass for CuPy's own.
         borrowed = import_cupy().from_dlpack(value)
-        return replace(describe(borrowed), owner=(value, borrowed), is_cupys=False)
+        owners, writeable = (value, borrowed), not _dlpack_flags(value) & (_READ_ONLY | _IS_COPIED)
+        return replace(describe(borrowed), owner=owners, writeable=writeable, is_cupys=False)
     if interface.get("mask") is not None:
         raise TypeError("a masked device array cannot be a field")
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
@@ -68,6 +75,16 @@ def describe(value: Any) -> DeviceArray:
         isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ())),
     )
     return DeviceArray(value, "cuda", address, shape, tuple(strides), dtype, not read_only, stream, is_own)
+
+
+def _dlpack_flags(value: Any) -> int:
+    """CuPy drops these. Before version 1, DLPack has none."""
+    try:
+        capsule = value.__dlpack__(stream=None, max_version=(1, 0))
+        tensor = _capsule_pointer(capsule, b"dltensor_versioned")
+    except (TypeError, ValueError):
+        return 0
+    return ctypes.c_uint64.from_address(tensor + _FLAGS_OFFSET).value
 
 
 def view_on(backend: str, value: Any) -> View | None:
