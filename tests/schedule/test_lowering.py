@@ -109,3 +109,18 @@ def test_an_element_that_a_loop_updates_is_stored_once_after_it():
 def test_a_row_of_routines_takes_two_vectors_at_a_time():
     (call,) = (node for node in row(put(out[i], build.op("exp", a[i]))) if node.op == "call")
     assert len(call.args) == 2 and call.args[0] is not call.args[1]
+
+
+def widths_of_calls(*body):
+    return [len(node.args) for node in row(*body) if node.op == "call"]
+
+
+def test_calls_of_a_routine_run_together_unless_one_needs_another():
+    first, second = (build.op("exp", build.op("log", x[i])) for x in (a, b))
+    assert widths_of_calls(put(out[i], first + second)) == [4, 4]
+    assert widths_of_calls(put(out[i], build.op("exp", build.op("exp", a[i])))) == [2, 2]
+
+
+def test_a_call_does_not_take_its_load_past_a_store():
+    later = put(out[i], build.op("exp", b[i]))
+    assert widths_of_calls(put(c[i], build.op("exp", a[i])), later) == [2, 2]

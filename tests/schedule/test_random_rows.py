@@ -8,7 +8,7 @@ import pytest
 from isotach.backends.interpreter import Frame, Interpreter
 from isotach.ir import Assign, Axis, For, If, Names, While, build, walk
 from isotach.schedule.choices import Choices
-from isotach.schedule.lowering import vectors
+from isotach.schedule.lowering import cleanup, vectors
 from tests.ir.shorthand import Array, a, above, b, c, costly, each, i, kernel, out, put, real, table, wet
 from tests.transforms.running import Compiled, assert_same
 from tests.transforms.test_random_programs import seeds
@@ -22,8 +22,8 @@ scattered, flags = Array("scattered"), Array("flags", "bool")
 
 
 class Point:
-    def __init__(self, rng):
-        self.rng, self.names = rng, Names()
+    def __init__(self, rng, has_routines=False):
+        self.rng, self.names, self.has_routines = rng, Names(), has_routines
         self.values = [a[i], b[i], a[0], a[table[i]], c[i], out[i], *VARIABLES]
         self.has_levels = rng.random() < 0.5
 
@@ -48,6 +48,8 @@ class Point:
             forms = [*forms[: rng.choice([1, 6])], self.layer() * x, self.layer() - self.layer()]
         elif rng.random() < 0.7:
             forms = [forms[0], forms[1], x - y]
+        if self.has_routines:
+            forms += [build.op(rng.choice(["tanh", "sin"]), x) + build.op("tanh", y)] * len(forms)
         value = rng.choice(forms)
         if len(walk([value])) < 60:
             self.values.append(value)
@@ -102,14 +104,30 @@ def outcome(runner, length):
     return arrays
 
 
-@pytest.mark.parametrize("seed", seeds(16))
-def test_a_random_row_agrees_with_the_reference(seed, monkeypatch):
-    monkeypatch.setattr(vectors, "is_mostly_routines", lambda nodes: seed % 2)
-    point = Point(random.Random(seed))
+def random_row(seed, has_routines=False):
+    point = Point(random.Random(seed), has_routines)
     firsts = (Assign(var.value, first) for var, first in zip(VARIABLES, (a[i], b[0], real(0.7)), strict=True))
     last = put(out[i], sum(VARIABLES, out[i]))
     body = *point.block(2 + (seed % 3 == 0)), *point.block(1)
-    program = kernel(each(*firsts, Assign(LEVEL.value, level[i]), *body, last))
+    return kernel(each(*firsts, Assign(LEVEL.value, level[i]), *body, last))
+
+
+@pytest.mark.parametrize("seed", seeds(16))
+def test_a_random_row_agrees_with_the_reference(seed, monkeypatch):
+    monkeypatch.setattr(vectors, "is_mostly_routines", lambda nodes: seed % 2)
+    program = random_row(seed)
     compiled = Compiled(program, Choices(), 1)
     for length in (3, 8, 13, 21, 70):
         assert_same(outcome(compiled, length), outcome(Interpreter(program), length))
+
+
+@pytest.mark.parametrize("seed", seeds(8))
+def test_calls_that_run_together_give_the_bits_of_calls_in_turn(seed, monkeypatch):
+    monkeypatch.setattr(vectors, "is_mostly_routines", lambda nodes: seed % 2)
+    program = random_row(seed, has_routines=True)
+    together = Compiled(program, Choices(), 1)
+    found = [outcome(together, length) for length in (3, 21)]
+    monkeypatch.setattr(cleanup, "bundled", lambda block: block)
+    in_turn = Compiled(program, Choices(), 1)
+    for arrays in found:
+        assert_same(arrays, outcome(in_turn, len(arrays["a"])))

@@ -17,7 +17,7 @@ _LATENCIES = (
     {name: op.latency for name, op in _OPERATIONS.items()} | dict.fromkeys((*_FREE, "load"), 0) | {"cast": 4}
 )
 _GATHER = 2.0
-_ROUTINE_SHARE = 0.4
+_ROUTINE_SHARE = 0.25
 # The least work for which a branch is kept, or made, so that vectors can skip it.
 WORTH_BRANCHING = 24.0
 # The most points along an axis that is an edge or a slice with its halo, and so costs little in any loop.

@@ -132,12 +132,12 @@ QUEUE(vfloat, float32) QUEUE(vint, int32) QUEUE(vuint, uint32)
      if (n < QUEUED) __builtin_memcpy(totals + (n + turns) % QUEUED * LANES, &x, sizeof x); })
 #define UNLOAD(queue, totals, terms) EACH_8(UNLOAD_ONE, 0, queue, totals, (unsigned long)(terms + LANES - 1) / LANES)
 
-/* The results of a routine on two vectors. */
-typedef struct { vdouble former, latter; } pair_float64;
-typedef struct { vfloat former, latter; } pair_float32;
-#define PAIR(a, b) {a, b}
-#define FORMER(pair) pair.former
-#define LATTER(pair) pair.latter
+/* The results of a routine on several vectors. */
+#define BUNDLES(n) \
+  typedef struct { vdouble at[n]; } bundle##n##_float64; typedef struct { vfloat at[n]; } bundle##n##_float32;
+BUNDLES(2) BUNDLES(3) BUNDLES(4)
+#define BUNDLE(...) {{__VA_ARGS__}}
+#define PART(bundle, n) bundle.at[n]
 
 /* `whole` says that all lanes of `mask` are set. */
 #define LOAD(T, pointer, mask, whole) PICK(T, LOAD_NUMBERS, LOAD_NUMBERS, LOAD_MASK)(T, (pointer), mask, whole)

@@ -1,9 +1,10 @@
-"""The last steps on the loop IR: dead-code elimination, outlining, and verification."""
+"""The last steps on the loop IR: dead-code elimination, bundling of calls, outlining, and verification."""
 
 from __future__ import annotations
 
 from isotach.ir.loops import EFFECTS, Function, Instruction, instructions, verify
 from isotach.ir.types import INDEX
+from isotach.schedule.lowering.interleaving import bundled
 
 
 def finish(function: Function) -> Function:
@@ -12,7 +13,7 @@ def finish(function: Function) -> Function:
     outlined: list[Function] = []
 
     def cleaned(block: list[Instruction]) -> list[Instruction]:
-        block = [node for node in block if node in live]
+        block = bundled([node for node in block if node in live])
         for node in block:
             if node.blocks:
                 node.blocks = [cleaned(inner) for inner in node.blocks]

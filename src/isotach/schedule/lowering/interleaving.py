@@ -1,4 +1,4 @@
-"""Unroll and jam: a loop over vectors takes two at a time, with their instructions in turn.
+"""Several vectors go through a long chain of operations in step: those of a row, and the calls of a routine.
 
 A processor overlaps only the instructions that fit its queues, so one long chain would leave it mostly idle.
 """
@@ -8,21 +8,26 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from isotach.ir.loops import Function, Instruction
+from isotach.ir.loops import EFFECTS, Function, Instruction, instructions
 from isotach.ir.types import BOOL, FLOATS, INDEX
 
-# What stands for each instruction: one for both vectors, or one for each.
+# As many chains as keep the arithmetic units busy, and about as many as fit the registers.
+_MOST_IN_STEP = 4
+# How many instructions ahead a call looks for others; the limit keeps this linear.
+_REACH = 400
+# What stands for each instruction: one for all vectors, or one for each.
 _Copies = dict[Instruction, Sequence[Instruction]]
-# The other effects, like `FIRST_OF`, need a lane that runs, and one of the two vectors may have none.
+# The other effects, like `FIRST_OF`, need a lane that runs, and one of the vectors may have none.
 _EFFECTS = ("PREFETCH", "SCATTER")
+_PINNED = frozenset((*EFFECTS, "variable", "get", "set", "array"))
 
 
 class _Inseparable(Exception):
-    """The two vectors cannot keep in step."""
+    """The vectors cannot keep in step."""
 
 
 def interleaved(loop: Instruction) -> list[Instruction] | None:
-    """The instructions to put in place of a loop, if there are any.
+    """Unroll and jam: the instructions to put in place of a loop over vectors, if there are any.
 
     A second vector that would lie past the row repeats the first, and so stores the same values.
     """
@@ -39,7 +44,7 @@ def interleaved(loop: Instruction) -> list[Instruction] | None:
             op = "least" if node.detail == "POINTS" else "ge"
             copies[node] = [_made(op, node.dtype, rest, lanes) for rest in rests]
     try:
-        first.blocks = ([after, is_inside, second, *rests, *_jammed(loop.blocks[0], copies)],)
+        first.blocks = ([after, is_inside, second, *rests, *_jammed(loop.blocks[0], copies, 2)],)
     except _Inseparable:
         return None
     return [step, first]
@@ -51,7 +56,7 @@ def _made(
     return Instruction(op, dtype, args, detail, varying, None)
 
 
-def _jammed(block: Sequence[Instruction], copies: _Copies) -> Iterator[Instruction]:
+def _jammed(block: Sequence[Instruction], copies: _Copies, count: int) -> Iterator[Instruction]:
     for node in block:
         if node in copies:
             yield from copies[node]
@@ -64,33 +69,87 @@ def _jammed(block: Sequence[Instruction], copies: _Copies) -> Iterator[Instructi
         if differs and (node.blocks or (node.op == "set" and len(operands[0]) == 1)):
             raise _Inseparable
         if differs and node.detail == "ANY":
-            yield (either := _made("or", BOOL, *operands[0], varying=True))
+            either, *others = operands[0]
+            for other in others:
+                yield (either := _made("or", BOOL, either, other, varying=True))
             copies[node] = [_made("builtin", BOOL, either, detail="ANY")]
-        elif differs and node.op == "call" and node.varying and node.dtype in FLOATS:
-            function = _for_pairs(node.detail)
-            args = (each[part] for each in operands for part in (0, -1))
-            yield (pair := _made("call", function.dtype, *args, detail=function))
-            copies[node] = [
-                _made("builtin", node.dtype, pair, detail=part, varying=True) for part in ("FORMER", "LATTER")
-            ]
         else:
-            parts = (tuple([each[part] for each in operands]) for part in (0, -1)[: 1 + differs])
+            parts = (
+                tuple([each[n % len(each)] for each in operands]) for n in range(count if differs else 1)
+            )
             copies[node] = [
                 Instruction(node.op, node.dtype, p, node.detail, node.varying, None) for p in parts
             ]
-            copies[node][0].blocks = [list(_jammed(inner, copies)) for inner in node.blocks]
+            copies[node][0].blocks = [list(_jammed(inner, copies, count)) for inner in node.blocks]
         yield from copies[node]
 
 
+def bundled(block: list[Instruction]) -> list[Instruction]:
+    """Calls of one routine that need nothing from each other become one call on several vectors."""
+    place = 0
+    while place < len(block):
+        call = block[place]
+        if call.op == "call" and call.varying and call.dtype in FLOATS:
+            ahead = block[place + 1 : place + _REACH]
+            calls, needed = _companions(call, ahead)
+            if len(calls) > 1 and (function := _for_several(call.detail, len(calls))):
+                bundle = _made("call", function.dtype, *(a for c in calls for a in c.args), detail=function)
+                for number, each in enumerate(calls):
+                    each.op, each.detail = "builtin", "PART"
+                    each.args = bundle, _made("const", INDEX, detail=number)
+                moved = [*(node for node in ahead if node in needed), bundle, *calls]
+                needed.update(calls)
+                block[place : place + _REACH] = moved + [node for node in ahead if node not in needed]
+                continue
+        place += 1
+    return block
+
+
+def _companions(
+    call: Instruction, ahead: Sequence[Instruction]
+) -> tuple[list[Instruction], set[Instruction]]:
+    """It and the calls ahead that can be made with it, and the instructions that must then come first."""
+    calls, stuck, may_load = [call], {call}, True
+    free: set[Instruction] = set()
+    for node in ahead:
+        if node.op in _PINNED:
+            inside = list(instructions((node,)))
+            if any(each.op in ("break", "continue", "return", "leave") for each in inside):
+                break
+            stuck.update((node,), (each.args[0] for each in inside if each.op == "set"))
+            may_load &= not any(each.op in ("store", "effect") for each in inside)
+        elif not stuck.isdisjoint(node.args) or (node.op in ("load", "gather") and not may_load):
+            stuck.add(node)
+        elif node.detail is call.detail:
+            calls.append(node)
+            stuck.add(node)
+            if len(calls) == _MOST_IN_STEP:
+                break
+        else:
+            free.add(node)
+    needed, pending = set(), calls[1:]
+    while pending:
+        found = free.intersection(pending.pop().args)
+        free -= found
+        needed |= found
+        pending += found
+    return calls, needed
+
+
 @cache
-def _for_pairs(routine: Function) -> Function:
-    """The routine on two vectors for each operand."""
+def _for_several(routine: Function, count: int) -> Function | None:
+    """The routine on so many vectors: its parameters for the first, then for the second, and so on."""
     copies: _Copies = {
-        p: [_made("parameter", p.dtype, detail=f"{p.detail}{part}", varying=True) for part in range(2)]
+        p: [_made("parameter", p.dtype, detail=f"{p.detail}{part}", varying=True) for part in range(count)]
         for p in routine.parameters
     }
-    parameters = tuple(each for both in copies.values() for each in both)
-    body = list(_jammed(routine.body[:-1], copies))
+    parameters = tuple(each for part in zip(*copies.values(), strict=True) for each in part)
+    try:
+        body = bundled(list(_jammed(routine.body[:-1], copies, count)))
+    except _Inseparable:
+        return None
     results = copies[routine.body[-1].args[0]]
-    pair = _made("builtin", f"pair_{routine.dtype}", results[0], results[-1], detail="PAIR")
-    return Function(f"two_{routine.name}", parameters, [*body, pair, _made("return", "", pair)], pair.dtype)
+    parts = (results[n % len(results)] for n in range(count))
+    bundle = _made("builtin", f"bundle{count}_{routine.dtype}", *parts, detail="BUNDLE")
+    body += bundle, _made("return", "", bundle)
+    return Function(f"{routine.name}_on_{count}", parameters, body, bundle.dtype)

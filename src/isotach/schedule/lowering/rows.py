@@ -22,8 +22,8 @@ from isotach.schedule.scratch import STRIPS
 # Whether this call moves so much that outputs should pass the cache by, and that inputs are not in it.
 STREAMING, PREFETCHING = build.var("%streaming", BOOL), build.var("%prefetching", BOOL)
 
-# More prefetches than this in one loop crowd out its own loads.
-_MOST_PREFETCHES = 12
+# More prefetches in one loop crowd out its own loads, unless it has this much work for each.
+_MOST_PREFETCHES, _WORK_PER_PREFETCH = 12, 8
 # A row with more work than this for each streamed store hides the cost of an ordinary one.
 _MOST_STREAMED_WORK = 60
 # Up to this many rows, one function compiles about as quickly as one for each, and spares the calls.
@@ -168,7 +168,8 @@ class RowLowering(VectorLowering):
             if is_first and all(_is_plain(index, inner_names) for index in access.indices or ()):
                 leaders[access.buffer] = lead, access
         move = substitution({loop.axis.name: loop.axis.var + loop.step})
-        for name, (lead, access) in list(leaders.items())[:_MOST_PREFETCHES]:
+        most = max(_MOST_PREFETCHES, int(cost(row.nodes) / _WORK_PER_PREFETCH))
+        for name, (lead, access) in list(leaders.items())[:most]:
             if (id(loop.axis), name, lead) not in self._prefetched:
                 self._prefetched.add((id(loop.axis), name, lead))
                 yield Access(name, tuple(map(move, access.indices or ())))

@@ -37,7 +37,7 @@ from isotach.schedule.lowering.routines import Routine
 
 class StatementLowering(ExpressionLowering):
     # In additions: a side that costs less is computed rather than tested for.
-    worth_skipping = 16.0
+    worth_skipping = 8.0
 
     def __init__(self, overlaps: Overlaps) -> None:
         super().__init__(overlaps)
