@@ -124,3 +124,9 @@ def test_calls_of_a_routine_run_together_unless_one_needs_another():
 def test_a_call_does_not_take_its_load_past_a_store():
     later = put(out[i], build.op("exp", b[i]))
     assert widths_of_calls(put(c[i], build.op("exp", a[i])), later) == [2, 2]
+
+
+def test_whether_an_output_is_streamed_depends_on_where_its_own_row_lies():
+    stores = [node for node in vector_loop(put(out[i], a[i]), put(c[i], b[i])) if node.op == "store"]
+    tests = [store.args[-1].args[-1] for store in stores]
+    assert [test.detail for test in tests] == ["SUITS_STREAMING"] * 2 and tests[0] is not tests[1]

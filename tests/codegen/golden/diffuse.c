@@ -130,11 +130,11 @@ static long work(Worker worker) {
       long t124 = t88 + t123;
       long t125 = t118 ? t124 : t91;
       _Bool t126 = t88 < t125;
-      double *out_127 = out_80 + t88;
-      long t128 = t125 - t88;
+      long t127 = t125 - t88;
+      double *out_128 = out_80 + t88;
       for (long i129 = t102; i129 < t105; i129 += 1L) {
         long t130 = i129 * out_stride2_6;
-        double *out_131 = out_127 + t130;
+        double *out_131 = out_128 + t130;
         long t132 = i129 * q_stride2_3;
         double *q_133 = q_85 + t132;
         double *out_134 = out_80 + t130;
@@ -142,33 +142,35 @@ static long work(Worker worker) {
           if (t126) {
             long t136 = i135 * out_stride1_5;
             double *out_137 = out_131 + t136;
-            long t138 = UNALIGNED_HEAD(out_137, t128);
-            long t139 = i135 + 1L;
-            long t140 = t139 * q_stride1_2;
-            double *q_141 = q_133 + t140;
-            long t142 = i135 * q_stride1_2;
+            _Bool t138 = SUITS_STREAMING(out_137, t127);
+            _Bool t139 = t68 & t138;
+            long t140 = UNALIGNED_HEAD(out_137, t127);
+            long t141 = i135 + 1L;
+            long t142 = t141 * q_stride1_2;
             double *q_143 = q_133 + t142;
-            vdouble t144 = BROADCAST(vdouble, 2.0);
-            vdouble t145 = BROADCAST(vdouble, nu_13);
-            double *out_146 = out_134 + t136;
-            EACH_VECTOR_TWICE(i147, t88, t125, t138, {
-              long t148 = POINTS(i147);
-              vmask t149 = FIRST_LANES(t148);
-              _Bool t150 = IS_WHOLE(i147);
+            long t144 = i135 * q_stride1_2;
+            double *q_145 = q_133 + t144;
+            vdouble t146 = BROADCAST(vdouble, 2.0);
+            vdouble t147 = BROADCAST(vdouble, nu_13);
+            double *out_148 = out_134 + t136;
+            EACH_VECTOR_TWICE(i149, t88, t125, t140, {
+              long t150 = POINTS(i149);
+              vmask t151 = FIRST_LANES(t150);
+              _Bool t152 = IS_WHOLE(i149);
               if (t69) {
-                PREFETCH(q_141, i147);
+                PREFETCH(q_143, i149);
               }
-              long t151 = i147 + 1L;
-              vdouble t152 = LOAD(vdouble, q_143 + t151, t149, t150);
-              long t153 = i147 + (-1L);
-              vdouble t154 = LOAD(vdouble, q_143 + t153, t149, t150);
-              vdouble t155 = t152 + t154;
-              vdouble t156 = LOAD(vdouble, q_143 + i147, t149, t150);
-              vdouble t157 = t144 * t156;
-              vdouble t158 = t155 - t157;
-              vdouble t159 = t145 * t158;
-              vdouble t160 = t156 + t159;
-              STREAM(vdouble, out_146 + i147, t160, t149, t150, t68);
+              long t153 = i149 + 1L;
+              vdouble t154 = LOAD(vdouble, q_145 + t153, t151, t152);
+              long t155 = i149 + (-1L);
+              vdouble t156 = LOAD(vdouble, q_145 + t155, t151, t152);
+              vdouble t157 = t154 + t156;
+              vdouble t158 = LOAD(vdouble, q_145 + i149, t151, t152);
+              vdouble t159 = t146 * t158;
+              vdouble t160 = t157 - t159;
+              vdouble t161 = t147 * t160;
+              vdouble t162 = t158 + t161;
+              STREAM(vdouble, out_148 + i149, t162, t151, t152, t139);
             })
           }
         }
@@ -180,18 +182,18 @@ static long work(Worker worker) {
 }
 
 static double estimate(Worker worker) {
-  long domain_0_161 = WHOLE(worker, 8L);
-  long domain_1_162 = WHOLE(worker, 9L);
-  long domain_2_163 = WHOLE(worker, 10L);
-  long t164 = domain_0_161 > 16L ? domain_0_161 : 16L;
-  double t165 = (double)t164;
-  double t166 = 10.5 * t165;
-  long t167 = domain_1_162 > 0L ? domain_1_162 : 0L;
-  double t168 = (double)t167;
-  double t169 = t166 * t168;
-  long t170 = domain_2_163 > 0L ? domain_2_163 : 0L;
-  double t171 = (double)t170;
-  double t172 = t169 * t171;
-  double t173 = 0.0 + t172;
-  return t173;
+  long domain_0_163 = WHOLE(worker, 8L);
+  long domain_1_164 = WHOLE(worker, 9L);
+  long domain_2_165 = WHOLE(worker, 10L);
+  long t166 = domain_0_163 > 16L ? domain_0_163 : 16L;
+  double t167 = (double)t166;
+  double t168 = 10.5 * t167;
+  long t169 = domain_1_164 > 0L ? domain_1_164 : 0L;
+  double t170 = (double)t169;
+  double t171 = t168 * t170;
+  long t172 = domain_2_165 > 0L ? domain_2_165 : 0L;
+  double t173 = (double)t172;
+  double t174 = t171 * t173;
+  double t175 = 0.0 + t174;
+  return t175;
 }

@@ -96,8 +96,8 @@ static long work(Worker worker) {
     _Bool t90 = t78 < t81;
     _Bool t91 = t89 & t90;
     if (t91) {
-      long *level_92 = level_65 + t78;
-      long t93 = t81 - t78;
+      long t92 = t81 - t78;
+      long *level_93 = level_65 + t78;
       for (long i94 = 0L; i94 < 1L; i94 += 1L) {
         long t95 = i94 * top_stride2_3;
         double *top_96 = top_70 + t95;
@@ -105,8 +105,8 @@ static long work(Worker worker) {
         for (long i98 = t85; i98 < t88; i98 += 1L) {
           if (t90) {
             long t99 = i98 * level_stride1_5;
-            long *level_100 = level_92 + t99;
-            long t101 = UNALIGNED_HEAD(level_100, t93);
+            long *level_100 = level_93 + t99;
+            long t101 = UNALIGNED_HEAD(level_100, t92);
             long t102 = i98 + 1L;
             long t103 = t102 * level_stride1_5;
             long *level_104 = level_65 + t103;

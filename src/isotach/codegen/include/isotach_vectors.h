@@ -159,6 +159,9 @@ BUNDLES(2) BUNDLES(3) BUNDLES(4)
 #define MOST(T, a, b) KIND(T, MOST_FLOAT(T, a, b), CHOOSE(T, GT, a, b), CHOOSE(T, GT, a, b))
 #define CHOOSE(T, test, a, b) BLEND(T, COMPARE(T, test, a, b), a, b)
 
+/* A line that is streamed only in part stalls for longer than dozens of whole lines gain. */
+#define SUITS_STREAMING(pointer, points) \
+  (((unsigned long)pointer | points * sizeof *pointer) % 64 == 0 || points * sizeof *pointer >= 16384)
 #ifdef STREAM_ALL
 #define STREAM(T, pointer, x, mask, whole, streaming)                                              \
   if (sizeof x == VECTOR_BYTES && streaming && whole && !((unsigned long)(pointer) % VECTOR_BYTES)) \

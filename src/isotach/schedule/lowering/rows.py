@@ -45,7 +45,8 @@ class RowLowering(VectorLowering):
         self._prefetched: set[tuple[int, str, int]] = set()
         # The transposing copies around the sweep whose body comes next.
         self._upcoming: list[Parallel] = []
-        self._streamed: list[Access] = []
+        # The outputs of the present row that may be streamed, and whether each is.
+        self._streamed: dict[Access, Instruction] = {}
         self._is_in_row = False
 
     def statements(self, block: Block) -> None:
@@ -81,8 +82,8 @@ class RowLowering(VectorLowering):
                 self.effect("prefetch_run", *run)
 
     def statement(self, stmt: Stmt) -> None:
-        if isinstance(stmt, Store) and Access(stmt.buffer, stmt.indices) in self._streamed:
-            self.store(stmt.buffer, stmt.indices, self.value(stmt.value), self.value(STREAMING))
+        if isinstance(stmt, Store) and (streams := self._streamed.get(Access(stmt.buffer, stmt.indices))):
+            self.store(stmt.buffer, stmt.indices, self.value(stmt.value), streams)
         elif isinstance(stmt, For) and stmt.axis.name != STRIPS and not self._is_in_row:
             self._loops.append(_Enclosing(stmt.axis, -1 if stmt.backward else 1))
             super().statement(joined(stmt, self.memory, self.overlaps))
@@ -124,13 +125,17 @@ class RowLowering(VectorLowering):
     def _vector_row(self, row: Stage) -> None:
         (axis,), head = row.axes, self.number(0)
         outputs = [store for store in row.stores if self.is_contiguous(store, axis.name)]
-        self._streamed = self._streamable(row, outputs)
-        inner_names = row.local_names - {axis.name}
-        for leader in self._streamed or outputs[:1]:
-            if STRIPS not in axis.start.free and all(_is_plain(i, inner_names) for i in leader.indices or ()):
-                address = self._address(leader, {axis.name: axis.start})
-                head = self.builtin("UNALIGNED_HEAD", INDEX, address, self.value(axis.stop - axis.start))
-                break
+        inner_names, points = row.local_names - {axis.name}, self.value(axis.stop - axis.start)
+        starts = {
+            store: self._address(store, {axis.name: axis.start})
+            for store in outputs
+            if STRIPS not in axis.start.free and all(_is_plain(i, inner_names) for i in store.indices or ())
+        }
+        for store in self._streamable(row, list(starts)):
+            suits = self.builtin("SUITS_STREAMING", BOOL, starts[store], points)
+            self._streamed[store] = self.operation("and", self.value(STREAMING), suits)
+        if leader := next(iter(self._streamed or starts), None):
+            head = self.builtin("UNALIGNED_HEAD", INDEX, starts[leader], points)
         ahead = [self._address(access, {axis.name: build.ZERO}) for access in self._ahead(row)]
         with self.vectors(row, head) as lanes:
             if ahead:
@@ -138,7 +143,7 @@ class RowLowering(VectorLowering):
                     for pointer in ahead:
                         self.effect("PREFETCH", pointer, lanes.first)
             self.statements(row.body)
-        self._streamed = []
+        self._streamed = {}
 
     def _address(self, access: Access, values: dict[str, Expr]) -> Instruction:
         return self.address(access.buffer, list(map(substitution(values), access.indices or ())))
@@ -146,9 +151,7 @@ class RowLowering(VectorLowering):
     def _streamable(self, row: Stage, outputs: list[Access]) -> list[Access]:
         found = [s for s in outputs if s.buffer in self._plan.streamable and _always(s, row.body)]
         found = [s for s in found if self.memory[s.buffer].dtype != BOOL]
-        is_light = STRIPS not in row.axes[0].start.free and cost(row.nodes) <= _MOST_STREAMED_WORK * len(
-            found
-        )
+        is_light = cost(row.nodes) <= _MOST_STREAMED_WORK * len(found)
         return found if self._choices.streaming or is_light else []
 
     def _ahead(self, row: Stage) -> Iterator[Access]:
