@@ -263,6 +263,15 @@ def test_blocks_of_columns_have_any_width(columns, tmp_path):
         assert_array_equal(out, 2.0 * q)
 
 
+def test_a_domain_is_never_taken_from_the_example(tmp_path):
+    library = Library(tmp_path, it.stencil(doubled), *np.zeros((2, 4, 2, 3)), domain=(4, 2, 3))
+    q, out = random((9, 2, 3)), np.zeros((9, 2, 3))
+    assert library.status(q=q, out=out, domain_1=2, domain_2=3) == 1
+    assert "'domain_0' is missing" in library.message
+    library(q=q, out=out, domain_0=9, domain_1=2, domain_2=3)
+    assert_array_equal(out, 2.0 * q)
+
+
 def test_a_result_in_fortrans_order_may_have_one_column(tmp_path):
     def shifted(t, profile):
         return t + profile

@@ -168,9 +168,12 @@ class Interface:
         return self._found(place, source)
 
     def _is_argument(self, source: Source) -> bool:
-        """Whether a number is an argument or half of a complex one, and not, say, the length of a list."""
+        """Whether a number is an argument, half of a complex one or a domain's size; not, say, a length."""
         first, *rest = self.steps(source)
         whole = self.find(first)
+        if first.path == "domain" and source.step == "item":
+            # With the example's sizes, a call would leave part of a larger block as it was, and succeed.
+            return bool(self.find(source) != 0)
         if isinstance(whole, Collection) and not isinstance(whole, np.ndarray):
             return False
         return isinstance(whole, complex | np.complexfloating) or all(step.step == "apply" for step in rest)
