@@ -12,6 +12,8 @@ from isotach.ir.types import DType
 
 BufferKind: TypeAlias = Literal["argument", "temporary", "result"]
 HostKind: TypeAlias = Literal["callback", "library", "message"]
+# The epoch of a result that is never accessed once a binding may have found it.
+FRESH = -1
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,14 +29,18 @@ class Buffer:
     order: tuple[int, ...] | None = None
     # Whether the last dimension in `order` has a stride of one element.
     dense: bool = False
-    # Which binding found an argument: 0 at entry, n for `Fetch(n)`.
+    # Which binding found an argument: 0 at entry, n for `Fetch(n)`. A result may be `FRESH`.
     epoch: int = 0
     # Arguments of one epoch that may share memory have the same number here; 0 shares with none.
     overlap: int = 0
 
     def may_overlap(self, other: Buffer) -> bool:
         """Whether two differently named buffers may share an element."""
-        if self.name == other.name or "temporary" in (self.kind, other.kind):
+        if (
+            self.name == other.name
+            or "temporary" in (self.kind, other.kind)
+            or FRESH in (self.epoch, other.epoch)
+        ):
             return False
         if self.epoch != other.epoch:
             return True

@@ -258,7 +258,7 @@ class _AnonymousEncoder(_CanonicalEncoder):
         buffers = [
             replace(
                 b,
-                epoch=epochs.setdefault(b.epoch, len(epochs)),
+                epoch=b.epoch if b.epoch < 0 else epochs.setdefault(b.epoch, len(epochs)),
                 overlap=groups.setdefault(b.overlap, len(groups)),
             )
             for b in self._program.buffers

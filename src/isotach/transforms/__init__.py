@@ -9,6 +9,7 @@ from isotach.ir import Call, Program, visit
 from isotach.transforms.accumulation import expand_accumulations
 from isotach.transforms.align import align_axes
 from isotach.transforms.distribution import distribute
+from isotach.transforms.freshness import mark_fresh_results
 from isotach.transforms.functions import inline_calls, map_functions
 from isotach.transforms.inline import inline_temporaries
 from isotach.transforms.layouts import choose_layouts
@@ -19,15 +20,18 @@ from isotach.transforms.outline import Failure, Outlined, outline
 from isotach.transforms.partition import partition
 from isotach.transforms.predication import predicate_temporaries
 from isotach.transforms.reductions import interchange_reductions, unroll_reductions
+from isotach.transforms.sinking import sink_fills
 from isotach.transforms.temporaries import drop_unused_buffers, remove_dead_stores, split_temporaries
 from isotach.transforms.unrolling import unroll_loops
 
 PASSES: tuple[Callable[[Program], Program], ...] = (
     expand_accumulations,
+    mark_fresh_results,
     unroll_loops,
     unroll_reductions,
     # From here on, the points of each Parallel are independent.
     distribute,
+    sink_fills,
     merge_kernels,
     split_temporaries,
     # Dead readers would count against inlining.
