@@ -107,8 +107,8 @@ def test_only_a_long_chain_is_cut_into_loops_over_strips():
 def test_short_rows_are_joined_unless_a_point_reads_what_another_writes():
     memory = dict.fromkeys(("a", "out"), Memory(None, (build.var("stride"), build.ONE)))
     free, tied = (For(LEVELS, (each(put(out[k, i], x[k - 1, i])),)) for x in (a, out))
-    assert build.var("stride").value in joined(free, memory, {}).axis.stop.free
-    assert joined(tied, memory, {}) is tied
+    one, other = joined((free, tied), memory, {})
+    assert "stride" in one.axis.stop.free and other == tied
 
 
 def scratch(name, *lengths):

@@ -115,62 +115,77 @@ static long work(Worker worker) {
     _Bool t110 = t108 & t109;
     if (t110) {
       long t111 = t91 - t88;
-      _Bool t112 = t111 > 0L;
-      _Bool t113 = t111 < 32L;
+      _Bool t112 = out_stride1_5 == t111;
+      _Bool t113 = q_stride1_2 == t111;
       _Bool t114 = t112 & t113;
-      _Bool t115 = out_stride1_5 == t111;
+      _Bool t115 = t111 > 0L;
       _Bool t116 = t114 & t115;
-      _Bool t117 = q_stride1_2 == t111;
+      _Bool t117 = t111 < 32L;
       _Bool t118 = t116 & t117;
-      long t119 = t95 + 1L;
-      long t120 = t119 < t98 ? t119 : t98;
-      long t121 = t118 ? t120 : t98;
-      long t122 = t98 - t95;
-      long t123 = t111 * t122;
-      long t124 = t88 + t123;
-      long t125 = t118 ? t124 : t91;
-      _Bool t126 = t88 < t125;
-      long t127 = t125 - t88;
-      double *out_128 = out_80 + t88;
-      for (long i129 = t102; i129 < t105; i129 += 1L) {
-        long t130 = i129 * out_stride2_6;
-        double *out_131 = out_128 + t130;
-        long t132 = i129 * q_stride2_3;
-        double *q_133 = q_85 + t132;
-        double *out_134 = out_80 + t130;
-        for (long i135 = t95; i135 < t121; i135 += 1L) {
-          if (t126) {
-            long t136 = i135 * out_stride1_5;
-            double *out_137 = out_131 + t136;
-            _Bool t138 = SUITS_STREAMING(out_137, t127);
-            _Bool t139 = t68 & t138;
-            long t140 = UNALIGNED_HEAD(out_137, t127);
-            long t141 = i135 + 1L;
-            long t142 = t141 * q_stride1_2;
-            double *q_143 = q_133 + t142;
-            long t144 = i135 * q_stride1_2;
-            double *q_145 = q_133 + t144;
-            vdouble t146 = BROADCAST(vdouble, 2.0);
-            vdouble t147 = BROADCAST(vdouble, nu_13);
-            double *out_148 = out_134 + t136;
-            EACH_VECTOR_TWICE(i149, t88, t125, t140, {
-              long t150 = POINTS(i149);
-              vmask t151 = FIRST_LANES(t150);
-              _Bool t152 = IS_WHOLE(i149);
+      long t119 = t98 - t95;
+      long t120 = out_stride1_5 * t119;
+      _Bool t121 = out_stride2_6 == t120;
+      _Bool t122 = t118 & t121;
+      long t123 = q_stride1_2 * t119;
+      _Bool t124 = q_stride2_3 == t123;
+      _Bool t125 = t122 & t124;
+      long t126 = t111 * t119;
+      long t127 = t118 ? t126 : t111;
+      _Bool t128 = t127 > 0L;
+      _Bool t129 = t125 & t128;
+      _Bool t130 = t127 < 32L;
+      _Bool t131 = t129 & t130;
+      long t132 = t102 + 1L;
+      long t133 = t132 < t105 ? t132 : t105;
+      long t134 = t131 ? t133 : t105;
+      long t135 = t95 + 1L;
+      long t136 = t135 < t98 ? t135 : t98;
+      long t137 = t118 ? t136 : t98;
+      long t138 = t105 - t102;
+      long t139 = t127 * t138;
+      long t140 = t131 ? t139 : t127;
+      long t141 = t88 + t140;
+      _Bool t142 = t88 < t141;
+      double *out_143 = out_80 + t88;
+      for (long i144 = t102; i144 < t134; i144 += 1L) {
+        long t145 = i144 * out_stride2_6;
+        double *out_146 = out_143 + t145;
+        long t147 = i144 * q_stride2_3;
+        double *q_148 = q_85 + t147;
+        double *out_149 = out_80 + t145;
+        for (long i150 = t95; i150 < t137; i150 += 1L) {
+          if (t142) {
+            long t151 = i150 * out_stride1_5;
+            double *out_152 = out_146 + t151;
+            _Bool t153 = SUITS_STREAMING(out_152, t140);
+            _Bool t154 = t68 & t153;
+            long t155 = UNALIGNED_HEAD(out_152, t140);
+            long t156 = i150 + 1L;
+            long t157 = t156 * q_stride1_2;
+            double *q_158 = q_148 + t157;
+            long t159 = i150 * q_stride1_2;
+            double *q_160 = q_148 + t159;
+            vdouble t161 = BROADCAST(vdouble, 2.0);
+            vdouble t162 = BROADCAST(vdouble, nu_13);
+            double *out_163 = out_149 + t151;
+            EACH_VECTOR_TWICE(i164, t88, t141, t155, {
+              long t165 = POINTS(i164);
+              vmask t166 = FIRST_LANES(t165);
+              _Bool t167 = IS_WHOLE(i164);
               if (t69) {
-                PREFETCH(q_143, i149);
+                PREFETCH(q_158, i164);
               }
-              long t153 = i149 + 1L;
-              vdouble t154 = LOAD(vdouble, q_145 + t153, t151, t152);
-              long t155 = i149 + (-1L);
-              vdouble t156 = LOAD(vdouble, q_145 + t155, t151, t152);
-              vdouble t157 = t154 + t156;
-              vdouble t158 = LOAD(vdouble, q_145 + i149, t151, t152);
-              vdouble t159 = t146 * t158;
-              vdouble t160 = t157 - t159;
-              vdouble t161 = t147 * t160;
-              vdouble t162 = t158 + t161;
-              STREAM(vdouble, out_148 + i149, t162, t151, t152, t139);
+              long t168 = i164 + 1L;
+              vdouble t169 = LOAD(vdouble, q_160 + t168, t166, t167);
+              long t170 = i164 + (-1L);
+              vdouble t171 = LOAD(vdouble, q_160 + t170, t166, t167);
+              vdouble t172 = t169 + t171;
+              vdouble t173 = LOAD(vdouble, q_160 + i164, t166, t167);
+              vdouble t174 = t161 * t173;
+              vdouble t175 = t172 - t174;
+              vdouble t176 = t162 * t175;
+              vdouble t177 = t173 + t176;
+              STREAM(vdouble, out_163 + i164, t177, t166, t167, t154);
             })
           }
         }
@@ -182,18 +197,18 @@ static long work(Worker worker) {
 }
 
 static double estimate(Worker worker) {
-  long domain_0_163 = WHOLE(worker, 8L);
-  long domain_1_164 = WHOLE(worker, 9L);
-  long domain_2_165 = WHOLE(worker, 10L);
-  long t166 = domain_0_163 > 16L ? domain_0_163 : 16L;
-  double t167 = (double)t166;
-  double t168 = 10.5 * t167;
-  long t169 = domain_1_164 > 0L ? domain_1_164 : 0L;
-  double t170 = (double)t169;
-  double t171 = t168 * t170;
-  long t172 = domain_2_165 > 0L ? domain_2_165 : 0L;
-  double t173 = (double)t172;
-  double t174 = t171 * t173;
-  double t175 = 0.0 + t174;
-  return t175;
+  long domain_0_178 = WHOLE(worker, 8L);
+  long domain_1_179 = WHOLE(worker, 9L);
+  long domain_2_180 = WHOLE(worker, 10L);
+  long t181 = domain_0_178 > 16L ? domain_0_178 : 16L;
+  double t182 = (double)t181;
+  double t183 = 10.5 * t182;
+  long t184 = domain_1_179 > 0L ? domain_1_179 : 0L;
+  double t185 = (double)t184;
+  double t186 = t183 * t185;
+  long t187 = domain_2_180 > 0L ? domain_2_180 : 0L;
+  double t188 = (double)t187;
+  double t189 = t186 * t188;
+  double t190 = 0.0 + t189;
+  return t190;
 }

@@ -12,6 +12,7 @@ from isotach.ir.loops import Function, Instruction, pointer_to
 from isotach.ir.types import BOOL, FLOATS, INDEX
 from isotach.schedule.choices import Choices
 from isotach.schedule.cpu import Schedule, schedule
+from isotach.schedule.lowering.flattening import joined
 from isotach.schedule.lowering.memory import Memory, strides_of
 from isotach.schedule.lowering.rows import PREFETCHING, STREAMING, RowLowering
 from isotach.schedule.scratch import Dimension, shared_memory, strides, written_once
@@ -91,7 +92,7 @@ class _KernelLowering(RowLowering):
                 self.variables[var.value] = self.value(
                     build.op("ge", plan.bytes, build.const(least, "float64"))
                 )
-        self.statements(plan.body)
+        self.statements(tuple(joined(plan.body, self.memory, self.overlaps)))
         if plan.streamable:
             self.effect("END_STREAMS", self.value(STREAMING))
         return self.finish("work", [self.worker], self.number(0))

@@ -2,63 +2,79 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
+from itertools import zip_longest
 
 from isotach.analysis.dependence import position
 from isotach.analysis.stages import Access, Overlaps, Stage
-from isotach.ir import Expr, For, Parallel, Store, build, visit, walk
+from isotach.ir import Axis, Block, Expr, For, Parallel, Stmt, Store, build, visit, walk
 from isotach.ir.types import INDEX, UNSIGNED
 from isotach.schedule.lowering.memory import Memory
 
 _SHORT_ROW = 32
 
 
-def joined(loop: For, memory: Mapping[str, Memory], overlaps: Overlaps) -> For:
-    """A loop over short rows becomes one row as long as them all, if its arrays allow that."""
-    row = loop.body[0] if len(loop.body) == 1 and not loop.backward else None
-    if not isinstance(row, Parallel) or len(row.axes) != 1:
-        return loop
-    (along,), down, stage = row.axes, loop.axis, Stage(row.axes, row.body, (), None, overlaps)
-    names, length = (down.name, along.name), along.stop - along.start
-    bounds = (*stage.bounds, down.start, down.stop)
-    if (
-        stage.has_loops
-        or stage.can_fail
-        or any(bound.reads_memory or down.name in bound.free for bound in bounds)
-    ):
-        return loop
-    values = (s.value if isinstance(s, Store) else e for s in stage.statements for e in visit.own_exprs(s))
-    if any(node.op == "var" and node.value in names for node in walk(values, lambda node: node.op == "load")):
-        return loop
-    conditions = [build.op("gt", length, build.ZERO), build.op("lt", length, build.const(_SHORT_ROW))]
-    for access in dict.fromkeys(stage.accesses):
-        if any(write.buffer == access.buffer and write != access for write in stage.writes):
-            return loop
-        indices = access.indices or ()
-        moving = [
-            dim
-            for dim, index in enumerate(indices)
-            if not index.free.isdisjoint((*names, *stage.local_names))
-        ]
-        if not moving and access not in stage.writes:
-            continue
-        outer, inner = (position(access, name, stage.local_names.union(names)) for name in names)
-        place = memory[access.buffer]
-        if (
-            not (outer and inner and len(moving) == 2 and outer.track.scale == inner.track.scale == 1)
-            or place.localise
-        ):
-            return loop
-        conditions.append(
-            build.op("eq", place.strides[outer.track.dim], place.strides[inner.track.dim] * length)
+def joined(block: Block, memory: Mapping[str, Memory], overlaps: Overlaps) -> Iterator[Stmt]:
+    """Loops over short rows become one row as long as them all, as far as their arrays allow that."""
+    for stmt in block:
+        loops, inner = [], stmt
+        while isinstance(inner, For) and len(inner.body) == 1 and not inner.backward:
+            loops.append(inner)
+            inner = inner.body[0]
+        if not isinstance(inner, Parallel):
+            yield visit.map_blocks(stmt, lambda body: joined(body, memory, overlaps))
+        elif loops and len(inner.axes) == 1:
+            yield _joined(loops, inner, memory, overlaps)
+        else:
+            yield stmt
+
+
+def _joined(loops: Sequence[For], row: Parallel, memory: Mapping[str, Memory], overlaps: Overlaps) -> Stmt:
+    (along,), stage = row.axes, Stage(row.axes, row.body, (), None, overlaps)
+    axes, length, adjoin = [along], along.stop - along.start, build.TRUE
+    # From the inside out, each loop that may then run only once.
+    once: list[Axis] = []
+    for down in (loop.axis for loop in reversed(loops)):
+        axes.append(down)
+        if (conditions := _adjoining(stage, axes, memory)) is None:
+            break
+        conditions += build.op("gt", length, build.ZERO), build.op("lt", length, build.const(_SHORT_ROW))
+        adjoin = build.all_of(dict.fromkeys((adjoin, *conditions)))
+        once.append(
+            down._replace(stop=build.blend(adjoin, build.minimum(down.start + 1, down.stop), down.stop))
         )
-    adjoin = build.all_of(dict.fromkeys(conditions))
-    once = down._replace(stop=build.blend(adjoin, build.minimum(down.start + 1, down.stop), down.stop))
-    whole = along._replace(
-        stop=build.blend(adjoin, along.start + length * (down.stop - down.start), along.stop)
-    )
-    return replace(loop, axis=once, body=(replace(row, axes=(whole,)),))
+        length = build.blend(adjoin, length * (down.stop - down.start), length)
+    nest: Stmt = replace(row, axes=(along._replace(stop=along.start + length),)) if once else row
+    for loop, axis in zip_longest(reversed(loops), once):
+        nest = replace(loop, axis=axis or loop.axis, body=(nest,))
+    return nest
+
+
+def _adjoining(row: Stage, axes: Sequence[Axis], memory: Mapping[str, Memory]) -> list[Expr] | None:
+    """When a step along the last of the axes leads just past all of the one before it, if it ever can."""
+    names = [axis.name for axis in axes]
+    bounds = [bound for axis in axes for bound in (axis.start, axis.stop)]
+    if row.has_loops or row.can_fail or any(b.reads_memory or not b.free.isdisjoint(names) for b in bounds):
+        return None
+    values = (s.value if isinstance(s, Store) else e for s in row.statements for e in visit.own_exprs(s))
+    if any(node.op == "var" and node.value in names for node in walk(values, lambda node: node.op == "load")):
+        return None
+    conditions, varying = [], row.local_names.union(names)
+    for access in dict.fromkeys(row.accesses):
+        if any(write.buffer == access.buffer and write != access for write in row.writes):
+            return None
+        moving = sum(not index.free.isdisjoint(varying) for index in access.indices or ())
+        if not moving and access not in row.writes:
+            continue
+        places, strides = [position(access, name, varying) for name in names], memory[access.buffer].strides
+        dims = [at.track.dim for at in places if at and at.track.scale == 1]
+        if not moving == len(dims) == len(names) or memory[access.buffer].localise:
+            return None
+        conditions.append(
+            build.op("eq", strides[dims[-1]], strides[dims[-2]] * (axes[-2].stop - axes[-2].start))
+        )
+    return conditions
 
 
 def flattened(row: Stage, memory: Mapping[str, Memory]) -> tuple[Expr, Parallel] | None:

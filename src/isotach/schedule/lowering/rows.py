@@ -15,7 +15,7 @@ from isotach.ir.loops import Instruction
 from isotach.ir.types import BOOL, INDEX, ITEMSIZE
 from isotach.schedule.choices import Choices
 from isotach.schedule.cpu import Schedule
-from isotach.schedule.lowering.flattening import flattened, joined
+from isotach.schedule.lowering.flattening import flattened
 from isotach.schedule.lowering.vectors import VectorLowering
 from isotach.schedule.scratch import STRIPS
 
@@ -86,7 +86,7 @@ class RowLowering(VectorLowering):
             self.store(stmt.buffer, stmt.indices, self.value(stmt.value), streams)
         elif isinstance(stmt, For) and stmt.axis.name != STRIPS and not self._is_in_row:
             self._loops.append(_Enclosing(stmt.axis, -1 if stmt.backward else 1))
-            super().statement(joined(stmt, self.memory, self.overlaps))
+            super().statement(stmt)
             self._loops.pop()
         else:
             super().statement(stmt)
