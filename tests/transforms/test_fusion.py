@@ -1,6 +1,7 @@
 """What shares a kernel and what is skipped, and random array programs of that kind against NumPy."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,9 @@ import pytest
 import isotach as it
 from benchmarks import generate
 from benchmarks.harness import import_text
-from isotach.ir import For, Store, visit
+from isotach.ir import For, Kernel, Store, visit
+from isotach.transforms import optimise
+from tests.ir.shorthand import LEVELS, ROW, a, each, find, i, k, kernel, out, put, t, table
 from tests.transforms.test_random_programs import seeds
 
 
@@ -22,6 +25,14 @@ def test_arrays_of_unlike_shapes_share_no_loop():
 
     assert len(kernels(scale_both, (50, 20), (3, 50, 20))) == 2
     assert len(kernels(scale_both, (50, 20, 10), (20, 50, 10))) == 2
+
+
+@pytest.mark.parametrize(("order", "count"), [("C", 2), ("F", 1)])
+def test_contiguous_rows_of_neighbours_stay_out_of_a_sweep_along_them(order, count):
+    sweep = For(LEVELS, (each(put(out[i, k], out[i, k - 1] + t[i, k])),))
+    code = kernel(each(put(t[i, k], a[table[i], k]), over=(ROW, LEVELS)), sweep)
+    turned = (replace(b, order=b.order and b.order[:: 1 if order == "C" else -1]) for b in code.buffers)
+    assert len(find(Kernel, optimise(replace(code, buffers=tuple(turned))).body)) == count
 
 
 def test_a_long_formula_is_one_kernel():

@@ -13,6 +13,7 @@ from isotach.analysis.stages import Access, Stage, to_stages
 from isotach.ir import Allocate, Expr, Names, Program, Rewriter, build, substitute, visit
 from isotach.ir.affine import affine, difference
 from isotach.transforms.distribution import copies_little, separate
+from isotach.transforms.layouts import neighbour_rows
 
 # Extra work per point that is worth doing to save storing a value.
 RECOMPUTE_BUDGET = 8.0
@@ -74,6 +75,9 @@ class _Inliner:
             return False
         uses = [(self._stages[reader], read) for reader, read in self._readers.get(name, ())]
         if not uses:
+            return False
+        swept = {sweep.axis.name for reader, _ in uses for sweep in reader.sweeps}
+        if swept and swept & neighbour_rows(stage, self._region.table):
             return False
         work = value_cost(stage.store.value, (axis.name for axis in stage.all_axes))
         in_loops = [_inner_variables(reader, read) for reader, read in uses]

@@ -71,6 +71,20 @@ def vector_axis(stages: Sequence[Stage], order: Sequence[str]) -> str | None:
     return next((name for name in reversed(order) if name not in swept), None)
 
 
+def neighbour_rows(stage: Stage, table: Mapping[str, Buffer]) -> set[str]:
+    """The axes along which it loads contiguous rows that a table picks.
+
+    Beside a sweep along one of them, each such load would be a gather, as no transposed copy holds it.
+    """
+    found: set[str] = set()
+    for name, indices in stage.reads:
+        if indices and (order := table[name].order) and not (along := indices[order[-1]]).reads_memory:
+            picks = (index.free for index in indices if index.reads_memory)
+            if any(free & stage.local_names and free.isdisjoint(along.free) for free in picks):
+                found.update(axis.name for axis in stage.axes if axis.name in along.free)
+    return found
+
+
 def _suited_orders(
     stages: Sequence[Stage], table: Mapping[str, Buffer], complete: bool
 ) -> Iterator[tuple[str, tuple[int, ...]]]:

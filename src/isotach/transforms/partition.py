@@ -13,7 +13,7 @@ from isotach.analysis.stages import Stage, to_block, units
 from isotach.ir import Buffer, Program, Stmt, build, walk
 from isotach.ir.affine import difference
 from isotach.ir.groups import connected
-from isotach.transforms.layouts import axis_order, vector_axis
+from isotach.transforms.layouts import axis_order, neighbour_rows, vector_axis
 
 
 def partition(program: Program) -> Program:
@@ -117,7 +117,10 @@ class _Partitioner:
         """Whether axes of one name run over the same data, and sweeps leave an inner axis for vectors."""
         pairs = {pair for stage in stages for pair in self._spaces[stage].items()}
         swept = {sweep.axis.name for stage in stages for sweep in stage.sweeps}
-        is_blocked = len(swept) > 1 and swept.issuperset(axis_order(stages, self._region.table)[-2:])
+        order = axis_order(stages, self._region.table) if swept else []
+        is_blocked = len(swept) > 1 and swept.issuperset(order[-2:])
+        if order and order[-1] in swept:
+            is_blocked |= any(order[-1] in neighbour_rows(stage, self._region.table) for stage in stages)
         return len(pairs) == len(dict(pairs)) and not is_blocked
 
     def _lacks_slabs(self, stages: Sequence[Stage], private: set[str]) -> bool:
