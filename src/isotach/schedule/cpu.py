@@ -37,8 +37,8 @@ from isotach.schedule.tiles import choose_tiling
 from isotach.transforms.inline import inline
 from isotach.transforms.layouts import axis_order, vector_axis
 
-# Longer bodies run out of registers, and keep too few iterations in flight to hide division and `exp`.
-_ROW_WORK = 110
+# Longer bodies are slow to compile. A cut stores all that is alive, so a formula is best left whole.
+_ROW_WORK = 1000
 # When the contiguous axis is swept, each lane follows a column of its own; this many stay in the first cache.
 _STRIDED_ROW = 16
 # With the columns transposed into slabs, this many hide the sweep's latency and stay in the second cache.
