@@ -57,6 +57,12 @@ def hull(first: Extent, second: Extent) -> Extent:
     return start, build.maximum(first[1], second[1]) if first[1] and second[1] else None
 
 
+def conjuncts(condition: Expr) -> list[Expr]:
+    return (
+        [part for arg in condition.args for part in conjuncts(arg)] if condition.op == "and" else [condition]
+    )
+
+
 def negate(condition: Expr) -> Expr:
     if condition.op in COMPARISONS and (condition.args[0].dtype in INTEGERS or condition.op in ("eq", "ne")):
         return build.op(_OPPOSITE[condition.op], *condition.args)

@@ -32,7 +32,13 @@ def _where(condition: Expr, value: Expr) -> Expr:
 
 def _over(t: Expr, divisor: Expr) -> Expr:
     """Zero stays zero, since it may stand for a point that has no effect."""
-    return _where(_test("ne", t), op("div", t, divisor))
+    return _where(_test("ne", t), _quotient(t, divisor))
+
+
+def _quotient(t: Expr, divisor: Expr) -> Expr:
+    """The reciprocal of what is the same at all points is taken only once."""
+    is_uniform = t.reads_memory and not divisor.reads_memory
+    return t * op("div", build.const(1, t.dtype), divisor) if is_uniform else op("div", t, divisor)
 
 
 def _over_root(t: Expr, root: Expr) -> Expr:
@@ -90,7 +96,7 @@ PARTIALS: dict[str, tuple[Rule | None, ...]] = {
     "sub": (_same, _negated),
     "neg": (_negated,),
     "mul": (lambda t, y, a, b: t * b, lambda t, y, a, b: t * a),
-    "div": (lambda t, y, a, b: _over(t, b), lambda t, y, a, b: -_where(_test("ne", t), op("div", t, b) * y)),
+    "div": (lambda t, y, a, b: _over(t, b), lambda t, y, a, b: -_where(_test("ne", t), _quotient(t, b) * y)),
     "mod": (_same, lambda t, y, a, b: -(t * op("floordiv", a, b))),
     "fmod": (_same, lambda t, y, a, b: t * op("rint", op("div", y - a, b))),
     "abs": (lambda t, y, a: _signed(t, a),),

@@ -21,9 +21,9 @@ RECOMPUTE_BUDGET = 8.0
 _LARGEST = 48.0
 
 
-def inline_temporaries(program: Program) -> Program:
+def inline_temporaries(program: Program, budget: float = RECOMPUTE_BUDGET) -> Program:
     names = Names("inline.")
-    return map_regions(program, lambda region: inline(region, RECOMPUTE_BUDGET, names))
+    return map_regions(program, lambda region: inline(region, budget, names))
 
 
 def inline(region: Region, budget: float, names: Names | None = None) -> None:

@@ -22,6 +22,7 @@ from isotach.transforms.differentiation.markers import (
     Rule,
 )
 from isotach.transforms.differentiation.normal_form import NormalForm, simplified
+from isotach.transforms.differentiation.ordering import edges_together
 from isotach.transforms.differentiation.reverse import Reverse
 
 
@@ -47,7 +48,8 @@ def adjoint(program: Program, number: int, context: Context, budget: Budget) -> 
         body = form.apart(body, (port.element for port in end.ports), given)
         active = _active(begin, body, end, context)
         whole = (begin, *form.in_lockstep(body, active), end)
-        return form.together(Reverse(whole, active, form.sweeps, context, budget).statements(), program.name)
+        both_ways = Reverse(whole, active, form.sweeps, context, budget).statements()
+        return form.together(edges_together(both_ways), program.name)
 
     program = simplified(program, context)
     return between(program, number, context, change)

@@ -41,7 +41,6 @@ from isotach.transforms.differentiation.changes import (
 )
 from isotach.transforms.differentiation.emission import kept, stage, zero
 from isotach.transforms.differentiation.markers import Context
-from isotach.transforms.differentiation.padding import Padding
 
 # A name, and which part of it if it is complex.
 Key: TypeAlias = tuple[str, int]
@@ -78,7 +77,6 @@ class Adjoints:
         self.loc: Location | None = None
         self.recall: Callable[[Expr], Expr] = lambda size: size
         self.levels: Levels | None = None
-        self.padding = Padding()
         # For the adjoints that are zero between the iterations of a sweep: where to give them memory.
         self._ahead: dict[str, list[Stmt]] = {}
 
@@ -136,10 +134,8 @@ class Adjoints:
         if value.op == "const":
             return value
         if self.levels is None:
-            element = kept(self._context, self.out, axes, value, self.loc)
-        else:
-            self.out.append(stage(axes, element := self.room(axes, value.dtype), value, self.loc))
-        self.padding.offer(element.value, len(axes))
+            return kept(self._context, self.out, axes, value, self.loc)
+        self.out.append(stage(axes, element := self.room(axes, value.dtype), value, self.loc))
         return element
 
     def room(self, axes: Sequence[Axis], dtype: str) -> Expr:
@@ -171,11 +167,11 @@ class Adjoints:
             self._element(key, indices) if self.state[key].is_stored else None, changes, boxes, indices
         )
 
-    def add(self, key: Key, found: Image, value: Expr, is_inside: bool, may_pad: bool = False) -> None:
+    def add(self, key: Key, found: Image, value: Expr, is_inside: bool) -> None:
         """Add a value, which must never change, at the elements that points name."""
         is_everywhere = key[0] in self._context.shapes and contains(found.box, self._whole(key))
-        term, padding = substitute(value, found.point), self.padding if may_pad else None
-        self.change(key, Change(found.box, found.origins, term, is_inside, is_everywhere, padding))
+        term = substitute(value, found.point)
+        self.change(key, Change(found.box, found.origins, term, is_inside, is_everywhere))
 
     def scatter(
         self, key: Key, axes: Sequence[Axis], indices: Sequence[Expr], value: Expr, mask: Expr

@@ -10,7 +10,6 @@ from isotach.analysis.dependence import MOST_REACH
 from isotach.ir import Axis, Expr, build, substitute
 from isotach.ir.affine import affine, at_most, difference
 from isotach.transforms.differentiation.emission import total, zero
-from isotach.transforms.differentiation.padding import Padding
 
 # The start and the stop in each dimension.
 Box: TypeAlias = tuple[tuple[Expr, Expr], ...]
@@ -63,8 +62,6 @@ class Change(NamedTuple):
     # Whether the box is sure to lie inside the buffer unless it is empty, and whether it takes in all of it.
     is_inside: bool = True
     is_everywhere: bool = False
-    # What can give the term margins of zeros, if it is a multiple of a buffer that the box fills.
-    padding: Padding | None = None
 
 
 def changed(
@@ -78,10 +75,7 @@ def changed(
             for side, limits in enumerate(
                 ([(start, b[dim][0]) for b in boxes], [(b[dim][1], stop) for b in boxes])
             ):
-                if not (
-                    any(at_most(*pair) for pair in limits)
-                    or _widens(change, dim, side, difference(*limits[0]))
-                ):
+                if not any(at_most(*pair) for pair in limits):
                     tests.append(build.compare(("ge", "lt")[side], indices[dim], (start, stop)[side]))
         is_hit = build.all_of(tests)
         if change.term is not None and is_hit is not build.FALSE:
@@ -92,10 +86,6 @@ def changed(
         elif change.term is None and value is not None:
             value = None if is_hit is build.TRUE else build.select(is_hit, zero(value.dtype), value)
     return value
-
-
-def _widens(change: Change, dim: int, side: int, gap: int | None) -> bool:
-    return bool(change.padding and change.term and change.padding.widen(change.term, at(dim), side, gap))
 
 
 def edges(box: Box, but: Container[int] = ()) -> list[bool]:

@@ -251,7 +251,7 @@ class Checkpoints:
             copy: name for copy, name in sources.items() if copy in context.table and copy not in fixed
         }
 
-        def direct(block: Block) -> Block:
+        def direct(block: Block, sources: Mapping[str, str] = sources) -> Block:
             def moved(load: Expr) -> Expr:
                 return self._slot(sources[load.value], load.args) if load.value in sources else load
 
@@ -259,7 +259,11 @@ class Checkpoints:
 
         back = direct(self._back)
         live = mentioned(back)
-        replay = self._slicer(direct(self._replay), live)
+        unwritten, early = {name: name for name in self._state if name in context.table}, list[Stmt]()
+        for stmt in direct(self._replay):
+            unwritten = {name: name for name in unwritten if name not in writes((stmt,))}
+            early += direct((stmt,), unwritten)
+        replay = self._slicer(tuple(early), live)
         own = writes(self._loop.body)
         used = mentioned((*replay, *back))
         names = twins((name for name in own if {name, memory_of(name)} & used), context)

@@ -51,7 +51,8 @@ from isotach.transforms.unrolling import unroll_loops
 def simplified(program: Program, context: Context) -> Program:
     """With each value in a temporary of its own, or in none, there is less to store and to differentiate."""
     program = distribute(unroll_reductions(unroll_loops(expand_accumulations(program))), joins=False)
-    program = inline_temporaries(remove_dead_stores(split_temporaries(merge_kernels(program))))
+    # What is recomputed at each use would be differentiated at each.
+    program = inline_temporaries(remove_dead_stores(split_temporaries(merge_kernels(program))), budget=0)
     # The passes will run again, and choose the same names.
     made = [buffer for buffer in program.buffers if buffer.name not in context.table]
     names = {buffer.name: context.temporary("value", buffer.dtype, buffer.rank) for buffer in made}

@@ -211,9 +211,7 @@ class Pullback:
                     self._context, self._adjoints.out, "add", rest, over, value, self._adjoints.loc
                 )
                 is_inside = not (self._is_guarded or missing or over)
-                self._adjoints.add(
-                    term.key, found, piece, is_inside, may_pad=len(pieces) == 1 and not missing
-                )
+                self._adjoints.add(term.key, found, piece, is_inside)
 
     def _value(
         self, term: _Term, missing: list[Axis], shared: dict[tuple[tuple[Axis, ...], Expr], Expr]

@@ -129,7 +129,7 @@ class Reverse:
         for port in begin.ports:
             if port not in direct:
                 self._gradient(port)
-        return (*first, *self._tape.saves(), *there, *adjoints.padding.applied(tuple(adjoints.out)))
+        return (*first, *self._tape.saves(), *there, *adjoints.out)
 
     def _is_whole(self, port: Port) -> bool:
         element, context = port.element, self._context
