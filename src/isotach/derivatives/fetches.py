@@ -184,7 +184,9 @@ class Resolver:
         """For each name that later bindings give a value, the attributes and keys on the way to that."""
         found: dict[str, list[Any]] = {}
         for binding in self._traced.bindings[1:]:
-            named = [(self._names.get(name, name), source) for source, name in binding.arrays]
+            # One that is always the same array is checked to be that.
+            open_ = (pair for pair in binding.arrays if pair[1] in self._choices or pair[1] in self._foreign)
+            named = [(self._names[name], source) for source, name in open_]
             for name, source in (
                 *named,
                 *((variable.value, source) for source, variable, _ in binding.scalars),

@@ -2,49 +2,50 @@
 
 from __future__ import annotations
 
-from isotach.analysis.cost import THIN
-from isotach.ir import Allocate, Assign, Block, Kernel, Parallel, Stmt, visit
-from isotach.ir.affine import difference
+from isotach.analysis.cost import is_thin
+from isotach.ir import Accumulate, Allocate, Assign, Block, For, If, Kernel, Parallel, Stmt, Store, visit
 from isotach.transforms.differentiation.dataflow import memory_of, reads, writes
 
 
 def edges_together(block: Block) -> Block:
     out: list[Stmt] = []
     run: list[Stmt] = []
-    for stmt in block:
-        if isinstance(stmt, Parallel | Allocate | Assign) and not _can_fail(stmt):
+    for given in block:
+        stmt = given if isinstance(given, Kernel | Parallel) else visit.map_blocks(given, edges_together)
+        if all(map(_only_computes, visit.statements((stmt,)))):
             run.append(stmt)
         else:
-            out += (
-                *_ordered(run),
-                stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, edges_together),
-            )
+            out += (*_ordered(run), stmt)
             run = []
     return (*out, *_ordered(run))
 
 
-def _can_fail(stmt: Stmt) -> bool:
-    return any(expr.can_fail for inner in visit.statements((stmt,)) for expr in visit.own_exprs(inner))
+def _only_computes(stmt: Stmt) -> bool:
+    is_plain = isinstance(stmt, Parallel | Allocate | Assign | Store | Accumulate | For | If)
+    return is_plain and not any(expr.can_fail for expr in visit.own_exprs(stmt))
 
 
-def _rank(stmt: Stmt) -> int:
-    lengths = [difference(axis.stop, axis.start) for axis in stmt.axes] if isinstance(stmt, Parallel) else []
-    return sum(length is None or length > THIN for length in lengths)
+def _width(stmt: Stmt) -> tuple[int, int]:
+    """The most axes that lie around any of its points, and how many of those are long."""
+    axes = stmt.axes if isinstance(stmt, Parallel) else (stmt.axis,) if isinstance(stmt, For) else ()
+    count, long = max((_width(inner) for block in visit.blocks(stmt) for inner in block), default=(0, 0))
+    return count + len(axes), long + sum(not is_thin(axis) for axis in axes)
 
 
 def _ordered(run: list[Stmt]) -> list[Stmt]:
     """Each narrow statement joins the earliest group of such that comes after all that it depends on."""
-    ranks = list(map(_rank, run))
-    widest = max(ranks, default=0)
+    widths = list(map(_width, run))
+    widest = max(widths, default=None)
     # Narrow statements, then the wide ones that follow them.
     groups: list[tuple[list[Stmt], list[Stmt]]] = [([], [])]
     # For each name, the first group whose narrow statements may read it, and may write it.
     may_read: dict[str, int] = {}
     may_write: dict[str, int] = {}
-    for stmt, rank in zip(run, ranks, strict=True):
-        read = reads(stmt)
-        written = {*writes((stmt,)), *([memory_of(stmt.buffer)] if isinstance(stmt, Allocate) else ())}
-        if rank == widest:
+    for stmt, width in zip(run, widths, strict=True):
+        inside = list(visit.statements((stmt,)))
+        read = set().union(*map(reads, inside))
+        written = {*writes((stmt,)), *(memory_of(s.buffer) for s in inside if isinstance(s, Allocate))}
+        if width == widest or isinstance(stmt, For | If):
             groups[-1][1].append(stmt)
             place = len(groups)
         else:
