@@ -211,3 +211,24 @@ def test_results_of_another_shape():
     undeclared = it.custom_derivative(it.callback(lambda a: a[:2]), vjp=back)
     with pytest.raises(ValueError, match="like="):
         it.value_and_grad(lambda a: undeclared(a).sum(), "a")(np.ones(3))
+
+
+def dace_inhibitor(function):
+    return function
+
+
+class Stepper:
+    def __init__(self):
+        self.q, self.substeps = np.arange(3.0), 4
+
+    @dace_inhibitor
+    def substep(self, dt):
+        return dt / self.substeps
+
+    def __call__(self, dt):
+        return np.sum(self.q**2) * self.substep(dt)
+
+
+def test_arithmetic_that_is_marked_for_dace_is_followed():
+    _, gradients = it.value_and_grad(Stepper(), ["self.q", "dt"], backend="numpy")(2.0)
+    assert gradients["self.q"].tolist() == [0, 1, 2] and gradients["dt"] == 1.25

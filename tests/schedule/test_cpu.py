@@ -97,6 +97,15 @@ def test_the_middle_of_a_row_that_wraps_around_has_plain_indices():
     assert isinstance(ends, For)
 
 
+def test_a_test_that_fails_only_at_the_ends_leaves_the_middle_of_a_row():
+    def guarded(test):
+        return each(put(out[i], build.select(test, a[i - 1], build.const(0.0, "float64"))))
+
+    middle, ends = peel_rows((guarded(build.compare("ge", i, 1)),))
+    assert middle.body == (put(out[i], a[i - 1]),) and ends.body[0].value.op == "const"
+    assert peel_rows((far := guarded(build.compare("ge", i, 100)),)) == (far,)
+
+
 def test_only_a_long_chain_is_cut_into_loops_over_strips():
     cutter, short = RowCutter({}, "int64", None), each(put(out[i], a[i] * b[i]))
     kept, strips = cutter.cut((short, each(put(out[i], costly(a[i])))))

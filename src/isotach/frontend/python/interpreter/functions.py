@@ -69,8 +69,10 @@ def inline(
         return t.call(heap.load_fixed(t, HeapSlot(held, "attribute", "__wrapped__")), args, kwargs)
     if instances.is_generated_init(real) and args:
         return instances.initialise_fields(t, real, args, kwargs)
-    code = syntax.code_of(real)
-    if code.is_inhibited and not t.is_dry:
+    code, callbacks = syntax.code_of(real), len(t.callbacks)
+    # DaCe's mark is also put on plain arithmetic, which a derivative must follow.
+    is_marked = code.is_inhibited and not t.is_dry
+    if is_marked and not t.builder.linearise:
         raise Marked
     namespace = inputs.settle(t, held, "is", "__globals__") if held is function else real.__globals__
     variables = _match(t, code, args, kwargs, functools.partial(_defaults, t, held, held is not function))
@@ -81,6 +83,8 @@ def inline(
     frame.at_yield = at_yield
     with lifetimes.scope(t) as results:
         results.append(_run(t, frame, is_tail))
+    if is_marked and len(t.callbacks) > callbacks:
+        raise Marked
     return results[0]
 
 
