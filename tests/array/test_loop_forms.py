@@ -3,7 +3,6 @@
 ISOTACH_TEST_SEEDS=start:stop runs more random ones.
 """
 
-import os
 import random
 
 import numpy as np
@@ -13,8 +12,9 @@ import isotach as it
 from isotach.runtime import tuning
 from tests.array.harness import as_function, leaves
 from tests.math.harness import differing
+from tests.seeds import seeds
 
-SEEDS = range(*map(int, os.environ.get("ISOTACH_TEST_SEEDS", "0:12").split(":")))
+SEEDS = seeds(12)
 SHAPES = ((3, 5), (37, 19), (9, 300), (2, 1), (6, 530))
 
 

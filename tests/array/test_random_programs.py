@@ -1,25 +1,24 @@
-"""Random programs against NumPy, bit for bit. ISOTACH_TEST_SEEDS=1000 makes the run longer."""
+"""Random programs against NumPy, bit for bit. ISOTACH_TEST_SEEDS=start:stop runs more."""
 
-import os
 from functools import partial
 
 import pytest
 
 from tests.array.harness import Snippet
 from tests.array.random_programs import arguments, program
+from tests.seeds import seeds
 
-SEEDS = int(os.environ.get("ISOTACH_TEST_SEEDS", 0))
 VARIATIONS = ({}, {"n": 7, "m": 4}, {"layout": "shared"}, {"layout": "F"}, {"layout": "strided"})
 
 
-@pytest.mark.parametrize("seed", range(SEEDS or 50))
+@pytest.mark.parametrize("seed", seeds(50))
 def test_on_the_reference_backend(seed):
     snippet = Snippet(program(seed))
     for variation in VARIATIONS:
         snippet.check(partial(arguments, seed, **variation), exact=True)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS or 15))
+@pytest.mark.parametrize("seed", seeds(15))
 def test_compiled(seed, compiled_backend):
     variation = VARIATIONS[seed % len(VARIATIONS)]
     Snippet(program(seed), compiled_backend).check(partial(arguments, seed, **variation), exact=True)

@@ -1,6 +1,5 @@
 """Seeded random programs of every front end. ISOTACH_TEST_SEEDS=start:stop runs more."""
 
-import os
 import random
 import textwrap
 from dataclasses import replace
@@ -22,12 +21,9 @@ from tests.mesh.generated import operator_from
 from tests.mesh.meshes import Cell, Edge, K, Mesh
 from tests.mesh.test_random import LEVELS, PARAMETERS, Writer
 from tests.program import random_programs as python
+from tests.seeds import seeds
 from tests.transforms.random_programs import Generator
 from tests.transforms.running import Frame
-
-
-def seeds(count):
-    return range(*map(int, os.environ.get("ISOTACH_TEST_SEEDS", f"0:{count}").split(":")))
 
 
 def backend_for(seed):

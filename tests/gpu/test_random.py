@@ -13,9 +13,9 @@ from tests.fuzz.generator import generate
 from tests.gpu.support import random_choices, with_choices
 from tests.gpu.test_programs import numbers
 from tests.runtime.support import Fixed
+from tests.seeds import seeds
 from tests.transforms.random_programs import Generator
 from tests.transforms.running import assert_same, outcome
-from tests.transforms.test_random_programs import seeds
 
 
 @pytest.mark.parametrize("seed", seeds(6))

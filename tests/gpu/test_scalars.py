@@ -13,7 +13,7 @@ from isotach.transforms import optimise
 from isotach.transforms.device_scalars import device_variables, keep_on_device
 from tests.gpu.support import assert_same_bits
 from tests.runtime.support import Fixed
-from tests.transforms.test_random_programs import seeds
+from tests.seeds import seeds
 
 NAMES, SIZE, REAL = ("x", "y", "z"), build.const(6), "float64"
 

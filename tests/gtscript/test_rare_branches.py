@@ -1,6 +1,5 @@
 """Costly branches that few points take, which the CPU runs only on the stretch of a row that needs them."""
 
-import os
 import random
 import warnings
 
@@ -10,8 +9,9 @@ import pytest
 import isotach as it
 from benchmarks.harness import import_text
 from isotach.runtime import tuning
+from tests.seeds import seeds
 
-SEEDS = range(*map(int, os.environ.get("ISOTACH_TEST_SEEDS", "0:8").split(":")))
+SEEDS = seeds(8)
 FIELDS = ("a", "b", "cloud", "cold", "out", "more")
 COSTLY = (
     "sqrt(abs({}) + 0.5) / (1.5 + abs({}))",

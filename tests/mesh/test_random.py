@@ -4,7 +4,6 @@ The model computes every field everywhere, with a second array that says where i
 which calls must be refused.
 """
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +12,9 @@ import pytest
 from isotach import mesh
 from tests.mesh.generated import operator_from
 from tests.mesh.meshes import Cell, Edge, K, Mesh, same
+from tests.seeds import seeds
 
-SEEDS = int(os.environ.get("ISOTACH_TEST_SEEDS", "120"))
+SEEDS = seeds(120)
 # The model's levels. Fields start further in, and some end further in.
 LEVELS = np.arange(-12, 22)
 PARAMETERS = "a: Cells, b: Cells, c: Edges, d: Edges, level: Field[Dims[K], int32], n: int32, flag: bool"
@@ -141,10 +141,10 @@ def check(seed, folder, backend):
 
 
 def test_on_the_reference(tmp_path):
-    assert sum(check(seed, tmp_path, "numpy") for seed in range(SEEDS)) > SEEDS * 0.7
+    assert sum(check(seed, tmp_path, "numpy") for seed in SEEDS) > len(SEEDS) * 0.7
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 8))
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 8])
 def test_compiled(tmp_path, seed, compiled_backend):
     check(seed, tmp_path, compiled_backend)
 

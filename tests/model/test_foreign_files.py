@@ -1,6 +1,5 @@
 """Files that other tools wrote or edited give xarray's own values, or a clear error."""
 
-import os
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -10,6 +9,7 @@ import pytest
 import isotach as it
 from isotach.distributed.comm import SingleRank
 from tests.model.states import Bag
+from tests.seeds import seeds
 
 netCDF4 = pytest.importorskip("netCDF4")
 xarray = pytest.importorskip("xarray")
@@ -17,7 +17,7 @@ cftime = pytest.importorskip("cftime")
 
 T = 280.0 + np.arange(18.0).reshape(3, 3, 2)
 GRID = ("i", "j", "k")
-SEEDS = range(*map(int, os.environ.get("ISOTACH_TEST_SEEDS", "0:60").split(":")))
+SEEDS = seeds(60)
 
 
 def restored(path, **members):

@@ -10,9 +10,9 @@ from isotach.backends.interpreter import Interpreter
 from isotach.schedule.choices import Choices
 from isotach.schedule.lowering import rows
 from isotach.transforms import optimise
+from tests.seeds import seeds
 from tests.transforms.random_programs import Generator
 from tests.transforms.running import Compiled, assert_same, outcome
-from tests.transforms.test_random_programs import seeds
 
 
 @pytest.mark.parametrize("seed", seeds(4))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import isotach as it
-from tests.transforms.test_random_programs import seeds
+from tests.seeds import seeds
 
 
 @it.program

@@ -10,8 +10,8 @@ from isotach.ir import Assign, Axis, For, If, Names, While, build, walk
 from isotach.schedule.choices import Choices
 from isotach.schedule.lowering import cleanup, vectors
 from tests.ir.shorthand import Array, a, above, b, c, costly, each, i, kernel, out, put, real, table, wet
+from tests.seeds import seeds
 from tests.transforms.running import Compiled, assert_same
-from tests.transforms.test_random_programs import seeds
 
 VARIABLES = [build.var(f"%x{number}", "float64") for number in range(3)]
 # It holds a wild index wherever `wet` is false.

@@ -12,7 +12,7 @@ from benchmarks.harness import import_text
 from isotach.ir import For, Kernel, Store, visit
 from isotach.transforms import optimise
 from tests.ir.shorthand import LEVELS, ROW, a, each, find, i, k, kernel, out, put, t, table
-from tests.transforms.test_random_programs import seeds
+from tests.seeds import seeds
 
 
 def kernels(function, *shapes):

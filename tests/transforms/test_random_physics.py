@@ -7,7 +7,7 @@ import pytest
 
 import isotach as it
 from benchmarks.harness import import_text
-from tests.transforms.test_random_programs import seeds
+from tests.seeds import seeds
 
 HEADER = """\
 import numpy as np

@@ -1,6 +1,5 @@
 """Every pass and every schedule against the reference backend. ISOTACH_TEST_SEEDS=start:stop runs more."""
 
-import os
 import random
 
 import pytest
@@ -9,12 +8,9 @@ from isotach.backends.interpreter import Interpreter
 from isotach.ir.verify import verify
 from isotach.schedule.choices import Choices
 from isotach.transforms import PASSES, optimise
+from tests.seeds import seeds
 from tests.transforms.random_programs import Generator
 from tests.transforms.running import Compiled, assert_same, outcome
-
-
-def seeds(count):
-    return range(*map(int, os.environ.get("ISOTACH_TEST_SEEDS", f"0:{count}").split(":")))
 
 
 @pytest.mark.parametrize("seed", seeds(60))
