@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -158,6 +159,41 @@ def test_second_derivatives(backend):
     gradient = it.value_and_grad(model, ["u", "m"], memory=20_000, backend=backend)
     rng = np.random.default_rng(0)
     check(gradient, backend=backend, u=rng.random((30, 30)), m=rng.random((30, 30)) / 30, steps=4)
+
+
+def rebinding(u, v, steps):
+    for _ in range(steps):
+        u = u * np.sin(u * v)
+    return np.sum(u**3)
+
+
+def swapping(u, v, steps):
+    for _ in range(steps):
+        v[:] = u * np.sin(u)
+        u, v = v, u
+    return np.sum(u**3)
+
+
+@pytest.mark.parametrize("model", [rebinding, swapping])
+def test_second_derivatives_of_time_levels(model):
+    check(it.value_and_grad(model, "u", backend="numpy"), u=WEIGHTS / 2, v=WEIGHTS / 3, steps=3)
+
+
+@pytest.mark.parametrize("reports", [False, True])
+@pytest.mark.parametrize("seeds", ["tangents", "cotangents"])
+def test_time_levels_inside_a_program(seeds, reports, backend):
+    derivative = (it.jvp if seeds == "tangents" else partial(it.vjp, wrt="u"))(swapping, backend=backend)
+
+    def twice(u, v, steps):
+        total = np.zeros(3)
+        for _ in range(2):
+            total += derivative(u, v, steps, **{seeds: {"u": v}})[1]["u"]
+        if reports:
+            print(u, total)
+        return total, u, v
+
+    found, expected = (f(WEIGHTS / 2, WEIGHTS / 3, 3) for f in (it.program(twice, backend), twice))
+    np.testing.assert_allclose(found, expected, rtol=1e-13)
 
 
 def test_the_same_bits_on_any_number_of_threads():

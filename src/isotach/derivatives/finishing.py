@@ -28,6 +28,7 @@ from isotach.transforms.differentiation import (
     Linearisation,
 )
 from isotach.transforms.differentiation.activity import leaves
+from isotach.transforms.differentiation.dataflow import mentioned
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,8 +55,8 @@ def finish(t: Trace, traced: Traced, find: Finder, is_whole: bool = False) -> Tr
     context.shapes = dict(shapes)
     first = {boundary.function: boundary for boundary in reversed(boundaries)}
     inputs = {name for boundary in first.values() for name in leaves(port.element for port in boundary.ports)}
-    if is_whole:
-        traced = _closed(t, traced, find, inputs, views, context)
+    if _passes_through_python(outer, context, is_whole):
+        traced = _closed(t, traced, find, inputs, views, context, is_whole)
     traced = sharing.with_numbers_joined(traced, inputs, find)
     traced = sharing.with_arrays_joined(traced, inputs, views, context)
     program = traced.program
@@ -79,24 +80,40 @@ def finish(t: Trace, traced: Traced, find: Finder, is_whole: bool = False) -> Tr
     return replace(traced, program=program, functions=tuple(functions), polls={}, recycled=results)
 
 
+def _passes_through_python(outer: list[Stmt], context: Context, is_whole: bool) -> bool:
+    if is_whole:
+        return any(isinstance(stmt, Fetch) or _tells(stmt, context) for stmt in outer)
+    # Inside a program a derivative has no callbacks, but the arrays that a loop swaps may be fetched.
+    fetched = {name for stmt in outer if isinstance(stmt, Fetch) for name in stmt.buffers}
+    places = [place for place, stmt in enumerate(outer) if isinstance(stmt, Asked)]
+    return not fetched.isdisjoint(mentioned(tuple(outer[places[0] : places[-1] + 1])))
+
+
 def _closed(
-    t: Trace, traced: Traced, find: Finder, inputs: set[str], views: dict[str, View], context: Context
+    t: Trace,
+    traced: Traced,
+    find: Finder,
+    inputs: set[str],
+    views: dict[str, View],
+    context: Context,
+    is_whole: bool,
 ) -> Traced:
     """The program with all that passes through Python followed, recorded or watched."""
-    body = traced.program.body
-    if not any(isinstance(s, Fetch) or _tells(s, context) for s in visit.outer_statements(body)):
-        return traced
     points_to, recorder = PointsTo(t, traced, find), Recorder(context)
     resolver = Resolver(traced, points_to, inputs, views, context, recorder)
     first, body = resolver.resolved()
-    ports = [[port.element for port in s.ports] for s in visit.outer_statements(body) if isinstance(s, Asked)]
+    # Where there are several derivatives, what matters to one of them counts.
+    given, wanted = list[Expr](), list[Expr]()
+    for stmt in visit.outer_statements(body):
+        if isinstance(stmt, Asked):
+            (wanted if stmt.writes else given).extend(port.element for port in stmt.ports)
     whole = (*first, *body)
-    active = Flow(whole, context).active(ports[0], ports[-1])
+    active = Flow(whole, context).active(given, wanted)
     whole = _with_checks(whole, active)
     journal, whole = callbacks.watched(
         whole,
-        ports[0],
-        ports[-1],
+        given,
+        wanted,
         views,
         points_to,
         context,
@@ -105,7 +122,7 @@ def _closed(
         resolver.keys(),
     )
     first, body = whole[: len(first)], tuple(resolver.aliases.with_originals(whole[len(first) :]))
-    start = next(position for position, stmt in enumerate(body) if isinstance(stmt, Asked)) + 1
+    start = next(place + 1 for place, stmt in enumerate(body) if isinstance(stmt, Asked)) if is_whole else 0
     return replace(
         traced, program=replace(traced.program, body=(*journal, *body[:start], *first, *body[start:]))
     )

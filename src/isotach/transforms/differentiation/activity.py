@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from isotach.errors import CompileError, Location
 from isotach.ir import Assign, Block, BufferRef, Expr, HostCall, ObjectRef, Operand, Rebind, Store, visit
 from isotach.ir.derivatives import is_continuous, operands
-from isotach.transforms.differentiation.markers import Context, Dependence, Linearisation
+from isotach.transforms.differentiation.markers import Boundary, Context, Dependence, Linearisation
 
 
 def leaves(roots: Iterable[Expr]) -> list[str]:
@@ -34,6 +34,7 @@ class Flow:
         self._ruled = {name for stmt in statements if isinstance(stmt, Linearisation) for name in stmt.writes}
         # The calls that have no rule, each with what goes in and what comes out.
         self._opaque: list[tuple[HostCall, list[str], list[str]]] = []
+        seeds: dict[int, list[str]] = {}
         for stmt in statements:
             if isinstance(stmt, Assign):
                 self._link(leaves([stmt.value]), [stmt.name])
@@ -42,6 +43,11 @@ class Flow:
             elif isinstance(stmt, Rebind):
                 for target, source in zip(stmt.targets, stmt.sources, strict=True):
                     self._link([source], [target])
+            elif isinstance(stmt, Boundary):
+                # What another derivative gives varies with its outputs, and with what it is seeded by.
+                given = seeds.setdefault(stmt.function, [])
+                given += self._names(stmt.args)
+                self._link([name for name in given if name not in stmt.writes], list(stmt.writes))
             elif isinstance(stmt, HostCall) and not is_cut(stmt):
                 self._call(stmt)
 

@@ -106,6 +106,7 @@ class Adjoints:
             self._buffers[key] = self._context.temporary(
                 "adjoint", self.dtype(key), buffer.rank if buffer else 0
             )
+            self._context.adjoints.add(self._buffers[key])
         return self._buffers[key]
 
     def keep_in(self, key: Key, result: str) -> bool:

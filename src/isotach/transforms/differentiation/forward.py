@@ -58,7 +58,7 @@ class _Tangents:
     def seeds(self, begin: Boundary, body: Block, end: Boundary) -> Iterator[Stmt]:
         context, loc, whole = self._context, begin.loc, (begin, *body, end)
         inside = list(visit.statements(body))
-        made = {stmt.buffer for stmt in inside if isinstance(stmt, Allocate)}
+        made = {stmt.buffer for stmt in inside if isinstance(stmt, Allocate)} | context.adjoints
         inputs = leaves(port.element for port in begin.ports)
         for name in dict.fromkeys(visit.buffers_read(whole) + visit.buffers_written(body) + _handed(inside)):
             if name in self._active and (name not in made or name in inputs):

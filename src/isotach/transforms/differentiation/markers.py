@@ -80,6 +80,8 @@ class Context:
     functions: list[Callable[..., Any]]
     # The shapes that are the same wherever a buffer has memory.
     shapes: dict[str, tuple[Expr, ...]] = field(default_factory=dict)
+    # The buffers that hold adjoints. One may get its first memory by a swap.
+    adjoints: set[str] = field(default_factory=set)
 
     def temporary(self, stem: str, dtype: str, rank: int) -> str:
         name = self.names.fresh(stem)
