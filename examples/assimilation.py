@@ -4,7 +4,7 @@
 
 The truth is a pair of jets that have rolled up into vortices, and the first guess is the same jets, straight.
 Stations report depth and wind, with noise, every two hours. SciPy's L-BFGS lowers the misfit, with gradients
-that Isotach takes of the unchanged model. It needs SciPy and matplotlib.
+that Isotach takes of the unchanged model. It needs SciPy and matplotlib, which `make test` installs.
 """
 
 import argparse
