@@ -89,6 +89,12 @@ def unmarked(a):
     return np.polyfit(np.arange(4.0), a, 1).sum()  # here
 
 
+def after_a_harmless_one(a):
+    Forcing().update(0)
+    b = squared(a)  # here
+    return b.sum()
+
+
 def a_routine_with_no_rule(a):
     return np.linalg.svd(a.reshape(2, 2), compute_uv=False).sum()  # here
 
@@ -104,6 +110,7 @@ def a_routine_with_no_rule(a):
         into_another_array,
         into_an_attribute,
         unmarked,
+        after_a_harmless_one,
         a_routine_with_no_rule,
     ],
 )
@@ -152,6 +159,38 @@ def test_constants_from_python_are_asked_for_once(backend):
     given = make()
     it.value_and_grad(model, "u", memory=200, backend=backend)(**given)
     assert given["forcing"].calls == 9
+
+
+def test_constants_of_a_type_that_is_made_known():
+    @it.callback
+    def observed(step):
+        return np.random.default_rng(step).uniform(size=4)
+
+    def model(u, steps):
+        seen = np.empty(4)
+        for step in range(steps):
+            seen[...] = observed(step)
+            u *= np.cos(u * seen) + float(observed(step + 1)[0])
+        return u.sum()
+
+    check(model, u=np.linspace(0.1, 1, 4), steps=3)
+    with pytest.raises(it.CompileError, match=r"array\[\.\.\.\] = value"):
+        it.value_and_grad(lambda u: np.sum(u * observed(0)), "u")(np.ones(4))
+
+
+def test_what_a_callback_writes_is_an_output_of_the_tangent_model(backend):
+    def marked(a, out):
+        weigh(a, out)  # here
+
+    def unmarked(a, out):
+        out[:] = np.polyfit(np.arange(4.0), a, 3)  # here
+
+    for function in (marked, unmarked):
+        derivative = it.jvp(function, backend=backend)
+        with pytest.raises(it.CompileError, match="no derivative") as caught:
+            derivative(np.ones(4), np.zeros(4), tangents={"a": 1.0})
+        assert caught.value.location.text.endswith("# here")
+        derivative(np.ones(4), np.zeros(4), tangents={})
 
 
 def test_a_callback_may_decide_a_branch():

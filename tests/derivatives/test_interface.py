@@ -136,6 +136,65 @@ def test_objects_and_methods():
     assert gradient(a)[1] == {"a": 12}
 
 
+@pytest.mark.parametrize("log", [lambda: None, print])
+def test_an_item_of_a_list_from_either_end(log):
+    def function(p):
+        log()
+        return p[1] * p[-1] ** 2
+
+    def stored(p, x):
+        p[1] = x * x
+        log()
+        return p[-1] * 3.0
+
+    gradient = it.value_and_grad(function, "p")
+    assert gradient([1.0, 2.0])[1]["p"] == [0, 12] and gradient([1.0, 2.0, 3.0])[1]["p"] == [0, 9, 12]
+    for path in ("p[1]", "p[-1]"):
+        gradient = it.value_and_grad(function, path)
+        assert [gradient(p)[1][path] for p in ([1.0, 2.0], [1.0, 2.0, 3.0])] == [
+            12,
+            9 if "-" not in path else 12,
+        ]
+    assert it.value_and_grad(stored, "x")([1.0, 2.0], 2.0)[1]["x"] == 12
+
+
+@pytest.mark.parametrize("log", [lambda: None, print])
+def test_a_number_of_a_class_reaches_its_instances(log):
+    class Physics:
+        rate = 2.0
+
+    class Moist(Physics):
+        pass
+
+    def function(a, b):
+        log()
+        return a.rate * b.rate * Physics.rate
+
+    gradient, other = it.value_and_grad(function, "Physics.rate"), Physics()
+    assert gradient(Moist(), other)[1] == {"Physics.rate": 12}
+    other.rate = 2.0
+    assert gradient(Moist(), other)[1] == {"Physics.rate": 8}
+
+
+def test_a_partial_has_the_names_of_its_function():
+    assert it.value_and_grad(partial(cubes, scale=1.0), "a")(+WEIGHTS)[1]["a"].tolist() == [3, 24, 81]
+    assert it.value_and_grad(partial(cubes, WEIGHTS), "scale")(1.0)[1] == {"scale": 98}
+
+
+def test_the_names_of_a_seed_decide_its_axes():
+    def square(q):
+        q.data[...] *= q.data
+
+    values = np.arange(4.0).reshape(2, 2)
+    seed = it.Quantity(values, dims=("i", "j"), units="")
+    for given in (seed, seed.transpose(("j", "i")), values):
+        for derivative, keyword in ((it.jvp(square), "tangents"), (it.vjp(square, "q"), "cotangents")):
+            q = it.Quantity(np.ones((2, 2)), dims=("x", "y"), units="")
+            assert (derivative(q, **{keyword: {"q": given}})[1]["q"] == 2 * values).all()
+    with pytest.raises(ValueError, match="dimensions"):
+        it.jvp(square)(q, tangents={"q": it.Quantity(values, dims=("i", "k"), units="")})
+
+
 def test_inside_a_program(backend):
     gradient = it.value_and_grad(lambda a, b, c: np.sum((a - b) ** 2) * c, ["a", "c"])
 
@@ -159,6 +218,21 @@ def test_second_derivatives(backend):
     gradient = it.value_and_grad(model, ["u", "m"], memory=20_000, backend=backend)
     rng = np.random.default_rng(0)
     check(gradient, backend=backend, u=rng.random((30, 30)), m=rng.random((30, 30)) / 30, steps=4)
+
+
+def test_second_derivatives_of_a_solve_for_a_vector(backend):
+    gradient = it.value_and_grad(lambda m, b: b @ np.linalg.solve(m, m @ b**2 + b), "b", backend=backend)
+    check(gradient, backend=backend, m=np.diag(WEIGHTS) + 0.1, b=WEIGHTS / 2)
+
+
+def test_a_second_derivative_has_no_callbacks():
+    def loud(a):
+        print(a)
+        return a @ a
+
+    with pytest.raises(it.CompileError, match="has a callback") as caught:
+        it.jvp(it.value_and_grad(loud, "a"))(WEIGHTS, tangents={"a": 1.0})
+    assert "def loud" in caught.value.location.text
 
 
 def rebinding(u, v, steps):
@@ -220,7 +294,11 @@ def test_tools_take_a_derivative(tmp_path):
     ("call", "error", "message"),
     [
         (lambda a: it.value_and_grad(cubes, "b")(a), ValueError, "no 'b'; the arguments of this call are a"),
-        (lambda a: it.value_and_grad(cubes, "a.x")(a), ValueError, "no 'a.x'"),
+        (lambda a: it.value_and_grad(cubes, "a.x")(a), ValueError, "no 'a.x'; a path ends at a whole array"),
+        (lambda a: it.value_and_grad(cubes, "scale")(a), ValueError, "pass that argument"),
+        (lambda a: it.value_and_grad(Model(), "self.k")(a), ValueError, "that Model has no 'k'"),
+        (lambda a: it.value_and_grad(Model(), "self")(a), TypeError, "name the members"),
+        (lambda a: it.value_and_grad(cubes, 0), TypeError, "access path is a string"),
         (lambda a: it.value_and_grad(cubes, "a()"), ValueError, "no access path"),
         (lambda a: it.value_and_grad(cubes, []), ValueError, "at least one"),
         (lambda a: it.value_and_grad(cubes, "a", memory="1 GB"), TypeError, "number of bytes"),

@@ -7,10 +7,13 @@ import inspect
 import numbers
 import operator
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from isotach import backends
 from isotach.derivatives import paths, tracing
+from isotach.errors import CompileError, Location
+from isotach.frontend.array import Unsupported
 from isotach.frontend.gtscript.stencils import FrozenStencil, LazyStencil
 from isotach.frontend.python import program
 from isotach.frontend.python.core.state import Trace
@@ -42,6 +45,7 @@ class Derivative(Compiled):
         elif isinstance(compiled, Derivative):
             self.leading = compiled.leading
         self.parameters: inspect.Signature = _signature(compiled)
+        self._location: Location | None = _location(self.function)
         self.dispatcher = Dispatcher(
             self._trace, name=self.__name__, backend=self.backend, fma=compiled.dispatcher.fma
         )
@@ -63,12 +67,20 @@ class Derivative(Compiled):
         labels = paths.labels(self.parameters, len(args))
         run = functools.partial(self._emit, is_nested=False)
         later = functools.partial(program, operator.call, self.backend)
-        return trace_by(run, self.__name__, labels, args, kwargs, later)
+        try:
+            return trace_by(run, self.__name__, labels, args, kwargs, later)
+        except Unsupported as why:
+            raise CompileError(
+                f"'{self.__name__}' cannot be compiled: {why.reason}", self._location
+            ) from None
 
     def _emit(self, t: Trace, args: list[Value], kwargs: Keywords, is_nested: bool = True) -> Value:
         inner = self.function
         function = tracing.Function(
-            inner._emit if isinstance(inner, Derivative) else inner, self.parameters, self.__name__
+            inner._emit if isinstance(inner, Derivative) else inner,
+            self.parameters,
+            self.__name__,
+            self._location,
         )
         return tracing.emit(t, self.request, function, args, kwargs, is_nested, isinstance(inner, Derivative))
 
@@ -84,6 +96,13 @@ class Derivative(Compiled):
         return f"<derivative {self.__name__}, backend {self.backend!r}>"
 
 
+def _location(function: Any) -> Location | None:
+    if isinstance(function, Derivative):
+        return function._location
+    code = getattr(getattr(function, "definition_func", function), "__code__", None)
+    return code and Location(code.co_filename, code.co_firstlineno)
+
+
 def _signature(target: Compiled) -> inspect.Signature:
     """The parameters that paths begin with."""
     function: Any = target
@@ -93,19 +112,24 @@ def _signature(target: Compiled) -> inspect.Signature:
         function = target.function
         if function is operator.call and target.leading:
             function = type(target.leading[0]).__call__
+            if not inspect.isfunction(function):  # such as that of a `partial`
+                itself = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+                with suppress(ValueError):
+                    return inspect.Signature(
+                        [itself, *inspect.signature(target.leading[0]).parameters.values()]
+                    )
     elif isinstance(target, FrozenStencil):
         function = target.stencil_object
     elif isinstance(target, LazyStencil):
         function = target.implementation
     try:
-        own = inspect.signature(function)
+        return inspect.signature(function)
     except ValueError:
-        own = inspect.signature(lambda *args, **kwargs: None)
-    return own
+        return inspect.signature(lambda *args, **kwargs: None)
 
 
 def _reverse(kind: str, wrt: str | Iterable[str], memory: int | None) -> tracing.Request:
-    names = tuple(dict.fromkeys([wrt] if isinstance(wrt, str) else wrt))
+    names = tuple(dict.fromkeys(wrt if isinstance(wrt, Iterable) and not isinstance(wrt, str) else [wrt]))
     if not names:
         raise ValueError("wrt must name at least one input")
     for name in names:

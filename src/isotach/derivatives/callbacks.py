@@ -37,6 +37,7 @@ from isotach.ir import (
     build,
     visit,
 )
+from isotach.ir.derivatives import is_continuous
 from isotach.runtime import layout
 from isotach.transforms.differentiation import Context, Flow
 from isotach.transforms.differentiation.activity import leaves, no_derivative
@@ -148,7 +149,7 @@ class _Watched:
         fixed = [
             (array, np.array(labels.on_host(array)))
             for array, role in near
-            if (is_varied and role.is_useful) or view_of(array) not in followed
+            if (is_varied and role.is_useful) or (role.is_needed and view_of(array) not in followed)
         ]
         members = {key: _members(value) for key, value in objects.items() if is_varied}
         active = [array for array, role in near if role.is_varied and role.is_useful]
@@ -194,6 +195,7 @@ def watched(
     recorder: Recorder,
     uncertain: Container[str],
     found_by: Mapping[str, Iterable[Any]],
+    is_forward: bool,
 ) -> tuple[Block, Block]:
     """The statements that open the journal, if it is needed, and the program with each callback watched."""
     flow, written = Flow(body, context), set(visit.buffers_written(body))
@@ -204,6 +206,12 @@ def watched(
         for name in needed | varied
         if name in context.table
     }
+    if is_forward:
+        # Each of the caller's arrays that gets written is an output of the tangent-linear model.
+        for name in views:
+            if is_continuous(context.table[name].dtype):
+                role = roles.get(name) or Role(name, False, False, False, is_needed=False)
+                roles[name] = role._replace(is_useful=True)
 
     keys = frozenset(key for name, own in found_by.items() if name in useful for key in own)
 

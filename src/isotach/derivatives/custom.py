@@ -113,13 +113,9 @@ def _forward(
 
 
 def _zero_like(value: Any) -> Any:
-    return (
-        np.zeros_like(value)
-        if isinstance(value, np.ndarray) and value.dtype.kind in "fc"
-        else 0.0
-        if isinstance(value, float | np.floating)
-        else None
-    )
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fc":
+        return np.zeros_like(value)
+    return 0.0 if isinstance(value, float | np.floating) else None
 
 
 def _reverse(

@@ -120,6 +120,7 @@ def _closed(
         recorder,
         resolver.aliases.groups,
         resolver.keys(),
+        is_whole and next(stmt for stmt in body if isinstance(stmt, Asked)).is_forward,
     )
     first, body = whole[: len(first)], tuple(resolver.aliases.with_originals(whole[len(first) :]))
     start = next(place + 1 for place, stmt in enumerate(body) if isinstance(stmt, Asked)) if is_whole else 0

@@ -25,6 +25,8 @@ class Role(NamedTuple):
     is_varied: bool
     is_useful: bool
     is_written: bool
+    # Whether the derivative reads it, and so must know of any change.
+    is_needed: bool = True
 
 
 class Journal:

@@ -25,7 +25,7 @@ class Rules(NamedTuple):
     # From the adjoint of each result to those of the first arguments.
     reverse: Callable[[Evaluated, Sequence[Any]], Sequence[Any]]
     is_linear: bool = False
-    # Whether, for matrices, they can be traced like any NumPy code.
+    # Whether, for matrices and vectors, they can be traced like any NumPy code.
     compiles: bool = False
     # Whether all ranks must run them. The first argument is then the communicator.
     sends: bool = False

@@ -55,10 +55,11 @@ class Roots:
     """What paths begin with: the arguments, the result, and the variables that a function sees."""
 
     def __init__(
-        self, t: Trace, function: Any, names: Sequence[str], args: list[Value], kwargs: Keywords
+        self, t: Trace, function: Any, signature: inspect.Signature, args: list[Value], kwargs: Keywords
     ) -> None:
         self._t, self._function, self.args, self.kwargs = t, function, args, kwargs
-        self._positions = {parse(name): position for position, name in enumerate(names)}
+        self._signature = signature
+        self._positions = {parse(name): place for place, name in enumerate(labels(signature, len(args)))}
         self.result: Value = MISSING
 
     def find(self, path: Path) -> Value:
@@ -113,8 +114,18 @@ class Roots:
         if path[0] in self.kwargs:
             self.kwargs[path[0]] = changed(self.kwargs[path[0]], path[1:])
 
-    def known(self) -> list[str]:
-        return [*dict.fromkeys(path[0] for path in self._positions), *self.kwargs]
+    def advice(self, path: Path) -> str:
+        """For a path that leads nowhere."""
+        for length in reversed(range(1, len(path))):
+            if (value := self._t.resolve(self.find(path[:length]))) is not MISSING:
+                if leaf(self._t, value) is not None:
+                    return "a path ends at a whole array or a number"
+                return f"that {self._t.type_of(value).__name__} has no {path[length]!r}"
+        parameter = self._signature.parameters.get(path[0])
+        if parameter and parameter.default is not parameter.empty:
+            return "pass that argument, since a default has no derivative"
+        known = (*dict.fromkeys(own[0] for own in self._positions), *self.kwargs)
+        return f"the arguments of this call are {', '.join(known)}"
 
 
 def member(t: Trace, value: Value, key: Any) -> Value:
@@ -153,6 +164,12 @@ def leaf(t: Trace, value: Value) -> Leaf | None:
 def is_array_like(t: Trace, value: Value) -> bool:
     cls = t.type_of(value)
     return bool(holding_attribute(cls)) or heap.is_array_like(cls)
+
+
+def dims(t: Trace, value: Value) -> tuple[str, ...] | None:
+    """The names of an array's dimensions, if it has any."""
+    value = t.resolve(value)
+    return Scope(t).dims(value) if is_array_like(t, value) and not isinstance(value, Array) else None
 
 
 def keys_of(t: Trace, value: Value) -> Sequence[Any] | None:

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from isotach.backends.base import External, View
-from isotach.derivatives.sharing import key_of, view_of
+from isotach.derivatives.sharing import inherits, key_in, key_of, view_of
 from isotach.frontend.python.core.state import ANY_NAME, Trace
 from isotach.frontend.python.memory import host, inputs, write_backs
 from isotach.ir import BufferRef, Expr, Fetch, HostCall, ObjectRef, Operand, visit
@@ -92,9 +92,13 @@ class PointsTo:
         self.numbers: dict[Place, dict[tuple[int, Expr | None], None]] = {}
         # The variable for what each held at entry.
         self.at_entry: dict[Place, Expr] = {}
+        self._of_classes: list[tuple[type, object, Expr]] = []
         for source, variable, _ in reversed(entry.scalars):
             if source.parent is not None:
-                self.at_entry[Place(id(find(source.parent)), key_of(source))] = variable
+                owner = find(source.parent)
+                self.at_entry[_place(owner, key_of(source))] = variable
+                if isinstance(owner, type):
+                    self._of_classes.append((owner, key_of(source), variable))
         # The places that a store may or may not go to, and the objects that calls change in unknown ways.
         self.uncertain: set[Place] = set()
         self._disturbed: dict[int, set[str]] = {}
@@ -126,7 +130,7 @@ class PointsTo:
             return (parent,) if source.step == "apply" else (Unknown(),)
         if not isinstance(parent, Real):
             return (Unknown(frozenset((parent.buffer,))) if isinstance(parent, Held) else parent,)
-        owner, place = parent.value, Place(parent.identity, key_of(source))
+        owner, place = parent.value, _place(parent.value, key_of(source))
         found = dict(self._stored.get(place, {}))
         try:
             value = take(source, owner)
@@ -136,6 +140,9 @@ class PointsTo:
             if _is_number(value) and value in self._marks:
                 self.numbers.setdefault(place, {})[self._marks[value]] = None
             found |= {place: None} if _is_number(value) else self._real(value)
+            for cls, key, variable in self._of_classes:
+                if key == place.key and inherits(owner, key, cls):
+                    self.at_entry.setdefault(place, variable)
         if parent.identity in self._disturbed or not self._volatile.isdisjoint((place.key, ANY_NAME)):
             found[Unknown(frozenset(self._disturbed.get(parent.identity, ())))] = None
         return found
@@ -231,13 +238,17 @@ class PointsTo:
     def _store(self, call: HostCall, owner: Any, key: Any, value: Any) -> None:
         owners = [target for target in self._real(owner) if isinstance(target, Real)]
         for target in owners:
-            place = Place(target.identity, key)
+            place = _place(target.value, key)
             if _is_number(value):
                 self.numbers.setdefault(place, {})[self._marks.get(value, (id(call), None))] = None
                 self.uncertain.update([place] * (len(owners) > 1))
             self._stored.setdefault(place, {}).update(
                 {place: None} if _is_number(value) else self._real(value)
             )
+
+
+def _place(owner: object, key: object) -> Place:
+    return Place(id(owner), key_in(owner, key))
 
 
 def _is_number(value: Any) -> bool:

@@ -100,7 +100,7 @@ class InNumPy:
         if (
             self.rules.compiles
             and len(buffers) == len(operands)
-            and all(context.table[b].rank == 2 for b in buffers)
+            and all(context.table[b].rank in (1, 2) for b in buffers)
         ):
             builder = _builder(call, context)
             shapes = [context.shape(name) for name in buffers]

@@ -39,18 +39,25 @@ def with_numbers_joined(traced: Traced, inputs: set[str], find: Finder) -> Trace
     for source, variable, _ in entry.scalars:
         if variable.value not in inputs or source.parent is None:
             continue
+        owner, key = find(source.parent), key_of(source)
+        if key_in(owner, key) != key:
+            guards.append(Guard(source.parent, "length", len(owner)))
         for other, twin, _ in entry.scalars:
-            if (
-                twin is variable
-                or twin.dtype != variable.dtype
-                or not other.parent
-                or key_of(other) != key_of(source)
-            ):
+            if twin is variable or twin.dtype != variable.dtype or not other.parent:
                 continue
-            is_same = find(other.parent) is find(source.parent)
-            if not isinstance(find(source.parent), tuple):
+            theirs = find(other.parent)
+            if key_in(theirs, key_of(other)) != key_of(other):
+                guards.append(Guard(other.parent, "length", len(theirs)))
+            if key_in(theirs, key_of(other)) != key_in(owner, key) or isinstance(owner, tuple):
+                continue
+            if isinstance(owner, type):
+                is_same = inherits(theirs, key, owner)
+                holds = partial(_inherits_as_before, key, owner, is_same)
+                guards += (Guard(source.parent, "is", owner), Guard(other.parent, "predicate", holds))
+            else:
+                is_same = theirs is owner
                 guards.append(Guard(other.parent, "same" if is_same else "distinct", source.parent))
-                same.update({twin.value: same.get(variable.value, variable)} if is_same else {})
+            same.update({twin.value: same.get(variable.value, variable)} if is_same else {})
     for node in walk(entry.conditions):
         if node.op == "eq" and not node.free.isdisjoint(same):
             raise CompileError(
@@ -69,6 +76,23 @@ def view_of(array: Any) -> View:
 def key_of(source: Source) -> object:
     """The attribute or key that a step reads."""
     return source.key.args[0] if source.step == "apply" and getattr(source.key, "args", None) else source.key
+
+
+def key_in(owner: object, key: Any) -> Any:
+    """One spelling for each item of a list."""
+    return key + len(owner) if isinstance(owner, list) and isinstance(key, int) and key < 0 else key
+
+
+def inherits(value: object, key: object, cls: type) -> bool:
+    """Whether an attribute of an object or a class would follow an assignment to that of `cls`."""
+    for holder in value.__mro__ if isinstance(value, type) else (value, *type(value).__mro__):
+        if holder is cls or key in getattr(holder, "__dict__", ()):
+            return holder is cls
+    return False
+
+
+def _inherits_as_before(key: object, cls: type, before: bool, value: object) -> bool:
+    return inherits(value, key, cls) == before
 
 
 def with_arrays_joined(

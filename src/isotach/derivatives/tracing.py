@@ -8,6 +8,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from isotach import labels
 from isotach.derivatives import finishing, paths, rules, sharing
 from isotach.derivatives.paths import RESULT, Leaf, Path, Roots
 from isotach.errors import CompileError, Location
@@ -17,11 +20,12 @@ from isotach.frontend.array.layout import follow
 from isotach.frontend.array.values import as_scalar
 from isotach.frontend.python.core.escapes import Fails
 from isotach.frontend.python.core.scoped import setting
-from isotach.frontend.python.core.state import Trace
+from isotach.frontend.python.core.state import Callback, Trace
 from isotach.frontend.python.core.values import MISSING, Keywords, Opaque, Value, is_number
 from isotach.frontend.python.handlers import labelled
+from isotach.frontend.python.handlers.scope import Scope
 from isotach.frontend.python.memory import contents, inputs
-from isotach.ir import BufferRef, Expr, build, visit
+from isotach.ir import BufferRef, Expr, HostCall, ObjectRef, Stmt, build, visit
 from isotach.runtime import layout
 from isotach.transforms.differentiation import Port
 from isotach.transforms.differentiation.activity import leaves, no_derivative
@@ -43,6 +47,14 @@ class Function(NamedTuple):
     target: Callable[..., Any]
     signature: inspect.Signature
     name: str
+    location: Location | None
+
+
+class _Seed(NamedTuple):
+    """A tangent or a cotangent, and the names of its dimensions."""
+
+    value: Leaf
+    dims: tuple[str, ...] | None = None
 
 
 def emit(
@@ -58,9 +70,8 @@ def emit(
     builder, kwargs = t.builder, dict(kwargs)
     if t.is_dry or (is_nested and t.state.epoch is not t.entry):
         raise Unsupported("a derivative follows a callback")
-    code = getattr(getattr(function.target, "definition_func", function.target), "__code__", None)
-    location = builder.location or (code and Location(code.co_filename, code.co_firstlineno))
-    roots = Roots(t, function.target, paths.labels(function.signature, len(args)), list(args), kwargs)
+    location = builder.location or function.location
+    roots = Roots(t, function.target, function.signature, list(args), kwargs)
     tracer = _Tracer(t, request, roots, function.name, is_nested, location)
 
     def run() -> Value:
@@ -88,7 +99,10 @@ class _Tracer:
         given = self._seeds()
         for path in dict.fromkeys(path for path, _ in given):
             self._roots.set_apart(path)
-        ports = [self._seeded(self._input(path, text), seed, text) for (path, text), seed in given.items()]
+        ports = [
+            self._seeded(self._input(path, text), self._aligned(seed, path, text), text)
+            for (path, text), seed in given.items()
+        ]
         self._boundary(ports, [])
         start = len(t.builder.body)
         result = self._run(run)
@@ -114,7 +128,8 @@ class _Tracer:
 
     def reverse(self, run: Callable[[], Value]) -> Value:
         t, roots = self._t, self._roots
-        given = self._seeds() if self._request.keyword else {((RESULT,), RESULT): as_scalar(t.builder, 1.0)}
+        one = _Seed(as_scalar(t.builder, 1.0))
+        given = self._seeds() if self._request.keyword else {((RESULT,), RESULT): one}
         for text in self._request.wrt:
             roots.set_apart(paths.parse(text))
         found = []
@@ -136,13 +151,11 @@ class _Tracer:
         ports = []
         for (path, text), seed in given.items():
             output = self._output(self._find(path, text), text)
-            if output is None or (not self._request.keyword and (output.ndim or output.dtype.kind != "f")):
-                what = "must return a float" if not self._request.keyword else f"has no floats in '{text}'"
-                raise TypeError(
-                    f"{self._name}: the function {what}"
-                    + "; vjp takes other outputs" * (not self._request.keyword)
-                )
-            ports.append(self._seeded(output, seed, text))
+            if seed is one and (output is None or output.ndim or output.dtype.kind != "f"):
+                raise TypeError(f"{self._name}: the function must return a float; vjp takes other outputs")
+            if output is None:
+                raise TypeError(f"{self._name}: the function has no floats in '{text}'")
+            ports.append(self._seeded(output, self._aligned(seed, path, text), text))
         self._boundary(ports, list(rooms.values()))
         gradients = {text: self._filled(text, outlines[text], own, rooms) for text, _, own in found}
         return result, contents.make(t, gradients)
@@ -152,7 +165,7 @@ class _Tracer:
         self._roots.result = result = run()
         t.builder.location = self._location
         if self._is_nested and (t.state.epoch is not t.entry or len(t.callbacks) > self._callbacks):
-            raise Unsupported("what is differentiated hands arrays to Python")
+            raise Unsupported("what is differentiated has a callback, or an array that is chosen at run time")
         return result
 
     def _boundary(self, ports: Sequence[Port], results: Sequence[Array]) -> None:
@@ -176,8 +189,7 @@ class _Tracer:
     def _find(self, path: Path, text: str) -> Value:
         value = self._roots.find(path)
         if value is MISSING:
-            known = ", ".join(self._roots.known())
-            raise ValueError(f"{self._name}: there is no '{text}'; the arguments of this call are {known}")
+            raise ValueError(f"{self._name}: there is no '{text}'; {self._roots.advice(path)}")
         return value
 
     def _input(self, path: Path, text: str) -> Leaf:
@@ -185,7 +197,10 @@ class _Tracer:
         value = self._find(path, text)
         if (found := paths.leaf(t, value)) is None:
             kind = value.dtype.name if isinstance(value, Array) else t.type_of(value).__name__
-            raise TypeError(f"{self._name}: '{text}' must be a float or an array of floats, not {kind}")
+            advice = "" if isinstance(value, Array) or is_number(value) else "; name the members that vary"
+            raise TypeError(
+                f"{self._name}: '{text}' must be a float or an array of floats, not {kind}{advice}"
+            )
         if isinstance(found, Array):
             return found
         if found.dtype.kind == "c":
@@ -201,7 +216,7 @@ class _Tracer:
 
     def _output(self, value: Value, text: str) -> Leaf | None:
         t = self._t
-        if not isinstance(t.resolve(value), Opaque):
+        if not isinstance(value := t.resolve(value), Opaque):
             return paths.leaf(t, value)
         own = t.callbacks[self._callbacks :]
         for callback in own:
@@ -209,9 +224,7 @@ class _Tracer:
                 raise callback.why.error
         if not own:
             raise CompileError(f"the type of '{text}' is not the same on all paths", self._location)
-        name, location, why, _ = (
-            own[0] if len(own) == 1 else next((c for c in own if c.name not in _HARMLESS), own[0])
-        )
+        name, location, why, _ = _origin(t.builder.body, value.name, own)
         raise no_derivative(name, location, why.reason if why else "")
 
     def _outputs(self, text: str, value: Value) -> dict[Path, Leaf]:
@@ -255,26 +268,34 @@ class _Tracer:
                 return text.rpartition(".")[0]
         return text
 
-    def _seeds(self) -> dict[tuple[Path, str], Leaf]:
+    def _seeds(self) -> dict[tuple[Path, str], _Seed]:
         """The tangents or cotangents, by the path of each array or number."""
         t, keyword = self._t, self._request.keyword
         given = self._roots.kwargs.pop(keyword, None)
         if given is None or not issubclass(t.type_of(t.resolve(given)), dict):
             raise TypeError(f"{self._name}: give {keyword}= as a dict from access paths to values")
-        seeds: dict[tuple[Path, str], Leaf] = {}
+        seeds: dict[tuple[Path, str], _Seed] = {}
         for text, value in contents.of(t, given).items():
             for keys, item in paths.leaves(t, value):
                 if item is not None:
                     seeds[(*paths.parse(text), *keys), paths.text(text, keys)] = self._seed(item, text)
         return seeds
 
-    def _seed(self, seed: Value, text: str) -> Leaf:
+    def _seed(self, seed: Value, text: str) -> _Seed:
         t = self._t
         if is_number(seed):
-            return t.builder.snapshot(as_scalar(t.builder, seed))
+            return _Seed(t.builder.snapshot(as_scalar(t.builder, seed)))
         if not (isinstance(t.resolve(seed), Array) or paths.is_array_like(t, t.resolve(seed))):
             raise TypeError(f"{self._name}: the value for '{text}' must be a number or an array")
-        return labelled.array_of(t, seed)
+        return _Seed(labelled.array_of(t, seed), paths.dims(t, seed))
+
+    def _aligned(self, seed: _Seed, path: Path, text: str) -> Leaf:
+        """Where both arrays name their dimensions, the names decide the axes."""
+        if not seed.dims or not (dims := paths.dims(self._t, self._find(path, text))):
+            return seed.value
+        order = labels.order_of_axes(seed.dims, dims, f"{self._name}: the value for '{text}'")
+        turned: Array = Scope(self._t).call(np.transpose, seed.value, order)
+        return turned
 
     def _seeded(self, leaf: Leaf, seed: Leaf, text: str) -> Port:
         builder, point = self._t.builder, _point(leaf)
@@ -315,7 +336,16 @@ class _Tracer:
         return paths.filled(self._t, outline, values)
 
 
-_HARMLESS = ("print", "info", "debug", "warning")
+def _origin(body: Sequence[Stmt], name: str, callbacks: list[Callback]) -> Callback:
+    """The first callback of those from which the object of that name comes."""
+    names, numbers = {name}, set()
+    for stmt in reversed(list(visit.outer_statements(tuple(body)))):
+        if isinstance(stmt, HostCall) and any(
+            isinstance(r, ObjectRef) and r.object in names for r in stmt.results
+        ):
+            names.update(arg.object for arg in stmt.args if isinstance(arg, ObjectRef))
+            numbers.add(stmt.function)
+    return next((callback for callback in callbacks if callback.function in numbers), callbacks[-1])
 
 
 def _point(leaf: Leaf) -> tuple[Expr, ...]:

@@ -96,7 +96,8 @@ def no_derivative(name: str, location: Location | None, reason: str = "") -> Com
     return CompileError(
         f"'{name}' has no derivative, but an output depends on an input through it.{why}",
         location,
-        "give a function that does this its rules with isotach.custom_derivative",
+        "give a function that does this its rules with isotach.custom_derivative. Where Python only supplies "
+        "a constant, make its type known: use float(value), or copy it with array[...] = value",
     )
 
 
