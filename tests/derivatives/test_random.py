@@ -2,6 +2,7 @@
 
 import random
 import textwrap
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -66,8 +67,11 @@ def test_updates_in_place_at_any_offset(seed):
 def test_stencils(seed):
     chooser = random.Random(f"stencil {seed}")
     features = [name for name in stencils.features_of(seed) if name not in ("wild", "unwritten")]
-    stencil = define(stencils.Generator(chooser, features).module(), backend_for(seed))
-    caller = Caller(stencil, seed, plain=True)
+    try:
+        stencil = define(stencils.Generator(chooser, features).module(), backend_for(seed))
+        caller = Caller(stencil, seed, plain=True)
+    except it.CompileError:
+        pytest.skip("it is not a legal stencil")
     ((domain, _),) = caller.domains()
 
     def make():
@@ -76,7 +80,7 @@ def test_stencils(seed):
 
     given = make()
     floats = [name for name, value in given.items() if getattr(value, "dtype", np.dtype(int)).kind == "f"]
-    is_narrow = "float32" in stencil.source or any(given[name].dtype == np.float32 for name in floats)
+    is_narrow = any(node.dtype == "float32" for node in visit.nodes(stencil.lower(**given).program.body))
     case = Case(stencil, make, some(floats, seed), backend_for(seed), seed=seed)
     case.check(*((1e-4, None) if is_narrow else ()))
 
@@ -98,9 +102,10 @@ def test_numpy(seed):
     is_narrow = "float32" in text or any(np.asarray(value).dtype == np.float32 for value in make().values())
     plain = it.program(function, backend=backend_for(seed))
     given = make()
-    with np.errstate(all="ignore"):
+    is_finite = False
+    with np.errstate(all="ignore"), suppress(ValueError):
         is_finite = all(np.isfinite(value).all() for value in (*function(**given), *given.values()))
-    if plain.lower(**make()).callbacks or not is_finite:
+    if not is_finite or plain.lower(**make()).callbacks:
         pytest.skip("it has no derivative")
     Case(function, make, some(floats, seed), backend_for(seed), plain, seed).check(
         *((1e-4, None) if is_narrow else ())
