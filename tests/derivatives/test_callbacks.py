@@ -125,6 +125,73 @@ def test_on_a_differentiated_path(function, backend):
         assert FIELD.flags.writeable and (FIELD == 1).all()
 
 
+GAIN, SCALE = 2.0, 3.0
+
+
+class Tuned:
+    shared = 2.0
+
+    def __init__(self):
+        self.k, self.pair, self.stored, self.past, self.out = 2.0, (2.0, 3.0), 1.0, [1.0], np.zeros(1)
+
+
+@it.callback
+def read(c):
+    return float(c.k * c.shared * c.pair[0] * c.stored * c.past[-1] * GAIN)
+
+
+@it.callback
+def put(c):
+    c.out[0] = c.k
+
+
+def reads(c, x):
+    return x * read(c)  # here
+
+
+def stores(c, x):
+    c.stored = x * x
+    return read(c)  # here
+
+
+def stores_a_tuple(c, x):
+    c.pair = (x * x, 1.0)
+    return read(c)  # here
+
+
+def appends(c, x):
+    c.past.append(x * x)
+    return read(c)  # here
+
+
+def fills(c, x):
+    put(c)  # here
+    return c.out.sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "path"),
+    [
+        *((reads, path) for path in ("c.k", "c.pair", "c.past", "Tuned.shared", "GAIN")),
+        *((function, "x") for function in (stores, stores_a_tuple, appends)),
+        (fills, "c.k"),
+    ],
+)
+def test_a_callback_that_can_read_a_number_that_varies(function, path, backend):
+    with pytest.raises(it.CompileError, match="no derivative") as caught:
+        it.value_and_grad(function, path, backend=backend)(Tuned(), 1.0)
+    assert caught.value.location.text.endswith("# here")
+
+
+def test_a_callback_beside_numbers_that_it_cannot_read():
+    def function(c, other):
+        other.stored = other.k * SCALE
+        return other.stored * read(c)
+
+    found = it.value_and_grad(function, ["other.k", "SCALE"])(Tuned(), Tuned())[1]
+    assert found == {"other.k": 48, "SCALE": 32}
+
+
 def test_from_one_callback_to_another():
     def function(a):
         keep(a)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 import sysconfig
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,11 +18,11 @@ import numpy as np
 from isotach import labels
 from isotach.backends.base import KeepsArrays, View
 from isotach.derivatives.journal import JOURNAL, POSITION, Journal, Recorder, Role
-from isotach.derivatives.pointers import Held, PointsTo, Real
+from isotach.derivatives.pointers import Held, PointsTo, Real, operand_names
 from isotach.derivatives.sharing import view_of
 from isotach.errors import CompileError, Location
 from isotach.frontend.python import syntax
-from isotach.frontend.python.memory import datamodel, inputs
+from isotach.frontend.python.memory import datamodel, inputs, write_backs
 from isotach.ir import (
     Assign,
     Block,
@@ -40,15 +40,20 @@ from isotach.ir import (
 from isotach.ir.derivatives import is_continuous
 from isotach.runtime import layout
 from isotach.transforms.differentiation import Context, Flow
-from isotach.transforms.differentiation.activity import leaves, no_derivative
+from isotach.transforms.differentiation.activity import no_derivative
 from isotach.transforms.differentiation.dataflow import needed_for
 
 _LONGEST_LIST = 64
+# The methods of a container that put something in it.
+_ADDING = frozenset({"append", "extend", "insert", "update", "setdefault"})
 _ATOMS = (str, bytes, int, float, complex, type(None), CodeType, np.generic, np.dtype)
 
 
-def reachable(roots: Iterable[Any]) -> dict[int, Any]:
-    """The objects that code which is given these can get at. Libraries' own variables are left out."""
+def _reachable(roots: Iterable[Any]) -> tuple[dict[int, Any], set[str]]:
+    """The objects that code which is given these can get at, and the names that it uses.
+
+    Libraries' own variables are left out.
+    """
     found: dict[int, Any] = {}
     pending, names = list(roots), set[str]()
     namespaces: list[Mapping[str, Any]] = []
@@ -70,7 +75,7 @@ def reachable(roots: Iterable[Any]) -> dict[int, Any]:
             pending = [
                 member for member in members if id(member) not in found and not isinstance(member, _ATOMS)
             ]
-    return found | {id(space): space for space in namespaces if isinstance(space, dict)}
+    return found | {id(space): space for space in namespaces if isinstance(space, dict)}, names
 
 
 def _is_users(definition: Any) -> bool:
@@ -83,6 +88,11 @@ def _is_users(definition: Any) -> bool:
 
 
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+def _is_namespace(owner: Any) -> bool:
+    """All code reaches its module and its class, but reads only what it names."""
+    return isinstance(owner, type | ModuleType) or (isinstance(owner, dict) and "__builtins__" in owner)
 
 
 def _names(code: CodeType) -> Iterator[str]:
@@ -139,11 +149,15 @@ class _Watched:
 
     def __call__(self, journal: Journal, *values: Any) -> Any:
         followed, operands = list(map(view_of, values[: self.followed])), values[self.followed :]
-        objects = reachable((self.function, *operands))
+        objects, names = _reachable((self.function, *operands))
         arrays = _arrays(objects)
         near = [(array, role) for array, role in journal.watched() if _shares(array, arrays)]
         is_varied = self.is_given_varied or any(role.is_varied for _, role in near)
         is_varied = is_varied or not journal.tainted.keys().isdisjoint(objects)
+        is_varied = is_varied or any(
+            identity in objects and (key in names or not _is_namespace(owner))
+            for (identity, key), owner in journal.holders.items()
+        )
         if is_varied and self.is_useful:
             raise self._error()
         fixed = [
@@ -196,8 +210,12 @@ def watched(
     uncertain: Container[str],
     found_by: Mapping[str, Iterable[Any]],
     is_forward: bool,
+    holders: Sequence[tuple[ObjectRef, Any]],
 ) -> tuple[Block, Block]:
-    """The statements that open the journal, if it is needed, and the program with each callback watched."""
+    """The statements that open the journal, if it is needed, and the program with each callback watched.
+
+    `holders` has the object and the key of each input that is a number in an object.
+    """
     flow, written = Flow(body, context), set(visit.buffers_written(body))
     varied, useful = flow.varied(inputs), flow.useful(outputs)
     needed = needed_for(body, outputs)
@@ -224,7 +242,7 @@ def watched(
             for target in points_to.of_name(arg.object)
         ]
         roots = (context.functions[call.function], *(t.value for t in targets if isinstance(t, Real)))
-        near = list(map(view_of, _arrays(reachable(roots))))
+        near = list(map(view_of, _arrays(_reachable(roots)[0])))
         names = [
             *visit.buffers_named(call),
             *(t.buffer for t in targets if isinstance(t, Held) and t.buffer in views),
@@ -235,8 +253,7 @@ def watched(
         return [name for name in dict.fromkeys(names) if name in roles]
 
     def callback(call: HostCall, in_loop: bool) -> Iterator[Stmt]:
-        given = [name for arg in call.args for name in (leaves([arg]) if isinstance(arg, Expr) else [arg[0]])]
-        is_given_varied, near = not varied.isdisjoint(given), reached(call)
+        is_given_varied, near = not varied.isdisjoint(operand_names(call.args)), reached(call)
         is_varied = is_given_varied or not varied.isdisjoint(near)
         is_useful = any(isinstance(result, ObjectRef) and result.object in useful for result in call.results)
         if is_varied and is_useful:
@@ -264,6 +281,17 @@ def watched(
         yield replace(call, function=context.function(own), args=operands, writes=tuple(followed))
         yield from recorder.arrays(followed * in_loop, followed, call.loc)
 
+    def noted(call: HostCall) -> Iterator[Stmt]:
+        """Tell the journal where the call has put a number or an object that depends on an input."""
+        if varied.isdisjoint(operand_names(arg for arg in call.args if not isinstance(arg, BufferRef))):
+            return
+        if write_backs.is_store(call):
+            yield recorder.call(
+                partial(_note_stores, context.functions[call.function]), "hold", call.args, call.loc
+            )
+        elif call.name in _ADDING:
+            yield recorder.call(partial(Journal.hold, key=None), "hold", call.args[:1], call.loc)
+
     def rewritten(block: Block, in_loop: bool) -> Iterator[Stmt]:
         for stmt in block:
             if type(stmt) is not HostCall or stmt.function in context.repeatable | recorder.own:
@@ -274,6 +302,7 @@ def watched(
                 if name in roles and name not in views:
                     yield recorder.call(partial(_watch, roles[name]), "watch", (BufferRef(name),), stmt.loc)
             yield from callback(stmt, in_loop) if stmt.kind == "callback" else (stmt,)
+            yield from noted(stmt) if has_callbacks and stmt.kind == "library" else ()
 
     has_callbacks = any(
         isinstance(stmt, HostCall) and stmt.kind == "callback" for stmt in visit.outer_statements(body)
@@ -284,7 +313,18 @@ def watched(
     given, loc = [name for name in views if name in roles], body[0].loc
     start = context.function(KeepsArrays(partial(Journal, [roles[name] for name in given])))
     journal = HostCall("library", start, "journal", tuple(map(BufferRef, given)), (JOURNAL,), loc=loc)
-    return (journal, Assign(POSITION.value, build.ZERO, loc=loc)), body
+    held = (
+        recorder.call(partial(Journal.hold, key=key), "hold", (owner,), loc)
+        for owner, key in holders
+        if has_callbacks
+    )
+    return (journal, Assign(POSITION.value, build.ZERO, loc=loc), *held), body
+
+
+def _note_stores(store: Any, journal: Journal, *operands: Any) -> None:
+    for owner, key, value in write_backs.described(store, operands, None):
+        if not isinstance(value, int | np.ndarray):
+            journal.hold(owner, key)
 
 
 def _watch(role: Role, journal: Journal, array: Any) -> None:

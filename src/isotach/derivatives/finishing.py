@@ -14,9 +14,9 @@ from isotach.derivatives.pointers import PointsTo
 from isotach.errors import InternalError
 from isotach.frontend.array import dead_code
 from isotach.frontend.python.core.state import Trace
-from isotach.ir import Block, Expr, Fetch, HostCall, Kernel, Names, Require, Stmt, visit
+from isotach.ir import Block, Expr, Fetch, HostCall, Kernel, Names, ObjectRef, Require, Stmt, visit
 from isotach.runtime.binder import Finder
-from isotach.runtime.binding import Traced
+from isotach.runtime.binding import ObjectInput, Traced
 from isotach.transforms import differentiation
 from isotach.transforms.differentiation import (
     DEFAULT_MEMORY,
@@ -110,6 +110,7 @@ def _closed(
     whole = (*first, *body)
     active = Flow(whole, context).active(given, wanted)
     whole = _with_checks(whole, active)
+    traced, holders = _with_holders(traced, inputs, context)
     journal, whole = callbacks.watched(
         whole,
         given,
@@ -121,12 +122,27 @@ def _closed(
         resolver.aliases.groups,
         resolver.keys(),
         is_whole and next(stmt for stmt in body if isinstance(stmt, Asked)).is_forward,
+        holders,
     )
     first, body = whole[: len(first)], tuple(resolver.aliases.with_originals(whole[len(first) :]))
     start = next(place + 1 for place, stmt in enumerate(body) if isinstance(stmt, Asked)) if is_whole else 0
     return replace(
         traced, program=replace(traced.program, body=(*journal, *body[:start], *first, *body[start:]))
     )
+
+
+def _with_holders(
+    traced: Traced, inputs: set[str], context: Context
+) -> tuple[Traced, list[tuple[ObjectRef, Any]]]:
+    """Bind the object that holds each input that is a number, since a callback may read it there."""
+    entry, holders, objects = traced.bindings[0], [], []
+    for source, variable, _ in entry.scalars:
+        if variable.value in inputs and source.parent is not None:
+            objects.append(ObjectInput(source.parent, name := context.names.fresh("holder")))
+            holders.append((ObjectRef(name), sharing.key_of(source)))
+    program = replace(traced.program, objects=(*traced.program.objects, *(own.name for own in objects)))
+    bindings = (replace(entry, objects=(*entry.objects, *objects)), *traced.bindings[1:])
+    return replace(traced, program=program, bindings=bindings), holders
 
 
 def _tells(stmt: Stmt, context: Context) -> bool:

@@ -38,6 +38,11 @@ class Journal:
         self._originals: dict[int, tuple[weakref.ref[Any], Any]] = {}
         # The objects in which callbacks may have left something that depends on an input.
         self.tainted: dict[int, Any] = {}
+        # The objects that hold an input or what the program has made of one, by identity and key.
+        self.holders: dict[tuple[int, Any], Any] = {}
+
+    def hold(self, owner: Any, key: Any) -> None:
+        self.holders[id(owner), key] = owner
 
     def watch(self, role: Role, array: Any) -> None:
         made, key = self._made, id(array)

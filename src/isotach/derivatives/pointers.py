@@ -182,11 +182,6 @@ class PointsTo:
 
         return list(map(stand_in, call.args))
 
-    def _depends(self, call: HostCall) -> frozenset[str]:
-        return frozenset(
-            name for arg in call.args for name in (leaves([arg]) if isinstance(arg, Expr) else [arg[0]])
-        )
-
     def _call(self, call: HostCall) -> None:
         if id(call) not in self._built:
             self._built[id(call)] = self._evaluated(call)
@@ -204,7 +199,7 @@ class PointsTo:
             )
             for target in given if call.kind == "library" and call.name not in _ONLY_LOOK else ():
                 if isinstance(target, Real) and isinstance(target.value, list | dict | set):
-                    self._disturbed.setdefault(target.identity, set()).update(self._depends(call))
+                    self._disturbed.setdefault(target.identity, set()).update(operand_names(call.args))
         for position, name in enumerate(results):
             choices = [Unknown(frozenset((name,)))] if built is None else built[position]
             for choice in choices:
@@ -213,7 +208,7 @@ class PointsTo:
     def _evaluated(self, call: HostCall) -> Any:
         """The stores of a write-back, or what each result of another call may be; None if unknown."""
         function, operands = self._traced.functions[call.function], self._operands(call)
-        vague = Unknown(self._depends(call))
+        vague = Unknown(operand_names(call.args))
         if write_backs.is_store(call):
             return list(write_backs.described(function, operands, vague))
         if call.kind != "library" or not call.results:
@@ -245,6 +240,13 @@ class PointsTo:
             self._stored.setdefault(place, {}).update(
                 {place: None} if _is_number(value) else self._real(value)
             )
+
+
+def operand_names(operands: Iterable[Operand]) -> frozenset[str]:
+    """The buffers, variables and objects that a call's operands vary with."""
+    return frozenset(
+        name for arg in operands for name in (leaves([arg]) if isinstance(arg, Expr) else [arg[0]])
+    )
 
 
 def _place(owner: object, key: object) -> Place:
