@@ -133,6 +133,7 @@ class Tuned:
 
     def __init__(self):
         self.k, self.pair, self.stored, self.past, self.out = 2.0, (2.0, 3.0), 1.0, [1.0], np.zeros(1)
+        self.table = {}
 
 
 @it.callback
@@ -164,6 +165,50 @@ def appends(c, x):
     return read(c)  # here
 
 
+def pops(c, x):
+    return float(c.past.pop())  # here
+
+
+def looks_back(c, x):
+    print(x)
+    c.out += x
+    for _ in range(int(x)):
+        c.past.append(c.k)
+    return float(c.past[-1])  # here
+
+
+def adds_a_key(c, x):
+    c.table["new"] = x * x
+    return total(c.table)  # here
+
+
+@it.callback
+def total(table):
+    return float(sum(table.values()))
+
+
+def iterates(c, x):
+    c.table["new"], found = x * x, 0.0
+    for value in c.table.values():  # here
+        found += float(value)
+    return found + c.out.sum()
+
+
+@it.callback
+def fit(c):
+    c.stored = np.polyfit([0.0, 1.0], [0.0, c.k], 1)[0]
+
+
+def of_no_known_type(c, x):
+    fit(c)  # here
+    return float(c.stored) + c.out.sum()
+
+
+def fills_with_the_same(c, x):
+    weigh(np.full(1, x - 2.0), c.out)  # here
+    return c.out.sum()
+
+
 def fills(c, x):
     put(c)  # here
     return c.out.sum()
@@ -173,8 +218,14 @@ def fills(c, x):
     ("function", "path"),
     [
         *((reads, path) for path in ("c.k", "c.pair", "c.past", "Tuned.shared", "GAIN")),
-        *((function, "x") for function in (stores, stores_a_tuple, appends)),
+        *(
+            (function, "x")
+            for function in (stores, stores_a_tuple, appends, adds_a_key, iterates, fills_with_the_same)
+        ),
         (fills, "c.k"),
+        (of_no_known_type, "c.k"),
+        (pops, "c.past"),
+        (looks_back, "c.k"),
     ],
 )
 def test_a_callback_that_can_read_a_number_that_varies(function, path, backend):

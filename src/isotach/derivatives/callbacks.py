@@ -45,7 +45,7 @@ from isotach.transforms.differentiation.dataflow import needed_for
 
 _LONGEST_LIST = 64
 # The methods of a container that put something in it.
-_ADDING = frozenset({"append", "extend", "insert", "update", "setdefault"})
+_ADDING = frozenset({"append", "extend", "insert", "update", "setdefault", "__setitem__"})
 _ATOMS = (str, bytes, int, float, complex, type(None), CodeType, np.generic, np.dtype)
 
 
@@ -166,7 +166,7 @@ class _Watched:
             if (is_varied and role.is_useful) or (role.is_needed and view_of(array) not in followed)
         ]
         members = {key: _members(value) for key, value in objects.items() if is_varied}
-        active = [array for array, role in near if role.is_varied and role.is_useful]
+        active = [array for array, role in near if is_varied and role.is_useful and role.is_needed]
         with self._read_only([a for a in arrays if isinstance(a, np.ndarray) and _shares(a, active)]):
             result = self.function(*operands)
         changes = {key: _changed(before, _members(objects[key])) for key, before in members.items()}

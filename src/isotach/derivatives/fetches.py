@@ -45,6 +45,7 @@ from isotach.runtime.binder import unseen_steps
 from isotach.runtime.binding import Source, Traced
 from isotach.transforms.differentiation import Context, Dependence
 from isotach.transforms.differentiation.activity import leaves
+from isotach.transforms.differentiation.dataflow import writes
 from isotach.transforms.differentiation.emission import zero
 
 
@@ -154,6 +155,7 @@ class Resolver:
         # Python is still handed its own object, where the program only reads a copy of that.
         copied = {name: names[name] for name in self._foreign if name not in self._written | self._swapped}
         place = substitution(fixed)
+        self._renamed = names | {name: found.value for name, found in fixed.items()}
         body = tuple(self._with_mirrors(self._body))
         body = visit.rename_buffers(body, {old: new for old, new in names.items() if old not in copied})
         body = tuple(redirected(body, context, lambda stmt: visit.rename_buffers((stmt,), copied)))
@@ -169,9 +171,10 @@ class Resolver:
                     yield bound[stmt.binding]
                     yield from self._numbers(stmt, fixed, in_loop)
                     yield from self._arrays(bound[stmt.binding], stmt, in_loop)
+                    yield from self._objects(stmt)
                 elif type(stmt) is HostCall and stmt.function not in context.repeatable:
                     results = [result for result in stmt.results if isinstance(result, Expr) and in_loop]
-                    yield from (stmt, *self._recorder.numbers(results, stmt.loc))
+                    yield from (stmt, *self._recorder.numbers(results, stmt.loc), *self._taken_out(stmt))
                 elif isinstance(stmt, Kernel):
                     yield stmt
                 else:
@@ -187,10 +190,9 @@ class Resolver:
             # One that is always the same array is checked to be that.
             open_ = (pair for pair in binding.arrays if pair[1] in self._choices or pair[1] in self._foreign)
             named = [(self._names[name], source) for source, name in open_]
-            for name, source in (
-                *named,
-                *((variable.value, source) for source, variable, _ in binding.scalars),
-            ):
+            named += ((variable.value, source) for source, variable, _ in binding.scalars)
+            named += ((name, source) for source, name in binding.objects)
+            for name, source in named:
                 found.setdefault(name, []).extend(
                     key_of(step) for step in unseen_steps(source, {}) if step.parent
                 )
@@ -205,6 +207,31 @@ class Resolver:
                 loc=loc,
             )
         yield from self.aliases.first_values(loc)
+
+    def _dependence(self, path: str, sources: frozenset[str], target: str, loc: Location | None) -> Stmt:
+        reason = "it is a view, or is in an object or a container that is known only at run time"
+        own = sources.union(self._renamed[name] for name in sources if name in self._renamed)
+        return Dependence(
+            "library", 0, path, reason=reason, sources=tuple(sorted(own)), targets=(target,), loc=loc
+        )
+
+    def _objects(self, fetch: Fetch) -> Iterator[Stmt]:
+        """An object of unknown type may be a number."""
+        for source, name in self._traced.bindings[fetch.binding].objects:
+            targets = self._points_to.of(source)
+            known = self._values([target for target in targets if isinstance(target, Place)])
+            if depends := _depends(targets).union(leaves(known)):
+                yield self._dependence(source.path, depends, name, fetch.loc)
+
+    def _values(self, places: list[Place]) -> list[Expr]:
+        """The variables for what those of them hold that the program knows."""
+        return [own for p in places if (own := self._mirrors.get(p) or self._points_to.at_entry.get(p))]
+
+    def _taken_out(self, call: HostCall) -> Iterator[Stmt]:
+        """What a list or a dict gives may be any of the numbers in it."""
+        if inside := self._points_to.numbers_in(call):
+            for name in writes((call,)):
+                yield self._dependence(call.name, inside, name, call.loc)
 
     # Numbers
 
@@ -242,7 +269,7 @@ class Resolver:
                 continue
             targets = self._points_to.of(source)
             places = [target for target in targets if isinstance(target, Place)]
-            known = [own for p in places if (own := self._mirrors.get(p) or self._points_to.at_entry.get(p))]
+            known = self._values(places)
             depends = _depends(targets)
             if len(places) == len(known) == 1 and places[0] not in self._points_to.uncertain:
                 stored = build.cast(known[0], variable.dtype)
@@ -256,7 +283,7 @@ class Resolver:
                 )
             else:
                 depends |= set(leaves(known))
-            yield _dependence(source.path, depends, variable.value, loc)
+            yield self._dependence(source.path, depends, variable.value, loc)
 
     # Arrays
 
@@ -273,7 +300,7 @@ class Resolver:
             elif name in self._choices:
                 path = self._paths[name]
                 yield from self.aliases.take(name, names[name], path, renamed, in_loop)
-                yield _dependence(path, _depends(self._points_to.of_name(name)), names[name], loc)
+                yield self._dependence(path, _depends(self._points_to.of_name(name)), names[name], loc)
 
     def _constant(self, name: str, fetch: Fetch) -> Iterator[Stmt]:
         context, recorder, working, loc = self._context, self._recorder, self._names[name], fetch.loc
@@ -290,18 +317,11 @@ class Resolver:
             (Allocate(working, self.aliases.shapes.get(working) or tuple(sizes), loc=loc),)
         )
         yield from recorder.arrays([working], [name], loc)
-        yield _dependence(path, self._foreign[name], working, loc)
+        yield self._dependence(path, self._foreign[name], working, loc)
 
 
 def _depends(targets: Targets) -> frozenset[str]:
     return frozenset(name for target in targets if isinstance(target, Unknown) for name in target.depends)
-
-
-def _dependence(path: str, sources: frozenset[str], target: str, loc: Location | None) -> Stmt:
-    reason = "it is a view, or is in an object or a container that is known only at run time"
-    return Dependence(
-        "library", 0, path, reason=reason, sources=tuple(sorted(sources)), targets=(target,), loc=loc
-    )
 
 
 def _is_same(a: Expr, b: Expr) -> Expr:

@@ -29,6 +29,8 @@ from isotach.transforms.differentiation.activity import leaves
 _ONLY_LOOK = frozenset(
     {"item", "get", "len", "in", "is", "format", "copy", "keys", "values", "items", "index", "count"}
 )
+# Those that give one of the items.
+_TAKING = frozenset({"item", "get", "pop", "popitem", "setdefault", "copy"})
 # The number that stands for a call's first operand while its arguments are looked at. A float32 holds it.
 _FIRST_MARK = 7654321.0
 
@@ -119,6 +121,16 @@ class PointsTo:
 
     def of_name(self, name: str) -> Targets:
         return self._named.get(name, {})
+
+    def numbers_in(self, call: HostCall) -> frozenset[str]:
+        """What the numbers may vary with, in the container that a library call reads."""
+        first = call.args[0] if call.kind == "library" and call.name in _TAKING else None
+        targets = self.of_name(first.object) if isinstance(first, ObjectRef) else ()
+        owners = {target.identity for target in targets if isinstance(target, Real)}
+        values = [variable for place, variable in self.at_entry.items() if place.owner in owners]
+        for place, stores in self.numbers.items():
+            values += (value for _, value in stores if value and place.owner in owners)
+        return frozenset(leaves(values)).union(*(self._disturbed.get(owner, ()) for owner in owners))
 
     def of(self, source: Source) -> Targets:
         if source.parent is None:
