@@ -18,7 +18,7 @@ from isotach.frontend.array import Array, Scalar, Unsupported, dtypes
 from isotach.frontend.array.builder import box
 from isotach.frontend.array.layout import follow
 from isotach.frontend.array.values import as_scalar
-from isotach.frontend.python.core.escapes import Fails
+from isotach.frontend.python.core.escapes import Fails, Unknown
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Callback, Trace
 from isotach.frontend.python.core.values import MISSING, Keywords, Opaque, Value, is_number
@@ -345,7 +345,11 @@ def _origin(body: Sequence[Stmt], name: str, callbacks: list[Callback]) -> Callb
         ):
             names.update(arg.object for arg in stmt.args if isinstance(arg, ObjectRef))
             numbers.add(stmt.function)
-    return next((callback for callback in callbacks if callback.function in numbers), callbacks[-1])
+    found = next((callback for callback in callbacks if callback.function in numbers), callbacks[-1])
+    # One that stays in Python only for its operand's sake says less than the first of that kind.
+    return (
+        next(c for c in callbacks if isinstance(c.why, Unknown)) if isinstance(found.why, Unknown) else found
+    )
 
 
 def _point(leaf: Leaf) -> tuple[Expr, ...]:
