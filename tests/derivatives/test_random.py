@@ -133,7 +133,8 @@ class Model(python.Writer):
         )
 
 
-@pytest.mark.parametrize("seed", seeds(40))
+# Two that store a constant before a callback, and that replace an array in a loop.
+@pytest.mark.parametrize("seed", dict.fromkeys([*seeds(40), 1336, 1282]))
 def test_python(seed):
     names = python.load(Model(seed + 1).module(), f"<random model {seed}>")
 

@@ -17,7 +17,7 @@ from isotach.backends.base import External, View
 from isotach.derivatives.sharing import inherits, key_in, key_of, view_of
 from isotach.frontend.python.core.state import ANY_NAME, Trace
 from isotach.frontend.python.memory import host, inputs, write_backs
-from isotach.ir import BufferRef, Expr, Fetch, HostCall, ObjectRef, Operand, visit
+from isotach.ir import BufferRef, Expr, Fetch, HostCall, ObjectRef, Operand, build, visit
 from isotach.ir.groups import rebound_together
 from isotach.ir.types import FLOATS
 from isotach.runtime import layout
@@ -247,7 +247,10 @@ class PointsTo:
         for target in owners:
             place = _place(target.value, key)
             if _is_number(value):
-                self.numbers.setdefault(place, {})[self._marks.get(value, (id(call), None))] = None
+                constant = (
+                    build.const(float(value), "float64") if isinstance(value, float | np.floating) else None
+                )
+                self.numbers.setdefault(place, {})[self._marks.get(value, (id(call), constant))] = None
                 self.uncertain.update([place] * (len(owners) > 1))
             self._stored.setdefault(place, {}).update(
                 {place: None} if _is_number(value) else self._real(value)

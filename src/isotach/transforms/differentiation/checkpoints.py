@@ -19,6 +19,7 @@ from isotach.ir import (
     Expr,
     For,
     If,
+    Rebind,
     Require,
     Stmt,
     Store,
@@ -75,6 +76,10 @@ class Checkpoints:
         self._replay, self._back = self._slicer(replay, live), back
         written, read = writes(loop.body), exposed(loop.body, changing)
         incoming = taken_in((loop,), context)
+        # The way back takes the size of an array that a step replaces without reading it.
+        swapped = (name for s in visit.statements(loop.body) if isinstance(s, Rebind) for name in s.targets)
+        made = {s.buffer for s in visit.statements(loop.body) if isinstance(s, Allocate)}
+        incoming |= {memory_of(name) for name in swapped if name not in made}
         live = {name for name in live & incoming if name in read or name not in context.table}
         steps = self._slicer((For(Axis("", build.ZERO, build.ZERO), loop.body),), live)
         self._step = visit.blocks(steps[0])[0] if steps else ()
