@@ -32,10 +32,10 @@ def passed_on(f):
 def logged(f):
     @functools.wraps(f)
     def wrapper(*args):
-        print(args)
+        seen.append(1)
         return f(*args)
     return wrapper
-factor = 1.0
+factor, seen = 1.0, []
 """
 HELPERS = """
 def put(q, value):
