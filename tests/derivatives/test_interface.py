@@ -339,3 +339,31 @@ def test_a_tangent_has_the_path_of_its_field_or_input():
     _, changes = it.jvp(step)(q, q, out, tangents={"q": WEIGHTS})
     assert changes.keys() == {"alias", "q", "out"}
     assert (changes["q"] == 3 * WEIGHTS).all() and (changes["out"] == 6 * WEIGHTS).all()
+
+
+@pytest.mark.parametrize("wrt", ["c.a", "d['a']"])
+def test_an_attribute_varies_with_its_item_of_the_dict(wrt):
+    class Settings:
+        pass
+
+    gradient = it.value_and_grad(lambda c, d, x: (c.a * d["a"] * x).sum(), wrt)
+    c = Settings()
+    c.a = 2.0
+    for d, expected in (({"a": 2.0}, 6.0), (vars(c), 12.0), (dict(vars(c)), 6.0)):
+        assert gradient(c, d, np.ones(3))[1] == {wrt: expected}
+
+
+def test_a_derivative_in_a_program_follows_a_level_that_may_be_the_first_array():
+    gradient = it.value_and_grad(lambda u, v: (u * v).sum(), "u")
+
+    def model(a, b, steps):
+        u, v = a, b
+        for _ in range(steps):
+            v[...] = 2.0 * u
+            u, v = v, u
+        return gradient(u, a)[1]["u"], gradient(u, v)[1]["u"]
+
+    compiled = it.program(model)
+    for steps in (2, 3, 4):
+        found, expected = (call(np.ones(3), np.ones(3), steps) for call in (compiled, model))
+        np.testing.assert_array_equal(found, expected)

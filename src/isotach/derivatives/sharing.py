@@ -10,6 +10,7 @@ from typing import Any
 from isotach.backends.base import View, host_view
 from isotach.backends.gpu import foreign
 from isotach.errors import CompileError
+from isotach.frontend.python.memory import datamodel
 from isotach.ir import (
     Allocate,
     Block,
@@ -55,8 +56,7 @@ def with_numbers_joined(traced: Traced, inputs: set[str], find: Finder) -> Trace
                 holds = partial(_inherits_as_before, key, owner, is_same)
                 guards += (Guard(source.parent, "is", owner), Guard(other.parent, "predicate", holds))
             else:
-                is_same = theirs is owner
-                guards.append(Guard(other.parent, "same" if is_same else "distinct", source.parent))
+                is_same = _is_one_place(source, other, find, guards)
             same.update({twin.value: same.get(variable.value, variable)} if is_same else {})
     for node in walk(entry.conditions):
         if node.op == "eq" and not node.free.isdisjoint(same):
@@ -67,6 +67,34 @@ def with_numbers_joined(traced: Traced, inputs: set[str], find: Finder) -> Trace
     program = replace(traced.program, body=tuple(visit.map_exprs(stmt, join) for stmt in traced.program.body))
     bindings = (replace(entry, guards=(*entry.guards, *guards)), *traced.bindings[1:])
     return replace(traced, program=program, bindings=bindings)
+
+
+def _is_one_place(first: Source, second: Source, find: Finder, guards: list[Guard]) -> bool:
+    """Whether two steps with one key read the same number. An attribute is an item of a `__dict__`."""
+
+    def are_one(a: Source | None, b: Source | None) -> bool:
+        assert a is not None and b is not None
+        guards.append(Guard(b, "same" if find(a) is find(b) else "distinct", a))
+        return find(a) is find(b)
+
+    if (first.step == "item") == (second.step == "item") and are_one(first.parent, second.parent):
+        return True
+    mine, theirs = _storage(first, find), _storage(second, find)
+    if not (mine and theirs and are_one(mine, theirs)):
+        return False
+    key, is_there = key_of(first), key_of(first) in find(mine)
+    guards.append(Guard(mine, "predicate", lambda items: (key in items) == is_there))
+    return is_there
+
+
+def _storage(source: Source, find: Finder) -> Source | None:
+    """The container in which a step looks."""
+    if source.step == "item" or source.parent is None:
+        return source.parent
+    cls = type(find(source.parent))
+    getter = None if issubclass(cls, type) else datamodel.dict_getter(cls)
+    is_slot = isinstance(datamodel.lookup(cls, str(key_of(source))), datamodel.SLOTS)
+    return source.parent.apply(getter) if getter and not is_slot else None
 
 
 def view_of(array: Any) -> View:

@@ -22,6 +22,7 @@ from isotach.frontend.python.core.escapes import Fails, Unknown
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Callback, Trace
 from isotach.frontend.python.core.values import MISSING, Keywords, Opaque, Value, is_number
+from isotach.frontend.python.flow import rebinding
 from isotach.frontend.python.handlers import labelled
 from isotach.frontend.python.handlers.scope import Scope
 from isotach.frontend.python.memory import contents, inputs
@@ -29,6 +30,7 @@ from isotach.ir import BufferRef, Expr, HostCall, ObjectRef, Stmt, build, visit
 from isotach.runtime import layout
 from isotach.transforms.differentiation import Port
 from isotach.transforms.differentiation.activity import leaves, no_derivative
+from isotach.transforms.differentiation.dataflow import mentioned
 
 
 class Request(NamedTuple):
@@ -93,6 +95,8 @@ class _Tracer:
         self._t, self._request, self._roots, self._name = t, request, roots, name
         self._is_nested, self._location = is_nested, location
         self._number, self._callbacks = t.builder.function(finishing.unreachable), len(t.callbacks)
+        self._start = len(t.builder.body)
+        self._swapped = {name for pair in t.aliases.items() for name in (pair[0], *pair[1])}
 
     def forward(self, run: Callable[[], Value]) -> Value:
         t = self._t
@@ -166,6 +170,9 @@ class _Tracer:
         t.builder.location = self._location
         if self._is_nested and (t.state.epoch is not t.entry or len(t.callbacks) > self._callbacks):
             raise Unsupported("what is differentiated has a callback, or an array that is chosen at run time")
+        used = mentioned(tuple(t.builder.body[self._start :])) if self._swapped else ()
+        if rebinding.may_be_one(t, [name for name in used if name in self._swapped]):
+            raise Unsupported("two of the arrays that are differentiated may be one, after a swap")
         return result
 
     def _boundary(self, ports: Sequence[Port], results: Sequence[Array]) -> None:

@@ -84,6 +84,15 @@ def _origins(t: Trace, buffer: str, stop: set[str]) -> set[str]:
     return set(sources).union(*(_origins(t, source, stop) for source in sources))
 
 
+def may_be_one(t: Trace, buffers: Sequence[str]) -> bool:
+    """Whether swaps may have left two of the names with one array."""
+    origins = {name: _origins(t, name, set()) | {name} for name in buffers}
+    return any(
+        origins[first] & origins[second] and t.aliases.get(first) is not t.aliases.get(second)
+        for first, second in combinations(origins, 2)
+    )
+
+
 def can_repeat(t: Trace, heads: Sequence[Array], ends: Sequence[Value], older: int) -> bool:
     """Whether `ends` are arrays of the loop's own, each with separate memory. `older` buffers are not."""
     if not _are_distinct_wholes(t, ends):
