@@ -1,6 +1,5 @@
 """Gradients beside a run of the same model, and beside `jax.grad` under `jit`."""
 
-import resource
 import time
 from functools import partial
 
@@ -11,6 +10,7 @@ from benchmarks import programs
 from benchmarks.harness import Bytes, Contender, Ratio, Seconds, Table, in_new_process, race, speed_up
 from benchmarks.peers import array_stencils
 from benchmarks.stencils import CASES
+from benchmarks.suites.memory import resident
 from benchmarks.suites.stencils import SIZES, WORKLOADS, isotach_call, stored
 
 OCEAN = "shallow_water"
@@ -109,7 +109,7 @@ def long_run(points, steps):
         start = time.perf_counter()
         call(programs.ocean(points), steps, *NUMBERS)
         times.append(time.perf_counter() - start)
-    return *times, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return *times, resident("VmHWM")
 
 
 def run(options):
