@@ -20,7 +20,8 @@ from isotach.schedule.tiles import PHASE, THREAD, THREADS
 
 # A kernel that moves this many bytes has pushed its first results out of cache before anything reads them.
 _WORTH_STREAMING = 64e6
-_WORTH_PREFETCHING = 16e6
+# One that outgrows the second cache gains too, since a model's other kernels have pushed its inputs out.
+_WORTH_PREFETCHING = 1e6
 # A `while` looks for Ctrl-C after so many iterations, or so many if it holds loops.
 _POLL_EVERY, _POLL_NEST_EVERY = 1024, 8
 _BYTES = pointer_to("uint8")
