@@ -108,7 +108,8 @@ class RowLowering(VectorLowering):
     def _row(self, row: Stage, wanted: Instruction) -> None:
         """Loads that are the same along the row move out of it, but never out of an empty one."""
         (axis,), outer = row.axes, dict(self.variables)
-        self.costly = costly_choices(row.nodes)
+        # What is the same all along the row is done once ahead of it, which a branch would prevent.
+        self.costly = costly_choices([n for n in row.nodes if not n.free.isdisjoint(row.local_names)])
         has_points = self.operation("lt", self.value(axis.start), self.value(axis.stop))
         with (
             self.block(
