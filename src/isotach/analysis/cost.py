@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from isotach.ir import Axis, Expr, walk
-from isotach.ir.affine import at_most
+from isotach.ir.affine import at_most, difference
 from isotach.ir.ops import ELEMENTWISE, IN_ROUTINES, INEXACT
 from isotach.ir.types import INDEX
 
@@ -22,10 +22,18 @@ _ROUTINE_SHARE = 0.25
 WORTH_BRANCHING = 24.0
 # The most points along an axis that is an edge or a slice with its halo, and so costs little in any loop.
 THIN = 8
+# The most points along a contiguous axis that are too few for a row of their own.
+COMPONENTS = 6
 
 
 def is_thin(axis: Axis) -> bool:
     return at_most(axis.stop, axis.start + THIN)
+
+
+def components(axis: Axis) -> int:
+    """The length of an axis that is known to be that short; 0 for any other."""
+    length = difference(axis.stop, axis.start) or 0
+    return length if 1 < length <= COMPONENTS else 0
 
 
 def latency(node: Expr) -> int:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, groupby
+from itertools import combinations, groupby, takewhile
 
-from isotach.analysis.cost import cost, is_thin
+from isotach.analysis.cost import components, cost, is_thin
 from isotach.analysis.dependence import varying_names
 from isotach.analysis.footprints import disjoint, fills_its_box, span
 from isotach.analysis.regions import Region
@@ -17,6 +17,7 @@ from isotach.ir import (
     Block,
     Buffer,
     Expr,
+    For,
     If,
     Kernel,
     Program,
@@ -116,7 +117,11 @@ def _fused(
     if in_memory[-1:] != [vector] and _is_mostly_scalar(stages):
         vector = None
     tiling = choose_tiling(stages, in_memory, vector, table, shapes)
-    outer = sorted((name for name in in_memory if name != vector), key=lambda name: name not in tiling.spans)
+    around = _around_components(stages, in_memory)
+    outer = sorted(
+        (name for name in in_memory if name != vector),
+        key=lambda name: 2 if name in around else name not in tiling.spans,
+    )
     if (
         in_memory[-1:] == [vector]
         and outer != in_memory[:-1]
@@ -128,9 +133,14 @@ def _fused(
     if vector is not None and vector in tiling.spans and vector != in_memory[-1]:
         slabs = SlabMaker(table, shapes, in_memory[-1], vector, tiling.spans[vector], varying_names(stages))
     fuses = not _are_mostly_thin(stages, order[-2:-1]) if choices.fuse is None else choices.fuse
-    apart = () if fuses else order[-2:-1]
-    maker = LoopMaker(tiling.clipped, order, vector, shapes, choices.row_work or _ROW_WORK, slabs, apart)
-    loops = maker.nest([Guarded(stage) for stage in tiling.clipped])
+
+    def nested(apart: Collection[str]) -> tuple[LoopMaker, list[Stmt]]:
+        maker = LoopMaker(tiling.clipped, order, vector, shapes, choices.row_work or _ROW_WORK, slabs, apart)
+        return maker, maker.nest([Guarded(stage) for stage in tiling.clipped])
+
+    maker, loops = nested(() if fuses else order[-2:-1])
+    if around and choices.fuse is None and _share_loops(loops, around):
+        maker, loops = nested(around)
     mask = _mask_type(table)
     stored = {
         name: (replace(table[name], dtype=mask) if table[name].dtype == BOOL else table[name], shape)
@@ -177,6 +187,21 @@ def _are_mostly_thin(stages: Sequence[Stage], names: Collection[str]) -> bool:
     axes = [axis for stage in stages for axis in stage.axes if axis.name in names]
     thin = sum(map(is_thin, axes))
     return thin > _MOST_PIECES * (len(stages) - thin + 1)
+
+
+def _around_components(stages: Sequence[Stage], order: Sequence[str]) -> Sequence[str]:
+    """If rows are a few components: the axes along which they can run as one, in loops of their own."""
+    if any(stage.sweeps for stage in stages):
+        return ()
+    long = {axis.name for stage in stages for axis in stage.axes if not components(axis)}
+    count = len(list(takewhile(lambda name: name not in long, reversed(order))))
+    return order[-count - 1 : -1]
+
+
+def _share_loops(loops: Sequence[Stmt], names: Collection[str]) -> bool:
+    """Whether a loop along one of those axes holds more than a plain nest."""
+    along = (stmt for stmt in visit.statements(loops) if isinstance(stmt, For) and stmt.axis.name in names)
+    return any(len(loop.body) > 1 or isinstance(loop.body[0], If) for loop in along)
 
 
 def _longest_row(stages: Sequence[Stage], order: Sequence[str], table: Mapping[str, Buffer]) -> int | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from functools import partial
 from typing import NamedTuple
 
+from isotach.analysis.cost import components
 from isotach.analysis.dependence import Reach, position, varying_names
 from isotach.analysis.footprints import span
 from isotach.analysis.stages import Access, Stage
@@ -41,6 +42,12 @@ class Dimension(NamedTuple):
 class Scratch(NamedTuple):
     buffer: Buffer
     dimensions: tuple[Dimension, ...]
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether its rows are a few components, and adjoin. Others are padded to whole cache lines."""
+        lengths = [self.dimensions[dim].length for dim in self.buffer.order or ()]
+        return len(lengths) > 1 and bool(components(Axis("", build.ZERO, lengths[-1])))
 
 
 class TileSpan(NamedTuple):
@@ -191,7 +198,7 @@ def strides(scratch: Scratch) -> tuple[list[Expr], Expr]:
     itemsize = ITEMSIZE[scratch.buffer.dtype]
     per_line = max(CACHE_LINE // itemsize, 1)
     found = [build.ONE] * scratch.buffer.rank
-    total: Expr | None = None
+    total = build.ONE if scratch.is_packed else None
     for dim in reversed(scratch.buffer.order or ()):
         length = scratch.dimensions[dim].length
         if total is None:
@@ -200,4 +207,6 @@ def strides(scratch: Scratch) -> tuple[list[Expr], Expr]:
             total = build.op("or", lines, build.ONE) * per_line
         else:
             found[dim], total = total, total * length
+    if total and scratch.is_packed:
+        total = build.op("floordiv", total + (per_line - 1), build.const(per_line)) * per_line
     return found, (total or build.const(per_line)) * itemsize

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from isotach.analysis.cost import components
 from isotach.analysis.dependence import Reach, halos, margins, offsets, position, varying_names
 from isotach.analysis.stages import Stage
 from isotach.ir import Assign, Axis, Block, Buffer, Expr, For, If, Stmt, build
@@ -87,6 +88,8 @@ def choose_tiling(
     private: Collection[str],
 ) -> Tiling:
     found = {name: halo for name in order if (halo := halos(stages, name, private))}
+    if vector and len(found) > 1 and all(components(a) for stage in stages if (a := stage.axis(vector))):
+        found.pop(vector, None)
     useful = sharing_axes(stages, table)
     if useful and not any(name in found for name in useful) and (gaps := margins(stages, useful[0], private)):
         return _Strips(stages, useful[0], gaps, private)

@@ -8,6 +8,7 @@ from functools import partial
 from isotach.ir import Call, Program, visit
 from isotach.transforms.accumulation import expand_accumulations
 from isotach.transforms.align import align_axes
+from isotach.transforms.components import unroll_components
 from isotach.transforms.distribution import distribute
 from isotach.transforms.freshness import mark_fresh_results
 from isotach.transforms.functions import inline_calls, map_functions
@@ -42,6 +43,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     align_axes,
     predicate_temporaries,
     interchange_reductions,
+    unroll_components,
     drop_unused_buffers,
     choose_layouts,
     partition,

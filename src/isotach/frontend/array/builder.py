@@ -11,7 +11,7 @@ import numpy as np
 
 from isotach.analysis.ranges import margins
 from isotach.errors import Location
-from isotach.frontend.array import dead_code, dtypes
+from isotach.frontend.array import components, dead_code, dtypes
 from isotach.frontend.array.layout import Layout, Model, lay_out
 from isotach.frontend.array.registry import Unsupported
 from isotach.frontend.array.shape_environment import ShapeEnvironment
@@ -256,6 +256,7 @@ class Builder:
         for name in [name for name, buffer in self.buffers.items() if buffer.kind == "result"]:
             lay_out(self, name)
         whole = (*self._prologue, *(self.body if body is None else body))
+        components.compile_in(whole, self.layouts, self.shapes)
         unified = (visit.map_exprs(stmt, self.shapes.canonical) for stmt in whole)
         # NumPy raises for a bad index even if nothing uses the result. A lazy array would not.
         return dead_code.eliminate(tuple(unified), self.buffers, keeps_checks=not self.immutable)

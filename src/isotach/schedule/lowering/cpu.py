@@ -116,14 +116,16 @@ class _KernelLowering(RowLowering):
         )
         with self.block("if", self.builtin("IS_NULL", BOOL, arena)):
             self.emit("return", self.number(-1))
-        for (buffer, dimensions), is_common, start, steps in places:
+        for scratch, is_common, start, steps in places:
+            (buffer, dimensions), has_slack = scratch, not (is_common or scratch.is_packed)
             home = self.builtin("COMMON_SCRATCH", _BYTES, self.worker) if is_common else arena
             pointer = self.builtin("BYTES_AFTER", pointer_to(buffer.dtype), home, start)
-            self.memory[buffer.name] = Memory(pointer, steps, partial(_localise, dimensions), not is_common)
+            self.memory[buffer.name] = Memory(pointer, steps, partial(_localise, dimensions), has_slack)
             self.labels[pointer] = buffer.name
         self.memory |= {guest: self.memory[host] for guest, host in guests.items()}
+        packed = {scratch.buffer.name for scratch in plan.scratch if scratch.is_packed}
         for name in written_once(plan.body, plan.short_lived):
-            self.memory[name] = self.memory[name]._replace(has_room=True)
+            self.memory[name] = self.memory[name]._replace(has_room=name not in packed)
 
     def poll(self, loop: While) -> Callable[[], None] | None:
         if self.signals_slot is None:

@@ -67,9 +67,11 @@ def _adjoining(row: Stage, axes: Sequence[Axis], memory: Mapping[str, Memory]) -
         moving = sum(not index.free.isdisjoint(varying) for index in access.indices or ())
         if not moving and access not in row.writes:
             continue
+        if (localise := memory[access.buffer].localise) and access.indices:
+            access = access._replace(indices=tuple(localise(access.indices)))
         places, strides = [position(access, name, varying) for name in names], memory[access.buffer].strides
         dims = [at.track.dim for at in places if at and at.track.scale == 1]
-        if not moving == len(dims) == len(names) or memory[access.buffer].localise:
+        if not moving == len(dims) == len(names):
             return None
         conditions.append(
             build.op("eq", strides[dims[-1]], strides[dims[-2]] * (axes[-2].stop - axes[-2].start))

@@ -1,0 +1,76 @@
+"""Arrays with a short contiguous axis get code of their own, with the results of NumPy."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import isotach as it
+from isotach.ir import Parallel, visit
+from tests.array.harness import Snippet
+from tests.array.random_programs import arguments, program
+from tests.fuzz.checks import threads
+from tests.seeds import seeds
+
+
+def lengths(x):
+    return np.sqrt((x * x).sum(axis=-1))
+
+
+def diffuse(u):
+    u[1:-1, 1:-1] += 0.1 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4.0 * u[1:-1, 1:-1])
+    return u
+
+
+def wrap(a):
+    b = a.copy()
+    b[-2:] = a[2:4]
+    c = b.copy()
+    c[:2], c[1:-1, 1:, 1] = b[-4:-2], a[2:, :-1, 0]
+    return c
+
+
+def weigh(x):
+    return x / x.max(axis=-1, keepdims=True) - x[0, 0]
+
+
+def box_ranks(function, *args):
+    body = it.program(function).lower(*args).optimised.body
+    return {len(stmt.axes) for stmt in visit.statements(body) if isinstance(stmt, Parallel)}
+
+
+def test_components_are_unrolled_unless_their_rows_can_run_as_one():
+    field = np.ones((40, 50, 3))
+    assert box_ranks(lambda x, w: x * w[:, :, None], field, np.ones((40, 50))) == {2}
+    assert box_ranks(diffuse, field) == {3}
+
+
+def test_a_small_first_call_leaves_large_arrays_their_own_code():
+    compiled, rng = it.program(lengths), np.random.default_rng(0)
+    contracts = []
+    for shape in ((5, 3), (4000, 9), (4000, 3), (5000, 3), (4000, 2)):
+        x = rng.random(shape)
+        np.testing.assert_allclose(compiled(x), lengths(x), rtol=1e-15)
+        contracts.append(compiled.dispatcher.bind((x,), {}).contract)
+    assert [contracts.index(contract) for contract in contracts] == [0, 0, 2, 2, 4]
+
+
+def test_sums_have_the_same_bits_in_either_code():
+    x = np.random.default_rng(0).normal(size=(4000, 5))
+    np.testing.assert_array_equal(it.program(lengths)(x)[:50], it.program(lengths)(x[:50]))
+
+
+@pytest.mark.parametrize("function", [diffuse, wrap, weigh])
+@pytest.mark.parametrize("shape", [(150, 91, 3), (70, 45, 2, 2)])
+def test_against_numpy_on_any_threads_and_windows(function, shape):
+    whole, compiled = np.random.default_rng(0).random(shape), it.program(function)
+    for count, window in ((1, np.s_[...]), (3, np.s_[...]), (2, np.s_[1:, 2:-3]), (2, np.s_[:, ::2])):
+        with threads(count):
+            np.testing.assert_array_equal(compiled(whole.copy()[window]), function(whole.copy()[window]))
+
+
+@pytest.mark.parametrize("seed", seeds(8))
+def test_random_programs(seed, monkeypatch):
+    monkeypatch.setattr("isotach.frontend.array.components.LARGE", 1)
+    sizes = {"n": 11, "m": 4} if seed % 2 else {"n": 5, "m": 13, "layout": "F"}
+    Snippet(program(seed), "cpu").check(partial(arguments, seed, **sizes), exact=True)
