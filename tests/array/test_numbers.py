@@ -154,3 +154,49 @@ def test_sums_in_single_precision_have_one_order(compiled_backend):
     for order in "CF":
         results = it.program(statistics, backend=compiled_backend)(np.asarray(a, order=order))
         assert all(map(np.array_equal, results, expected))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_remainders_of_floats_are_exact(dtype):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    edges = [0.0, -0.0, np.inf, -np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal, 1.0, -3.0]
+
+    def remainders(a, b):
+        return np.fmod(a, b), a % b, a // b, a % 360.0, np.where(a > 0, np.fmod(a, b), 1.0)
+
+    with np.errstate(all="ignore"):
+        b = np.ldexp(rng.normal(size=6000), rng.integers(info.minexp - 20, info.maxexp - 60, 6000)).astype(
+            dtype
+        )
+        # Just beside whole multiples, where a rounded quotient is too high; and past the last exact one.
+        multiples = b * np.rint(np.exp2(np.linspace(0, info.nmant + 3, 6000))).astype(dtype)
+        a = np.nextafter(multiples, multiples * rng.choice([0, 1, 2], 6000).astype(dtype))
+        special = np.array(np.meshgrid(edges, edges), dtype).reshape(2, -1)
+        for pair in ((a, b), (-a, b), (b, a), (b, b[::-1].copy()), special):
+            for found, expected in zip(it.program(remainders)(*pair), remainders(*pair), strict=True):
+                np.testing.assert_array_equal(found, expected)
+                np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]))
+
+
+def test_any_and_all_find_one_element_anywhere_in_a_row():
+    def decide(a):
+        return np.any(a > 0, axis=1), np.all(a == 0, axis=1), (a > 0).any(), (a >= 0).all()
+
+    compiled = it.program(decide)
+    for length in (0, 1, 7, 16, 37):
+        a = np.eye(length + 1, length)
+        for found, expected in zip(compiled(a), decide(a), strict=True):
+            np.testing.assert_array_equal(found, expected)
+
+
+def test_a_mask_that_is_an_argument_packs_nothing():
+    @it.program
+    def update(a, b, wet):
+        a[wet] = 2.0 * b[wet]
+
+    a, b, wet = np.zeros((2, 3)), np.arange(6.0).reshape(2, 3), np.eye(2, 3, 1, dtype=bool)
+    assert [
+        buffer.name for buffer in update.lower(a, b, wet).program.buffers if buffer.dtype == "int64"
+    ] == []
+    update(a, b, wet)
+    assert a.tolist() == [[0, 2, 0], [0, 0, 10]]

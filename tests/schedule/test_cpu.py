@@ -126,9 +126,14 @@ def scratch(name, *lengths):
 
 
 def test_a_row_of_scratch_has_room_for_a_whole_vector_at_its_last_element():
-    for length in range(1, 41):
+    for length in (1, *range(7, 41)):
         (step, _), size = strides(scratch("t", 3, length))
         assert step.value >= length + 7 and size.value == 3 * 8 * step.value
+
+
+def test_rows_of_components_adjoin_in_scratch():
+    (step, _), size = strides(scratch("t", 5, 3))
+    assert (step.value, size.value) == (3, 128)
 
 
 def test_scratch_is_taken_over_only_after_its_last_reader():

@@ -36,9 +36,11 @@ def mask_of(builder: Builder, array: Array) -> Mask:
     """The same Mask for as long as `array`, or an array computed in the same way, has the same contents."""
     value = builder.recall(("definition", array.buffer)) if array.is_whole else None
     value = value or array.at(tuple(build.var(axis_name(dim)) for dim in range(array.ndim)))
-    key = ("mask", *map(builder.shapes.canonical, (value, *array.dims)))
+    canonical = builder.shapes.canonical
+    key = ("mask", canonical(value), array.ndim)
     mask: Mask | None = builder.recall(key)
-    if mask is None:
+    # The sizes are compared now, as they may have been found equal to others since.
+    if mask is None or [*map(canonical, mask.array.dims)] != [*map(canonical, array.dims)]:
         mask = Mask(array, nonzero(builder, array))
         builder.remember(key, mask, (array.buffer, *(load.value for load in visit.loads([value]))))
     return mask

@@ -132,6 +132,11 @@ class ExpressionLowering(MemoryLowering):
         if op == "div" and args[0].varying and is_small_divisor(node.args[1]):
             sides = (lambda: {"": self._by_routine(node, args)}, lambda: {"": self.operation(op, *args)})
             return self._uniform_branch(self.setting("HAS_FMA", BOOL), sides, {})[""]
+        if op == "fmod" and self.lanes and args[0].varying:
+            rest = self._by_routine(Expr("short_fmod", node.dtype, node.args), args)
+            failed = self.operation("and", self.lanes.safe, self.operation("ne", rest, rest))
+            again = (lambda: {"": self._library_call(op, args)}, dict)
+            return self._uniform_branch(self.any_lane(failed), again, {"": rest})[""]
         if is_instruction(op, args[0].dtype):
             return self.operation(op, *args, dtype=node.dtype)
         return self._by_routine(node, args)

@@ -47,6 +47,8 @@ def routine_for(name: str, dtype: DType, operands: tuple[Expr | DType, ...]) -> 
         body, value = integer_power(*args)
     elif name == "div":
         value = _divide(*args)
+    elif name == "short_fmod":
+        value = _short_fmod(*args)
     elif (found := (definition(node := Expr(name, dtype, args)) or elementary.definition(node))) is None:
         return None
     else:
@@ -82,3 +84,17 @@ def _divide(x: Expr, divisor: Expr) -> Expr:
         excess, factor = excess * const(scale / divisor.value, x.dtype), 1 / scale
     excess = Expr("least", x.dtype, (excess, const(np.finfo(np.float64).max, x.dtype)))
     return op("fma", excess, const(-factor, x.dtype), estimate)
+
+
+def _short_fmod(x: Expr, y: Expr) -> Expr:
+    """The exact remainder, or NaN if the quotient is too large for one step or an operand is special.
+
+    The rounded quotient is at most one too high. Either way the difference is a multiple of the smaller
+    operand's last place, and no larger than the divisor, so nothing is rounded.
+    """
+    top, bottom = op("abs", x), op("abs", y)
+    quotient = op("trunc", op("div", top, bottom))
+    rest = op("fma", -quotient, bottom, top)
+    rest = build.blend(op("lt", rest, const(0, x.dtype)), rest + bottom, rest)
+    is_short = op("lt", quotient, const(2.0 ** np.finfo(x.dtype).nmant, x.dtype))
+    return build.blend(is_short, op("copysign", rest, x), const(np.nan, x.dtype))

@@ -78,6 +78,18 @@ class VectorLowering(StatementLowering):
             self.changing = row.local_names
             self.statements(row.body)
 
+    def reduce(self, node: Expr) -> Instruction:
+        combine, name, lanes = node.value
+        if node.dtype != BOOL or lanes != _ACCUMULATORS or combine not in ("and", "or"):
+            return super().reduce(node)
+        # Masks have no queue, so the terms that decide the outcome are counted.
+        start, stop, mask, term = node.args
+        decides = term if combine == "or" else build.op("not", term)
+        count = super().reduce(
+            build.reduce("add", name, start, stop, build.cast(decides, INDEX), mask, lanes)
+        )
+        return self.operation("ne" if combine == "or" else "eq", count, self.number(0))
+
     def accumulate(self, node: Expr, totals: Instruction, axis: Axis, mask: Expr, term: Expr) -> None:
         """The accumulators are a queue of vectors, of which each iteration takes the oldest."""
         empty = build.identity(node.value.op, node.dtype)
