@@ -1,4 +1,7 @@
-"""Where the rows of arrays adjoin in memory, short ones run as one, and reshaped ones need no division."""
+"""Where the rows of arrays adjoin in memory, short ones run as one, and reshaped ones need no division.
+
+Where they do not, a reshaped row divides once for each row of its source.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,27 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from itertools import zip_longest
 
+from isotach.analysis.cost import THIN
 from isotach.analysis.dependence import position
 from isotach.analysis.stages import Access, Overlaps, Stage
-from isotach.ir import Axis, Block, Expr, For, Parallel, Stmt, Store, build, visit, walk
-from isotach.ir.types import INDEX, UNSIGNED
+from isotach.ir import (
+    Assign,
+    Axis,
+    Block,
+    Expr,
+    For,
+    Names,
+    Parallel,
+    Rewriter,
+    Stmt,
+    Store,
+    While,
+    build,
+    substitution,
+    visit,
+    walk,
+)
+from isotach.ir.types import INDEX, UNSIGNED, integer_limits
 from isotach.schedule.lowering.memory import Memory
 
 _SHORT_ROW = 32
@@ -116,3 +136,44 @@ def _undivided(outer: Expr, inner: Expr, varying: Set[str]) -> tuple[Expr, Expr]
     # An index that is in bounds loses nothing on its way through 64 unsigned bits.
     is_plain = dividend.op == "cast" and dividend.dtype == "uint64" and dividend.args[0].dtype == INDEX
     return dividend.args[0] if is_plain else build.index(dividend), build.index(divisor)
+
+
+def divisions(row: Stage) -> list[Expr]:
+    """The remainders of the row's own position, by lengths that are worth a run of the row each."""
+    (axis,) = row.axes
+    found = []
+    for node in row.nodes if not any(bound.reads_memory for bound in row.bounds) else ():
+        if node.op == "mod" and node.dtype in UNSIGNED and not (node.reads_memory or node.can_fail):
+            dividend, divisor = node.args
+            if dividend.op != "cast" or dividend.args[0].dtype != INDEX or axis.name not in dividend.free:
+                continue
+            is_fixed = row.local_names.isdisjoint((dividend.args[0] - axis.var).free | divisor.free)
+            if is_fixed and (divisor.op != "const" or divisor.value >= THIN):
+                found.append(node)
+    return found
+
+
+def in_runs(row: Stage, remainders: Sequence[Expr], names: Names) -> tuple[Assign, While]:
+    """The row as runs of points that share their quotients, so that only the first of each divides."""
+    (axis,), (first, stop) = row.axes, (build.var(names.fresh("run")) for _ in range(2))
+    at_first, known = substitution({axis.name: first}), dict[Expr, Expr]()
+    head: list[Stmt] = []
+
+    def held(value: Expr) -> Expr:
+        head.append(Assign(name := names.fresh("run"), value))
+        return build.var(name, value.dtype)
+
+    more = build.cast(axis.stop - first - 1, "uint64")
+    for node in remainders:
+        dividend, divisor = map(at_first, node.args)
+        known[build.op("floordiv", *node.args)] = held(build.op("floordiv", dividend, divisor))
+        rest = held(build.op("mod", dividend, divisor))
+        known[build.index(node)] = build.index(rest) + axis.var - first
+        one, top = build.const(1, node.dtype), build.const(integer_limits(node.dtype)[1], node.dtype)
+        # A run also ends where the dividend wraps around.
+        for room in (build.op("max", divisor, one) - one - rest, top - dividend):
+            more = build.op("min", more, build.cast(room, "uint64"))
+    rewrite = Rewriter(lambda node: known.get(node, node), keep=lambda node: axis.name not in node.free)
+    run = Parallel((Axis(axis.name, first, stop),), tuple(visit.map_exprs(s, rewrite) for s in row.body))
+    body = (*head, Assign(stop.value, first + build.index(more) + 1), run, Assign(first.value, stop))
+    return Assign(first.value, axis.start), While(build.op("lt", first, axis.stop), body)

@@ -15,7 +15,7 @@ from isotach.ir.loops import Instruction
 from isotach.ir.types import BOOL, INDEX, ITEMSIZE
 from isotach.schedule.choices import Choices
 from isotach.schedule.cpu import Schedule
-from isotach.schedule.lowering.flattening import flattened
+from isotach.schedule.lowering.flattening import divisions, flattened, in_runs
 from isotach.schedule.lowering.vectors import VectorLowering
 from isotach.schedule.scratch import STRIPS
 
@@ -48,6 +48,8 @@ class RowLowering(VectorLowering):
         # The outputs of the present row that may be streamed, and whether each is.
         self._streamed: dict[Access, Instruction] = {}
         self._is_in_row = False
+        # Whether the present row is one of the runs that a longer one was cut into.
+        self._is_divided = False
 
     def statements(self, block: Block) -> None:
         if self._is_in_row:
@@ -95,15 +97,30 @@ class RowLowering(VectorLowering):
         stage, self._is_in_row = Stage(row.axes, row.body, (), None, self.overlaps), True
         if not row.axes:
             self.statements(row.body)
+        elif self._is_divided:
+            self._row(stage, self.constant(build.TRUE))
         elif len(row.axes) == 2:
             self._transpose(row)
-        elif flat := flattened(stage, self.memory):
+        elif (flat := flattened(stage, self.memory)) and not divisions(
+            whole := stage.with_body(flat[1].body)
+        ):
             adjoin = self.value(flat[0])
-            self._row(stage.with_body(flat[1].body), adjoin)
-            self._row(stage, self.operation("not", adjoin))
+            self._row(whole, adjoin)
+            self._runs(stage, self.operation("not", adjoin))
         else:
-            self._row(stage, self.constant(build.TRUE))
+            self._runs(stage, self.constant(build.TRUE))
         self._is_in_row = False
+
+    def _runs(self, row: Stage, wanted: Instruction) -> None:
+        if not (remainders := divisions(row)):
+            return self._row(row, wanted)
+        start, loop = in_runs(row, remainders, self.names)
+        with self.block("if", wanted):
+            self.statement(start)
+            self._is_divided = True
+            self.repeat(loop.condition, loop.body)
+            self._is_divided = False
+        return None
 
     def _row(self, row: Stage, wanted: Instruction) -> None:
         """Loads that are the same along the row move out of it, but never out of an empty one."""
