@@ -9,7 +9,9 @@ import isotach as it
 from isotach.ir import Parallel, visit
 from tests.array.harness import Snippet
 from tests.array.random_programs import arguments, program
-from tests.fuzz.checks import threads
+from tests.fuzz.checks import check_backend, check_program, threads
+from tests.fuzz.generator import generate
+from tests.fuzz.inputs import Caller
 from tests.seeds import seeds
 
 
@@ -40,15 +42,15 @@ def box_ranks(function, *args):
 
 
 def test_components_are_unrolled_unless_their_rows_can_run_as_one():
-    field = np.ones((40, 50, 3))
-    assert box_ranks(lambda x, w: x * w[:, :, None], field, np.ones((40, 50))) == {2}
+    field = np.ones((140, 150, 3))
+    assert box_ranks(lambda x, w: x * w[:, :, None], field, np.ones((140, 150))) == {2}
     assert box_ranks(diffuse, field) == {3}
 
 
 def test_a_small_first_call_leaves_large_arrays_their_own_code():
     compiled, rng = it.program(lengths), np.random.default_rng(0)
     contracts = []
-    for shape in ((5, 3), (4000, 9), (4000, 3), (5000, 3), (4000, 2)):
+    for shape in ((5, 3), (4000, 9), (20000, 3), (30000, 3), (20000, 2)):
         x = rng.random(shape)
         np.testing.assert_allclose(compiled(x), lengths(x), rtol=1e-15)
         contracts.append(compiled.dispatcher.bind((x,), {}).contract)
@@ -56,12 +58,12 @@ def test_a_small_first_call_leaves_large_arrays_their_own_code():
 
 
 def test_sums_have_the_same_bits_in_either_code():
-    x = np.random.default_rng(0).normal(size=(4000, 5))
+    x = np.random.default_rng(0).normal(size=(8000, 5))
     np.testing.assert_array_equal(it.program(lengths)(x)[:50], it.program(lengths)(x[:50]))
 
 
 @pytest.mark.parametrize("function", [diffuse, wrap, weigh])
-@pytest.mark.parametrize("shape", [(150, 91, 3), (70, 45, 2, 2)])
+@pytest.mark.parametrize("shape", [(250, 91, 3), (170, 105, 2, 2)])
 def test_against_numpy_on_any_threads_and_windows(function, shape):
     whole, compiled = np.random.default_rng(0).random(shape), it.program(function)
     for count, window in ((1, np.s_[...]), (3, np.s_[...]), (2, np.s_[1:, 2:-3]), (2, np.s_[:, ::2])):
@@ -71,6 +73,19 @@ def test_against_numpy_on_any_threads_and_windows(function, shape):
 
 @pytest.mark.parametrize("seed", seeds(8))
 def test_random_programs(seed, monkeypatch):
-    monkeypatch.setattr("isotach.frontend.array.components.LARGE", 1)
+    monkeypatch.setattr("isotach.frontend.specialisation._FEWEST_POINTS", 1)
     sizes = {"n": 11, "m": 4} if seed % 2 else {"n": 5, "m": 13, "layout": "F"}
     Snippet(program(seed), "cpu").check(partial(arguments, seed, **sizes), exact=True)
+
+
+@pytest.mark.parametrize("seed", seeds(4))
+def test_random_stencils_on_a_few_levels(seed, monkeypatch):
+    def domains(self):
+        levels = max(self.stencil.domain_info.min_sequential_axis_size, 2 + seed % 5)
+        return [((19, 11, levels), 1), ((10, 23, levels), 3)] * 2
+
+    monkeypatch.setattr("isotach.frontend.specialisation._FEWEST_POINTS", 1)
+    monkeypatch.setattr(Caller, "domains", domains)
+    monkeypatch.setattr(Caller, "layout", lambda self, name: "C")
+    check = check_program if seed % 4 == 3 else check_backend
+    assert check(generate(seed), seed) in ("equal", "sharing in a loop refused")

@@ -12,6 +12,7 @@ import numpy as np
 
 from isotach import ir, labels
 from isotach.backends.gpu import foreign
+from isotach.frontend import specialisation
 from isotach.frontend.gtscript import arguments, placement
 from isotach.frontend.gtscript.analysis import Checked
 from isotach.frontend.gtscript.info import AccessKind
@@ -220,6 +221,19 @@ class Call:
                     f"at another point at {read.loc}; pass a copy for '{other}'"
                 )
 
+    def _sizes(self, domain: Sequence[Expr]) -> list[Expr]:
+        """The domain as the kernel has it. Code for any size is kept from those that are compiled in."""
+        on_host = (array.value for array in self._arrays.values() if isinstance(array.value, np.ndarray))
+        has_columns = any(array.strides[2:] == (array.itemsize,) for array in on_host)
+        sizes = list(_DOMAIN)
+        for dim in range(2 + has_columns):
+            if specialisation.is_thin(self.domain, dim) is build.TRUE:
+                sizes[dim] = build.const(self.domain[dim])
+                self._conditions.append(build.op("eq", domain[dim], sizes[dim]))
+            else:
+                self._conditions.append(build.op("not", specialisation.is_thin(domain, dim)))
+        return sizes
+
     def trace(self, name: str) -> Traced:
         stencil = self._stencil
         fields = {
@@ -239,12 +253,7 @@ class Call:
         self._conditions += [each.holds for each in placement.requirements(stencil, shapes, origins, domain)]
         if self._is_strict:
             self._conditions.append(build.compare("gt", domain[0] + domain[1] + domain[2], 0))
-        sizes = list(_DOMAIN)
-        for dim in range(2):
-            is_slice = placement.is_slice(domain, dim)
-            if placement.is_slice(self.domain, dim) is build.TRUE:
-                sizes[dim] = build.ONE
-            self._conditions.append(is_slice if sizes[dim] is build.ONE else build.op("not", is_slice))
+        sizes = self._sizes(domain)
         functions = Functions()
         body, temporaries = inline(
             stencil, fields, self._numbers, origins, sizes, ir.Names(), functions.add, name

@@ -17,12 +17,10 @@ from isotach.frontend.gtscript import limits
 from isotach.frontend.gtscript.analysis import Checked
 from isotach.frontend.gtscript.nodes import Access, Variable
 from isotach.ir import Expr, build
-from isotach.runtime.binding import EXPORTING
 
 T = TypeVar("T")
 Position: TypeAlias = Sequence[Index]
 Shapes: TypeAlias = Mapping[str, Position]
-_SHORTEST_SLICE = 64
 
 
 class FieldView(NamedTuple):
@@ -141,13 +139,6 @@ def _default_size(stencil: Checked, axis: str, shapes: Shapes, origins: Shapes, 
         levels = [ends.get(name, shapes[name])[dim] - origins[name][dim] for name, dim in dims.items()]
         rooms.append(extreme("max", levels))
     return extreme("min", rooms)
-
-
-def is_slice(domain: Position, dim: int) -> Expr:
-    """Whether the domain is one point wide along that horizontal axis, and worth code of its own."""
-    if EXPORTING.get():
-        return build.FALSE
-    return build.op("and", build.compare("eq", domain[dim], 1), not_above(_SHORTEST_SLICE, domain[1 - dim]))
 
 
 def requirements(

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from isotach import labels
+from isotach.frontend import specialisation
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.array.operands import as_index, check_fits
 from isotach.frontend.array.values import as_scalar, view_point
@@ -251,9 +252,14 @@ def _emit(
     else:
         raise ValueError("domain must have an entry for each of I, J and K")
     _check(t, stencil, arrays, origins, domain, is_strict)
-    slices = [placement.is_slice(domain, dim) for dim in range(2)]
-    ones = [bool(builder.example(is_slice) and builder.decide(is_slice)) for is_slice in slices]
-    domain = [build.ONE if is_one else size for is_one, size in zip((*ones, False), domain, strict=True)]
+    layouts = (builder.layouts.get(array.buffer) for array in arrays.values() if array.is_whole)
+    has_columns = any(layout and layout.order == (2, 1, 0) for layout in layouts)
+    domain = list(domain)
+    for dim in range(2 + has_columns):
+        is_thin = specialisation.is_thin(domain, dim)
+        if builder.example(is_thin) and builder.decide(is_thin):
+            size = build.const(builder.example(domain[dim]))
+            domain[dim] = size if builder.decide(build.op("eq", domain[dim], size)) else domain[dim]
     domain = [builder.let(size) if size.op in ("min", "max") else size for size in domain]
     loads = {name: array.at(view_point(array.ndim)) for name, array in arrays.items()}
     operands = [*scalars.values(), *domain]

@@ -1,0 +1,32 @@
+"""The sizes that front ends compile in. All others are run-time values, so that grids share binaries."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from isotach.analysis.cost import COMPONENTS
+from isotach.analysis.ranges import Index, not_above
+from isotach.ir import Expr, build
+from isotach.runtime.binding import EXPORTING
+
+_SHORTEST_SLICE = 64
+_FEWEST_POINTS = 1 << 15
+
+
+def is_thin(domain: Sequence[Index], dim: int) -> Expr:
+    """Whether a stencil's domain is a slice along I or J, or has a few contiguous levels along K."""
+    if dim == 2:
+        return is_short(domain[dim], domain)
+    if EXPORTING.get():
+        return build.FALSE
+    return build.op("and", build.compare("eq", domain[dim], 1), not_above(_SHORTEST_SLICE, domain[1 - dim]))
+
+
+def is_short(length: Index, shape: Sequence[Index]) -> Expr:
+    """Whether a contiguous dimension of a large box is a few components, or a few levels."""
+    if EXPORTING.get():
+        return build.FALSE
+    points = prod(map(build.index, shape), start=build.ONE)
+    bounds = ((2, length), (length, COMPONENTS), (_FEWEST_POINTS, points))
+    return build.all_of(build.compare("le", *pair) for pair in bounds)
