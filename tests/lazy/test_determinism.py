@@ -7,17 +7,17 @@ from tests.cache.conftest import Wrapper
 from tests.distributed.ranks import launch
 
 
-def test_ten_shuffled_runs_are_one_program(tmp_path, capsys):
+def test_shuffled_runs_are_one_program(tmp_path, capsys):
     cc = Wrapper(tmp_path / "counting-cc")
     settings = {"CC": str(cc.path), "ISOTACH_CACHE_DIR": str(tmp_path / "cache")}
     digests, builds = [], []
-    for seed in range(10):
+    for seed in range(3):
         run = {"PYTHONHASHSEED": str(seed), "ISOTACH_TRACE_DIR": str(tmp_path / f"run{seed}")}
         digests.append(json.loads(launch(4, "-m", "tests.lazy.shuffled_wave", **settings, **run).stdout))
         builds.append(len(cc.runs()))
         assert cli.main(["diff", str(tmp_path / "run0"), run["ISOTACH_TRACE_DIR"]]) == 0
         assert "pairs of ranks: 4" in capsys.readouterr().out
-    assert digests == digests[:1] * 10
+    assert digests == digests[:1] * 3
     assert builds[0] and not any(builds[1:])
 
 

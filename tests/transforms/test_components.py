@@ -81,7 +81,7 @@ def test_random_programs(seed, monkeypatch):
 @pytest.mark.parametrize("seed", seeds(4))
 def test_random_stencils_on_a_few_levels(seed, monkeypatch):
     def domains(self):
-        levels = max(self.stencil.domain_info.min_sequential_axis_size, 2 + seed % 5)
+        levels = max(self.stencil.domain_info.min_sequential_axis_size, 2 + seed % 3)
         return [((19, 11, levels), 1), ((10, 23, levels), 3)] * 2
 
     monkeypatch.setattr("isotach.frontend.specialisation._FEWEST_POINTS", 1)

@@ -71,7 +71,7 @@ static long work(Worker worker) {
   double t66 = t64 * t65;
   double t67 = 0.0 + t66;
   _Bool t68 = t67 >= 64000000.0;
-  _Bool t69 = t67 >= 16000000.0;
+  _Bool t69 = t67 >= 1000000.0;
   long t70 = t43 * t51;
   long t71 = t70 * t14;
   long t72 = t71 / t15;

@@ -59,7 +59,7 @@ static long work(Worker worker) {
   double t53 = 8.0 * t48;
   double t54 = t53 * t50;
   double t55 = t52 + t54;
-  _Bool t56 = t55 >= 16000000.0;
+  _Bool t56 = t55 >= 1000000.0;
   long t57 = t31 * t39;
   long t58 = t57 * t15;
   long t59 = t58 / t16;
