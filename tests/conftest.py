@@ -3,6 +3,7 @@
 On a GPU back end, NVRTC then also compiles each kernel for the architectures in `ARCHITECTURES`.
 """
 
+import gc
 import os
 import tempfile
 
@@ -54,6 +55,13 @@ def pytest_collection_modifyitems(config, items):
             (kept if any(given.get(fixture) == chosen for fixture in _DEFAULTS) else dropped).append(item)
         config.hook.pytest_deselected(items=dropped)
         items[:] = kept
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _young_heap():
+    """Spare each collection the walk over all that earlier modules have left, which takes seconds."""
+    gc.collect()
+    gc.freeze()
 
 
 def _usable(request):

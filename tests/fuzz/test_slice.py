@@ -79,7 +79,7 @@ def test_what_gt4py_accepts_is_accepted():
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc's sanitizers")
 def test_under_the_sanitizers():
-    command = [sys.executable, "-m", "tests.fuzz", "4538", "4540", "--sanitize", "--tries", "0"]
+    command = [sys.executable, "-m", "tests.fuzz", "4536", "4540", "--sanitize", "--tries", "0"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
