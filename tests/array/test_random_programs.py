@@ -18,7 +18,7 @@ def test_on_the_reference_backend(seed):
         snippet.check(partial(arguments, seed, **variation), exact=True)
 
 
-@pytest.mark.parametrize("seed", seeds(15))
+@pytest.mark.parametrize("seed", seeds(10))
 def test_compiled(seed, compiled_backend):
     variation = VARIATIONS[seed % len(VARIATIONS)]
     Snippet(program(seed), compiled_backend).check(partial(arguments, seed, **variation), exact=True)

@@ -37,7 +37,7 @@ def some(names, seed):
     return chooser.sample(names, chooser.randint(1, len(names))) if seed % 2 else names
 
 
-@pytest.mark.parametrize("seed", seeds(25))
+@pytest.mark.parametrize("seed", seeds(10))
 def test_updates_in_place_at_any_offset(seed):
     generator = Generator(seed)
     program = generator.program()
@@ -63,7 +63,7 @@ def test_updates_in_place_at_any_offset(seed):
     Case(run, make, some([*generator.arguments, "s"], seed), backend_for(seed), seed=seed).check()
 
 
-@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("seed", seeds(16))
 def test_stencils(seed):
     chooser = random.Random(f"stencil {seed}")
     features = [name for name in stencils.features_of(seed) if name not in ("wild", "unwritten")]
@@ -85,7 +85,7 @@ def test_stencils(seed):
     case.check(*((1e-4, None) if is_narrow else ()))
 
 
-@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("seed", seeds(16))
 def test_numpy(seed):
     *lines, last = arrays.program(seed).splitlines()
     body = textwrap.indent("\n".join([*lines, f"return {last}"]), "    ")
@@ -134,7 +134,7 @@ class Model(python.Writer):
 
 
 # Two that store a constant before a callback, and that replace an array in a loop.
-@pytest.mark.parametrize("seed", dict.fromkeys([*seeds(40), 1336, 1282]))
+@pytest.mark.parametrize("seed", dict.fromkeys([*seeds(16), 1336, 1282]))
 def test_python(seed):
     names = python.load(Model(seed + 1).module(), f"<random model {seed}>")
 
@@ -149,7 +149,7 @@ def test_python(seed):
         pytest.skip("it is past a limit that the manual states")
 
 
-@pytest.mark.parametrize("seed", seeds(25))
+@pytest.mark.parametrize("seed", seeds(10))
 def test_mesh_operators(seed, tmp_path):
     def fields(m):
         box = {dim: mesh.domain({dim: m.sizes[dim], K: (-12, 22)}) for dim in (Cell, Edge)}

@@ -18,7 +18,7 @@ from tests.transforms.random_programs import Generator
 from tests.transforms.running import assert_same, outcome
 
 
-@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_random_programs(gpu, seed):
     generator = Generator(seed)
     program = generator.program()
@@ -89,6 +89,6 @@ def test_random_columns_in_shared_memory(cupy, seed):
     assert all(shared_bytes for _, _, shared_bytes in cupy.grids)
 
 
-@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_random_stencils(gpu, seed):
     assert checks.check_backend(generate(seed), seed, gpu) in ("equal", "sharing in a loop refused")

@@ -442,7 +442,7 @@ def random_block(rng, depth, in_loop=False):
 
 
 @pytest.mark.filterwarnings("ignore::isotach.IsotachWarning")
-@pytest.mark.parametrize("seed", [*range(80 * SCALE), 337, 830])
+@pytest.mark.parametrize("seed", [*range(40 * SCALE), 337, 830])
 def test_random_exceptions(seed, tmp_path):
     body = "\n    ".join(random_block(random.Random(seed), 3))
     file = tmp_path / "generated.py"

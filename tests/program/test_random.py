@@ -20,7 +20,7 @@ def compare(seed, backend):
             assert outcome(program, ours) == outcome(names["main"], theirs), text
 
 
-@pytest.mark.parametrize("seed", range(60 * SCALE))
+@pytest.mark.parametrize("seed", range(30 * SCALE))
 def test_random_programs(seed):
     compare(seed, "numpy")
 

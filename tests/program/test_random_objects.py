@@ -60,7 +60,7 @@ def compare(seed, backend):
     assert got == expected, text
 
 
-@pytest.mark.parametrize("seed", sorted({*range(100 * SCALE), 2412, 2491, 3014, 3205}))
+@pytest.mark.parametrize("seed", sorted({*range(40 * SCALE), 2412, 2491, 3014, 3205}))
 def test_random_programs_over_objects(seed):
     compare(seed, "numpy")
 

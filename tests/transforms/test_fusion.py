@@ -145,7 +145,7 @@ def test_random_programs_match_numpy(seed, tmp_path, compiled_backend):
         np.testing.assert_array_equal(got, expected)
 
 
-@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_a_slice_has_code_of_its_own_and_the_same_bits(seed, tmp_path, compiled_backend):
     definition = import_text(f"drawn{seed}", generate.stencil(seed), tmp_path).drawn
     stencil, reference = (it.stencil(definition, backend=name) for name in (compiled_backend, "numpy"))

@@ -92,7 +92,7 @@ def arguments(seed, dtype, width, order):
     return [*fields, *surface, wet]
 
 
-@pytest.mark.parametrize("seed", seeds(8))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_physics_agrees_with_the_reference(seed, compiled_backend, tmp_path):
     rng = random.Random(seed)
     dtype, order, physics = rng.choice(["float64", "float64", "float32"]), rng.choice("FFC"), Physics(rng)

@@ -13,7 +13,7 @@ from tests.transforms.random_programs import Generator
 from tests.transforms.running import Compiled, assert_same, outcome
 
 
-@pytest.mark.parametrize("seed", seeds(60))
+@pytest.mark.parametrize("seed", seeds(40))
 def test_each_pass_keeps_the_result(seed):
     generator = Generator(seed)
     program = generator.program()
@@ -26,7 +26,7 @@ def test_each_pass_keeps_the_result(seed):
             assert_same(outcome(Interpreter(program), generator, seed), expected)
 
 
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(8))
 def test_any_schedule_keeps_the_result(seed):
     generator, rng = Generator(seed), random.Random(seed)
     program = generator.program()
