@@ -35,7 +35,8 @@ _IDLE_PASSES = (
     ),
 )
 _QUICK_FLAGS = (
-    *("-O1", "-fipa-ra", "-fira-algorithm=priority", "-fcaller-saves", "-ftrack-macro-expansion=0"),
+    *("-O1", "-fipa-ra", "-fira-algorithm=priority", "-fira-region=one", "-fcaller-saves"),
+    "-ftrack-macro-expansion=0",
     *(f"-fno-{name}" for name in _IDLE_PASSES),
 )
 # Kernels get each of these that the compiler takes. gcc 7 lacks the first; the second needs no library.
