@@ -181,7 +181,7 @@ def test_import_refuses_a_damaged_file(command, bundle, tmp_path, damage):
     assert not (tmp_path / "node").exists()
 
 
-@pytest.mark.parametrize("data", [b"plain text", gzip.compress(b"no tar file" * 100)])
+@pytest.mark.parametrize("data", [b"plain text", gzip.compress(b"no tar file" * 100, mtime=0)])
 def test_import_refuses_other_files(command, tmp_path, data):
     (tmp_path / "other").write_bytes(data)
     status, output = command("cache", "import", tmp_path / "other")
