@@ -6,7 +6,7 @@ program is known, the two names of an array become one wherever the first is no 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, islice
 
@@ -86,7 +86,11 @@ def _origins(t: Trace, buffer: str, stop: set[str]) -> set[str]:
 
 def may_be_one(t: Trace, buffers: Sequence[str]) -> bool:
     """Whether swaps may have left two of the names with one array."""
-    origins = {name: _origins(t, name, set()) | {name} for name in buffers}
+    return _have_common_memory(t, {name: _origins(t, name, set()) | {name} for name in buffers})
+
+
+def _have_common_memory(t: Trace, origins: Mapping[str, set[str]]) -> bool:
+    """The names that one loop permutes have the same origins, but never the same memory."""
     return any(
         origins[first] & origins[second] and t.aliases.get(first) is not t.aliases.get(second)
         for first, second in combinations(origins, 2)
@@ -102,10 +106,7 @@ def can_repeat(t: Trace, heads: Sequence[Array], ends: Sequence[Value], older: i
     origins = {end.buffer: _origins(t, end.buffer, own) for end in ends}
     if not all({name, *sources} <= made and sources.isdisjoint(origins) for name, sources in origins.items()):
         return False
-    for first, second in combinations(origins, 2):
-        if origins[first] & origins[second] and t.aliases[first] is not t.aliases[second]:
-            return False
-    return all(
+    return not _have_common_memory(t, origins) and all(
         (head.dtype, head.ndim) == (end.dtype, end.ndim) and t.same_sizes(head.dims, end.dims)
         for head, end in zip(heads, ends, strict=True)
     )
