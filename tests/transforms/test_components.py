@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import isotach as it
+from isotach.gtscript import IJ, PARALLEL, Field, K, computation, interval
 from isotach.ir import Parallel, visit
 from tests.array.harness import Snippet
 from tests.array.random_programs import arguments, program
@@ -60,6 +61,26 @@ def test_a_small_first_call_leaves_large_arrays_their_own_code():
 def test_sums_have_the_same_bits_in_either_code():
     x = np.random.default_rng(0).normal(size=(8000, 5))
     np.testing.assert_array_equal(it.program(lengths)(x)[:50], it.program(lengths)(x[:50]))
+
+
+def test_powers_have_the_same_bits_in_either_code():
+    @it.stencil
+    def by_level(q: Field[np.float64], out: Field[np.float64], weight: Field[IJ, np.float64]):
+        with computation(PARALLEL), interval(...):
+            out = weight * q ** (K * 0.5 + 0.25)
+
+    def levels(x):
+        by_level(x, out := np.empty_like(x), np.ones(x.shape[:2]))
+        return out
+
+    x = np.random.default_rng(0).random((120, 100, 3))
+    for function, exponent in (
+        (levels, np.array([0.25, 0.75, 1.25])),
+        (it.program(lambda x: x ** (x.shape[-1] / 2)), 1.5),
+        (it.program(lambda x: x ** np.full(x.shape, x.shape[-1] / 2)), 1.5),
+    ):
+        np.testing.assert_allclose(found := function(x), x**exponent, rtol=1e-15)
+        np.testing.assert_array_equal(found[:9], function(x[:9]))
 
 
 @pytest.mark.parametrize("function", [diffuse, wrap, weigh])

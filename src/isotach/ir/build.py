@@ -12,7 +12,7 @@ import numpy as np
 
 from isotach.errors import InternalError
 from isotach.ir.affine import Affine, affine, at_most, difference
-from isotach.ir.expr import Expr
+from isotach.ir.expr import Expr, walk
 from isotach.ir.ops import COMPARISONS, ELEMENTWISE, IN_ROUTINES, REDUCTIONS
 from isotach.ir.types import (
     BOOL,
@@ -246,6 +246,10 @@ def from_affine(form: Affine) -> Expr:
 
 def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
     """`node` with other operands of the same types, folded afresh."""
+    if node.op == "pow" and args[1].op == "const" and _follows_an_index(node.args[1]):
+        # A constant exponent has a routine with other last bits, which must not depend on the sizes that
+        # are compiled in or the axes that are unrolled. `copysign` is never folded.
+        return op("pow", args[0], op("copysign", args[1], args[1]))
     if node.op in ELEMENTWISE:
         return op(node.op, *args)
     if node.op in ("select", "blend"):
@@ -255,6 +259,11 @@ def rebuild(node: Expr, args: tuple[Expr, ...]) -> Expr:
     if node.op in ("real", "imag"):
         return real(args[0]) if node.op == "real" else imag(args[0])
     return Expr(node.op, node.dtype, args, node.value)
+
+
+def _follows_an_index(value: Expr) -> bool:
+    nodes = walk((value,), lambda node: node.op == "load")
+    return any(node.op in ("var", "size") and node.dtype == INDEX for node in nodes)
 
 
 _EXACT: dict[str, Callable[..., Any]] = {

@@ -8,7 +8,7 @@ from isotach.analysis.cost import COMPONENTS
 from isotach.frontend.array.layout import Layout
 from isotach.frontend.array.shape_environment import ShapeEnvironment
 from isotach.frontend.specialisation import is_short
-from isotach.ir import Block, Parallel, build, visit, walk
+from isotach.ir import Block, Expr, Parallel, Store, build, visit, walk
 
 
 def compile_in(body: Block, layouts: Mapping[str, Layout], shapes: ShapeEnvironment) -> None:
@@ -16,6 +16,7 @@ def compile_in(body: Block, layouts: Mapping[str, Layout], shapes: ShapeEnvironm
     stops = [a.stop for stmt in visit.statements(body) if isinstance(stmt, Parallel) for a in stmt.axes]
     stops += (node.args[1] for node in visit.nodes(body) if node.op == "reduce")
     counted = set(walk(map(shapes.canonical, stops)))
+    counted -= set(walk(map(shapes.canonical, _late_exponents(body))))
     for name, layout in layouts.items():
         sizes = [build.size(name, dim) for dim in layout.order]
         if len(sizes) < 2 or any(shapes.epoch(size) != 0 for size in sizes):
@@ -26,3 +27,10 @@ def compile_in(body: Block, layouts: Mapping[str, Layout], shapes: ShapeEnvironm
             if size not in counted or not shapes.decide(is_short(size, sizes)):
                 break
             shapes.unify(size, build.const(shapes.example(size)))
+
+
+def _late_exponents(body: Block) -> list[Expr]:
+    """What may become a constant exponent once arrays are inlined. `pow` would then round another way."""
+    found = [node.args[1] for node in visit.nodes(body) if node.op == "pow" and node.args[1].reads_memory]
+    values = (stmt.value for stmt in visit.statements(body) if isinstance(stmt, Store))
+    return found and found + [value for value in values if not value.reads_memory]
