@@ -256,3 +256,11 @@ def test_a_scalar_whose_type_depends_on_the_data_needs_one_kernel(backend):
         stencil(q, out, weight=max(0, min(0.1, q[0, 0, 0])))
 
     assert len(check(run, lambda: fields(2), backend, callbacks=0).lower(*fields(2)).kernels) == 1
+
+
+def test_a_small_first_call_does_not_decide_the_code_of_a_slice():
+    stencil = it.stencil(diffuse)
+    step = it.program(lambda q, out: stencil(q, out, origin=(1, 0, 0)), strict=True)
+    wide, thin = (fields(2, shape) for shape in ((7, 6, 4), (70, 1, 4)))
+    step(*wide)
+    assert step.lower(*thin).fingerprint != step.lower(*wide).fingerprint

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
+from typing import Any
 
 from isotach.analysis.cost import COMPONENTS
 from isotach.analysis.ranges import Index, not_above
@@ -15,7 +16,22 @@ _FEW_LEVELS = 4
 _FEWEST_POINTS = 1 << 15
 
 
-def is_thin(domain: Sequence[Index], dim: int) -> Expr:
+def stencil_domain(
+    domain: Sequence[Expr],
+    has_columns: bool,
+    example: Callable[[Expr], Any],
+    decide: Callable[[Expr], bool | None],
+) -> list[Expr]:
+    """The domain as a stencil's kernel has it. `decide` keeps a variant to the calls that answer alike."""
+    sizes = list(domain)
+    for dim in range(2 + has_columns):
+        if decide(_is_thin(domain, dim)):
+            length = build.const(example(domain[dim]))
+            sizes[dim] = length if decide(build.op("eq", domain[dim], length)) else domain[dim]
+    return sizes
+
+
+def _is_thin(domain: Sequence[Index], dim: int) -> Expr:
     """Whether a stencil's domain is a slice along I or J, or has a few contiguous levels along K."""
     if dim == 2:
         return is_short(domain[dim], domain, _FEW_LEVELS)

@@ -20,7 +20,7 @@ from isotach.frontend.gtscript.lowering import inline
 from isotach.frontend.gtscript.nodes import Variable
 from isotach.frontend.gtscript.placement import FieldView
 from isotach.frontend.printing import Functions
-from isotach.ir import Expr, build
+from isotach.ir import Expr, build, substitute, substitution
 from isotach.ir.types import BOOL, FLOATS
 from isotach.runtime.binding import ArrayInput, Binding, Guard, ScalarInput, Source, Traced
 
@@ -222,17 +222,20 @@ class Call:
                 )
 
     def _sizes(self, domain: Sequence[Expr]) -> list[Expr]:
-        """The domain as the kernel has it. Code for any size is kept from those that are compiled in."""
         on_host = (array.value for array in self._arrays.values() if isinstance(array.value, np.ndarray))
         has_columns = any(array.strides[2:] == (array.itemsize,) for array in on_host)
-        sizes = list(_DOMAIN)
-        for dim in range(2 + has_columns):
-            if specialisation.is_thin(self.domain, dim) is build.TRUE:
-                sizes[dim] = build.const(self.domain[dim])
-                self._conditions.append(build.op("eq", domain[dim], sizes[dim]))
-            else:
-                self._conditions.append(build.op("not", specialisation.is_thin(domain, dim)))
-        return sizes
+        lengths = {size.value: build.const(length) for size, length in zip(_DOMAIN, self.domain, strict=True)}
+        at_entry = substitution({size.value: value for size, value in zip(_DOMAIN, domain, strict=True)})
+
+        def example(value: Expr) -> Any:
+            return substitute(value, lengths).value
+
+        def decide(condition: Expr) -> bool:
+            holds = bool(example(condition))
+            self._conditions.append(at_entry(condition if holds else build.op("not", condition)))
+            return holds
+
+        return specialisation.stencil_domain(_DOMAIN, has_columns, example, decide)
 
     def trace(self, name: str) -> Traced:
         stencil = self._stencil

@@ -254,12 +254,7 @@ def _emit(
     _check(t, stencil, arrays, origins, domain, is_strict)
     layouts = (builder.layouts.get(array.buffer) for array in arrays.values() if array.is_whole)
     has_columns = any(layout and layout.order == (2, 1, 0) for layout in layouts)
-    domain = list(domain)
-    for dim in range(2 + has_columns):
-        is_thin = specialisation.is_thin(domain, dim)
-        if builder.example(is_thin) and builder.decide(is_thin):
-            size = build.const(builder.example(domain[dim]))
-            domain[dim] = size if builder.decide(build.op("eq", domain[dim], size)) else domain[dim]
+    domain = specialisation.stencil_domain(domain, has_columns, builder.example, partial(_decide, t))
     domain = [builder.let(size) if size.op in ("min", "max") else size for size in domain]
     loads = {name: array.at(view_point(array.ndim)) for name, array in arrays.items()}
     operands = [*scalars.values(), *domain]
@@ -269,6 +264,11 @@ def _emit(
     written = tuple(arrays[name].buffer for name in _written(checked))
     lower = partial(_lower, checked, builder.function)
     builder.emit(StencilCall("library", 0, stencil.__name__, tuple(operands), writes=written, lower=lower))
+
+
+def _decide(t: Trace, condition: Expr) -> bool | None:
+    """A condition that breaks after a callback raises, which is too much to pay for a quicker variant."""
+    return t.builder.decide(condition) if t.is_fixed(condition) else None
 
 
 def _lower(checked: Checked, register: Register, call: StencilCall, names: Names) -> Inlined:
