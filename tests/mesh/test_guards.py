@@ -124,3 +124,8 @@ def test_inside_a_program_the_levels_may_be_known_only_when_it_runs(backend):
     out = np.ones((2, 1, 3))
     by_level(np.array([[1.0, 3.0, 7.0]]), LEVEL, out, 3)
     same(out, [[[2, 4, 0]]] * 2)
+
+
+def test_only_the_reads_that_may_leave_the_field_are_checked():
+    lowered = jump.lower(np.ones((2, 4)), LEVEL, 3, out=np.ones((2, 4)))
+    assert str(lowered.program).count("checked") == 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from isotach.errors import Location
@@ -12,7 +12,7 @@ from isotach.frontend.mesh.guards import may_guard_a_shift, vertical
 from isotach.frontend.mesh.needs import Need, Ranges, Span
 from isotach.frontend.mesh.outputs import Assignment, Output
 from isotach.frontend.mesh.placement import place
-from isotach.frontend.mesh.points import Point, Points, element
+from isotach.frontend.mesh.points import Decide, Point, Points, element
 from isotach.frontend.mesh.prints import Print, as_assignment
 from isotach.frontend.printing import Register
 from isotach.ir import (
@@ -38,7 +38,7 @@ from isotach.ir.types import INTEGERS, DType
 def lower(
     steps: Sequence[Assignment | Print],
     names: Names,
-    decide: Callable[[Expr], bool | None],
+    decide: Decide,
     register: Register,
 ) -> tuple[list[Stmt], list[Buffer]]:
     """Outer statements, and the temporaries that they allocate.
@@ -51,11 +51,11 @@ def lower(
     body: list[Stmt] = []
     buffers = [buffer for assignment in assignments for buffer in assignment.buffers]
     for run in _runs(assignments):
-        ranges, kernels, work = _emit(run, [False] * len(run), names)
+        ranges, kernels, work = _emit(run, [False] * len(run), names, decide)
         # Reads that check themselves do not vectorise, so they serve only the calls that need them.
-        guards = [kernel.needs_guards(decide) for kernel in kernels]
+        guards = [kernel.needs_guards() for kernel in kernels]
         if any(guards):
-            ranges, kernels, work = _emit(run, guards, names)
+            ranges, kernels, work = _emit(run, guards, names, decide)
         prelude, bounds = ranges.prelude(run[0].location)
         body += prelude + work
         buffers += bounds + [buffer for kernel in kernels for buffer in kernel.buffers]
@@ -63,10 +63,10 @@ def lower(
 
 
 def _emit(
-    run: Sequence[Assignment], guards: Sequence[bool], names: Names
+    run: Sequence[Assignment], guards: Sequence[bool], names: Names, decide: Decide
 ) -> tuple[Ranges, list[_Kernel], list[Stmt]]:
     ranges = Ranges(names)
-    kernels = [_Kernel(assignment, ranges, names, flag) for assignment, flag in zip(run, guards, strict=True)]
+    kernels = [_Kernel(each, ranges, names, decide, flag) for each, flag in zip(run, guards, strict=True)]
     return ranges, kernels, [stmt for kernel in kernels for stmt in kernel.emit()]
 
 
@@ -95,13 +95,15 @@ class _Stage:
 
 
 class _Kernel:
-    def __init__(self, assignment: Assignment, ranges: Ranges, names: Names, guards: bool) -> None:
+    def __init__(
+        self, assignment: Assignment, ranges: Ranges, names: Names, decide: Decide, guards: bool
+    ) -> None:
         self._assignment = assignment
         self._ranges = ranges
         self._names = names
         roots = [output.node for output in assignment.outputs]
         self._placement = place(roots)
-        self._points = Points(self._placement, ranges, names, guards)
+        self._points = Points(self._placement, ranges, names, decide, guards)
         self._nodes = reachable(roots)
         boxes = [node.dims for node in self._nodes] + [tuple(out.box) for out in assignment.outputs]
         self._horizontal_rank = max([1] + [len(_horizontal(dims)) for dims in boxes])
@@ -135,12 +137,9 @@ class _Kernel:
         launch = kernel if condition is build.TRUE else If(condition, (kernel,), loc=location)
         return [*self._assignment.before, launch, *self._assignment.after]
 
-    def needs_guards(self, decide: Callable[[Expr], bool | None]) -> bool:
+    def needs_guards(self) -> bool:
         """Once it is emitted: whether a vertical read may leave its field, perhaps where it is not chosen."""
-        if not may_guard_a_shift(self._nodes):
-            return False
-        uses = [(array, dim, need) for array, need in self._points.uses for dim in vertical(need.spans)]
-        return not decide(self._ranges.covered(uses))
+        return may_guard_a_shift(self._nodes) and not self._points.stay_inside(self._points.uses)
 
     def _outputs(self) -> tuple[list[_Stage], list[Stmt]]:
         """Results pass through temporaries, so that all is read before anything is written."""

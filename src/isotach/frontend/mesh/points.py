@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple
 
 from isotach.errors import InternalError, Location
@@ -64,13 +64,16 @@ class Temporary(NamedTuple):
     origins: dict[Dimension, Expr]
 
 
+Decide = Callable[[Expr], bool | None]
 Steps = Generator[tuple[Node, Point], Expr, Expr]
 
 
 class Points:
-    def __init__(self, placement: Placement, ranges: Ranges, names: Names, guards: bool) -> None:
+    def __init__(
+        self, placement: Placement, ranges: Ranges, names: Names, decide: Decide, guards: bool
+    ) -> None:
         """With `guards`, what a choice leaves aside need not exist along vertical dimensions."""
-        self._guards = guards
+        self._decide, self._guards = decide, guards
         self._placement = placement
         self._ranges = ranges
         self._names = names
@@ -167,7 +170,15 @@ class Points:
             indices.append(index - origins[dim])
         return build.load(buffer, dtype, indices)
 
+    def stay_inside(self, uses: Iterable[tuple[Array, Need]]) -> bool:
+        """Whether this call's arrays reach that far along vertical dimensions."""
+        along = [(array, dim, need) for array, need in uses for dim in vertical(need.spans)]
+        return bool(self._decide(self._ranges.covered(along)))
+
     def _read(self, node: Node, array: Array, slot: int | None, point: Point) -> Expr:
+        # A read with no check is the same on both sides of a choice, and so is all that follows from it.
+        if point.guarded and not point.loose and self.stay_inside([(array, point.need)]):
+            point = point._replace(guarded=False)
         spans = {dim: span for dim, span in point.need.spans.items() if dim not in point.checked}
         need = Need(point.need.conditions, spans)
         self._ranges.use(array, need, node.location)
