@@ -91,6 +91,19 @@ def test_a_rate_that_two_results_share_is_computed_under_their_mask(changes, is_
     assert (stores[0].value.op == "blend") == is_skipped
 
 
+def test_a_mask_that_is_found_after_a_rate_still_spares_it():
+    def adjust(q, limit, less, more):
+        rate = q**0.3 + np.exp(-q)
+        is_wet = q > np.log(limit)
+        less[...] = np.where(is_wet, q - rate, q)
+        more[...] = np.where(is_wet, q + rate, q)
+
+    optimised = it.program(adjust).lower(*np.ones((4, 6, 7))).optimised
+    stores = [stmt for stmt in visit.statements(optimised.body) if isinstance(stmt, Store)]
+    (rate,) = (store for store in stores if any(node.op == "pow" for node in visit.nodes([store])))
+    assert rate.value.op == "blend"
+
+
 FORMULAS = (
     "({0} + {1}) / (2.0 + abs({2}))",
     "np.sqrt(abs({0})) / (1.0 + np.sqrt(abs({1})) / (2.0 + np.sqrt(abs({2}))))",
@@ -114,6 +127,12 @@ def ocean(seed):
         chance = rng.random()
         if chance < 0.5:
             lines.append(f"t{number} = a * 0.0 + 1.0" if chance < 0.03 else f"t{number} = {value(known)}")
+            known.append(f"t{number}")
+        elif chance < 0.6:
+            rate, limit = (f"np.sqrt(abs({value(known)}))" for _ in range(2))
+            lines += [f"rate = {' / '.join(f'(np.sqrt({n}.0 + {rate}))' for n in range(1, 6))}"]
+            lines += [f"wet = {limit} > 0.7", f"t{number} = np.where(wet, rate, a)"]
+            lines.append(f"{rng.choice('abc')}[...] = np.where(wet, b, c) + np.where(wet, rate * a, 1.0)")
             known.append(f"t{number}")
         elif chance < 0.7:
             lines.append(f"{rng.choice('abc')}[...] = {value(known)}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -14,13 +15,56 @@ from isotach.ir import Expr, Program, build, visit
 # In vector additions: the least work to skip, and the most that a test may take for each unit of it.
 _LEAST_WORK = 2 * WORTH_BRANCHING
 _TEST_SHARE = 0.125
+# How many stages back a mask may move; the limit keeps this linear.
+_REACH = 32
 
 # Conditions that all hold wherever a value is used, each with the last stage that tests it.
 _Predicate = dict[Expr, int]
 
 
 def predicate_temporaries(program: Program) -> Program:
-    return map_regions(program, lambda region: _Predicator(region).run())
+    return map_regions(program, _predicate)
+
+
+def _predicate(region: Region) -> None:
+    conditions = [node.args[0] for stage in region.stages for node in stage.nodes if node.op == "blend"]
+    if conditions:
+        _hoist(region, {load.value for load in visit.loads(conditions)})
+        _Predicator(region).run()
+
+
+def _hoist(region: Region, tested: set[str]) -> None:
+    """What is tested goes ahead of the costly temporaries that it does not need, since it may spare them."""
+    stages = region.stages
+    writers = Counter(write.buffer for stage in stages for write in stage.writes)
+
+    def is_temporary(stage: Stage) -> bool:
+        name = stage.store.buffer if stage.store else ""
+        return name in region.private and writers[name] == 1 and _is_plain(stage)
+
+    costly = {stage for stage in stages if is_temporary(stage) and _work(stage) >= _LEAST_WORK}
+    for place, mask in enumerate(stages if costly else ()):
+        if not (is_temporary(mask) and mask.stores[0].buffer in tested):
+            continue
+        hoisted, passed = [mask], list[Stage]()
+        needs = {read.buffer for read in mask.reads}
+        for first in reversed(range(max(place - _REACH, 0), place)):
+            stage = stages[first]
+            is_needed = any(write.buffer in needs for write in stage.writes)
+            if stage.sweeps != mask.sweeps or stage.can_fail or (is_needed and not is_temporary(stage)):
+                break
+            # In a sweep, a stage may read what a later one stored at the level before.
+            if any(read.buffer == each.stores[0].buffer for read in stage.reads for each in hoisted):
+                break
+            (hoisted if is_needed else passed).insert(0, stage)
+            if is_needed:
+                needs.update(read.buffer for read in stage.reads)
+            elif stage in costly:
+                stages[first : place + 1] = hoisted + passed
+
+
+def _work(stage: Stage) -> float:
+    return value_cost(stage.store.value, [axis.name for axis in stage.axes]) if stage.store else 0.0
 
 
 def _common(one: _Predicate, other: _Predicate) -> _Predicate:
@@ -46,8 +90,6 @@ class _Predicator:
         self._uses: dict[str, list[tuple[Stage, Expr, _Predicate]]] = {}
 
     def run(self) -> None:
-        if not any(node.op == "blend" for stage in self._stages for node in stage.nodes):
-            return
         for number, stage in reversed(list(enumerate(self._stages))):
             wanted = self._wanted(number, stage)
             if all(wanted):
@@ -89,7 +131,7 @@ class _Predicator:
 
     def _guarded(self, number: int, stage: Stage, wanted: list[_Predicate]) -> Stage:
         store, names = stage.store, [axis.name for axis in stage.axes]
-        if not (store and _is_plain(stage)) or (work := value_cost(store.value, names)) < _LEAST_WORK:
+        if not (store and _is_plain(stage)) or (work := _work(stage)) < _LEAST_WORK:
             return stage
         alternatives = dict.fromkeys(
             build.all_of(
