@@ -23,6 +23,7 @@ from tests.ir.shorthand import (
     Array,
     a,
     b,
+    c,
     costly,
     each,
     find,
@@ -183,3 +184,11 @@ def test_a_crowd_of_corners_runs_ahead_of_the_loop_over_rows():
     stages = to_stages((*corners, last), {})
     *ahead, loop = LoopMaker(stages, ["%i", "%j"], "%j", (), 100).nest(list(map(Guarded, stages)))
     assert len(ahead) == 12 and loop.axis == ROW and not find(If, loop.body)
+
+
+def test_what_only_a_later_sweep_reads_is_made_within_that_sweep():
+    level, last = Axis("%k", build.ZERO, n), Axis("%k", build.ZERO, n - 1)
+    down = For(LEVELS, (each(put(b[k, i], b[k - 1, i] + a[k, i])),))
+    up = For(last, (each(put(out[k, i], out[k + 1, i] * t[k, i] + t[k + 1, i] + b[k, i])),), backward=True)
+    (scratch,) = scheduled(each(put(t[k, i], costly(c[k, i])), over=(level, ROW)), down, up).scratch
+    assert scratch.dimensions[0] == Dimension(build.const(2), ring=True)

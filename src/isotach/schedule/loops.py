@@ -99,6 +99,7 @@ class LoopMaker:
                 start = stop
                 continue
             axis, run = self._longest_run(pending, start)
+            run = self._without_deferred(axis, run, pending, start)
             start += len(run)
             members = [item for unit in run for item in unit.members]
             out += self.rows.make(members) if self._is_row(members, axis) else self._loop(axis, run)
@@ -146,6 +147,24 @@ class LoopMaker:
             backward = unit.backward if backward is None else backward
             run.append(unit)
         return axis, run
+
+    def _without_deferred(
+        self, axis: str, run: list[_Unit], pending: list[list[Guarded]], start: int
+    ) -> list[_Unit]:
+        """Leave to the next loop the units that only feed later ones, and reorder `pending` to match."""
+        stop = start + len(run)
+        if len(run) == 1 or stop == len(pending) or self._is_row(pending[stop], self._vector):
+            return run
+        later = {a.buffer for unit in pending[stop:] for item in unit for a in item.stage.accesses}
+        if not (deferred := _best_to_defer(run, later, self._users)):
+            return run
+        kept, moved = ([u for n, u in enumerate(run) if (n in deferred) == side] for side in (False, True))
+        reordered = [unit.members for unit in (*kept, *moved)] + pending[stop:]
+        next_axis, next_run = self._longest_run(reordered, len(kept))
+        if next_axis != axis or len(next_run) <= len(moved):
+            return run
+        pending[start:] = reordered
+        return kept
 
     def _is_corner(self, unit: list[Guarded], axis: str) -> bool:
         """Whether it updates a few rows of an argument. Each such skews a loop, and adds a test to it."""
@@ -248,6 +267,38 @@ class LoopMaker:
                 self.windows.setdefault(name, {})[life.track.dim] = life.high - life.low + 1
             if not foldable or life.high > life.low:
                 self.short_lived.discard(name)
+
+
+def _best_to_defer(run: Sequence[_Unit], later: Collection[str], private: Collection[str]) -> set[int]:
+    """The units that can follow the rest of the run, and then leave least to carry over to `later` users."""
+    if any(item.stage.can_fail for unit in run for item in unit.members):
+        return set()
+    users = Counter(name for unit in run for name, use in unit.uses.items() if use.track)
+    wanted = set(later)
+
+    def carried(name: str) -> int:
+        """A temporary must be both stored and loaded again."""
+        return (1 + (name in private)) * (users[name] > 0 and name in wanted)
+
+    deferred: list[int] = []
+    # The buffers of the units that stay, and whether they write them.
+    passed: dict[str, bool] = {}
+    saved = most = count = 0
+    for number in reversed(range(len(run))):
+        uses = run[number].uses
+        feeds = any(use.writes and name in private and name in wanted for name, use in uses.items())
+        is_tied = any(name in passed and (use.writes or passed[name]) for name, use in uses.items())
+        if is_tied or not feeds or len(deferred) + 1 == len(run):
+            passed |= {name: use.writes or passed.get(name, False) for name, use in uses.items()}
+            continue
+        saved += sum(map(carried, uses))
+        users.subtract(name for name, use in uses.items() if use.track)
+        wanted.update(uses)
+        saved -= sum(map(carried, uses))
+        deferred.append(number)
+        if saved > most:
+            most, count = saved, len(deferred)
+    return set(deferred[:count])
 
 
 def hull(name: str, starts: Sequence[Expr], stops: Sequence[Expr]) -> Axis:
