@@ -1,5 +1,7 @@
 """What the loop IR of a kernel shares, moves and masks."""
 
+import numpy as np
+
 from isotach.ir import Assign, If, While, build
 from isotach.ir.loops import instructions
 from isotach.schedule.choices import Choices
@@ -7,7 +9,27 @@ from isotach.schedule.lowering.builder import Builder
 from isotach.schedule.lowering.cpu import lower
 from isotach.schedule.lowering.statements import StatementLowering
 from isotach.transforms import outline
-from tests.ir.shorthand import a, above, b, c, costly, each, i, kernel, out, outlined, put, real, table, wet
+from tests.ir.shorthand import (
+    COLUMNS,
+    INNER,
+    ROW,
+    a,
+    above,
+    b,
+    c,
+    costly,
+    each,
+    i,
+    j,
+    kernel,
+    out,
+    outlined,
+    put,
+    real,
+    t,
+    table,
+    wet,
+)
 
 
 def ops(block):
@@ -130,3 +152,25 @@ def test_whether_an_output_is_streamed_depends_on_where_its_own_row_lies():
     stores = [node for node in vector_loop(put(out[i], a[i]), put(c[i], b[i])) if node.op == "store"]
     tests = [store.args[-1].args[-1] for store in stores]
     assert [test.detail for test in tests] == ["SUITS_STREAMING"] * 2 and tests[0] is not tests[1]
+
+
+def test_choices_by_one_condition_do_their_common_work_once_and_only_if_it_is_wanted():
+    rate = costly(a[i])
+    first, second = build.blend(wet[i], rate + b[i], b[i]), build.blend(wet[i], rate * b[i], a[i])
+    loop = vector_loop(put(out[i], first), put(c[i], second))
+    (branch,) = (node for node in loop if node.op == "if")
+    assert ops(branch.blocks[0]).count("div") == ops(loop).count("div") == 8
+
+
+def test_a_heavy_row_prefetches_for_a_light_one_and_not_all_at_once():
+    heavy = a[j, i]
+    for _ in range(8):
+        heavy = costly(heavy)
+    inner, whole = (COLUMNS, INNER), (COLUMNS, ROW)
+    rows = each(put(t[j, i], costly(b[j, i] + c[j, i])), over=whole)
+    program = outlined(rows, each(put(out[j, i], heavy + t[j, i - 1] + t[j, i + 1] * out[j, i]), over=inner))
+    work = lower(program, Choices(pieces=False, recompute=0)).work
+    *light, last = (node.blocks[0] for node in instructions(work.body) if node.op == "vectors")
+    places = [number for number, node in enumerate(last) if node.detail == "PREFETCH"]
+    assert light and not any(node.detail == "PREFETCH" for body in light for node in instructions(body))
+    assert len(places) == 4 and min(np.diff(places)) > 20

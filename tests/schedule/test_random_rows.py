@@ -62,6 +62,16 @@ class Point:
     def block(self, depth, stores=True):
         return tuple(s for _ in range(self.rng.randint(1, 3)) for s in self.statement(depth, stores))
 
+    def choices(self, stores):
+        """Statements with the same conditions, and work in common."""
+        rng, outer, inner, rate = self.rng, self.condition(), self.condition(), costly(self.value(0))
+        flips, found = rng.random() < 0.3, []
+        for target in rng.sample([*VARIABLES, *[c[i], out[i]] * stores], rng.randint(2, 3)):
+            sides = [build.blend(inner, rate * self.value(0), self.value(0)), self.value(rng.randrange(2))]
+            value = build.blend(outer, *sides[:: -1 if flips else 1])
+            found.append(Assign(target.value, value) if target.op == "var" else put(target, value))
+        return found
+
     def statement(self, depth, stores):
         rng, name = self.rng, self.names.fresh("counter")
         kind = rng.choice(["assign", "store"] + (["if", "eager"] * 2 + ["for", "while"]) * bool(depth))
@@ -70,6 +80,8 @@ class Point:
             return [put(level[i], moved) if stores and rng.random() < 0.5 else Assign(LEVEL.value, moved)]
         if stores and rng.random() < 0.05:
             return [put(scattered[table[i]], self.value(1)), put(flags[table[i]], self.condition())]
+        if rng.random() < 0.15:
+            return self.choices(stores)
         if kind in ("if", "eager"):
             sides = (self.block(depth - 1, stores and kind == "if") for _ in range(rng.randint(1, 2)))
             return [If(self.condition(), *sides, eager=kind == "eager")]

@@ -1,0 +1,55 @@
+"""Statements that choose by one condition share a branch, so that their common work is done once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from isotach.analysis.cost import WORTH_BRANCHING, cost
+from isotach.analysis.stages import Overlaps
+from isotach.ir import Assign, Block, If, Names, Stmt, Store, build, visit, walk
+
+
+def merged_branches(body: Block, overlaps: Overlaps, names: Names) -> Block:
+    """The body of a row, with an `If` for each run of blends that would repeat costly work."""
+    out: list[Stmt] = []
+    run: list[Assign | Store] = []
+    for stmt in body:
+        if run and not _joins(stmt, run, overlaps):
+            out += _merged(run, overlaps, names)
+            run = []
+        if isinstance(stmt, Assign | Store) and stmt.value.op == "blend":
+            run.append(stmt)
+        else:
+            out.append(stmt)
+    return (*out, *_merged(run, overlaps, names))
+
+
+def _joins(stmt: Stmt, run: Sequence[Assign | Store], overlaps: Overlaps) -> bool:
+    """Whether it has the run's condition, and a value that the run does not change."""
+    if not isinstance(stmt, Assign | Store) or stmt.value.op != "blend":
+        return False
+    assigned = visit.assigned(tuple(run))
+    if stmt.value.args[0] is not run[0].value.args[0] or not stmt.value.free.isdisjoint(assigned):
+        return False
+    stored = {name for buffer in visit.buffers_written(run) for name in (buffer, *overlaps.get(buffer, ()))}
+    return not any(load.value in stored for load in visit.loads((stmt.value,)))
+
+
+def _merged(run: Sequence[Assign | Store], overlaps: Overlaps, names: Names) -> Iterator[Stmt]:
+    if len(run) < 2 or any(stmt.value.can_fail for stmt in run) or _repeated_work(run) < WORTH_BRANCHING:
+        yield from run
+        return
+    results = [build.var(names.fresh("chosen"), stmt.value.dtype) for stmt in run]
+    then, orelse = (
+        tuple(Assign(var.value, stmt.value.args[side]) for var, stmt in zip(results, run, strict=True))
+        for side in (1, 2)
+    )
+    first, second = (merged_branches(side, overlaps, names) for side in (then, orelse))
+    yield If(run[0].value.args[0], first, second, eager=True)
+    yield from (replace(stmt, value=var) for var, stmt in zip(results, run, strict=True))
+
+
+def _repeated_work(run: Sequence[Assign | Store]) -> float:
+    sides = [[stmt.value.args[side] for stmt in run] for side in (1, 2)]
+    return sum(sum(cost(walk((value,))) for value in side) - cost(walk(side)) for side in sides)
