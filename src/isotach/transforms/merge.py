@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from isotach.analysis.stages import Stage, is_regular, to_stages
-from isotach.ir import Allocate, Assign, Block, Buffer, Expr, Kernel, Program, Stmt, visit, walk
+from isotach.ir import Allocate, Assign, Block, Buffer, Expr, Kernel, Program, Require, Stmt, visit, walk
 
 # The caps bound what one edit recompiles. They count kernels and arguments rather than statements, so
 # that an edit inside one kernel does not move the cuts between the others.
@@ -57,7 +57,7 @@ def _terms_read(stmt: Stmt, table: dict[str, Buffer]) -> list[str]:
 
 
 class _Run:
-    """Kernels waiting to be joined. Assignments and allocations between them move ahead of them all."""
+    """Kernels waiting to be joined. Assignments, checks and allocations between them move ahead of all."""
 
     def __init__(self, table: dict[str, Buffer], join: _Join, readers: Counter[str]) -> None:
         """`readers` counts the statements to come that read each term."""
@@ -88,9 +88,12 @@ class _Run:
             self.take(allocation)
 
     def take(self, stmt: Stmt) -> bool:
-        if isinstance(stmt, Assign):
-            movable = stmt.name not in self._variables and self._is_settled(stmt.value)
-            if movable and self._allocated.isdisjoint(visit.buffers_sized((stmt.value,))):
+        if isinstance(stmt, Assign | Require):
+            if isinstance(stmt, Assign):
+                movable = stmt.name not in self._variables
+            else:
+                movable = not (self._can_fail or self._writes_visibly)
+            if movable and all(map(self._is_settled, visit.own_exprs(stmt))):
                 self.out.append(stmt)
                 return True
         elif isinstance(stmt, Allocate):
@@ -106,8 +109,10 @@ class _Run:
 
     def _is_settled(self, value: Expr) -> bool:
         """Whether it has the same value ahead of the run."""
+        if value.can_fail or not self._allocated.isdisjoint(visit.buffers_sized((value,))):
+            return False
         read = [self._table[load.value] for load in visit.loads((value,))]
-        return not value.can_fail and not any(
+        return not any(
             buffer.kind != "argument" or any(buffer == w or buffer.may_overlap(w) for w in self._written)
             for buffer in read
         )

@@ -282,10 +282,17 @@ def getitem(builder: Builder, container: Any, key: Any, /) -> Array | Scalar:
     mask = _whole_mask(builder, array, items)
     if mask is not None:
         return masks.select(builder, masks.mask_of(builder, mask), array)
-    if any(isinstance(item, Array) for item in items):
+    if _is_advanced(items):
         return _Gather(builder, array, items).read()
     view = _basic(builder, array, items)
-    return view if view.dims or any(item is ... for item in items) else as_scalar(builder, view)
+    if not (view.dims or any(item is ... for item in items)):
+        return as_scalar(builder, view)
+    return view.copy("K") if any(isinstance(item, Array) for item in items) else view
+
+
+def _is_advanced(items: Sequence[Any]) -> bool:
+    """An array with no dimensions, such as a time level, indexes as an integer does, but gives a copy."""
+    return any(isinstance(item, Array) and item.dims for item in items)
 
 
 def _item_of_sequence(builder: Builder, items: Sequence[Any], key: Any) -> Scalar:
@@ -350,7 +357,7 @@ def setitem(builder: Builder, container: Any, key: Any, value: Any, /) -> None:
         raise Unsupported(f"an item of a {type(container).__name__} is assigned")
     array = as_array(builder, container)
     items = _read_key(builder, array, key)
-    if not any(isinstance(item, Array) for item in items):
+    if not _is_advanced(items):
         target = _basic(builder, array, items)
         source = assignable(builder, as_element(builder, value, array.dtype), array.dtype)
         if source.dims and not target.dims and not any(item is ... for item in items):

@@ -37,6 +37,10 @@ class LoopCarried:
         self._levels: dict[phi_nodes.Path, Array] = {}
         self._older = 0
 
+    @property
+    def replaces_arrays(self) -> bool:
+        return bool(self._levels)
+
     def enter(self) -> None:
         """Before the loop: give the phi nodes their first values."""
         t, plan = self._t, self._loop.plan

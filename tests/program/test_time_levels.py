@@ -1,0 +1,52 @@
+"""Arrays with an axis of time levels, which arrays of no dimensions index, as in Veros."""
+
+import numpy as np
+import pytest
+
+import isotach as it
+from tests.program.harness import check
+
+
+def state(now=1, new=-1):
+    return np.random.default_rng(0).random((6, 5, 3)), np.array(now), np.array(new, np.int32)
+
+
+def step(q, now, new):
+    old = q[..., now]
+    q[1:-1, :, new] = q[2:, :, now] - q[:-2, :, now]
+    q[..., now] += 1.0
+    old *= 2.0
+    return old, q[now, now, new], q[now, now, new, ...], q[now, [0, 2]], q[new, :, now]
+
+
+@pytest.mark.parametrize("levels", [(1, -1), (2, 2), (3, 0), (0, -4)])
+def test_a_level_is_read_as_a_copy_and_written_in_place(levels, backend):
+    check(step, lambda: state(*levels), backend, callbacks=0)
+
+
+def test_reads_of_several_levels_share_a_kernel_with_no_temporary():
+    def tendency(q, now, new):
+        return q[2:, :, now] - q[:-2, :, now] + q[1:-1, :, new]
+
+    lowered = it.program(tendency).lower(*state())
+    assert len(lowered.kernels) == 1
+    assert not any(buffer.kind == "temporary" for buffer in lowered.optimised.buffers)
+
+
+def test_a_bad_level_raises_after_the_stores_before_it(backend):
+    def update(q, now, new):
+        q[..., now] = 7.0
+        return q[..., new] + 1.0
+
+    check(update, lambda: state(0, 3), backend, callbacks=0)
+
+
+def test_a_short_loop_that_adds_up_terms_is_one_kernel():
+    def total(q, now, new):
+        found = 0.0
+        for level in range(3):
+            for shift in range(2):
+                found = found + q[shift : 5 + shift, :, level] * q[1:, :, now]
+        return found
+
+    assert len(check(total, state, "cpu", callbacks=0).lower(*state()).kernels) == 1
