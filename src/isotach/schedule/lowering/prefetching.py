@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from isotach.analysis.cost import cost
 from isotach.analysis.stages import Access, Overlaps, Stage
-from isotach.ir import Axis, Block, Expr, For, Parallel, build, substitution, visit
+from isotach.ir import Axis, Block, Buffer, Expr, For, Parallel, build, substitution, visit
 from isotach.ir.affine import affine
 from isotach.ir.loops import Instruction, instructions
 from isotach.schedule.scratch import STRIPS
@@ -17,6 +17,8 @@ from isotach.schedule.scratch import STRIPS
 _MOST_PREFETCHES, _WORK_PER_PREFETCH = 12, 8
 # In vector additions: a row that has time to fetch for the others of its loop, which would only wait.
 _HEAVY = 200
+# In iterations: how early a light row asks for one that lies a whole plane away, on a page of its own.
+_ACROSS_PLANES = 3
 # In instructions: about how long a call or a branch takes.
 _DETOUR = 25
 
@@ -32,15 +34,15 @@ class _Leader(NamedTuple):
 class Prefetcher:
     """For each argument, what the next iteration is the first to want. The hardware finds that out late."""
 
-    def __init__(self, loop: For, overlaps: Overlaps, wanted: Wanted) -> None:
-        self.axis, self.step, self._wanted = loop.axis, -1 if loop.backward else 1, wanted
-        self.advance = substitution({self.axis.name: self.axis.var + self.step})
+    def __init__(self, loop: For, table: Mapping[str, Buffer], overlaps: Overlaps, wanted: Wanted) -> None:
+        self.axis, self.step = loop.axis, -1 if loop.backward else 1
+        self._table, self._wanted = table, wanted
         self._asked: set[tuple[str, int]] = set()
         self._shares: dict[int, list[Access]] = {}
         rows = {id(row): Stage(row.axes, row.body, (), None, overlaps) for row in _rows(loop.body)}
         heavy = {key: work for key, row in rows.items() if (work := cost(row.nodes)) >= _HEAVY}
         if heavy:
-            found = [self._next(leader) for leader in self._leaders(list(rows.values()))]
+            found = [self.ahead(leader.access) for leader in self._leaders(list(rows.values()))]
             ends = [round(len(found) * work / sum(heavy.values())) for work in accumulate(heavy.values())]
             self._shares = {key: found[a:b] for key, (a, b) in zip(heavy, pairwise([0, *ends]), strict=True)}
 
@@ -52,7 +54,8 @@ class Prefetcher:
         """What a row fetches for itself, in a loop with no heavy one."""
         most = 0 if self._shares else max(_MOST_PREFETCHES, int(cost(row.nodes) / _WORK_PER_PREFETCH))
         leaders = self._leaders([row])[:most]
-        return [self._next(each) for each in leaders if self.is_new(each.access.buffer, each.lead)]
+        fresh = (access for lead, access in leaders if self.is_new(access.buffer, lead))
+        return [self.ahead(access, _ACROSS_PLANES if self._skips_rows(access) else 1) for access in fresh]
 
     def is_new(self, buffer: str, lead: int = 0) -> bool:
         """True only the first time that it is asked."""
@@ -60,8 +63,13 @@ class Prefetcher:
         self._asked.add((buffer, lead))
         return len(self._asked) > count
 
-    def _next(self, leader: _Leader) -> Access:
-        return leader.access._replace(indices=tuple(map(self.advance, leader.access.indices or ())))
+    def ahead(self, access: Access, iterations: int = 1) -> Access:
+        move = substitution({self.axis.name: self.axis.var + self.step * iterations})
+        return access._replace(indices=tuple(map(move, access.indices or ())))
+
+    def _skips_rows(self, access: Access) -> bool:
+        order = self._table[access.buffer].order or ()
+        return len(order) > 2 and self.axis.name not in (access.indices or ())[order[-2]].free
 
     def _leaders(self, rows: Sequence[Stage]) -> list[_Leader]:
         leaders: dict[str, _Leader] = {}
@@ -106,11 +114,12 @@ def is_plain(index: Expr, inner_names: frozenset[str]) -> bool:
 
 
 def _at_own_level(index: Expr, loop: Axis, inner_names: frozenset[str]) -> Expr:
-    """A variable offset mostly stays near the loop's own level, so that is what to ask for."""
+    """A variable offset mostly stays near the point's own level, so the next one is what to ask for."""
     if index.op != "checked":
         return index
     form = affine(index.args[0])
     plain = {term: factor for term, factor in form.terms.items() if is_plain(term, inner_names)}
-    if loop.var not in plain:
-        return index
-    return sum((term * factor for term, factor in plain.items()), build.const(form.constant + 1))
+    if not plain or len(plain) == len(form.terms):
+        return index.args[0] if plain else index
+    ahead = form.constant * (loop.var in plain) + 1
+    return sum((term * factor for term, factor in plain.items()), build.const(ahead))

@@ -78,7 +78,7 @@ class RowLowering(VectorLowering):
         if isinstance(stmt, Store) and (streams := self._streamed.get(Access(stmt.buffer, stmt.indices))):
             self.store(stmt.buffer, stmt.indices, self.value(stmt.value), streams)
         elif isinstance(stmt, For) and stmt.axis.name != STRIPS and not self._is_in_row:
-            self._loops.append(Prefetcher(stmt, self.overlaps, self._worth_prefetching))
+            self._loops.append(Prefetcher(stmt, self._table, self.overlaps, self._worth_prefetching))
             super().statement(stmt)
             self._loops.pop()
         else:
@@ -192,7 +192,7 @@ class RowLowering(VectorLowering):
             loop = self._loops[-1]
             along = [index for index in load.args if loop.axis.name in index.free]
             if along and not any(index.reads_memory for index in along) and loop.is_new(load.value):
-                ahead, _ = self.place(load.value, list(map(loop.advance, load.args)))
+                ahead, _ = self.place(load.value, loop.ahead(Access(load.value, load.args)).indices or ())
                 self.effect("PREFETCH_GATHER", ahead, offsets)
         return super().gather(load, pointer, offsets)
 
