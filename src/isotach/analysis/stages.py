@@ -154,6 +154,11 @@ class Stage:
         )
 
     @_once
+    def scatters(self) -> bool:
+        """Whether it stores where an index from memory says."""
+        return any(index.reads_memory for store in self.stores for index in store.indices or ())
+
+    @_once
     def has_loops(self) -> bool:
         return bool(self.inner_axes) or any(isinstance(stmt, While) for stmt in self.statements)
 

@@ -220,7 +220,9 @@ def _is_mostly_scalar(stages: Sequence[Stage]) -> bool:
     scalar = [
         stage
         for stage in stages
-        if any(node.op == "checked" for node in stage.nodes) or not (vectorises(stage) or stage.store)
+        if any(node.op == "checked" for node in stage.nodes)
+        or stage.scatters
+        or not (vectorises(stage) or stage.store)
     ]
     return 2 * sum(cost(stage.nodes) for stage in scalar) > sum(cost(stage.nodes) for stage in stages)
 

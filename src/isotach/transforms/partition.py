@@ -121,6 +121,8 @@ class _Partitioner:
         is_blocked = len(swept) > 1 and swept.issuperset(order[-2:])
         if order and order[-1] in swept:
             is_blocked |= any(order[-1] in neighbour_rows(stage, self._region.table) for stage in stages)
+            # A scatter along that axis runs point by point, and so would all that shared its kernel.
+            is_blocked |= len({bool(stage.sweeps) and stage.scatters for stage in stages}) > 1
         return len(pairs) == len(dict(pairs)) and not is_blocked
 
     def _lacks_slabs(self, stages: Sequence[Stage], private: set[str]) -> bool:

@@ -192,8 +192,9 @@ class Pullback:
             missing = [axis for axis in axes if not any(axis.name in index.free for index in indices)]
             if not is_gather and (self._is_guarded or not missing):
                 mask = self._all(term.path) if self._is_guarded else build.TRUE
-                value = term.value if self._is_guarded else self._masked(term.path, term.value)
-                self._adjoints.scatter(term.key, axes, indices, term.recall(value), term.recall(mask))
+                # Points take turns in a scatter, so what they add is computed beforehand.
+                value = self._adjoints.keep(axes, term.recall(self._masked(term.path, term.value)))
+                self._adjoints.scatter(term.key, axes, indices, value, term.recall(mask))
                 continue
             value = self._value(term, missing, shared)
             if not is_gather:
