@@ -162,6 +162,16 @@ def test_choices_by_one_condition_do_their_common_work_once_and_only_if_it_is_wa
     assert ops(branch.blocks[0]).count("div") == ops(loop).count("div") == 8
 
 
+def test_choices_that_both_sides_lead_to_do_not_double_the_code():
+    def size(swaps):
+        u, v = costly(a[i]) + b[i], costly(a[i]) * b[i]
+        for n in range(swaps):
+            u, v = (build.blend(above(b[i], n / 16), x, y) for x, y in ((v, u), (u, v)))
+        return len(row(put(out[i], u), put(c[i], v)))
+
+    assert size(8) < 4 * size(4)
+
+
 def test_a_heavy_row_prefetches_for_a_light_one_and_not_all_at_once():
     heavy = a[j, i]
     for _ in range(8):
