@@ -50,3 +50,10 @@ def test_a_short_loop_that_adds_up_terms_is_one_kernel():
         return found
 
     assert len(check(total, state, "cpu", callbacks=0).lower(*state()).kernels) == 1
+
+
+def test_put_casts_its_value_even_for_one_index():
+    def mark(flags, wide):
+        np.put(flags, 1, wide[0])
+
+    check(mark, lambda: (np.zeros(3, np.int8), np.array([300])), callbacks=0)

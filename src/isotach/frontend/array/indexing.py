@@ -507,6 +507,7 @@ def _put(builder: Builder, a: Any, ind: Any, v: Any) -> None:
     if positions.dtype.kind not in "iu" or (values.dims and not alike):
         raise Unsupported("put compiles for one value, or one for each index")
     flat = target.reshape(-1)
-    setitem(builder, flat, positions, values)
+    # As an index array, since `put` casts its values, where storing one element would check them.
+    setitem(builder, flat, positions if positions.dims else positions[None], values)
     if flat.buffer != target.buffer:
         assign(builder, target, flat.reshape(target.shape))
