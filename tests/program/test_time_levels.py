@@ -57,3 +57,10 @@ def test_put_casts_its_value_even_for_one_index():
         np.put(flags, 1, wide[0])
 
     check(mark, lambda: (np.zeros(3, np.int8), np.array([300])), callbacks=0)
+
+
+def test_an_unsigned_level_never_counts_from_the_end():
+    q, level = np.arange(6.0).reshape(3, 2), np.array(2**64 - 1, np.uint64)
+    with pytest.raises(IndexError):
+        it.program(lambda q, level: q[level], backend="numpy", strict=True)(q, level)
+    check(lambda q, level: q[:level], lambda: (q, level), callbacks=0)

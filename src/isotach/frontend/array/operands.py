@@ -53,7 +53,10 @@ def as_index(builder: Builder, value: Any) -> Expr:
     scalar = as_scalar(builder, value)
     if scalar.dtype.kind not in "iu" and scalar.type is not bool:
         raise TypeError(f"'{scalar.type.__name__}' object cannot be interpreted as an integer")
-    return builder.steady(build.index(scalar.expr))
+    value = scalar.expr
+    if value.dtype == "uint64":  # Its upper half would turn negative, and so count from the end.
+        value = build.op("min", value, build.const(1 << 62, "uint64"))
+    return builder.steady(build.index(value))
 
 
 def as_dims(builder: Builder, shape: Any) -> tuple[Expr, ...]:
