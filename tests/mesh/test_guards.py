@@ -39,6 +39,15 @@ def test_it_is_checked_where_it_is_chosen(backend):
         jump.with_backend(backend)(np.ones((1, 3)), LEVEL, 1, out=np.ones((1, 3)))
 
 
+def test_a_check_in_one_branch_does_not_stand_for_that_in_another(backend):
+    @field_operator(backend=backend)
+    def twice(q: Cells, level: Levels):
+        return where(level < 1, where(level > 1, q(K - 1), q)(K + 1), 2.0 * q)
+
+    with pytest.raises(IndexError, match="'q'"):
+        twice(np.ones((3, 4)), LEVEL, out=np.ones((3, 5)))
+
+
 def test_what_no_choice_guards_is_still_refused_before_anything_is_written(backend):
     out = np.ones((1, 3))
     with pytest.raises(ValueError, match="'level' is read outside its range along 'K'"):

@@ -186,8 +186,10 @@ class ExpressionLowering(MemoryLowering):
         if given is None or self.lanes:
             position = self.value(node.args[0])
             self.fail_where(is_outside(position), int(node.value))
-            # A copy, so that no scalar load through it moves ahead of the check.
-            return position if position.varying else self.variable(position, False)
+            # A copy, so that no scalar load through it moves ahead of the check, and so that the
+            # position does not pass for checked once the branch that has checked it ends.
+            is_confined = position.varying and position.scope is self.scopes[-1]
+            return position if is_confined else self.variable(position, position.varying)
         result = self.variable(position := self.value(given), False)
         with self.block("if", is_outside(position), detail="seldom"):
             self.set(result, position := self.operation("add", position, length))
