@@ -64,3 +64,13 @@ def test_an_unsigned_level_never_counts_from_the_end():
     with pytest.raises(IndexError):
         it.program(lambda q, level: q[level], backend="numpy", strict=True)(q, level)
     check(lambda q, level: q[:level], lambda: (q, level), callbacks=0)
+
+
+def test_an_unsigned_index_array_stays_inside_its_window(backend):
+    def update(whole, places):
+        window = whole[2:5]
+        window[places] = 7.0
+        np.add.at(window, places, 1.0)
+        return window[places]
+
+    check(update, lambda: (np.arange(6.0), np.array([2**64 - 1, 0], np.uint64)), backend, callbacks=0)

@@ -259,7 +259,8 @@ class _Gather:
                 continue
             indices, is_safe = self._indices[axis]
             position = build.index(element(indices, self._shape, point[first:last]))
-            if not is_safe and indices.dtype.kind == "i":
+            # NumPy casts an index array to signed integers, so the upper half of uint64 counts from the end.
+            if not is_safe and (indices.dtype.kind == "i" or indices.dtype == np.uint64):
                 position = _wrapped(position, size)
             located.append(
                 build.checked(position, size, self.source.buffer) if check and not is_safe else position
