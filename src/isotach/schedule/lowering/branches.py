@@ -9,6 +9,9 @@ from isotach.analysis.cost import WORTH_BRANCHING, cost
 from isotach.analysis.stages import Overlaps
 from isotach.ir import Assign, Block, Expr, If, Names, Stmt, Store, build, visit, walk
 
+# The limit keeps this linear.
+_LONGEST_RUN = 64
+
 
 def merged_branches(body: Block, overlaps: Overlaps, names: Names) -> Block:
     """The body of a row, with an `If` for each run of blends that would repeat costly work."""
@@ -32,7 +35,7 @@ def _block(body: Block, overlaps: Overlaps, names: Names, opened: set[Expr]) -> 
 
 def _joins(stmt: Stmt, run: Sequence[Assign | Store], overlaps: Overlaps) -> bool:
     """Whether it has the run's condition, and a value that the run does not change."""
-    if not isinstance(stmt, Assign | Store) or stmt.value.op != "blend":
+    if not isinstance(stmt, Assign | Store) or stmt.value.op != "blend" or len(run) == _LONGEST_RUN:
         return False
     assigned = visit.assigned(tuple(run))
     if stmt.value.args[0] is not run[0].value.args[0] or not stmt.value.free.isdisjoint(assigned):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple, TypeAlias, cast
 
-from isotach.analysis.cost import cost
+from isotach.analysis.cost import cost, value_cost
 from isotach.analysis.ranges import negate
 from isotach.ir import Assign, Axis, Expr, Rewriter, build, derivatives, substitute, visit, walk
 from isotach.transforms.differentiation.adjoints import Adjoints, Key
@@ -19,7 +19,7 @@ from isotach.transforms.distribution import narrow
 Path: TypeAlias = tuple[Expr, ...]
 Recall: TypeAlias = Callable[[Expr], Expr]
 
-_CHEAP = 4.0
+_CHEAP, _MOST_IN_SCATTER = 4.0, 8.0
 _MOST_CUTS = 3
 
 
@@ -192,8 +192,10 @@ class Pullback:
             missing = [axis for axis in axes if not any(axis.name in index.free for index in indices)]
             if not is_gather and (self._is_guarded or not missing):
                 mask = self._all(term.path) if self._is_guarded else build.TRUE
-                # Points take turns in a scatter, so what they add is computed beforehand.
-                value = self._adjoints.keep(axes, term.recall(self._masked(term.path, term.value)))
+                value = term.recall(self._masked(term.path, term.value))
+                # Points take turns in a scatter, so a costly term is computed beforehand.
+                if value_cost(value, (axis.name for axis in axes)) > _MOST_IN_SCATTER:
+                    value = self._adjoints.keep(axes, value)
                 self._adjoints.scatter(term.key, axes, indices, value, term.recall(mask))
                 continue
             value = self._value(term, missing, shared)
