@@ -11,8 +11,10 @@ from isotach.ir import (
     Block,
     Buffer,
     Kernel,
+    Names,
     Program,
     Stmt,
+    build,
     visit,
 )
 
@@ -27,6 +29,17 @@ class Region:
     private: set[str]
     # All the program's buffers. A pass may add to it.
     table: dict[str, Buffer]
+
+    def twin(self, name: str, names: Names) -> str:
+        """Allocate a new buffer like that one."""
+        twin = names.fresh("value")
+        self.table[twin] = replace(self.table[name], name=twin)
+        if name in self.allocations:
+            self.allocations[twin] = replace(self.allocations[name], buffer=twin)
+        else:
+            shape = tuple(build.size(name, dim) for dim in range(self.table[name].rank))
+            self.allocations[twin] = Allocate(twin, shape, loc=self.kernel.loc)
+        return twin
 
     def statements(self) -> Iterator[Stmt]:
         yield from self.allocations.values()

@@ -254,6 +254,24 @@ def to_block(stages: Sequence[Stage], depth: int = 0) -> Block:
     return tuple(block)
 
 
+def writers_by_buffer(stages: Sequence[Stage]) -> dict[str, list[int]]:
+    """The number of a stage for each write, in order."""
+    found: dict[str, list[int]] = {}
+    for number, stage in enumerate(stages):
+        for write in stage.writes:
+            found.setdefault(write.buffer, []).append(number)
+    return found
+
+
+def readers_by_buffer(stages: Sequence[Stage]) -> dict[str, list[tuple[int, Access]]]:
+    """Each read with the number of its stage, in order."""
+    found: dict[str, list[tuple[int, Access]]] = {}
+    for number, stage in enumerate(stages):
+        for read in stage.reads:
+            found.setdefault(read.buffer, []).append((number, read))
+    return found
+
+
 def shared_sweeps(a: Stage, b: Stage) -> int:
     """How many sweeps hold both stages."""
     return sum(mine is theirs for mine, theirs in zip(a.sweeps, b.sweeps, strict=False))

@@ -9,7 +9,7 @@ from isotach.analysis.cost import cost, value_cost
 from isotach.analysis.dependence import hazards
 from isotach.analysis.footprints import contains, covers, fills_its_box, footprint, whole
 from isotach.analysis.regions import Region, map_regions
-from isotach.analysis.stages import Access, Stage, to_stages
+from isotach.analysis.stages import Access, Stage, readers_by_buffer, to_stages, writers_by_buffer
 from isotach.ir import Allocate, Expr, Names, Program, Rewriter, build, substitute, visit
 from isotach.ir.affine import affine, difference
 from isotach.transforms.distribution import copies_little, separate
@@ -37,13 +37,7 @@ class _Inliner:
         # The stages that inlining makes read what they write.
         self._hazardous: set[int] = set()
         self._stages = region.stages
-        self._writers: dict[str, list[int]] = {}
-        self._readers: dict[str, list[tuple[int, Access]]] = {}
-        for number, stage in enumerate(self._stages):
-            for write in stage.writes:
-                self._writers.setdefault(write.buffer, []).append(number)
-            for read in stage.reads:
-                self._readers.setdefault(read.buffer, []).append((number, read))
+        self._writers, self._readers = writers_by_buffer(self._stages), readers_by_buffer(self._stages)
         self._sweep_ends = {
             stage.sweeps[0]: number for number, stage in enumerate(self._stages) if stage.sweeps
         }

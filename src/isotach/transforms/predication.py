@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import replace
 from functools import partial, reduce
 
 from isotach.analysis.cost import WORTH_BRANCHING, value_cost
 from isotach.analysis.footprints import fills_its_box
 from isotach.analysis.regions import Region, map_regions
-from isotach.analysis.stages import Stage
+from isotach.analysis.stages import Stage, readers_by_buffer, writers_by_buffer
 from isotach.ir import Expr, Program, build, visit
 
 # In vector additions: the least work to skip, and the most that a test may take for each unit of it.
@@ -36,11 +35,11 @@ def _predicate(region: Region) -> None:
 def _hoist(region: Region, tested: set[str]) -> None:
     """What is tested goes ahead of the costly temporaries that it does not need, since it may spare them."""
     stages = region.stages
-    writers = Counter(write.buffer for stage in stages for write in stage.writes)
+    writers = writers_by_buffer(stages)
 
     def is_temporary(stage: Stage) -> bool:
         name = stage.store.buffer if stage.store else ""
-        return name in region.private and writers[name] == 1 and _is_plain(stage)
+        return name in region.private and len(writers[name]) == 1 and _is_plain(stage)
 
     costly = {stage for stage in stages if is_temporary(stage) and _work(stage) >= _LEAST_WORK}
     for place, mask in enumerate(stages if costly else ()):
@@ -80,13 +79,7 @@ def _is_plain(stage: Stage) -> bool:
 class _Predicator:
     def __init__(self, region: Region) -> None:
         self._stages, self._private = region.stages, region.private
-        self._writers: dict[str, list[int]] = {}
-        self._first_reads: dict[str, int] = {}
-        for number, stage in enumerate(self._stages):
-            for write in stage.writes:
-                self._writers.setdefault(write.buffer, []).append(number)
-            for read in stage.reads:
-                self._first_reads.setdefault(read.buffer, number)
+        self._writers, self._readers = writers_by_buffer(self._stages), readers_by_buffer(self._stages)
         self._uses: dict[str, list[tuple[Stage, Expr, _Predicate]]] = {}
 
     def run(self) -> None:
@@ -102,7 +95,8 @@ class _Predicator:
         store, names = stage.store, {axis.name for axis in stage.axes}
         if store is None or store.buffer not in self._private or self._writers[store.buffer] != [number]:
             return [{}]
-        if self._first_reads.get(store.buffer, -1) <= number or not fills_its_box(stage, len(stage.sweeps)):
+        readers = self._readers.get(store.buffer)
+        if not readers or readers[0][0] <= number or not fills_its_box(stage, len(stage.sweeps)):
             return [{}]
         return [
             predicate

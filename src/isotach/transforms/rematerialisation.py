@@ -11,7 +11,7 @@ from dataclasses import replace
 from isotach.analysis.cost import cost
 from isotach.analysis.footprints import always_evaluated, fills_its_box
 from isotach.analysis.regions import Region, map_regions
-from isotach.analysis.stages import Access, Stage, Sweep
+from isotach.analysis.stages import Stage, Sweep, readers_by_buffer, writers_by_buffer
 from isotach.ir import Allocate, Assign, Axis, Buffer, Expr, If, Names, Program, Store, build, visit
 from isotach.ir.affine import at_most
 from isotach.transforms.temporaries import remove_dead_stores
@@ -41,13 +41,7 @@ class _Rerun:
     def __init__(self, region: Region, number: int, names: Names) -> None:
         self._region, self._number, self._names = region, number, names
         self._stage = region.stages[number]
-        self._writers: dict[str, list[int]] = {}
-        self._readers: dict[str, list[tuple[int, Access]]] = {}
-        for place, stage in enumerate(region.stages):
-            for write in stage.writes:
-                self._writers.setdefault(write.buffer, []).append(place)
-            for read in stage.reads:
-                self._readers.setdefault(read.buffer, []).append((place, read))
+        self._writers, self._readers = writers_by_buffer(region.stages), readers_by_buffer(region.stages)
 
     def apply(self) -> bool:
         stage, stages = self._stage, self._region.stages
@@ -57,7 +51,9 @@ class _Rerun:
         ((sweep, _),) = Counter(homes.values()).most_common(1)
         late = [store for store in stage.results if homes.get(store.buffer) is sweep]
         inside = [place for place, other in enumerate(stages) if other.sweeps[:1] == (sweep,)]
-        fleeting = [load for load in stage.nodes if load.op == "load" and not self._lasts(load, inside[-1])]
+        first = next(place for place, other in enumerate(stages) if other.sweeps[:1] == stage.sweeps)
+        between = range(first, inside[-1] + 1)
+        fleeting = [load for load in stage.nodes if load.op == "load" and not self._lasts(load, between)]
         saving = len(late) - len(fleeting)
         if saving < _FEWEST_VALUES or saving * _WORK_PER_VALUE < cost(stage.nodes):
             return False
@@ -96,11 +92,9 @@ class _Rerun:
             return False
         return fills_its_box(self._region.stages[writers[0]], 0, name)
 
-    def _lasts(self, load: Expr, last: int) -> bool:
-        """Whether the element keeps its value up to the stage of that number."""
-        stages = self._region.stages
-        first = next(place for place, other in enumerate(stages) if other.sweeps[:1] == self._stage.sweeps)
-        is_left_alone = not any(first <= place <= last for place in self._writers.get(load.value, ()))
+    def _lasts(self, load: Expr, between: range) -> bool:
+        """Whether the element keeps its value through the stages of those numbers."""
+        is_left_alone = not any(place in between for place in self._writers.get(load.value, ()))
         return is_left_alone or self._is_stored_once(load.value)
 
     def _can_save(self, loads: list[Expr]) -> bool:
@@ -117,10 +111,8 @@ class _Rerun:
         )
 
     def _twin(self, name: str) -> str:
-        region, twin = self._region, self._names.fresh("value")
-        region.table[twin] = replace(region.table[name], name=twin)
-        region.allocations[twin] = replace(region.allocations[name], buffer=twin)
-        region.private.add(twin)
+        twin = self._region.twin(name, self._names)
+        self._region.private.add(twin)
         return twin
 
     def _room(self, load: Expr) -> Expr:

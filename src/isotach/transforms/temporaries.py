@@ -17,7 +17,7 @@ from isotach.analysis.footprints import (
 )
 from isotach.analysis.regions import Region, find_regions, handed_out, measured
 from isotach.analysis.stages import Access, Stage, shared_sweeps
-from isotach.ir import Allocate, Block, Kernel, Names, Program, Stmt, Store, build, visit
+from isotach.ir import Allocate, Block, Kernel, Names, Program, Stmt, Store, visit
 from isotach.ir.groups import connected
 
 # A temporary written more often than this without a full overwrite is left as one value.
@@ -113,7 +113,7 @@ class _Webs:
                 if name not in seen and name not in kept:
                     root = roots.get(use := (name, number, written), use)
                     if root not in chosen:
-                        chosen[root] = self._twin(name, names)
+                        chosen[root] = region.twin(name, names)
                     found[name] = chosen[root]
             return found
 
@@ -122,17 +122,6 @@ class _Webs:
             if read or written:
                 region.stages[number] = _renamed(stage, read, written)
         return region.statements()
-
-    def _twin(self, name: str, names: Names) -> str:
-        region = self._region
-        twin = names.fresh("value")
-        region.table[twin] = replace(region.table[name], name=twin)
-        if name in region.allocations:
-            region.allocations[twin] = replace(region.allocations[name], buffer=twin)
-        else:
-            shape = tuple(build.size(name, dim) for dim in range(region.table[name].rank))
-            region.allocations[twin] = Allocate(twin, shape, loc=region.kernel.loc)
-        return twin
 
 
 def _full_box(stage: Stage, buffer: str) -> list[Span | None] | None:

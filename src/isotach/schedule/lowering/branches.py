@@ -37,8 +37,9 @@ def _joins(stmt: Stmt, run: Sequence[Assign | Store], overlaps: Overlaps) -> boo
     """Whether it has the run's condition, and a value that the run does not change."""
     if not isinstance(stmt, Assign | Store) or stmt.value.op != "blend" or len(run) == _LONGEST_RUN:
         return False
-    assigned = visit.assigned(tuple(run))
-    if stmt.value.args[0] is not run[0].value.args[0] or not stmt.value.free.isdisjoint(assigned):
+    if stmt.value.args[0] is not run[0].value.args[0]:
+        return False
+    if not stmt.value.free.isdisjoint(visit.assigned(tuple(run))):
         return False
     stored = {name for buffer in visit.buffers_written(run) for name in (buffer, *overlaps.get(buffer, ()))}
     return not any(load.value in stored for load in visit.loads((stmt.value,)))

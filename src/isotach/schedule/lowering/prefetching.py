@@ -52,7 +52,9 @@ class Prefetcher:
 
     def own(self, row: Stage) -> list[Access]:
         """What a row fetches for itself, in a loop with no heavy one."""
-        most = 0 if self._shares else max(_MOST_PREFETCHES, int(cost(row.nodes) / _WORK_PER_PREFETCH))
+        if self._shares:
+            return []
+        most = max(_MOST_PREFETCHES, int(cost(row.nodes) / _WORK_PER_PREFETCH))
         leaders = self._leaders([row])[:most]
         fresh = (access for lead, access in leaders if self.is_new(access.buffer, lead))
         return [self.ahead(access, _ACROSS_PLANES if self._skips_rows(access) else 1) for access in fresh]
