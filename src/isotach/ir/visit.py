@@ -274,6 +274,21 @@ def assigned(block: Block) -> dict[str, str]:
     return found
 
 
+def rebound(block: Block) -> set[str]:
+    """The variables that a block may give another value, and the buffers that it may give other memory."""
+    inside = list(statements(block))
+    names = {name for s in inside if not isinstance(s, Store | HostCall) for name in buffers_named(s)}
+    values = [value for stmt in inside if isinstance(stmt, HostCall) for value in stmt.results]
+    values += (value for stmt in inside if isinstance(stmt, Fetch) for value in stmt.scalars)
+    return names.union(assigned(block), (value.value for value in values if isinstance(value, Expr)))
+
+
+def names_of(roots: Iterable[Expr]) -> set[str]:
+    """The variables and buffers that the expressions depend on."""
+    found = walk(roots)
+    return {node.value for node in found if node.op == "var"}.union(buffers_of(found))
+
+
 def read_before_assigned(block: Block, assigned: set[str]) -> set[str]:
     """The variables whose value on entry may be read. Adds those certainly assigned to `assigned`."""
     needed: set[str] = set()

@@ -8,6 +8,7 @@ from functools import partial
 from isotach.ir import Call, Program, visit
 from isotach.transforms.accumulation import expand_accumulations
 from isotach.transforms.align import align_axes
+from isotach.transforms.coalescing import coalesce_copies
 from isotach.transforms.components import unroll_components
 from isotach.transforms.distribution import distribute
 from isotach.transforms.freshness import mark_fresh_results
@@ -28,6 +29,7 @@ from isotach.transforms.unrolling import unroll_loops
 
 PASSES: tuple[Callable[[Program], Program], ...] = (
     expand_accumulations,
+    coalesce_copies,
     mark_fresh_results,
     unroll_loops,
     unroll_reductions,

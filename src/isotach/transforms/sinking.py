@@ -15,8 +15,6 @@ from isotach.ir import (
     Buffer,
     Continue,
     Expr,
-    Fetch,
-    HostCall,
     Kernel,
     Parallel,
     Program,
@@ -39,15 +37,13 @@ def _sunk(block: Block, table: Mapping[str, Buffer]) -> Iterator[Stmt]:
         is_fill = _is_fill(pair, table)
         taken = pair if is_fill else (stmt,)
         if waiting:
-            used, changed = _effects(taken)
+            used, changed = _needed(taken), visit.rebound(taken)
             for name, (statements, needs) in list(waiting.items()):
                 if used is None or name in used or not needs.isdisjoint(changed):
                     yield from statements
                     del waiting[name]
         if is_fill and isinstance(stmt, Allocate):
-            nodes = visit.nodes(pair)
-            needs = {node.value for node in nodes if node.op == "var"}.union(visit.buffers_of(nodes))
-            waiting[stmt.buffer] = pair, needs
+            waiting[stmt.buffer] = pair, visit.names_of(visit.nodes(pair))
         else:
             yield stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, lambda b: _sunk(b, table))
         place += len(taken)
@@ -64,14 +60,10 @@ def _is_fill(pair: Block, table: Mapping[str, Buffer]) -> bool:
     return False
 
 
-def _effects(block: Block) -> tuple[set[str] | None, set[str]]:
-    """The buffers that it needs, or None if it may jump; and the variables and buffers that it may bind."""
+def _needed(block: Block) -> set[str] | None:
+    """The buffers that it names, or None if it may jump."""
     inside = list(visit.statements(block))
     if any(isinstance(stmt, Break | Continue) for stmt in inside):
-        return None, set()
+        return None
     named = {name for stmt in inside for name in visit.buffers_named(stmt)}
-    bound = {name for s in inside if not isinstance(s, Store | HostCall) for name in visit.buffers_named(s)}
-    values = [value for stmt in inside if isinstance(stmt, HostCall) for value in stmt.results]
-    values += (value for stmt in inside if isinstance(stmt, Fetch) for value in stmt.scalars)
-    bound.update(value.value for value in values if isinstance(value, Expr))
-    return named.union(visit.buffers_of(visit.nodes(block))), bound.union(visit.assigned(block))
+    return named.union(visit.buffers_of(visit.nodes(block)))
