@@ -25,7 +25,8 @@ def call_kernel(kernel: Any, *args: Any, **kwargs: Any) -> Any:
     from veros.state import VerosState
 
     states = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, VerosState)]
-    if not states:
+    # Within another kernel there is nothing to unlock, and so no call into Python between kernels.
+    if not states or not states[0].variables.__locked__:
         return kernel.function(*args, **kwargs)
     with states[0].variables.unlock():
         result = kernel.function(*args, **kwargs)

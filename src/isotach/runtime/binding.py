@@ -128,6 +128,8 @@ class Traced:
     samples: Mapping[str, Any] | None = None
     # The buffers of later bindings that will share memory with no other of their binding.
     fresh: frozenset[str] = frozenset()
+    # Groups of them that the program's own stores may make share memory.
+    aliased: tuple[frozenset[str], ...] = ()
     # The attributes and keys of Python's objects that the program itself stores to.
     stored_keys: frozenset[Any] = frozenset()
     # For the loop at each location, what gives the statements to run whenever it has looked for signals.

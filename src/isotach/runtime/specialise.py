@@ -151,7 +151,12 @@ def _later_links(
         if name in previewed:
             preview, expected = previewed[name]
             alike.setdefault(-expected.group or preview, []).append(position)
-    return [*alike.values(), *layout.conflicts([contract.samples.get(name) for name in names], written)]
+    stored = ([n for n, name in enumerate(names) if name in group] for group in contract.traced.aliased)
+    return [
+        *alike.values(),
+        *stored,
+        *layout.conflicts([contract.samples.get(name) for name in names], written),
+    ]
 
 
 def specialise(contract: Contract, signature: Signature) -> Program:

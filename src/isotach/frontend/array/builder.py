@@ -214,6 +214,10 @@ class Builder:
                 self._overwritten(buffer)
         elif not isinstance(stmt, Require):
             self._available = {}
+        self.mark(stmt)
+
+    def mark(self, stmt: Stmt) -> None:
+        """Emit a statement after which all that was computed before is still valid."""
         self.body.append(replace(stmt, loc=self.location) if stmt.loc is None and self.location else stmt)
 
     @contextmanager
@@ -240,11 +244,15 @@ class Builder:
     def attempt(self) -> Iterator[None]:
         """Take back what was emitted inside if it ends in an exception."""
         body, length = self.body, len(self.body)
+        available, known = self._available, len(self._available)
         try:
             yield
         except BaseException:
             del body[length:]
-            self._available = {}
+            # Entries are only ever added to a table; forgetting one makes a new table.
+            while len(available) > known:
+                available.popitem()
+            self._available = available
             raise
 
     def function(self, function: Callable[..., Any]) -> int:
@@ -397,6 +405,8 @@ class Builder:
     # Values that are still valid
 
     def remember(self, key: Hashable, value: Any, buffers: Iterable[str]) -> None:
+        if key in self._available:
+            self._available = {other: entry for other, entry in self._available.items() if other != key}
         self._available[key] = (value, tuple(buffers))
 
     def recall(self, key: Hashable) -> Any:

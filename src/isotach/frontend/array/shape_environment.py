@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -94,12 +94,19 @@ class ShapeEnvironment(Prover):
             return self._unify_sizes_in(gap) or self.decide(build.op("eq", gap, build.ZERO))
         equal = self.decide(build.compare("eq", a, b))
         terms = affine(gap).terms
-        if equal and all(term in self._rank for term in terms):
-            leaf = max(terms, key=self._rank.__getitem__)
-            if abs(terms[leaf]) == 1:
-                self._replacements[leaf] = leaf - gap * terms[leaf]
-                self.canonical = Rewriter(self._replace)
+        if equal and (term := self._least_plain(terms)) and abs(terms[term]) == 1:
+            self._replacements[term] = term - gap * terms[term]
+            self.canonical = Rewriter(self._replace)
         return equal
+
+    def _least_plain(self, terms: Collection[Expr]) -> Expr | None:
+        """The term that the others should stand for: a formula such as `nx // ranks`, or the last symbol."""
+        formulas = [term for term in terms if term not in self._rank]
+        if not formulas:
+            return max(terms, key=self._rank.__getitem__)
+        formula = formulas[0]
+        sizes = [term for term in terms if term.op == "size" and self.epoch(term) == self.epoch(formula)]
+        return formula if formula.free and len(sizes) == len(terms) - 1 > 0 else None
 
     def _unify_sizes_in(self, gap: Expr) -> bool:
         """Close a run-time gap that comes only from clamping to arrays of equal length."""

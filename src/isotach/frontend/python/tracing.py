@@ -23,7 +23,16 @@ from isotach.frontend.python.core.state import Epoch, Trace
 from isotach.frontend.python.core.values import Keywords, Value
 from isotach.frontend.python.flow import rebinding
 from isotach.frontend.python.interpreter import callbacks, calls, interrupts, statements
-from isotach.frontend.python.memory import heap, host, inputs, lifetimes, polls, write_backs
+from isotach.frontend.python.memory import (
+    aliasing,
+    heap,
+    host,
+    inputs,
+    lifetimes,
+    polls,
+    store_sinking,
+    write_backs,
+)
 from isotach.frontend.python.slowness import Watch
 from isotach.ir import (
     Block,
@@ -211,7 +220,7 @@ def _finish(t: Trace, name: str) -> Traced:
     body, alone = rebinding.resolve_aliases(t, body)
     if body and body[-1] == Return():
         body = body[:-1]
-    body, buffers = builder.finish(body)
+    body, buffers = builder.finish(store_sinking.sunk(t, body))
     if t.traps is not None:
         body = check_merging.merged(body)
     fetched = {stmt.binding for stmt in visit.outer_statements(body) if isinstance(stmt, Fetch)}
@@ -231,7 +240,7 @@ def _finish(t: Trace, name: str) -> Traced:
         for buffer in buffers
         if buffer.kind != "argument" or buffer.name in bound
     )
-    stored = write_backs.keys(body, builder.functions)
+    stored = write_backs.keys(t, body)
     body, temporaries = _completed(t, write_backs.joined(body, builder.functions), numbers)
     program = Program(
         name,
@@ -249,6 +258,7 @@ def _finish(t: Trace, name: str) -> Traced:
         bindings,
         tuple(builder.functions),
         fresh=alone | t.fresh,
+        aliased=aliasing.aliased(t) if len(epochs) > 1 else (),
         stored_keys=stored,
         polls=looks,
     )

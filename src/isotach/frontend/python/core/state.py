@@ -68,6 +68,8 @@ class Epoch:
     conditions: list[Expr] = field(default_factory=list)
     # What has been read or guarded already.
     known: dict[Hashable, Any] = field(default_factory=dict)
+    # What the program has stored, on each way out of the epoch.
+    stores: list[dict[HeapSlot, Value]] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -135,6 +137,9 @@ class State:
         return State(self.slots.copy(), self.epoch)
 
     def forget_stores(self) -> None:
+        self.epoch.stores.append(
+            {slot: value for slot, value in self.slots.items() if type(slot) is HeapSlot}
+        )
         self.slots = {slot: value for slot, value in self.slots.items() if type(slot) is not HeapSlot}
 
 
@@ -505,6 +510,8 @@ class Memory:
         self.exposed: set[Hashable] = set()
         # The keys that the program stores to in the dicts of objects and modules found at entry.
         self.keys_stored: dict[tuple[Found, str], None] = {}
+        # Where each store goes, by the number of its function.
+        self.destinations: dict[int, HeapSlot] = {}
         # The places where the program replaces an object, and the identities of those that it stores.
         self.replaced: dict[HeapSlot, None] = {}
         self.moved: set[int] = set()

@@ -17,7 +17,7 @@ from isotach.ir import Return
 
 def open_label(t: Trace, live: Callable[[], frozenset[str]] | None = None) -> Label:
     label = Label(t.frame if t.frames else None, t.axes, len(t.cleanups), len(t.edges), live)
-    t.builder.emit(Opening(label))
+    t.builder.mark(Opening(label))
     return label
 
 
@@ -35,7 +35,7 @@ def jump(t: Trace, label: Label, value: Value = None) -> Ended:
     edge = Edge(label, t.state.copy(), t.axes)
     edge.state.slots[None] = value
     t.edges.append(edge)
-    t.builder.emit(Jump(label, edge))
+    t.builder.mark(Jump(label, edge))
     return Ended()
 
 
@@ -43,7 +43,9 @@ def arrivals(t: Trace, label: Label) -> list[Edge]:
     """Close the label, and give the edges that lead to it, without their dead variables."""
     since = t.edges[label.first_edge :]
     edges = [edge for edge in since if edge.label is label]
-    t.builder.emit(Landing(label))
+    last = t.builder.body[-1] if t.builder.body else None
+    falls_through = all(isinstance(last, Jump) and last.edge is edge for edge in edges)
+    (t.builder.mark if falls_through else t.builder.emit)(Landing(label))
     if label.live is not None and (len(edges) > 1 or any(edge.axes != label.axes for edge in edges)):
         for edge in edges:
             drop_dead(edge.state, label, label.live())

@@ -11,7 +11,6 @@ from typing import Any
 from isotach.frontend.array import Scalar, Unsupported, overflow
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.escapes import Ended, Retrace, Signal
-from isotach.frontend.python.core.jumps import Refetch
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import HeapSlot, Label, Local, Loop, LoopStart, Trace
 from isotach.frontend.python.core.values import MISSING, Range, Series, Value, to_index
@@ -19,14 +18,14 @@ from isotach.frontend.python.flow import branches, control, loop_carried, phi_no
 from isotach.frontend.python.interpreter import callbacks, expressions, targets
 from isotach.frontend.python.memory import constants
 from isotach.frontend.python.objects import series
-from isotach.ir import Axis, Expr, For, HostCall, If, Kernel, Stmt, While, build
+from isotach.ir import Axis, Expr, For, HostCall, Kernel, Stmt, While, build, visit
 
 _MOST_PEELED = 2
 _SHORT = 16
 # How many iterations are unrolled where the count is fixed by the code, and where it is an input.
 _MOST_UNROLLED, _MOST_SPECIALISED = 1024, 64
 # The most iterations of a loop that is taken for a formula, and the most operations in each.
-_MOST_TERMS, _LONGEST_TERM = 4, 48
+_MOST_TERMS, _LONGEST_TERM = 4, 96
 LoopNode = ast.For | ast.While
 
 
@@ -285,7 +284,8 @@ def _trace_loop(
     if axis is None or not isinstance(course, _Count):
         builder.emit(While(build.TRUE, tuple(body), loc=own))
         raise Ended
-    if carried.replaces_arrays and not (loop.plan.rolled or t.is_dry) and _is_one_formula(axis, body):
+    replaces_arrays = carried.replaces_arrays or loop.plan.refetch
+    if replaces_arrays and not (loop.plan.rolled or t.is_dry) and _is_one_formula(axis, body):
         loop.plan.unroll = True
         raise _Reconsider
     overflow.limit_loop(builder, axis)
@@ -297,5 +297,8 @@ def _is_one_formula(axis: Axis, body: Sequence[Stmt]) -> bool:
     """Whether it is a few terms of plain arithmetic. Unrolled, they fuse, and their sums are not stored."""
     if axis.start.op != "const" or axis.stop.op != "const" or (axis.stop - axis.start).value > _MOST_TERMS:
         return False
-    is_plain = not any(isinstance(stmt, For | While | If | HostCall | Refetch) for stmt in body)
+    inside = visit.outer_statements(tuple(body))
+    is_plain = not any(
+        isinstance(s, For | While) or (isinstance(s, HostCall) and s.kind != "library") for s in inside
+    )
     return is_plain and sum(isinstance(stmt, Kernel) for stmt in body) <= _LONGEST_TERM

@@ -33,7 +33,6 @@ class _Stores:
     only_arrays: bool
     # For each store, what makes its owner and key.
     places: tuple[Rebuild, ...]
-    key: Any = None
 
     def __call__(self, *operands: Any) -> None:
         calls, start = [], 0
@@ -44,13 +43,15 @@ class _Stores:
         deque(starmap(operator.call, calls), 0)
 
 
-def _emit(t: Trace, write: Callable[[Any, Any, Any], None], owner: Value, key: Value, value: Value) -> None:
-    packer = host.Packer(t)
+def _emit(t: Trace, write: Callable[[Any, Any, Any], None], place: HeapSlot, value: Value) -> None:
+    packer, owner, key = host.Packer(t), place.owner, place.key
     prepare = packer.applied(lambda *args: (write, *args), (owner, key, value))
     stores = _Stores(
-        ((len(packer.operands), prepare),), isinstance(value, Array), (packer.pack((owner, key)),), key
+        ((len(packer.operands), prepare),), isinstance(value, Array), (packer.pack((owner, key)),)
     )
-    t.builder.emit(HostCall("library", t.builder.function(stores), _NAME, tuple(packer.operands)))
+    number = t.builder.function(stores)
+    t.memory.destinations[number] = place
+    t.builder.emit(HostCall("library", number, _NAME, tuple(packer.operands)))
 
 
 def is_store(stmt: Stmt) -> bool:
@@ -68,10 +69,10 @@ def described(function: Any, operands: Sequence[Any], view: Any) -> Iterator[tup
             yield *place(own), view
 
 
-def keys(block: Block, functions: Sequence[Any]) -> frozenset[Any]:
+def keys(t: Trace, block: Block) -> frozenset[Any]:
     """The attributes and keys that the block stores to, before it is `joined`."""
     calls = (stmt for stmt in visit.outer_statements(block) if isinstance(stmt, HostCall))
-    return frozenset(functions[call.function].key for call in calls if is_store(call))
+    return frozenset(t.memory.destinations[call.function].key for call in calls if is_store(call))
 
 
 def joined(block: Block, functions: list[Callable[..., Any]]) -> Block:
@@ -99,7 +100,7 @@ def store(t: Trace, place: HeapSlot, value: Value, write: Callable[[Any, Any, An
     """Have `write(owner, key, value)` put the value there."""
     lifetimes.note_store(t, place, t.resolve(value))
     twins = list(heap.stores_to(t, place))
-    _emit(t, write, place.owner, place.key, value)
+    _emit(t, write, place, value)
     value = t.resolve(value)
     for target in (place, *twins):
         t.state.slots[target] = value
