@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import isotach as it
-from isotach.gtscript import IJ, PARALLEL, Field, K, computation, interval
-from isotach.ir import Parallel, visit
+from isotach.analysis.stages import is_regular, to_stages
+from isotach.gtscript import IJ, PARALLEL, Field, K, computation, exp, interval
+from isotach.ir import Kernel, Parallel, visit
+from isotach.transforms.layouts import axis_order
 from tests.array.harness import Snippet
 from tests.array.random_programs import arguments, program
 from tests.fuzz.checks import check_backend, check_program, threads
@@ -102,11 +104,28 @@ def test_random_programs(seed, monkeypatch):
 @pytest.mark.parametrize("seed", seeds(4))
 def test_random_stencils_on_a_few_levels(seed, monkeypatch):
     def domains(self):
-        levels = max(self.stencil.domain_info.min_sequential_axis_size, 2 + seed % 3)
+        levels = max(self.stencil.domain_info.min_sequential_axis_size, 1 + seed % 4)
         return [((19, 11, levels), 1), ((10, 23, levels), 3)] * 2
 
-    monkeypatch.setattr("isotach.frontend.specialisation._FEWEST_POINTS", 1)
+    monkeypatch.setattr("isotach.frontend.specialisation._FEWEST_COLUMNS", 1)
+    monkeypatch.setattr("isotach.transforms.layouts._HEAVY_PER_ACCESS", 20 * (seed % 2))
     monkeypatch.setattr(Caller, "domains", domains)
     monkeypatch.setattr(Caller, "layout", lambda self, name: "C")
     check = check_program if seed % 4 == 3 else check_backend
     assert check(generate(seed), seed) in ("equal", "sharing in a loop refused")
+
+
+@pytest.mark.parametrize("levels", [1, 3])
+def test_heavy_work_on_a_few_levels_of_tall_columns_runs_across_them(levels):
+    @it.stencil
+    def surface(t: Field[float], out: Field[float]):
+        with computation(PARALLEL), interval(...):
+            out = exp(t) ** t + exp(-t)
+
+    t, out = np.random.default_rng(0).random((2, 64, 32, 9))
+    lowered = surface.lower(t, out, domain=(64, 32, levels))
+    (kernel,) = (stmt for stmt in lowered.optimised.body if isinstance(stmt, Kernel))
+    stages = to_stages(filter(is_regular, kernel.body), {})
+    assert axis_order(stages, lowered.optimised.buffer_table())[-1] == "%j"
+    surface(t, out, domain=(64, 32, levels))
+    np.testing.assert_allclose(out[..., :levels], (np.exp(t) ** t + np.exp(-t))[..., :levels])

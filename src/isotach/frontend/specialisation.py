@@ -13,7 +13,7 @@ from isotach.runtime.binding import EXPORTING
 
 _SHORTEST_SLICE = 64
 _FEW_LEVELS = 4
-_FEWEST_POINTS = 1 << 15
+_FEWEST_POINTS, _FEWEST_COLUMNS = 1 << 15, 1 << 11
 
 
 def stencil_domain(
@@ -33,17 +33,21 @@ def stencil_domain(
 
 def _is_thin(domain: Sequence[Index], dim: int) -> Expr:
     """Whether a stencil's domain is a slice along I or J, or has a few contiguous levels along K."""
-    if dim == 2:
-        return is_short(domain[dim], domain, _FEW_LEVELS)
     if EXPORTING.get():
         return build.FALSE
+    if dim == 2:
+        columns = build.index(domain[0]) * domain[1]
+        return _all_in_order((1, domain[dim]), (domain[dim], _FEW_LEVELS), (_FEWEST_COLUMNS, columns))
     return build.op("and", build.compare("eq", domain[dim], 1), not_above(_SHORTEST_SLICE, domain[1 - dim]))
 
 
-def is_short(length: Index, shape: Sequence[Index], most: int = COMPONENTS) -> Expr:
-    """Whether a contiguous dimension of a large box is a few components, or a few levels."""
+def is_short(length: Index, shape: Sequence[Index]) -> Expr:
+    """Whether a contiguous dimension of a large box is a few components."""
     if EXPORTING.get():
         return build.FALSE
     points = prod(map(build.index, shape), start=build.ONE)
-    bounds = ((2, length), (length, most), (_FEWEST_POINTS, points))
-    return build.all_of(build.compare("le", *pair) for pair in bounds)
+    return _all_in_order((2, length), (length, COMPONENTS), (_FEWEST_POINTS, points))
+
+
+def _all_in_order(*pairs: tuple[Index, Index]) -> Expr:
+    return build.all_of(build.compare("le", *pair) for pair in pairs)

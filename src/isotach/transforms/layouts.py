@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from isotach.analysis.cost import THIN
+from isotach.analysis.cost import COMPONENTS, THIN, cost
 from isotach.analysis.regions import find_regions
 from isotach.analysis.stages import Stage
 from isotach.ir import Buffer, BufferRef, Expr, HostCall, Program, visit
@@ -14,6 +14,7 @@ from isotach.ir.groups import rebound_together
 
 # A depth beyond any buffer's.
 _OUTERMOST = 64.0
+_HEAVY_PER_ACCESS = 20
 
 
 def _thin_axes(stages: Sequence[Stage]) -> set[str]:
@@ -23,7 +24,17 @@ def _thin_axes(stages: Sequence[Stage]) -> set[str]:
         for axis in stage.all_axes:
             lengths.setdefault(axis.name, set()).add(difference(axis.stop, axis.start) or THIN + 1)
     swept = {sweep.axis.name for stage in stages for sweep in stage.sweeps}
-    return {name for name, own in lengths.items() if 1 in own and max(own) <= THIN} - swept
+    thin = {name for name, own in lengths.items() if 1 in own and max(own) <= THIN}
+    short = {name for name, own in lengths.items() if max(own) <= COMPONENTS}
+    if short - thin and len(short) < len(lengths) and _dwarfs_gathers(stages):
+        thin |= short
+    return thin - swept
+
+
+def _dwarfs_gathers(stages: Sequence[Stage]) -> bool:
+    """Whether the work is so heavy that full vectors matter more than contiguous ones."""
+    accesses = sum(len(stage.accesses) for stage in stages)
+    return sum(cost(stage.nodes) for stage in stages) >= _HEAVY_PER_ACCESS * accesses
 
 
 def _depths(stages: Sequence[Stage], table: Mapping[str, Buffer], thin: Collection[str]) -> dict[str, float]:
