@@ -51,6 +51,13 @@ np.eye(k + 1), np.eye(2, 4, 1, int), np.identity(2), np.tri(3), np.indices((2, k
 np.array([x, 1, k]), np.array([[1, 2], [3, 4]]), np.array([v, w]), np.array(x), np.array([0.5] * 40), a + [[1]]
 np.meshgrid(u, v), np.meshgrid(u, v, j, indexing="ij"), np.meshgrid(u, v, sparse=True)
 a.astype(int), a.astype(bool), i.astype(np.uint8), z.astype(np.complex64), a.copy(), a.astype(float, copy=False)
+np.insert(u, 0, x), np.insert(a, -1, 2.5, axis=0), np.insert(a, 1, u, 1), np.insert(i, 2, [7.5, 8]), np.insert(a.T, 1, 0, 0)
+np.delete(u, -1), np.delete(a, 1, axis=1), np.delete(a.T, 0, 0), np.delete(a, 5), np.delete(u, i[0, 0]), np.insert(u, len(u), 1)
+np.rollaxis(c, 2), np.rollaxis(c, 0, 3), np.rollaxis(c, -1, -2), np.rollaxis(c, 1, 2), np.nancumsum(holes, 1)
+w = np.where(a > 0); b[w] = b[w] / a[w]; a[w] = 0.0; b[w] += 1.0; b[w], b[w[0]], b[w[::-1][1]]
+w = np.nonzero(mask); mask[0] = ~mask[0]; a[w] = 1.0; b[w]
+w = np.where(a > 0); w[0][:] = 0; a[w], b[np.where(a[:2, 1:] > 0)], c[np.where(c[:, :, 0] > 0)]
+w = np.where(u > 0)[0]; a[w] = 2.0; u[w] = u[w][None]; a[w], a[w, 1], a[w, ::2]
 np.concatenate([a, f]), np.concatenate((a, b[:, :2]), axis=-1), np.concatenate([a, u], axis=None), np.append(u, x)
 np.stack([a, b], 1), np.vstack([a, v]), np.hstack([u, v, x]), np.dstack([a, b]), np.column_stack([u, a])
 np.roll(a, 1, 0), np.roll(a, -k, axis=1), np.roll(a, (1, -1), (0, 1)), np.roll(a, 3), np.roll(u, 23), np.roll(u, j[0])
@@ -108,6 +115,9 @@ math.exp(x), math.log(x, 3), math.sin(k), math.atan2(x, k), math.erf(x), math.po
 """.strip().splitlines()
 
 ERRORS = """
+np.delete(u, len(u))
+np.insert(u, -len(u) - 1, 0)
+np.insert(a, 0, v, 1)
 a + u
 a[:] = u
 u += a

@@ -103,6 +103,49 @@ def _append(builder: Builder, arr: Any, values: Any, axis: Any = None) -> Any:
     return concatenate(builder, (arr, values), axis)
 
 
+def _cut(builder: Builder, arr: Any, obj: Any, axis: Any, spare: int) -> tuple[Array, int, Expr]:
+    """The array, the axis and the one position at which `insert` or `delete` acts."""
+    array, place = as_array(builder, arr), as_operand(builder, obj)
+    if not isinstance(place, Scalar) or place.dtype.kind not in "iu":
+        raise Unsupported("it compiles for one integer index")
+    array, axis = (array.ravel(), 0) if axis is None else (array, as_axis(builder, axis, array.ndim))
+    position, size = as_index(builder, place), array.dims[axis]
+    is_inside = op("and", build.compare("ge", position, -size), build.compare("lt", position, size + spare))
+    builder.require(is_inside, IndexError, f"index is out of bounds for axis {axis}")
+    from_end = build.compare("lt", position, 0)
+    known = builder.decide(from_end)
+    return (
+        array,
+        axis,
+        build.blend(from_end if known is None else build.const(known, "bool"), position + size, position),
+    )
+
+
+def _spliced(builder: Builder, array: Array, axis: int, start: Expr, stop: Expr, *middle: Array) -> Any:
+    ends = window(array, axis, build.ZERO, start), window(array, axis, stop, array.dims[axis] - stop)
+    result = concatenate(builder, (ends[0], *middle, ends[1]), axis)
+    follow_fortran(result, array)
+    return result
+
+
+@handles(np.insert)
+def _insert(builder: Builder, arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    array, axis, position = _cut(builder, arr, obj, axis, 1)
+    new = as_array(builder, call(builder, np.array, (values, array.dtype)))
+    if new.ndim > array.ndim:
+        raise Unsupported("the values have more dimensions than the array")
+    new = views.moveaxis(builder, new[(*[None] * (array.ndim - new.ndim), ...)], 0, axis)
+    middle = builder.allocate((*array.dims[:axis], new.dims[axis], *array.dims[axis + 1 :]), array.dtype)
+    middle[...] = new
+    return _spliced(builder, array, axis, position, position, middle)
+
+
+@handles(np.delete)
+def _delete(builder: Builder, arr: Any, obj: Any, axis: Any = None) -> Any:
+    array, axis, position = _cut(builder, arr, obj, axis, 0)
+    return _spliced(builder, array, axis, position, position + 1)
+
+
 @handles(np.roll)
 def _roll(builder: Builder, a: Any, shift: Any, axis: Any = None) -> Array:
     array = as_array(builder, a)

@@ -164,6 +164,24 @@ def _whole_mask(builder: Builder, array: Array, items: list[Any]) -> Array | Non
     return mask
 
 
+def _with_mask(builder: Builder, array: Array, items: list[Any]) -> list[Any]:
+    """A key that begins with `np.where(mask)` means the same with the mask, which may need no indices."""
+    found = builder.recall(("nonzero", items[0].buffer)) if items and isinstance(items[0], Array) else None
+    if found is None:
+        return items
+    mask, columns = found
+    leading = items[: len(columns)]
+    is_same = len(leading) == len(columns) and all(
+        isinstance(item, Array) and item.same_view(column)
+        for item, column in zip(leading, columns, strict=True)
+    )
+    return (
+        [mask, *items[len(columns) :]]
+        if is_same and all(map(builder.unify, mask.dims, array.dims))
+        else items
+    )
+
+
 def _basic(builder: Builder, array: Array, items: list[Any]) -> Array:
     fitted: list[Range | Expr | None] = []
     axis = 0
@@ -280,6 +298,7 @@ def getitem(builder: Builder, container: Any, key: Any, /) -> Array | Scalar:
         )
     array = as_array(builder, container)
     items = _read_key(builder, array, key)
+    items = _with_mask(builder, array, items)
     mask = _whole_mask(builder, array, items)
     if mask is not None:
         return masks.select(builder, masks.mask_of(builder, mask), array)
@@ -365,6 +384,7 @@ def setitem(builder: Builder, container: Any, key: Any, value: Any, /) -> None:
             raise Unsupported("an array is assigned to one element")
         return _store(builder, target, source)
     source = assignable(builder, value, array.dtype)
+    items = _with_mask(builder, array, items) if source.ndim < 2 else items
     mask = _whole_mask(builder, array, items)
     if mask is not None and source.ndim > 1:
         raise TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input")
@@ -453,7 +473,10 @@ def _nonzero(builder: Builder, a: Any) -> Any:
     array = as_array(builder, a)
     if not array.dims:
         raise ValueError("Calling nonzero on 0d arrays is not allowed")
-    return interleaved(builder, masks.nonzero(builder, array.astype(bool, copy=False)))
+    mask = array.astype(bool, copy=False)
+    columns = interleaved(builder, masks.nonzero(builder, mask))
+    builder.remember(("nonzero", columns[0].buffer), (mask, columns), (mask.buffer, columns[0].buffer))
+    return columns
 
 
 def interleaved(builder: Builder, positions: Sequence[Array]) -> tuple[Array, ...]:

@@ -297,6 +297,11 @@ def _nansum(builder: Builder, a: Any, axis: Any = None, dtype: Any = None, *, ke
     return reduce(np.add, builder, _without_nan(builder, a, 0)[0], axis, dtype, keepdims=keepdims)
 
 
+@handles(np.nancumsum)
+def _nancumsum(builder: Builder, a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    return call(builder, np.cumsum, (_without_nan(builder, a, 0)[0], axis, dtype))
+
+
 @handles(np.nanmean)
 def _nanmean(builder: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     array, present = _without_nan(builder, a, 0)

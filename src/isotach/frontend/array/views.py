@@ -82,6 +82,14 @@ def moveaxis(builder: Builder, a: Any, source: Any, destination: Any) -> Array:
     return permuted(array, order)
 
 
+@handles(np.rollaxis)
+def _rollaxis(builder: Builder, a: Any, axis: Any, start: Any = 0) -> Array:
+    array = as_array(builder, a)
+    axis, start = as_axis(builder, axis, array.ndim), fixed(builder, start)
+    start = start if start == array.ndim else as_axis(builder, start, array.ndim)
+    return moveaxis(builder, array, axis, start - (axis < start))
+
+
 @handles(np.flip)
 def _flip(builder: Builder, m: Any, axis: Any = None) -> Any:
     array = as_array(builder, m)
