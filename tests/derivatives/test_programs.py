@@ -54,6 +54,15 @@ def report(log, value):
 
 
 @example
+def reshaped_in_each_step(s, x, n):
+    pair = np.stack([s.old, s.new], axis=1)
+    for _ in range(n):
+        first, second = pair.T
+        pair = np.concatenate([first * second, first + x * second]).reshape(2, -1).T
+    return pair.sum()
+
+
+@example
 def swapped_names(s, x, n):
     old, new = s.old, s.new
     for _ in range(n):

@@ -172,7 +172,7 @@ def random_numbers(a):
     return a * 2
 
 
-@example(callbacks=2)
+@example(callbacks=0)
 def timers(a):
     start = time.perf_counter()
     a += 1

@@ -76,6 +76,37 @@ def test_an_array_that_the_program_holds_in_two_places_is_written_through_either
     check(step, backend="cpu")
 
 
+def turned(m, n):
+    for _ in range(n):
+        m = np.stack([m[:, 0] + m[:, 1], m[:, 2], m[:, 3], m[:, 0] * 0.5]).T
+    return m, m.flags.writeable
+
+
+def reshaped(m, n):
+    for _ in range(n):
+        flat = np.cumsum(m.ravel())
+        m = flat.reshape(m.shape)
+    return m
+
+
+def reshaped_and_kept(m, n):
+    flat = np.zeros(m.size)
+    for _ in range(n):
+        flat += 1.0
+        flat = np.cumsum(m.ravel())
+        m = flat.reshape(m.shape)
+    return m, flat
+
+
+@pytest.mark.parametrize("function", [turned, reshaped, reshaped_and_kept])
+def test_a_loop_carries_a_new_array_in_another_shape_without_python(function):
+    program, m = check(function, backend="cpu"), np.arange(12.0).reshape(3, 4)
+    ours, theirs = (np.ravel(np.array(result[0]).strides) for result in (program(m, 3), function(m, 3)))
+    assert ours.tolist() == theirs.tolist()
+    in_loops = [s for loop in outer(For, program.lower(m, 3).program) for s in visit.statements(loop.body)]
+    assert any(isinstance(stmt, HostCall) for stmt in in_loops) == (function is reshaped_and_kept)
+
+
 PLACES = ["s.t", "other.t", "s.winds.u", "s.tracers['qv']", "s.tracers['new']", "s.levels[0]", "s.levels[-2]"]
 PLACES += ["s.added", "x", "y"]
 

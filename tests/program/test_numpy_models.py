@@ -45,6 +45,50 @@ def gathers_out_of_range_for_nothing(a, b):
     return np.zeros_like(a[b.astype(int)])
 
 
+def halo_widths(width):
+    try:
+        west, east, south, north = width
+    except (ValueError, TypeError):
+        try:
+            west, east = south, north = width
+        except (ValueError, TypeError):
+            west = east = south = north = width
+    return west, east, south, north
+
+
+@example
+def unpacks_what_it_can(n):
+    return halo_widths(n), halo_widths((n, 1)), halo_widths((1, 2, 3, n)), halo_widths(None)
+
+
+@example
+def asks_for_its_namespace(a, x):
+    from . import harness
+    from .harness import SCALE
+
+    return (
+        a.__array_namespace__().abs(a) * (SCALE + harness.SCALE),
+        np.iterable(a),
+        np.iterable(x),
+        np.iterable(a[0]),
+    )
+
+
+@example
+def sums_a_short_series(a):
+    total = a * 0.0
+    for power in range(7):
+        total = total + (1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0)[power] * a.astype(int) ** power
+    return total
+
+
+@example(callbacks=1)
+def calls_a_library_for_each_row(m):
+    m += 1.0
+    for row in range(len(m)):
+        m[row] = sorted(set(np.unique(m[row]).tolist()))
+
+
 @contextlib.contextmanager
 def editable(*arrays):
     before, copies = [array.flags.writeable for array in arrays], []
@@ -154,6 +198,83 @@ def test_a_plain_subclass_of_ndarray_compiles_and_keeps_its_class(function):
         return results, type(results), [type(each) for each in results] if type(results) is tuple else None
 
     check(with_classes, arguments, callbacks=0)
+
+
+class Gridded(np.ndarray):
+    def __new__(cls, data, halo=1):
+        new = np.asarray(data).view(cls)
+        new.halo = halo
+        return new
+
+    def __array_finalize__(self, parent):
+        self.halo = getattr(parent, "halo", None)
+        if isinstance(parent, Gridded):
+            self.is_derived = True
+
+    def interior(self):
+        return np.asarray(self[self.halo : -self.halo])
+
+    def copy(self, order="C"):
+        return Gridded(np.asarray(self).copy(order), self.halo + 1)
+
+
+class Doubling(Gridded):
+    def __getitem__(self, key):
+        return self.view(np.ndarray)[key] * 2.0
+
+
+class Counting(np.ndarray):
+    made = 0
+
+    def __array_finalize__(self, parent):
+        Counting.made += 1
+        self.rank = self.ndim
+
+
+def described(*results):
+    return results, [(type(each), getattr(each, "__dict__", None)) for each in results]
+
+
+@pytest.mark.parametrize(
+    ("function", "cls", "callbacks"),
+    [
+        (lambda g, m: (g * 2.0, m + g, -g, np.sqrt(g), g > 3.0, g + Gridded(m, 5)), Gridded, 0),
+        (lambda g, m: (g[1:], g.T, g[g > 2.0], g[[0, 0]], g.reshape(-1), g.interior(), g.copy()), Gridded, 0),
+        (
+            lambda g, m: (g.max(axis=0), g.sum(), g.astype(int), np.zeros_like(g), np.where(g > 1, g, m)),
+            Gridded,
+            0,
+        ),
+        (
+            lambda g, m: (m.view(Gridded), g.view(Doubling), g.view(np.ndarray), Gridded(g, 3)[1:] + 1),
+            Gridded,
+            0,
+        ),
+        (lambda g, m: (g[1:], g * m, g.T), Doubling, 0),
+        (lambda g, m: (np.diff(g), np.flip(g), np.sort(g)), Doubling, None),
+        (lambda g, m: (g[1:], g + m, g.T), Counting, None),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::isotach.IsotachWarning")
+def test_a_subclass_passes_its_attributes_on_as_numpy_has_it(function, cls, callbacks):
+    def arguments():
+        gridded = np.arange(12.0).reshape(3, 4).view(cls)
+        gridded.halo = 1
+        return [gridded, np.arange(12.0).reshape(3, 4)[::-1].copy()]
+
+    program = check(function, arguments, callbacks=callbacks)
+    assert repr(described(*program(*arguments()))) == repr(described(*function(*arguments())))
+
+
+def test_an_instance_made_before_a_callback_is_computed_on_after_it():
+    pause = it.callback(lambda held: None)
+
+    def step(m):
+        held = Gridded(m * 2.0)
+        pause(held)
+        return held.interior() + 1.0
+
+    check(step, callbacks=1)
 
 
 def test_a_model_steps_on_a_plain_subclass(backend):

@@ -123,9 +123,9 @@ class Traced:
     bindings: tuple[Binding, ...]
     # What `HostCall.function` counts.
     functions: tuple[Callable[..., Any], ...] = ()
-    # The runtime previews the arrays of later bindings at entry. These stand for any that it cannot find
-    # yet, or that will come to share memory, by buffer name. It drops them once it has seen their layouts.
-    samples: Mapping[str, Any] | None = None
+    # The runtime previews the arrays of later bindings at entry. For any that it cannot find yet, this is the
+    # likely order of dimensions, from the longest stride to the shortest. The default is C's.
+    orders: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     # The buffers of later bindings that will share memory with no other of their binding.
     fresh: frozenset[str] = frozenset()
     # Groups of them that the program's own stores may make share memory.

@@ -53,7 +53,7 @@ def exposed_buffers(statements: Iterable[Stmt]) -> list[str]:
 
 class Contract:
     def __init__(self, traced: Traced, form: Form, view_of: Viewer) -> None:
-        self.traced = replace(traced, samples=None)
+        self.traced = traced
         self.form = form
         self.view_of = view_of
         self.program = traced.program
@@ -71,13 +71,6 @@ class Contract:
         self.has_pattern = bool(traced.sharing and traced.sharing.pattern)
         self.paths = {name: source.path for binding in traced.bindings for source, name in binding.arrays}
         self.previews = _previews(traced, self.table)
-        # Only numbers are kept, never the arrays.
-        views = {name: view_of(sample) for name, sample in (traced.samples or {}).items()}
-        self.samples = {
-            name: view
-            for name, view in views.items()
-            if view and name in self.table and len(view.shape) == self.table[name].rank
-        }
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Inputs:
         """The inputs at entry. Raises Mismatch, or ValueError for an output that cannot be written."""

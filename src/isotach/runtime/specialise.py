@@ -129,9 +129,8 @@ def expected_later(contract: Contract, signature: Signature) -> dict[str, Expect
         for position, name in enumerate(names):
             if name in previewed:
                 shape = previewed[name][1].layout
-            elif name in contract.samples:
-                sample = contract.samples[name]
-                shape = layout.layout_of(sample, layout.elements(sample) >= layout.LARGE)
+            elif name in contract.traced.orders:
+                shape = Layout(contract.traced.orders[name], True)
             else:
                 shape = layout.c_layout(contract.table[name].rank)
             unknown = name not in previewed and name not in contract.traced.fresh
@@ -143,8 +142,7 @@ def _later_links(
     contract: Contract, names: list[str], previewed: Mapping[str, tuple[int, Expected]]
 ) -> list[Sequence[int]]:
     """Which arrays of one binding may share memory. None is merged, since a callback can part them."""
-    written = [name in contract.written for name in names]
-    if not any(written):
+    if contract.written.isdisjoint(names):
         return []
     alike: dict[int, list[int]] = {}
     for position, name in enumerate(names):
@@ -152,11 +150,7 @@ def _later_links(
             preview, expected = previewed[name]
             alike.setdefault(-expected.group or preview, []).append(position)
     stored = ([n for n, name in enumerate(names) if name in group] for group in contract.traced.aliased)
-    return [
-        *alike.values(),
-        *stored,
-        *layout.conflicts([contract.samples.get(name) for name in names], written),
-    ]
+    return [*alike.values(), *stored]
 
 
 def specialise(contract: Contract, signature: Signature) -> Program:

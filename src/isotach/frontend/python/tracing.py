@@ -257,6 +257,7 @@ def _finish(t: Trace, name: str) -> Traced:
         program,
         bindings,
         tuple(builder.functions),
+        orders={name: builder.layouts[name].order[::-1] for name in bound if name in builder.layouts},
         fresh=alone | t.fresh,
         aliased=aliasing.aliased(t) if len(epochs) > 1 else (),
         stored_keys=stored,

@@ -84,11 +84,15 @@ class Flow:
     def active(self, inputs: Iterable[Expr], outputs: Iterable[Expr]) -> frozenset[str]:
         """Raises if a call with no rule lies between them."""
         active = frozenset(self.varied(inputs) & self.useful(outputs))
-        # A callback is a better culprit than the place where its result is taken up.
-        for call, sources, targets in sorted(self._opaque, key=lambda item: item[0].kind != "callback"):
+        for call, sources, targets in sorted(self._opaque, key=lambda item: _blamelessness(item[0])):
             if not (active.isdisjoint(sources) or active.isdisjoint(targets)):
                 raise no_derivative(call.name, call.loc, call.reason)
         return active
+
+
+def _blamelessness(call: HostCall) -> tuple[bool, bool]:
+    """A callback is a better culprit than the place where its result is found, and that than the rest."""
+    return call.kind != "callback", not isinstance(call, Dependence)
 
 
 def no_derivative(name: str, location: Location | None, reason: str = "") -> CompileError:

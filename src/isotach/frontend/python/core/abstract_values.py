@@ -13,6 +13,7 @@ from isotach.frontend.array.layout import Layout, known_layout
 from isotach.frontend.array.values import as_scalar
 from isotach.frontend.python.core import unions
 from isotach.frontend.python.core.values import (
+    HELD_ARRAY,
     MISSING,
     NUMBER_TYPES,
     UNBOUND,
@@ -140,6 +141,7 @@ def foresee(t: Trace, made: Made) -> None:
     t.state.slots[made] = {}
     try:
         for name, value in contents.items():
+            name = np.asarray if name == HELD_ARRAY else name
             t.memory.initial.add((made.site, name))
             expect(t, (made.site, name), value)
     finally:

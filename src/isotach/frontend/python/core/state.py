@@ -33,6 +33,7 @@ from isotach.frontend.python.core.values import (
     Super,
     Text,
     Value,
+    leaves,
     variables,
 )
 from isotach.ir import Expr, Stmt
@@ -135,6 +136,13 @@ class State:
 
     def copy(self) -> State:
         return State(self.slots.copy(), self.epoch)
+
+    def leaves(self) -> Iterator[Value]:
+        """All that the program's variables and its own objects hold."""
+        for slot, value in self.slots.items():
+            if type(slot) is not HeapSlot:
+                items = value.values() if type(value) is dict else value if type(value) is list else [value]
+                yield from leaves(tuple(items))
 
     def forget_stores(self) -> None:
         self.epoch.stores.append(

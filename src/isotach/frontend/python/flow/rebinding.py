@@ -6,15 +6,18 @@ program is known, the two names of an array become one wherever the first is no 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, islice
 
+import numpy as np
+
 from isotach.frontend.array import Array
 from isotach.frontend.array.dead_code import names_used
 from isotach.frontend.python.core.jumps import Alias
-from isotach.frontend.python.core.state import Trace
-from isotach.frontend.python.core.values import Value
+from isotach.frontend.python.core.state import Local, Trace
+from isotach.frontend.python.core.values import Closure, Value
 from isotach.frontend.python.memory import inputs
 from isotach.ir import (
     Allocate,
@@ -42,6 +45,26 @@ Live = frozenset[str]
 def _are_distinct_wholes(t: Trace, values: Sequence[Value]) -> bool:
     wholes = {value.buffer for value in values if isinstance(value, Array) and value.is_whole}
     return len(wholes) == len(values) and wholes.isdisjoint(t.protected)
+
+
+def make_whole(t: Trace, older: int) -> None:
+    """Give memory of its own to each variable that is all of a new array in another shape, as `a.T` is.
+
+    That array must be one of this iteration's, which nothing else refers to, so that no one can tell.
+    """
+    slots, made = t.state.slots, islice(t.builder.buffers.values(), older, None)
+    private = {b.name for b in made if b.kind == "temporary"}.difference(t.protected)
+    views = {
+        slot: value
+        for slot, value in slots.items()
+        if type(slot) is Local and isinstance(value, Array) and value.steps and value.buffer in private
+        if all(step.function in (np.transpose, np.reshape) for step in value.steps)
+    }
+    held = list(t.state.leaves()) if views else []
+    if any(isinstance(leaf, Closure) and (leaf.defaults or leaf.keyword_defaults) for leaf in held):
+        return
+    holders = Counter(leaf.buffer for leaf in held if isinstance(leaf, Array))
+    slots.update({slot: view.copy("K") for slot, view in views.items() if holders[view.buffer] == 1})
 
 
 def can_begin(t: Trace, arrays: Sequence[Value]) -> bool:

@@ -16,7 +16,8 @@ from isotach.frontend.python.core.abstract_values import (
     AbstractNumber,
     AbstractParts,
 )
-from isotach.frontend.python.core.escapes import Defer, Marked, Unknown
+from isotach.frontend.python.core.escapes import Defer, Fails, Marked, Unknown
+from isotach.frontend.python.core.jumps import StencilCall
 from isotach.frontend.python.core.state import Callback, Trace
 from isotach.frontend.python.core.values import (
     Found,
@@ -32,7 +33,7 @@ from isotach.frontend.python.core.values import (
 from isotach.frontend.python.interpreter import effects
 from isotach.frontend.python.memory import host, inputs
 from isotach.frontend.python.objects import operators
-from isotach.ir import HostCall, Kernel, visit
+from isotach.ir import HostCall, Kernel, Stmt, visit
 from isotach.runtime.binding import Source
 
 
@@ -98,6 +99,15 @@ def emit(
         t.mortal.append(result.object)
     t.refetch()
     return inputs.fetch(t, Source("object", result.object, f"{name}()"), abstract) if result else None
+
+
+def prefer_one(t: Trace, body: Sequence[Stmt], earlier: int) -> None:
+    """Code that computes nothing, and keeps going back to Python, had better stay there."""
+    reasons = [callback.why for callback in t.callbacks[earlier:]]
+    first = next((why for why in reasons if not isinstance(why, Unknown | Fails)), None)
+    computes = any(isinstance(stmt, Kernel | StencilCall) for stmt in visit.statements(body))
+    if first and None not in reasons and not computes:
+        raise Unsupported(first.reason)
 
 
 def _follows_a_callback(t: Trace) -> bool:

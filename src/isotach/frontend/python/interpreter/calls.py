@@ -7,9 +7,8 @@ import functools
 import operator
 from collections.abc import Sequence
 from types import FunctionType, ModuleType
-from typing import Any
 
-from isotach.frontend.array import Array, Unsupported, supports
+from isotach.frontend.array import Unsupported, supports
 from isotach.frontend.python import hooks
 from isotach.frontend.python.core.escapes import (
     Ambiguous,
@@ -122,7 +121,8 @@ def inline(
         raise Fails(TypeError(f"'{t.type_of(function).__name__}' object is not callable"))
     if isinstance(function, enum.Enum | ModuleType):
         return inline(t, attributes.special(t, function, "__call__"), args, kwargs, is_tail)
-    if _is_given_a_subclass(t, function, args, kwargs):
+    is_numpys = (function in operators.HANDLERS or supports(function)) and function not in _TESTS_IDENTITY
+    if is_numpys and subclasses.is_given(t, function, args, kwargs):
         return subclasses.call(t, function, args, kwargs)
     if (intrinsic := intrinsics.HANDLERS.get(function)) is not None:
         return intrinsic(t, *map(t.resolve, args), **kwargs)
@@ -147,6 +147,8 @@ def _method(t: Trace, member: Member, args: Sequence[Value], kwargs: Keywords) -
         return frames.get(t, owner, *args, **kwargs)
     if is_container(owner):
         return containers.method(t, owner, member.name, args, kwargs)
+    if subclasses.is_cast(t, owner, member.name, args, kwargs):
+        return subclasses.cast(t, owner, args[0])
     if contents.is_array_subclass(owner):
         return subclasses.method(t, owner, member.name, args, kwargs)
     return numeric.method(t, owner, member.name, args, kwargs)
@@ -175,12 +177,3 @@ def _call_object(
     if method is MISSING:
         raise Fails(TypeError(f"'{owner.cls.__name__}' object is not callable"))
     return inline(t, method, args, kwargs, is_tail)
-
-
-def _is_given_a_subclass(t: Trace, function: Any, args: Sequence[Value], kwargs: Keywords) -> bool:
-    """Whether one of NumPy's operations is given an instance."""
-    if not any(contents.is_array_subclass(t.resolve(arg)) for arg in (*args, *kwargs.values())):
-        return False
-    if function in (operator.getitem, operator.setitem):
-        return isinstance(args[0], Array) or contents.is_array_subclass(t.resolve(args[0]))
-    return (function in operators.HANDLERS or supports(function)) and function not in _TESTS_IDENTITY

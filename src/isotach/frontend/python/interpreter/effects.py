@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import operator
 import signal
-import time
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
@@ -52,7 +51,7 @@ from isotach.frontend.python.core.values import (
 )
 from isotach.frontend.python.interpreter import interrupts
 from isotach.frontend.python.memory import bytecode, datamodel, heap, host, inputs, lifetimes, protection
-from isotach.frontend.python.objects import attributes, stand_ins
+from isotach.frontend.python.objects import attributes, intrinsics, stand_ins
 from isotach.runtime.float_errors import HEEDED
 
 _BUDGET = 600
@@ -72,8 +71,7 @@ CONVERSIONS: dict[Any, type] = {int: int, len: int, operator.index: int, float: 
 CONVERSIONS |= {bool: bool, isinstance: bool}
 _RESULTS: dict[Any, type] = {
     **CONVERSIONS,
-    **dict.fromkeys((time.time, time.perf_counter, time.monotonic, time.process_time), float),
-    **dict.fromkeys((time.time_ns, time.perf_counter_ns, time.monotonic_ns), int),
+    **intrinsics.CLOCKS,
     **dict.fromkeys((hasattr, callable, operator.contains, operator.not_), bool),
 }
 
@@ -263,7 +261,7 @@ def _by_trial(t: Trace, function: Callable[..., Any], args: Sequence[Value], kwa
             result = function(*given, **named)
     except Ambiguous:
         raise
-    except Exception:
+    except (Exception, stand_ins.Overridden):
         return Inferred()
     is_new = (
         isinstance(result, np.ndarray)

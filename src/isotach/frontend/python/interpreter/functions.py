@@ -13,15 +13,14 @@ from typing import Any
 from isotach.frontend.array import Unsupported
 from isotach.frontend.python import hooks, syntax
 from isotach.frontend.python.core.escapes import Ended, Fails, Marked, Unknown, checked_after
-from isotach.frontend.python.core.jumps import StencilCall
 from isotach.frontend.python.core.state import Frame, HeapSlot, Local, Trace
 from isotach.frontend.python.core.values import Closure, Found, Keywords, Value, real_function
 from isotach.frontend.python.flow import control, phi_nodes
 from isotach.frontend.python.handlers import scope
+from isotach.frontend.python.interpreter import callbacks as python_calls
 from isotach.frontend.python.memory import contents, heap, inputs, lifetimes
 from isotach.frontend.python.objects import instances, series
 from isotach.frontend.python.syntax import Code
-from isotach.ir import Kernel, visit
 
 _DEEPEST = 150
 _MOST_RECURSIVE_CALLS = 500
@@ -202,19 +201,5 @@ def _run(t: Trace, frame: Frame, is_tail: bool = False) -> Value:
         builder.location, builder.kernel_name = outer
     control.drop_dead(t.state, frame.exit, code.captured)
     if frame.parent is None and not code.is_generator and len(t.callbacks) > callbacks + 1 and not t.is_dry:
-        _prefer_one_callback(t, emitted, callbacks)
+        python_calls.prefer_one(t, builder.body[emitted:], callbacks)
     return result
-
-
-def _prefer_one_callback(t: Trace, emitted: int, callbacks: int) -> None:
-    """A function that computes nothing, and keeps going back to Python, had better stay there."""
-    reasons = [callback.why for callback in t.callbacks[callbacks:]]
-    first = next((why for why in reasons if not isinstance(why, Unknown | Fails)), None)
-    if (
-        first
-        and None not in reasons
-        and not any(
-            isinstance(stmt, Kernel | StencilCall) for stmt in visit.statements(t.builder.body[emitted:])
-        )
-    ):
-        raise Unsupported(first.reason)

@@ -14,7 +14,7 @@ from isotach.frontend.python.core.escapes import Ended, Retrace, Signal
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import HeapSlot, Label, Local, Loop, LoopStart, Trace
 from isotach.frontend.python.core.values import MISSING, Range, Series, Value, to_index
-from isotach.frontend.python.flow import branches, control, loop_carried, phi_nodes
+from isotach.frontend.python.flow import branches, control, loop_carried, phi_nodes, rebinding
 from isotach.frontend.python.interpreter import callbacks, expressions, targets
 from isotach.frontend.python.memory import constants
 from isotach.frontend.python.objects import series
@@ -24,8 +24,8 @@ _MOST_PEELED = 2
 _SHORT = 16
 # How many iterations are unrolled where the count is fixed by the code, and where it is an input.
 _MOST_UNROLLED, _MOST_SPECIALISED = 1024, 64
-# The most iterations of a loop that is taken for a formula, and the most operations in each.
-_MOST_TERMS, _LONGEST_TERM = 4, 96
+# A loop is taken for a formula if it has a few iterations of so many operations each, or so many in all.
+_FEW_TERMS, _LONGEST_TERM, _LONGEST_SERIES = 4, 96, 48
 LoopNode = ast.For | ast.While
 
 
@@ -134,7 +134,10 @@ def _counted(t: Trace, node: ast.For, exit: Label, count: _Count) -> None:
                 if plan.rolled or not plan.unroll:
                     break
         t.builder.decide(is_entered)
+        older = len(t.builder.buffers)
         _one_iteration(t, node, exit, count.first(t))
+        control.drop_dead(t.state, exit, t.frame.code.live_at_head(node))
+        rebinding.make_whole(t, older)
         count = count.without_first()
 
 
@@ -246,7 +249,7 @@ def _trace_loop(
     loop: Loop,
     carried: loop_carried.LoopCarried,
 ) -> None:
-    builder, location = t.builder, t.builder.location
+    builder, location, earlier = t.builder, t.builder.location, len(t.callbacks)
     axis = builder.axis(course.start, course.stop) if isinstance(course, _Count) else None
     loop.axis = axis.name if axis else ""
 
@@ -261,6 +264,7 @@ def _trace_loop(
     own = location and location._replace(end_column=location.end_column + repeats)
     carried.enter()
     t.loops.append(loop)
+    older = len(builder.buffers)
     try:
         with t.memory.stretch() as stretch:
             with builder.block(axis=axis) as body:
@@ -273,6 +277,8 @@ def _trace_loop(
             for edge in edges:
                 control.drop_dead(edge.state, again, t.frame.code.live_at_head(node))
                 del edge.state.slots[None]
+                with control.on(t, edge):
+                    rebinding.make_whole(t, older)
             has_learnt = carried.learn(edges)
         if has_learnt or stretch.is_stale:
             raise Retrace(loop)
@@ -281,6 +287,8 @@ def _trace_loop(
     finally:
         t.loops.pop()
     builder.location = location
+    if any(isinstance(stmt, HostCall) and stmt.kind == "callback" for stmt in body) and not t.is_dry:
+        callbacks.prefer_one(t, body, earlier)
     if axis is None or not isinstance(course, _Count):
         builder.emit(While(build.TRUE, tuple(body), loc=own))
         raise Ended
@@ -294,11 +302,15 @@ def _trace_loop(
 
 
 def _is_one_formula(axis: Axis, body: Sequence[Stmt]) -> bool:
-    """Whether it is a few terms of plain arithmetic. Unrolled, they fuse, and their sums are not stored."""
-    if axis.start.op != "const" or axis.stop.op != "const" or (axis.stop - axis.start).value > _MOST_TERMS:
+    """Whether it is a few terms or stages. Unrolled, they fuse, and what they pass on is not stored."""
+    if (
+        axis.start.op != "const"
+        or axis.stop.op != "const"
+        or (terms := (axis.stop - axis.start).value) > _SHORT
+    ):
         return False
-    inside = visit.outer_statements(tuple(body))
-    is_plain = not any(
-        isinstance(s, For | While) or (isinstance(s, HostCall) and s.kind != "library") for s in inside
-    )
-    return is_plain and sum(isinstance(stmt, Kernel) for stmt in body) <= _LONGEST_TERM
+    inside = list(visit.outer_statements(tuple(body)))
+    if any(isinstance(s, For | While) or (isinstance(s, HostCall) and s.kind != "library") for s in inside):
+        return False
+    length = sum(isinstance(stmt, Kernel) for stmt in inside)
+    return bool(length <= _LONGEST_TERM if terms <= _FEW_TERMS else terms * length <= _LONGEST_SERIES)

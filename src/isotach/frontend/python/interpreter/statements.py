@@ -6,6 +6,7 @@ import ast
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from importlib.util import resolve_name
 from typing import Any
 
 from isotach.frontend.array import Unsupported
@@ -24,7 +25,7 @@ from isotach.frontend.python.interpreter import (
     targets,
     try_except,
 )
-from isotach.frontend.python.memory import lifetimes, names, protection, write_backs
+from isotach.frontend.python.memory import constants, contents, lifetimes, names, protection, write_backs
 from isotach.frontend.python.objects import attributes
 
 
@@ -187,16 +188,22 @@ def _define(t: Trace, stmt: ast.FunctionDef) -> None:
 
 def _import(t: Trace, stmt: ast.Import | ast.ImportFrom) -> None:
     """Importing what is already loaded only binds names."""
-    if isinstance(stmt, ast.ImportFrom) and (stmt.level or stmt.module not in sys.modules):
+    source = _absolute_name(t, stmt) if isinstance(stmt, ast.ImportFrom) else None
+    if source is not None and source not in sys.modules:
         raise Unsupported("a module is imported")
     for alias in stmt.names:
-        if isinstance(stmt, ast.ImportFrom):
-            value = attributes.get(t, sys.modules[stmt.module or ""], alias.name)
+        if source is not None:
+            value = attributes.get(t, sys.modules[source], alias.name)
         elif alias.name in sys.modules:
             value = sys.modules[alias.name if alias.asname else alias.name.partition(".")[0]]
         else:
             raise Unsupported("a module is imported")
         write_backs.assign(t, alias.asname or alias.name.partition(".")[0], value)
+
+
+def _absolute_name(t: Trace, stmt: ast.ImportFrom) -> str:
+    package = constants.of(t, contents.item(t, t.frame.globals, "__package__")) if stmt.level else None
+    return resolve_name("." * stmt.level + (stmt.module or ""), package)
 
 
 def _nothing(t: Trace, stmt: ast.stmt) -> None:

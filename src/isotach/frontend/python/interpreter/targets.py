@@ -6,11 +6,12 @@ import ast
 import operator
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NoReturn
 
 from isotach.frontend.python.core.escapes import Fails, Unknown
 from isotach.frontend.python.core.state import Trace
-from isotach.frontend.python.core.values import Opaque, Value
+from isotach.frontend.python.core.values import Opaque, Value, is_number
+from isotach.frontend.python.flow import exceptions
 from isotach.frontend.python.interpreter import callbacks, expressions
 from isotach.frontend.python.memory import contents, write_backs
 from isotach.frontend.python.objects import series
@@ -34,13 +35,21 @@ def _unpack(t: Trace, targets: list[ast.expr], value: Value) -> Sequence[Value]:
     star = next((n for n, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
     if star is None and isinstance(t.resolve(value), Opaque):
         return _unpack_in_python(t, value, len(targets))
+    if value is None or is_number(value):
+        _fail(t, TypeError("what is unpacked is not iterable"))
     items = series.items(t, value)
     if len(items) < len(targets) - 1 if star is not None else len(items) != len(targets):
-        raise Fails(ValueError(f"{len(items)} values are unpacked into {len(targets)}"))
+        _fail(t, ValueError(f"{len(items)} values are unpacked into {len(targets)}"), type(value) is tuple)
     if star is None:
         return items
     end = len(items) - (len(targets) - star - 1)
     return (*items[:star], contents.make(t, list(items[star:end])), *items[end:])
+
+
+def _fail(t: Trace, error: Exception, is_certain: bool = True) -> NoReturn:
+    if is_certain:
+        exceptions.go_to_handler(t, type(error))
+    raise Fails(error)
 
 
 def _unpack_in_python(t: Trace, value: Value, count: int) -> Sequence[Value]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import OrderedDict
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ Container = Found | Made
 _MOST_ITEMS = 2048
 _HARMLESS = frozenset({"__module__", "__doc__", "__dict__", "__weakref__", "__slots__", "__annotations__"})
 _HARMLESS |= {"__new__", "__init__", "__repr__", "__str__", "__firstlineno__", "__static_attributes__"}
+_HARMLESS |= {"__array_finalize__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"}
+_INDEXING = ("__getitem__", "__setitem__")
 
 
 def make(t: Trace, contents: list[Value] | dict[Any, Value]) -> Made:
@@ -87,19 +90,39 @@ def count_of(t: Trace, size: Value) -> int:
 
 
 def is_array_subclass(value: Value) -> bool:
-    return isinstance(value, Found | Made) and issubclass(value.cls, np.ndarray) and _is_plain(value.cls)
+    return isinstance(value, Found | Made) and is_plain_subclass(value.cls)
 
 
-def _is_plain(cls: type) -> bool:
-    names = {name for base in datamodel.changeable_bases(cls) for name in vars(base)}
-    is_special = (name.startswith("__") or hasattr(np.ndarray, name) for name in names - _HARMLESS)
-    return cls is not np.ndarray and not any(is_special)
+def overrides(cls: type) -> list[str]:
+    """The names of `ndarray`, and the special ones, to which a subclass gives a meaning of its own."""
+    names = dict.fromkeys(name for base in datamodel.changeable_bases(cls) for name in vars(base))
+    return [n for n in names if n not in _HARMLESS and (n.startswith("__") or hasattr(np.ndarray, n))]
+
+
+def finaliser(cls: type) -> FunctionType | None:
+    """The class's own `__array_finalize__`."""
+    found = datamodel.lookup(cls, "__array_finalize__")
+    return found if isinstance(found, FunctionType) else None
+
+
+def is_plain_subclass(cls: type) -> bool:
+    """Whether NumPy's arithmetic treats its instances as it does arrays."""
+    if cls is np.ndarray or not issubclass(cls, np.ndarray):
+        return False
+    if datamodel.holder(cls, "__array_finalize__") is not np.ndarray and (
+        not finaliser(cls) or hasattr(cls, "__slots__")
+    ):
+        return False
+    return all(
+        isinstance(datamodel.lookup(cls, name), FunctionType) and (name in _INDEXING or name[:2] != "__")
+        for name in overrides(cls)
+    )
 
 
 def array_of(t: Trace, value: Found | Made) -> Array:
     datamodel.watch(t, value.cls)
     if isinstance(value, Made):
-        array = t.state.slots[value][HELD_ARRAY]
+        array = t.state.slots[value].get(HELD_ARRAY)
     else:
         array = heap.load(t, HeapSlot(value, "apply", np.asarray))
     if not isinstance(array, Array):

@@ -248,6 +248,9 @@ def instance(cls: type, names: tuple[str, ...], *values: Any) -> Any:
     members = dict(zip(names, values, strict=True))
     array = members.pop(HELD_ARRAY, None)
     made = cls.__new__(cls) if array is None else array.view(cls)  # type: ignore[call-overload]
+    if array is not None:
+        # The trace knows what `__array_finalize__` made of the true parent.
+        getattr(made, "__dict__", {}).clear()
     for name, value in members.items():
         object.__setattr__(made, name, value)
     return made

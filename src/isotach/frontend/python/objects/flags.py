@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 from isotach.frontend.array import Array, Unsupported
 from isotach.frontend.python.core.jumps import Jump
-from isotach.frontend.python.core.state import HeapSlot, Trace
-from isotach.frontend.python.core.values import Member, Value, leaves
+from isotach.frontend.python.core.state import Trace
+from isotach.frontend.python.core.values import Member, Value
 from isotach.frontend.python.flow import branches
 from isotach.frontend.python.memory import host, inputs, protection
 from isotach.ir import Allocate, visit
@@ -69,9 +69,7 @@ def are_all_that_changes(body: Sequence[ast.stmt]) -> bool:
 
 
 def _has_views(t: Trace, array: Array) -> bool:
-    held = (value for slot, value in t.state.slots.items() if type(slot) is not HeapSlot)
-    items = ([*v.values()] if type(v) is dict else v if type(v) is list else [v] for v in held)
-    found = (leaf for each in items for leaf in leaves(tuple(each)) if isinstance(leaf, Array))
+    found = (leaf for leaf in t.state.leaves() if isinstance(leaf, Array))
     return any(leaf.buffer == array.buffer and not leaf.is_whole for leaf in found)
 
 

@@ -22,7 +22,7 @@ from isotach.frontend.python.core.values import (
     is_named_tuple,
     retuple,
 )
-from isotach.frontend.python.memory import constants, datamodel, host, inputs
+from isotach.frontend.python.memory import constants, contents, datamodel, host, inputs
 from isotach.frontend.python.objects import attributes, constant_folding
 
 
@@ -51,6 +51,8 @@ def create(t: Trace, cls: type, /, *args: Value, **kwargs: Value) -> Value:
         t.state.slots[made] = dict(kwargs)
         return made
     call = datamodel.lookup(type(cls), "__call__")
+    if contents.is_plain_subclass(cls) and isinstance(creator, FunctionType) and type(cls) is type:
+        return _array_instance(t, cls, creator, args, kwargs)
     if (
         creator is not object.__new__
         or not (call is vars(type)["__call__"] or syntax.is_users(call))
@@ -60,6 +62,17 @@ def create(t: Trace, cls: type, /, *args: Value, **kwargs: Value) -> Value:
     ):
         raise Unsupported(f"{cls.__name__} has no compiled form")
     return initialised(t, cls, args, kwargs)
+
+
+def _array_instance(
+    t: Trace, cls: type, creator: FunctionType, args: Sequence[Value], kwargs: Keywords
+) -> Value:
+    made = t.resolve(t.inline(inputs.adopt(t, creator, f"{cls.__name__}.__new__"), (cls, *args), kwargs))
+    if not isinstance(made, Made) or made.cls is not cls:
+        raise Unsupported(f"{cls.__name__}.__new__ does not compile")
+    if datamodel.entry(t, cls, "__init__") is not object.__init__:
+        t.inline(attributes.special(t, made, "__init__"), args, kwargs)
+    return made
 
 
 def initialised(t: Trace, cls: type, args: Sequence[Value], kwargs: Keywords) -> Made:

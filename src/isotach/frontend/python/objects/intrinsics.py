@@ -11,6 +11,7 @@ import itertools
 import math
 import operator
 import sys
+import time
 import typing
 from collections.abc import Callable
 from contextlib import suppress
@@ -38,7 +39,7 @@ from isotach.frontend.python.core.values import (
     is_text,
 )
 from isotach.frontend.python.flow import branches
-from isotach.frontend.python.memory import constants, contents, datamodel, names
+from isotach.frontend.python.memory import constants, contents, datamodel, host, names
 from isotach.frontend.python.objects import (
     attributes,
     constant_folding,
@@ -53,6 +54,7 @@ from isotach.frontend.python.objects import (
     series,
     strings,
 )
+from isotach.runtime.binding import EXPORTING
 
 _NOTHING: Any = object()
 
@@ -199,6 +201,14 @@ def _is_scalar(t: Trace, value: Value, /) -> bool:
     return issubclass(t.type_of(value), np.generic | int | float | complex | str | bytes)
 
 
+def _is_iterable(t: Trace, value: Value, /) -> bool:
+    if isinstance(value, Array | Scalar):
+        return bool(value.ndim)
+    if value is None or is_number(value) or t.type_of(value) in (tuple, list, dict, str):
+        return value is not None and not is_number(value)
+    raise Unsupported("iterable has no compiled form for this object")
+
+
 def _as_array(function: Any, t: Trace, value: Value, /, *args: Value, **kwargs: Value) -> Value:
     if isinstance(value, Found | Made) and hasattr(value.cls, "__array__"):
         value = numeric.array_of(t, value)
@@ -208,6 +218,18 @@ def _as_array(function: Any, t: Trace, value: Value, /, *args: Value, **kwargs: 
 def _callable(t: Trace, value: Value, /) -> bool:
     return isinstance(value, Member) or datamodel.entry(t, t.type_of(value), "__call__") is not MISSING
 
+
+def _read_clock(function: Callable[[], float], t: Trace, /) -> Value:
+    """It runs none of the user's code, so all that is known of Python's objects stays true."""
+    if EXPORTING.get():
+        raise Unsupported("an exported program leaves clocks to its host")
+    return host.compute_number(t, CLOCKS[function], function, (), function.__name__)
+
+
+CLOCKS: dict[Any, type] = {
+    **dict.fromkeys((time.time, time.perf_counter, time.monotonic, time.process_time), float),
+    **dict.fromkeys((time.time_ns, time.perf_counter_ns, time.monotonic_ns), int),
+}
 
 # These take iterators that have not been stored.
 _CONSUMERS: dict[Any, Callable[..., Value]] = {
@@ -271,8 +293,10 @@ HANDLERS: dict[Any, Callable[..., Value]] = {
     ),
     np.ndindex: _ndindex,
     np.isscalar: _is_scalar,
+    np.iterable: _is_iterable,
     **{f: partial(_as_array, f) for f in (np.asarray, np.array)},
     **{f: partial(_as_text, f) for f in (str, repr, ascii, format)},
+    **{f: partial(_read_clock, f) for f in CLOCKS},
     **{cls: partial(_as_number, cls) for cls in (int, float)},
 }
 

@@ -161,6 +161,8 @@ def method(t: Trace, owner: Value, name: str, args: Sequence[Value], kwargs: Key
     if isinstance(owner, Symbolic):
         if name == "__array__":
             return call(t, np.asarray, (owner, *args), kwargs)
+        if name == "__array_namespace__" and not args and all(value is None for value in kwargs.values()):
+            return np
         function = (
             getattr(operator, name, None) if name.startswith("__") else getattr(type(owner), name, None)
         )

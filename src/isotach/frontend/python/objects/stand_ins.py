@@ -7,7 +7,7 @@ import random
 import sys
 from collections.abc import Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -68,7 +68,7 @@ def small(t: Trace, value: Value) -> Any:
     """A real value of the same type, on which NumPy can be tried."""
     value = t.resolve(value)
     if contents.is_array_subclass(value):
-        return small(t, contents.array_of(t, value)).view(value.cls)
+        return small(t, contents.array_of(t, value)).view(_twin(t, value.cls))
     if isinstance(value, Array):
         return np.ones([min(t.builder.example(size) or 4, 4) for size in value.dims], value.dtype)
     if isinstance(value, Either):
@@ -82,3 +82,34 @@ def small(t: Trace, value: Value) -> Any:
     if not is_constant(value) or isinstance(value, FunctionType | Made):
         raise Unsupported("it has no stand-in")
     return value
+
+
+class Twin(np.ndarray[Any, Any]):
+    """What stands in for a subclass of the user's, so that a trial runs none of their code."""
+
+    stands_for: type
+    # What NumPy made this instance from.
+    parent: Any
+
+    def __array_finalize__(self, parent: Any) -> None:
+        self.parent = parent
+
+
+class Overridden(BaseException):
+    """A trial has met a method that the user's class replaces. NumPy would swallow a plainer exception."""
+
+
+def _overridden(*args: Any, **kwargs: Any) -> NoReturn:
+    raise Overridden
+
+
+def _twin(t: Trace, cls: type) -> type[Twin]:
+    """Twins are related as their classes are, since that decides the class of a result."""
+    if cls is np.ndarray:
+        return Twin
+    if ("twin", id(cls)) not in t.entry.known:
+        bases = tuple(_twin(t, base) for base in cls.__bases__ if issubclass(base, np.ndarray))
+        members = dict.fromkeys(contents.overrides(cls), _overridden) | {"stands_for": cls}
+        t.entry.known["twin", id(cls)] = type("Twin", bases, members)
+    twin: type[Twin] = t.entry.known["twin", id(cls)]
+    return twin
