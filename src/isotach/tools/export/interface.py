@@ -110,7 +110,11 @@ class Interface:
 
     def place(self, source: Source) -> Hashable:
         source = self.steps(source)[-1]
-        if source.parent and isinstance(source.key, partial) and source.key.func is datamodel.stored:
+        if (
+            source.parent
+            and isinstance(source.key, partial)
+            and source.key.func in (datamodel.stored, datamodel.held)
+        ):
             # That is how an attribute is read if its class has hooks.
             source = source.parent.attribute(*source.key.args)
         if source.parent and source.step in ("attribute", "item"):

@@ -77,13 +77,13 @@ def _step(parent: Source, place: HeapSlot, name: str) -> Source:
         # A quantity's array goes by the quantity's name.
         name = parent.path
     if place.step == "attribute" and not datamodel.reads_storage(place.owner.cls, place.key):
-        return Source("apply", partial(datamodel.stored, place.key), name or source.path, parent)
+        return Source("apply", datamodel.reader(place.owner.cls, place.key), name or source.path, parent)
     return Source(source.step, source.key, name, parent) if name else source
 
 
 def _absence(parent: Source, place: HeapSlot) -> Guard:
     if place.step == "attribute":
-        return Guard(parent.apply(partial(datamodel.stored, place.key)), "is", MISSING)
+        return Guard(parent.apply(datamodel.reader(place.owner.cls, place.key)), "is", MISSING)
     if issubclass(place.owner.cls, dict):
         return Guard(parent.apply(contains(place.key)), "is", False)
     return Guard(parent, "length", len(place.owner.sample))
