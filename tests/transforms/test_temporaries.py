@@ -1,6 +1,8 @@
 """Splitting, dropping and inlining temporaries."""
 
-from isotach.ir import Assign, For, If, Store, build
+from isotach.ir import Allocate, Assign, Axis, For, If, Kernel, Store, build, visit
+from isotach.ir.verify import verify
+from isotach.transforms import optimise
 from isotach.transforms.inline import inline_temporaries
 from isotach.transforms.temporaries import remove_dead_stores, split_temporaries
 from tests.ir.shorthand import (
@@ -16,6 +18,7 @@ from tests.ir.shorthand import (
     kernel,
     n,
     out,
+    program,
     put,
     stores,
     t,
@@ -75,3 +78,11 @@ def test_only_a_cheap_temporary_is_recomputed_for_each_neighbour():
 def test_a_temporary_is_not_inlined_past_a_change_of_its_operand():
     swap = kernel(each(put(t[i], a[i])), each(put(a[i], b[i])), each(put(b[i], t[i])))
     assert inline_temporaries(swap) == swap
+
+
+def test_an_inlined_temporary_keeps_its_size_for_those_who_ask():
+    inlined = Allocate("t", (n,)), Kernel("made", (each(put(t[i], -a[i])), each(put(b[i], t[i]))))
+    later = Kernel("later", (each(put(out[i], a[i]), over=(Axis("%i", build.ZERO, build.size("t", 0)),)),))
+    optimised = optimise(program(*inlined, Assign("n", n + 1), later))
+    verify(optimised)
+    assert "t" not in visit.buffers_written(optimised.body)

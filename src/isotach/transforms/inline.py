@@ -8,7 +8,7 @@ from collections import Counter
 from isotach.analysis.cost import cost, value_cost
 from isotach.analysis.dependence import hazards
 from isotach.analysis.footprints import contains, covers, fills_its_box, footprint, whole
-from isotach.analysis.regions import Region, map_regions
+from isotach.analysis.regions import Region, map_regions, measured
 from isotach.analysis.stages import Access, Stage, readers_by_buffer, to_stages, writers_by_buffer
 from isotach.ir import Allocate, Expr, Names, Program, Rewriter, build, substitute, visit
 from isotach.ir.affine import affine, difference
@@ -22,8 +22,15 @@ _LARGEST = 48.0
 
 
 def inline_temporaries(program: Program, budget: float = RECOMPUTE_BUDGET) -> Program:
-    names = Names("inline.")
-    return map_regions(program, lambda region: inline(region, budget, names))
+    names, sized = Names("inline."), measured(program.body)
+
+    def change(region: Region) -> None:
+        kept = {name: stmt for name, stmt in region.allocations.items() if name in sized}
+        inline(region, budget, names)
+        # An array whose size is asked for must be there, even with no contents.
+        region.allocations = kept | region.allocations
+
+    return map_regions(program, change)
 
 
 def inline(region: Region, budget: float, names: Names | None = None) -> None:
