@@ -56,6 +56,9 @@ def const(value: Any, dtype: DType = INDEX) -> Expr:
         return Expr("const", dtype, (), value if value == value else math.nan)
     if dtype == BOOL:
         return Expr("const", dtype, (), bool(value))
+    if dtype in COMPLEX_PART:
+        number = complex(value)
+        return complex_(const(number.real, COMPLEX_PART[dtype]), const(number.imag, COMPLEX_PART[dtype]))
     value = int(value)
     return Expr("const", dtype, (), wrap_integer(value, dtype))
 

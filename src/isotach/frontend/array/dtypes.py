@@ -42,11 +42,7 @@ def parts(value: Expr) -> tuple[Expr, ...]:
 
 
 def constant(number: Any, dtype: DType) -> Expr:
-    name = NAMES[supported(dtype)]
-    if dtype.kind != "c":
-        return build.const(number, name)
-    number = complex(number)
-    return build.complex_(*(build.const(part, COMPLEX_PART[name]) for part in (number.real, number.imag)))
+    return build.const(number, NAMES[supported(dtype)])
 
 
 def convert(value: Expr, dtype: DType) -> Expr:

@@ -13,9 +13,7 @@ _LANES = 16
 
 
 def zero(dtype: str) -> Expr:
-    return (
-        joined([build.const(0, COMPLEX_PART[dtype])] * 2) if dtype in COMPLEX_PART else build.const(0, dtype)
-    )
+    return build.const(0, dtype)
 
 
 def parts(value: Expr) -> tuple[Expr, ...]:
