@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import isotach as it
-from tests.derivatives.checks import Case
+from tests.derivatives.checks import Case, check
 from tests.program.harness import Examples
 
 example = Examples()
@@ -60,6 +60,27 @@ def reshaped_in_each_step(s, x, n):
         first, second = pair.T
         pair = np.concatenate([first * second, first + x * second]).reshape(2, -1).T
     return pair.sum()
+
+
+@example
+def scattered_in_each_step(s, x, n):
+    chosen, u = np.where(np.arange(len(s.old)) % 2), s.new
+    for _ in range(n):
+        u[chosen] = s.old[chosen] * x
+        u = stepped(u, x)
+    return u @ s.old
+
+
+@example
+def a_number_that_only_kernels_read_is_carried_past_a_break(s, x, n):
+    u, scale = s.old, s.old @ s.new
+    for _ in range(n):
+        u = stepped(u, x) / scale
+        norm = u @ u
+        if norm < 1e-30:
+            break
+        scale = np.sqrt(norm)
+    return u.sum()
 
 
 @example
@@ -342,3 +363,28 @@ def test_a_number_is_not_compiled_in(power):
 
     _, gradients = it.value_and_grad(function, "p['power']")(np.array([2.0]), {"power": power})
     assert gradients["p['power']"] == pytest.approx(2.0 if power == 1.0 else 2**power * np.log(2))
+
+
+def test_time_levels_along_an_axis_are_checkpointed_like_any_state():
+    def leapfrog(q, n):
+        for step in range(n):
+            q[1:-1, (step + 2) % 3] = q[1:-1, step % 3] - 0.1 * q[2:, (step + 1) % 3] ** 2
+        return q.sum()
+
+    with pytest.raises(MemoryError, match="two states"):
+        it.value_and_grad(leapfrog, ["q"], backend="numpy", memory=100)(np.ones((50, 3)), 9)
+
+
+def test_a_break_around_sub_steps_that_replace_an_array():
+    def steps(u, v, n):
+        for step in range(n):
+            for _ in range(n - 2):
+                v = 0.5 * u + 0.1 * v
+            if step % 2:
+                continue
+            if v[3] > 100.0:
+                break
+            u, v = v, u
+        return u @ v
+
+    check(steps, u=np.linspace(1.0, 2.0, 5), v=np.ones(5), n=4)

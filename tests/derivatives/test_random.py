@@ -177,3 +177,54 @@ def test_mesh_operators(seed, tmp_path):
         }
 
     Case(operator, make, some(list("abcd"), seed), backend_for(seed), seed=seed).check()
+
+
+STEPS = [
+    *(
+        "u = u + 0.1 * s * np.roll(u, 1)",
+        "u *= 1 - 0.1 * s",
+        "s = (u * u).mean()",
+        "s, t = t, 0.5 * s",
+        "u, v = v, u",
+    ),
+    *("v = u * t + 0.1 * v", "v[1:] += 0.1 * u[:-1] * s", "t = 0.5 * t + 0.1 * u[2]", "total += s * v.sum()"),
+    *("v = u.copy()", "u[0] = t * u[1]", "u[i % 3] = v[i] * u[i + 1]", "v = np.tanh(u)"),
+]
+TESTS = ["s > 0.4", "t < s", "i == 2", "i % 2 == 1", "v[3] > u[3]"]
+
+
+def time_loop(seed):
+    """Numbers and arrays that are carried past jumps, and through loops of sub-steps."""
+    rng = random.Random(seed)
+
+    def block(depth):
+        for _ in range(rng.randint(2, 4)):
+            kind, test = rng.random(), rng.choice(TESTS)
+            if kind < 0.2:
+                yield f"if {test}: " + rng.choice(
+                    ["break", "break", "continue", "return total + s * u.sum()"]
+                )
+            elif kind < 0.5 and depth:
+                yield f"if {test}:" if kind < 0.35 else "for j in range(n - 2):"
+                yield from (f"    {line}" for line in block(depth - 1))
+            else:
+                yield rng.choice(STEPS)
+
+    lines = ["s, t, total = u.mean(), v[0], 0.0", "for i in range(n):"]
+    lines += [*(f"    {line}" for line in (*block(1), *block(1))), "return total + s + t + u @ v"]
+    return "import numpy as np\ndef main(u, v, n):\n" + textwrap.indent("\n".join(lines), "    ")
+
+
+@pytest.mark.parametrize("seed", seeds(20))
+def test_time_loops(seed):
+    def make():
+        u, v = np.random.default_rng(seed).random((2, 8))
+        return {"u": u.copy(), "v": v.copy(), "n": 4}
+
+    main = python.load(time_loop(seed), f"<time loop {seed}>")["main"]
+    backend = backend_for(seed)
+    try:
+        Case(main, make, ["u"], backend, it.program(main, backend=backend), seed).check()
+    except it.CompileError as error:
+        assert "known only at run time" in str(error) or "can follow" in str(error)
+        pytest.skip("it is past a limit that the manual states")

@@ -88,7 +88,9 @@ class PointsTo:
             self._by_address.setdefault(view.address, []).append(name)
         self._swapped = {name: group for group in rebound_together(outer) for name in group}
         # What each object, and each buffer of a later binding, may be.
-        self._named: dict[str, Targets] = {}
+        self._named: dict[str, Targets] = {
+            name: {} for binding in traced.bindings[1:] for _, name in binding.arrays
+        }
         self._stored: dict[Place, Targets] = {}
         # For each place of a number, what the program may store there, and by which call.
         self.numbers: dict[Place, dict[tuple[int, Expr | None], None]] = {}

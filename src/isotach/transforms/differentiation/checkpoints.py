@@ -88,7 +88,7 @@ class Checkpoints:
         self._state = {
             name: context.element(name) if name in context.table else numbers[name]
             for name in written
-            if name in live and name in read and (name in context.table or name in numbers)
+            if name in live and (name in context.table or name in numbers)
         }
         self._sized: list[Stmt] = []
         self._shapes = {

@@ -26,6 +26,7 @@ from isotach.ir import (
     While,
     build,
     visit,
+    walk,
 )
 from isotach.ir.types import BOOL, INDEX
 from isotach.transforms.accumulation import expand_accumulations
@@ -104,6 +105,11 @@ class NormalForm:
                 named = {bound: context.variable("bound") for bound in bounds}
                 yield from (Assign(variable.value, bound, loc=stmt.loc) for bound, variable in named.items())
                 stmt = visit.map_own_exprs(stmt, lambda bound, named=named: named.get(bound, bound))  # type: ignore[misc]
+            if isinstance(stmt, Assign) and any(node.op == "reduce" for node in walk((stmt.value,))):
+                # Outside a kernel, it would be interpreted.
+                stages: list[Stmt] = []
+                stmt = replace(stmt, value=kept(context, stages, (), stmt.value, stmt.loc))
+                yield from stages
             if isinstance(stmt, For):
                 name = context.names.fresh("n")
                 if in_kernel or _is_sweep(stmt):
@@ -333,13 +339,19 @@ def _is_sweep(loop: For) -> bool:
             for load in visit.loads(
                 (*visit.own_exprs(stmt), *([visit.element(stmt)] if isinstance(stmt, Store) else ()))
             ):
-                widest = max(widest, len(load.free & inner) if loop.axis.name in load.free else 0)
+                widest = max(widest, len(load.free & inner) if _walks(load, loop.axis) else 0)
             axes = stmt.axes if isinstance(stmt, Parallel) else (stmt.axis,) if isinstance(stmt, For) else ()
             for part in visit.blocks(stmt):
                 scan(part, inner.union(axis.name for axis in axes))
 
     scan(loop.body, frozenset())
     return widest >= depth
+
+
+def _walks(load: Expr, axis: Axis) -> bool:
+    """Whether the element moves on with the axis, and does not only cycle through a few time levels."""
+    moving = walk(load.args, lambda node: node.op in ("mod", "and") and node.args[1].op == "const")
+    return axis.var in moving
 
 
 def _jumps(block: Block) -> set[type]:
