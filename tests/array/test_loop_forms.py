@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import isotach as it
+from isotach.ir import For, visit
 from isotach.runtime import tuning
 from tests.array.harness import as_function, leaves
 from tests.math.harness import differing
@@ -241,3 +242,47 @@ def random_relaxation(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_relaxation_sweeps(seed, compiled_backend):
     check(random_relaxation(seed), compiled_backend, shapes=((5, 5), (23, 7), (14, 26), (4, 9)))
+
+
+def random_recurrence(seed):
+    """A loop along either axis that replaces one or two planes in each turn."""
+    rng = random.Random(seed)
+    at = rng.choice(["[k]", "[:, k]"])
+    start = rng.choice(["a{}", "(a{} * 2.0)", "np.zeros_like(a{})"]).format(at.replace("k", "0"))
+    length = f"a.shape[{int(at != '[k]')}]"
+    span = rng.choice([f"range({length})", f"range({length} - 1, 0, -1)", f"range(2, {length})"])
+    update = rng.choice(
+        ["flux = new", "old, flux = flux, new", "flux, old = new, new * 0.5", "flux, old = old, new"]
+    )
+    lines = [f"flux, old = {start}.copy(), c{at.replace('k', '0')} + 1.0", f"for k in {span}:"]
+    lines += [
+        f"    new = np.minimum(flux * 0.5 + a{at}, old * c{at})",
+        f"    b{at} = new - flux",
+        f"    {update}",
+    ]
+    return "\n".join([*lines, rng.choice(["b", "flux", "flux, old", "flux + old"])])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_recurrences_that_replace_their_planes(seed, compiled_backend):
+    check(random_recurrence(seed), compiled_backend, shapes=((5, 5), (23, 37), (2, 2)))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("levels", [0, 1, 7])
+def test_a_recurrence_is_one_sweep_and_leaves_its_first_plane_alone(levels, order):
+    def fall(top, t):
+        flux, out = top, np.empty_like(t)
+        for k in range(len(t)):
+            kept = flux * t[k]
+            out[k], flux = kept - flux, kept + 1.0
+        return out, flux
+
+    rng, program = np.random.default_rng(0), it.program(fall)
+    top, t = np.array(rng.random((5, 9)), order=order), np.array(rng.random((levels, 5, 9)), order=order)
+    before, (out, flux) = top.copy(), program(top, t)
+    assert (flux is top) == (levels == 0) and (top == before).all()
+    for ours, theirs in zip((out, flux), fall(top, t), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    outer = visit.outer_statements(program.lower(top, t).optimised.body)
+    assert levels < 2 or not any(isinstance(stmt, For) for stmt in outer)

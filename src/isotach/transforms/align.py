@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from isotach.analysis.footprints import fills_its_box
@@ -16,11 +16,12 @@ _Moves = Mapping[str, tuple[str, int]]
 
 
 def align_axes(program: Program) -> Program:
-    return map_regions(program, _align)
+    return map_regions(program, align)
 
 
-def _align(region: Region) -> None:
-    stages = region.stages if any(stage.sweeps for stage in region.stages) else _with_edge_axes(region)
+def align(region: Region) -> None:
+    has_sweeps = any(stage.sweeps for stage in region.stages)
+    stages = _like_the_widest(region.stages) if has_sweeps else _with_edge_axes(region)
     readers: dict[str, list[tuple[Stage, Access]]] = {}
     for number in reversed(range(len(stages))):
         stage = stages[number]
@@ -33,6 +34,31 @@ def _align(region: Region) -> None:
             if read.buffer in region.private:
                 readers.setdefault(read.buffer, []).append((stage, read))
     region.stages = [stage for unit in units(stages) for stage in _with_named_sweep(unit, region)]
+
+
+def _like_the_widest(stages: list[Stage]) -> list[Stage]:
+    """In a loop over a leading axis, a plane such as a flux takes the axes of the fields that it meets."""
+    if all(sweep.axis.name in _USUAL for stage in stages for sweep in stage.sweeps):
+        return stages
+
+    def rank(stage: Stage) -> int:
+        return max((len(store.indices or ()) for store in stage.stores), default=0)
+
+    def dimensions(stage: Stage) -> Iterator[tuple[tuple[str, int], str]]:
+        for buffer, indices in stage.accesses:
+            for dim, index in enumerate(indices or ()):
+                yield from (((buffer, dim), a.name) for a in stage.axes if a.var in affine(index).terms)
+
+    widest, stages = max(map(rank, stages)), list(stages)
+    names = dict(
+        pair for stage in stages if stage.sweeps and rank(stage) == widest for pair in dimensions(stage)
+    )
+    for number, stage in enumerate(stages):
+        moves = {own: (names[place], 0) for place, own in dimensions(stage) if place in names}
+        if rank(stage) < widest and len(moves) == len(stage.axes):
+            stages[number] = _moved(stage, moves, stage.sweeps)
+            names = dict(dimensions(stages[number])) | names
+    return stages
 
 
 def _with_edge_axes(region: Region) -> list[Stage]:

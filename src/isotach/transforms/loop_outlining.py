@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from isotach.analysis.dependence import halos, hazards
 from isotach.analysis.footprints import span
-from isotach.analysis.regions import measured
+from isotach.analysis.regions import Region, measured
 from isotach.analysis.stages import Stage, find_overlaps, is_regular, to_stages
 from isotach.errors import Location
 from isotach.ir import (
@@ -36,6 +36,8 @@ from isotach.ir import (
     visit,
     walk,
 )
+from isotach.transforms.align import align
+from isotach.transforms.carrying import in_place
 from isotach.transforms.merge import merge_block
 from isotach.transforms.temporaries import split_temporaries
 
@@ -88,7 +90,7 @@ class _Outliner:
         self.table = program.buffer_table()
         self._mentions = mentions(program.body)
         self._names = Names("loop.")
-        self._name = program.name
+        self._program, self._name = program, program.name
         self.has_outlined = False
         self.exchanged: dict[Expr, Location | None] = {}
 
@@ -96,15 +98,28 @@ class _Outliner:
         out: list[Stmt] = []
         changed = False
         for stmt in block:
-            outlined = self._outlined(stmt) if isinstance(stmt, For) else None
+            outlined = None
+            if isinstance(stmt, For):
+                outlined = self._outlined(stmt) if may_outline(stmt) else self._as_sweep(stmt)
             changed = changed or outlined is not None
             out += outlined or [stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, self.block)]
         self.has_outlined |= changed
         return merge_block(out, self.table) if changed else out
 
-    def _outlined(self, loop: For) -> list[Stmt] | None:
-        if not may_outline(loop):
+    def _as_sweep(self, loop: For) -> list[Stmt] | None:
+        """Copying what a loop carries pays only if the columns then go through it on their own."""
+        found = in_place(loop, self._program, self._names)
+        if found is None or not may_outline(replace(loop, body=loop.body[:-1])):
             return None
+        own, inside = mentions((loop,)), mentions((found.loop,))
+        if any(own[name] != self._mentions[name] for name in found.twins):
+            return None
+        for twin in found.twins.values():
+            self.table[twin.name], self._mentions[twin.name] = twin, inside[twin.name]
+        outlined = self._outlined(found.loop, must_tile=True)
+        return outlined and [*found.before, *outlined]
+
+    def _outlined(self, loop: For, must_tile: bool = False) -> list[Stmt] | None:
         inside = list(visit.statements((loop,)))
         own = mentions((loop,))
         allocations = [stmt for stmt in inside if isinstance(stmt, Allocate)]
@@ -130,7 +145,7 @@ class _Outliner:
         kernel = Kernel(
             self._name, self._parallelised((nest,), mentions((nest,)) + Counter(list(shared))), loc=loop.loc
         )
-        if any(map(_is_worth_threads, inside)) and not self._is_tileable(kernel):
+        if (must_tile or any(map(_is_worth_threads, inside))) and not self._is_tileable(kernel, allocated):
             return None
         return [*before, *self._exchanging(kernel, shared)]
 
@@ -203,11 +218,13 @@ class _Outliner:
             return None
         return None if not stage.stores or hazards(stage) else Parallel(axes, body, loc=loop.loc)
 
-    def _is_tileable(self, kernel: Kernel) -> bool:
+    def _is_tileable(self, kernel: Kernel, private: set[str]) -> bool:
         if not all(map(is_regular, kernel.body)):
             return False
         stages = to_stages(kernel.body, find_overlaps(kernel.body, self.table))
-        return any(halos(stages, axis.name, ()) for axis in stages[0].axes)
+        # The axes of a level's temporaries have other names than those of the arrays that they come from.
+        align(region := Region(kernel, {}, stages, private, self.table))
+        return any(halos(region.stages, axis.name, ()) for axis in region.stages[0].axes)
 
     def _exchanging(self, kernel: Kernel, shared: dict[str, str]) -> list[Stmt]:
         """Variables that the plan uses too go in and come out through buffers of rank 0."""
