@@ -125,7 +125,7 @@ def _fused(
     if (
         in_memory[-1:] == [vector]
         and outer != in_memory[:-1]
-        and _is_one_sweep(tiling.clipped, in_memory, shapes)
+        and (_has_stacked_rows(stages, in_memory) or _is_one_sweep(tiling.clipped, in_memory, shapes))
     ):
         outer = in_memory[:-1]
     order = [*(outer[::-1] if choices.swap_loops else outer), *filter(None, [vector])]
@@ -225,6 +225,11 @@ def _is_mostly_scalar(stages: Sequence[Stage]) -> bool:
         or not (vectorises(stage) or stage.store)
     ]
     return 2 * sum(cost(stage.nodes) for stage in scalar) > sum(cost(stage.nodes) for stage in stages)
+
+
+def _has_stacked_rows(stages: Sequence[Stage], order: Sequence[str]) -> bool:
+    """Whether there are four axes. Rows are then short, as of tracers, and stream only in memory's order."""
+    return len(order) > 3 and not any(stage.sweeps for stage in stages)
 
 
 def _is_one_sweep(stages: Sequence[Stage], order: Sequence[str], private: Collection[str]) -> bool:

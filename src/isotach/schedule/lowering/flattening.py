@@ -125,14 +125,14 @@ def flattened(row: Stage, memory: Mapping[str, Memory]) -> tuple[Expr, Parallel]
 
 def _undivided(outer: Expr, inner: Expr, varying: Set[str]) -> tuple[Expr, Expr] | None:
     """The dividend and the divisor, if the indices are a quotient and its remainder."""
-    if outer.op != "cast" or inner.op != "cast" or inner.reads_memory or inner.can_fail:
+    if outer.op != "cast" or inner.op != "cast":
         return None
     (quotient,), (remainder,) = outer.args, inner.args
     if (quotient.op, remainder.op) != ("floordiv", "mod") or quotient.args != remainder.args:
         return None
-    if quotient.dtype not in UNSIGNED or not quotient.args[1].free.isdisjoint(varying):
-        return None
     dividend, divisor = quotient.args
+    if quotient.dtype not in UNSIGNED or divisor.reads_memory or divisor.can_fail or divisor.free & varying:
+        return None
     # An index that is in bounds loses nothing on its way through 64 unsigned bits.
     is_plain = dividend.op == "cast" and dividend.dtype == "uint64" and dividend.args[0].dtype == INDEX
     return dividend.args[0] if is_plain else build.index(dividend), build.index(divisor)
