@@ -58,6 +58,7 @@ w = np.where(a > 0); b[w] = b[w] / a[w]; a[w] = 0.0; b[w] += 1.0; b[w], b[w[0]],
 w = np.nonzero(mask); mask[0] = ~mask[0]; a[w] = 1.0; b[w]
 w = np.where(a > 0); w[0][:] = 0; a[w], b[np.where(a[:2, 1:] > 0)], c[np.where(c[:, :, 0] > 0)]
 w = np.where(u > 0)[0]; a[w] = 2.0; u[w] = u[w][None]; a[w], a[w, 1], a[w, ::2]
+a.ravel()[i * 7 + 3], np.take(c, i - 9), c.reshape(-1, c.shape[2])[j], a[:, 1:].flatten()[i]
 np.concatenate([a, f]), np.concatenate((a, b[:, :2]), axis=-1), np.concatenate([a, u], axis=None), np.append(u, x)
 np.stack([a, b], 1), np.vstack([a, v]), np.hstack([u, v, x]), np.dstack([a, b]), np.column_stack([u, a])
 np.roll(a, 1, 0), np.roll(a, -k, axis=1), np.roll(a, (1, -1), (0, 1)), np.roll(a, 3), np.roll(u, 23), np.roll(u, j[0])
@@ -65,6 +66,8 @@ np.pad(a, 1), np.pad(a, ((1, 0), (k, 3)), constant_values=x), np.pad(u, (1, 2), 
 [np.pad(a, (2, 3), mode) for mode in ("edge", "wrap", "reflect", "symmetric")]
 np.tile(u, 2), np.tile(a, (2, 1, k)), np.repeat(a, k, 1), np.repeat(a, 2), np.repeat(a[:1], 3, axis=0), np.kron(u, a)
 np.diff(a), np.diff(a, 2, 0), np.diff(mask), np.diff(u, prepend=0), np.gradient(a, x), np.gradient(i, axis=0)
+np.gradient(a, u, v), np.gradient(a, np.arange(len(a)) * 3, axis=0), np.gradient(f, v, axis=-1, edge_order=2), np.gradient(u, u**2)
+np.gradient(a, x, v, edge_order=2), np.gradient(a.T, np.arange(len(v)) * 0.25, u.astype("f4"), edge_order=2), np.gradient(c, edge_order=2)
 np.outer(u, v), np.add.outer(u, a), np.cross(c, c[::-1], axis=0)
 np.fill_diagonal(a, x); np.fill_diagonal(q, u); np.copyto(b, v, where=mask); f.fill(k)
 a.max(), a.min(0), np.max(c, axis=(0, 2), keepdims=True), holes.max(1), np.ptp(a, 1), np.max(a, initial=9)
@@ -115,6 +118,8 @@ math.exp(x), math.log(x, 3), math.sin(k), math.atan2(x, k), math.erf(x), math.po
 """.strip().splitlines()
 
 ERRORS = """
+np.gradient(a, v, axis=0)
+np.gradient(a[:2], axis=0, edge_order=2)
 np.delete(u, len(u))
 np.insert(u, -len(u) - 1, 0)
 np.insert(a, 0, v, 1)

@@ -5,6 +5,7 @@ from isotach.frontend.array import (  # noqa: F401
     assembly,
     banded,
     creation,
+    differences,
     indexing,
     library,
     maths,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,6 @@ from isotach.frontend.array.operands import (
     as_items,
     as_operand,
     fit_into,
-    fixed,
     promoted,
     require_shape,
 )
@@ -45,7 +43,7 @@ def _arrays(builder: Builder, items: Any) -> list[Array]:
     return arrays
 
 
-def _along(axis: int, item: Any) -> tuple[Any, ...]:
+def along(axis: int, item: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, item)
 
 
@@ -283,66 +281,6 @@ def _repeat_each(array: Array, counts: Array, axis: int) -> Array:
     result = builder.allocate((*array.dims[:axis], total.expr, *array.dims[axis + 1 :]), array.dtype)
     library_call(builder, np.repeat, (array, counts, axis), (result,))
     return result
-
-
-@handles(np.diff)
-def _diff(
-    builder: Builder, a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None
-) -> Any:
-    array, n = as_array(builder, a), fixed(builder, n)
-    if n < 0 or not array.dims:
-        raise ValueError("diff needs an order that is not negative and at least one dimension")
-    axis = as_axis(builder, axis, array.ndim)
-    if n and (prepend is not None or append is not None):
-        slab = (*array.dims[:axis], build.ONE, *array.dims[axis + 1 :])
-        pieces = [as_array(builder, piece) for piece in (prepend, array, append) if piece is not None]
-        array = concatenate(builder, [p if p.dims else views.broadcast_view(p, slab) for p in pieces], axis)
-    for _ in range(n):
-        sides = array[_along(axis, slice(1, None))], array[_along(axis, slice(None, -1))]
-        array = call(builder, np.not_equal if array.dtype.kind == "b" else np.subtract, sides)
-    return array
-
-
-@handles(np.gradient)
-def _gradient(builder: Builder, f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
-    array = as_array(builder, f)
-    array = array if array.dtype.kind in "fc" else array.astype(float)
-    axes = [
-        as_axis(builder, dim, array.ndim) for dim in (range(array.ndim) if axis is None else as_items(axis))
-    ]
-    if len(spacings) not in (0, 1, len(axes)) or fixed(builder, edge_order) != 1:
-        raise Unsupported("gradient compiles for even spacings and edges of first order")
-    steps = [as_scalar(builder, spacing) for spacing in spacings or (1.0,)]
-    slopes = tuple(map(partial(_slope, array), axes, steps * len(axes)))
-    return slopes[0] if len(slopes) == 1 else slopes
-
-
-def _slope(array: Array, axis: int, step: Scalar) -> Array:
-    builder = array.builder
-    builder.require(
-        build.compare("ge", array.dims[axis], 2), ValueError, "the array is too small for a gradient"
-    )
-    result = builder.allocate(array.dims, array.dtype)
-    follow(result, array, rule="like")
-    inside = slice(1, -1), slice(2, None), slice(None, -2), 2.0 * step
-    for place, high, low, distance in (inside, (0, 1, 0, step), (-1, -1, -2, step)):
-        rise = call(builder, np.subtract, (array[_along(axis, high)], array[_along(axis, low)]))
-        result[_along(axis, place)] = call(builder, np.divide, (rise, distance))
-    return result
-
-
-@handles(np.trapezoid)
-def _trapezoid(builder: Builder, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
-    array = as_array(builder, y)
-    dim = as_axis(builder, axis, array.ndim)
-    if x is not None:
-        points = as_array(builder, x)
-        others = tuple(other for other in range(array.ndim) if other != dim)
-        dx = _diff(
-            builder, views.expand_dims(builder, points, others) if points.ndim == 1 else points, 1, axis
-        )
-    heights = array[_along(dim, slice(1, None))] + array[_along(dim, slice(None, -1))]
-    return (call(builder, np.multiply, (dx, heights)) / 2.0).sum(dim)
 
 
 @handles(np.triu, given=["ge"])
