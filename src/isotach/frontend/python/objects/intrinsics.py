@@ -51,6 +51,7 @@ from isotach.frontend.python.objects import (
     mixtures,
     numeric,
     operators,
+    searches,
     series,
     strings,
 )
@@ -259,6 +260,7 @@ _CONSUMERS: dict[Any, Callable[..., Value]] = {
 HANDLERS: dict[Any, Callable[..., Value]] = {
     **operators.HANDLERS,
     **loggers.HANDLERS,
+    **searches.HANDLERS,
     **_CONSUMERS,
     getattr: _getattr,
     hasattr: lambda t, owner, name: _find_without_raising(t, owner, name) is not MISSING,
