@@ -72,6 +72,9 @@ def test_an_array_that_the_program_holds_in_two_places_is_written_through_either
         if s.t[0] > 0.0:
             s.winds.v = s.tracers["qv"]
         s.winds.v[1:] -= s.tracers["qv"][:-1]
+        s.t = s.levels[1] if s.t[0] > 0.0 else s.tracers["qc"]
+        print("chosen")
+        s.t[1:] += s.levels[1][:-1]
 
     check(step, backend="cpu")
 

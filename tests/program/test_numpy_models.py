@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import operator
 from types import SimpleNamespace
 
 import numpy as np
@@ -72,6 +73,32 @@ def asks_for_its_namespace(a, x):
         np.iterable(x),
         np.iterable(a[0]),
     )
+
+
+@example
+def rolls_along_each_axis(m, n):
+    for axis in range(m.ndim):
+        for _ in range(n):
+            m = m + np.roll(m, 1, axis)
+    return m
+
+
+@example(callbacks=None)
+def reads_what_no_iteration_has_bound(a, zero):
+    a += 1.0
+    for position in range(zero):
+        print(position)
+        print(a[position])
+    a[position] = 0.0
+
+
+@example(callbacks=None)
+def never_consumes_a_generator_that_would_fail(n):
+    try:
+        firsts = (first for first, _ in [n])
+    except TypeError:
+        return "caught"
+    return "passed"
 
 
 @example
@@ -252,6 +279,8 @@ def described(*results):
         ),
         (lambda g, m: (g[1:], g * m, g.T), Doubling, 0),
         (lambda g, m: (np.diff(g), np.flip(g), np.sort(g)), Doubling, None),
+        (lambda g, m: (g.__setitem__(slice(1), 9.0), operator.setitem(g, slice(2), 7.0), g), Doubling, None),
+        (lambda g, m: (operator.iadd(g.T.astype(float, order="C", copy=False), 1.0), sum(g)), Gridded, None),
         (lambda g, m: (g[1:], g + m, g.T), Counting, None),
     ],
 )

@@ -167,7 +167,7 @@ def memory_order(array: Array) -> list[int]:
     def holds(condition: Expr) -> bool:
         outcome = builder.decide(condition)
         if outcome is None:
-            raise Unsupported(_UNKNOWN_ORDER, builder.varies_in_loop(condition))
+            raise Unsupported(_UNKNOWN_ORDER, condition)
         return outcome
 
     if array.ndim < 2:

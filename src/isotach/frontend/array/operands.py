@@ -81,7 +81,8 @@ def fixed(builder: Builder, value: Any) -> Any:
     if example is None or not builder.decide(
         build.op("eq", value.at(()), dtypes.constant(example, value.dtype))
     ):
-        raise Unsupported("an argument that shapes the code is known only when the program runs")
+        follows = value.expr if isinstance(value, Scalar) else None
+        raise Unsupported("an argument that shapes the code is known only when the program runs", follows)
     return example
 
 

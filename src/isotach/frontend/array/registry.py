@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from isotach.frontend.array.cupy_names import numpy_twin
+from isotach.ir import Expr
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -23,11 +24,11 @@ _optional: dict[tuple[str, str], Callable[..., Any]] = {}
 class Unsupported(Exception):
     """This cannot be compiled, though Python may well run it. Nothing has been emitted for it."""
 
-    def __init__(self, reason: str, follows_loop: bool = False) -> None:
+    def __init__(self, reason: str, follows: Expr | None = None) -> None:
         super().__init__(reason)
         self.reason = reason
-        # Whether it might compile if the loop around it were unrolled.
-        self.follows_loop = follows_loop
+        # The unknown value to blame. If it follows a loop's variable, unrolling that loop might help.
+        self.follows = follows
 
 
 def handles(*functions: Any, given: Sequence[Any] = ()) -> Callable[[Handler], Handler]:

@@ -247,7 +247,7 @@ def _merges(array: Array, axes: Sequence[int], dense: bool) -> bool:
         is_even = build.all_of(build.compare("eq", a, b) for a, b in pairs)
         if (outcome := builder.decide(is_even)) is None:
             reason = "whether reshaping copies the array is known only when the program runs"
-            raise Unsupported(reason, builder.varies_in_loop(is_even))
+            raise Unsupported(reason, is_even)
         return outcome
 
     # The stride of an axis of length one means nothing.

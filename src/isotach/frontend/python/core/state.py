@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType, FunctionType, MethodType
@@ -423,11 +423,13 @@ class Trace(ABC):
 
     def unroll_around(self, value: Value, eagerly: bool) -> None:
         """Start again with the innermost loop unrolled that `value` follows, if there is one."""
-        names = set(variables(value))
-        for loop in reversed(self.loops):
-            if loop.axis in names or not names.isdisjoint(loop.carried):
-                loop.unroll(eagerly)
-                return
+        if loop := self.loop_behind(set(variables(value))):
+            loop.unroll(eagerly)
+
+    def loop_behind(self, names: Set[str]) -> Loop | None:
+        """The innermost loop that changes one of the variables."""
+        changing = (loop for loop in self.loops[::-1] if not names.isdisjoint((loop.axis, *loop.carried)))
+        return next(changing, None)
 
     def new_epoch(self) -> Epoch:
         self.epochs.append(Epoch(len(self.epochs), self.tick()))

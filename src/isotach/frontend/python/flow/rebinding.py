@@ -15,6 +15,8 @@ import numpy as np
 
 from isotach.frontend.array import Array
 from isotach.frontend.array.dead_code import names_used
+from isotach.frontend.array.indexing import Range, subscript
+from isotach.frontend.array.values import ViewOp
 from isotach.frontend.python.core.jumps import Alias
 from isotach.frontend.python.core.state import Local, Trace
 from isotach.frontend.python.core.values import Closure, Value
@@ -35,6 +37,7 @@ from isotach.ir import (
     Return,
     Stmt,
     While,
+    build,
     visit,
 )
 from isotach.runtime.binding import ArrayInput, Source
@@ -57,14 +60,29 @@ def make_whole(t: Trace, older: int) -> None:
     views = {
         slot: value
         for slot, value in slots.items()
-        if type(slot) is Local and isinstance(value, Array) and value.steps and value.buffer in private
-        if all(step.function in (np.transpose, np.reshape) for step in value.steps)
+        if type(slot) is Local
+        and isinstance(value, Array)
+        and value.buffer in private
+        and _is_reshaped(value)
     }
     held = list(t.state.leaves()) if views else []
     if any(isinstance(leaf, Closure) and (leaf.defaults or leaf.keyword_defaults) for leaf in held):
         return
     holders = Counter(leaf.buffer for leaf in held if isinstance(leaf, Array))
     slots.update({slot: view.copy("K") for slot, view in views.items() if holders[view.buffer] == 1})
+
+
+def _is_reshaped(view: Array) -> bool:
+    """Whether it has all the elements of its buffer, and steps through memory as a copy would."""
+
+    def keeps_all(step: ViewOp) -> bool:
+        ranges = (item for item in step.args if isinstance(item, Range))
+        is_plain = step.function is subscript and all(item.step is build.ONE for item in ranges)
+        return is_plain or step.function in (np.transpose, np.reshape)
+
+    are_long = [[size for size in dims if size is not build.ONE] for dims in (view.dims, view.buffer_dims)]
+    is_cut = any(step.function is subscript for step in view.steps) and are_long[0] != are_long[1]
+    return bool(view.steps) and all(map(keeps_all, view.steps)) and not is_cut
 
 
 def can_begin(t: Trace, arrays: Sequence[Value]) -> bool:

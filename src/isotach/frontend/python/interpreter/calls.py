@@ -82,8 +82,8 @@ def call(
         pass_on(t, why)
         if function is super and not args:  # only the caller's frame can say what it means
             raise why from None
-        if why.follows_loop and t.loops:
-            t.loops[-1].unroll(eagerly=True)
+        if why.follows and t.loops and t.builder.varies_in_loop(why.follows):
+            (t.loop_behind(why.follows.free) or t.loops[-1]).unroll(eagerly=True)
     return callbacks.call(t, function, args, kwargs, why, used=used)
 
 

@@ -6,6 +6,7 @@ import ast
 from typing import Any
 
 from isotach.frontend.array import Array, Unsupported
+from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Trace
 from isotach.frontend.python.core.values import Range, Series, Value
 from isotach.frontend.python.interpreter import functions
@@ -36,7 +37,9 @@ def evaluate(t: Trace, node: Node, first: Value, fold: Any) -> Value:
     if fold is not None or not isinstance(node, ast.GeneratorExp | ast.SetComp):
         return _run(t, node, fold or (dict if isinstance(node, ast.DictComp) else list), first)
     emitted = len(t.builder.body)
-    items = _run(t, node, list, first)
+    # A generator raises where it is consumed, if at all, so no handler here may catch for it.
+    with setting(t, handlers=t.handlers if isinstance(node, ast.SetComp) else ()):
+        items = _run(t, node, list, first)
     if isinstance(node, ast.SetComp):
         return t.call(set, (items,))
     # Its consumer may stop early, so working it all out now must be harmless.

@@ -12,7 +12,7 @@ from isotach.frontend.array import Scalar, Unsupported, overflow
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.escapes import Ended, Retrace, Signal
 from isotach.frontend.python.core.scoped import setting
-from isotach.frontend.python.core.state import HeapSlot, Label, Local, Loop, LoopStart, Trace
+from isotach.frontend.python.core.state import HeapSlot, Label, Local, Loop, LoopStart, Trace, flag_of
 from isotach.frontend.python.core.values import MISSING, Range, Series, Value, to_index
 from isotach.frontend.python.flow import branches, control, loop_carried, phi_nodes, rebinding
 from isotach.frontend.python.interpreter import callbacks, expressions, targets
@@ -250,6 +250,7 @@ def _trace_loop(
     carried: loop_carried.LoopCarried,
 ) -> None:
     builder, location, earlier = t.builder, t.builder.location, len(t.callbacks)
+    is_portable = not (t.is_dry or _may_leave_unbound(t, node))
     axis = builder.axis(course.start, course.stop) if isinstance(course, _Count) else None
     loop.axis = axis.name if axis else ""
 
@@ -287,7 +288,7 @@ def _trace_loop(
     finally:
         t.loops.pop()
     builder.location = location
-    if any(isinstance(stmt, HostCall) and stmt.kind == "callback" for stmt in body) and not t.is_dry:
+    if is_portable and any(isinstance(stmt, HostCall) and stmt.kind == "callback" for stmt in body):
         callbacks.prefer_one(t, body, earlier)
     if axis is None or not isinstance(course, _Count):
         builder.emit(While(build.TRUE, tuple(body), loc=own))
@@ -299,6 +300,13 @@ def _trace_loop(
     overflow.limit_loop(builder, axis)
     builder.emit(For(axis, tuple(body), course.backward, loc=own))
     carried.leave(edges, build.compare("lt", axis.start, axis.stop))
+
+
+def _may_leave_unbound(t: Trace, node: LoopNode) -> bool:
+    """Only a compiled loop keeps track of whether it has bound a variable that is read afterwards."""
+    live, slots = t.frame.code.live_after(node), t.state.slots
+    needed = (Local(t.frame, name) for name in syntax.assigned([node]) if name in live)
+    return any(local not in slots or flag_of(local) in slots for local in needed)
 
 
 def _is_one_formula(axis: Axis, body: Sequence[Stmt]) -> bool:

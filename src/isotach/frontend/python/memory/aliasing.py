@@ -26,6 +26,9 @@ def aliased(t: Trace) -> tuple[frozenset[str], ...]:
     for epoch in t.epochs:
         for buffer, place in _held(epoch.known):
             homes[buffer].add(place)
+        for _, buffer in epoch.arrays:
+            if buffer not in homes:  # It has come along one of several paths.
+                homes[buffer].update(*(homes[other] for other in t.builder.layout_sources.get(buffer, ())))
         for stores in epoch.stores:
             overwritten = set(map(_place, stores))
             holders: dict[str, set[_Place]] = {}

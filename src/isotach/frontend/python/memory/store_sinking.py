@@ -57,7 +57,9 @@ class _Waiting:
         if not isinstance(stmt, HostCall) or not (_sets_flag(stmt) or write_backs.is_store(stmt)):
             return False
         numbers = [arg for arg in stmt.args if isinstance(arg, Expr)]
-        if any(number.reads_memory or number.can_fail for number in numbers):
+        # A constant may be a flag that another thread waits for.
+        is_constant = not (numbers or visit.buffers_named(stmt))
+        if is_constant or any(number.reads_memory or number.can_fail for number in numbers):
             return False
         self._needs.update(visit.names_of(numbers), visit.buffers_named(stmt))
         if write_backs.is_store(stmt):

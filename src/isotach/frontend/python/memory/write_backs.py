@@ -1,8 +1,8 @@
 """Stores to variables and to Python's objects.
 
-A store is written through at once, so Python always sees the truth, even after an exception. It is also
-remembered, so that reading it back costs nothing. Neighbouring ones become one call, so that Ctrl-C cannot
-split a swap.
+A store is written through before anything that could fail or look, so Python always sees the truth. It is
+also remembered, so that reading it back costs nothing. Neighbouring ones become one call, so that Ctrl-C
+cannot split a swap.
 """
 
 from __future__ import annotations

@@ -22,6 +22,8 @@ from isotach.frontend.python.objects import stand_ins
 
 
 def call(t: Trace, function: Any, args: Sequence[Value], kwargs: Keywords) -> Value:
+    if function is sum and any(contents.finaliser(t.type_of(arg)) for arg in args):
+        raise Unsupported("how often it calls __array_finalize__ cannot be told from stand-ins")
     if function in (min, max):
         raise Unsupported("which of its arguments this gives cannot be told from stand-ins")
     return _apply(t, function, lambda given, named: t.inline(function, given, named), args, kwargs)
@@ -33,9 +35,9 @@ def is_given(t: Trace, function: Any, args: Sequence[Value], kwargs: Keywords) -
         return False
     if function not in (operator.getitem, operator.setitem) or isinstance(owner := t.resolve(args[0]), Array):
         return True
-    return contents.is_array_subclass(owner) and f"__{function.__name__}__" not in contents.overrides(
-        owner.cls
-    )
+    # NumPy assigns to a slice by way of the class's `__getitem__`.
+    hooks = {"__getitem__", f"__{function.__name__}__"}
+    return contents.is_array_subclass(owner) and hooks.isdisjoint(contents.overrides(owner.cls))
 
 
 def is_cast(t: Trace, owner: Value, name: str, args: Sequence[Value], kwargs: Keywords) -> bool:
@@ -141,8 +143,16 @@ def _apply(
     def dressed(value: Value, real: Any) -> Value:
         if isinstance(value, tuple):
             return retuple(type(value), [dressed(*pair) for pair in zip(value, real, strict=True)])
-        if not isinstance(real, stand_ins.Twin) or id(real) in given:
-            return given[id(real)] if isinstance(real, stand_ins.Twin) else value
+        if not isinstance(real, stand_ins.Twin):
+            return value
+        # Whether NumPy gives an argument back may depend on its layout, which the stand-in lacks.
+        pairs = zip(small, plain, strict=True)
+        if any(
+            (each is real) != (array is value) for each, array in pairs if isinstance(each, stand_ins.Twin)
+        ):
+            raise Unsupported("whether this makes a copy cannot be told from stand-ins")
+        if id(real) in given:
+            return given[id(real)]
         if isinstance(value, Scalar):  # a subclass's reduction stays an array
             value = t.inline(np.array, (value,), {})
         return _instance(t, real.stands_for, value, parent_of(real))
