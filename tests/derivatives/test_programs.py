@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import isotach as it
+from isotach.ir import Accumulate, visit
 from tests.derivatives.checks import Case, check
 from tests.program.harness import Examples
 
@@ -388,3 +389,14 @@ def test_a_break_around_sub_steps_that_replace_an_array():
         return u @ v
 
     check(steps, u=np.linspace(1.0, 2.0, 5), v=np.ones(5), n=4)
+
+
+@pytest.mark.parametrize("size", [0, 1, 2048, 5000])
+def test_sums_of_long_vectors_have_gathers_for_adjoints(size):
+    def misfit(u, w, x):
+        return ((np.roll(u, 1) * x - w) ** 2).sum() + u[1:] @ w[:-1] + np.where(u > 0.5, u * w[:1], 0.0).sum()
+
+    u, w = np.random.default_rng(0).random((2, size))
+    check(misfit, u=u, w=w, x=0.3, backend="cpu" if size > 2048 else "numpy")
+    program = it.value_and_grad(misfit, ["u"]).lower(u, w, 0.3).program
+    assert not any(isinstance(stmt, Accumulate) for stmt in visit.statements(program.body))

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias, cast
 
 from isotach.analysis.cost import cost, value_cost
 from isotach.analysis.ranges import negate
-from isotach.ir import Assign, Axis, Expr, Rewriter, build, derivatives, substitute, visit, walk
+from isotach.ir import Assign, Axis, Expr, Rewriter, build, derivatives, substitute, substitution, visit, walk
 from isotach.transforms.differentiation.adjoints import Adjoints, Key
 from isotach.transforms.differentiation.changes import image
 from isotach.transforms.differentiation.emission import parts, reduced, total, zero
@@ -161,6 +161,13 @@ class Pullback:
 
         seed = t if t in self._seeds and path == _then((), self._seeds[t]) else keep(t)
         weight = derivatives.weight(node, keep)
+        if weight is None and (blocks := _in_blocks(node, axes)):
+            # As one row again, its terms have a gather for their adjoint.
+            size, length = blocks
+            block = build.op("floordiv", build.var(name), length)
+            place = substitution({axes[0].name: block, name: build.var(name) - block * length})
+            row = Axis(name, build.ZERO, recall(size))
+            return self._spread((row,), term, seed, lambda value: place(recall(value)), (mask,))
         is_fixed = _has_fixed_bounds(node, axes)
         tests: Path
         if is_fixed:
@@ -253,6 +260,17 @@ def _has_fixed_bounds(node: Expr, axes: Sequence[Axis]) -> bool:
     return all(
         bound.free.isdisjoint(names) and not (bound.reads_memory or bound.can_fail) for bound in node.args[:2]
     )
+
+
+def _in_blocks(node: Expr, axes: Sequence[Axis]) -> tuple[Expr, Expr] | None:
+    """If each point sums one block of a long row: the row's size, and a block's length."""
+    start, stop, _, term = node.args
+    if len(axes) != 1 or stop.op != "min" or stop.reads_memory or (length := stop.args[1]).op != "const":
+        return None
+    size = stop.args[0] + axes[0].var * length
+    count = build.op("floordiv", size + (length.value - 1), length)
+    is_whole = (axes[0].start, axes[0].stop, start) == (build.ZERO, count, build.ZERO) and length.value > 0
+    return (size, length) if is_whole and all(other.op != "reduce" for other in walk((term,))) else None
 
 
 def _then(path: Path, *tests: Expr) -> Path:
