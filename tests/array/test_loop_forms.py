@@ -286,3 +286,13 @@ def test_a_recurrence_is_one_sweep_and_leaves_its_first_plane_alone(levels, orde
         np.testing.assert_array_equal(ours, theirs)
     outer = visit.outer_statements(program.lower(top, t).optimised.body)
     assert levels < 2 or not any(isinstance(stmt, For) for stmt in outer)
+
+
+def test_a_time_loop_with_a_seasonal_forcing_stays_where_it_can_be_interrupted():
+    def relax(u, forcing, steps):
+        for step in range(steps):
+            u = u + 0.01 * (forcing[step % 12] - u)
+        return u
+
+    optimised = it.program(relax).lower(np.zeros((5, 5)), np.ones((12, 5, 5)), 9).optimised
+    assert any(isinstance(stmt, For) for stmt in visit.outer_statements(optimised.body))

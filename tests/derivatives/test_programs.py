@@ -9,6 +9,7 @@ import pytest
 
 import isotach as it
 from isotach.ir import Accumulate, visit
+from isotach.ir.verify import verify
 from tests.derivatives.checks import Case, check
 from tests.program.harness import Examples
 
@@ -369,7 +370,9 @@ def test_a_number_is_not_compiled_in(power):
 def test_time_levels_along_an_axis_are_checkpointed_like_any_state():
     def leapfrog(q, n):
         for step in range(n):
-            q[1:-1, (step + 2) % 3] = q[1:-1, step % 3] - 0.1 * q[2:, (step + 1) % 3] ** 2
+            q[1:-1, (step + 2) % 3] = (
+                q[1:-1, step % q.shape[1]] - q[0, step // 4] * q[2:, (step + 1) % 3] ** 2
+            )
         return q.sum()
 
     with pytest.raises(MemoryError, match="two states"):
@@ -400,3 +403,24 @@ def test_sums_of_long_vectors_have_gathers_for_adjoints(size):
     check(misfit, u=u, w=w, x=0.3, backend="cpu" if size > 2048 else "numpy")
     program = it.value_and_grad(misfit, ["u"]).lower(u, w, 0.3).program
     assert not any(isinstance(stmt, Accumulate) for stmt in visit.statements(program.body))
+
+
+def test_a_gradient_along_evenly_spaced_coordinates_varies_with_each():
+    def shear(u, z):
+        return (np.gradient(u, z) ** 2).sum()
+
+    check(shear, u=np.array([1.0, 4.0, 2.0, 8.0, 3.0]), z=np.arange(5.0))
+
+
+def test_a_level_loop_whose_last_plane_is_read_only_afterwards():
+    def column(q, t, out, n):
+        for k in range(n):
+            q = np.minimum(q, np.roll(out[k], 1, 0)) * t[k]
+            last = (t[k] - q) * (t[0] - q)
+            out[-1 - k] = last
+        return (last * last).sum()
+
+    rng = np.random.default_rng(0)
+    given = {"q": rng.random((5, 9)), "t": rng.random((6, 5, 9)), "out": rng.random((6, 5, 9)), "n": 5}
+    verify(it.value_and_grad(column, ["q", "t"]).lower(**given).optimised)
+    check(column, ["q", "t"], backend="cpu", **given)

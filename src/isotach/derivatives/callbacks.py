@@ -80,7 +80,7 @@ def _reachable(roots: Iterable[Any]) -> tuple[dict[int, Any], set[str]]:
 
 def _is_users(definition: Any) -> bool:
     if isinstance(definition, FunctionType):
-        return not syntax.is_library(definition) and not definition.__module__.startswith("isotach.")
+        return not syntax.is_library(definition) and not str(definition.__module__).startswith("isotach.")
     name = definition.__name__ if isinstance(definition, ModuleType) else definition.__module__
     file = getattr(sys.modules.get(name), "__file__", None)
     is_installed = file is None or any(file.startswith(folder) for folder in _INSTALLED)

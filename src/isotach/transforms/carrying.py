@@ -43,7 +43,7 @@ def in_place(loop: For, program: Program, names: Names) -> InPlace | None:
     body, table = loop.body[:-1], program.buffer_table()
     made = {s.buffer: s for s in body if isinstance(s, Allocate) and s.buffer in last.targets}
     source_of = dict(zip(last.targets, last.sources, strict=True))
-    changing = visit.rebound((loop,)) | {loop.axis.name}
+    changing, read = visit.rebound((loop,)) | {loop.axis.name}, visit.buffers_read(body)
     first: list[Stmt] = []
     copies: list[Stmt] = []
     for new, allocate in made.items():
@@ -53,12 +53,15 @@ def in_place(loop: For, program: Program, names: Names) -> InPlace | None:
         # Time levels pass their memory down a chain, of which the oldest gives its own to the new array.
         carried = source_of[new]
         while carried != new:
-            if carried in made or not _has_shape(carried, allocate, program):
+            swap = Rebind((carried, new), (new, carried), loc=last.loc)
+            if carried not in read and carried not in made and carried == source_of[new]:
+                # It may have no memory yet.
+                first += allocate, swap
+            elif carried not in read or carried in made or not _has_shape(carried, allocate, program):
                 return None
-            copies.append(_copy(carried, source_of[carried], allocate, table[new]))
-            if table[carried].kind != "temporary":
-                swap = Rebind((carried, new), (new, carried), loc=last.loc)
+            elif table[carried].kind != "temporary":
                 first += allocate, _copy(new, carried, allocate, table[new]), swap
+            copies.append(_copy(carried, source_of[carried], allocate, table[new]))
             carried = source_of[carried]
     if len(made) + len(copies) < len(last.targets):
         return None

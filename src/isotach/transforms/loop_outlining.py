@@ -64,6 +64,11 @@ def may_outline(loop: For) -> bool:
     return is_fit and _walks_arrays(loop, inside)
 
 
+def moves_on(element: Expr, axis: Axis) -> bool:
+    """Whether each step along the axis leads to a new element, as `t % 3` or `t // 1000` does not."""
+    return axis.var in walk(element.args, lambda node: node.op in ("mod", "floordiv", "and", "shr"))
+
+
 def _waits(loop: Stmt) -> bool:
     """Whether only another thread can end a `while`. The plan looks for that, and a kernel does not."""
     if not isinstance(loop, While):
@@ -108,8 +113,10 @@ class _Outliner:
 
     def _as_sweep(self, loop: For) -> list[Stmt] | None:
         """Copying what a loop carries pays only if the columns then go through it on their own."""
-        found = in_place(loop, self._program, self._names)
-        if found is None or not may_outline(replace(loop, body=loop.body[:-1])):
+        if not may_outline(replace(loop, body=loop.body[:-1])):
+            return None
+        is_over_levels = any(moves_on(load, loop.axis) for load in visit.loads(visit.nodes(loop.body)))
+        if not (is_over_levels and (found := in_place(loop, self._program, self._names))):
             return None
         own, inside = mentions((loop,)), mentions((found.loop,))
         if any(own[name] != self._mentions[name] for name in found.twins):

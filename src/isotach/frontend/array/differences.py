@@ -39,10 +39,12 @@ def _diff(
 @handles(np.gradient)
 def _gradient(builder: Builder, f: Any, *spacings: Any, axis: Any = None, edge_order: Any = 1) -> Any:
     array, order = as_array(builder, f), fixed(builder, edge_order)
-    array = array if array.dtype.kind in "fc" else array.astype(float)
     axes = [
         as_axis(builder, dim, array.ndim) for dim in (range(array.ndim) if axis is None else as_items(axis))
     ]
+    if array.dtype.kind == "b" or len(set(axes)) < len(axes):
+        raise Unsupported("gradient needs numbers, and takes each axis once")
+    array = array if array.dtype.kind in "fc" else array.astype(float)
     steps = [as_operand(builder, spacing) for spacing in spacings or (1.0,)]
     steps *= len(axes) if len(steps) == 1 and not steps[0].dims else 1
     if len(steps) != len(axes) or order not in (1, 2) or any(step.ndim > 1 for step in steps):
@@ -59,8 +61,10 @@ def _slope(array: Array, axis: int, spacing: Any, order: int) -> Array:
         gaps = _diff(builder, spacing.astype(float) if spacing.dtype.kind in "iu" else spacing)
         # NumPy takes coordinates that are evenly spaced for one spacing, which rounds another way.
         is_even = (gaps == gaps[0]).all()
-        forms = zip(_even(array, axis, gaps[0], order), _uneven(array, axis, gaps, order), strict=True)
-        parts = [call(builder, np.where, (is_even, *pair)) for pair in forms]
+        parts = _uneven(array, axis, gaps, order)
+        if not builder.linearise:  # That form has the wrong derivative by the coordinates.
+            forms = zip(_even(array, axis, gaps[0], order), parts, strict=True)
+            parts = [call(builder, np.where, (is_even, *pair)) for pair in forms]
     else:
         parts = _even(array, axis, as_scalar(builder, spacing), order)
     result = builder.allocate(array.dims, array.dtype)

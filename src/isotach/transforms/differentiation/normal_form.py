@@ -42,7 +42,7 @@ from isotach.transforms.differentiation.emission import kept, reduced, stage
 from isotach.transforms.differentiation.markers import Context
 from isotach.transforms.distribution import distribute
 from isotach.transforms.inline import inline_temporaries
-from isotach.transforms.loop_outlining import may_outline, mentions
+from isotach.transforms.loop_outlining import may_outline, mentions, moves_on
 from isotach.transforms.merge import merge_kernels
 from isotach.transforms.reductions import unroll_reductions
 from isotach.transforms.temporaries import remove_dead_stores, split_temporaries
@@ -339,19 +339,13 @@ def _is_sweep(loop: For) -> bool:
             for load in visit.loads(
                 (*visit.own_exprs(stmt), *([visit.element(stmt)] if isinstance(stmt, Store) else ()))
             ):
-                widest = max(widest, len(load.free & inner) if _walks(load, loop.axis) else 0)
+                widest = max(widest, len(load.free & inner) if moves_on(load, loop.axis) else 0)
             axes = stmt.axes if isinstance(stmt, Parallel) else (stmt.axis,) if isinstance(stmt, For) else ()
             for part in visit.blocks(stmt):
                 scan(part, inner.union(axis.name for axis in axes))
 
     scan(loop.body, frozenset())
     return widest >= depth
-
-
-def _walks(load: Expr, axis: Axis) -> bool:
-    """Whether the element moves on with the axis, and does not only cycle through a few time levels."""
-    moving = walk(load.args, lambda node: node.op in ("mod", "and") and node.args[1].op == "const")
-    return axis.var in moving
 
 
 def _jumps(block: Block) -> set[type]:

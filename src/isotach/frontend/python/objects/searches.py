@@ -26,7 +26,9 @@ _INTERP = ("x", "xp", "fp", "left", "right")
 def _is_real(value: Value, *ranks: int) -> bool:
     if isinstance(value, Array | Scalar):
         return value.ndim in ranks and value.dtype.kind in "fi"
-    return 0 in ranks and type(value) in (float, np.float64, int)
+    return 0 in ranks and (
+        type(value) in (float, np.float64) or (type(value) is int and abs(value) < 1 << 63)
+    )
 
 
 def _is_for_a_column(t: Trace, operands: Sequence[Value]) -> bool:
