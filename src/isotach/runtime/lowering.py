@@ -75,6 +75,8 @@ class Lowering:
 
     def _optimise(self, observe: Callable[[str, Program], None] | None) -> Program:
         program = transforms.optimise(self._program, observe)
+        # A pass that lost an allocation would otherwise corrupt memory.
+        verify(program)
         return keep_on_device(program) if self._keeps_numbers else program
 
     @cached_property
