@@ -20,6 +20,7 @@ from isotach.ir import (
     Return,
     Stmt,
     Store,
+    box,
     build,
     substitution,
     visit,
@@ -31,7 +32,6 @@ from isotach.runtime.binder import Finder
 from isotach.runtime.binding import Guard, Sharing, Source, Traced
 from isotach.transforms.differentiation import Boundary, Context, Linearisation
 from isotach.transforms.differentiation.emission import filled, stage, zero
-from isotach.transforms.differentiation.markers import box
 
 
 def with_numbers_joined(traced: Traced, inputs: set[str], find: Finder) -> Traced:

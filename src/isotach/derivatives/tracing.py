@@ -15,7 +15,6 @@ from isotach.derivatives import finishing, paths, rules, sharing
 from isotach.derivatives.paths import RESULT, Leaf, Path, Roots
 from isotach.errors import CompileError, Location
 from isotach.frontend.array import Array, Scalar, Unsupported, dtypes
-from isotach.frontend.array.builder import box
 from isotach.frontend.array.layout import follow
 from isotach.frontend.array.values import as_scalar
 from isotach.frontend.python.core.escapes import Fails, Unknown
@@ -26,7 +25,7 @@ from isotach.frontend.python.flow import rebinding
 from isotach.frontend.python.handlers import labelled
 from isotach.frontend.python.handlers.scope import Scope
 from isotach.frontend.python.memory import contents, inputs
-from isotach.ir import BufferRef, Expr, HostCall, ObjectRef, Stmt, build, visit
+from isotach.ir import BufferRef, Expr, HostCall, ObjectRef, Stmt, box, build, visit
 from isotach.runtime import layout
 from isotach.transforms.differentiation import Port
 from isotach.transforms.differentiation.activity import leaves, no_derivative

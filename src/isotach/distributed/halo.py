@@ -115,7 +115,7 @@ def _pack_in_program(scope: Scope, view: Array, points: Array) -> Array:
 
 
 def _unpack_in_program(scope: Scope, view: Array, points: Array, values: Array) -> None:
-    from isotach.frontend.array.builder import box
+    from isotach.ir import box
 
     axes = box((points.dims[1], *view.dims[2:]))
     row = tuple(axis.var for axis in axes)

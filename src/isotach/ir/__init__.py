@@ -33,6 +33,7 @@ from isotach.ir.nodes import (
     Store,
     While,
     axis_name,
+    box,
 )
 
 __all__ = [
@@ -65,6 +66,7 @@ __all__ = [
     "Store",
     "While",
     "axis_name",
+    "box",
     "build",
     "substitute",
     "substitution",

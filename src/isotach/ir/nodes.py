@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -62,6 +63,11 @@ class Axis(NamedTuple):
 def axis_name(dim: int) -> str:
     """The name for an axis along dimension `dim` of what is written. Only axes of one name are fused."""
     return "%" + ("ijklmn"[dim] if dim < 6 else f"x{dim}")
+
+
+def box(dims: Iterable[Expr]) -> tuple[Axis, ...]:
+    """The axes that cover an array of these sizes."""
+    return tuple(Axis(axis_name(dim), build.ZERO, size) for dim, size in enumerate(dims))
 
 
 class BufferRef(NamedTuple):

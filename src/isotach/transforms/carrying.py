@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from isotach.ir import (
     Allocate,
-    Axis,
     Block,
     Buffer,
     For,
@@ -22,7 +21,7 @@ from isotach.ir import (
     Rebind,
     Stmt,
     Store,
-    axis_name,
+    box,
     build,
     visit,
 )
@@ -79,7 +78,7 @@ def _has_shape(name: str, like: Allocate, program: Program) -> bool:
 
 
 def _copy(target: str, source: str, like: Allocate, buffer: Buffer) -> Kernel:
-    axes = tuple(Axis(axis_name(dim), build.ZERO, length) for dim, length in enumerate(like.shape))
+    axes = box(like.shape)
     point = tuple(axis.var for axis in axes)
     store = Store(target, point, build.load(source, buffer.dtype, point), loc=like.loc)
     return Kernel("carry", (Parallel(axes, (store,), loc=like.loc),), loc=like.loc)

@@ -43,10 +43,6 @@ def _arrays(builder: Builder, items: Any) -> list[Array]:
     return arrays
 
 
-def along(axis: int, item: Any) -> tuple[Any, ...]:
-    return (*[slice(None)] * axis, item)
-
-
 @handles(np.concatenate)
 def concatenate(
     builder: Builder, arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None

@@ -31,6 +31,7 @@ from isotach.ir import (
     Stmt,
     Store,
     axis_name,
+    box,
     build,
     visit,
     walk,
@@ -421,10 +422,6 @@ class Builder:
         self._available = {
             key: entry for key, entry in self._available.items() if not any(map(is_hit, entry[1]))
         }
-
-
-def box(dims: Sequence[Expr]) -> tuple[Axis, ...]:
-    return tuple(Axis(axis_name(dim), build.ZERO, size) for dim, size in enumerate(dims))
 
 
 def parallel(axes: Sequence[Axis], stmt: Stmt) -> Stmt:

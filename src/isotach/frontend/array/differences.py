@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from isotach.frontend.array import views
-from isotach.frontend.array.assembly import along, concatenate
+from isotach.frontend.array.assembly import concatenate
 from isotach.frontend.array.builder import Builder
+from isotach.frontend.array.indexing import along
 from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import as_array, as_axis, as_items, as_operand, fixed, require_shape
 from isotach.frontend.array.registry import Unsupported, handles

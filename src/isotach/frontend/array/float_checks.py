@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from isotach.frontend.array import dtypes
-from isotach.frontend.array.builder import Builder, Point, box
+from isotach.frontend.array.builder import Builder, Point
 from isotach.frontend.array.formulas import is_zero, like
 from isotach.frontend.array.host import library_call
 from isotach.frontend.array.reduction_order import fold
 from isotach.frontend.array.values import Array, Scalar
-from isotach.ir import Axis, Expr, If, Parallel, Require, Stmt, build, substitution
+from isotach.ir import Axis, Expr, If, Parallel, Require, Stmt, box, build, substitution
 from isotach.ir.build import op
 from isotach.ir.types import FLOATS, INTEGERS, ITEMSIZE, integer_limits
 

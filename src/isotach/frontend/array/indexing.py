@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from isotach.frontend.array import dtypes, float_checks, masks, scalars
-from isotach.frontend.array.builder import Builder, Point, box
+from isotach.frontend.array.builder import Builder, Point
 from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import (
     as_array,
@@ -27,7 +27,7 @@ from isotach.frontend.array.operands import (
 from isotach.frontend.array.registry import Unsupported, handles, handles_ufunc_method
 from isotach.frontend.array.ufuncs import as_where, formula_of, loop_types, store_where
 from isotach.frontend.array.values import Array, Scalar, ViewOp, as_scalar, call, view_point
-from isotach.ir import Accumulate, Axis, Expr, For, Parallel, Stmt, build, visit
+from isotach.ir import Accumulate, Axis, Expr, For, Parallel, Stmt, box, build, visit
 from isotach.ir.build import op
 from isotach.ir.ops import REDUCTIONS
 
@@ -86,6 +86,11 @@ def fit_position(builder: Builder, position: Expr, size: Expr, what: str) -> Exp
 
 def _wrapped(position: Expr, size: Expr) -> Expr:
     return build.blend(op("lt", position, build.ZERO), position + size, position)
+
+
+def along(axis: int, item: Any) -> tuple[Any, ...]:
+    """The key that applies the item to one axis."""
+    return (*[slice(None)] * axis, item)
 
 
 def sliced(array: Array, items: Sequence[Range | Expr | None]) -> Array:
@@ -443,7 +448,7 @@ def _take(builder: Builder, a: Any, indices: Any, axis: Any = None) -> Any:
     if not isinstance(positions, Array | Scalar) or _is_mask(positions):
         raise Unsupported("take needs integer indices")
     array, axis = (array.ravel(), 0) if axis is None else (array, as_axis(builder, axis, array.ndim))
-    taken = getitem(builder, array, (*[slice(None)] * axis, positions))
+    taken = getitem(builder, array, along(axis, positions))
     return taken.copy() if taken.dims else taken
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from isotach.frontend.array import dtypes, masks, views
-from isotach.frontend.array.builder import Builder, Point, box, parallel
+from isotach.frontend.array.builder import Builder, Point, parallel
 from isotach.frontend.array.indexing import assign
 from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import (
@@ -27,7 +27,7 @@ from isotach.frontend.array.reduction_order import accumulator, fold
 from isotach.frontend.array.registry import Unsupported, handles, handles_ufunc_method
 from isotach.frontend.array.ufuncs import as_where, formula_of
 from isotach.frontend.array.values import Array, Scalar, as_scalar, call, product
-from isotach.ir import Axis, Expr, For, build
+from isotach.ir import Axis, Expr, For, box, build
 from isotach.ir.build import op
 
 COMBINERS: dict[np.ufunc, str] = {

@@ -14,7 +14,7 @@ import numpy as np
 
 from isotach.frontend.array import dtypes
 from isotach.frontend.array.builder import Builder
-from isotach.frontend.array.indexing import window
+from isotach.frontend.array.indexing import along, window
 from isotach.frontend.array.layout import follow_fortran, memory_order, strides_of
 from isotach.frontend.array.operands import (
     as_array,
@@ -183,9 +183,9 @@ def diagonal(builder: Builder, a: Any, offset: Any = 0, axis1: Any = 0, axis2: A
     row, column = builder.at_least(-shift, build.ZERO), builder.at_least(shift, build.ZERO)
     *outer, rows, columns = array.dims
     size = builder.at_least(builder.at_most(rows - row, columns - column), build.ZERO)
-    *others, along = view_point(array.ndim - 1)
+    *others, position = view_point(array.ndim - 1)
     step = ViewOp(np.diagonal, (shift, -2, -1))
-    return array.view((*outer, size), (*others, along + row, along + column), step, writable=False)
+    return array.view((*outer, size), (*others, position + row, position + column), step, writable=False)
 
 
 @handles(np.lib.stride_tricks.sliding_window_view)
@@ -427,7 +427,7 @@ def _split(evenly: bool, builder: Builder, ary: Any, indices_or_sections: Any, a
     axis = as_axis(builder, axis, array.ndim)
     if isinstance(indices_or_sections, list | tuple):
         bounds = pairwise((None, *indices_or_sections, None))
-        return [array[(*[slice(None)] * axis, slice(start, stop))] for start, stop in bounds]
+        return [array[along(axis, slice(start, stop))] for start, stop in bounds]
     count = operator.index(fixed(builder, indices_or_sections))
     if count <= 0:
         raise ValueError("number sections must be larger than 0.")

@@ -24,6 +24,7 @@ from isotach.ir import (
     Stmt,
     Store,
     While,
+    box,
     build,
     substitution,
     visit,
@@ -42,7 +43,7 @@ from isotach.transforms.differentiation.dataflow import (
     writes,
 )
 from isotach.transforms.differentiation.emission import filled, stage
-from isotach.transforms.differentiation.markers import Context, box
+from isotach.transforms.differentiation.markers import Context
 
 DEFAULT_MEMORY = 512 << 20
 

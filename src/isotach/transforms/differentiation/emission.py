@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from isotach.errors import Location
-from isotach.ir import Allocate, Axis, Expr, If, Parallel, Stmt, Store, build, substitute
+from isotach.ir import Allocate, Axis, Expr, If, Parallel, Stmt, Store, box, build, substitute
 from isotach.ir.types import COMPLEX_PART
-from isotach.transforms.differentiation.markers import Context, box
+from isotach.transforms.differentiation.markers import Context
 
 _LANES = 16
 

@@ -5,12 +5,12 @@ Their operands are those of a host call, so that the passes keep them up to date
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
-from isotach.ir import Axis, Block, Buffer, Expr, HostCall, Names, axis_name, build, visit
+from isotach.ir import Axis, Block, Buffer, Expr, HostCall, Names, axis_name, box, build, visit
 
 
 class Port(NamedTuple):
@@ -25,10 +25,6 @@ class Port(NamedTuple):
     @property
     def axes(self) -> tuple[Axis, ...]:
         return box(self.dims)
-
-
-def box(dims: Iterable[Expr]) -> tuple[Axis, ...]:
-    return tuple(Axis(axis_name(dim), build.ZERO, size) for dim, size in enumerate(dims))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

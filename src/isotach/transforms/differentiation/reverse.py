@@ -20,6 +20,7 @@ from isotach.ir import (
     Return,
     Stmt,
     While,
+    box,
     build,
     substitution,
     visit,
@@ -42,7 +43,7 @@ from isotach.transforms.differentiation.dataflow import (
 )
 from isotach.transforms.differentiation.emission import filled, joined, parts, stage, zero
 from isotach.transforms.differentiation.levels import Course, by_levels, courses
-from isotach.transforms.differentiation.markers import Boundary, Context, Linearisation, Port, box
+from isotach.transforms.differentiation.markers import Boundary, Context, Linearisation, Port
 from isotach.transforms.differentiation.normal_form import single_store
 from isotach.transforms.differentiation.pullback import Pullback
 from isotach.transforms.differentiation.tape import Level, Tape

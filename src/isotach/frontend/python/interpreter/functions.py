@@ -17,7 +17,7 @@ from isotach.frontend.python.core.state import Frame, HeapSlot, Local, Trace
 from isotach.frontend.python.core.values import Closure, Found, Keywords, Value, real_function
 from isotach.frontend.python.flow import control, phi_nodes
 from isotach.frontend.python.handlers import scope
-from isotach.frontend.python.interpreter import callbacks as python_calls
+from isotach.frontend.python.interpreter import callbacks
 from isotach.frontend.python.memory import contents, heap, inputs, lifetimes
 from isotach.frontend.python.objects import instances, series
 from isotach.frontend.python.syntax import Code
@@ -68,7 +68,7 @@ def inline(
         return t.call(heap.load_fixed(t, HeapSlot(held, "attribute", "__wrapped__")), args, kwargs)
     if instances.is_generated_init(real) and args:
         return instances.initialise_fields(t, real, args, kwargs)
-    code, callbacks = syntax.code_of(real), len(t.callbacks)
+    code, earlier = syntax.code_of(real), len(t.callbacks)
     # DaCe's mark is also put on plain arithmetic, which a derivative must follow.
     is_marked = code.is_inhibited and not t.is_dry
     if is_marked and not t.builder.linearise:
@@ -82,7 +82,7 @@ def inline(
     frame.at_yield = at_yield
     with lifetimes.scope(t) as results:
         results.append(_run(t, frame, is_tail))
-    if is_marked and len(t.callbacks) > callbacks:
+    if is_marked and len(t.callbacks) > earlier:
         raise Marked
     return results[0]
 
@@ -174,13 +174,13 @@ def _run(t: Trace, frame: Frame, is_tail: bool = False) -> Value:
     if code.is_generator and frame.at_yield is None:
         raise Unsupported("it is a generator")
     outer = builder.location, builder.kernel_name
-    emitted, callbacks = len(builder.body), len(t.callbacks)
+    emitted, earlier = len(builder.body), len(t.callbacks)
     t.state.slots.update({Local(frame, name): value for name, value in frame.arguments.items()})
 
     def check() -> None:
         if t.obstacle and not t.is_dry:
             raise Unsupported(t.obstacle)
-        if code.inspects_frames and len(t.callbacks) > callbacks:
+        if code.inspects_frames and len(t.callbacks) > earlier:
             raise Unsupported("it looks at its own frame")
 
     t.frames.append(frame)
@@ -200,6 +200,6 @@ def _run(t: Trace, frame: Frame, is_tail: bool = False) -> Value:
         t.frames.pop()
         builder.location, builder.kernel_name = outer
     control.drop_dead(t.state, frame.exit, code.captured)
-    if frame.parent is None and not code.is_generator and len(t.callbacks) > callbacks + 1 and not t.is_dry:
-        python_calls.prefer_one(t, builder.body[emitted:], callbacks)
+    if frame.parent is None and not code.is_generator and len(t.callbacks) > earlier + 1 and not t.is_dry:
+        callbacks.prefer_one(t, builder.body[emitted:], earlier)
     return result
