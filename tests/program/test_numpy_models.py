@@ -295,6 +295,19 @@ def test_a_subclass_passes_its_attributes_on_as_numpy_has_it(function, cls, call
     assert repr(described(*program(*arguments()))) == repr(described(*function(*arguments())))
 
 
+@pytest.mark.parametrize("name", ["sum", "max", "mean", "cumsum", "transpose", "ravel", "clip"])
+@pytest.mark.filterwarnings("ignore::isotach.IsotachWarning")
+def test_numpy_calls_a_method_that_the_instance_holds(name):
+    function = getattr(np, name)
+    apply = (lambda g: function(g, 1.0, 2.0)) if name == "clip" else (lambda g: function(g))
+    program = it.program(apply)
+    plain, own, lent = (Gridded(np.arange(4.0)) for _ in range(3))
+    setattr(own, name, lambda *args, **kwargs: 7.0)
+    setattr(lent, name, getattr(Gridded(np.ones(4)), name))
+    for gridded in (plain, own, lent, plain):
+        np.testing.assert_array_equal(program(gridded), apply(gridded))
+
+
 def test_an_instance_made_before_a_callback_is_computed_on_after_it():
     pause = it.callback(lambda held: None)
 

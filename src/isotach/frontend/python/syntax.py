@@ -32,6 +32,20 @@ _LIBRARIES = frozenset(
 _STANDARD = ("<frozen", sysconfig.get_path("stdlib"))
 
 
+class IsBound(ast.Compare):
+    """Whether a local variable has a value. Python looks in `locals()`, and a trace knows."""
+
+    name: str
+
+    @classmethod
+    def of(cls, name: str) -> IsBound:
+        # The user's module may have a `locals` of its own.
+        variables = ast.parse("__import__('builtins').locals()", mode="eval").body
+        node = cls(ast.Constant(name), [ast.In()], [variables])
+        node.name = name
+        return node
+
+
 def is_library(function: FunctionType) -> bool:
     file = function.__code__.co_filename
     if file.startswith(_STANDARD) and "-packages" not in file:

@@ -10,9 +10,10 @@ from typing import Any
 
 from isotach.frontend.array import Unsupported
 from isotach.frontend.operators import COMPARISONS, FUNCTIONS
+from isotach.frontend.python import syntax
 from isotach.frontend.python.core.escapes import Fails
 from isotach.frontend.python.core.scoped import setting
-from isotach.frontend.python.core.state import Trace
+from isotach.frontend.python.core.state import Local, Trace
 from isotach.frontend.python.core.values import Closure, Either, Keywords, Member, Opaque, Series, Value
 from isotach.frontend.python.flow import branches
 from isotach.frontend.python.interpreter import calls, comprehensions
@@ -225,6 +226,7 @@ _HANDLERS: dict[type, Callable[[Trace, Any], Value]] = {
     ast.UnaryOp: _unary,
     ast.BoolOp: _boolean,
     ast.Compare: _compare,
+    syntax.IsBound: lambda t, node: names.is_bound(t, Local(t.frame, node.name)),
     ast.IfExp: _choice,
     ast.NamedExpr: _named,
     ast.Tuple: lambda t, node: arguments(t, node.elts),

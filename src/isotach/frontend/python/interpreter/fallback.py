@@ -35,8 +35,9 @@ def run(t: Trace, body: Sequence[ast.stmt], why: Unsupported | None) -> None:
     name = _describe(body[0]) if why else "block"
     args = (*outlined.cells, *outlined.inputs.values())
     ending, value, *outputs = callbacks.emit(t, start, args, {}, why or Deferred(), name, abstract)
-    for output, result in zip(outlined.outputs, outputs, strict=True):
-        write_backs.assign(t, output, result)
+    flags = dict(zip(outlined.doubtful, outputs[len(outlined.outputs) :], strict=True))
+    for output, result in zip(outlined.outputs, outputs, strict=False):
+        write_backs.assign(t, output, result, flags.get(output, True))
     for kind in dict.fromkeys(map(type, syntax.jumps_in(body))):
         is_taken = t.call(operator.eq, (ending, outlining.ENDINGS[kind]))
         leave = (
@@ -67,5 +68,6 @@ def _infer(t: Trace, outlined: outlining.Outlined, body: Sequence[ast.stmt], is_
         for block in (block for stmt in body for block in syntax.blocks_of(stmt)):
             with suppress(Unsupported):
                 effects.study(t, partial(t.block, block))
-        found = AbstractParts(tuple, (None,) * (2 + len(outlined.outputs)))
+        flags = (AbstractNumber(bool),) * len(outlined.doubtful)
+        found = AbstractParts(tuple, (None,) * (2 + len(outlined.outputs)) + flags)
     return AbstractParts(tuple, (AbstractNumber(int), *found.parts[1:]))

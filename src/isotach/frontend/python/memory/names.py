@@ -56,15 +56,20 @@ def load(t: Trace, name: str) -> Value:
     return value
 
 
-def _load_local(t: Trace, local: Local) -> Value:
+def is_bound(t: Trace, local: Local) -> Value:
     slots = t.state.slots
-    value, is_bound = slots.get(local, UNBOUND), slots.pop(flag_of(local), True)
+    return slots.get(local, UNBOUND) is not UNBOUND and slots.get(flag_of(local), True)
+
+
+def _load_local(t: Trace, local: Local) -> Value:
+    has_value = is_bound(t, local)
+    t.state.slots.pop(flag_of(local), None)
     message = f"cannot access local variable {local.name!r} where it is not associated with a value"
-    if value is UNBOUND or is_bound is False:
+    if has_value is False:
         raise Fails(UnboundLocalError(message))
-    if isinstance(is_bound, Scalar):
-        t.builder.require(is_bound.expr, UnboundLocalError, message)
-    return value
+    if isinstance(has_value, Scalar):
+        t.builder.require(has_value.expr, UnboundLocalError, message)
+    return t.state.slots[local]
 
 
 def delete(t: Trace, name: str) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from isotach.frontend.array import Unsupported
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.state import Frame, Trace
-from isotach.frontend.python.core.values import UNBOUND, Closure, Value
+from isotach.frontend.python.core.values import Closure, Value
 from isotach.frontend.python.memory import bytecode, names
 from isotach.frontend.python.syntax import Code
 
@@ -21,11 +21,15 @@ ENDINGS: dict[type | None, int] = {None: 0, ast.Return: 1, ast.Break: 2, ast.Con
 
 
 class Outlined(NamedTuple):
-    """Statements as a function. It returns how it ended, the value if it returned, and then `outputs`."""
+    """Statements as a function. It returns how it ended, the value if it returned, and then `outputs`.
+
+    After those comes, for each of `doubtful`, whether it has a value.
+    """
 
     code: Code
     inputs: dict[str, Value]
     outputs: list[str]
+    doubtful: list[str]
     # Gives the real function from the values of `cells`.
     make: Callable[..., FunctionType]
     cells: tuple[Value, ...]
@@ -45,12 +49,18 @@ def outline(t: Trace, body: Sequence[ast.stmt], shows_self: bool = False) -> Out
     live = frame.code.live_after(body[-1])
     if any(not isinstance(jump, ast.Return) for jump in syntax.jumps_in(body)):
         live = live.union(*(label.live() for label in frame.loops[-1] if label.live))
+    # The name of a caught exception ends unbound, which is news only if it could have had a value.
     caught = {node.name for node in nodes if isinstance(node, ast.ExceptHandler)}
+    caught -= {n for node in nodes if not isinstance(node, ast.ExceptHandler) for n in syntax.bound_by(node)}
+    is_bound = {name: names.is_bound(t, local) for name, local in variables.items()}
     outputs = [
         n
         for n in assigned
-        if n in variables and n not in caught and (n in live or variables[n].frame is not frame)
+        if n in variables
+        and (n not in caught or is_bound[n] is not False)
+        and (n in live or variables[n].frame is not frame)
     ]
+    _refuse_late_changes(body, nodes, outputs)
     for inner in (node for node in nodes if isinstance(node, syntax.SCOPES)):
         for name in syntax.free_names(inner):
             if name in variables and name not in assigned:
@@ -60,16 +70,35 @@ def outline(t: Trace, body: Sequence[ast.stmt], shows_self: bool = False) -> Out
     kept = {
         name: value for name, value in frame.arguments.items() if shows_self and frame.code.is_stable(name)
     }
-    given = {name: slots.get(local, kept.get(name, UNBOUND)) for name, local in variables.items()}
-    inputs = {n: None if v is UNBOUND else v for n, v in given.items() if v is not UNBOUND or n in outputs}
-    key = (*body, tuple(inputs), tuple(outputs))
+    inputs = {name: kept[name] for name in variables if name in kept}
+    inputs |= {name: slots[local] for name, local in variables.items() if is_bound[name] is not False}
+    unsure = [name for name in inputs if type(is_bound[name]) is not bool]
+    dropped = syntax.assigned(node for node in nodes if isinstance(node, ast.Delete))
+    dropped += [node.name for node in nodes if isinstance(node, ast.ExceptHandler) and node.name]
+    doubtful = [name for name in outputs if is_bound[name] is not True or name in dropped]
+    unbound = [name for name in variables if name not in inputs]
+    inputs |= {_flag(name): is_bound[name] for name in unsure}
+    key = (*body, tuple(inputs), tuple(outputs), tuple(doubtful))
     outer = [name for name in mentioned if name not in variables]
     code = frame.code.known_child(key)
     if code is None:
-        unbound = [name for name in variables if name not in inputs]
-        statements_ = _rewritten(body, frame, outputs, unbound, outer)
+        statements_ = [*_prologue(frame, unbound, unsure, outer), *_rewritten(body, frame, outputs, doubtful)]
         code = _compile(frame, key, list(inputs), statements_, outer, body[0])
-    return Outlined(code, inputs, outputs, *_maker(t, frame, code))
+    return Outlined(code, inputs, outputs, doubtful, *_maker(t, frame, code))
+
+
+def _flag(name: str) -> str:
+    return f"__{name}_is_bound__"
+
+
+def _refuse_late_changes(body: Sequence[ast.stmt], nodes: Sequence[ast.AST], outputs: Sequence[str]) -> None:
+    """A jump returns the outputs as they are there, before the clauses around it have ended."""
+    jumps = syntax.jumps_in(body)
+    for node in nodes if jumps else ():
+        late = syntax.assigned(getattr(node, "finalbody", ()))
+        late += syntax.bound_by(node) if isinstance(node, ast.ExceptHandler) else []
+        if not set(late).isdisjoint(outputs) and any(inner in jumps for inner in ast.walk(node)):
+            raise Unsupported("a variable changes on the way out of a `try`")
 
 
 def _is_bare_super(node: ast.AST) -> bool:
@@ -80,25 +109,41 @@ def _captured(t: Trace, frame: Frame, name: str) -> Value:
     """The value of a variable that a real function is to see. It gets a copy, which must stay right."""
     local = names.local_of(frame, name)
     assert local is not None
-    value = t.state.slots.get(local, UNBOUND)
-    if value is UNBOUND or not local.frame.code.is_stable(name):
+    if names.is_bound(t, local) is not True or not local.frame.code.is_stable(name):
         raise Unsupported(f"a local function that Python runs uses '{name}', which changes")
-    return value
+    return t.state.slots[local]
+
+
+def _prologue(frame: Frame, unbound: list[str], unsure: list[str], outer: list[str]) -> list[ast.stmt]:
+    """Give each name the scope that it has in `frame`, and no value where it has none there."""
+    shared = [name for name in outer if name in frame.free_names and name not in frame.code.globals]
+    everywhere = [name for name in outer if name not in shared and name in frame.code.globals]
+    body: list[ast.stmt] = [
+        kind(group) for kind, group in ((ast.Nonlocal, shared), (ast.Global, everywhere)) if group
+    ]
+    # An assignment that never runs makes a name local.
+    for name in unbound:
+        store = ast.Assign([ast.Name(name, ast.Store())], ast.Constant(None))
+        body.append(ast.If(ast.Constant(False), [store], []))
+    for name in unsure:
+        lacks = ast.UnaryOp(ast.Not(), ast.Name(_flag(name), ast.Load()))
+        body.append(ast.If(lacks, [ast.Delete([ast.Name(name, ast.Del())])], []))
+    return body
 
 
 def _rewritten(
-    body: Sequence[ast.stmt], frame: Frame, outputs: list[str], unbound: list[str], outer: list[str]
+    body: Sequence[ast.stmt], frame: Frame, outputs: list[str], doubtful: list[str]
 ) -> list[ast.stmt]:
     body = copy.deepcopy(list(body))
     jumps = syntax.jumps_in(body)
 
-    def ending(kind: type | None, value: ast.expr | None = None) -> ast.Return:
-        items = [ast.Constant(ENDINGS[kind]), value or ast.Constant(None)]
-        return ast.Return(ast.Tuple([*items, *(ast.Name(name, ast.Load()) for name in outputs)], ast.Load()))
+    def output(name: str) -> ast.expr:
+        value = ast.Name(name, ast.Load())
+        return ast.IfExp(syntax.IsBound.of(name), value, ast.Constant(None)) if name in doubtful else value
 
-    def cleared(targets: Sequence[str]) -> ast.stmt:
-        stores: list[ast.expr] = [ast.Name(name, ast.Store()) for name in targets]
-        return ast.Assign(stores, ast.Constant(None)) if stores else ast.Pass()
+    def ending(kind: type | None, value: ast.expr | None = None) -> ast.Return:
+        items = [ast.Constant(ENDINGS[kind]), value or ast.Constant(None), *map(output, outputs)]
+        return ast.Return(ast.Tuple([*items, *map(syntax.IsBound.of, doubtful)], ast.Load()))
 
     class Rewriter(ast.NodeTransformer):
         def visit(self, node: ast.AST) -> Any:
@@ -109,20 +154,11 @@ def _rewritten(
             node = self.generic_visit(node)
             if isinstance(node, ast.Call) and _is_bare_super(node):
                 node.args = [ast.Name(name, ast.Load()) for name in ("__class__", frame.code.parameters[0])]
-            if isinstance(node, ast.Delete):
-                return [node, cleared([name for name in syntax.assigned([node]) if name in outputs])]
             if node in jumps:
                 return ast.copy_location(ending(type(node), getattr(node, "value", None)), node)
             return node
 
-    module = Rewriter().visit(ast.Module(body, []))
-    shared = [name for name in outer if name in frame.free_names and name not in frame.code.globals]
-    everywhere = [name for name in outer if name not in shared and name in frame.code.globals]
-    declarations = [
-        kind(group) for kind, group in ((ast.Nonlocal, shared), (ast.Global, everywhere)) if group
-    ]
-    # An assignment that never runs makes these names local, and leaves them unbound.
-    return [*declarations, ast.If(ast.Constant(False), [cleared(unbound)], []), *module.body, ending(None)]
+    return [*Rewriter().visit(ast.Module(body, [])).body, ending(None)]
 
 
 def _compile(

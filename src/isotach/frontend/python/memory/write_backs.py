@@ -122,11 +122,13 @@ def _note_presence(t: Trace, place: HeapSlot) -> None:
             heap.note_resized(t, place.owner)
 
 
-def assign(t: Trace, name: str, value: Value) -> None:
+def assign(t: Trace, name: str, value: Value, is_bound: Value = True) -> None:
     frame = t.frame
     if (local := names.local_of(frame, name)) is not None:
         t.state.slots[local] = value
         t.state.slots.pop(flag_of(local), None)
+        if is_bound is not True:
+            t.state.slots[flag_of(local)] = is_bound
         local.frame.dead.pop(name, None)
     elif (cell := names.cell_of(t, frame, name)) is not None:
         store(t, HeapSlot(cell, "attribute", "cell_contents"), value, setattr)

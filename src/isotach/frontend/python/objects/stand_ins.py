@@ -90,9 +90,16 @@ class Twin(np.ndarray[Any, Any]):
     stands_for: type
     # What NumPy made this instance from.
     parent: Any
+    # The methods that NumPy has looked for, which an attribute of the real instance may hide.
+    asked: dict[str, None]
 
     def __array_finalize__(self, parent: Any) -> None:
-        self.parent = parent
+        self.parent, self.asked = parent, {}
+
+    def __getattribute__(self, name: str) -> Any:
+        if name[0] != "_" and callable(vars(np.ndarray).get(name)):
+            self.asked[name] = None
+        return super().__getattribute__(name)
 
 
 class Overridden(BaseException):

@@ -15,7 +15,16 @@ import numpy as np
 
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.python.core.state import Trace
-from isotach.frontend.python.core.values import HELD_ARRAY, Found, Keywords, Made, Value, leaves, retuple
+from isotach.frontend.python.core.values import (
+    HELD_ARRAY,
+    Found,
+    Keywords,
+    Made,
+    Member,
+    Value,
+    leaves,
+    retuple,
+)
 from isotach.frontend.python.flow import exceptions
 from isotach.frontend.python.memory import contents, datamodel
 from isotach.frontend.python.objects import stand_ins
@@ -130,6 +139,12 @@ def _apply(
         except Exception:
             raise Unsupported("the class of this result cannot be told") from None
     given = {id(each): value for each, value in zip(small, values, strict=True)}
+    for each, value in zip(small, values, strict=True):
+        for name in each.asked if isinstance(each, stand_ins.Twin) else ():
+            if not (isinstance(found := t.inline(getattr, (value, name), {}), Member) and found.name == name):
+                raise Unsupported(f"it would call the array's own attribute '{name}'")
+            if t.resolve(found.owner) is not value:
+                raise Unsupported(f"it would call another array's '{name}'")
 
     def parent_of(real: stand_ins.Twin) -> Value:
         parent = real.parent
