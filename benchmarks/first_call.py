@@ -1,6 +1,7 @@
 """Timings of a process that has just started. So nothing is imported here until the clock runs."""
 
 import importlib
+import os
 import sys
 import time
 
@@ -11,6 +12,12 @@ DOMAIN = (12, 12, 10)
 def _imported(module, folder):
     sys.path.insert(0, folder)
     return importlib.import_module(module)
+
+
+def processor_time(name, *arguments):
+    """That of this process and its compilers, from its start until the function of this name has returned."""
+    globals()[name](*arguments)
+    return sum(os.times()[:4])
 
 
 def results(module, folder, names, backend):

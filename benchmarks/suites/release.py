@@ -1,7 +1,6 @@
 """Cold builds beside those of the last release, which git supplies, in processor time."""
 
 import importlib.util
-import os
 import subprocess
 import tarfile
 import tempfile
@@ -27,10 +26,8 @@ def released_source(options):
 
 
 def processor_time(source, cache, function, *arguments):
-    """That of a new process and its compilers, from start to end."""
-    before = sum(os.times()[2:4])
-    in_new_process(function, *arguments, PYTHONPATH=str(source), ISOTACH_CACHE_DIR=cache)
-    return sum(os.times()[2:4]) - before
+    environment = {"PYTHONPATH": str(source), "ISOTACH_CACHE_DIR": cache}
+    return in_new_process(first_call.processor_time, function.__name__, *arguments, **environment)
 
 
 def builds(source, options):
