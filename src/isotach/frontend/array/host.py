@@ -61,6 +61,29 @@ class Viewed(NamedTuple):
 _UNMADE = (StandIn, Viewed)
 
 
+class _Constant(NamedTuple):
+    value: Any
+
+    def __call__(self, values: Sequence[Any]) -> Any:
+        return self.value
+
+
+def _gathered(make: Callable[[list[Any]], Any], parts: Sequence[Rebuild]) -> Rebuild:
+    """Every host call runs these, so they spend nothing on constants."""
+    template = [part.value if isinstance(part, _Constant) else None for part in parts]
+    varying = [(n, part) for n, part in enumerate(parts) if not isinstance(part, _Constant)]
+    if not varying and make is not list:
+        return _Constant(make(template))
+
+    def rebuild(values: Sequence[Any]) -> Any:
+        items = template.copy()
+        for n, part in varying:
+            items[n] = part(values)
+        return make(items)
+
+    return rebuild
+
+
 class Packer:
     """Its functions hold no symbolic value, so that a finished trace can be freed."""
 
@@ -84,15 +107,14 @@ class Packer:
         if isinstance(value, Expr):
             return self.pack(value.value) if value.op == "const" else self._operand(value)
         if kind is slice:
-            bounds = self.pack((value.start, value.stop, value.step))
-            return lambda values: slice(*bounds(values))
+            bounds = [self.pack(bound) for bound in (value.start, value.stop, value.step)]
+            return _gathered(lambda items: slice(*items), bounds)
         if kind is dict:
             keys, members = tuple(value), self.pack(tuple(value.values()))
             return lambda values: dict(zip(keys, members(values), strict=True))
         if kind in (tuple, list) or (isinstance(value, tuple) and hasattr(kind, "_make")):
-            make, items = getattr(kind, "_make", kind), [self.pack(item) for item in value]
-            return lambda values: make([item(values) for item in items])
-        return lambda values: value
+            return _gathered(getattr(kind, "_make", kind), [self.pack(item) for item in value])
+        return _Constant(value)
 
     def _scalar(self, scalar: Scalar) -> Rebuild:
         kind = scalar.type

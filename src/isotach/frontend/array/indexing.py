@@ -43,11 +43,14 @@ class Range(NamedTuple):
 
 
 def subscript(array: np.ndarray[Any, Any], *items: Any) -> Any:
-    def as_slice(start: int, length: int, step: int) -> slice:
-        stop = start + length * step
-        return slice(start, stop if stop >= 0 else None, step) if length else slice(0, 0)
-
-    return array[(*(as_slice(*item) if isinstance(item, Range) else item for item in items), ...)]
+    key = []
+    for item in items:
+        if type(item) is Range:
+            start, length, step = item
+            stop = start + length * step
+            item = slice(start, stop if stop >= 0 else None, step) if length else slice(0, 0)
+        key.append(item)
+    return array[(*key, ...)]
 
 
 def fit_slice(builder: Builder, item: slice, size: Expr) -> Range:
