@@ -35,6 +35,47 @@ def test_contiguous_rows_of_neighbours_stay_out_of_a_sweep_along_them(order, cou
     assert len(find(Kernel, optimise(replace(code, buffers=tuple(turned))).body)) == count
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x, w: np.polyval([1.0, 2.0, 3.0, 4.0], x),
+        lambda x, w: x * x * (w * 0.5)[0] + x * (w + 1.0)[1],
+        lambda x, w: (x - 1.0) * x / w.max() + x * w.sum(),
+        lambda x, w: x * x + x * np.sort(w)[1] * np.cumsum(w)[2],
+    ],
+)
+def test_a_number_worked_out_in_the_middle_of_a_formula_does_not_cut_it(formula):
+    lowered = it.program(formula).lower(np.ones((16, 16, 8)), np.ones(4))
+    assert not [b for b in lowered.optimised.buffers if b.kind == "temporary" and b.rank == 3]
+
+
+def interrupted_formulas(rng):
+    def term(depth):
+        name = rng.choice("abcst")
+        if not depth:
+            return rng.choice([name, name, f"{name}[::-1]"])
+        inner = f"({term(depth - 1)})"
+        other = rng.choice(["{}", "{}", "{}.max()", "{}[1, 2]", "np.sort({})", "np.cumsum({}, 0)", "{}[:1]"])
+        return f"{term(depth - 1)} {rng.choice('+-*')} 0.5 * {other.format(inner)}"
+
+    lines = ["import numpy as np\ndef run(a, b, c):", "s = a * 2.0", "t = b - 1.0"]
+    for _ in range(rng.randrange(2, 6)):
+        target, value = rng.choice("abcst"), term(rng.randrange(1, 4))
+        lines.append(rng.choice([f"{target}[...] = {value}", f"{target} = {value}", f"{target}[0] -= 1.0"]))
+    return "\n    ".join([*lines, "return a + b + c + s + t\n"])
+
+
+@pytest.mark.parametrize("seed", seeds(8))
+def test_terms_that_wait_for_a_number_or_a_library_keep_their_values(seed, compiled_backend, tmp_path):
+    run = import_text(f"interrupted{seed}", interrupted_formulas(random.Random(seed)), tmp_path).run
+
+    def outcome(function):
+        a, b = np.random.default_rng(seed).random((2, 6, 5))
+        return function(a[:-1], b[1:], a[1:] if seed % 2 else b[1:].copy()), a, b
+
+    np.testing.assert_equal(outcome(it.program(run, compiled_backend, strict=True)), outcome(run))
+
+
 def test_a_long_formula_is_one_kernel():
     def formula(x, y):
         terms = [np.sqrt(x + y * float(n)) for n in tuple(range(1, 41))]

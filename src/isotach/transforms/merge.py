@@ -7,7 +7,22 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from isotach.analysis.stages import Stage, is_regular, to_stages
-from isotach.ir import Allocate, Assign, Block, Buffer, Expr, Kernel, Program, Require, Stmt, visit, walk
+from isotach.ir import (
+    Allocate,
+    Assign,
+    Block,
+    Buffer,
+    Expr,
+    HostCall,
+    Kernel,
+    ObjectRef,
+    Program,
+    Require,
+    Stmt,
+    visit,
+    walk,
+)
+from isotach.ir.groups import connected
 
 # The caps bound what one edit recompiles. They count kernels and arguments rather than statements, so
 # that an edit inside one kernel does not move the cuts between the others.
@@ -40,8 +55,10 @@ def merge_block(block: Iterable[Stmt], table: dict[str, Buffer], join: _Join = _
     """Join the kernels that stand directly in a block."""
     block = tuple(block)
     run = _Run(table, join, Counter(name for stmt in block for name in _terms_read(stmt, table)))
-    for stmt in block:
-        if not run.take(stmt):
+    pending = list(reversed(block))
+    while pending:
+        if not run.take(stmt := pending.pop()):
+            pending += reversed(run.postpone(stmt))
             run.flush()
             if not run.take(stmt):
                 run.flush()
@@ -87,6 +104,19 @@ class _Run:
         for allocation in later:
             self.take(allocation)
 
+    def postpone(self, barrier: Stmt) -> list[Stmt]:
+        """Give up the terms of an unfinished formula that can wait until after what ends the run."""
+        if not self._live or self._can_fail or self._weight > _MOST_WEIGHT or not _is_transparent(barrier):
+            return []
+        waiting = _independent_terms(self.allocations, self._kernels, barrier, self._live, self._table)
+        allocations = [stmt for stmt in self.allocations if id(stmt) in waiting]
+        kernels = [stmt for stmt in self._kernels if id(stmt) in waiting]
+        self.allocations = [stmt for stmt in self.allocations if id(stmt) not in waiting]
+        self._kernels = [stmt for stmt in self._kernels if id(stmt) not in waiting]
+        self._settled = self._settled - len(allocations) if self._kernels else 0
+        self._readers.update(name for stmt in kernels for name in _terms_read(stmt, self._table))
+        return [*allocations, *kernels]
+
     def take(self, stmt: Stmt) -> bool:
         if isinstance(stmt, Assign | Require):
             if isinstance(stmt, Assign):
@@ -113,7 +143,7 @@ class _Run:
             return False
         read = [self._table[load.value] for load in visit.loads((value,))]
         return not any(
-            buffer.kind != "argument" or any(buffer == w or buffer.may_overlap(w) for w in self._written)
+            buffer.name in self._allocated or any(buffer == w or buffer.may_overlap(w) for w in self._written)
             for buffer in read
         )
 
@@ -152,3 +182,45 @@ class _Run:
 
 def _is_plain(value: Expr) -> bool:
     return not (value.reads_memory or value.can_fail)
+
+
+def _is_transparent(stmt: Stmt) -> bool:
+    """Whether it joins no run, and names all that it reads and writes."""
+    if isinstance(stmt, HostCall):
+        has_objects = any(isinstance(operand, ObjectRef) for operand in (*stmt.args, *stmt.results))
+        return stmt.kind == "library" and bool(stmt.writes) and not has_objects
+    return isinstance(stmt, Assign | Require) or (
+        isinstance(stmt, Kernel) and not all(map(is_regular, stmt.body))
+    )
+
+
+def _independent_terms(
+    allocations: Sequence[Allocate],
+    kernels: Sequence[Kernel],
+    barrier: Stmt,
+    live: set[str],
+    table: dict[str, Buffer],
+) -> set[int]:
+    """The identities of the statements that only make live temporaries, and share none with the others."""
+    made = {stmt.buffer for stmt in allocations}
+    writes = {id(stmt): visit.buffers_written((stmt,)) for stmt in (*allocations, *kernels, barrier)}
+    changed = made.union(*writes.values(), visit.rebound((barrier,)))
+    visible = [table[name] for names in writes.values() for name in names if table[name].kind != "temporary"]
+    links: list[tuple[int | str, int | str]] = []
+    for stmt in (*allocations, *kernels, barrier):
+        nodes, own = visit.nodes((stmt,)), writes[id(stmt)]
+        loaded = visit.buffers_of(nodes, ("load",))
+        names = {
+            *own,
+            *loaded,
+            *visit.buffers_named(stmt),
+            *(n.value for n in nodes if n.op == "var"),
+        } & changed
+        names |= made.intersection(visit.buffers_of(nodes, ("size",)))
+        links += [(id(stmt), name) for name in (names | visit.rebound((stmt,)))]
+        must_stay = any(name not in made or table[name].kind != "temporary" for name in own)
+        if must_stay or any(table[name].may_overlap(other) for name in loaded for other in visible):
+            links.append((id(stmt), id(barrier)))
+    written = {name for names in writes.values() for name in names}
+    groups = (group for group in connected(links) if id(barrier) not in group and live.intersection(group))
+    return {n for group in groups if made.intersection(group) <= written for n in group if isinstance(n, int)}

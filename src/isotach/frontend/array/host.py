@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -61,7 +62,8 @@ class Viewed(NamedTuple):
 _UNMADE = (StandIn, Viewed)
 
 
-class _Constant(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Constant:
     value: Any
 
     def __call__(self, values: Sequence[Any]) -> Any:
