@@ -49,19 +49,53 @@ def test_a_number_worked_out_in_the_middle_of_a_formula_does_not_cut_it(formula)
     assert not [b for b in lowered.optimised.buffers if b.kind == "temporary" and b.rank == 3]
 
 
+def pull(u, h, ends):
+    u[:1] += 1.0
+    u -= 0.5 * (h[ends[:, 1]] - h[ends[:, 0]]) * h[ends[:, 0]]
+
+
+def test_rows_that_a_table_picks_fuse_with_the_update_that_they_feed():
+    lowered = it.program(pull).lower(np.ones((30, 20)), np.ones((12, 20)), np.zeros((30, 2), int))
+    assert not [b for b in lowered.optimised.buffers if b.kind == "temporary"]
+
+
+@pytest.mark.parametrize("index", [-13, -12, -1, 11, 12, 1 << 62, -(1 << 63)])
+@pytest.mark.parametrize("cells", [0, 12])
+@pytest.mark.parametrize(
+    "function", [pull, lambda u, h, ends: (u * h[ends[:, 0]] + h[ends].sum(axis=1)).max(axis=0)]
+)
+def test_a_bad_row_raises_before_its_statement_writes(function, cells, index, compiled_backend):
+    def outcome(run):
+        u, h = np.arange(60_000.0).reshape(-1, 20), np.arange(cells * 20.0).reshape(cells, 20)
+        ends = np.arange(6000).reshape(-1, 2) % 12
+        ends[-1, 1] = index
+        try:
+            return run(u, h, ends), u
+        except IndexError:
+            return "IndexError", u
+
+    np.testing.assert_equal(outcome(it.program(function, compiled_backend)), outcome(function))
+
+
 def interrupted_formulas(rng):
     def term(depth):
         name = rng.choice("abcst")
         if not depth:
             return rng.choice([name, name, f"{name}[::-1]"])
         inner = f"({term(depth - 1)})"
-        other = rng.choice(["{}", "{}", "{}.max()", "{}[1, 2]", "np.sort({})", "np.cumsum({}, 0)", "{}[:1]"])
+        other = rng.choice(
+            ["{}", "{}", "{}.max()", "{}[1, 2]", "np.sort({})", "np.cumsum({}, 0)", "{}[:1]", "{}[rows]"]
+        )
         return f"{term(depth - 1)} {rng.choice('+-*')} 0.5 * {other.format(inner)}"
 
-    lines = ["import numpy as np\ndef run(a, b, c):", "s = a * 2.0", "t = b - 1.0"]
+    lines = ["import numpy as np\ndef run(a, b, c, rows):", "s = a * 2.0", "t = b - 1.0"]
     for _ in range(rng.randrange(2, 6)):
         target, value = rng.choice("abcst"), term(rng.randrange(1, 4))
-        lines.append(rng.choice([f"{target}[...] = {value}", f"{target} = {value}", f"{target}[0] -= 1.0"]))
+        lines.append(
+            rng.choice(
+                [f"{target}[...] = {value}", f"{target} = {value}", f"{target}[0] -= 1.0", "rows -= 2"]
+            )
+        )
     return "\n    ".join([*lines, "return a + b + c + s + t\n"])
 
 
@@ -71,7 +105,11 @@ def test_terms_that_wait_for_a_number_or_a_library_keep_their_values(seed, compi
 
     def outcome(function):
         a, b = np.random.default_rng(seed).random((2, 6, 5))
-        return function(a[:-1], b[1:], a[1:] if seed % 2 else b[1:].copy()), a, b
+        rows = np.array([3, -2, 0, 4, 4])
+        try:
+            return function(a[:-1], b[1:], a[1:] if seed % 2 else b[1:].copy(), rows), a, b, rows
+        except IndexError:
+            return a, b, rows
 
     np.testing.assert_equal(outcome(it.program(run, compiled_backend, strict=True)), outcome(run))
 

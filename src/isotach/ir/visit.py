@@ -107,6 +107,11 @@ def nodes(block: Iterable[Stmt]) -> list[Expr]:
     return walk(expr for stmt in statements(block) for expr in own_exprs(stmt))
 
 
+def can_fail(block: Iterable[Stmt]) -> bool:
+    """Whether it holds a check of any kind."""
+    return any(isinstance(s, Require) or any(e.can_fail for e in own_exprs(s)) for s in statements(block))
+
+
 def loads(roots: Iterable[Expr]) -> list[Expr]:
     return [node for node in walk(roots, lambda node: not node.reads_memory) if node.op == "load"]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from isotach.analysis.stages import Stage, is_regular, to_stages
 from isotach.ir import (
@@ -33,6 +34,9 @@ _TOO_LARGE_TO_JOIN = 48
 # A cut inside a formula would store its terms in full, so that must be far longer.
 _LONGEST_FORMULA = 2048
 
+# In place of a statement's identity, for all that cannot move.
+_STAYS = 0
+
 _Join = Callable[[Sequence[Allocate], Sequence[Kernel]], list[Stmt]]
 
 
@@ -57,12 +61,17 @@ def merge_block(block: Iterable[Stmt], table: dict[str, Buffer], join: _Join = _
     run = _Run(table, join, Counter(name for stmt in block for name in _terms_read(stmt, table)))
     pending = list(reversed(block))
     while pending:
-        if not run.take(stmt := pending.pop()):
-            pending += reversed(run.postpone(stmt))
+        if run.take(stmt := pending.pop()):
+            continue
+        waiting = run.postpone(stmt)
+        run.flush()
+        if waiting and _is_joinable(stmt):
+            pending += (stmt, *reversed(waiting))
+            continue
+        pending += reversed(waiting)
+        if not run.take(stmt):
             run.flush()
-            if not run.take(stmt):
-                run.flush()
-                run.out.append(stmt)
+            run.out.append(stmt)
     run.flush()
     return run.out + run.allocations
 
@@ -106,9 +115,19 @@ class _Run:
 
     def postpone(self, barrier: Stmt) -> list[Stmt]:
         """Give up the terms of an unfinished formula that can wait until after what ends the run."""
-        if not self._live or self._can_fail or self._weight > _MOST_WEIGHT or not _is_transparent(barrier):
+        if not self._live or self._weight > _MOST_WEIGHT:
             return []
-        waiting = _independent_terms(self.allocations, self._kernels, barrier, self._live, self._table)
+        if _is_joinable(barrier):
+            # If the order of errors and stores is what parts it from the run, the terms go with it.
+            can_fail, is_visible = _effects(to_stages(barrier.body, {}), self._table)
+            if can_fail == is_visible or not (self._writes_visibly if can_fail else self._can_fail):
+                return []
+            past: tuple[Stmt, ...] = ()
+        elif _is_transparent(barrier):
+            past = (barrier,)
+        else:
+            return []
+        waiting = _independent_terms(self.allocations, self._kernels, past, self._live, self._table)
         allocations = [stmt for stmt in self.allocations if id(stmt) in waiting]
         kernels = [stmt for stmt in self._kernels if id(stmt) in waiting]
         self.allocations = [stmt for stmt in self.allocations if id(stmt) not in waiting]
@@ -133,7 +152,7 @@ class _Run:
                 self._buffers.update((stmt.buffer, *visit.buffers_sized(stmt.shape)))
                 self._variables.update(*(length.free for length in stmt.shape))
                 return True
-        elif isinstance(stmt, Kernel) and all(map(is_regular, stmt.body)):
+        elif _is_joinable(stmt):
             return self._take_kernel(stmt, to_stages(stmt.body, {}))
         return False
 
@@ -147,16 +166,22 @@ class _Run:
             for buffer in read
         )
 
+    def _earliest_place(self, read: set[str]) -> int:
+        """For a check, which would otherwise stand between terms of another shape."""
+        for place in range(len(self._kernels), 0, -1):
+            last = self._kernels[place - 1].body
+            if visit.can_fail(last) or not read.isdisjoint(visit.buffers_written(last)):
+                return place
+        return 0
+
     def _take_kernel(self, kernel: Kernel, stages: list[Stage]) -> bool:
         touched = {access.buffer for stage in stages for access in stage.accesses}
         arguments = self._arguments | {name for name in touched if self._table[name].kind == "argument"}
         size = sum(len(stage.statements) for stage in stages)
         weight = 1 if len(stages) == 1 else _STENCIL_WEIGHT
         weight = weight if size <= _TOO_LARGE_TO_JOIN else _MOST_WEIGHT
-        can_fail = self._can_fail or any(stage.can_fail for stage in stages)
-        visible = self._writes_visibly or any(
-            self._table[write.buffer].kind != "temporary" for stage in stages for write in stage.writes
-        )
+        can_fail, visible = _effects(stages, self._table)
+        can_fail, visible = can_fail or self._can_fail, visible or self._writes_visibly
         crowded = len(arguments) > max(_MOST_ARGUMENTS, len(self._arguments))
         is_full = self._weight + weight > _MOST_WEIGHT or crowded
         if self._live and weight == 1:
@@ -166,7 +191,8 @@ class _Run:
             return False
         self._readers.subtract(_terms_read(kernel, self._table))
         self._live = {name for name in self._live | (touched & self._allocated) if self._readers[name] > 0}
-        self._kernels.append(kernel)
+        is_check = not any(stage.writes for stage in stages)
+        self._kernels.insert(self._earliest_place(touched) if is_check else len(self._kernels), kernel)
         self._weight, self._settled = self._weight + weight, len(self.allocations)
         self._arguments, self._can_fail, self._writes_visibly = arguments, can_fail, visible
         self._buffers |= touched
@@ -184,43 +210,47 @@ def _is_plain(value: Expr) -> bool:
     return not (value.reads_memory or value.can_fail)
 
 
+def _is_joinable(stmt: Stmt) -> TypeGuard[Kernel]:
+    return isinstance(stmt, Kernel) and all(map(is_regular, stmt.body))
+
+
+def _effects(stages: Sequence[Stage], table: dict[str, Buffer]) -> tuple[bool, bool]:
+    """Whether they can fail, and whether the caller can see what they write."""
+    written = (table[write.buffer] for stage in stages for write in stage.writes)
+    return any(stage.can_fail for stage in stages), any(buffer.kind != "temporary" for buffer in written)
+
+
 def _is_transparent(stmt: Stmt) -> bool:
-    """Whether it joins no run, and names all that it reads and writes."""
+    """Whether it names all that it reads and writes."""
     if isinstance(stmt, HostCall):
         has_objects = any(isinstance(operand, ObjectRef) for operand in (*stmt.args, *stmt.results))
         return stmt.kind == "library" and bool(stmt.writes) and not has_objects
-    return isinstance(stmt, Assign | Require) or (
-        isinstance(stmt, Kernel) and not all(map(is_regular, stmt.body))
-    )
+    return isinstance(stmt, Assign | Require | Kernel)
 
 
 def _independent_terms(
     allocations: Sequence[Allocate],
     kernels: Sequence[Kernel],
-    barrier: Stmt,
+    past: Block,
     live: set[str],
     table: dict[str, Buffer],
 ) -> set[int]:
     """The identities of the statements that only make live temporaries, and share none with the others."""
-    made = {stmt.buffer for stmt in allocations}
-    writes = {id(stmt): visit.buffers_written((stmt,)) for stmt in (*allocations, *kernels, barrier)}
-    changed = made.union(*writes.values(), visit.rebound((barrier,)))
-    visible = [table[name] for names in writes.values() for name in names if table[name].kind != "temporary"]
-    links: list[tuple[int | str, int | str]] = []
-    for stmt in (*allocations, *kernels, barrier):
-        nodes, own = visit.nodes((stmt,)), writes[id(stmt)]
-        loaded = visit.buffers_of(nodes, ("load",))
-        names = {
-            *own,
-            *loaded,
-            *visit.buffers_named(stmt),
-            *(n.value for n in nodes if n.op == "var"),
-        } & changed
-        names |= made.intersection(visit.buffers_of(nodes, ("size",)))
-        links += [(id(stmt), name) for name in (names | visit.rebound((stmt,)))]
-        must_stay = any(name not in made or table[name].kind != "temporary" for name in own)
-        if must_stay or any(table[name].may_overlap(other) for name in loaded for other in visible):
-            links.append((id(stmt), id(barrier)))
-    written = {name for names in writes.values() for name in names}
-    groups = (group for group in connected(links) if id(barrier) not in group and live.intersection(group))
+    block, made = (*allocations, *kernels, *past), {stmt.buffer for stmt in allocations}
+    written = set(visit.buffers_written(block))
+    changed = written | visit.rebound(block)
+    visible = [table[name] for name in written if table[name].kind != "temporary"]
+    links: list[list[int | str]] = [[_STAYS, *map(id, past)]]
+    for stmt in block:
+        nodes, own = visit.nodes((stmt,)), visit.buffers_written((stmt,))
+        loaded, variables = visit.buffers_of(nodes, ("load",)), (n.value for n in nodes if n.op == "var")
+        names = changed.intersection((*own, *loaded, *variables, *visit.buffers_named(stmt)))
+        names |= made.intersection(visit.buffers_of(nodes, ("size",))) | visit.rebound((stmt,))
+        must_stay = (
+            any(name not in made or table[name].kind != "temporary" for name in own)
+            or any(table[name].may_overlap(other) for name in loaded for other in visible)
+            or visit.can_fail((stmt,))
+        )
+        links.append([id(stmt), *names, *[_STAYS] * must_stay])
+    groups = (group for group in connected(links) if _STAYS not in group and live.intersection(group))
     return {n for group in groups if made.intersection(group) <= written for n in group if isinstance(n, int)}

@@ -392,10 +392,14 @@ class Builder:
     ) -> None:
         axes = box(dims)
         condition = holds(tuple(axis.var for axis in axes))
-        if axes and condition is not build.TRUE:
-            self.kernel(parallel(axes, Require(condition, error.__name__, message, loc=self.location)))
-        else:
+        if not axes or condition is build.TRUE:
             self.require(condition, error, message)
+        elif not self.recall(key := ("required", condition, *dims)):
+            self.kernel(parallel(axes, Require(condition, error.__name__, message, loc=self.location)))
+            if condition.free.union(*(size.free for size in dims)) <= self._steady.union(
+                a.name for a in axes
+            ):
+                self.remember(key, True, (load.value for load in visit.loads([condition, *dims])))
 
     def kernel(self, *body: Stmt, writes: Iterable[str] = ()) -> None:
         """Emit a kernel. `writes` lists the buffers that it changes, new ones aside."""

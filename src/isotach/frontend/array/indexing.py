@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -250,10 +250,8 @@ class _Gather:
         return [(positions, True) for positions in masks.mask_of(builder, item).positions]
 
     def read(self) -> Array | Scalar:
-        source = self.source
-        result = self._builder.value(
-            self.dims, source.dtype, lambda at: source.at(self.locate(at, check=True))
-        )
+        source, bound = self.source, self._bounding()
+        result = self._builder.value(self.dims, source.dtype, lambda at: source.at(self.locate(at, bound)))
         gathered = range(self._first, self._first + len(self._shape))
         others = (dim for dim in range(len(self.dims)) if dim not in gathered)
         axes = [None if axis in self._indices else next(others) for axis in range(source.ndim)]
@@ -262,6 +260,23 @@ class _Gather:
         else:
             follow(result, source, axes=axes, outermost=gathered)
         return result
+
+    def _bounding(self) -> Callable[[Expr, Expr], Expr]:
+        """Indices of whole rows are checked apart, as a load that can fail fuses with no visible store.
+
+        The load may still run beside its check, and so must stay in bounds without it.
+        """
+        builder, source = self._builder, self.source
+        unsafe = {axis: indices for axis, (indices, is_safe) in self._indices.items() if not is_safe}
+        values = [element(indices, self._shape, view_point(len(self._shape))) for indices in unsafe.values()]
+        if (
+            len(self._shape) < len(self.dims)
+            and not builder.varies_in_loop(*values, source.at(view_point(source.ndim)))
+            and all(builder.decide(build.compare("gt", source.dims[axis], 0)) for axis in unsafe)
+        ):
+            self.check_all()
+            return lambda position, size: build.minimum(build.maximum(position, 0), size - 1)
+        return lambda position, size: build.checked(position, size, source.buffer)
 
     def check_all(self) -> None:
         """Check every index before anything is written."""
@@ -275,7 +290,7 @@ class _Gather:
         position = build.index(element(indices, self._shape, point))
         return op("and", op("ge", position, -size), op("lt", position, size))
 
-    def locate(self, point: Point, check: bool) -> Point:
+    def locate(self, point: Point, bound: Callable[[Expr, Expr], Expr] | None = None) -> Point:
         first, last = self._first, self._first + len(self._shape)
         others = iter((*point[:first], *point[last:]))
         located = []
@@ -288,9 +303,7 @@ class _Gather:
             # NumPy casts an index array to signed integers, so the upper half of uint64 counts from the end.
             if not is_safe and (indices.dtype.kind == "i" or indices.dtype == np.uint64):
                 position = _wrapped(position, size)
-            located.append(
-                build.checked(position, size, self.source.buffer) if check and not is_safe else position
-            )
+            located.append(bound(position, size) if bound and not is_safe else position)
         return tuple(located)
 
 
@@ -407,7 +420,7 @@ def setitem(builder: Builder, container: Any, key: Any, value: Any, /) -> None:
     gather.check_all()
     axes = box(gather.dims)
     point = tuple(axis.var for axis in axes)
-    builder.write(gather.source, axes, gather.locate(point, check=False), element(source, gather.dims, point))
+    builder.write(gather.source, axes, gather.locate(point), element(source, gather.dims, point))
 
 
 def _takes_all(item: Any) -> bool:
@@ -432,7 +445,7 @@ def _at(ufunc: np.ufunc, builder: Builder, a: Any, indices: Any, b: Any, /) -> N
     gather.check_all()
     axes = [Axis(builder.names.fresh("n"), build.ZERO, size) for size in gather.dims]
     point = tuple(axis.var for axis in axes)
-    place = gather.locate(point, check=False)
+    place = gather.locate(point)
     old, term = dtypes.convert(gather.source.at(place), left), element(values, gather.dims, point, right)
     store = gather.source.set(place, formula_of(ufunc, left)(old, term))
     update: Stmt = store

@@ -5,17 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from isotach.ir import Buffer, Expr, Parallel, Require, Stmt, Store, build, visit
+from isotach.ir import Buffer, Expr, Parallel, Stmt, Store, build, visit
 from isotach.ir.loops import Function, Instruction, pointer_to
 from isotach.ir.types import BOOL, FLOATS, INDEX, ITEMSIZE
 from isotach.schedule.gpu.functions import Barrier, Launch, Prefetch, Schedule
 from isotach.schedule.lowering.memory import Memory, strides_of
 from isotach.schedule.lowering.statements import StatementLowering
-
-
-def _can_fail(block: Sequence[Stmt]) -> bool:
-    inside = list(visit.statements(block))
-    return any(isinstance(s, Require) or any(e.can_fail for e in visit.own_exprs(s)) for s in inside)
 
 
 class LaunchLowering(StatementLowering):
@@ -34,7 +29,7 @@ class LaunchLowering(StatementLowering):
         self._launch, self._claims = launch, plan.claims
         self.words = 0
         self.labels: dict[Instruction, str] = {}
-        self.can_fail = _can_fail(launch.body)
+        self.can_fail = visit.can_fail(launch.body)
         self._status = self.parameter(pointer_to("int32"), "status")
         # The region that a thread leaves if it fails, as others will wait for it.
         self._way_out: Instruction | None = None
@@ -141,7 +136,7 @@ class LaunchLowering(StatementLowering):
             self._spread(row, bounds)
         self._way_out = None
         self._barrier()
-        if _can_fail(row.body):
+        if visit.can_fail(row.body):
             with self.block("if", self.effect("HAS_FAILED", self._status, self._ticket, dtype=BOOL)):
                 self.emit("return")
         return None

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from isotach.analysis.stages import Access, Overlaps
-from isotach.ir import Buffer, Expr, Names, build, substitute, visit
+from isotach.ir import Buffer, Expr, Names, build, substitute, visit, walk
 from isotach.ir.affine import Affine, affine
 from isotach.ir.loops import Instruction, pointee, pointer_to
 from isotach.ir.types import BOOL, INDEX, DType
@@ -311,6 +311,8 @@ class MemoryLowering(Builder):
             return None
         if any(self.is_contiguous(Access(load.value, load.args), lanes.axis) for load in tables):
             return None
+        if tables and sum(n.op in ("blend", "min", "max") and n.reads_memory for n in walk((index,))) > 2:
+            return None  # Each lane would repeat that arithmetic.
         found = self._offset_arrays.get(key := (index, *map(self.variables.get, sorted(index.free))))
         if found is None or not found.scope.is_open:
             found = self._offset_arrays[key] = self.array(INDEX)
