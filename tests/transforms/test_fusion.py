@@ -1,6 +1,7 @@
 """What shares a kernel and what is skipped, and random array programs of that kind against NumPy."""
 
 import random
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -49,6 +50,50 @@ def test_a_number_worked_out_in_the_middle_of_a_formula_does_not_cut_it(formula)
     assert not [b for b in lowered.optimised.buffers if b.kind == "temporary" and b.rank == 3]
 
 
+def quietly(x, state):
+    term = x * x
+    with np.errstate(divide="ignore"):
+        ratio = term / x
+    state["calls"] += 1
+    assert state["rate"] > 0.0
+    return ratio + term
+
+
+def with_an_early_return(x, state):
+    def damped(y):
+        if state["rate"] > 0.5:
+            return y * y
+        return y * state["rate"]
+
+    return x * x + damped(x + 1.0)
+
+
+def stacked(x, state):
+    both = np.stack([x * x, x + 1.0], axis=-1)
+    return np.max([x * 2.0, both[..., 0], x - 1.0], axis=0) * both.sum(axis=-1)
+
+
+@pytest.mark.parametrize("function", [quietly, with_an_early_return, stacked])
+def test_everyday_statements_do_not_cut_a_formula(function, compiled_backend):
+    program, x = (
+        it.program(function, compiled_backend, strict=True),
+        np.random.default_rng(0).random((9, 8, 7)),
+    )
+    for rate in (0.25, 0.75, 0.5):
+        ours, theirs = ({"calls": 0, "rate": rate} for _ in range(2))
+        assert len(program.lower(x, ours).kernels) == 1
+        np.testing.assert_equal((program(x, ours), ours), (function(x, theirs), theirs))
+
+
+def test_no_work_moves_past_a_clock():
+    def timed(x):
+        term = x * x
+        now = time.perf_counter()
+        return term + x, now
+
+    assert len(kernels(timed, (9, 8, 7))) == 2
+
+
 def pull(u, h, ends):
     u[:1] += 1.0
     u -= 0.5 * (h[ends[:, 1]] - h[ends[:, 0]]) * h[ends[:, 0]]
@@ -78,24 +123,25 @@ def test_a_bad_row_raises_before_its_statement_writes(function, cells, index, co
 
 
 def interrupted_formulas(rng):
+    forms = ["{}", "{}", "{}.max()", "{}[1, 2]", "np.sort({})", "np.cumsum({}, 0)", "{}[:1]", "{}[rows]"]
+    forms += ["np.max([a, {}, s], axis=0)", "np.stack([{}, t], -1)[..., 0][rows]", "np.array([b, {}])[1].T"]
+
     def term(depth):
         name = rng.choice("abcst")
         if not depth:
             return rng.choice([name, name, f"{name}[::-1]"])
-        inner = f"({term(depth - 1)})"
-        other = rng.choice(
-            ["{}", "{}", "{}.max()", "{}[1, 2]", "np.sort({})", "np.cumsum({}, 0)", "{}[:1]", "{}[rows]"]
+        return f"{term(depth - 1)} {rng.choice('+-*')} 0.5 * " + rng.choice(forms).format(
+            f"({term(depth - 1)})"
         )
-        return f"{term(depth - 1)} {rng.choice('+-*')} 0.5 * {other.format(inner)}"
 
     lines = ["import numpy as np\ndef run(a, b, c, rows):", "s = a * 2.0", "t = b - 1.0"]
-    for _ in range(rng.randrange(2, 6)):
-        target, value = rng.choice("abcst"), term(rng.randrange(1, 4))
-        lines.append(
-            rng.choice(
-                [f"{target}[...] = {value}", f"{target} = {value}", f"{target}[0] -= 1.0", "rows -= 2"]
-            )
-        )
+    for _ in range(rng.randrange(2, 7)):
+        target, other, value = rng.choice("abcst"), rng.choice("abcst"), term(rng.randrange(1, 4))
+        statements = [f"{target}[...] = {value}", f"{target} = {value}"] * 2
+        statements += [f"{target}[0] -= 1.0", "rows -= 2", f"if {other}[2, 2] > 0.5: {target} *= 0.5"]
+        statements += [f"with np.errstate(all='ignore'): {target} = {value}"]
+        statements += [f"if {other}[1, 1] > 1.5: raise IndexError"]
+        lines.append(rng.choice(statements))
     return "\n    ".join([*lines, "return a + b + c + s + t\n"])
 
 

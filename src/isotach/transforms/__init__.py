@@ -20,6 +20,7 @@ from isotach.transforms.merge import merge_kernels
 from isotach.transforms.naming import name_kernels
 from isotach.transforms.outline import Failure, Outlined, outline
 from isotach.transforms.partition import partition
+from isotach.transforms.planes import split_stacks
 from isotach.transforms.predication import predicate_temporaries
 from isotach.transforms.reductions import interchange_reductions, unroll_reductions
 from isotach.transforms.rematerialisation import rematerialise
@@ -33,6 +34,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     mark_fresh_results,
     unroll_loops,
     unroll_reductions,
+    split_stacks,
     # From here on, the points of each Parallel are independent.
     distribute,
     sink_fills,

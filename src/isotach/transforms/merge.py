@@ -14,16 +14,14 @@ from isotach.ir import (
     Block,
     Buffer,
     Expr,
-    HostCall,
     Kernel,
-    ObjectRef,
     Program,
     Require,
     Stmt,
     visit,
     walk,
 )
-from isotach.ir.groups import connected
+from isotach.transforms.postponement import independent_terms, is_transparent
 
 # The caps bound what one edit recompiles. They count kernels and arguments rather than statements, so
 # that an edit inside one kernel does not move the cuts between the others.
@@ -33,9 +31,6 @@ _MOST_ARGUMENTS = 20
 _TOO_LARGE_TO_JOIN = 48
 # A cut inside a formula would store its terms in full, so that must be far longer.
 _LONGEST_FORMULA = 2048
-
-# In place of a statement's identity, for all that cannot move.
-_STAYS = 0
 
 _Join = Callable[[Sequence[Allocate], Sequence[Kernel]], list[Stmt]]
 
@@ -119,15 +114,15 @@ class _Run:
             return []
         if _is_joinable(barrier):
             # If the order of errors and stores is what parts it from the run, the terms go with it.
-            can_fail, is_visible = _effects(to_stages(barrier.body, {}), self._table)
+            can_fail, is_visible = self._effects(to_stages(barrier.body, {}))
             if can_fail == is_visible or not (self._writes_visibly if can_fail else self._can_fail):
                 return []
             past: tuple[Stmt, ...] = ()
-        elif _is_transparent(barrier):
+        elif is_transparent(barrier):
             past = (barrier,)
         else:
             return []
-        waiting = _independent_terms(self.allocations, self._kernels, past, self._live, self._table)
+        waiting = independent_terms(self.allocations, self._kernels, past, self._live, self._table)
         allocations = [stmt for stmt in self.allocations if id(stmt) in waiting]
         kernels = [stmt for stmt in self._kernels if id(stmt) in waiting]
         self.allocations = [stmt for stmt in self.allocations if id(stmt) not in waiting]
@@ -166,6 +161,12 @@ class _Run:
             for buffer in read
         )
 
+    def _effects(self, stages: Sequence[Stage]) -> tuple[bool, bool]:
+        """Whether they can fail, and whether the caller could then see what they write."""
+        written = (write.buffer for stage in stages for write in stage.writes)
+        is_visible = any(self._table[n].kind != "temporary" and n not in self._allocated for n in written)
+        return any(stage.can_fail for stage in stages), is_visible
+
     def _earliest_place(self, read: set[str]) -> int:
         """For a check, which would otherwise stand between terms of another shape."""
         for place in range(len(self._kernels), 0, -1):
@@ -180,7 +181,7 @@ class _Run:
         size = sum(len(stage.statements) for stage in stages)
         weight = 1 if len(stages) == 1 else _STENCIL_WEIGHT
         weight = weight if size <= _TOO_LARGE_TO_JOIN else _MOST_WEIGHT
-        can_fail, visible = _effects(stages, self._table)
+        can_fail, visible = self._effects(stages)
         can_fail, visible = can_fail or self._can_fail, visible or self._writes_visibly
         crowded = len(arguments) > max(_MOST_ARGUMENTS, len(self._arguments))
         is_full = self._weight + weight > _MOST_WEIGHT or crowded
@@ -212,45 +213,3 @@ def _is_plain(value: Expr) -> bool:
 
 def _is_joinable(stmt: Stmt) -> TypeGuard[Kernel]:
     return isinstance(stmt, Kernel) and all(map(is_regular, stmt.body))
-
-
-def _effects(stages: Sequence[Stage], table: dict[str, Buffer]) -> tuple[bool, bool]:
-    """Whether they can fail, and whether the caller can see what they write."""
-    written = (table[write.buffer] for stage in stages for write in stage.writes)
-    return any(stage.can_fail for stage in stages), any(buffer.kind != "temporary" for buffer in written)
-
-
-def _is_transparent(stmt: Stmt) -> bool:
-    """Whether it names all that it reads and writes."""
-    if isinstance(stmt, HostCall):
-        has_objects = any(isinstance(operand, ObjectRef) for operand in (*stmt.args, *stmt.results))
-        return stmt.kind == "library" and bool(stmt.writes) and not has_objects
-    return isinstance(stmt, Assign | Require | Kernel)
-
-
-def _independent_terms(
-    allocations: Sequence[Allocate],
-    kernels: Sequence[Kernel],
-    past: Block,
-    live: set[str],
-    table: dict[str, Buffer],
-) -> set[int]:
-    """The identities of the statements that only make live temporaries, and share none with the others."""
-    block, made = (*allocations, *kernels, *past), {stmt.buffer for stmt in allocations}
-    written = set(visit.buffers_written(block))
-    changed = written | visit.rebound(block)
-    visible = [table[name] for name in written if table[name].kind != "temporary"]
-    links: list[list[int | str]] = [[_STAYS, *map(id, past)]]
-    for stmt in block:
-        nodes, own = visit.nodes((stmt,)), visit.buffers_written((stmt,))
-        loaded, variables = visit.buffers_of(nodes, ("load",)), (n.value for n in nodes if n.op == "var")
-        names = changed.intersection((*own, *loaded, *variables, *visit.buffers_named(stmt)))
-        names |= made.intersection(visit.buffers_of(nodes, ("size",))) | visit.rebound((stmt,))
-        must_stay = (
-            any(name not in made or table[name].kind != "temporary" for name in own)
-            or any(table[name].may_overlap(other) for name in loaded for other in visible)
-            or visit.can_fail((stmt,))
-        )
-        links.append([id(stmt), *names, *[_STAYS] * must_stay])
-    groups = (group for group in connected(links) if _STAYS not in group and live.intersection(group))
-    return {n for group in groups if made.intersection(group) <= written for n in group if isinstance(n, int)}
