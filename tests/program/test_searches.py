@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import isotach as it
+from isotach.backends.base import External
 from isotach.ir import HostCall, visit
-from tests.program.harness import SCALE
+from tests.program.harness import SCALE, check
 
 
 def to_levels(f, p, levels):
@@ -56,3 +57,36 @@ def test_searchsorted_finds_numpys_positions():
 def test_interp_refuses_what_numpy_refuses(lengths):
     with pytest.raises(ValueError, match=r"empty|same length"):
         it.program(to_levels, backend="numpy")(*(np.ones((2, 2, n)) for n in lengths), np.ones(2))
+
+
+def looked_up(x, table, values, right):
+    found = np.interp(x, table, values), np.interp(x.T, table, values, -1.0, right)
+    return *found, np.searchsorted(table, x), np.searchsorted(table, x[::2], side="right")
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_whole_field_finds_numpys_bits_in_tables_sorted_or_not(dtype, backend):
+    program = it.program(looked_up, backend, strict=True)
+    for seed in range(28 * SCALE):
+        f, p, levels = tables(seed, (1, 2, 3, 4, 15, 16, 40)[seed % 7], seed % 4 > 0)
+        table = p[0, 0] if seed % 4 < 2 else np.nan_to_num(p[0, 0], nan=np.inf, posinf=np.inf, neginf=-np.inf)
+        arguments = np.stack([levels, np.resize(table, 30)]).astype(dtype), table, f[0, 0], seed / 3
+        np.testing.assert_equal(program(*arguments), looked_up(*arguments))
+
+
+@pytest.mark.parametrize("bins", [[0.0, 1.0, 1.0, 2.5], [2.5, 1.0, 0.0], [1.0, 1.0], [0.0, 2.0, 1.0]])
+def test_digitize_takes_bins_as_numpy_does(bins, backend):
+    def sides(x, bins):
+        return np.digitize(x, bins), np.digitize(x, bins, right=True)
+
+    x = np.array([[-np.inf, -0.0, 0.5, 1.0], [2.5, 3.0, np.inf, np.nan]])
+    check(sides, lambda: [x.copy(), np.array(bins)], backend, callbacks=0)
+
+
+def test_a_sorted_table_needs_no_library(monkeypatch):
+    program, arguments = it.program(looked_up), (np.ones((3, 4)), np.arange(5.0), np.arange(5.0), 1.0)
+    program(*arguments)
+    called = []
+    monkeypatch.setattr(External, "__call__", lambda self, *operands: called.append(self.routine))
+    program(*arguments)
+    assert not {np.interp, np.searchsorted} & set(called)

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from isotach.frontend.array import tables
 from isotach.frontend.array.builder import Builder
 from isotach.frontend.array.host import library_call
 from isotach.frontend.array.layout import follow
@@ -169,20 +170,70 @@ def _sorted(
     return result
 
 
+def _searched(
+    builder: Builder, function: Any, args: Sequence[Any], table: Array, keys: Any, is_right: Any
+) -> Any:
+    steps = (
+        tables.steps_for(builder, keys, table) if isinstance(keys, Array) and type(is_right) is bool else None
+    )
+    if steps is None:
+        return _run(builder, function, args, {}, np.intp(), keys.dims if isinstance(keys, Array) else ())
+    result = builder.allocate(keys.dims, np.intp)
+    tables.if_sorted(
+        builder,
+        table,
+        result,
+        lambda point: tables.place(table, tables.double(keys, *point), steps, is_right),
+        partial(library_call, builder, function, args, [result]),
+    )
+    return result
+
+
 @handles(np.searchsorted)
 def _searchsorted(builder: Builder, a: Any, v: Any, side: Any = "left") -> Any:
-    values = v if isinstance(v, Scalar | int | float) else as_array(builder, v)
-    dims = values.dims if isinstance(values, Array) else ()
-    return _run(builder, np.searchsorted, (as_array(builder, a), values, side), {}, np.intp(), dims)
+    table, keys = as_array(builder, a), v if isinstance(v, Scalar | int | float) else as_array(builder, v)
+    is_right = {"left": False, "right": True}.get(side)
+    return _searched(builder, np.searchsorted, (table, keys, side), table, keys, is_right)
+
+
+@handles(np.digitize)
+def _digitize(builder: Builder, x: Any, bins: Any, right: Any = False) -> Any:
+    keys, table = as_array(builder, x), as_array(builder, bins)
+    is_right = not right if type(right) is bool else None
+    return _searched(builder, np.digitize, (keys, table, right), table, keys, is_right)
 
 
 @handles(np.interp)
 def _interp(
     builder: Builder, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
-    arrays = [as_array(builder, value) for value in (x, xp, fp)]
-    sample = np.interp(*map(_small, arrays))
-    return _run(builder, np.interp, (*arrays, left, right, period), {}, sample, arrays[0].dims)
+    keys, table, values = arrays = [as_array(builder, value) for value in (x, xp, fp)]
+    sample, args = np.interp(*map(_small, arrays)), (*arrays, left, right, period)
+    are_plain = all(
+        end is None or type(end) is float or (isinstance(end, Scalar) and end.dtype.kind == "f")
+        for end in (left, right)
+    )
+    is_real = are_plain and period is None and values.dtype.kind == "f"
+    steps = (
+        tables.steps_for(builder, keys, table)
+        if is_real and builder.unify(*table.dims, *values.dims)
+        else None
+    )
+    if steps is None:
+        return _run(builder, np.interp, args, {}, sample, keys.dims)
+    below, above = (
+        tables.double(values, at) if end is None else build.cast(as_scalar(builder, end).expr, "float64")
+        for end, at in ((left, build.ZERO), (right, values.dims[0] - 1))
+    )
+    result = builder.allocate(keys.dims, np.float64)
+    tables.if_sorted(
+        builder,
+        table,
+        result,
+        lambda point: tables.interpolated(tables.double(keys, *point), table, values, below, above, steps),
+        partial(library_call, builder, np.interp, args, [result]),
+    )
+    return result
 
 
 @handles(np.convolve, given=[np.convolve, "full"])
@@ -201,12 +252,6 @@ def _sliding(function: Any, default: str, builder: Builder, a: Any, v: Any, mode
 @handles(np.ndarray.sort)
 def _sort_in_place(builder: Builder, array: Any, /, axis: Any = -1, kind: Any = None) -> None:
     array[...] = _sorted(np.sort, builder, array, operator.index(fixed(builder, axis)), kind)
-
-
-@handles(np.digitize)
-def _digitize(builder: Builder, x: Any, bins: Any, right: Any = False) -> Any:
-    values = as_array(builder, x)
-    return _run(builder, np.digitize, (values, as_array(builder, bins), right), {}, np.intp(), values.dims)
 
 
 @handles(np.isin)

@@ -32,7 +32,7 @@ def _is_real(value: Value, *ranks: int) -> bool:
 
 
 def _is_for_a_column(t: Trace, operands: Sequence[Value]) -> bool:
-    """For a whole field, the library is as quick. It also has the derivative."""
+    """A whole field is left to `frontend.array.tables`, and derivatives to the library."""
     elements = [value.at(view_point(value.ndim)) for value in operands if isinstance(value, Array | Scalar)]
     return not (t.builder.linearise or t.is_dry) and t.builder.varies_in_loop(*elements)
 
