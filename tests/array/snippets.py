@@ -58,6 +58,7 @@ w = np.where(a > 0); b[w] = b[w] / a[w]; a[w] = 0.0; b[w] += 1.0; b[w], b[w[0]],
 w = np.nonzero(mask); mask[0] = ~mask[0]; a[w] = 1.0; b[w]
 w = np.where(a > 0); w[0][:] = 0; a[w], b[np.where(a[:2, 1:] > 0)], c[np.where(c[:, :, 0] > 0)]
 w = np.where(u > 0)[0]; a[w] = 2.0; u[w] = u[w][None]; a[w], a[w, 1], a[w, ::2]
+np.take(a, i * 9, 1, mode="wrap"), a.take(y, mode="clip"), np.take(c, j - 3, -1, mode="clip"), v.take(-9, mode="wrap")
 a.ravel()[i * 7 + 3], np.take(c, i - 9), c.reshape(-1, c.shape[2])[j], a[:, 1:].flatten()[i]
 np.concatenate([a, f]), np.concatenate((a, b[:, :2]), axis=-1), np.concatenate([a, u], axis=None), np.append(u, x)
 np.stack([a, b], 1), np.vstack([a, v]), np.hstack([u, v, x]), np.dstack([a, b]), np.column_stack([u, a])
@@ -101,6 +102,7 @@ a**3, abs(a)**b, 2**a, f**x, a**k, np.float_power(i, 2), np.logaddexp(a, b), np.
 z * z, z / z[0], 1 / z, abs(z), z**2, z**-3, z**g, np.exp(z), np.log(z), np.sqrt(z), np.sin(z), np.cos(z), np.angle(z)
 a.sum(), a.sum(0), c.sum((0, 2)), f.sum(-1, keepdims=True), a.prod(1), z.sum(0), np.sum(a, where=mask), u.sum()
 a.mean(), i.mean(0), f.mean(1), a.var(), a.std(0, ddof=1), z.var(1), f.std(), a[mask].mean(), a[mask].std()
+np.nanvar(holes, 1), np.nanstd(holes), np.nanstd(f, 0, keepdims=True), np.nanvar(i, 0), np.nanstd(z, 1)
 np.average(a, 1, v), np.average(a, weights=abs(b)), np.nansum(holes, 1), np.nanmean(holes, 0), np.trace(a)
 np.sum(a, axis=0, out=v); np.add.reduce(a), np.sum(f, dtype=float), np.trapezoid(a, v), np.trapezoid(u, dx=x)
 np.linalg.norm(a), np.linalg.norm(z, axis=0), np.linalg.norm(u, 1), np.linalg.norm(a, np.inf, 1)

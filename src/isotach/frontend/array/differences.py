@@ -12,7 +12,7 @@ from isotach.frontend.array.builder import Builder
 from isotach.frontend.array.indexing import along
 from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import as_array, as_axis, as_items, as_operand, fixed, require_shape
-from isotach.frontend.array.registry import Unsupported, handles
+from isotach.frontend.array.registry import Unsupported, handles, handles_optional
 from isotach.frontend.array.values import Array, as_scalar, call
 from isotach.ir import build
 
@@ -109,8 +109,8 @@ def _uneven(array: Array, axis: int, gaps: Array, order: int) -> list[Any]:
     return [inside, _weighted(array, axis, (0, 1, 2), *first), _weighted(array, axis, (-3, -2, -1), *last)]
 
 
-@handles(np.trapezoid)
-def _trapezoid(builder: Builder, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+def _trapezoids(builder: Builder, y: Any, x: Any, dx: Any, axis: Any) -> tuple[Array, int]:
+    """The area of each, and the axis."""
     array = as_array(builder, y)
     dim = as_axis(builder, axis, array.ndim)
     if x is not None:
@@ -120,4 +120,35 @@ def _trapezoid(builder: Builder, y: Any, x: Any = None, dx: Any = 1.0, axis: Any
             builder, views.expand_dims(builder, points, others) if points.ndim == 1 else points, 1, axis
         )
     heights = array[along(dim, slice(1, None))] + array[along(dim, slice(None, -1))]
-    return (call(builder, np.multiply, (dx, heights)) / 2.0).sum(dim)
+    return call(builder, np.multiply, (dx, heights)) / 2.0, dim
+
+
+@handles(np.trapezoid)
+def _trapezoid(builder: Builder, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    areas, dim = _trapezoids(builder, y, x, dx, axis)
+    return areas.sum(dim)
+
+
+def _cumulative_trapezoid(
+    _: Any, builder: Builder, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1, initial: Any = None
+) -> Any:
+    array = as_array(builder, y)
+    length, points = (
+        array.dims[as_axis(builder, axis, array.ndim)],
+        None if x is None else as_array(builder, x),
+    )
+    fits = points is None or (
+        points.ndim in (1, array.ndim)
+        and builder.unify(length, points.dims[as_axis(builder, axis, array.ndim) if points.ndim > 1 else 0])
+    )
+    is_plain = fits and as_operand(builder, dx).ndim == 0 and fixed(builder, initial) in (None, 0)
+    if not (is_plain and builder.decide(build.compare("gt", length, 1))):
+        raise Unsupported("cumulative_trapezoid has no compiled form with these arguments")
+    areas, dim = _trapezoids(builder, array, points, dx, axis)
+    totals = call(builder, np.cumsum, (areas, dim))
+    if initial is None:
+        return totals
+    return concatenate(builder, (call(builder, np.zeros_like, (totals[along(dim, slice(1))],)), totals), dim)
+
+
+handles_optional("scipy.integrate._quadrature", "cumulative_trapezoid", _cumulative_trapezoid)

@@ -459,11 +459,17 @@ def _at(ufunc: np.ufunc, builder: Builder, a: Any, indices: Any, b: Any, /) -> N
 
 
 @handles(np.take)
-def _take(builder: Builder, a: Any, indices: Any, axis: Any = None) -> Any:
+def _take(builder: Builder, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
     array, positions = as_array(builder, a), _read_item(builder, indices)
     if not isinstance(positions, Array | Scalar) or _is_mask(positions):
         raise Unsupported("take needs integer indices")
     array, axis = (array.ravel(), 0) if axis is None else (array, as_axis(builder, axis, array.ndim))
+    if mode != "raise":
+        size = Scalar(builder, array.dims[axis], np.intp)
+        if mode not in ("wrap", "clip") or not builder.decide(build.compare("gt", size.expr, 0)):
+            raise Unsupported("take wraps or clips along an axis that is known not to be empty")
+        positions = as_array(builder, positions).astype(np.intp)
+        positions = positions % size if mode == "wrap" else call(builder, np.clip, (positions, 0, size - 1))
     taken = getitem(builder, array, along(axis, positions))
     return taken.copy() if taken.dims else taken
 

@@ -26,7 +26,7 @@ from isotach.frontend.array.operands import (
     broadcast,
     fixed,
 )
-from isotach.frontend.array.registry import Unsupported, handles
+from isotach.frontend.array.registry import Unsupported, handles, handles_optional
 from isotach.frontend.array.values import Array, Scalar, as_scalar, product
 from isotach.ir import Expr, build
 from isotach.ir.build import op
@@ -364,3 +364,19 @@ def _histogram(
     )
     options = {**arrays, "bins": edges, "range": limits, "density": density}
     return _run(builder, np.histogram, (), options, sample, (count,), (count + 1,))
+
+
+def _special(ufunc: np.ufunc, builder: Builder, /, *args: Any) -> Any:
+    if len(args) != ufunc.nin or ufunc.signature or ufunc.nout > 1:
+        raise Unsupported(f"{ufunc.__name__} has no compiled form with these arguments")
+    operands = [as_operand(builder, arg) for arg in args]
+    kinds = [
+        x.type if isinstance(x, Scalar) and x.type in (int, float, complex) else x.dtype for x in operands
+    ]
+    sample = np.empty((), ufunc.resolve_dtypes((*kinds, None))[-1])
+    result = _run(builder, ufunc, operands, {}, sample, broadcast(builder, *(x.dims for x in operands)))
+    follow(result, *operands)
+    return result
+
+
+handles_optional("scipy.special", None, _special)

@@ -309,6 +309,17 @@ def _nanmean(builder: Builder, a: Any, axis: Any = None, *, keepdims: Any = Fals
     return _divided(builder, total, reduce(np.add, builder, present, axis, keepdims=keepdims))
 
 
+@handles(np.nanvar, given=[False])
+@handles(np.nanstd, given=[True])
+def _nan_spread(root: bool, builder: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    array, present = _without_nan(builder, a, 0)
+    mean = _nanmean(builder, a, axis, keepdims=axis is not None)
+    squares = _squared_magnitude(builder, call(builder, np.where, (present, array - mean, 0)))
+    total = reduce(np.add, builder, squares, axis, keepdims=keepdims)
+    variance = _divided(builder, total, reduce(np.add, builder, present, axis, keepdims=keepdims))
+    return call(builder, np.sqrt, (variance,)) if root else variance
+
+
 @handles(np.nanmin, given=[np.minimum, np.inf])
 @handles(np.nanmax, given=[np.maximum, -np.inf])
 def _nan_extreme(

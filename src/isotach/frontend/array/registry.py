@@ -18,7 +18,7 @@ Handler = TypeVar("Handler", bound=Callable[..., Any])
 _handlers: dict[Any, Callable[..., Any]] = {}
 _ufunc_methods: dict[str, Callable[..., Any]] = {}
 # By module and name: the handlers for libraries that the user may never import.
-_optional: dict[tuple[str, str], Callable[..., Any]] = {}
+_optional: dict[tuple[str, str | None], Callable[..., Any]] = {}
 
 
 class Unsupported(Exception):
@@ -51,13 +51,17 @@ def handles_ufunc_method(name: str) -> Callable[[Handler], Handler]:
     return register
 
 
-def handles_optional(module: str, name: str, handler: Callable[..., Any]) -> None:
-    """Register `handler(function, builder, *args, **kwargs)` without importing the function's module."""
+def handles_optional(module: str, name: str | None, handler: Callable[..., Any]) -> None:
+    """Register `handler(function, builder, *args, **kwargs)` without importing the function's module.
+
+    Without a name, it is for each of the module's ufuncs.
+    """
     _optional[module, name] = handler
 
 
 def _find_optional(function: Any) -> Callable[..., Any] | None:
     for (module, name), handler in _optional.items():
+        name = name or (function.__name__ if isinstance(function, np.ufunc) else None)
         if function is not None and getattr(sys.modules.get(module), "__dict__", {}).get(name) is function:
             return _bound(handler, function)
     return None
