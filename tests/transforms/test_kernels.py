@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from isotach.ir import Allocate, Assign, Call, For, Kernel, Parallel, build, serial
+from isotach.ir import Allocate, Assign, Call, For, Kernel, Parallel, Require, build, serial
 from isotach.transforms import outline
 from isotach.transforms.functions import outline_functions
 from isotach.transforms.loop_outlining import outline_loops
@@ -61,6 +61,12 @@ def test_a_temporary_moves_into_its_kernel_unless_threads_need_all_of_it():
     (whole,) = parts(t[i, j])
     assert isinstance(whole.body[0], Allocate)
     assert [type(stmt) for stmt in parts(t[table[i], table[j]])] == [Allocate, Kernel, Kernel]
+
+
+def test_a_scatter_shares_no_kernel_with_the_check_of_its_indices():
+    check = each(Require(build.compare("lt", table[i], n), "IndexError", "it is out of bounds"))
+    scatter = For(LEVELS, (each(put(out[i, table[k]], a[i, k])),))
+    assert kernel_count(partition(kernel(check, scatter))) == 2
 
 
 def test_a_loop_over_elements_becomes_parallel_unless_it_carries_a_value():

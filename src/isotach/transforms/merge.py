@@ -8,19 +8,7 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from isotach.analysis.stages import Stage, is_regular, to_stages
-from isotach.ir import (
-    Allocate,
-    Assign,
-    Block,
-    Buffer,
-    Expr,
-    Kernel,
-    Program,
-    Require,
-    Stmt,
-    visit,
-    walk,
-)
+from isotach.ir import Allocate, Assign, Block, Buffer, Expr, Kernel, Program, Require, Stmt, visit, walk
 from isotach.transforms.postponement import independent_terms, is_transparent
 
 # The caps bound what one edit recompiles. They count kernels and arguments rather than statements, so

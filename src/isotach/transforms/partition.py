@@ -123,6 +123,8 @@ class _Partitioner:
             is_blocked |= any(order[-1] in neighbour_rows(stage, self._region.table) for stage in stages)
             # A scatter along that axis runs point by point, and so would all that shared its kernel.
             is_blocked |= len({bool(stage.sweeps) and stage.scatters for stage in stages}) > 1
+        # A scatter trusts the check of its indices, which all threads must therefore have finished.
+        is_blocked |= any(stage.scatters for stage in stages) and not all(stage.writes for stage in stages)
         return len(pairs) == len(dict(pairs)) and not is_blocked
 
     def _lacks_slabs(self, stages: Sequence[Stage], private: set[str]) -> bool:

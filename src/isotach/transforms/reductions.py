@@ -44,20 +44,22 @@ def _unrolled(node: Expr) -> Expr:
     length = difference(stop, start)
     if length is None or length > _MOST_UNROLLED or start.can_fail or len(walk((body,))) * length > 1024:
         return node
-    sums = [build.identity(combine, node.dtype)] * lanes
+    sums = [identity := build.identity(combine, node.dtype)] * lanes
     for term in range(length):
         here = {name: start + term}
-        old = sums[term % lanes]
-        sums[term % lanes] = build.select(
-            substitute(mask, here), build.op(combine, old, substitute(body, here)), old
-        )
+        old, value = sums[term % lanes], substitute(body, here)
+        # Adding to zero makes a negative zero positive.
+        new = value if old is identity and combine in ("min", "max") else build.op(combine, old, value)
+        sums[term % lanes] = build.select(substitute(mask, here), new, old)
     return _tree(combine, sums)
 
 
 def _tree(combine: str, sums: list[Expr]) -> Expr:
-    while len(sums) > 1:
-        half = len(sums) // 2
-        sums = [build.op(combine, low, high) for low, high in zip(sums[:half], sums[half:], strict=True)]
+    """An empty lane changes nothing, as no lane of a sum holds a negative zero."""
+    empty = build.identity(combine, sums[0].dtype)
+    while half := len(sums) // 2:
+        pairs = zip(sums[:half], sums[half:], strict=True)
+        sums = [low if high is empty else build.op(combine, low, high) for low, high in pairs]
     return sums[0]
 
 

@@ -13,7 +13,7 @@ from typing import TypeGuard
 from isotach.frontend.array import Builder
 from isotach.frontend.python.core.state import Trace
 from isotach.frontend.python.memory import protection, write_backs
-from isotach.ir import Allocate, Assign, Block, Expr, HostCall, Kernel, Require, Stmt, While, visit
+from isotach.ir import Allocate, Assign, Block, Expr, HostCall, Kernel, Stmt, While, visit
 
 
 def sunk(t: Trace, body: Block) -> Block:
@@ -86,8 +86,7 @@ class _Waiting:
         """Whether the statement cannot fail, and changes nothing that Python sees or the stores need."""
         if not (self._flags or self._stores) or type(stmt) not in (Allocate, Assign, Kernel):
             return False
-        inside = list(visit.statements((stmt,)))
-        if any(isinstance(s, Require | While) or any(e.can_fail for e in visit.own_exprs(s)) for s in inside):
+        if visit.can_fail((stmt,)) or any(isinstance(inner, While) for inner in visit.statements((stmt,))):
             return False
         if isinstance(stmt, Allocate):
             self._unseen.add(stmt.buffer)
