@@ -550,3 +550,13 @@ def test_a_logger_may_be_switched_on_in_mid_call(caplog, through_a_callback):
     finally:
         LOGGER.setLevel(logging.NOTSET)
     assert len(caplog.records) == 1
+
+
+def test_an_early_return_on_a_float_needs_no_other_variant():
+    def rate(y, dt):
+        if dt > 0.5:
+            return y * y
+        return y * dt
+
+    program = it.program(lambda y, dt: y + rate(y, dt))
+    assert program.lower(np.ones(3), 0.25).fingerprint == program.lower(np.ones(3), 0.75).fingerprint

@@ -68,9 +68,9 @@ def looked_up(x, table, values, right):
 def test_a_whole_field_finds_numpys_bits_in_tables_sorted_or_not(dtype, backend):
     program = it.program(looked_up, backend, strict=True)
     for seed in range(28 * SCALE):
-        f, p, levels = tables(seed, (1, 2, 3, 4, 15, 16, 40)[seed % 7], seed % 4 > 0)
+        f, p, levels = tables(seed, (1, 2, 3, 15, 16, 40, 150)[seed % 7], seed % 4 > 0)
         table = p[0, 0] if seed % 4 < 2 else np.nan_to_num(p[0, 0], nan=np.inf, posinf=np.inf, neginf=-np.inf)
-        arguments = np.stack([levels, np.resize(table, 30)]).astype(dtype), table, f[0, 0], seed / 3
+        arguments = np.resize([*levels, *table], (12, 50)).astype(dtype), table, f[0, 0], seed / 3
         np.testing.assert_equal(program(*arguments), looked_up(*arguments))
 
 
@@ -79,12 +79,12 @@ def test_digitize_takes_bins_as_numpy_does(bins, backend):
     def sides(x, bins):
         return np.digitize(x, bins), np.digitize(x, bins, right=True)
 
-    x = np.array([[-np.inf, -0.0, 0.5, 1.0], [2.5, 3.0, np.inf, np.nan]])
+    x = np.array([[-np.inf, -0.0, 0.5, 1.0], [2.5, 3.0, np.inf, np.nan]] * 2)
     check(sides, lambda: [x.copy(), np.array(bins)], backend, callbacks=0)
 
 
 def test_a_sorted_table_needs_no_library(monkeypatch):
-    program, arguments = it.program(looked_up), (np.ones((3, 4)), np.arange(5.0), np.arange(5.0), 1.0)
+    program, arguments = it.program(looked_up), (np.ones((30, 4)), np.arange(5.0), np.arange(5.0), 1.0)
     program(*arguments)
     called = []
     monkeypatch.setattr(External, "__call__", lambda self, *operands: called.append(self.routine))

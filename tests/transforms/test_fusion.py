@@ -59,21 +59,12 @@ def quietly(x, state):
     return ratio + term
 
 
-def with_an_early_return(x, state):
-    def damped(y):
-        if state["rate"] > 0.5:
-            return y * y
-        return y * state["rate"]
-
-    return x * x + damped(x + 1.0)
-
-
 def stacked(x, state):
     both = np.stack([x * x, x + 1.0], axis=-1)
     return np.max([x * 2.0, both[..., 0], x - 1.0], axis=0) * both.sum(axis=-1)
 
 
-@pytest.mark.parametrize("function", [quietly, with_an_early_return, stacked])
+@pytest.mark.parametrize("function", [quietly, stacked])
 def test_everyday_statements_do_not_cut_a_formula(function, compiled_backend):
     program, x = (
         it.program(function, compiled_backend, strict=True),

@@ -49,6 +49,7 @@ def merge_block(block: Iterable[Stmt], table: dict[str, Buffer], join: _Join = _
         waiting = run.postpone(stmt)
         run.flush()
         if waiting and _is_joinable(stmt):
+            # The terms neither fail nor show, so it will not ask for this again.
             pending += (stmt, *reversed(waiting))
             continue
         pending += reversed(waiting)

@@ -395,6 +395,7 @@ class Builder:
         if not axes or condition is build.TRUE:
             self.require(condition, error, message)
         elif not self.recall(key := ("required", condition, *dims)):
+            # A second check of the same would come too late to raise, whatever its error.
             self.kernel(parallel(axes, Require(condition, error.__name__, message, loc=self.location)))
             if condition.free.union(*(size.free for size in dims)) <= self._steady.union(
                 a.name for a in axes

@@ -213,10 +213,11 @@ def _interp(
         end is None or type(end) is float or (isinstance(end, Scalar) and end.dtype.kind == "f")
         for end in (left, right)
     )
-    is_real = are_plain and period is None and values.dtype.kind == "f"
+    # A vector of keys is mostly a sorted coordinate, for which NumPy hardly has to search.
+    is_field = are_plain and period is None and values.dtype.kind == "f" and keys.ndim > 1
     steps = (
         tables.steps_for(builder, keys, table)
-        if is_real and builder.unify(*table.dims, *values.dims)
+        if is_field and builder.unify(*table.dims, *values.dims)
         else None
     )
     if steps is None:

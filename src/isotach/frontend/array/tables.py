@@ -5,27 +5,34 @@ What NumPy finds in a table that is not sorted depends on how it searches, so su
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 
 from isotach.frontend.array import dtypes
 from isotach.frontend.array.builder import Builder, Point
 from isotach.frontend.array.reduction_order import fold
-from isotach.frontend.array.values import Array, as_scalar
+from isotach.frontend.array.values import Array, as_scalar, product
 from isotach.ir import Expr, If, build
 from isotach.ir.build import blend, op
 
 # In a longer table NumPy is as quick, since it begins each search where the last one ended.
 _MOST_STEPS = 10
+# The first halvings are made at once, with entries that all points share and that need no gather.
+_SHARED_STEPS = 4
+# Each call reads the whole table, to see that it is sorted.
+_KEYS_PER_ENTRY = 2
 _DOUBLE = np.dtype(np.float64)
 
 
 def steps_for(builder: Builder, keys: Array, table: Array) -> int | None:
-    """How many halvings find a place in the table. None leaves it to NumPy, which has the derivative."""
+    """How many halvings find a place in the table. None where the library is quicker, or needed."""
     if builder.linearise or not keys.dims or table.ndim != 1 or {keys.dtype.kind, table.dtype.kind} != {"f"}:
         return None
-    if not builder.decide(build.compare("gt", table.dims[0], 1)):
+    has_many_keys = build.compare("ge", product(keys.dims), table.dims[0] * _KEYS_PER_ENTRY)
+    if not (builder.decide(build.compare("gt", table.dims[0], 1)) and builder.decide(has_many_keys)):
         return None
     # In pairs, so that tables of many lengths share the code.
     fitting = (
@@ -40,11 +47,16 @@ def double(array: Array, *point: Expr) -> Expr:
 
 def place(table: Array, key: Expr, steps: int, is_right: bool) -> Expr:
     """How many elements come before the key, which goes after its equals if `is_right`, and last if NaN."""
-    count, length = build.ZERO, table.dims[0]
-    for step in reversed(range(steps)):
-        further = build.minimum(count + (1 << step), length)
-        count = blend(op("lt" if is_right else "le", key, double(table, further - 1)), count, further)
-    return count
+
+    def passes(count: Expr) -> Expr:
+        entry = double(table, build.minimum(count, table.dims[0]) - 1)
+        return build.index(op("not", op("lt" if is_right else "le", key, entry)))
+
+    stride = 1 << max(steps - _SHARED_STEPS, 0)
+    count = reduce(operator.add, (passes(build.const(n)) for n in range(stride, 1 << steps, stride))) * stride
+    while stride := stride // 2:
+        count = op("add", count, passes(count + stride) * stride)
+    return build.minimum(count, table.dims[0])
 
 
 def interpolated(x: Expr, xp: Array, fp: Array, left: Expr, right: Expr, steps: int) -> Expr:

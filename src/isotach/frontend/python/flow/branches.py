@@ -6,13 +6,13 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import TypeAlias
 
-from isotach.frontend.array import Array, Scalar, Unsupported
+from isotach.frontend.array import Scalar, Unsupported
 from isotach.frontend.python.core import unions
 from isotach.frontend.python.core.escapes import Ended, Fails, Unknown, checked_after
 from isotach.frontend.python.core.jumps import Jump
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Trace
-from isotach.frontend.python.core.values import Either, Opaque, Value, is_number, leaves
+from isotach.frontend.python.core.values import Either, Opaque, Value, is_number
 from isotach.frontend.python.flow import control, phi_nodes
 from isotach.ir import Expr, If, Stmt, build, walk
 from isotach.ir.types import FLOATS
@@ -63,16 +63,14 @@ def _is_awaited(t: Trace, holds: Expr) -> bool:
 
 def _both_sides_cleanly(t: Trace, holds: Expr, then: Side, orelse: Side, live: Live) -> Value:
     """Keep both sides, unless that costs more than another variant would."""
-    clock, callbacks, edges = t.clock, len(t.callbacks), len(t.edges)
+    clock, callbacks = t.clock, len(t.callbacks)
 
     def check() -> None:
         fails = any(isinstance(callback.why, Fails) for callback in t.callbacks[callbacks:])
         if t.is_strict and _is_awaited(t, holds):
             fails |= any(c.why and not isinstance(c.why, Unknown) for c in t.callbacks[callbacks:])
         # In mid-call there is no other variant to go to.
-        returned = leaves(tuple(edge.state.slots[None] for edge in t.edges[edges:]))
-        differ = t.clock != clock or any(isinstance(value, Array) for value in returned)
-        if fails or (differ and t.is_fixed(holds)):
+        if fails or (t.clock != clock and t.is_fixed(holds)):
             raise Unsupported("the sides of the branch differ too much")
 
     with checked_after(check):
