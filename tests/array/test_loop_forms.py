@@ -166,7 +166,8 @@ PRODUCTS = "out = np.zeros((m, m))\nfor i in range({}):\n    {}\nout"
         "    w[inside] = w[inside] ** 2 + z[inside]\nw.real + w.imag",
     ],
 )
-def test_products_columns_and_complex_loops(source, compiled_backend):
+def test_products_columns_and_complex_loops(source, compiled_backend, monkeypatch):
+    monkeypatch.setenv("ISOTACH_CUDA_LIBRARIES", "0")  # cuBLAS has other last bits
     check(source, compiled_backend, shapes=((3, 5), (37, 19), (17, 40), (2, 1), (0, 6), (41, 70)))
 
 

@@ -255,7 +255,9 @@ def test_a_scalar_whose_type_depends_on_the_data_needs_one_kernel(backend):
     def run(q, out):
         stencil(q, out, weight=max(0, min(0.1, q[0, 0, 0])))
 
-    assert len(check(run, lambda: fields(2), backend, callbacks=0).lower(*fields(2)).kernels) == 1
+    kernels = check(run, lambda: fields(2), backend, callbacks=0).lower(*fields(2)).kernels
+    # On a GPU another works out the scalar.
+    assert sum(bool(kernel.writes) for kernel in kernels) == 1
 
 
 def test_a_small_first_call_does_not_decide_the_code_of_a_slice():

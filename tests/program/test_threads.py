@@ -1,6 +1,7 @@
 """What other threads, debuggers and finalizers see of a running program, and what it sees of them."""
 
 import bdb
+import math
 import pdb
 import signal
 import sys
@@ -14,23 +15,29 @@ import numpy as np
 import pytest
 
 import isotach as it
+from isotach.backends import GPUS
 
 FOREVER = 10**12
 
 
 def beside(function, backend, state, change, strict=True):
     """Run the program, and have another thread make the change once the loop has begun."""
-    a = np.zeros(2)
+    a, deadline = np.zeros(2), math.inf
 
     def wait_and_change():
-        while not a[0] and not ended.is_set():
+        while not a[0] and not ended.is_set() and time.monotonic() < deadline:
             time.sleep(0.001)
         change()
 
     thread, ended = threading.Thread(target=wait_and_change), threading.Event()
     thread.start()
     try:
-        return it.program(function, backend=backend, strict=strict)(state, a)
+        program = it.program(function, backend=backend, strict=strict)
+        if backend in GPUS:
+            # The host's array does not show that the loop has begun.
+            program.lower(state, a).compile()
+            deadline = time.monotonic() + 1.0
+        return program(state, a)
     finally:
         ended.set()
         thread.join()
@@ -230,7 +237,7 @@ def steps_for_ever(s, a):
 
 def test_an_interrupted_loop_leaves_a_state_that_python_could(compiled_backend):
     def interrupt(*_):
-        if a[0]:
+        if s.count:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             raise KeyboardInterrupt
 

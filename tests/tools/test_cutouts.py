@@ -178,7 +178,8 @@ def test_a_filter_picks_kernels_and_neighbours_are_cut_as_one(backend):
     names = [cut.name for cut in it.cutouts(step, (a, b))]
     assert len(names) > 2
     assert [cut.name for cut in it.cutouts(step, (a, b), match="spr*")] == [n for n in names if "spread" in n]
-    assert len(it.cutouts(step, (a, b), match=["spread", "total"])) == len(names)
+    either = [name for name in names if "spread" in name or "total" in name]
+    assert [cut.name for cut in it.cutouts(step, (a, b), match=["spread", "total"])] == either
     with pytest.warns(it.IsotachWarning, match="matches 'spraed'. The nearest names are spread"):
         assert it.cutouts(step, (a, b), match="spraed") == []
     first, second = it.cutouts(step, (a, b), together=True)
