@@ -389,3 +389,15 @@ class Stepper:
 def test_arithmetic_that_is_marked_for_dace_is_followed():
     _, gradients = it.value_and_grad(Stepper(), ["self.q", "dt"], backend="numpy")(2.0)
     assert gradients["self.q"].tolist() == [0, 1, 2] and gradients["dt"] == 1.25
+
+
+def test_an_array_on_borrowed_memory_stays_writable(backend):
+    def model(a):
+        a *= a
+        look(a)
+        return a.sum()
+
+    look = it.callback(lambda a: None)
+    borrowed = np.lib.stride_tricks.as_strided(np.ones(4))
+    _, gradient = it.value_and_grad(it.program(model, backend), ["a"])(borrowed)
+    assert borrowed.flags.writeable and (gradient["a"] == 2).all()

@@ -6,7 +6,7 @@ import gc
 import sys
 import sysconfig
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import starmap
@@ -132,6 +132,15 @@ def _changed(before: dict[Any, Any], after: dict[Any, Any]) -> set[Any]:
     }
 
 
+def _can_be_locked(array: np.ndarray[Any, Any]) -> bool:
+    """NumPy never makes an array writable again if it borrows its memory, as from PyTorch."""
+    with suppress(ValueError):
+        if array.flags.writeable:
+            array.flags.writeable = True
+            return True
+    return False
+
+
 @dataclass(frozen=True)
 class _Watched:
     function: Callable[..., Any]
@@ -185,7 +194,7 @@ class _Watched:
     @contextmanager
     def _read_only(self, arrays: list[np.ndarray[Any, Any]]) -> Iterator[None]:
         """A write may leave every value as it is, and still have a derivative."""
-        writable = [array for array in arrays if array.flags.writeable]
+        writable = list(filter(_can_be_locked, arrays))
         for array in writable:
             array.flags.writeable = False
         try:

@@ -109,7 +109,8 @@ class Residency:
             self.ahead.pop(dropped, None)
         loan = _Loan(array)
         self._loans[mirror] = ref(loan)
-        return np.asarray(loan)
+        # Only a view of that array could be made writable again, once it had been made read-only.
+        return np.asarray(loan)[...]
 
     def wait(self) -> None:
         if self.is_busy:
