@@ -172,12 +172,12 @@ def test_a_time_step_from_a_maximum_stays_on_the_device(gpu):
     ("domain", "least_blocks", "is_shared"),
     [
         ((48, 48, 79), 132, True),
-        ((130, 131, 80), 500, True),
+        ((130, 131, 80), 250, False),
         ((131, 130, 5), 132, True),
         ((9, 3, 400), 1, False),
     ],
 )
-def test_a_column_solver_fills_the_device_and_keeps_its_columns_on_chip(
+def test_a_column_solver_fills_the_device_and_keeps_few_columns_on_chip(
     cupy, domain, least_blocks, is_shared
 ):
     case = CASES["vadv"]

@@ -15,6 +15,8 @@ _WIDTH = 64
 # Fewer threads along a row than this would leave part of each cache line unused.
 _NARROWEST = 16
 _WARP = 32
+# A multiprocessor has room for at least this many blocks of the most shared memory.
+_BLOCKS_IN_SHARED = 2
 
 Box: TypeAlias = Sequence[tuple[int, int]]
 
@@ -42,7 +44,9 @@ def cover(
     }
     each = sum(math.prod(shape) * scratch[number][1] for number, shape in parts.items())
     layouts, used = {}, 0
-    if parts and each * min(threads, _WARP) <= device.column_bytes:
+    # So few threads would then be resident that this pays only if they are all there are.
+    are_resident = columns * rows * each <= _BLOCKS_IN_SHARED * device.column_bytes * device.multiprocessors
+    if parts and are_resident and each * min(threads, _WARP) <= device.column_bytes:
         # Small blocks leave less of a multiprocessor's memory over.
         while threads > _WARP and each * threads > device.column_bytes // 4:
             threads //= 2

@@ -24,13 +24,26 @@ from isotach.transforms.layouts import axis_order
 _CHEAPER_THAN_SHARED = 32
 _CHEAPER_THAN_MAIN = 96
 # There are fewer columns than points, and smaller blocks spread them more evenly.
-_COLUMN_THREADS = 128
+_COLUMN_THREADS, _POINT_THREADS = 64, 128
 # The most groups to try as one tile; the limit keeps scheduling linear.
 _MOST_GROUPS = 12
 
 
 def schedule(program: Program, choices: Choices) -> Schedule:
-    """Schedule an outlined kernel."""
+    """Schedule an outlined kernel. Large tiles redo less of their halos, if shared memory holds them."""
+    smallest = _schedule(program, choices)
+    if choices.tile_points or not any(launch.tile for launch in functions(smallest.steps)):
+        return smallest
+    larger = (_schedule(program, replace(choices, tile_points=points)) for points in (4, 2))
+    return next((found for found in larger if _passes(found) <= _passes(smallest)), smallest)
+
+
+def _passes(found: Schedule) -> int:
+    """A measure of the trips through main memory."""
+    return len(found.scratch) + len(functions(found.steps))
+
+
+def _schedule(program: Program, choices: Choices) -> Schedule:
     (kernel,) = program.body
     assert isinstance(kernel, Kernel)
     table = program.buffer_table()
@@ -173,7 +186,7 @@ class _Scheduler:
     def _columns(self, group: Group, private: Temporaries) -> Launch:
         axes = group.axes(self._table)
         ranges = boxes(group.stages, axes)
-        threads = self._choices.threads or (_COLUMN_THREADS if group.has_loops else MOST_THREADS)
+        threads = self._choices.threads or (_COLUMN_THREADS if group.has_loops else _POINT_THREADS)
         body = thread_body(group.stages, whole(ranges), self._table, private, Names("thread."))
         if not (axes and group.has_loops) or self._choices.threads:
             return Launch(body, threads if axes else 1, axes, ranges)
