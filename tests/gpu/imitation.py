@@ -25,7 +25,6 @@ from isotach import backends, cache
 
 HEADER = Path(__file__).with_suffix(".h")
 TRANSFORMS = [name + suffix for name in ("fft", "ifft", "rfft", "irfft") for suffix in ("", "2", "n")]
-SHARED_BYTES = 48 << 10
 COMPILE = [
     "c++",
     "-O1",
@@ -214,21 +213,17 @@ class Cupy:
     def _function(self, library, name):
         run, waits = library[f"run_{name}"], ctypes.c_bool.in_dll(library, f"waits_{name}")
         run.restype = ctypes.c_bool
-        shared = np.ctypeslib.as_array((ctypes.c_uint8 * (2 * SHARED_BYTES)).in_dll(library, "columns"))
 
-        def launch(grid, block, arguments, *, shared_mem=0):
-            assert shared_mem <= SHARED_BYTES
-            self.grids.append((math.prod(grid), block[0], shared_mem))
+        def launch(grid, block, arguments):
+            self.grids.append((math.prod(grid), block[0]))
             assert all(0 < n <= most for n, most in zip(grid, (2**31 - 1, 65535, 65535), strict=True))
             assert all(type(argument) is int or argument.size == 1 for argument in arguments)
             values = [np.array(argument) for argument in arguments]
             assert sum(value.nbytes for value in values) <= 4096
 
             def work():
-                shared[...] = 0x7B
                 pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
                 assert run(pointers, (ctypes.c_uint * 3)(*grid), block[0], waits), "a barrier is divergent"
-                assert (shared[shared_mem:] == 0x7B).all(), "a store beyond the block's shared memory"
 
             self.counts["kernels"] += not self.current.is_capturing()
             self.current.queue(work)
@@ -297,7 +292,6 @@ class Array:
 
 
 def compile_for_host(source, folder):
-    source = re.sub(r"extern __shared__ (.*)\[\];", rf"\1[{2 * SHARED_BYTES}];", source)
     source = re.sub(r"asm volatile.*", "(void)*(volatile char *)(element)", source)
     for name, body in re.findall(r"(isotach_\d+)\((.*?)#undef", source, re.DOTALL):
         source += f'EXPORT({name})\nextern "C" {{ bool waits_{name} = {int("BARRIER" in body)}; }}\n'

@@ -63,7 +63,7 @@ def test_the_imitation_has_only_what_the_real_package_has():
     for name in ("Stream", "Graph", "UnownedMemory", "MemoryPointer"):
         members = {member for member in vars(getattr(imitation, name)) if member[0] != "_"} - {"queue"}
         assert members <= set(dir(getattr(real.cuda, name)))
-    assert "shared_mem=0" in real.RawKernel.__call__.__doc__ and real.ndarray.__weakrefoffset__
+    assert real.ndarray.__weakrefoffset__
     for kind in (real.ndarray, ours.ndarray):
         with pytest.raises(ValueError, match="Unsupported dtype"):
             kind((0,), np.dtype("M8[s]"), None, None)

@@ -128,7 +128,7 @@ def test_threads_with_streams_of_their_own_share_a_program(cp):
         assert_same_bits(found, expected)
 
 
-@pytest.mark.parametrize("levels", [3, 80, 96, 97, 400])
+@pytest.mark.parametrize("levels", [3, 80, 137])
 @pytest.mark.parametrize("name", CASES)
 def test_many_blocks_give_the_cpus_bits(cp, name, levels):
     case, domain = CASES[name], (131, 67, levels)

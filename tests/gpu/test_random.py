@@ -56,7 +56,7 @@ def test_random_edges_and_corners(gpu, seed):
 
 
 @pytest.mark.parametrize("seed", seeds(3))
-def test_random_columns_in_shared_memory(cupy, seed):
+def test_random_sweeps_that_turn_back(gpu, seed):
     rng = random.Random(seed)
     order, along = tuple(rng.sample(range(3), 3)), rng.randrange(3)
     sizes, point = [b.var(f"n{dim}") for dim in range(3)], [b.var(ir.axis_name(dim)) for dim in range(3)]
@@ -78,7 +78,7 @@ def test_random_columns_in_shared_memory(cupy, seed):
     buffers.append(ir.Buffer("a", "float64", 3, order=order, dense=True))
     body = (*(ir.Allocate(name, tuple(sizes)) for name in held), kernel)
     program = ir.Program("columns", tuple(buffers), tuple(sizes), body)
-    run = Fixed(program, backend="cuda")
+    run = Fixed(program, backend=gpu)
     for _ in range(4):
         shape = [rng.choice([2, 9, 40, 70]) for _ in sizes]
         counts = {size.value: n - 1 for size, n in zip(sizes, shape, strict=True)}
@@ -86,7 +86,6 @@ def test_random_columns_in_shared_memory(cupy, seed):
         run(a=found, **counts)
         Interpreter(program).run(Frame({"a": expected}, counts))
         assert_same({"a": found}, {"a": expected})
-    assert all(shared_bytes for _, _, shared_bytes in cupy.grids)
 
 
 @pytest.mark.parametrize("seed", seeds(3))

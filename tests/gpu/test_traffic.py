@@ -169,25 +169,16 @@ def test_a_time_step_from_a_maximum_stays_on_the_device(gpu):
 
 
 @pytest.mark.parametrize(
-    ("domain", "least_blocks", "is_shared"),
-    [
-        ((48, 48, 79), 132, True),
-        ((130, 131, 80), 250, False),
-        ((131, 130, 5), 132, True),
-        ((9, 3, 400), 1, False),
-    ],
+    ("domain", "least_blocks"), [((48, 48, 79), 132), ((130, 131, 5), 250), ((9, 3, 400), 1)]
 )
-def test_a_column_solver_fills_the_device_and_keeps_few_columns_on_chip(
-    cupy, domain, least_blocks, is_shared
-):
+def test_a_column_solver_fills_the_device(cupy, domain, least_blocks):
     case = CASES["vadv"]
     found, expected = (case.arrays(domain) for _ in range(2))
     for arrays, backend in ((found, "cuda"), (expected, "cpu")):
         it.stencil(case.definition, backend)(**arrays, **case.scalars, origin=(3, 3, 0), domain=domain)
     assert_same_bits(found["out"], expected["out"])
-    ((blocks, threads, shared_bytes),) = cupy.grids
-    assert blocks >= least_blocks and bool(shared_bytes) == is_shared
-    assert shared_bytes <= 2 * 8 * domain[2] * threads
+    ((blocks, _),) = cupy.grids
+    assert blocks >= least_blocks
 
 
 def totals(grid, field):

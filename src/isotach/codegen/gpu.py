@@ -35,7 +35,8 @@ class Language(NamedTuple):
 _CUDA_ENTRY = 'extern "C" __global__ void __launch_bounds__({})'
 _OPENCL_ENTRY = "__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void"
 LANGUAGES = {
-    "cuda": Language(CUDA, _CUDA_ENTRY, _CUDA_ENTRY, "__restrict__", 4096),
+    # Promised fewer threads than this, the assembler keeps to fewer registers, and spills.
+    "cuda": Language(CUDA, _CUDA_ENTRY, _CUDA_ENTRY.format(128), "__restrict__", 4096),
     "opencl": Language(OPENCL, _OPENCL_ENTRY, "__kernel void", "restrict", 1024),
 }
 
@@ -99,11 +100,6 @@ class _Generator:
             "buffers": [number for number, buffer in enumerate(self._buffers) if buffer.name in used],
             "threads": function.threads,
             "is_flexible": function.is_flexible,
-            "columns": [
-                [number, list(function.columns[buffer.name])]
-                for number, (buffer, _) in enumerate(self._plan.scratch)
-                if buffer.name in function.columns
-            ],
             "width": self._choices.width,
             "tile": None if function.tile is None else list(function.tile),
             "boxes": [[[encode(axis.start), encode(axis.stop)] for axis in box] for box in function.boxes],

@@ -15,11 +15,10 @@
   (ticket && HAS_FAILED(statuses, ~ticket) && (STATUS(statuses, ticket) = STATUS(statuses, ~ticket), 1))
 #define CLAIM(element, number) atomicMax(element, number)
 #define BYTES_AFTER(pointer, bytes) (pointer + bytes)
-#define COLUMN(pointer, bytes, itemsize) (pointer ? pointer + bytes : columns + bytes + threadIdx.x * itemsize)
-#define PREFETCH(element) if (blockDim.x <= 32) asm volatile("prefetch.L2 [%0];" ::"l"(element))
+/* More threads than this hide the memory's latency by themselves. */
+#define PREFETCH(element) \
+  if (gridDim.x * gridDim.y * blockDim.x < 65536) asm volatile("prefetch.L2 [%0];" ::"l"(element))
 #define BITCAST(To, From, x) bitcast<To, From>(x)
-
-extern __shared__ __align__(16) unsigned char columns[];
 
 typedef struct { float re, im; } complex64;
 typedef struct { double re, im; } complex128;
@@ -30,7 +29,7 @@ template <class To, class From> INLINE To bitcast(From x) {
 }
 
 typedef struct { long long at[23]; } isotach_0_words;
-extern "C" __global__ void __launch_bounds__(256) isotach_0(unsigned char *__restrict__ b0_memory, unsigned char *__restrict__ b1_memory, int *status, isotach_0_words given) {
+extern "C" __global__ void __launch_bounds__(128) isotach_0(unsigned char *__restrict__ b0_memory, unsigned char *__restrict__ b1_memory, int *status, isotach_0_words given) {
 #define WORD(n) given.at[n]
   long long t1 = WORD(0LL);
   bool t2 = FOLLOWS_FAILURE(status, t1);
@@ -60,7 +59,7 @@ extern "C" __global__ void __launch_bounds__(256) isotach_0(unsigned char *__res
   long long t23 = BLOCK_X();
   long long t24 = BLOCK_Y();
   long long t25 = THREAD();
-  long long t26 = 256LL >> t22;
+  long long t26 = 128LL >> t22;
   long long t27 = t25 >> t22;
   long long t28 = (unsigned long long)t23 - (unsigned long long)t27;
   long long t29 = (unsigned long long)t28 << (unsigned long long)t22;

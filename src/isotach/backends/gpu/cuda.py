@@ -50,8 +50,6 @@ class _Borrowed:
 class CudaDevice(Device):
     has_unified_memory = True
     has_addresses = True
-    # More than this must be asked for, function by function.
-    column_bytes = 48 << 10
 
     def __init__(self, cupy: Any, number: int) -> None:
         super().__init__()

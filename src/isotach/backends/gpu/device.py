@@ -83,8 +83,6 @@ class Pointer(NamedTuple):
 class Grid(NamedTuple):
     blocks: tuple[int, int, int]
     threads: int
-    # Of each block, beyond what the function declares.
-    shared_bytes: int = 0
 
 
 class Unified:
@@ -119,8 +117,6 @@ class Device(ABC):
     # Whether its memory has a `ptr` that other libraries can use, and `copy` works.
     has_addresses = False
     multiprocessors: int
-    # The shared memory of a block that a pointer to main memory can also point into.
-    column_bytes = 0
 
     def __init__(self) -> None:
         self._unified: WeakValueDictionary[int, Unified] = WeakValueDictionary()

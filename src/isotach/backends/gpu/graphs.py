@@ -50,8 +50,7 @@ class Batch:
         if (launch := self._launches.get(key)) is None:
             # It passes a NumPy array of one element by value, as a struct.
             struct = () if words is None else (np.frombuffer(words, f"V{len(words)}"),)
-            shared = {"shared_mem": grid.shared_bytes} if grid.shared_bytes else {}
-            launch = partial(function, grid.blocks, (grid.threads, 1, 1), (*addresses, *struct), **shared)
+            launch = partial(function, grid.blocks, (grid.threads, 1, 1), (*addresses, *struct))
             self.submit()
             launch()
             self._remember(1)

@@ -39,7 +39,7 @@ class _Launch(NamedTuple):
 class _Geometry(NamedTuple):
     """All that follows from the sizes of one call."""
 
-    # The bytes and the words of each scratch buffer. In shared memory, it has no bytes.
+    # The bytes and the words of each scratch buffer.
     scratch: list[tuple[int, bytes]]
     launches: list[_Launch]
 
@@ -110,7 +110,7 @@ class Launcher:
             layouts.append(_layout(offset, buffer.strides, buffer.dtype.itemsize))
         try:
             for size, layout in scratch:
-                memories.append(residency.take(size) if size else None)
+                memories.append(residency.take(size))
                 layouts.append(layout)
         except MemoryError:
             return fail(OUT_OF_MEMORY)
@@ -129,8 +129,7 @@ class Launcher:
             else:
                 device.launch(function, grid, used, words)
         for size, _ in reversed(scratch):
-            if (memory := memories.pop()) is not None:
-                residency.give(size, memory)
+            residency.give(size, memories.pop())
 
     def queue_alone(self, device: Device, arrays: tuple[DeviceArray, ...], numbers: Sequence[Any]) -> bool:
         """The short way for a whole call on arrays that have a `start`. False if it needs a `Residency`."""
@@ -151,13 +150,12 @@ class Launcher:
         scratch, launches = self._geometry(device, shaping, shapes)
         if (
             any(array.holder is not device for array in arrays)
-            or any(size for size, _ in scratch)
+            or scratch
             or any(launch.step["can_fail"] or launch.step["words_in_memory"] for launch in launches)
         ):
             return None
         functions = self._functions.get(device) or self._load(device)
         places = [(a.start and a.start.memory, _layout(0, a.strides, a.dtype.itemsize)) for a in arrays]
-        places += [(None, layout) for _, layout in scratch]
         prepared = []
         for step, grid, loops, ranges in launches:
             used = [places[n] for n in step["buffers"]]
@@ -171,20 +169,17 @@ class Launcher:
         shaping = (self._recipe["scalars"][n] for n in self._shaping)
         variables = {name: np.dtype(dtype).type(v) for (name, dtype), v in zip(shaping, values, strict=True)}
         sized = {name: np.broadcast_to(0, shape) for name, shape in zip(self._sized, shapes, strict=True)}
-        scratch, arrays = [], []
+        scratch = []
         for dtype, order, lengths in self._recipe["scratch"]:
             shape = self._evaluate(lengths, variables, sized)
-            arrays.append((tuple(shape), ITEMSIZE[dtype]))
             if len(order) > 1 and shape[order[-1]] > 4 * _ROW_STEP:
                 shape[order[-1]] += -shape[order[-1]] % _ROW_STEP
             steps, count = dense_strides(shape, order, 1)
             scratch.append((count * ITEMSIZE[dtype], _words((0, *steps))))
         launches = []
         for step, boxes, loops in self._launches(self._recipe["steps"], variables, ()):
-            grid, ranges, in_shared_memory = cover(step, boxes, arrays, device)
+            grid, ranges = cover(step, boxes, device)
             launches.append(_Launch(step, grid, _words(loops), _words(ranges)))
-            for number, words in in_shared_memory.items():
-                scratch[number] = 0, _words(words)
         return _Geometry(scratch, launches)
 
     def _evaluate(

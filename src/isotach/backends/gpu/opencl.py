@@ -147,7 +147,7 @@ class OpenclDevice(Device):
         self._cl.enqueue_copy(self.queue, data, pointer.memory, src_offset=pointer.offset)
 
     def launch(self, function: Any, grid: Grid, memories: Sequence[Any], words: bytes | None) -> None:
-        blocks, threads, _ = grid
+        blocks, threads = grid
         with self._launching:
             for position, memory in enumerate(memories):
                 function.set_arg(position, memory)

@@ -15,11 +15,10 @@
   (ticket && HAS_FAILED(statuses, ~ticket) && (STATUS(statuses, ticket) = STATUS(statuses, ~ticket), 1))
 #define CLAIM(element, number) atomicMax(element, number)
 #define BYTES_AFTER(pointer, bytes) (pointer + bytes)
-#define COLUMN(pointer, bytes, itemsize) (pointer ? pointer + bytes : columns + bytes + threadIdx.x * itemsize)
-#define PREFETCH(element) if (blockDim.x <= 32) asm volatile("prefetch.L2 [%0];" ::"l"(element))
+/* More threads than this hide the memory's latency by themselves. */
+#define PREFETCH(element) \
+  if (gridDim.x * gridDim.y * blockDim.x < 65536) asm volatile("prefetch.L2 [%0];" ::"l"(element))
 #define BITCAST(To, From, x) bitcast<To, From>(x)
-
-extern __shared__ __align__(16) unsigned char columns[];
 
 typedef struct { float re, im; } complex64;
 typedef struct { double re, im; } complex128;

@@ -25,7 +25,6 @@ typedef struct { double re, im; } complex128;
   (ticket && HAS_FAILED(statuses, ~ticket) && (STATUS(statuses, ticket) = STATUS(statuses, ~ticket), 1))
 #define CLAIM(element, number) atom_max(element, number)
 #define BYTES_AFTER(pointer, bytes) (pointer + bytes)
-#define COLUMN(pointer, bytes, itemsize) (pointer + bytes)
 #define PREFETCH(element)
 #define BITCAST(To, From, x) ((union { From from; To to; }){x}).to
 

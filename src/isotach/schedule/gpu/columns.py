@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from isotach.analysis.dependence import Position, Reach, position, varying_names
+from isotach.analysis.dependence import Position, Reach, position
 from isotach.analysis.stages import Stage
 from isotach.ir import Axis, Block, Buffer, Expr, For, Names, Parallel, Stmt, build, visit
 from isotach.ir.affine import at_most
@@ -88,19 +88,6 @@ class Group:
     def axes(self, table: Mapping[str, Buffer]) -> tuple[str, ...]:
         """The axes that threads lie along, the one with the shortest stride first."""
         return tuple(name for name in reversed(axis_order(self.stages, table)) if name in self.uses)
-
-    def own_parts(self, private: Temporaries) -> dict[str, tuple[int, ...]]:
-        """Those in which a thread always has the same indices in some dimensions, and no other has them."""
-        found, varying = {}, varying_names(self.stages) - self.uses.keys()
-        for name in private:
-            accesses = [a.indices for stage in self.stages for a in stage.accesses if a.buffer == name]
-            places = [uses[name].at for uses in self.uses.values()]
-            dims = sorted({at.track.dim for at in places if at})
-            if len(dims) == len(places) and all(indices is not None for indices in accesses):
-                parts = {tuple(indices[dim] for dim in dims) for indices in accesses if indices}
-                if len(parts) == 1 and all(index.free.isdisjoint(varying) for index in parts.pop()):
-                    found[name] = tuple(dims)
-        return found
 
     @property
     def has_loops(self) -> bool:

@@ -73,9 +73,6 @@ class Launch:
     shared: dict[str, tuple[str, int]] = field(default_factory=dict)
     # Whether the host may make its blocks smaller.
     is_flexible: bool = False
-    # Scratch of which each thread has its own part, with the dimensions that tell threads apart. The host
-    # may put those parts in shared memory.
-    columns: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 class Repeat(NamedTuple):

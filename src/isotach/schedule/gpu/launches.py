@@ -190,11 +190,8 @@ class _Scheduler:
         body = thread_body(group.stages, whole(ranges), self._table, private, Names("thread."))
         if not (axes and group.has_loops) or self._choices.threads:
             return Launch(body, threads if axes else 1, axes, ranges)
-        written = visit.buffers_written(body)
-        left = {name: found for name, found in private.items() if name in written}
-        columns = {} if self._choices.tiles is False else group.own_parts(left)
-        body = tuple(prefetching(body, written))
-        return Launch(body, threads, axes, ranges, is_flexible=True, columns=columns)
+        body = tuple(prefetching(body, visit.buffers_written(body)))
+        return Launch(body, threads, axes, ranges, is_flexible=True)
 
     def _team(self, body: Block) -> Launch:
         """One block runs the code as written. Each of its threads follows the scalar control flow."""
@@ -221,13 +218,9 @@ class _Scheduler:
             for name in visit.buffers_read(function.body):
                 if name in self._shapes:
                     orders.setdefault(name, self._table[name].order)
-        movable = {name for function in functions(steps) for name in function.columns}
         for name, order in orders.items():
-            buffer, is_dense = self._table[name], name not in movable
-            yield (
-                replace(buffer, order=order or tuple(range(buffer.rank)), dense=is_dense),
-                self._shapes[name],
-            )
+            buffer = self._table[name]
+            yield replace(buffer, order=order or tuple(range(buffer.rank)), dense=True), self._shapes[name]
 
     def _order(self, store: Store, axes: Sequence[str]) -> tuple[int, ...]:
         dims = self._table[store.buffer].order or range(len(store.indices))

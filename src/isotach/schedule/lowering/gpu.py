@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from isotach.ir import Buffer, Expr, Parallel, Stmt, Store, build, visit
 from isotach.ir.loops import Function, Instruction, pointer_to
-from isotach.ir.types import BOOL, FLOATS, INDEX, ITEMSIZE
+from isotach.ir.types import BOOL, FLOATS, INDEX
 from isotach.schedule.gpu.functions import Barrier, Launch, Prefetch, Schedule
 from isotach.schedule.lowering.memory import Memory, strides_of
 from isotach.schedule.lowering.statements import StatementLowering
@@ -45,12 +45,7 @@ class LaunchLowering(StatementLowering):
             self._take(scalar)
         parameters = [self.parameter(pointer_to("uint8"), f"{buffer.name}_memory") for buffer in buffers]
         for buffer, memory in zip(buffers, parameters, strict=True):
-            operands = [memory, self._word()]
-            if is_column := buffer.name in self._launch.columns:
-                operands.append(self.number(ITEMSIZE[buffer.dtype]))
-            pointer = self.builtin(
-                "COLUMN" if is_column else "BYTES_AFTER", pointer_to(buffer.dtype), *operands
-            )
+            pointer = self.builtin("BYTES_AFTER", pointer_to(buffer.dtype), memory, self._word())
             self.memory[buffer.name], self.labels[pointer] = Memory(pointer, strides_of(buffer)), buffer.name
             for step in self.memory[buffer.name].strides:
                 self._take(step)
