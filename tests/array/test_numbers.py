@@ -200,3 +200,8 @@ def test_a_mask_that_is_an_argument_packs_nothing():
     ] == []
     update(a, b, wet)
     assert a.tolist() == [[0, 2, 0], [0, 0, 10]]
+
+
+def test_a_short_sum_of_negative_zeros_is_positive(backend):
+    sums = it.program(lambda a: (a[:, :1].sum(1), a[:, :3].sum(1)), backend)(-np.zeros((2, 4)))
+    assert not np.signbit(sums).any()

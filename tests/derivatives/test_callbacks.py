@@ -399,5 +399,7 @@ def test_an_array_on_borrowed_memory_stays_writable(backend):
 
     look = it.callback(lambda a: None)
     borrowed = np.lib.stride_tricks.as_strided(np.ones(4))
-    _, gradient = it.value_and_grad(it.program(model, backend), ["a"])(borrowed)
-    assert borrowed.flags.writeable and (gradient["a"] == 2).all()
+    differentiated = it.value_and_grad(it.program(model, backend), ["a"])
+    with pytest.raises(it.CompileError, match="borrowed memory"):
+        differentiated(borrowed)
+    assert borrowed.flags.writeable and (differentiated(borrowed[...])[1]["a"] == 2).all()

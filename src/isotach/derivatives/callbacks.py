@@ -135,9 +135,8 @@ def _changed(before: dict[Any, Any], after: dict[Any, Any]) -> set[Any]:
 def _can_be_locked(array: np.ndarray[Any, Any]) -> bool:
     """NumPy never makes an array writable again if it borrows its memory, as from PyTorch."""
     with suppress(ValueError):
-        if array.flags.writeable:
-            array.flags.writeable = True
-            return True
+        array.flags.writeable = True
+        return True
     return False
 
 
@@ -194,7 +193,13 @@ class _Watched:
     @contextmanager
     def _read_only(self, arrays: list[np.ndarray[Any, Any]]) -> Iterator[None]:
         """A write may leave every value as it is, and still have a derivative."""
-        writable = list(filter(_can_be_locked, arrays))
+        writable = [array for array in arrays if array.flags.writeable]
+        if not all(map(_can_be_locked, writable)):
+            raise CompileError(
+                f"{self.name!r} is given an array on borrowed memory, whose changes cannot be watched",
+                self.location,
+                hint="pass the view array[...] in its place",
+            )
         for array in writable:
             array.flags.writeable = False
         try:

@@ -371,6 +371,8 @@ def _special(ufunc: np.ufunc, builder: Builder, /, *args: Any) -> Any:
     if len(args) != ufunc.nin or ufunc.signature or ufunc.nout > 1:
         raise Unsupported(f"{ufunc.__name__} has no compiled form with these arguments")
     operands = [as_operand(builder, arg) for arg in args]
+    if all(isinstance(x, Scalar) for x in operands) and builder.varies_in_loop(*(x.at(()) for x in operands)):
+        raise Unsupported(f"{ufunc.__name__} is called for one element at a time")
     kinds = [
         x.type if isinstance(x, Scalar) and x.type in (int, float, complex) else x.dtype for x in operands
     ]

@@ -14,6 +14,7 @@ from isotach.frontend.array.complex_formulas import COMPLEX_FORMULAS
 from isotach.frontend.array.registry import Unsupported
 from isotach.frontend.array.values import Array, Scalar
 from isotach.ir import Expr, build
+from isotach.ir.types import FLOATS
 
 if TYPE_CHECKING:
     from isotach.frontend.array.builder import Builder, Point
@@ -46,7 +47,9 @@ def _written_out(combine: str, term: Callable[[Point], Expr], lengths: dict[int,
 
     terms = [value(positions) for positions in np.ndindex(*lengths.values())]
     if not dtypes.is_complex(terms[0]):
-        return reduce(partial(build.op, combine), terms)
+        # As in NumPy, a sum of negative zeros is positive.
+        start = [build.const(0, terms[0].dtype)] * (combine == "add" and terms[0].dtype in FLOATS)
+        return reduce(partial(build.op, combine), start + terms)
     if combine not in ("add", "mul"):
         raise Unsupported("of the reductions of complex numbers, only sums compile")
     return reduce(COMPLEX_FORMULAS[np.add if combine == "add" else np.multiply], terms)

@@ -313,6 +313,8 @@ def _nanmean(builder: Builder, a: Any, axis: Any = None, *, keepdims: Any = Fals
 @handles(np.nanstd, given=[True])
 def _nan_spread(root: bool, builder: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     array, present = _without_nan(builder, a, 0)
+    if array.dtype.kind not in "fc":
+        return _spread(root, builder, array, axis, keepdims=keepdims)
     mean = _nanmean(builder, a, axis, keepdims=axis is not None)
     squares = _squared_magnitude(builder, call(builder, np.where, (present, array - mean, 0)))
     total = reduce(np.add, builder, squares, axis, keepdims=keepdims)
