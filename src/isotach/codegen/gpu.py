@@ -20,7 +20,7 @@ class Language(NamedTuple):
     """What CUDA and OpenCL spell differently, beyond statements and their headers."""
 
     dialect: Dialect
-    # The start of a function, given its threads; and given the most that it may have.
+    # The start of a function, given its threads; and of one whose blocks the host may make smaller.
     entry: str
     flexible_entry: str
     restrict: str

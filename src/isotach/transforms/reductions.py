@@ -51,10 +51,10 @@ def _unrolled(node: Expr) -> Expr:
         # Adding to zero makes a negative zero positive.
         new = value if old is identity and combine in ("min", "max") else build.op(combine, old, value)
         sums[term % lanes] = build.select(substitute(mask, here), new, old)
-    return _tree(combine, sums)
+    return combine_lanes(combine, sums)
 
 
-def _tree(combine: str, sums: list[Expr]) -> Expr:
+def combine_lanes(combine: str, sums: list[Expr]) -> Expr:
     """An empty lane changes nothing, as no lane of a sum holds a negative zero."""
     empty = build.identity(combine, sums[0].dtype)
     while half := len(sums) // 2:
@@ -134,7 +134,7 @@ def _interchanged(stage: Stage, region: Region, names: Names, likely: dict[str, 
     region.allocations[total] = Allocate(total, shape, loc=stage.loc)
     each = Axis(name, build.ZERO, build.const(lanes))
     clear = storing(accumulator(each.var), build.identity(combine, dtype), *[each] * (lanes > 1))
-    result = _tree(combine, [accumulator(lane) for lane in range(lanes)])
+    result = combine_lanes(combine, [accumulator(lane) for lane in range(lanes)])
     rest = Rewriter(lambda other: result if other is node else other)
     finish = stage.with_body((visit.map_exprs(stage.store, rest),))
     updates = _jammed(update, node, element) if lanes == 1 and mask is build.TRUE else [update]

@@ -133,19 +133,15 @@ def _cumulative_trapezoid(
     _: Any, builder: Builder, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1, initial: Any = None
 ) -> Any:
     array = as_array(builder, y)
-    length, points = (
-        array.dims[as_axis(builder, axis, array.ndim)],
-        None if x is None else as_array(builder, x),
-    )
+    dim, points = as_axis(builder, axis, array.ndim), None if x is None else as_array(builder, x)
     fits = points is None or (
         points.ndim in (1, array.ndim)
-        and builder.unify(length, points.dims[as_axis(builder, axis, array.ndim) if points.ndim > 1 else 0])
+        and builder.unify(array.dims[dim], points.dims[dim if points.ndim > 1 else 0])
     )
     is_plain = fits and as_operand(builder, dx).ndim == 0 and fixed(builder, initial) in (None, 0)
-    if not (is_plain and builder.decide(build.compare("gt", length, 1))):
+    if not (is_plain and builder.decide(build.compare("gt", array.dims[dim], 1))):
         raise Unsupported("cumulative_trapezoid has no compiled form with these arguments")
-    areas, dim = _trapezoids(builder, array, points, dx, axis)
-    totals = call(builder, np.cumsum, (areas, dim))
+    totals = call(builder, np.cumsum, _trapezoids(builder, array, points, dx, axis))
     if initial is None:
         return totals
     return concatenate(builder, (call(builder, np.zeros_like, (totals[along(dim, slice(1))],)), totals), dim)

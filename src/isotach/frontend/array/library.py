@@ -27,6 +27,7 @@ from isotach.frontend.array.operands import (
     fixed,
 )
 from isotach.frontend.array.registry import Unsupported, handles, handles_optional
+from isotach.frontend.array.ufuncs import kind_of, loop_types
 from isotach.frontend.array.values import Array, Scalar, as_scalar, product
 from isotach.ir import Expr, build
 from isotach.ir.build import op
@@ -178,15 +179,8 @@ def _searched(
     )
     if steps is None:
         return _run(builder, function, args, {}, np.intp(), keys.dims if isinstance(keys, Array) else ())
-    result = builder.allocate(keys.dims, np.intp)
-    tables.if_sorted(
-        builder,
-        table,
-        result,
-        lambda point: tables.place(table, tables.double(keys, *point), steps, is_right),
-        partial(library_call, builder, function, args, [result]),
-    )
-    return result
+    found = partial(tables.place, table, steps=steps, is_right=is_right)
+    return tables.if_sorted(builder, function, args, table, keys, np.intp, found)
 
 
 @handles(np.searchsorted)
@@ -226,15 +220,8 @@ def _interp(
         tables.double(values, at) if end is None else build.cast(as_scalar(builder, end).expr, "float64")
         for end, at in ((left, build.ZERO), (right, values.dims[0] - 1))
     )
-    result = builder.allocate(keys.dims, np.float64)
-    tables.if_sorted(
-        builder,
-        table,
-        result,
-        lambda point: tables.interpolated(tables.double(keys, *point), table, values, below, above, steps),
-        partial(library_call, builder, np.interp, args, [result]),
-    )
-    return result
+    found = partial(tables.interpolated, xp=table, fp=values, left=below, right=above, steps=steps)
+    return tables.if_sorted(builder, np.interp, args, table, keys, np.float64, found)
 
 
 @handles(np.convolve, given=[np.convolve, "full"])
@@ -373,10 +360,7 @@ def _special(ufunc: np.ufunc, builder: Builder, /, *args: Any) -> Any:
     operands = [as_operand(builder, arg) for arg in args]
     if all(isinstance(x, Scalar) for x in operands) and builder.varies_in_loop(*(x.at(()) for x in operands)):
         raise Unsupported(f"{ufunc.__name__} is called for one element at a time")
-    kinds = [
-        x.type if isinstance(x, Scalar) and x.type in (int, float, complex) else x.dtype for x in operands
-    ]
-    sample = np.empty((), ufunc.resolve_dtypes((*kinds, None))[-1])
+    sample = np.empty((), loop_types(ufunc, (*map(kind_of, operands), None), None, "same_kind")[-1])
     result = _run(builder, ufunc, operands, {}, sample, broadcast(builder, *(x.dims for x in operands)))
     follow(result, *operands)
     return result

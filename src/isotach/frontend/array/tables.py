@@ -6,13 +6,15 @@ What NumPy finds in a table that is not sorted depends on how it searches, so su
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from isotach.frontend.array import dtypes
 from isotach.frontend.array.builder import Builder, Point
+from isotach.frontend.array.host import library_call
 from isotach.frontend.array.reduction_order import fold
 from isotach.frontend.array.values import Array, as_scalar, product
 from isotach.ir import Expr, If, build
@@ -77,19 +79,23 @@ def interpolated(x: Expr, xp: Array, fp: Array, left: Expr, right: Expr, steps: 
 
 def if_sorted(
     builder: Builder,
+    function: Callable[..., Any],
+    args: Sequence[Any],
     table: Array,
-    result: Array,
-    element: Callable[[Point], Expr],
-    otherwise: Callable[[], None],
-) -> None:
-    """Fill `result` with `element` if the table never falls and holds no NaN."""
+    keys: Array,
+    dtype: Any,
+    found: Callable[[Expr], Expr],
+) -> Array:
+    """`found(key)` for each key if the table never falls and holds no NaN; else `function(*args)`."""
 
     def rises(point: Point) -> Expr:
         return op("le", table.at(point), table.at((point[0] + 1,)))
 
+    result = builder.allocate(keys.dims, dtype)
     is_sorted = as_scalar(builder, fold(builder, "and", (table.dims[0] - 1,), (0,), rises))
     with builder.block() as compiled:
-        builder.store(result, element)
+        builder.store(result, lambda point: found(double(keys, *point)))
     with builder.block() as in_library:
-        otherwise()
+        library_call(builder, function, args, [result])
     builder.emit(If(is_sorted.expr, tuple(compiled), tuple(in_library)))
+    return result

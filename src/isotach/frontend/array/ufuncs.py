@@ -107,7 +107,7 @@ def loop_types(ufunc: np.ufunc, given: tuple[Any, ...], dtype: Any, casting: Any
     return tuple(map(dtypes.supported, ufunc.resolve_dtypes(kinds, casting=casting, **options)))
 
 
-def _kind(operand: Array | Scalar) -> Any:
+def kind_of(operand: Array | Scalar) -> Any:
     # Names, because a dtype compares equal to the Python type that stands for a weak number.
     is_weak = isinstance(operand, Scalar) and operand.type in (int, float, complex)
     return operand.type if is_weak else dtypes.NAMES[operand.dtype]
@@ -132,7 +132,7 @@ def apply_ufunc(
     mask = as_where(builder, where)
     if mask is not None and target is None:
         raise Unsupported("`where=` without `out=` leaves elements undefined")
-    kinds = [_kind(operand) for operand in operands]
+    kinds = [kind_of(operand) for operand in operands]
     if all(isinstance(kind, type) for kind in kinds) and dtype is None:
         kinds = [dtypes.NAMES[operand.dtype] for operand in operands]
     given = (*kinds, None if target is None else dtypes.NAMES[target.dtype])

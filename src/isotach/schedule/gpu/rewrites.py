@@ -25,6 +25,7 @@ from isotach.ir import (
 from isotach.ir.affine import difference
 from isotach.schedule.gpu.columns import is_plain
 from isotach.transforms.inline import inline
+from isotach.transforms.reductions import combine_lanes
 
 # Recomputing a temporary may put those that it reads at offsets too.
 _MOST_ROUNDS = 4
@@ -84,10 +85,8 @@ def with_lanes_as_threads(
     shapes[buffer] = tuple(axis.stop - axis.start for axis in (*stage.axes, lane))
     point = tuple(axis.var - axis.start for axis in stage.axes)
     first = replace(stage, axes=(*stage.axes, lane), body=(Store(buffer, (*point, lane.var), partial),))
-    sums = [build.load(buffer, node.dtype, (*point, n)) for n in range(lanes)]
-    while half := len(sums) // 2:
-        sums = [build.op(combine, low, high) for low, high in zip(sums[:half], sums[half:], strict=True)]
-    rest = visit.map_exprs(stage.store, Rewriter(lambda other: sums[0] if other is node else other))
+    total = combine_lanes(combine, [build.load(buffer, node.dtype, (*point, n)) for n in range(lanes)])
+    rest = visit.map_exprs(stage.store, Rewriter(lambda other: total if other is node else other))
     return [first, *with_lanes_as_threads(stage.with_body((rest,)), shapes, table, names)]
 
 
