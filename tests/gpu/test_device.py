@@ -97,20 +97,6 @@ def test_graphs_follow_arrays_scalars_and_streams(cp):
             assert_same_bits(found, expected)
 
 
-def test_the_users_own_capture_takes_a_call(cp):
-    program, expected = it.program(relax, "cuda", strict=True), [numbers(20), numbers(20)]
-    found = list(map(cp.asarray, expected))
-    for _ in range(3):
-        program(*found, 0.5, 4)
-    with cp.cuda.Stream(non_blocking=True) as stream:
-        stream.begin_capture()
-        program(*found, 0.5, 4)
-        graph = stream.end_capture()
-    graph.launch()
-    relax(*expected, 0.5, 16)
-    assert_same_bits(found[0], expected[0])
-
-
 def test_threads_with_streams_of_their_own_share_a_program(cp):
     program = it.program(forced, "cuda", strict=True)
 

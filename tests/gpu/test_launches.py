@@ -116,7 +116,10 @@ def test_a_time_loop_with_temporaries_is_replayed_without_a_wait(cupy, rate):
     assert_same_bits(found, expected)
 
 
-def test_the_users_own_capture_takes_a_call(cupy):
+@pytest.mark.parametrize("gpu", ["cuda", "imitation"], indirect=True)
+def test_the_users_own_capture_takes_a_call(gpu):
+    import cupy
+
     program, expected = it.program(relax, "cuda", strict=True), [numbers(20), numbers(20)]
     found = list(map(cupy.asarray, expected))
     for _ in range(3):

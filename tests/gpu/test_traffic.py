@@ -169,7 +169,8 @@ def test_a_time_step_from_a_maximum_stays_on_the_device(gpu):
 
 
 @pytest.mark.parametrize(
-    ("domain", "least_blocks"), [((48, 48, 79), 132), ((130, 131, 5), 250), ((9, 3, 400), 1)]
+    ("domain", "least_blocks"),
+    [((48, 48, 79), 132), ((130, 131, 80), 250), ((131, 130, 5), 132), ((9, 3, 400), 1)],
 )
 def test_a_column_solver_fills_the_device(cupy, domain, least_blocks):
     case = CASES["vadv"]

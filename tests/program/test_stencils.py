@@ -9,6 +9,7 @@ import pytest
 
 import isotach as it
 from isotach import gtscript
+from isotach.backends import GPUS
 from isotach.gtscript import FORWARD, IJ, PARALLEL, Field, computation, interval
 from tests.program.harness import check
 
@@ -257,7 +258,7 @@ def test_a_scalar_whose_type_depends_on_the_data_needs_one_kernel(backend):
 
     kernels = check(run, lambda: fields(2), backend, callbacks=0).lower(*fields(2)).kernels
     # On a GPU another works out the scalar.
-    assert sum(bool(kernel.writes) for kernel in kernels) == 1
+    assert len(kernels) == 1 + (backend in GPUS) and sum(bool(kernel.writes) for kernel in kernels) == 1
 
 
 def test_a_small_first_call_does_not_decide_the_code_of_a_slice():

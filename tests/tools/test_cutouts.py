@@ -10,6 +10,7 @@ import pytest
 import isotach as it
 from examples import moist_transport, shallow_water
 from isotach import lazy, mesh
+from isotach.backends import GPUS
 from isotach.distributed import Decomposition
 from isotach.tools.kernel_names import stem
 from tests.mesh import meshes
@@ -180,6 +181,8 @@ def test_a_filter_picks_kernels_and_neighbours_are_cut_as_one(backend):
     assert [cut.name for cut in it.cutouts(step, (a, b), match="spr*")] == [n for n in names if "spread" in n]
     either = [name for name in names if "spread" in name or "total" in name]
     assert [cut.name for cut in it.cutouts(step, (a, b), match=["spread", "total"])] == either
+    # On a GPU another kernel works out the scale.
+    assert len(either) + (backend in GPUS) == len(names)
     with pytest.warns(it.IsotachWarning, match="matches 'spraed'. The nearest names are spread"):
         assert it.cutouts(step, (a, b), match="spraed") == []
     first, second = it.cutouts(step, (a, b), together=True)
