@@ -20,6 +20,8 @@ _VECTORS = {
     "float32": "vfloat",
     "int32": "vint",
     "uint32": "vuint",
+    "complex64": "vcomplex64",
+    "complex128": "vcomplex128",
 }
 
 

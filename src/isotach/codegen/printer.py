@@ -9,7 +9,7 @@ from functools import cache
 from isotach.codegen.dialect import Dialect
 from isotach.ir.loops import Function, Instruction, instructions
 from isotach.ir.ops import COMPARISONS
-from isotach.ir.types import BOOL, FLOATS, ITEMSIZE
+from isotach.ir.types import BOOL, COMPLEX_PART, FLOATS, ITEMSIZE
 
 _SYMBOLS = {
     "add": "+",
@@ -65,6 +65,12 @@ class Printer:
 
     def _type(self, node: Instruction | Function) -> str:
         return self._dialect.vector(node.dtype) if node.varying else self._dialect.type(node.dtype)
+
+    def _macro(self, name: str, vector: Instruction, args: Sequence[str]) -> str:
+        """Its first argument is the type of the vector, or of each part of a complex one."""
+        part = COMPLEX_PART.get(vector.dtype)
+        kind = self._dialect.vector(part or vector.dtype)
+        return f"{name}{'_COMPLEX' * bool(part)}({kind}, {', '.join(args)})"
 
     def name(self, node: Instruction) -> str:
         name = self._names.get(node)
@@ -132,7 +138,7 @@ class Printer:
         match node.op:
             case "store" if node.args[2].varying:
                 macro = "STREAM" if len(args) > 5 else "STORE"
-                return f"{macro}({self._type(node.args[2])}, {args[0]} + {', '.join(args[1:])})"
+                return self._macro(macro, node.args[2], (f"{args[0]} + {args[1]}", *args[2:]))
             case "store":
                 return "{}[{}] = {}".format(*args)
             case "set":
@@ -155,10 +161,14 @@ class Printer:
             return args[0]
         if op == "offset":
             return " + ".join(args)
+        if op in ("real", "imag"):
+            return f"{args[0]}.{op[:2]}"
+        if op == "complex":
+            return f"{{{', '.join(args)}}}"
         if op in ("builtin", "effect", "call"):
             cast = f"({self._type(node)})" if "*" in node.dtype else ""
-            if op == "effect":
-                args = [self._type(arg) for arg in node.args if arg.varying][:1] + args
+            if op == "effect" and (vector := next((arg for arg in node.args if arg.varying), None)):
+                return cast + self._macro(node.detail, vector, args)
             return f"{cast}{node.detail.name if op == 'call' else node.detail}({', '.join(args)})"
         return self._vector(node, args) if node.varying else self._scalar(node, args)
 
@@ -176,8 +186,8 @@ class Printer:
             case "convert" if (node.args[0].dtype, node.dtype) in _WIDENINGS:
                 return f"WIDEN({kind}, {args[0]})"
             case "load":
-                return f"LOAD({kind}, {args[0]} + {', '.join(args[1:])})"
-        return f"{op.upper()}({kind}, {', '.join(args)})"
+                return self._macro("LOAD", node, (f"{args[0]} + {args[1]}", *args[2:]))
+        return self._macro(op.upper(), node, args)
 
     def _scalar(self, node: Instruction, args: list[str]) -> str:
         op, dtype, dialect = node.op, node.dtype, self._dialect
@@ -198,9 +208,5 @@ class Printer:
                 return f"({self._type(node)}){args[0]}"
             case "bitcast":
                 return f"BITCAST({self._type(node)}, {self._type(node.args[0])}, {args[0]})"
-            case "real" | "imag":
-                return f"{args[0]}.{op[:2]}"
-            case "complex":
-                return f"{{{', '.join(args)}}}"
         name = node.detail if op == "library" else op
         return f"{dialect.function(_FUNCTIONS.get(name, name), dtype)}({', '.join(args)})"

@@ -30,13 +30,13 @@ from isotach.ir import (
     visit,
 )
 from isotach.ir.affine import difference
-from isotach.ir.types import BOOL, FLOATS, DType
+from isotach.ir.types import BOOL, COMPLEX_PART, FLOATS, DType
 
 # How many earlier loops a stage tries before it starts its own; the limit keeps scheduling linear.
 _MOST_TRIES = 4
 # So little work gains more from keeping its result in a register than from being vectorised.
 _TRIFLE = 3
-_VECTOR_TYPES = frozenset((BOOL, "int32", "uint32", "int64", "uint64", *FLOATS))
+_VECTOR_TYPES = frozenset((BOOL, "int32", "uint32", "int64", "uint64", *FLOATS, *COMPLEX_PART))
 
 
 class Guarded(NamedTuple):

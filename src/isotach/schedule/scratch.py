@@ -13,7 +13,7 @@ from isotach.analysis.footprints import span
 from isotach.analysis.stages import Access, Stage
 from isotach.errors import InternalError
 from isotach.ir import Allocate, Assign, Axis, Block, Buffer, Expr, For, Parallel, Stmt, Store, build, visit
-from isotach.ir.types import ITEMSIZE
+from isotach.ir.types import COMPLEX_PART, ITEMSIZE
 
 CACHE_LINE = 64
 # The variable of a loop over the strips of one row.
@@ -196,7 +196,8 @@ def written_once(body: Block, short_lived: Collection[str]) -> list[str]:
 def strides(scratch: Scratch) -> tuple[list[Expr], Expr]:
     """The stride of each dimension in elements, and the bytes in all."""
     itemsize = ITEMSIZE[scratch.buffer.dtype]
-    per_line = max(CACHE_LINE // itemsize, 1)
+    # A vector of complex numbers takes two lines.
+    per_line = CACHE_LINE // ITEMSIZE[COMPLEX_PART.get(scratch.buffer.dtype, scratch.buffer.dtype)]
     found = [build.ONE] * scratch.buffer.rank
     total = build.ONE if scratch.is_packed else None
     for dim in reversed(scratch.buffer.order or ()):

@@ -81,6 +81,7 @@ static inline void prefetch_run(const void *start, long bytes) {
 
 #ifdef WIDEST
 #include "isotach_vectors.h"
+#include "isotach_complex.h"
 #else
 #define END_STREAMS(streaming)
 #endif

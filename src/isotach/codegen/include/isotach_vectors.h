@@ -51,6 +51,7 @@ VECTOR(float, vfloat) VECTOR(int, vint) VECTOR(unsigned, vuint)
 #endif
 #define LANE_NUMBER(n, unused) n
 #define LANE_SAME(n, x) x
+#define LANE_PAIRED(n, distance) (n ^ distance) % LANES
 #define LANE_OF(n, v) v[n]
 #define LANE_AT(n, pointer, offsets) pointer[offsets[n]]
 #define LANE_CALL(n, f, a) f(a[n])
@@ -87,6 +88,14 @@ VECTOR(float, vfloat) VECTOR(int, vint) VECTOR(unsigned, vuint)
 #define CONVERT(T, x) __builtin_convertvector(x, T)
 #else
 #define CONVERT(T, x) ({ __auto_type from = x; (T){EACH(LANE_OF, from)}; })
+#endif
+
+/* Lane n is element f(n, x) of `a` followed by `b`. */
+#ifdef __clang__
+#define SHUFFLE(a, b, f, x) __builtin_shufflevector(a, b, EACH(f, x))
+#else
+#define SHUFFLE(a, b, f, x) \
+  __builtin_shuffle(a, b, __builtin_choose_expr(sizeof a[0] == 8, (vlong){EACH(f, x)}, (vint){EACH(f, x)}))
 #endif
 
 #define SIGN_BITS(T) (BITS(T))-(T){0}
@@ -127,10 +136,18 @@ QUEUE(vfloat, float32) QUEUE(vint, int32) QUEUE(vuint, uint32)
 #define ADVANCE(n, queue, x) \
   ({ if (n < QUEUED) queue.at[n % QUEUED] = n + 1 < QUEUED ? queue.at[(n + 1) % QUEUED] : x; })
 #define ENQUEUE(T, queue, x) EACH_8(ADVANCE, 0, queue, x)
-#define UNLOAD_ONE(n, queue, totals, turns) \
-  ({ __auto_type x = queue.at[n % QUEUED]; \
-     if (n < QUEUED) __builtin_memcpy(totals + (n + turns) % QUEUED * LANES, &x, sizeof x); })
-#define UNLOAD(queue, totals, terms) EACH_8(UNLOAD_ONE, 0, queue, totals, (unsigned long)(terms + LANES - 1) / LANES)
+/* Puts the first accumulator at the front again. */
+#define REWIND(queue, terms)                                                                \
+  for (unsigned long turns = (terms + LANES - 1) / (unsigned long)LANES; turns % QUEUED; turns++) { \
+    __auto_type oldest = OLDEST(queue);                                                     \
+    ENQUEUE(, queue, oldest);                                                               \
+  }
+/* One step of their tree joins the first `width` to the next `width`, in parts of one vector each. */
+#define LOWER(queue, n) queue.at[n % QUEUED]
+#define UPPER(queue, n, width) \
+  (width < LANES ? SHUFFLE(queue.at[0], queue.at[0], LANE_PAIRED, width) : LOWER(queue, (n + width / LANES)))
+#define SET_LOWER(T, queue, n, width, x) if (n * LANES < width) LOWER(queue, n) = x
+#define TOTAL(queue) queue.at[0][0]
 
 /* The results of a routine on several vectors. */
 #define BUNDLES(n) \

@@ -9,7 +9,7 @@ from isotach.analysis.cost import THIN, cost, costly_choices
 from isotach.analysis.stages import Access, Stage
 from isotach.ir import Block, Buffer, Expr, For, Parallel, Stmt, Store, build, substitution, visit
 from isotach.ir.loops import Instruction
-from isotach.ir.types import BOOL, INDEX, ITEMSIZE
+from isotach.ir.types import BOOL, COMPLEX_PART, INDEX, ITEMSIZE
 from isotach.schedule.choices import Choices
 from isotach.schedule.cpu import Schedule
 from isotach.schedule.lowering.branches import merged_branches
@@ -172,7 +172,7 @@ class RowLowering(VectorLowering):
 
     def _streamable(self, row: Stage, outputs: list[Access]) -> list[Access]:
         found = [s for s in outputs if s.buffer in self._plan.streamable and _always(s, row.body)]
-        found = [s for s in found if self.memory[s.buffer].dtype != BOOL]
+        found = [s for s in found if self.memory[s.buffer].dtype not in (BOOL, *COMPLEX_PART)]
         is_light = cost(row.nodes) <= _MOST_STREAMED_WORK * len(found)
         return found if self._choices.streaming or is_light else []
 

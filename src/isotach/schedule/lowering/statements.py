@@ -216,18 +216,7 @@ class StatementLowering(ExpressionLowering):
         start, stop = self.value(axis.start), self.value(axis.stop)
         result = self.variable(self.constant(empty), False)
         with self.block("if", self.operation("lt", start, stop)):
-            totals = self.array(node.dtype, self.number(count))
-            with self._across(count) as lane:
-                self.emit("store", totals, lane, self.constant(empty))
-            self.accumulate(node, totals, axis, mask, term)
-            for width in (count >> step for step in range(1, count.bit_length())):
-                with self._across(width) as lane:
-                    pair = [
-                        self.element(totals, n)
-                        for n in (lane, self.operation("add", lane, self.number(width)))
-                    ]
-                    self.emit("store", totals, lane, self.combine(node, *pair))
-            self.set(result, self.element(totals, self.number(0)))
+            self.set(result, self.in_accumulators(node, axis, mask, term))
         return result
 
     @contextmanager
@@ -240,13 +229,14 @@ class StatementLowering(ExpressionLowering):
         operands = build.var("a", node.dtype), build.var("b", node.dtype)
         return self.apply(Expr(node.value.op, node.dtype, operands), [a, b])
 
-    def accumulate(self, node: Expr, totals: Instruction, axis: Axis, mask: Expr, term: Expr) -> None:
-        """Join each term of a reduction, which has at least one, to its accumulator in `totals`."""
-        start, stop = self.value(axis.start), self.value(axis.stop)
+    def in_accumulators(self, node: Expr, axis: Axis, mask: Expr, term: Expr) -> Instruction:
+        """Deal out the terms of a reduction, which has at least one, and join the totals in pairs."""
+        start, stop, count = self.value(axis.start), self.value(axis.stop), node.value.lanes
+        totals = self.array(node.dtype, self.number(count))
+        with self._across(count) as lane:
+            self.emit("store", totals, lane, self.constant(build.identity(node.value.op, node.dtype)))
         with self.loop("for", start, stop, self.number(1), counter=axis.name, is_certain=True) as counter:
-            place = self.operation(
-                "and", self.operation("sub", counter, start), self.number(node.value.lanes - 1)
-            )
+            place = self.operation("and", self.operation("sub", counter, start), self.number(count - 1))
 
             def join() -> Values:
                 value = self.value(term)
@@ -257,6 +247,13 @@ class StatementLowering(ExpressionLowering):
                 join()
             else:
                 self.branch(self.value(mask), join, None, {}, is_eager=False)
+        for width in halves(count):
+            with self._across(width) as lane:
+                pair = [
+                    self.element(totals, n) for n in (lane, self.operation("add", lane, self.number(width)))
+                ]
+                self.emit("store", totals, lane, self.combine(node, *pair))
+        return self.element(totals, self.number(0))
 
     def finish(
         self, name: str, parameters: Sequence[Instruction], result: Instruction | None = None
@@ -265,6 +262,10 @@ class StatementLowering(ExpressionLowering):
             self.emit("return", result)
         dtype, varying = (result.dtype, result.varying) if result else ("", False)
         return finish(Function(name, tuple(parameters), self.scopes[0].body, dtype, varying))
+
+
+def halves(count: int) -> list[int]:
+    return [count >> step for step in range(1, count.bit_length())]
 
 
 def _is_plain_nest(branch: If) -> bool:

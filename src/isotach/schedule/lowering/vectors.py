@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -10,11 +11,10 @@ from isotach.analysis.stages import Access, Stage
 from isotach.ir import Assign, Axis, Expr, Require, build
 from isotach.ir.affine import at_most
 from isotach.ir.loops import Instruction, instructions
-from isotach.ir.types import BOOL, INDEX
-from isotach.schedule.lowering.expressions import Values
+from isotach.ir.types import BOOL, FLOATS, INDEX
 from isotach.schedule.lowering.interleaving import interleaved
 from isotach.schedule.lowering.memory import Lanes
-from isotach.schedule.lowering.statements import StatementLowering
+from isotach.schedule.lowering.statements import StatementLowering, halves
 from isotach.schedule.rows import vectorises
 
 _FEWEST_POINTS = 3
@@ -23,7 +23,8 @@ _MOST_COMPILED_TWICE = 120
 # In vector additions, for each lane: what an access costs whose elements are not neighbours.
 _GATHER, _SCATTER = 1.0, 4.0
 # As many as the headers' queues hold.
-_ACCUMULATORS = 16
+_ACCUMULATORS, _FEWEST_LANES = 16, 2
+_EXTREMES = {"min": "least", "max": "most"}
 
 
 class VectorLowering(StatementLowering):
@@ -90,25 +91,37 @@ class VectorLowering(StatementLowering):
         )
         return self.operation("ne" if combine == "or" else "eq", count, self.number(0))
 
-    def accumulate(self, node: Expr, totals: Instruction, axis: Axis, mask: Expr, term: Expr) -> None:
+    def in_accumulators(self, node: Expr, axis: Axis, mask: Expr, term: Expr) -> Instruction:
         """The accumulators are a queue of vectors, of which each iteration takes the oldest."""
         empty = build.identity(node.value.op, node.dtype)
-        terms = Stage((axis,), (Assign("", build.select(mask, term, empty)),), (), None, {})
+        terms = Stage((axis,), (Assign("", masked := build.select(mask, term, empty)),), (), None, {})
         is_queued = node.value.lanes == _ACCUMULATORS and node.dtype != BOOL
         if not is_queued or not vectorises(terms) or self._irregular(terms.reads, axis.name):
-            return super().accumulate(node, totals, axis, mask, term)
+            return super().in_accumulators(node, axis, mask, term)
         queue = self.effect("QUEUE_OF", self.broadcast(self.constant(empty)), dtype=f"queue_{node.dtype}")
+
+        def vector(name: str, *numbers: Instruction) -> Instruction:
+            return self.emit("effect", queue, *numbers, dtype=node.dtype, detail=name, varying=True)
+
+        # A test for NaN would lengthen the chain from one total to the next, so it is kept apart.
+        extreme = _EXTREMES.get(node.value.op) if node.dtype in FLOATS else None
+        has_nan = self.variable(self.constant(build.FALSE), True)
+
+        def combined(a: Instruction, b: Instruction) -> Instruction:
+            return self.operation(extreme, a, b) if extreme else self.combine(node, a, b)
+
         with self.vectors(terms, self.number(0)) as lanes:
-            old = self.emit("effect", queue, dtype=node.dtype, detail="OLDEST", varying=True)
-
-            def joined() -> Values:
-                return {"": self.combine(node, old, self.value(term))}
-
-            new = (
-                joined()
-                if mask is build.TRUE
-                else self.branch(self.value(mask), joined, None, {"": old}, False)
-            )
-            self.effect("ENQUEUE", queue, self.blend(lanes.present, new[""], old))
-        self.effect("UNLOAD", queue, totals, self.value(axis.stop - axis.start))
-        return None
+            new = self.blend(lanes.present, self.value(masked), self.constant(empty))
+            self.effect("ENQUEUE", queue, combined(vector("OLDEST"), new))
+            self.set(has_nan, self.operation("or", self.get(has_nan), self.operation("ne", new, new)))
+        # A queue that has turned swaps operands in the tree, which matters only to an extreme's zero.
+        if extreme:
+            self.effect("REWIND", queue, self.value(axis.stop - axis.start))
+        for width in halves(_ACCUMULATORS):
+            for part in range(max(width // _FEWEST_LANES, 1)):
+                at = self.number(part), self.number(width)
+                self.effect("SET_LOWER", queue, *at, combined(vector("LOWER", at[0]), vector("UPPER", *at)))
+        total = self.effect("TOTAL", queue, dtype=node.dtype)
+        return (
+            self.blend(self.any_lane(has_nan), self.number(math.nan, node.dtype), total) if extreme else total
+        )
