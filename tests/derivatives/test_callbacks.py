@@ -1,5 +1,9 @@
 """A callback never gives a silent zero, and runs once however often its step does."""
 
+import array
+import collections
+import threading
+
 import numpy as np
 import pytest
 
@@ -53,6 +57,39 @@ RATES.rate = 2.0
 def into_an_attribute(a):
     RATES.update(a)  # here
     return RATES.rate * a[0]
+
+
+def through_an_iterator(a):
+    b = 1.0 * a
+    b.flat[::2] = 1.0  # here
+    return b.sum()
+
+
+def through_a_queue(a):
+    lag, b = collections.deque([0.0]), np.zeros(4)
+    lag.appendleft(a[0])
+    b[0] = lag.popleft()  # here
+    return b.sum()
+
+
+def through_packed_numbers(a):
+    lag, b = array.array("d", [0.0]), np.zeros(4)
+    lag.insert(0, a[0])
+    b[0] = lag.pop(0)  # here
+    return b.sum()
+
+
+LONG = [0.0] * 100
+
+
+@it.callback
+def replace_the_first(value):
+    LONG[0] = value
+
+
+def through_a_long_list(a):
+    replace_the_first(a[0])
+    return float(it.callback(lambda: LONG[0])())  # here
 
 
 def through_a_result(a):
@@ -112,6 +149,10 @@ def a_routine_with_no_rule(a):
         unmarked,
         after_a_harmless_one,
         a_routine_with_no_rule,
+        through_an_iterator,
+        through_a_queue,
+        through_packed_numbers,
+        through_a_long_list,
     ],
 )
 def test_on_a_differentiated_path(function, backend):
@@ -403,3 +444,15 @@ def test_an_array_on_borrowed_memory_stays_writable(backend):
     with pytest.raises(it.CompileError, match="borrowed memory"):
         differentiated(borrowed)
     assert borrowed.flags.writeable and (differentiated(borrowed[...])[1]["a"] == 2).all()
+
+
+def test_a_callback_may_reach_an_object_of_each_thread():
+    class Log(threading.local):
+        def note(self, a):
+            self.last = float(a.max())
+
+    def noted(a, log):
+        log.note(a)
+        return a @ a
+
+    assert it.value_and_grad(noted, "a", backend="numpy")(np.ones(2), Log())[1]["a"].tolist() == [2, 2]

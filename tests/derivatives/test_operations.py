@@ -125,3 +125,28 @@ def test_ties_kinks_and_sides_that_are_not_taken(formula, at, expected, backend)
     assert it.value_and_grad(function, "a", backend=backend)(a)[1]["a"].tolist() == expected
     jvp = it.jvp(function, backend=backend)
     assert [jvp(a, tangents={"a": unit})[1]["return"] for unit in np.eye(len(a))] == expected
+
+
+@pytest.mark.parametrize("given", ["a", "b", "ab"])
+def test_a_library_result_that_is_updated_in_place(given):
+    def updated(a, b):
+        solved, real = np.linalg.solve(np.eye(4) + 0.1, a), np.fft.ifft(np.fft.fft(a)).real
+        solved *= b
+        real += np.sin(real) * b
+        return solved * real
+
+    check(updated, list(given), a=drawn(4), b=drawn(4, seed=1))
+
+
+def test_a_costly_complex_value_under_a_condition():
+    def turned(z, c):
+        y = np.abs(np.exp(1j * c * z) * z.conj())
+        return np.sin(y) + y * y
+
+    check(turned, backend="cpu", z=drawn(4, kind=complex), c=0.3)
+
+
+def test_sinc_is_curved_at_zero():
+    gradient = it.value_and_grad(lambda u: np.sinc(u).sum(), "u", backend="numpy")
+    found = it.jvp(gradient, backend="numpy")(np.zeros(2), tangents={"u": np.ones(2)})[1]
+    np.testing.assert_allclose(found["return"][1]["u"], -(np.pi**2) / 3)

@@ -65,6 +65,42 @@ def reshaped_in_each_step(s, x, n):
 
 
 @example
+def the_real_part_in_each_step(s, x, n):
+    u = s.old
+    for _ in range(n):
+        u = np.fft.ifft(np.fft.fft(u * u) * x).real
+    return u @ u
+
+
+@example
+def slices_and_rows_in_each_step(s, x, n):
+    a, b, u = s.old[:3], s.old[3:6], s.new
+    for _ in range(n):
+        a, b = np.stack([a + x * b, b - x * np.sin(a)])
+        u = stepped(np.pad(u, 1), x)[1:-1]
+    return a @ b + u @ u
+
+
+@example
+def objects_made_in_each_step(s, x, n):
+    state = {"now": Level(s.old, x), "past": [s.new] * 3}
+    for _ in range(n):
+        now, past = state["now"], state["past"]
+        state = {"now": Level(now.u + x * past[2], now.time * x), "past": [np.sin(now.u), *past[:2]]}
+    return state["now"].u * state["now"].time
+
+
+@example
+def left_with_a_new_object(s, x, n):
+    now = Level(s.old)
+    for _ in range(n):
+        now = Level(stepped(now.u, x), now.time + 0.1)
+        if now.time > 0.35:
+            break
+    return now.u
+
+
+@example
 def scattered_in_each_step(s, x, n):
     chosen, u = np.where(np.arange(len(s.old)) % 2), s.new
     for _ in range(n):
@@ -424,3 +460,21 @@ def test_a_level_loop_whose_last_plane_is_read_only_afterwards():
     given = {"q": rng.random((5, 9)), "t": rng.random((6, 5, 9)), "out": rng.random((6, 5, 9)), "n": 5}
     verify(it.value_and_grad(column, ["q", "t"]).lower(**given).optimised)
     check(column, ["q", "t"], backend="cpu", **given)
+
+
+def test_an_array_that_grows_is_refused_even_if_only_its_size_is_needed(backend):
+    def recorded(u, x, n):
+        series = np.array([])
+        for _ in range(n):
+            u = stepped(u, x)
+            series = np.append(series, u[0])
+        return series @ series
+
+    with pytest.raises(ValueError, match="changes its shape"):
+        it.value_and_grad(recorded, "x", backend=backend)(np.ones(4), 0.1, 20)
+
+
+def test_a_second_derivative_by_an_attribute():
+    gradient = it.value_and_grad(lambda level: level.time**3, "level.time", backend="numpy")
+    found = it.jvp(gradient, backend="numpy")(Level(np.ones(1), 2.0), tangents={"level.time": 1.0})[1]
+    assert found["return"][1] == {"level.time": 12.0}

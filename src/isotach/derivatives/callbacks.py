@@ -5,11 +5,16 @@ from __future__ import annotations
 import gc
 import sys
 import sysconfig
+import threading
+from array import ArrayType
+from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import starmap
+from operator import is_
+from queue import SimpleQueue
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -21,6 +26,7 @@ from isotach.derivatives.journal import JOURNAL, POSITION, Journal, Recorder, Ro
 from isotach.derivatives.pointers import Held, PointsTo, Real, operand_names
 from isotach.derivatives.sharing import view_of
 from isotach.errors import CompileError, Location
+from isotach.frontend.array import Unsupported
 from isotach.frontend.python import syntax
 from isotach.frontend.python.memory import datamodel, inputs, write_backs
 from isotach.ir import (
@@ -43,9 +49,10 @@ from isotach.transforms.differentiation import Context, Flow
 from isotach.transforms.differentiation.activity import no_derivative
 from isotach.transforms.differentiation.dataflow import needed_for
 
-_LONGEST_LIST = 64
 # The methods of a container that put something in it.
 _ADDING = frozenset({"append", "extend", "insert", "update", "setdefault", "__setitem__"})
+# These keep numbers as bytes, so nothing shows whether a callback has left one there.
+_PACKED = (ArrayType, bytearray)
 _ATOMS = (str, bytes, int, float, complex, type(None), CodeType, np.generic, np.dtype)
 
 
@@ -68,14 +75,25 @@ def _reachable(roots: Iterable[Any]) -> tuple[dict[int, Any], set[str]]:
                     namespaces.append(value.__globals__)
             elif isinstance(value, ModuleType | type):
                 namespaces += [vars(value)] * _is_users(value)
-            elif not inputs.is_array(value):
-                pending += gc.get_referents(value)
+            else:
+                pending += _referents(value)
         if not pending:
             members = (space.get(name) for space in namespaces for name in names.intersection(space))
             pending = [
                 member for member in members if id(member) not in found and not isinstance(member, _ATOMS)
             ]
     return found | {id(space): space for space in namespaces if isinstance(space, dict)}, names
+
+
+def _referents(value: Any) -> list[Any]:
+    """NumPy hides from the garbage collector what its objects hold."""
+    if isinstance(value, np.flatiter):
+        return [value.base]
+    if isinstance(value, np.nditer | np.broadcast):
+        return list(getattr(value, "operands" if isinstance(value, np.nditer) else "iters", ()))
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return list(value.flat)
+    return [] if inputs.is_array(value) else gc.get_referents(value)
 
 
 def _is_users(definition: Any) -> bool:
@@ -115,18 +133,24 @@ def _is_unchanged(array: Any, saved: Any) -> bool:
 
 
 def _members(value: Any) -> dict[Any, Any]:
-    """What an object holds, by key. Of a long list, only enough to tell that something has been added."""
-    if isinstance(value, list):
-        return {n: value[n] for n in range(len(value))[-_LONGEST_LIST:]}
-    if isinstance(value, dict):
-        return dict(value)
+    """What an object holds, by key or else by position."""
+    if isinstance(value, list | dict):
+        return dict(enumerate(value) if isinstance(value, list) else value)
     slots = ("cell_contents",) if isinstance(value, CellType) else getattr(type(value), "__slots__", ())
-    held = {name: datamodel.stored(name, value) for name in slots if not name.startswith("__")}
-    getter = None if isinstance(value, type) else datamodel.dict_getter(type(value))
-    return held | (getter(value) if getter else {})
+    held: dict[Any, Any] = {
+        name: datamodel.stored(name, value) for name in slots if not name.startswith("__")
+    }
+    if isinstance(value, deque | set | SimpleQueue | np.ndarray):
+        held |= dict(enumerate(_referents(value)))
+    with suppress(Unsupported):
+        getter = vars if isinstance(value, threading.local) else datamodel.dict_getter(type(value))
+        held |= getter(value) if getter and not isinstance(value, type) else {}
+    return held
 
 
 def _changed(before: dict[Any, Any], after: dict[Any, Any]) -> set[Any]:
+    if len(before) == len(after) and all(map(is_, before.values(), after.values())):
+        return set()
     return {
         key for key in before.keys() | after.keys() if before.get(key, before) is not after.get(key, after)
     }
@@ -154,6 +178,9 @@ class _Watched:
 
     # The attributes and keys by which the program finds what an output varies with.
     keys: frozenset[Any]
+    # The names that its operands vary with, and those that vary with its result.
+    sources: frozenset[str]
+    targets: frozenset[str]
 
     def __call__(self, journal: Journal, *values: Any) -> Any:
         followed, operands = list(map(view_of, values[: self.followed])), values[self.followed :]
@@ -161,6 +188,9 @@ class _Watched:
         arrays = _arrays(objects)
         near = [(array, role) for array, role in journal.watched() if _shares(array, arrays)]
         is_varied = self.is_given_varied or any(role.is_varied for _, role in near)
+        is_varied = is_varied or not journal.varied.isdisjoint(
+            (*self.sources, *(role.path for _, role in near))
+        )
         is_varied = is_varied or not journal.tainted.keys().isdisjoint(objects)
         is_varied = is_varied or any(
             identity in objects and (key in names or not _is_namespace(owner))
@@ -181,6 +211,9 @@ class _Watched:
         if not all(map(self.keys.isdisjoint, changes.values())) or not all(starmap(_is_unchanged, fixed)):
             raise self._error()
         journal.tainted |= {key: objects[key] for key, changed in changes.items() if changed}
+        if is_varied:
+            journal.varied |= self.targets
+            journal.tainted |= {key: value for key, value in objects.items() if isinstance(value, _PACKED)}
         known = [array for array, _ in near]
         journal.tainted |= {
             id(a): a for a in arrays if is_varied and view_of(a).writeable and not _shares(a, known)
@@ -247,6 +280,13 @@ def watched(
 
     keys = frozenset(key for name, own in found_by.items() if name in useful for key in own)
 
+    def made_by(call: HostCall) -> frozenset[str]:
+        return frozenset(flow.onward(operand_names(call.results)))
+
+    # Only the run tells whether these depend on an input, through what a callback can reach.
+    calls = [s for s in visit.outer_statements(body) if isinstance(s, HostCall) and s.kind == "callback"]
+    doubtful = flow.onward(name for call in calls for name in operand_names(call.results))
+
     def reached(call: HostCall) -> list[str]:
         """The buffers that it can get at in this call."""
         targets = [
@@ -289,6 +329,8 @@ def watched(
             is_useful,
             len(followed),
             keys,
+            operand_names(call.args),
+            made_by(call),
         )
         recorder.is_used = True
         operands = (JOURNAL, *map(BufferRef, followed), *call.args)
@@ -297,14 +339,18 @@ def watched(
 
     def noted(call: HostCall) -> Iterator[Stmt]:
         """Tell the journal where the call has put a number or an object that depends on an input."""
-        if varied.isdisjoint(operand_names(arg for arg in call.args if not isinstance(arg, BufferRef))):
+        names = operand_names(arg for arg in call.args if not isinstance(arg, BufferRef))
+        if varied.isdisjoint(names) and doubtful.isdisjoint(names):
             return
+        note: Callable[..., None]
         if write_backs.is_store(call):
-            yield recorder.call(
-                partial(_note_stores, context.functions[call.function]), "hold", call.args, call.loc
-            )
+            note, operands = partial(_note_stores, context.functions[call.function]), call.args
         elif call.name in _ADDING:
-            yield recorder.call(partial(Journal.hold, key=None), "hold", call.args[:1], call.loc)
+            note, operands = partial(Journal.hold, key=None), call.args[:1]
+        else:
+            return
+        note = partial(_if_varied, names, note) if varied.isdisjoint(names) else note
+        yield recorder.call(note, "hold", operands, call.loc)
 
     def rewritten(block: Block, in_loop: bool) -> Iterator[Stmt]:
         for stmt in block:
@@ -318,9 +364,7 @@ def watched(
             yield from callback(stmt, in_loop) if stmt.kind == "callback" else (stmt,)
             yield from noted(stmt) if has_callbacks and stmt.kind == "library" else ()
 
-    has_callbacks = any(
-        isinstance(stmt, HostCall) and stmt.kind == "callback" for stmt in visit.outer_statements(body)
-    )
+    has_callbacks = bool(calls)
     body = tuple(rewritten(body, False))
     if not recorder.is_used:
         return (), body
@@ -333,6 +377,11 @@ def watched(
         if has_callbacks
     )
     return (journal, Assign(POSITION.value, build.ZERO, loc=loc), *held), body
+
+
+def _if_varied(names: frozenset[str], note: Callable[..., None], journal: Journal, *operands: Any) -> None:
+    if not journal.varied.isdisjoint(names):
+        note(journal, *operands)
 
 
 def _note_stores(store: Any, journal: Journal, *operands: Any) -> None:

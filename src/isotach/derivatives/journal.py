@@ -38,6 +38,8 @@ class Journal:
         self._originals: dict[int, tuple[weakref.ref[Any], Any]] = {}
         # The objects in which callbacks may have left something that depends on an input.
         self.tainted: dict[int, Any] = {}
+        # The program's names for what it has made of the results of callbacks that could see an input.
+        self.varied: set[str] = set()
         # The objects that hold an input or what the program has made of one, by identity and key.
         self.holders: dict[tuple[int, Any], Any] = {}
 

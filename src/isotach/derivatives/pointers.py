@@ -15,6 +15,7 @@ import numpy as np
 
 from isotach.backends.base import External, View
 from isotach.derivatives.sharing import inherits, key_in, key_of, view_of
+from isotach.frontend.array.host import StandIn, Viewed
 from isotach.frontend.python.core.state import ANY_NAME, Trace
 from isotach.frontend.python.memory import host, inputs, write_backs
 from isotach.ir import BufferRef, Expr, Fetch, HostCall, ObjectRef, Operand, build, visit
@@ -36,7 +37,7 @@ _FIRST_MARK = 7654321.0
 
 
 @dataclass(frozen=True)
-class Held:
+class Held(StandIn):
     """The memory that a buffer has."""
 
     buffer: str
@@ -167,6 +168,8 @@ class PointsTo:
         if isinstance(value, Held):
             names = self._swapped.get(value.buffer, [value.buffer])
             return {target: None for name in names for target in self._named.get(name, (Held(name),))}
+        if isinstance(value, Viewed):
+            return {Unknown(frozenset((_buffer_of(value),))): None}
         if _is_number(value):
             return {Unknown(frozenset(leaves([self._marks[value][1]]) if value in self._marks else ())): None}
         if inputs.is_array(value):
@@ -231,7 +234,7 @@ class PointsTo:
             return [[operand] for operand in operands] if call.name == "carry" else None
         try:
             values = function.arguments(operands)
-        except (AttributeError, TypeError, IndexError, ValueError):  # a view of one
+        except (AttributeError, TypeError, IndexError, ValueError):  # of an object
             return [[vague]] * len(call.results)
         if call.name == "carry":
             return [[value] for value in values]
@@ -264,6 +267,10 @@ def operand_names(operands: Iterable[Operand]) -> frozenset[str]:
     return frozenset(
         name for arg in operands for name in (leaves([arg]) if isinstance(arg, Expr) else [arg[0]])
     )
+
+
+def _buffer_of(view: Any) -> str:
+    return _buffer_of(view.base) if isinstance(view, Viewed) else str(view.buffer)
 
 
 def _place(owner: object, key: object) -> Place:

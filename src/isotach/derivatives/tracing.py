@@ -93,6 +93,7 @@ class _Tracer:
     ) -> None:
         self._t, self._request, self._roots, self._name = t, request, roots, name
         self._is_nested, self._location = is_nested, location
+        self._is_in_program = is_nested and (bool(t.frames) or not t.finish)
         self._number, self._callbacks = t.builder.function(finishing.unreachable), len(t.callbacks)
         self._start = len(t.builder.body)
         self._swapped = {name for pair in t.aliases.items() for name in (pair[0], *pair[1])}
@@ -213,7 +214,8 @@ class _Tracer:
             raise TypeError(f"{self._name}: '{text}' is a complex number; pass it as an array")
         is_found = any(scalar.var is found.expr for scalar in t.entry.scalars)
         is_own = found.expr.op == "var" and found.expr.value.startswith("%input.")
-        if not (is_own or (is_found and not self._is_nested)):
+        # Within a program, one number may have been passed on under several names.
+        if not (is_own or (is_found and not self._is_in_program)):
             raise ValueError(
                 f"{self._name}: '{text}' is computed or constant; name the number that it comes from"
             )

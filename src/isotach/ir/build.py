@@ -133,6 +133,8 @@ def _choose(kind: str, condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
         return if_true if condition.value else if_false
     if if_true is if_false and not condition.can_fail:
         return if_true
+    if if_true.dtype in COMPLEX_PART:
+        return complex_(*(_choose(kind, condition, part(if_true), part(if_false)) for part in (real, imag)))
     if if_true.can_fail or if_false.can_fail:
         kind = "select"
     elif not (if_true.reads_memory or if_false.reads_memory):

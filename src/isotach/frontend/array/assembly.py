@@ -288,7 +288,7 @@ def _triangle(comparison: str, builder: Builder, m: Any, k: Any = 0) -> Array:
     zero = dtypes.constant(0, array.dtype)
 
     def value(point: Point) -> Expr:
-        return dtypes.choose(op(comparison, point[-1], point[-2] + shift), array.at(point), zero)
+        return build.blend(op(comparison, point[-1], point[-2] + shift), array.at(point), zero)
 
     result = builder.compute(array.dims, array.dtype, value)
     # NumPy chooses by a mask in C's order.

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from isotach.frontend.array.dtypes import choose, parts
+from isotach.frontend.array.dtypes import parts
 from isotach.frontend.array.formulas import FORMULAS, Formula, is_negative, is_zero, like, truth
 from isotach.ir import Expr, build
 from isotach.ir.build import blend, complex_, op
@@ -93,9 +93,9 @@ def power(z: Expr, w: Expr, quotient: Callable[[Expr, Expr], Expr] = divide) -> 
                 square = multiply(square, square)
             result = result or _number(1, z)
             return quotient(_number(1, z), result) if c.value < 0 else result
-    of_zero = choose(op("gt", c, like(0, c)), _number(0, z), _number(complex(math.nan, math.nan), z))
-    general = choose(nonzero(z), _exp(multiply(w, _log(z))), of_zero)
-    return choose(nonzero(w), general, _number(1, z))
+    of_zero = blend(op("gt", c, like(0, c)), _number(0, z), _number(complex(math.nan, math.nan), z))
+    general = blend(nonzero(z), _exp(multiply(w, _log(z))), of_zero)
+    return blend(nonzero(w), general, _number(1, z))
 
 
 def nonzero(z: Expr) -> Expr:

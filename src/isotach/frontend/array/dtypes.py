@@ -60,10 +60,3 @@ def convert(value: Expr, dtype: DType) -> Expr:
         # NumPy goes through a wide integer, so that -1.0 becomes 255 as a byte.
         real = build.cast(real, "int64")
     return build.cast(real, name)
-
-
-def choose(condition: Expr, if_true: Expr, if_false: Expr, guarded: bool = False) -> Expr:
-    """One of two values of one type. With `guarded`, the other is not read."""
-    pick = build.select if guarded else build.blend
-    chosen = [pick(condition, a, b) for a, b in zip(parts(if_true), parts(if_false), strict=True)]
-    return build.complex_(*chosen) if len(chosen) == 2 else chosen[0]

@@ -349,7 +349,7 @@ def _item_of_sequence(builder: Builder, items: Sequence[Any], key: Any) -> Scala
     position = fit_position(builder, as_index(builder, key), build.const(len(items)), "the sequence")
     chosen = numbers[-1].expr
     for place in reversed(range(len(items) - 1)):
-        chosen = dtypes.choose(build.compare("eq", position, place), numbers[place].expr, chosen)
+        chosen = build.blend(build.compare("eq", position, place), numbers[place].expr, chosen)
     return Scalar(builder, chosen, numbers[0].type)
 
 

@@ -104,7 +104,7 @@ def reduce(
 
     def term(point: Point) -> Expr:
         value = dtypes.convert(dtypes.convert(source.at(point), wanted), wide)
-        return value if mask is None else dtypes.choose(element(mask, source.dims, point), value, neutral)
+        return value if mask is None else build.blend(element(mask, source.dims, point), value, neutral)
 
     result = fold(builder, name, source.dims, over, term, source.row_axis, narrow=wanted)
     kept = iter(range(source.ndim))

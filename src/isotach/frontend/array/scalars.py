@@ -296,7 +296,7 @@ def _better_of(builder: Builder, better: Any, best: Scalar, other: Scalar) -> Sc
     if best.type is not other.type:
         names = f"{best.type.__name__} or {other.type.__name__}"
         raise Unsupported(f"whether the result is {names} depends on the data; give both operands one type")
-    return Scalar(builder, dtypes.choose(wins, other.expr, best.expr), best.type)
+    return Scalar(builder, build.blend(wins, other.expr, best.expr), best.type)
 
 
 def _extreme_element(builder: Builder, better: Any, vector: Array) -> Any:

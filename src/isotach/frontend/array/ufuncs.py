@@ -77,7 +77,7 @@ def store_where(
     def masked(point: Point) -> Expr:
         new = dtypes.convert(value(point), target.dtype)
         return (
-            new if where is None else dtypes.choose(element(where, target.dims, point), new, target.at(point))
+            new if where is None else build.blend(element(where, target.dims, point), new, target.at(point))
         )
 
     builder.store(target, masked)
@@ -220,7 +220,7 @@ def _where(builder: Builder, condition: Any, /, *sides: Any) -> Any:
     dtype = promoted(*operands[1:])
 
     def pick(test: Expr, a: Expr, b: Expr) -> Expr:
-        return dtypes.choose(dtypes.convert(test, _BOOL), dtypes.convert(a, dtype), dtypes.convert(b, dtype))
+        return build.blend(dtypes.convert(test, _BOOL), dtypes.convert(a, dtype), dtypes.convert(b, dtype))
 
     return as_array(builder, elementwise(builder, pick, operands, dtype))
 
@@ -240,7 +240,7 @@ def _select(builder: Builder, condlist: Any, choicelist: Any, default: Any = 0) 
     def pick(*values: Expr) -> Expr:
         *options, result = (dtypes.convert(value, dtype) for value in values[len(tests) :])
         for test, option in reversed(list(zip(values, options, strict=False))):
-            result = dtypes.choose(test, option, result)
+            result = build.blend(test, option, result)
         return result
 
     chosen = as_array(builder, elementwise(builder, pick, [*tests, *choices], dtype))
@@ -372,4 +372,6 @@ def _polyval(builder: Builder, p: Any, x: Any) -> Any:
 def _sinc(builder: Builder, x: Any) -> Any:
     angle = as_array(builder, math.pi * as_array(builder, x))
     safe = _where(builder, angle == 0, 1e-20, angle)
-    return apply_ufunc(np.sin, builder, safe) / safe
+    quotient = apply_ufunc(np.sin, builder, safe) / safe
+    # At zero the series has the same value, and the right second derivative.
+    return _where(builder, angle == 0, 1 - angle * angle / 6, quotient)[()] if builder.linearise else quotient

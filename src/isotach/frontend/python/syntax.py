@@ -22,6 +22,7 @@ Names = frozenset[str]
 FunctionNode = ast.FunctionDef | ast.Lambda
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _NO_NAMES: Names = frozenset()
+RESHAPES = "it changes the shape or type of an array in place"
 _INTROSPECTION = frozenset({"locals", "eval", "exec", "breakpoint", "set_trace"})
 _FRAME_WALKERS = frozenset({"_getframe", "currentframe", "f_back"})
 # Their functions hold nothing that compiles, so looking inside would only cost time.
@@ -290,7 +291,7 @@ def _obstacle(nodes: list[ast.AST]) -> str:
             and isinstance(node.ctx, ast.Store)
             and getattr(node.value, "id", "") != "self"
         ):
-            return "it changes the shape of an array in place"
+            return RESHAPES
         name = node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
         bare = (
             isinstance(node, ast.Call) and not node.args and getattr(node.func, "id", "") in ("vars", "dir")

@@ -17,6 +17,7 @@ from isotach import log
 from isotach.errors import CompileError
 from isotach.frontend.array import Unsupported, check_merging
 from isotach.frontend.array.layout import lay_out
+from isotach.frontend.python import syntax
 from isotach.frontend.python.core.escapes import Deferred, Ended, Fails, Unknown
 from isotach.frontend.python.core.jumps import JumpRemover, Refetch, StencilCall
 from isotach.frontend.python.core.state import Epoch, Trace
@@ -93,6 +94,8 @@ def trace(
         guards = list(lifetimes.guards(t))
         if any(guard.expected for guard in guards):
             t = attempt(set(), lifetimes.OBSTACLE)
+        elif t.obstacle == syntax.RESHAPES:
+            t = attempt(set(), t.obstacle)
         t.entry.guards += guards
         _report(t, strict)
         _watch_callbacks(t, watch, is_block)

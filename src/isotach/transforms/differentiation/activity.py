@@ -2,10 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from isotach.errors import CompileError, Location
-from isotach.ir import Assign, Block, BufferRef, Expr, HostCall, ObjectRef, Operand, Rebind, Store, visit
+from isotach.ir import (
+    Allocate,
+    Assign,
+    Block,
+    BufferRef,
+    Expr,
+    HostCall,
+    ObjectRef,
+    Operand,
+    Rebind,
+    Stmt,
+    Store,
+    visit,
+)
 from isotach.ir.derivatives import is_continuous, operands
 from isotach.transforms.differentiation.markers import Boundary, Context, Dependence, Linearisation
 
@@ -30,15 +43,13 @@ class Flow:
         self._context = context
         self._onward: dict[str, set[str]] = {}
         self._back: dict[str, set[str]] = {}
-        statements = list(visit.statements(block))
-        self._ruled = {name for stmt in statements if isinstance(stmt, Linearisation) for name in stmt.writes}
         # The calls that have no rule, each with what goes in and what comes out.
         self._opaque: list[tuple[HostCall, list[str], list[str]]] = []
         seeds: dict[int, list[str]] = {}
-        for stmt in statements:
+        for stmt, ruled in _with_ruled(list(visit.statements(block))):
             if isinstance(stmt, Assign):
                 self._link(leaves([stmt.value]), [stmt.name])
-            elif isinstance(stmt, Store) and stmt.buffer not in self._ruled:
+            elif isinstance(stmt, Store) and stmt.buffer not in ruled:
                 self._link(leaves([stmt.value]), [stmt.buffer])
             elif isinstance(stmt, Rebind):
                 for target, source in zip(stmt.targets, stmt.sources, strict=True):
@@ -49,7 +60,7 @@ class Flow:
                 given += self._names(stmt.args)
                 self._link([name for name in given if name not in stmt.writes], list(stmt.writes))
             elif isinstance(stmt, HostCall) and not is_cut(stmt):
-                self._call(stmt)
+                self._call(stmt, ruled)
 
     def _names(self, given: Iterable[Operand]) -> list[str]:
         found: list[str] = []
@@ -60,12 +71,12 @@ class Flow:
                 found.append(operand[0])
         return found
 
-    def _call(self, call: HostCall) -> None:
+    def _call(self, call: HostCall, ruled: frozenset[str]) -> None:
         sources, targets = self._names(call.args), self._names((*map(BufferRef, call.writes), *call.results))
         if isinstance(call, Dependence):
             sources, targets = list(call.sources), list(call.targets)
         if not isinstance(call, Linearisation):
-            targets = [name for name in targets if name not in self._ruled]
+            targets = [name for name in targets if name not in ruled]
             self._opaque.append((call, sources, targets))
         self._link([name for name in sources if name not in call.writes], targets)
 
@@ -78,6 +89,9 @@ class Flow:
     def varied(self, inputs: Iterable[Expr], through: Callable[[str], bool] = lambda name: True) -> set[str]:
         return _reached(leaves(inputs), self._onward, through)
 
+    def onward(self, names: Iterable[str]) -> set[str]:
+        return _reached(list(names), self._onward, lambda name: True)
+
     def useful(self, outputs: Iterable[Expr]) -> set[str]:
         return _reached(leaves(outputs), self._back, lambda name: True)
 
@@ -88,6 +102,18 @@ class Flow:
             if not (active.isdisjoint(sources) or active.isdisjoint(targets)):
                 raise no_derivative(call.name, call.loc, call.reason)
         return active
+
+
+def _with_ruled(statements: list[Stmt]) -> Iterator[tuple[Stmt, frozenset[str]]]:
+    """Each with the new buffers whose rule is yet to come. It stands for all that fills them."""
+    found, ruled = [], frozenset[str]()
+    for stmt in reversed(statements):
+        found.append((stmt, ruled))
+        if isinstance(stmt, Linearisation):
+            ruled = ruled.union(stmt.writes)
+        elif isinstance(stmt, Allocate):
+            ruled -= {stmt.buffer}
+    return reversed(found)
 
 
 def _blamelessness(call: HostCall) -> tuple[bool, bool]:

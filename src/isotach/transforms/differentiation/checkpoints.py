@@ -111,9 +111,18 @@ class Checkpoints:
         self._sized += [Assign(variable.value, size, loc=self._loc) for variable, size in sizes]
         return tuple(variable for variable, _ in sizes)
 
+    def _same_shapes(self) -> Iterator[Stmt]:
+        """The way back takes each step's sizes to be the first's, even where it needs no contents."""
+        message = "an array that this loop carries changes its shape, so it cannot be checkpointed"
+        for name, shape in self._shapes.items():
+            if name not in self._context.shapes and shape:
+                is_alike = (op("eq", build.size(name, dim), size) for dim, size in enumerate(shape))
+                yield Require(build.all_of(is_alike), "ValueError", message, loc=self._loc)
+
     def both_ways(self, copies: Mapping[str, str]) -> tuple[Block, Block]:
         """The loop and its adjoint. `copies` are those that the replay makes of what it starts with."""
-        loop, loc, context = self._loop, self._loc, self._context
+        loc, context = self._loc, self._context
+        loop = replace(self._loop, body=(*self._same_shapes(), *self._loop.body))
         step, count = context.variable("step"), self._count
         back = self._reversed(step, copies)
         advance = twins(writes(self._step) | dict.fromkeys(self._state), context)
@@ -185,16 +194,11 @@ class Checkpoints:
 
     def _push(self, step: Expr, names: Mapping[str, str]) -> Iterator[Stmt]:
         """Save the state from before a step, which is under `names`."""
-        loc, context = self._loc, self._context
+        loc = self._loc
         yield from (self._assign(self._top, self._top + 1), self._assign(self._at, step))
         yield stage((), self._position(), self._at, loc)
         for name, value in self._state.items():
             own = names.get(name, name)
-            if name in context.table and name not in context.shapes:
-                sizes = enumerate(self._shapes[name])
-                is_alike = build.all_of(op("eq", build.size(own, dim), size) for dim, size in sizes)
-                message = "an array that this loop carries changes its shape, so it cannot be checkpointed"
-                yield Require(is_alike, "ValueError", message, loc=loc)
             value = Expr(value.op, value.dtype, value.args, own)
             yield stage(box(self._shapes[name]), self._slot(name, value.args), value, loc)
 

@@ -146,7 +146,9 @@ class _Tangents:
 
     def _call(self, call: Linearisation) -> Iterator[Stmt]:
         context = self._context
-        if self._active.isdisjoint(call.writes):
+        inputs = set(visit.buffers_named(call)).difference(call.writes)
+        if self._active.isdisjoint(call.writes) or self._active.isdisjoint(inputs):
+            yield from self._cleared(call)
             return
         for name in call.writes:
             if name not in self._active:

@@ -220,7 +220,8 @@ class Reverse:
             adjoints.out += filled(context, own, shape, joined(values), call.loc)
             for key in adjoints.keys([name]):
                 adjoints.drop(key)
-        adjoints.out += self._recalled(call.rule.reverse(call, names, context), call)
+        if inputs:
+            adjoints.out += self._recalled(call.rule.reverse(call, names, context), call)
         for name in inputs:
             element = context.element(names[name])
             found = image(box(context.shape(names[name])), element.args)

@@ -45,7 +45,7 @@ def converted(builder: Builder, number: Value, cls: type) -> Scalar:
     value = dtypes.convert(widest.expr, dtype)
     for test, side in others:
         if widest.dtype not in (dtype, side.dtype):
-            value = dtypes.choose(test, dtypes.convert(side.expr, dtype), value)
+            value = build.blend(test, dtypes.convert(side.expr, dtype), value)
     return Scalar(builder, value, cls)
 
 
@@ -71,7 +71,7 @@ def in_common_type(builder: Builder, number: Either) -> Scalar:
 def _pick(holds: Expr, a: Expr, b: Expr) -> Expr:
     if a is build.TRUE or a is build.FALSE:
         return build.op("or", holds, b) if a.value else build.op("and", build.op("not", holds), b)
-    return build.op("and", holds, a) if b is build.FALSE else dtypes.choose(holds, a, b)
+    return build.op("and", holds, a) if b is build.FALSE else build.blend(holds, a, b)
 
 
 def choose(builder: Builder, holds: Expr, first: Value, second: Value) -> Scalar | Either:

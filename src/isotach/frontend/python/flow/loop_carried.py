@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from isotach.frontend.array import Array, Scalar
 from isotach.frontend.python.core import unions
@@ -10,14 +10,17 @@ from isotach.frontend.python.core.abstract_values import NUMERIC, Abstract, Abst
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Edge, HeapSlot, Local, Loop, State, Trace
 from isotach.frontend.python.core.values import UNBOUND, Either, Made, Opaque, is_number, variables
-from isotach.frontend.python.flow import control, phi_nodes, rebinding
+from isotach.frontend.python.flow import control, phi_nodes, rebinding, succession
 from isotach.frontend.python.memory import host
 from isotach.ir import Expr
 
 
 class LoopCarried:
-    def __init__(self, t: Trace, loop: Loop, assigned: Iterable[Local], may_peel: bool) -> None:
-        self._t, self._loop, self._may_peel = t, loop, may_peel
+    def __init__(
+        self, t: Trace, loop: Loop, assigned: Iterable[Local], may_peel: bool, outside: Container[object]
+    ) -> None:
+        """`outside` has the objects from before the loop, and before any iteration that was taken out."""
+        self._t, self._loop, self._may_peel, self._outside = t, loop, may_peel, outside
         # Whether the loop would compile better with its first iteration taken out.
         self.wants_peeling = False
         # Whether it changes the size of a list or dict that the program made.
@@ -122,6 +125,10 @@ class LoopCarried:
             phi_nodes.hand_over(self._t, self._phis)
             rebinding.repeat(self._t, list(self._levels.values()), ends)
 
+    def pass_on(self, edge: Edge) -> None:
+        """Where an iteration ends or the loop is left: let new objects succeed those at its top."""
+        succession.pass_on(self._head, edge.state, self._outside)
+
     def learn(self, edges: list[Edge]) -> bool:
         """Take note of all that differs at the end of an iteration. Says whether any of it was new."""
         before = self._summary()
@@ -188,6 +195,8 @@ class LoopCarried:
         self._abstracts[path] = abstract
         is_mixed = abstract is None or self._is_tested(self._phis.get(path))
         if is_mixed and not any(isinstance(value, Opaque | Either) for value in (first, last)):
+            self.wants_peeling = self._may_peel
+        if succession.are_alike(self._entry, first, end, last) and first in self._outside:
             self.wants_peeling = self._may_peel
         if isinstance(abstract, NUMERIC):
             is_counter = phi_nodes.integer_of(t, self._phis.get(path)) in t.builder.counters

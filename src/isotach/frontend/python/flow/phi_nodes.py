@@ -27,6 +27,7 @@ from isotach.frontend.python.core.values import (
     MISSING,
     UNBOUND,
     Either,
+    Found,
     Made,
     Opaque,
     Value,
@@ -109,7 +110,8 @@ def _realise_objects(t: Trace, edges: list[Edge], abstracts: dict[Path, Abstract
     for edge in edges:
         with control.on(t, edge):
             for path, abstract in abstracts.items():
-                for made in () if isinstance(abstract, NUMERIC) else virtual_at(t, path):
+                is_inside_real = len(path) > 1 and isinstance(t.state.slots[path[0]], Found)
+                for made in () if isinstance(abstract, NUMERIC) or is_inside_real else virtual_at(t, path):
                     host.realise(t, made)
                     changed = True
     return changed
@@ -169,7 +171,7 @@ def differences(states: Sequence[State], ended: set[str]) -> list[Path]:
         first = values[0]
         if not ended and all(value is first for value in values):
             return
-        if isinstance(first, tuple | list | dict) and all(_same_outline(first, value) for value in values):
+        if isinstance(first, tuple | list | dict) and all(same_outline(first, value) for value in values):
             for key in first if isinstance(first, dict) else range(len(first)):
                 compare((*path, key), [value[key] for value in values])
         elif not all(identical(first, value) for value in values) or not ended.isdisjoint(variables(first)):
@@ -181,7 +183,7 @@ def differences(states: Sequence[State], ended: set[str]) -> list[Path]:
     return paths
 
 
-def _same_outline(a: Any, b: Any) -> bool:
+def same_outline(a: Any, b: Any) -> bool:
     if type(a) is not type(b) or len(a) != len(b):
         return False
     return not isinstance(a, dict) or list(a) == list(b)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations, islice
 
 import numpy as np
@@ -45,9 +46,8 @@ from isotach.runtime.binding import ArrayInput, Source
 Live = frozenset[str]
 
 
-def _are_distinct_wholes(t: Trace, values: Sequence[Value]) -> bool:
-    wholes = {value.buffer for value in values if isinstance(value, Array) and value.is_whole}
-    return len(wholes) == len(values) and wholes.isdisjoint(t.protected)
+def _are_arrays(t: Trace, values: Sequence[Value]) -> bool:
+    return all(isinstance(value, Array) and value.buffer not in t.protected for value in values)
 
 
 def make_whole(t: Trace, older: int) -> None:
@@ -86,7 +86,7 @@ def _is_reshaped(view: Array) -> bool:
 
 
 def can_begin(t: Trace, arrays: Sequence[Value]) -> bool:
-    if not _are_distinct_wholes(t, arrays):
+    if not _are_arrays(t, arrays):
         return False
     # The runtime takes it that all the arrays that a loop permutes may be written.
     if not all(inputs.is_writeable(t, array.buffer) for array in arrays if array.buffer in t.memory.arrays):
@@ -99,14 +99,15 @@ def can_begin(t: Trace, arrays: Sequence[Value]) -> bool:
 
 def begin(t: Trace, arrays: Sequence[Array]) -> list[Array]:
     """The same arrays under second names."""
-    builder, sources = t.builder, tuple(array.buffer for array in arrays)
+    builder, firsts = t.builder, {array.buffer: array for array in arrays}
+    sources = tuple(firsts)
     targets = tuple(builder.names.fresh("level") for _ in sources)
     epoch = max((builder.buffers[source].epoch for source in sources), default=0)
     for target, source in zip(targets, sources, strict=True):
         if builder.buffers[source].kind == "temporary" or source in t.aliased_temporaries:
             t.aliased_temporaries += [source, target]
         # The array layer takes it that nothing shares memory with a temporary.
-        builder.escape(arrays[sources.index(source)])
+        builder.escape(firsts[source])
         builder.buffers[target] = replace(builder.buffers[source], name=target, kind="result", epoch=epoch)
         if source in builder.layouts:
             builder.layouts[target] = builder.layouts[source]
@@ -116,7 +117,7 @@ def begin(t: Trace, arrays: Sequence[Array]) -> list[Array]:
         t.aliases[target] = sources
     if targets:
         builder.emit(Alias(targets, sources))
-    return [array.on(target) for array, target in zip(arrays, targets, strict=True)]
+    return [array.on(targets[sources.index(array.buffer)]) for array in arrays]
 
 
 def _origins(t: Trace, buffer: str, stop: set[str]) -> set[str]:
@@ -140,17 +141,27 @@ def _have_common_memory(t: Trace, origins: Mapping[str, set[str]]) -> bool:
 
 def can_repeat(t: Trace, heads: Sequence[Array], ends: Sequence[Value], older: int) -> bool:
     """Whether `ends` are arrays of the loop's own, each with separate memory. `older` buffers are not."""
-    if not _are_distinct_wholes(t, ends):
+    if not _are_arrays(t, ends):
+        return False
+    # Views of one buffer must be replaced by views of one other.
+    moves = {(head.buffer, end.buffer) for head, end in zip(heads, ends, strict=True)}
+    if any(len(set(side)) < len(moves) for side in zip(*moves, strict=True)):
         return False
     own = {head.buffer for head in heads}
     made = {b.name for b in islice(t.builder.buffers.values(), older, None) if b.kind != "argument"}
     origins = {end.buffer: _origins(t, end.buffer, own) for end in ends}
     if not all({name, *sources} <= made and sources.isdisjoint(origins) for name, sources in origins.items()):
         return False
-    return not _have_common_memory(t, origins) and all(
-        (head.dtype, head.ndim) == (end.dtype, end.ndim) and t.same_sizes(head.dims, end.dims)
-        for head, end in zip(heads, ends, strict=True)
-    )
+    return not _have_common_memory(t, origins) and all(map(partial(_are_alike, t), heads, ends))
+
+
+def _are_alike(t: Trace, head: Array, end: Array) -> bool:
+    """Whether they are the same view of buffers of one type and shape."""
+    kinds = ((a.dtype, a.is_whole, a.writable, a.ndim, len(a.buffer_dims)) for a in (head, end))
+    if len(set(kinds)) > 1 or not t.same_sizes(head.buffer_dims, end.buffer_dims):
+        return False
+    is_plain = all(step.function in (subscript, np.real, np.imag) for step in (*head.steps, *end.steps))
+    return head.is_whole or (is_plain and head.on(end.buffer).same_view(end))
 
 
 def repeat(t: Trace, heads: Sequence[Array], ends: Sequence[Array]) -> None:

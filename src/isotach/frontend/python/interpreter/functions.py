@@ -10,15 +10,15 @@ from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
 
-from isotach.frontend.array import Unsupported
+from isotach.frontend.array import Array, Unsupported
 from isotach.frontend.python import hooks, syntax
 from isotach.frontend.python.core.escapes import Ended, Fails, Marked, Unknown, checked_after
 from isotach.frontend.python.core.state import Frame, HeapSlot, Local, Trace
-from isotach.frontend.python.core.values import Closure, Found, Keywords, Value, real_function
+from isotach.frontend.python.core.values import Closure, Found, Keywords, Value, leaves, real_function
 from isotach.frontend.python.flow import control, phi_nodes
 from isotach.frontend.python.handlers import scope
 from isotach.frontend.python.interpreter import callbacks
-from isotach.frontend.python.memory import contents, heap, inputs, lifetimes
+from isotach.frontend.python.memory import contents, heap, inputs, lifetimes, protection
 from isotach.frontend.python.objects import instances, series
 from isotach.frontend.python.syntax import Code
 
@@ -148,6 +148,10 @@ def _frame(
     parent: Frame | None,
     variables: Keywords,
 ) -> Frame:
+    if code.obstacle == syntax.RESHAPES and any(
+        isinstance(v, Array) for v in leaves(tuple(variables.values()))
+    ):
+        protection.refuse_reshaping(t)
     if code.obstacle or (t.obstacle and not t.is_dry):
         raise Unsupported(code.obstacle or t.obstacle)
     depth = t.branch_depth, len(t.loops), len(t.edges)

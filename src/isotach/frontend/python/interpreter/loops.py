@@ -12,7 +12,7 @@ from isotach.frontend.array import Scalar, Unsupported, overflow
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.escapes import Ended, Retrace, Signal
 from isotach.frontend.python.core.scoped import setting
-from isotach.frontend.python.core.state import HeapSlot, Label, Local, Loop, LoopStart, Trace, flag_of
+from isotach.frontend.python.core.state import HeapSlot, Label, Local, Loop, LoopStart, Slot, Trace, flag_of
 from isotach.frontend.python.core.values import MISSING, Range, Series, Value, to_index
 from isotach.frontend.python.flow import branches, control, loop_carried, phi_nodes, rebinding
 from isotach.frontend.python.interpreter import callbacks, expressions, targets
@@ -116,7 +116,7 @@ def _count_of(iterable: Value, items: Series) -> _Count:
 
 
 def _counted(t: Trace, node: ast.For, exit: Label, count: _Count) -> None:
-    plan = t.plan(node)
+    plan, outside = t.plan(node), set(t.state.slots)
     iterations = count.stop - count.start
     if iterations.op == "const" and iterations.value <= 1:
         return _one_iteration(t, node, exit, count.first(t)) if iterations.value == 1 else None
@@ -129,7 +129,7 @@ def _counted(t: Trace, node: ast.For, exit: Label, count: _Count) -> None:
                     return
                 plan.rolled = True
             try:
-                return _run_time_loop(t, node, exit, may_peel, count)
+                return _run_time_loop(t, node, exit, may_peel, outside, count)
             except _Reconsider:
                 if plan.rolled or not plan.unroll:
                     break
@@ -159,7 +159,7 @@ def _conditional(
     t: Trace, node: LoopNode, exit: Label, test: Callable[[], Value], begin: Callable[[], None] | None = None
 ) -> None:
     """A loop that goes on while `test` holds."""
-    code, plan = t.frame.code, t.plan(node)
+    code, plan, outside = t.frame.code, t.plan(node), set(t.state.slots)
     done = control.open_label(t, lambda: code.live_at_head(node))
 
     def leave() -> None:
@@ -193,7 +193,7 @@ def _conditional(
                 settled_iterations(_MOST_SPECIALISED, must_end=True)
             plan.rolled |= plan.unroll
             with suppress(_Reconsider):
-                _run_time_loop(t, node, exit, peels > 0, check)
+                _run_time_loop(t, node, exit, peels > 0, outside, check)
             if plan.rolled or not plan.unroll:
                 peels = peels - 1 if peels and settled_iterations(1, must_end=False) else 0
     phi_nodes.land(t, done)
@@ -216,7 +216,12 @@ def _iterate_in_python(t: Trace, node: ast.For, exit: Label, iterable: Value, wh
 
 
 def _run_time_loop(
-    t: Trace, node: LoopNode, exit: Label, may_peel: bool, course: _Count | Callable[[], None]
+    t: Trace,
+    node: LoopNode,
+    exit: Label,
+    may_peel: bool,
+    outside: set[Slot],
+    course: _Count | Callable[[], None],
 ) -> None:
     frame, plan = t.frame, t.plan(node)
     live = frame.code.live_at_head(node)
@@ -227,7 +232,7 @@ def _run_time_loop(
         short=iterations is not None and iterations.op == "const" and iterations.value <= _SHORT,
     )
     changed = [Local(frame, name) for name in syntax.assigned([node]) if name in live]
-    carried = loop_carried.LoopCarried(t, loop, changed, may_peel)
+    carried = loop_carried.LoopCarried(t, loop, changed, may_peel, outside)
     while True:
         try:
             with t.attempt():
@@ -265,7 +270,7 @@ def _trace_loop(
     own = location and location._replace(end_column=location.end_column + repeats)
     carried.enter()
     t.loops.append(loop)
-    older = len(builder.buffers)
+    older, first_edge = len(builder.buffers), len(t.edges)
     try:
         with t.memory.stretch() as stretch:
             with builder.block(axis=axis) as body:
@@ -280,6 +285,8 @@ def _trace_loop(
                 del edge.state.slots[None]
                 with control.on(t, edge):
                     rebinding.make_whole(t, older)
+            for edge in (*edges, *(edge for edge in t.edges[first_edge:] if edge.label is exit)):
+                carried.pass_on(edge)
             has_learnt = carried.learn(edges)
         if has_learnt or stretch.is_stale:
             raise Retrace(loop)

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from isotach.frontend.array import Array, Unsupported
 from isotach.frontend.python.core.state import Trace
+from isotach.frontend.python.syntax import RESHAPES
 from isotach.ir import BufferRef, HostCall, Stmt, visit
 
 
@@ -16,6 +17,12 @@ def refuse(t: Trace) -> NoReturn:
     if not t.is_dry:
         t.obstacle = "it sets the flags of an array that is not new"
     raise Unsupported("only the flag of a new array can be set")
+
+
+def refuse_reshaping(t: Trace) -> NoReturn:
+    """Every function that holds the array would go on with its old shape, or its old memory."""
+    t.obstacle = RESHAPES
+    raise Unsupported(RESHAPES)
 
 
 def is_store(stmt: Stmt) -> bool:

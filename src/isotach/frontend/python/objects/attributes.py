@@ -43,7 +43,7 @@ from isotach.frontend.python.core.values import (
     is_number,
 )
 from isotach.frontend.python.flow import exceptions
-from isotach.frontend.python.memory import contents, datamodel, heap, inputs, write_backs
+from isotach.frontend.python.memory import contents, datamodel, heap, inputs, protection, write_backs
 from isotach.frontend.python.memory.datamodel import SLOTS, entry
 from isotach.frontend.python.objects import flags, frames, subclasses
 from isotach.runtime.binding import Source
@@ -349,6 +349,8 @@ def store(t: Trace, owner: Value, name: str, value: Value) -> None:
     owner = t.resolve(owner)
     if isinstance(owner, Array) and name in ("real", "imag"):
         return t.inline(operator.setitem, (get(t, owner, name), ..., value), {})  # type: ignore[no-any-return]
+    if isinstance(owner, Array):
+        protection.refuse_reshaping(t)
     if (array := flags.array_of(owner)) is not None:
         return flags.store(t, array, name, value)
     cls = class_of(t, owner)
@@ -420,6 +422,8 @@ def _of_numeric(t: Trace, owner: Array | Scalar, name: str) -> Value:
         return MISSING
     if name == "__class__":
         return cls
+    if name in ("resize", "__setstate__") and isinstance(owner, Array):
+        protection.refuse_reshaping(t)
     if name in ARRAY_INTERFACES or callable(entry) or (name == "flags" and isinstance(owner, Array)):
         return Member(owner, name)
     if name.startswith("_") or name in ("base", "data", "flags", "flat", "strides", "ctypes"):
