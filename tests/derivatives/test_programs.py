@@ -478,3 +478,30 @@ def test_a_second_derivative_by_an_attribute():
     gradient = it.value_and_grad(lambda level: level.time**3, "level.time", backend="numpy")
     found = it.jvp(gradient, backend="numpy")(Level(np.ones(1), 2.0), tangents={"level.time": 1.0})[1]
     assert found["return"][1] == {"level.time": 12.0}
+
+
+def test_a_swap_of_an_array_whose_adjoint_has_been_cleared():
+    def cleared(u, n):
+        x, y = u * 1.0, np.cos(u)
+        for _ in range(n):
+            x, y = u * 2.0, u * 3.0
+            for _ in range(n):
+                x = y[np.array([1, 1, 0])]
+        total = x @ x
+        y[:] = np.sin(x)
+        for _ in range(n):
+            y *= x
+        return total + y.sum()
+
+    check(cleared, u=np.array([0.3, 0.5, 0.7]), n=3)
+
+
+def test_a_view_in_place_of_an_array_that_was_never_made_is_refused(backend):
+    def chosen(u):
+        v = (2.0 * u)[1:]
+        if u[0] > 5.0:
+            v = np.sin(u[1:])
+        return v @ v
+
+    with pytest.raises(it.CompileError, match="'v'"):
+        it.jvp(chosen, backend=backend)(np.ones(4), tangents={"u": 1.0})

@@ -207,6 +207,11 @@ class Resolver:
                 loc=loc,
             )
         yield from self.aliases.first_values(loc)
+        # What is found is compared with these, even on a path that has not made them.
+        expected = (own for name, own in self._names.items() if name not in self._foreign)
+        for name in dict.fromkeys(expected):
+            if name not in self._views and name not in self.aliases.groups:
+                yield Allocate(name, (build.ZERO,) * self._context.table[name].rank, loc=loc)
 
     def _dependence(self, path: str, sources: frozenset[str], target: str, loc: Location | None) -> Stmt:
         reason = "it is a view, or is in an object or a container that is known only at run time"

@@ -309,6 +309,9 @@ class Reverse:
         plain = {name: course for name, course in plain.items() if name in shared and name not in local}
         shared = [name for name in shared if name not in local and name not in plain]
         after = self._flush(shared, loop)
+        # A swap may give away the memory of an adjoint that is zero, so no iteration can count on it.
+        swapped = (name for group in rebound_together(visit.statements(loop.body)) for name in group)
+        adjoints.forget(name for name in swapped if name not in shared and name not in nonzero)
         there = self._sweep(loop, shared, local, plain) if is_sweep else self._time_loop(loop, shared)
         adjoints.settle(sorted(inside.difference(shared, plain)))
         return (*there, *after)
