@@ -209,7 +209,11 @@ def realise(t: Trace, made: Made) -> Value:
         return contents
     foresee(t, made)
     t.state.slots[made] = UNBOUND
-    name = made.cls.__name__
+    name, later = made.cls.__name__, {}
+    # A derivative would not follow members that are added to a real object.
+    if isinstance(contents, dict) and made.cls is not dict and not (made.template or t.builder.linearise):
+        later = {key: value for key, value in contents.items() if _leads_to(t, value, made)}
+        contents = {key: value for key, value in contents.items() if key not in later}
     if isinstance(contents, list):
         built = compute(t, _list, contents, name=name)
     elif made.template is not None:
@@ -228,7 +232,20 @@ def realise(t: Trace, made: Made) -> Value:
     real = t.state.slots[made] = Found(
         made.cls, source, t.state.epoch, (made.site,), name=built.name, born=built.born
     )
+    for key, value in later.items():
+        call(t, "library", object.__setattr__, (real, key, value), name=name)
     return real
+
+
+def _leads_to(t: Trace, value: Value, owner: Made) -> bool:
+    """Whether the value holds that object, through others that are not yet real."""
+    pending, seen = [value], set[Made]()
+    while pending and owner not in seen:
+        for made in {leaf for leaf in leaves(pending.pop()) if isinstance(leaf, Made)} - seen:
+            seen.add(made)
+            held = t.state.slots[made]
+            pending += held.values() if isinstance(held, dict) else held if isinstance(held, list) else ()
+    return owner in seen
 
 
 def is_builder(routine: Any) -> bool:
