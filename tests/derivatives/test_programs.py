@@ -505,3 +505,41 @@ def test_a_view_in_place_of_an_array_that_was_never_made_is_refused(backend):
 
     with pytest.raises(it.CompileError, match="'v'"):
         it.jvp(chosen, backend=backend)(np.ones(4), tangents={"u": 1.0})
+
+
+def forwards(s, u, k, log):
+    for t in range(2, len(s) - 1):
+        s[t] = np.sin(s[t] * s[t - 1]) + k * s[t - 2] * s[t + 1] + np.cos(np.mean(u)) * 0.5
+        s[t] *= s[t]
+        u = stepped(u, s[t][0] * k)
+        report(log, u)
+    return u
+
+
+def backwards(s, u, k, log):
+    for t in range(len(s) - 2, 0, -1):
+        if u[0] > 0.6:
+            s[t, 1:] = np.cos(s[t + 1, :-1] * s[t, :-1]) * k + s[t - 1, 0] ** 2
+        u = stepped(u, s[t, 1] - 0.8)
+        report(log, u)
+    return u
+
+
+@pytest.mark.parametrize("function", [forwards, backwards])
+@pytest.mark.parametrize("memory", [None, 400])
+def test_an_array_with_a_slice_for_each_step_is_never_checkpointed(function, memory, backend):
+    def make():
+        rng = np.random.default_rng(0)
+        return {
+            "s": rng.random((14, 2)) * 0.3,
+            "u": rng.uniform(0.5, 0.9, (3, 2))[:, 0].copy(),
+            "k": 0.3,
+            "log": [],
+        }
+
+    case = Case(
+        function, make, ["s", "u", "k"], backend, it.program(function, backend=backend), memory=memory
+    )
+    assert case.check()
+    names = [buffer.name for buffer in case.vjp.lower(**make(), cotangents={"s": 1.0}).program.buffers]
+    assert any("trajectory" in name for name in names)

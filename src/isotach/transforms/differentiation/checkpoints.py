@@ -31,6 +31,7 @@ from isotach.ir import (
 )
 from isotach.ir.build import op
 from isotach.ir.types import ITEMSIZE
+from isotach.transforms.differentiation import trajectories
 from isotach.transforms.differentiation.dataflow import (
     Slicer,
     exposed,
@@ -44,6 +45,7 @@ from isotach.transforms.differentiation.dataflow import (
 )
 from isotach.transforms.differentiation.emission import filled, stage
 from isotach.transforms.differentiation.markers import Context
+from isotach.transforms.differentiation.trajectories import Trajectory
 
 DEFAULT_MEMORY = 512 << 20
 
@@ -91,6 +93,7 @@ class Checkpoints:
             for name in written
             if name in live and (name in context.table or name in numbers)
         }
+        self._trajectories = self._set_apart(loop) if isinstance(loop, For) else []
         self._sized: list[Stmt] = []
         self._shapes = {
             name: self._shape(name)
@@ -102,6 +105,19 @@ class Checkpoints:
             for name, value in self._state.items()
         }
         self._positions = context.temporary("positions", "int64", 1)
+
+    def _set_apart(self, loop: For) -> list[Trajectory]:
+        """Take the trajectories out of the state."""
+        context, again = self._context, (*self._step, *self._replay, *self._back)
+        found = [own for name in self._state if (own := trajectories.find(name, loop, again, context))]
+        for own in found:
+            del self._state[own.name]
+            self._step, self._replay = (
+                (*own.resets(loop, context), *renamed(block, {own.name: own.working}, context))
+                for block in (self._step, self._replay)
+            )
+            self._back = renamed(self._back, {own.name: own.working}, context)
+        return found
 
     def _shape(self, name: str) -> tuple[Expr, ...]:
         context = self._context
@@ -125,14 +141,17 @@ class Checkpoints:
         loop = replace(self._loop, body=(*self._same_shapes(), *self._loop.body))
         step, count = context.variable("step"), self._count
         back = self._reversed(step, copies)
-        advance = twins(writes(self._step) | dict.fromkeys(self._state), context)
+        kept = [own.working for own in self._trajectories]
+        advance = twins((name for name in (writes(self._step) | self._state) if name not in kept), context)
         if self._state:
             popped = (self._assign(self._top, self._top - 1), self._assign(self._at, self._position()))
             again = While(op("lt", self._at, step), tuple(self._advance(step, advance)), loc=loc)
             back = (If(op("gt", self._at, step), popped, loc=loc), again, *back)
         backward = For(Axis(step.value, build.ZERO, count), back, backward=True, loc=loc)
         if isinstance(loop, For):
-            return (*self._sized, *self._counted(loop)), (backward,)
+            before = (stmt for own in self._trajectories for stmt in own.copy(own.original, loop, context))
+            after = (stmt for own in self._trajectories for stmt in own.copy(own.working, loop, context))
+            return (*self._sized, *before, *self._counted(loop), *after), (backward,)
         # The number of steps is known only at the end, so only the first state is saved on the way there.
         first = twins(self._state, context)
         counting = replace(loop, body=(*loop.body, self._assign(count, count + 1)))
