@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple, TypeAlias, cast
@@ -135,6 +136,9 @@ class Pullback:
 
     def _masked(self, path: Path, value: Expr) -> Expr:
         choose = build.select if self._is_guarded else build.blend
+        if not self._is_guarded:
+            needless = [test for seed, test in self._seeds.items() if test in path and _vanishes(value, seed)]
+            path = tuple(test for test in path if test not in needless)
         return choose(self._all(path), value, zero(value.dtype))
 
     def _merged(self, arrivals: list[tuple[Path, Expr]]) -> tuple[Path, Expr]:
@@ -143,10 +147,12 @@ class Pullback:
             (n for n, tests in enumerate(zip(*paths, strict=False)) if len(set(tests)) > 1),
             min(map(len, paths)),
         )
-        sums = (total(value for own, value in arrivals if own == path) for path in paths)
+        sums = [total(value for own, value in arrivals if own == path) for path in paths]
+        either = [self._all(path[shared:]) for path in paths]
+        if len(paths) == 2 and build.op("not", either[0]) is either[1] and sums[0] and sums[1]:
+            return paths[0][:shared], (build.select if self._is_guarded else build.blend)(either[0], *sums)
         value = total(self._masked(path[shared:], own) for path, own in zip(paths, sums, strict=True) if own)
         assert value is not None
-        either = [self._all(path[shared:]) for path in paths]
         is_always = any(test is build.TRUE or build.op("not", test) in either for test in either)
         return _then(paths[0][:shared], build.TRUE if is_always else build.any_of(either)), value
 
@@ -245,6 +251,22 @@ class Pullback:
                 shared[term.axes, value] = self._adjoints.keep(term.axes, value)
             value = shared[term.axes, value]
         return -value if signs % 2 else value
+
+
+def _vanishes(value: Expr, seed: Expr) -> bool:
+    """Whether it is zero wherever the seed is, even if all else is NaN."""
+    zeros = {seed, zero(value.dtype)}
+    for node in walk((value,), lambda node: node is seed):
+        args = node.args
+        if node.op == "blend":
+            is_test = args[0].op == "ne" and zeros.issuperset(args[0].args)
+            holds = args[2] in zeros and (args[1] in zeros or is_test)
+        elif node.op == "mul":
+            holds = args[0] in zeros and args[1].op == "const" and math.isfinite(args[1].value)
+        else:
+            holds = node.op in ("neg", "add", "sub") and zeros.issuperset(args)
+        zeros.update([node] * holds)
+    return value in zeros
 
 
 def _guards(node: Expr, axes: Sequence[Axis]) -> bool:
