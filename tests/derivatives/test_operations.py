@@ -150,3 +150,22 @@ def test_sinc_is_curved_at_zero():
     gradient = it.value_and_grad(lambda u: np.sinc(u).sum(), "u", backend="numpy")
     found = it.jvp(gradient, backend="numpy")(np.zeros(2), tangents={"u": np.ones(2)})[1]
     np.testing.assert_allclose(found["return"][1]["u"], -(np.pi**2) / 3)
+
+
+def test_interp_in_each_column_has_the_rule_of_one_call(backend):
+    def by_columns(x, xp, fp):
+        out = np.empty_like(x)
+        for column in range(len(x)):
+            out[column] = np.interp(x[column], xp[column], fp[column], 0.5 * fp[column, 1])
+        return np.sum(out * out)
+
+    def once(x, xp, fp):
+        return np.sum(np.interp(x, xp, fp, 0.5 * fp[1]) ** 2)
+
+    xp, fp = np.cumsum(drawn(3, 6), axis=1), drawn(3, 6, seed=1)
+    x = np.concatenate([xp, xp - 0.1, xp + 0.1], axis=1)
+    gradient = it.value_and_grad(by_columns, ["x", "xp", "fp"], backend=backend)
+    assert "library interp" not in str(gradient.lower(x, xp, fp))
+    expected = it.value_and_grad(once, ["x", "xp", "fp"], backend="numpy")(x[1], xp[1], fp[1])[1]
+    for name, found in gradient(x, xp, fp)[1].items():
+        np.testing.assert_allclose(found[1], expected[name], atol=1e-13)

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import isotach as it
-from isotach.ir import Accumulate, visit
+from isotach.gtscript import FORWARD, Field, K, computation, interval, sin
+from isotach.ir import Accumulate, For, visit
 from isotach.ir.verify import verify
 from tests.derivatives.checks import Case, check
 from tests.program.harness import Examples
@@ -543,3 +544,46 @@ def test_an_array_with_a_slice_for_each_step_is_never_checkpointed(function, mem
     assert case.check()
     names = [buffer.name for buffer in case.vjp.lower(**make(), cotangents={"s": 1.0}).program.buffers]
     assert any("trajectory" in name for name in names)
+
+
+@it.stencil
+def settle(q: Field[np.float64], profile: Field[K, np.float64], rate: float):
+    with computation(FORWARD), interval(1, None):
+        q = q + rate * q[0, 0, -1] * profile[-1] * sin(q * rate)
+
+
+def settled(q, profile, rate):
+    settle(q, profile, rate)
+
+
+def by_planes(q, profile, rate):
+    for level in range(1, len(profile)):
+        if profile[level] > 0.3:
+            share = rate * q[:, :, level - 1] * profile[0]
+            q[:, :, level] += share * np.sin(q[:, :, level] * rate) * profile[level]
+
+
+@pytest.mark.parametrize(("function", "dtype"), [(settled, "f8"), (by_planes, "f8"), (by_planes, "f4")])
+def test_the_parameters_of_a_sweep_are_summed_after_it(function, dtype, backend):
+    rng = np.random.default_rng(0)
+    given = {"q": rng.random((3, 4, 6)), "profile": rng.random(6), "rate": 0.3}
+    if dtype == "f4":
+        given |= {name: given[name].astype(dtype) for name in ("q", "profile")}
+        Case(function, lambda: copy.deepcopy(given), list(given), backend).check(1e-5, 0, same_effects=False)
+    else:
+        check(function, backend=backend, **given)
+    wrt = ["q", "rate", *["profile"] * (function is settled)]
+    body = it.vjp(function, wrt).lower(**given, cotangents={"q": 1.0}).program.body
+    loops = [stmt for stmt in visit.statements(body) if isinstance(stmt, For)]
+    assert loops and not any(node.op == "reduce" for node in visit.nodes(tuple(loops)))
+
+
+def test_a_long_formula_and_its_adjoint_are_one_kernel():
+    def written_out(u, v):
+        total = u
+        for term in tuple(range(80)):
+            total = total * total * v + term * u
+        return np.sum(total)
+
+    lowered = it.value_and_grad(written_out, ["u", "v"]).lower(np.ones((9, 9)), np.ones((9, 9)))
+    assert len(lowered.kernels) == 2

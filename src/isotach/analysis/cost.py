@@ -77,3 +77,9 @@ def value_cost(value: Expr, axes: Iterable[str]) -> float:
     """The work of one more evaluation of `value`: what does not vary along `axes` is done once anyway."""
     names = frozenset(axes)
     return cost(walk((value,), lambda node: node.free.isdisjoint(names)))
+
+
+def wrapping_axes(nodes: Iterable[Expr]) -> set[str]:
+    """The variables of indices that wrap around, as in `np.roll`. Only rows have their ends peeled."""
+    indices = walk(index for node in nodes if node.op == "load" for index in node.args)
+    return {name for node in indices if node.op == "blend" and not node.reads_memory for name in node.free}

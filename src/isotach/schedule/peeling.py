@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from isotach.analysis.cost import THIN
+from isotach.analysis.cost import THIN, wrapping_axes
 from isotach.analysis.ranges import conjuncts
 from isotach.ir import (
     Assign,
@@ -18,7 +18,6 @@ from isotach.ir import (
     build,
     substitution,
     visit,
-    walk,
 )
 from isotach.ir.affine import affine, at_most
 from isotach.ir.types import INDEX
@@ -45,7 +44,7 @@ def _peeled(stmt: Stmt) -> Iterator[Stmt]:
         yield visit.map_blocks(stmt, peel_rows)
         return
     nodes = visit.nodes(stmt.body) if len(stmt.axes) == 1 else []
-    wraps = any(node.op == "blend" for node in walk(i for n in nodes if n.op == "load" for i in n.args))
+    wraps = bool(wrapping_axes(nodes))
     guards = [node.args[0] for node in nodes if node.op == "select" and not node.args[0].reads_memory]
     if not (wraps or guards):
         yield stmt
@@ -57,23 +56,23 @@ def _peeled(stmt: Stmt) -> Iterator[Stmt]:
     }
     local |= {node.value.var for node in nodes if node.op == "reduce"}
     low, high = axis.start, axis.stop
-    # The tests that fail only at a few points of either end, as in the gathers of an adjoint.
-    tests: set[Expr] = set()
+    # The tests that change only within a few points of either end, as in the gathers of an adjoint, and their
+    # outcomes in the middle.
+    tests: dict[Expr, bool] = {}
     for test in (test for guard in guards for test in conjuncts(guard)):
         if found := _bound(test, axis, local):
             is_lower, point = found
-            if at_most(point - THIN, axis.start) if is_lower else at_most(axis.stop, point + THIN):
-                tests.add(test)
-                low, high = (
-                    (build.maximum(low, point), high) if is_lower else (low, build.minimum(high, point))
-                )
+            if at_most(point - THIN, axis.start):
+                tests[test], low = is_lower, build.maximum(low, point)
+            elif at_most(axis.stop, point + THIN):
+                tests[test], high = not is_lower, build.minimum(high, point)
     inner_part = low, high
 
     def usual(node: Expr) -> Expr:
         """An index `blend(a < b, rare, usual)`, as `np.roll` makes it, is `usual` in the middle."""
         nonlocal low, high
         if node in tests:
-            return build.TRUE
+            return build.TRUE if tests[node] else build.FALSE
         if not (wraps and node.op == "blend" and node.dtype == INDEX and node.args[0].op == "lt"):
             return node
         test, rare, often = node.args
@@ -86,7 +85,8 @@ def _peeled(stmt: Stmt) -> Iterator[Stmt]:
         return often
 
     def at_ends(node: Expr) -> Expr:
-        fails = node.op == "select" and (low, high) == inner_part and tests.issubset(conjuncts(node.args[0]))
+        fails = node.op == "select" and (low, high) == inner_part and all(tests.values())
+        fails = fails and tests.keys() <= set(conjuncts(node.args[0]))
         return node.args[2] if fails else node
 
     def rewritten(rule: Callable[[Expr], Expr]) -> Block:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import Counter
 
-from isotach.analysis.cost import cost, value_cost
+from isotach.analysis.cost import cost, value_cost, wrapping_axes
 from isotach.analysis.dependence import hazards
 from isotach.analysis.footprints import contains, covers, fills_its_box, footprint, whole
 from isotach.analysis.regions import Region, map_regions, measured
@@ -85,6 +85,9 @@ class _Inliner:
         if stage.can_fail:
             # The error would name the reader's line, so move it only to save an array of unknown size.
             return len(uses) == 1 and in_loops[0] and uses[0][0].store is not None
+        along_rows = (_inner_variables(r, Access(name, (read.indices or ())[-1:])) for r, read in uses)
+        if stage.axes and any(along_rows) and stage.axes[-1].name in wrapping_axes(stage.nodes):
+            return False
         if not stage.axes and work == 0:
             work = cost(stage.nodes)
         if any(_is_repeated(reader, read) for reader, read in uses):

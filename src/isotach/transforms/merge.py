@@ -180,7 +180,8 @@ class _Run:
         if self._kernels and (is_full or (can_fail and visible)):
             return False
         self._readers.subtract(_terms_read(kernel, self._table))
-        self._live = {name for name in self._live | (touched & self._allocated) if self._readers[name] > 0}
+        made = (touched & self._allocated).union(write.buffer for stage in stages for write in stage.writes)
+        self._live = {name for name in self._live | made if self._readers[name] > 0}
         is_check = not any(stage.writes for stage in stages)
         self._kernels.insert(self._earliest_place(touched) if is_check else len(self._kernels), kernel)
         self._weight, self._settled = self._weight + weight, len(self.allocations)

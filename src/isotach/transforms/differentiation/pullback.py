@@ -4,15 +4,32 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple, TypeAlias, cast
 
-from isotach.analysis.cost import cost, value_cost
+from isotach.analysis.cost import cost, value_cost, wrapping_axes
 from isotach.analysis.ranges import negate
-from isotach.ir import Assign, Axis, Expr, Rewriter, build, derivatives, substitute, substitution, visit, walk
+from isotach.ir import (
+    Allocate,
+    Assign,
+    Axis,
+    Expr,
+    For,
+    Rewriter,
+    Stmt,
+    While,
+    build,
+    derivatives,
+    substitute,
+    substitution,
+    visit,
+    walk,
+)
 from isotach.transforms.differentiation.adjoints import Adjoints, Key
 from isotach.transforms.differentiation.changes import image
-from isotach.transforms.differentiation.emission import parts, reduced, total, zero
+from isotach.transforms.differentiation.dataflow import memory_of, mentioned, names_in, writes
+from isotach.transforms.differentiation.emission import kept, parts, reduced, stage, total, zero
 from isotach.transforms.differentiation.markers import Context
 from isotach.transforms.distribution import narrow
 
@@ -33,6 +50,17 @@ class _Term(NamedTuple):
     recall: Recall
 
 
+class _Sums(NamedTuple):
+    """The terms that wait for the end of a sweep."""
+
+    loop: For | While
+    # The names that keep their values through it, and the statements before it.
+    fixed: set[str]
+    ahead: list[Stmt]
+    # For each adjoint, box of points and element that they name: the sum at each point.
+    running: dict[tuple[Key, tuple[Axis, ...], tuple[Expr, ...]], Expr]
+
+
 class Pullback:
     """Expressions are the statement's own until they are emitted, and only then recalled."""
 
@@ -44,6 +72,40 @@ class Pullback:
         self._seeds: dict[Expr, Expr] = {}
         # Whether a condition keeps some access in bounds.
         self._is_guarded = False
+        self._sums: list[_Sums] = []
+
+    @contextmanager
+    def summing_after(self, loop: For | While) -> Iterator[None]:
+        """Around a sweep's adjoint. A parameter's sum over each level would tie all columns together."""
+        changing = [*writes((loop,)), *(s.axis.name for s in visit.statements((loop,)) if isinstance(s, For))]
+        made = (memory_of(s.buffer) for s in visit.statements((loop,)) if isinstance(s, Allocate))
+        self._sums.append(_Sums(loop, mentioned((loop,)).difference(changing, made), self._adjoints.out, {}))
+        yield
+        self._seeds, self._is_guarded = {}, False
+        self._terms = [
+            _Term(key, axes, indices, (), build.cast(running, self._adjoints.dtype(key)), lambda value: value)
+            for (key, axes, indices), running in self._sums.pop().running.items()
+        ]
+        self._finish()
+
+    def _defer(self, term: _Term, indices: tuple[Expr, ...]) -> bool:
+        """Add a term to a running sum for each point, if it is in a sweep that only reads its target."""
+        out, loc = self._adjoints.out, self._adjoints.loc
+        for sums in self._sums:
+            loop = sums.loop
+            is_by_level = isinstance(loop, For) and loop.axis.name in names_in(indices)
+            axes = (*term.axes, loop.axis) if isinstance(loop, For) and is_by_level else term.axes
+            names = {term.key[0], *names_in((*indices, *(bound for axis in axes for bound in axis[1:])))}
+            if names.difference(axis.name for axis in axes) <= sums.fixed and image(axes, indices):
+                break
+        else:
+            return False
+        value, place = term.recall(self._masked(term.path, term.value)), (term.key, axes, indices)
+        if place not in sums.running:
+            sums.running[place] = kept(self._context, sums.ahead, axes, zero("float64"), loc)
+        running = sums.running[place]
+        out.append(stage(term.axes, running, running + build.cast(value, "float64"), loc))
+        return True
 
     def store(self, axes: tuple[Axis, ...], mask: Expr, target: Expr, value: Expr, recall: Recall) -> None:
         """`target` is a load or a variable."""
@@ -147,11 +209,11 @@ class Pullback:
             (n for n, tests in enumerate(zip(*paths, strict=False)) if len(set(tests)) > 1),
             min(map(len, paths)),
         )
-        sums = [total(value for own, value in arrivals if own == path) for path in paths]
+        sums = [cast(Expr, total(value for own, value in arrivals if own == path)) for path in paths]
         either = [self._all(path[shared:]) for path in paths]
-        if len(paths) == 2 and build.op("not", either[0]) is either[1] and sums[0] and sums[1]:
+        if len(paths) == 2 and build.op("not", either[0]) is either[1]:
             return paths[0][:shared], (build.select if self._is_guarded else build.blend)(either[0], *sums)
-        value = total(self._masked(path[shared:], own) for path, own in zip(paths, sums, strict=True) if own)
+        value = total(self._masked(path[shared:], own) for path, own in zip(paths, sums, strict=True))
         assert value is not None
         is_always = any(test is build.TRUE or build.op("not", test) in either for test in either)
         return _then(paths[0][:shared], build.TRUE if is_always else build.any_of(either)), value
@@ -211,6 +273,8 @@ class Pullback:
                     value = self._adjoints.keep(axes, value)
                 self._adjoints.scatter(term.key, axes, indices, value, term.recall(mask))
                 continue
+            if missing and self._defer(term, indices):
+                continue
             value = self._value(term, missing, shared)
             if not is_gather:
                 is_run = build.all_of(build.compare("lt", axis.start, axis.stop) for axis in missing)
@@ -245,6 +309,11 @@ class Pullback:
         )
         value = term.recall(value)
         if missing:
+            value = (
+                kept(self._context, adjoints.out, term.axes, value, adjoints.loc)
+                if wrapping_axes(walk((value,)))
+                else value
+            )
             value = reduced(self._context, adjoints.out, "add", term.axes, missing, value, adjoints.loc)
         elif not is_cheap:
             if (term.axes, value) not in shared:

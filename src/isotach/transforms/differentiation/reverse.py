@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,6 +13,7 @@ from isotach.ir import (
     Axis,
     Block,
     Expr,
+    Fetch,
     For,
     HostCall,
     If,
@@ -56,7 +58,13 @@ class Reverse:
         """`whole` is in normal form, and has its boundaries."""
         self._whole, self._active, self._sweeps, self._context = whole, active, frozenset(sweeps), context
         self._written = written = writes(whole)
-        self._changing = {name for name in written if name not in context.shapes}
+        counts = Counter(stmt.name for stmt in visit.statements(whole) if isinstance(stmt, Assign))
+        once = {stmt.name for stmt in whole if isinstance(stmt, Assign) and counts[stmt.name] == 1}
+        once -= {
+            *visit.read_before_assigned(whole, set()),
+            *writes(s for s in visit.statements(whole) if isinstance(s, HostCall | Fetch)),
+        }
+        self._changing = {name for name in written if name not in context.shapes and name not in once}
         self._numbers = variables(whole)
         self._numbers |= {
             s.name: build.var(s.name, s.value.dtype) for s in visit.statements(whole) if isinstance(s, Assign)
@@ -312,7 +320,11 @@ class Reverse:
         # A swap may give away the memory of an adjoint that is zero, so no iteration can count on it.
         swapped = (name for group in rebound_together(visit.statements(loop.body)) for name in group)
         adjoints.forget(name for name in swapped if name not in shared and name not in nonzero)
-        there = self._sweep(loop, shared, local, plain) if is_sweep else self._time_loop(loop, shared)
+        if is_sweep:
+            with self._pullback.summing_after(loop):
+                there = self._sweep(loop, shared, local, plain)
+        else:
+            there = self._time_loop(loop, shared)
         adjoints.settle(sorted(inside.difference(shared, plain)))
         return (*there, *after)
 

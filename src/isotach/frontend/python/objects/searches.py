@@ -32,9 +32,9 @@ def _is_real(value: Value, *ranks: int) -> bool:
 
 
 def _is_for_a_column(t: Trace, operands: Sequence[Value]) -> bool:
-    """A whole field is left to `frontend.array.tables`, and derivatives to the library."""
+    """A whole field is left to `frontend.array.tables`."""
     elements = [value.at(view_point(value.ndim)) for value in operands if isinstance(value, Array | Scalar)]
-    return not (t.builder.linearise or t.is_dry) and t.builder.varies_in_loop(*elements)
+    return not t.is_dry and t.builder.varies_in_loop(*elements)
 
 
 def _traced(t: Trace, function: Any, args: Sequence[Value]) -> Value:
@@ -54,23 +54,26 @@ def _interp(t: Trace, /, *args: Value, **kwargs: Value) -> Value:
         and _is_for_a_column(t, (x, xp, fp))
         and t.same_sizes(given["xp"].dims, given["fp"].dims)
     ):
-        return _traced(t, interp, (x, xp, fp, *ends))
+        return _traced(t, interp, (x, xp, fp, *ends, bool(t.builder.linearise)))
     return numeric.call(t, np.interp, args, kwargs)
 
 
-def interp(x: Any, xp: Any, fp: Any, left: Any, right: Any) -> Any:
+def interp(x: Any, xp: Any, fp: Any, left: Any, right: Any, has_slope: bool) -> Any:
+    """A derivative `has_slope` at a node too, where the value needs none."""
     if len(xp) == 0:
         raise ValueError("array of sample points is empty")
     below, above = np.float64(fp[0] if left is None else left), np.float64(fp[-1] if right is None else right)
     if np.ndim(x) == 0:
-        return _value_at(np.float64(x), xp, fp, below, above, 0)[0]
+        return _value_at(np.float64(x), xp, fp, below, above, 0, has_slope)[0]
     values, place = np.empty(len(x)), 0
     for point in range(len(x)):
-        values[point], place = _value_at(np.float64(x[point]), xp, fp, below, above, place)
+        values[point], place = _value_at(np.float64(x[point]), xp, fp, below, above, place, has_slope)
     return values
 
 
-def _value_at(x: Any, xp: Any, fp: Any, below: Any, above: Any, place: int) -> tuple[Any, int]:
+def _value_at(
+    x: Any, xp: Any, fp: Any, below: Any, above: Any, place: int, has_slope: bool
+) -> tuple[Any, int]:
     """The value, and the position in the table at which the next search begins."""
     last = len(xp) - 1
     if x > xp[last]:
@@ -82,8 +85,9 @@ def _value_at(x: Any, xp: Any, fp: Any, below: Any, above: Any, place: int) -> t
     else:
         place = _interval(x, xp, place)
         start, value = np.float64(xp[place]), np.float64(fp[place])
-        if 0 <= place < last and start != x:
-            value = _on_line(x, start, value, np.float64(xp[place + 1]), np.float64(fp[place + 1]))
+        if 0 <= place < last and (has_slope or start != x):
+            on_line = _on_line(x, start, value, np.float64(xp[place + 1]), np.float64(fp[place + 1]))
+            value = value if has_slope and start == x and on_line != value else on_line
         value = below if place < 0 else value
     return value, place
 
