@@ -13,7 +13,9 @@ from tests.program.random_programs import load
 
 
 def function_of(expression, parameters="a, b"):
-    head = "import math\nimport numpy as np\n" + "import scipy.linalg\n" * ("scipy" in expression)
+    head = "import math\nimport numpy as np\n" + "import scipy.fft, scipy.linalg, scipy.special\n" * (
+        "scipy" in expression
+    )
     return load(f"{head}def f({parameters}):\n    return {expression}\n", f"<{expression}>")["f"]
 
 
@@ -72,6 +74,9 @@ PRODUCTS = [
     ),
     ("np.fft.ifft(np.fft.fft(a, 7, 0) * b, 5, norm='ortho')", (6, 8), (8,)),
     ("np.fft.ifftn(np.fft.fft2(a) * b, norm='forward')", (3, 6, 8), (8,)),
+    ("scipy.fft.ifft2(scipy.fft.fft(a, 7, 0) * b, norm='ortho')", (6, 8), (8,)),
+    ("scipy.linalg.solve(a + 4 * np.eye(4), b)", (4, 4), (4,)),
+    ("scipy.special.erf(a) * scipy.special.erfc(b) + scipy.special.gamma(a)", (3, 4), (4,)),
     ("np.repeat(a, np.arange(4), axis=1) * b", (3, 4), (6,)),
 ]
 
@@ -90,6 +95,8 @@ def test_library_routines(formula, first, second, kind):
         "np.fft.irfft(np.fft.rfft(a) * (b[:5] + 1j))",
         "np.fft.irfft(np.fft.rfft(a, 11, 0), 5, 0) * b",
         "np.fft.irfft2(np.fft.rfft2(a) * (b[:5] - 1j), (7, 9))",
+        "scipy.fft.irfft2(scipy.fft.rfft2(a) * (b[:5] - 1j), (7, 9))",
+        "scipy.special.expit(a) * scipy.special.gammaln(b) + scipy.special.erf(b[0])",
         "np.sort(a, axis=0) * np.sort(b) + np.sort(a, axis=None)[:8]",
         "np.interp(a, np.cumsum(b) / 6 + 0.2, b ** 2, left=0.5)",
         "scipy.linalg.lapack.dgtsv(a[0, 1:], 4 + a[1], a[2, 1:], b)[3]",

@@ -382,3 +382,16 @@ def test_time_levels_may_be_objects(backend):
 
     program = check(march, lambda: [model(), 5], backend, callbacks=0)
     assert program.lower(model(), 40).fingerprint == program.lower(model(), 5).fingerprint
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int32])
+def test_the_transforms_and_the_solver_of_scipy_need_no_callback(dtype, backend):
+    fft, linalg = pytest.importorskip("scipy.fft"), pytest.importorskip("scipy.linalg")
+
+    def spectral(m):
+        k = fft.fftshift(fft.fftfreq(m.shape[1], 0.5)) + fft.rfftfreq(2 * m.shape[1] - 2)
+        waves = fft.irfft2(fft.rfft2(m), m.shape, (0, 1)), fft.ifft(fft.fft(m, 6, axis=0), norm="ortho")
+        cosines = fft.idctn(fft.dct(m, axis=0), type=3, norm="ortho"), fft.dst(m, 1)
+        return k, waves, cosines, linalg.solve(m[:, :3] + 9 * np.eye(3, dtype=m.dtype), m)
+
+    check(spectral, lambda: [np.arange(12).reshape(3, 4).astype(dtype)], backend, callbacks=0)

@@ -334,14 +334,32 @@ _RULES: dict[Any, Rules] = {
         _weighted, lambda call, g: (None, _shares(call) * global_sum(call.args[0], g[0])), sends=True
     ),
 }
-for _name in (kind + suffix for kind in ("fft", "ifft", "rfft", "irfft") for suffix in ("", "2", "n")):
-    _routine = getattr(np.fft, _name)
-    _RULES[_routine] = Rules(partial(_again, _routine), partial(_transform, _name), is_linear=True)
+_TRANSFORMS = [kind + suffix for kind in ("fft", "ifft", "rfft", "irfft") for suffix in ("", "2", "n")]
+# From `scipy.special`, an argument and the function's value there.
+_SLOPES: dict[str, Callable[[Any, Any, Any], Any]] = {
+    "erf": lambda special, x, y: np.exp(-x * x) * (2 / np.sqrt(np.pi)),
+    "erfc": lambda special, x, y: np.exp(-x * x) * (-2 / np.sqrt(np.pi)),
+    "expit": lambda special, x, y: y * special.expit(-x),
+    "gamma": lambda special, x, y: y * special.psi(x),
+    "gammaln": lambda special, x, y: special.psi(x),
+}
+
+
+def _by_slope(name: str, is_adjoint: bool, call: Evaluated, given: Sequence[Any]) -> Sequence[Any]:
+    with np.errstate(all="ignore"):
+        slope = _SLOPES[name](sys.modules["scipy.special"], call.args[0], call.results[0])
+        return (np.where(given[0] != 0, given[0] * (_conjugate(slope) if is_adjoint else slope), 0),)
 
 
 def rules_for(routine: Any) -> Rules | None:
     """SciPy's routines go by their names, so that it need not be imported."""
     name = getattr(routine, "__name__", "")
+    if name in _TRANSFORMS:
+        return Rules(partial(_again, routine), partial(_transform, name), is_linear=True)
+    if name in _SLOPES:
+        return Rules(partial(_by_slope, name, False), partial(_by_slope, name, True))
     if name == "solve_banded":
         return Rules(_banded_forward, _banded_reverse)
-    return Rules(_gtsv_forward, _gtsv_reverse) if name.endswith("gtsv") else _RULES.get(routine)
+    if name.endswith("gtsv"):
+        return Rules(_gtsv_forward, _gtsv_reverse)
+    return _RULES.get(np.linalg.solve if name == "solve" else routine)

@@ -28,7 +28,7 @@ from isotach.frontend.array.operands import (
 )
 from isotach.frontend.array.registry import Unsupported, handles, handles_optional
 from isotach.frontend.array.ufuncs import kind_of, loop_types
-from isotach.frontend.array.values import Array, Scalar, as_scalar, product
+from isotach.frontend.array.values import Array, Scalar, as_scalar, call, product
 from isotach.ir import Expr, build
 from isotach.ir.build import op
 
@@ -84,6 +84,18 @@ def _solve(builder: Builder, a: Any, b: Any) -> Any:
     return _run(builder, np.linalg.solve, (matrix, right), {}, sample, dims)
 
 
+def _solve_in_scipy(function: Any, builder: Builder, a: Any, b: Any) -> Any:
+    matrix, right = as_array(builder, a), as_array(builder, b)
+    is_system = matrix.ndim == 2 and right.ndim in (1, 2) and builder.unify(matrix.dims[0], right.dims[0])
+    if not (is_system and builder.decide(build.compare("gt", right.dims[0], 1))):
+        raise Unsupported("SciPy's solve compiles for one system of several equations")
+    sample = function(np.eye(2, dtype=matrix.dtype), _small(right, 2))
+    return _run(builder, function, (matrix, right), {}, sample, right.dims)
+
+
+handles_optional("scipy.linalg", "solve", _solve_in_scipy)
+
+
 @handles(np.linalg.pinv)
 def _pinv(builder: Builder, a: Any) -> Any:
     matrix = _matrices(builder, a)
@@ -126,7 +138,8 @@ def _transform(function: Any, builder: Builder, a: Any, lengths: Any, axes: Any,
     axes = fixed(builder, axes)
     sample = function(_small(array, 2), None, axes, norm)
     result = _run(builder, function, (array, lengths, axes, norm), {}, sample, dims)
-    follow(result, array, rule="like")
+    if function is getattr(np.fft, name):
+        follow(result, array, rule="like")
     return result
 
 
@@ -151,6 +164,29 @@ def _transform_all(
 for _name in ("fft", "ifft", "rfft", "irfft"):
     for _suffix, _handler in (("", _transform_one), ("2", _transform_two), ("n", _transform_all)):
         handles(getattr(np.fft, _name + _suffix))(partial(_handler, getattr(np.fft, _name + _suffix)))
+        handles_optional("scipy.fft", _name + _suffix, _handler)
+
+
+def _real_transform(function: Any, builder: Builder, x: Any, /, type: Any = 2, **options: Any) -> Any:
+    """SciPy's sine and cosine transforms."""
+    if not options.keys() <= {"axis", "axes", "norm"}:
+        raise Unsupported(f"{function.__name__} has no compiled form with these arguments")
+    array, kind = as_array(builder, x), fixed(builder, type)
+    options = {name: fixed(builder, value) for name, value in options.items()}
+    return _run(
+        builder, function, (array, kind), options, function(_small(array, 2), kind, **options), array.dims
+    )
+
+
+def _in_numpy(function: Any, builder: Builder, /, *args: Any, **options: Any) -> Any:
+    return call(builder, getattr(np.fft, function.__name__), args, options)
+
+
+for _name in ("dct", "idct", "dst", "idst"):
+    for _suffix in ("", "n"):
+        handles_optional("scipy.fft", _name + _suffix, _real_transform)
+for _name in ("fftfreq", "rfftfreq", "fftshift", "ifftshift"):
+    handles_optional("scipy.fft", _name, _in_numpy)
 
 
 @handles(np.sort, given=[np.sort])

@@ -233,8 +233,8 @@ def is_definition(value: Value) -> bool:
 
 
 def _is_routine(value: Value) -> bool:
-    """Whether this is an object that compiles as a function: f2py's for a LAPACK routine, or CuPy's ufunc."""
-    return type(value).__name__ in ("fortran", "ufunc", "_GUFunc") and supports(value)
+    """Whether it is an object that compiles as a function: SciPy's for LAPACK or an FFT, or CuPy's ufunc."""
+    return type(value).__name__ in ("fortran", "_Function", "ufunc", "_GUFunc") and supports(value)
 
 
 def is_constant(value: Value) -> bool:
