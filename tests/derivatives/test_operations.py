@@ -176,3 +176,14 @@ def test_interp_in_each_column_has_the_rule_of_one_call(backend):
     expected = it.value_and_grad(once, ["x", "xp", "fp"], backend="numpy")(x[1], xp[1], fp[1])[1]
     for name, found in gradient(x, xp, fp)[1].items():
         np.testing.assert_allclose(found[1], expected[name], atol=1e-13)
+
+
+def test_a_sparse_product(backend):
+    matrix = pytest.importorskip("scipy.sparse").csr_array(np.tril(drawn(6, 6), 1) * (drawn(6, 6) > 0.4))
+
+    def diffuse(u, rate, steps):
+        for _ in range(steps):
+            u = u + rate * (matrix @ (u * u))
+        return u
+
+    check(diffuse, backend=backend, u=drawn(6), rate=0.1, steps=3)

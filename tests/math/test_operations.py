@@ -38,10 +38,7 @@ def is_narrow(root):
 
 
 def fills_vectors(root):
-    return all(
-        node.dtype == "bool" or (ITEMSIZE[node.dtype] >= 4 and "complex" not in node.dtype)
-        for node in walk([root])
-    )
+    return all(node.dtype == "bool" or ITEMSIZE[node.dtype] >= 4 for node in walk([root]))
 
 
 @pytest.mark.parametrize("narrow", [False, True])

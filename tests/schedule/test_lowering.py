@@ -184,3 +184,12 @@ def test_a_heavy_row_prefetches_for_a_light_one_and_not_all_at_once():
     places = [number for number, node in enumerate(last) if node.detail == "PREFETCH"]
     assert light and not any(node.detail == "PREFETCH" for body in light for node in instructions(body))
     assert len(places) == 4 and min(np.diff(places)) > 20
+
+
+def test_points_that_each_sum_a_run_of_light_terms_take_turns():
+    def loops(term):
+        r = build.var("%r")
+        total = build.reduce("add", r.value, 0, table[i + 1] - table[i], term(a[table[i] + r]))
+        return ops(lower(outlined(each(put(out[i], total))), Choices()).work.body)
+
+    assert "vectors" not in loops(lambda x: x) and "vectors" in loops(costly)

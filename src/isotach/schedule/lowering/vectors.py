@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from isotach.analysis.cost import cost, is_mostly_routines
 from isotach.analysis.stages import Access, Stage
-from isotach.ir import Assign, Axis, Expr, Require, build
+from isotach.ir import Assign, Axis, Expr, Require, build, walk
 from isotach.ir.affine import at_most
 from isotach.ir.loops import Instruction, instructions
 from isotach.ir.types import BOOL, FLOATS, INDEX
@@ -35,6 +35,8 @@ class VectorLowering(StatementLowering):
     def gains_from_vectors(self, row: Stage) -> bool:
         (axis,) = row.axes
         if at_most(axis.stop, axis.start + (_FEWEST_POINTS - 1)) or not vectorises(row):
+            return False
+        if any(_is_sparse_sum(node, axis.name) for node in row.nodes if node.op == "reduce"):
             return False
         gathers, scatters = (len(self._irregular(each, axis.name)) for each in (row.reads, row.stores))
         regular = len(row.reads) + len(row.stores) - gathers - scatters
@@ -125,3 +127,12 @@ class VectorLowering(StatementLowering):
         return (
             self.blend(self.any_lane(has_nan), self.number(math.nan, node.dtype), total) if extreme else total
         )
+
+
+def _is_sparse_sum(node: Expr, axis: str) -> bool:
+    """Whether each point sums a run of its own, of terms that cost less than to gather their operands."""
+    if not any(axis in bound.free and bound.reads_memory for bound in node.args[:2]):
+        return False
+    terms = [term for term in walk(node.args[3:]) if node.value.var in term.free]
+    gathers = sum(term.op == "load" and axis in term.free for term in terms)
+    return cost(term for term in terms if term.op != "load" and term.dtype != INDEX) < gathers * _GATHER

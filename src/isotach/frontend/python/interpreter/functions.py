@@ -16,7 +16,7 @@ from isotach.frontend.python.core.escapes import Ended, Fails, Marked, Unknown, 
 from isotach.frontend.python.core.state import Frame, HeapSlot, Local, Trace
 from isotach.frontend.python.core.values import Closure, Found, Keywords, Value, leaves, real_function
 from isotach.frontend.python.flow import control, phi_nodes
-from isotach.frontend.python.handlers import scope
+from isotach.frontend.python.handlers import scope, sparse
 from isotach.frontend.python.interpreter import callbacks
 from isotach.frontend.python.memory import contents, heap, inputs, lifetimes, protection
 from isotach.frontend.python.objects import instances, series
@@ -32,6 +32,8 @@ def _handler(function: FunctionType) -> Callable[..., Any] | None:
         from isotach.frontend.python.handlers import stencils
 
         return stencils.HANDLERS.get(function)
+    if sparse.is_product(function):
+        return sparse.product
     owner, handler = vars(function).get(hooks.HANDLER, (None, None))
     return handler if owner is function else None
 
