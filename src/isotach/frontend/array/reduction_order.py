@@ -26,13 +26,20 @@ SHORT = 24
 _BLOCK = 2048
 
 
-def reduction(builder: Builder, combine: str, size: Expr, term: Callable[[Expr], Expr], lanes: int) -> Expr:
-    """Combine `term(n)` for `n` in `[0, size)`."""
+def reduction(
+    builder: Builder,
+    combine: str,
+    stop: Expr,
+    term: Callable[[Expr], Expr],
+    lanes: int,
+    start: Expr = build.ZERO,
+) -> Expr:
+    """Combine `term(n)` for `n` in `[start, stop)`."""
     name = builder.names.fresh("r")
     parts = dtypes.parts(term(build.var(name)))
     if len(parts) == 2 and combine != "add":
         raise Unsupported("of the reductions of complex numbers, only sums compile")
-    results = [build.reduce(combine, name, build.ZERO, size, part, lanes=lanes) for part in parts]
+    results = [build.reduce(combine, name, start, stop, part, lanes=lanes) for part in parts]
     return build.complex_(*results) if len(results) == 2 else results[0]
 
 

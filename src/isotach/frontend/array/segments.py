@@ -151,12 +151,10 @@ def _csr_matmul(builder: Builder, *operands: Any) -> Array:
         )
 
     def value(point: Point) -> Expr:
-        first = start(point[0])
-
-        def term(offset: Expr) -> Expr:
-            factors = values.at((first + offset,)), x.at((column(first + offset), *point[1:]))
+        def term(position: Expr) -> Expr:
+            factors = values.at((position,)), x.at((column(position), *point[1:]))
             return formula_of(np.multiply, dtype)(*(dtypes.convert(factor, dtype) for factor in factors))
 
-        return reduction(builder, combiner("add", dtype), start(point[0] + 1) - first, term, lanes=1)
+        return reduction(builder, combiner("add", dtype), start(point[0] + 1), term, 1, start(point[0]))
 
     return builder.compute((rows, *x.dims[1:]), dtype, value)

@@ -134,5 +134,5 @@ def _is_sparse_sum(node: Expr, axis: str) -> bool:
     if not any(axis in bound.free and bound.reads_memory for bound in node.args[:2]):
         return False
     terms = [term for term in walk(node.args[3:]) if node.value.var in term.free]
-    gathers = sum(term.op == "load" and axis in term.free for term in terms)
+    gathers = sum(term.op == "load" and (axis in term.free or axis in node.args[0].free) for term in terms)
     return cost(term for term in terms if term.op != "load" and term.dtype != INDEX) < gathers * _GATHER
