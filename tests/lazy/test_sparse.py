@@ -107,3 +107,10 @@ def test_a_faulty_sparse_matrix_raises(backend, columns, starts, error, message)
         lazy.compile({"y": lazy.csr_matmul(*matrix, lazy.placeholder("x", 3))}, backend=backend)(x=np.ones(3))
     with pytest.raises(error, match=message):
         lazy.csr_matmul(*matrix, lazy.constant(np.ones(3)))
+
+
+def test_a_product_waits_for_the_check_of_all_rows():
+    matrix = np.ones(2), np.array([0, 1]), np.array([0, 1 << 40, 2])
+    program = lazy.compile({"y": lazy.csr_matmul(*matrix, lazy.placeholder("x", 3))})
+    with pytest.raises(ValueError, match="row starts"):
+        program(x=np.ones(3))

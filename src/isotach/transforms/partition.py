@@ -83,6 +83,11 @@ def _index_spaces(stages: Sequence[Stage]) -> dict[Stage, dict[str, int]]:
     }
 
 
+def _trusts_checks(stage: Stage) -> bool:
+    sums = (node for node in stage.nodes if node.op == "reduce")
+    return stage.scatters or any(bound.reads_memory for node in sums for bound in node.args[:2])
+
+
 class _Partitioner:
     def __init__(self, region: Region, sized: set[str]) -> None:
         self._region = region
@@ -123,8 +128,8 @@ class _Partitioner:
             is_blocked |= any(order[-1] in neighbour_rows(stage, self._region.table) for stage in stages)
             # A scatter along that axis runs point by point, and so would all that shared its kernel.
             is_blocked |= len({bool(stage.sweeps) and stage.scatters for stage in stages}) > 1
-        # A scatter trusts the check of its indices, which all threads must therefore have finished.
-        is_blocked |= any(stage.scatters for stage in stages) and not all(stage.writes for stage in stages)
+        # A scatter or a sum over runs trusts the check of its indices, which all threads must have finished.
+        is_blocked |= not all(stage.writes for stage in stages) and any(map(_trusts_checks, stages))
         return len(pairs) == len(dict(pairs)) and not is_blocked
 
     def _lacks_slabs(self, stages: Sequence[Stage], private: set[str]) -> bool:
