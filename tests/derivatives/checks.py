@@ -22,7 +22,7 @@ class Case:
             it.jvp(function, backend=backend),
             it.vjp(function, wrt, backend=backend, **options),
         )
-        self.rng = np.random.default_rng(seed)
+        self.rng, self.backend, self.has_second = np.random.default_rng(seed), backend, seed % 3 == 1
 
     def like(self, value):
         if isinstance(value, tuple | list | dict):
@@ -58,7 +58,22 @@ class Case:
         assert effects == expected or not same_effects
         (forward, size), (backward, other) = product(changes, cotangents), product(gradients, tangents)
         assert abs(forward - backward) <= tolerance * (size + other), (forward, backward)
+        if self.has_second:
+            self.check_at_zero(cotangents, gradients, tolerance)
         return step and self.agrees_with_differences(tangents, changes, step)
+
+    def check_at_zero(self, cotangents, gradients, tolerance):
+        """The adjoint is linear in its cotangents, so its own derivative by them is the same at zero."""
+        if any(isinstance(value, tuple | list | dict) for value in cotangents.values()):
+            return
+        tangents = {f"cotangents[{path!r}]": value for path, value in cotangents.items()}
+        zeros = {path: np.zeros_like(value) for path, value in cotangents.items()}
+        with contextlib.suppress(it.CompileError):
+            second = it.jvp(self.vjp, backend=self.backend)
+            found = self.run(second, tangents=tangents, cotangents=zeros)[1]["return"][1]
+            size = np.sqrt(product(gradients, gradients)[1])
+            for ours, expected in together(found, gradients):
+                np.testing.assert_allclose(ours, expected, atol=100 * tolerance * size)
 
     def moved(self, tangents, by, paths):
         keywords = self.make()

@@ -2,7 +2,9 @@
 
 import array
 import collections
+import io
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -92,6 +94,46 @@ def through_a_long_list(a):
     return float(it.callback(lambda: LONG[0])())  # here
 
 
+@it.callback
+def diagnose(out, a):
+    out["peak"] = a.max()
+
+
+def through_a_new_key(a):
+    out = {}
+    diagnose(out, a)
+    return float(out["peak"])  # here
+
+
+WORK = np.zeros(8)
+WRITTEN, READ, STREAM = WORK[:4], WORK[:4], io.BytesIO()
+BY_REFERENCE, BY_PROXY = weakref.ref(FIELD), weakref.proxy(FIELD)
+
+
+@it.callback
+def leave(a):
+    WRITTEN[:] = a
+    STREAM.write(a.tobytes())
+
+
+def through_another_view(a):
+    leave(a)
+    return float(it.callback(lambda: READ.sum())())  # here
+
+
+def through_a_stream(a):
+    leave(a)
+    return float(it.callback(lambda: np.frombuffer(STREAM.getvalue())[-1])())  # here
+
+
+def through_a_weak_reference(a):  # here
+    return a[0] + float(it.callback(lambda: BY_REFERENCE().sum())())
+
+
+def through_a_proxy(a):  # here
+    return a[0] + float(it.callback(lambda: BY_PROXY.sum())())
+
+
 def through_a_result(a):
     return squared(a).sum()  # here
 
@@ -153,6 +195,11 @@ def a_routine_with_no_rule(a):
         through_a_queue,
         through_packed_numbers,
         through_a_long_list,
+        through_a_new_key,
+        through_another_view,
+        through_a_stream,
+        through_a_weak_reference,
+        through_a_proxy,
     ],
 )
 def test_on_a_differentiated_path(function, backend):

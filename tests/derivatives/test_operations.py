@@ -187,3 +187,66 @@ def test_a_sparse_product(backend):
         return u
 
     check(diffuse, backend=backend, u=drawn(6), rate=0.1, steps=3)
+
+
+SPECIAL = np.array([0.0, 1.0, -1.0, 2.0])
+COMPLEX_UNARY = "abs exp log sqrt sin cos sinh cosh square reciprocal angle"
+ON_COMPLEX = [f"np.{name}(z)" for name in COMPLEX_UNARY.split()]
+ON_COMPLEX += ["z / (1 + 1j)", "(1 + 2j) / z", "(2 + 1j) ** z", "z ** 1.5", "z ** 3"]
+ON_REALS = [f"np.{name}(a) * np.{name}(b)" for name in UNARY.split()]
+ON_REALS += [f"np.{name}(a, b)" for name in ("power", "hypot", "arctan2", "logaddexp", "divide")]
+
+
+@pytest.mark.parametrize("formula", ON_COMPLEX + ON_REALS)
+def test_two_derivatives_on_the_axes_and_at_ties(formula):
+    """Wherever the function is smooth."""
+    text = f"(lambda y: y.real + 0.7 * y.imag)({formula.replace('z', '(a + 1j * b)')} + 0j)"
+    values, total = function_of(text), function_of(f"np.sum({text})")
+    a, b = (grid.ravel() for grid in np.meshgrid(SPECIAL, SPECIAL))
+    with np.errstate(all="ignore"):
+        near = np.array([[values(a + n * 1e-3, b + m * 1e-3) for n in range(-2, 3)] for m in range(-2, 3)])
+        bends = [np.diff(line, 3, axis=0) for line in (near[2], near[:, 2], near.diagonal().T)]
+        is_smooth = (np.abs(bends) < 1e-6).all((0, 1)) & (np.ptp(near, (0, 1)) < 0.1)
+    assert is_smooth.any()
+    gradient = it.value_and_grad(total, ["a", "b"], backend="numpy")
+    with np.errstate(all="ignore"):
+        (_, first), second = it.jvp(gradient)(a, b, tangents={"a": 1.0, "b": 1.0})
+        slopes = (near[2, 3] - near[2, 1]) / 2e-3, (near[3, 2] - near[1, 2]) / 2e-3
+        curvature = (near[3, 3] - 2 * near[2, 2] + near[1, 1]) / 1e-6
+    found = (first["a"], first["b"], sum(second["return"][1].values()))
+    for ours, expected in zip(found, (*slopes, curvature), strict=True):
+        np.testing.assert_allclose(ours[is_smooth], expected[is_smooth], rtol=1e-3, atol=1e-3)
+
+
+def test_the_hessian_of_a_misfit_at_its_minimum(backend):
+    def misfit(u, seen):
+        for _ in range(3):
+            u = np.where(u > 0, np.sqrt(u) * np.exp(np.roll(u, 1) * 0.1), 0.5) / (1 + np.max(u))
+        return np.sum((u - seen) ** 2)
+
+    def model(u):
+        for _ in range(3):
+            u = np.where(u > 0, np.sqrt(u) * np.exp(np.roll(u, 1) * 0.1), 0.5) / (1 + np.max(u))
+        return u
+
+    u, direction = np.array([1.0, -0.7, 0.5, 0.6]), np.arange(4.0)
+    seen, change = it.jvp(model, backend=backend)(u, tangents={"u": direction})
+    expected = it.vjp(model, "u", backend=backend)(u, cotangents={"return": 2 * change["return"]})[1]["u"]
+    gradient = it.value_and_grad(misfit, "u", backend=backend)
+    forward = it.jvp(gradient)(u, seen, tangents={"u": direction})[1]["return"][1]["u"]
+    backward = it.vjp(gradient, "u")(u, seen, cotangents={"return[1]['u']": direction})[1]["u"]
+    np.testing.assert_allclose([forward, backward], [expected] * 2, atol=1e-14)
+
+
+def test_a_missing_observation_passes_through_library_calls():
+    x = np.concatenate([drawn(39, 40), np.full((1, 40), np.nan)])
+
+    def misfit(w, x):
+        return np.nansum(x @ w) + np.nansum(np.interp(x[:, 0], np.arange(40.0), w[0]))
+
+    gradient = it.value_and_grad(misfit, "w", backend="numpy")
+    np.testing.assert_allclose(gradient(drawn(40, 40), x)[1]["w"], gradient(drawn(40, 40), x[:-1])[1]["w"])
+
+
+def test_the_tangent_of_a_complex_power():
+    check(function_of("(a ** b).real"), backend="cpu", a=drawn(3, kind=complex), b=0.5)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
+import io
+import mmap
 import sys
 import sysconfig
 import threading
+import weakref
 from array import ArrayType
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -52,7 +56,10 @@ from isotach.transforms.differentiation.dataflow import needed_for
 # The methods of a container that put something in it.
 _ADDING = frozenset({"append", "extend", "insert", "update", "setdefault", "__setitem__"})
 # These keep numbers as bytes, so nothing shows whether a callback has left one there.
-_PACKED = (ArrayType, bytearray)
+_PACKED = (ArrayType, bytearray, io.BytesIO, mmap.mmap, ctypes.Array, ctypes.Structure)
+# The library calls that only pass objects on, or tell their size.
+_PASSING = frozenset({"carry", "release", "result", "list", "dict", "len", "is", "in"})
+_LEFT = "a callback that can reach an input has changed its operand"
 _ATOMS = (str, bytes, int, float, complex, type(None), CodeType, np.generic, np.dtype)
 
 
@@ -65,8 +72,11 @@ def _reachable(roots: Iterable[Any]) -> tuple[dict[int, Any], set[str]]:
     pending, names = list(roots), set[str]()
     namespaces: list[Mapping[str, Any]] = []
     while pending:
-        value = pending.pop()
-        if id(value) not in found and not isinstance(value, _ATOMS):
+        if type(value := pending.pop()) in weakref.ProxyTypes:
+            found[id(value)] = None
+            with suppress(ReferenceError):
+                pending.append(value.__repr__.__self__)
+        elif id(value) not in found and not isinstance(value, _ATOMS):
             found[id(value)] = value
             if isinstance(value, FunctionType):
                 pending += (value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value))
@@ -79,14 +89,14 @@ def _reachable(roots: Iterable[Any]) -> tuple[dict[int, Any], set[str]]:
                 pending += _referents(value)
         if not pending:
             members = (space.get(name) for space in namespaces for name in names.intersection(space))
-            pending = [
-                member for member in members if id(member) not in found and not isinstance(member, _ATOMS)
-            ]
+            pending = [m for m in members if id(m) not in found and not issubclass(type(m), _ATOMS)]
     return found | {id(space): space for space in namespaces if isinstance(space, dict)}, names
 
 
 def _referents(value: Any) -> list[Any]:
-    """NumPy hides from the garbage collector what its objects hold."""
+    """NumPy hides from the garbage collector what its objects hold, and so does a weak reference."""
+    if isinstance(value, weakref.ref):
+        return [value()]
     if isinstance(value, np.flatiter):
         return [value.base]
     if isinstance(value, np.nditer | np.broadcast):
@@ -121,6 +131,10 @@ def _names(code: CodeType) -> Iterator[str]:
 
 def _arrays(objects: Mapping[int, Any]) -> list[Any]:
     return [value for value in objects.values() if isinstance(value, np.ndarray) or inputs.is_array(value)]
+
+
+def _owner(array: Any) -> Any:
+    return array.base if isinstance(array, np.ndarray) and array.base is not None else array
 
 
 def _shares(array: Any, others: Iterable[Any]) -> bool:
@@ -191,7 +205,9 @@ class _Watched:
         is_varied = is_varied or not journal.varied.isdisjoint(
             (*self.sources, *(role.path for _, role in near))
         )
-        is_varied = is_varied or not journal.tainted.keys().isdisjoint(objects)
+        is_varied = is_varied or not journal.tainted.keys().isdisjoint(
+            (*objects, *(id(_owner(a)) for a in arrays))
+        )
         is_varied = is_varied or any(
             identity in objects and (key in names or not _is_namespace(owner))
             for (identity, key), owner in journal.holders.items()
@@ -214,10 +230,8 @@ class _Watched:
         if is_varied:
             journal.varied |= self.targets
             journal.tainted |= {key: value for key, value in objects.items() if isinstance(value, _PACKED)}
-        known = [array for array, _ in near]
-        journal.tainted |= {
-            id(a): a for a in arrays if is_varied and view_of(a).writeable and not _shares(a, known)
-        }
+            open_ = (_owner(a) for a in arrays if view_of(a).writeable and not _shares(a, active))
+            journal.tainted |= {id(owner): owner for owner in open_}
         return result
 
     def _error(self) -> CompileError:
@@ -285,7 +299,12 @@ def watched(
 
     # Only the run tells whether these depend on an input, through what a callback can reach.
     calls = [s for s in visit.outer_statements(body) if isinstance(s, HostCall) and s.kind == "callback"]
-    doubtful = flow.onward(name for call in calls for name in operand_names(call.results))
+    sources = (
+        s
+        for s in visit.outer_statements(body)
+        if type(s) is HostCall and s.function not in context.repeatable
+    )
+    doubtful = flow.onward(name for call in sources for name in operand_names(call.results))
 
     def reached(call: HostCall) -> list[str]:
         """The buffers that it can get at in this call."""
@@ -352,6 +371,14 @@ def watched(
         note = partial(_if_varied, names, note) if varied.isdisjoint(names) else note
         yield recorder.call(note, "hold", operands, call.loc)
 
+    def looked_into(call: HostCall) -> Iterator[Stmt]:
+        """Ask the journal whether a callback has left something that varies in what the call reads."""
+        if call.results and (given := [arg for arg in call.args if isinstance(arg, ObjectRef)]):
+            error = not useful.isdisjoint(operand_names(call.results)) and no_derivative(
+                call.name, call.loc, _LEFT
+            )
+            yield recorder.call(partial(_take_out, error or None, made_by(call)), "look", given, call.loc)
+
     def rewritten(block: Block, in_loop: bool) -> Iterator[Stmt]:
         for stmt in block:
             if type(stmt) is not HostCall or stmt.function in context.repeatable | recorder.own:
@@ -361,6 +388,8 @@ def watched(
             for name in visit.buffers_named(stmt) if has_callbacks else ():
                 if name in roles and name not in views:
                     yield recorder.call(partial(_watch, roles[name]), "watch", (BufferRef(name),), stmt.loc)
+            if has_callbacks and stmt.kind == "library" and stmt.name not in _PASSING:
+                yield from looked_into(stmt)
             yield from callback(stmt, in_loop) if stmt.kind == "callback" else (stmt,)
             yield from noted(stmt) if has_callbacks and stmt.kind == "library" else ()
 
@@ -377,6 +406,13 @@ def watched(
         if has_callbacks
     )
     return (journal, Assign(POSITION.value, build.ZERO, loc=loc), *held), body
+
+
+def _take_out(error: CompileError | None, targets: frozenset[str], journal: Journal, *operands: Any) -> None:
+    if any(isinstance(given, list | dict) and id(given) in journal.tainted for given in operands):
+        if error:
+            raise error.with_traceback(None)
+        journal.varied |= targets
 
 
 def _if_varied(names: frozenset[str], note: Callable[..., None], journal: Journal, *operands: Any) -> None:

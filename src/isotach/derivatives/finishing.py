@@ -64,6 +64,7 @@ def finish(t: Trace, traced: Traced, find: Finder, is_whole: bool = False) -> Tr
     ends = [boundary for boundary in boundaries if boundary is not first[boundary.function]]
     for end in {end.function: end for end in ends}.values():
         program, context.shapes = replace(program, buffers=tuple(context.table.values())), dict(shapes)
+        context.is_inner = end.function != ends[-1].function
         if end.is_forward:
             program = differentiation.tangent_linear(program, end.function, context)
             continue

@@ -52,6 +52,11 @@ def _summed_to(x: Any, like: Any) -> Any:
     return x.sum(tuple(axis for axis in range(x.ndim - 2) if like.shape[axis] == 1), keepdims=True)
 
 
+def _unless_idle(factor: Any, adjoint: Any) -> Any:
+    """A missing value counts for nothing where the adjoint is zero."""
+    return np.where(np.isfinite(factor) | (adjoint != 0), factor, 0)
+
+
 def _bilinear(routine: Callable[..., Any], call: Evaluated, tangents: Sequence[Any]) -> Sequence[Any]:
     (a, b, *rest), (da, db, *_) = call.args, tangents
     return (
@@ -64,7 +69,8 @@ def _matmul(call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     g = g[..., None] if b.ndim == 1 else g
     g = g[..., None, :] if a.ndim == 1 else g
-    da, db = _summed_to(g @ _adjoint(right), left), _summed_to(_adjoint(left) @ g, right)
+    da = _summed_to(g @ _adjoint(_unless_idle(right, g.any(-2, keepdims=True))), left)
+    db = _summed_to(_adjoint(_unless_idle(left, g.any(-1, keepdims=True))) @ g, right)
     return da[0] if a.ndim == 1 else da, db[:, 0] if b.ndim == 1 else db
 
 
@@ -279,6 +285,7 @@ def _interp_forward(call: Evaluated, tangents: Sequence[Any]) -> Sequence[Any]:
 def _interp_reverse(call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
     low, high, weight, slope, is_left, is_right = _interpolation(call)
     g = np.where(is_left | is_right, 0.0, adjoints[0])
+    weight, slope = _unless_idle(weight, g), _unless_idle(slope, g)
 
     def spread(x: Any) -> Any:
         pairs = (low, x * (1 - weight)), (high, x * weight)
@@ -348,7 +355,7 @@ _SLOPES: dict[str, Callable[[Any, Any, Any], Any]] = {
 def _by_slope(name: str, is_adjoint: bool, call: Evaluated, given: Sequence[Any]) -> Sequence[Any]:
     with np.errstate(all="ignore"):
         slope = _SLOPES[name](sys.modules["scipy.special"], call.args[0], call.results[0])
-        return (np.where(given[0] != 0, given[0] * (_conjugate(slope) if is_adjoint else slope), 0),)
+        return (given[0] * _unless_idle(_conjugate(slope) if is_adjoint else slope, given[0]),)
 
 
 def rules_for(routine: Any) -> Rules | None:

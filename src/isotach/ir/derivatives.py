@@ -30,9 +30,13 @@ def _where(condition: Expr, value: Expr) -> Expr:
     return blend(condition, value, build.const(0, value.dtype))
 
 
-def _over(t: Expr, divisor: Expr) -> Expr:
-    """Zero stays zero, since it may stand for a point that has no effect."""
-    return _where(_test("ne", t), _quotient(t, divisor))
+def unless_idle(t: Expr, product: Expr, is_inner: bool) -> Expr:
+    """Zero times NaN or infinity stays zero, since the zero may stand for a point that has no effect.
+
+    Where an outer derivative follows, the product must stay wherever it is a number: `t` may vary.
+    """
+    holds = _test("ne", t)
+    return _where(op("or", holds, op("eq", product, product)) if is_inner else holds, product)
 
 
 def _quotient(t: Expr, divisor: Expr) -> Expr:
@@ -43,7 +47,7 @@ def _quotient(t: Expr, divisor: Expr) -> Expr:
 
 def _over_root(t: Expr, root: Expr) -> Expr:
     """For a slope that is infinite at a point where the value is finite. There it is taken as zero."""
-    return _where(op("and", _test("ne", t), _test("ne", root)), op("div", t, root))
+    return _where(_test("ne", root), op("div", t, root))
 
 
 def _signed(t: Expr, x: Expr) -> Expr:
@@ -54,9 +58,9 @@ def _base(t: Expr, y: Expr, a: Expr, b: Expr) -> Expr:
     if b.op == "const" and b.value in (1.0, 2.0):
         return t if b.value == 1.0 else t * (a + a)
     # A quotient costs less than another power, but needs a value that has not underflowed.
-    is_flat = op("or", _test("eq", b), op("and", _test("eq", a), _test("lt", b, 1.0)))
+    is_flat = op("and", _test("eq", a), _test("lt", b, 1.0))
     slope = blend(_test("ne", y), op("div", y, a), op("pow", a, b - 1.0))
-    return _where(op("and", _test("ne", t), op("not", is_flat)), t * (b * slope))
+    return _where(op("not", is_flat), t * (b * slope))
 
 
 def _integer_base(t: Expr, y: Expr, a: Expr, n: Expr) -> Expr:
@@ -96,7 +100,7 @@ PARTIALS: dict[str, tuple[Rule | None, ...]] = {
     "sub": (_same, _negated),
     "neg": (_negated,),
     "mul": (lambda t, y, a, b: t * b, lambda t, y, a, b: t * a),
-    "div": (lambda t, y, a, b: _over(t, b), lambda t, y, a, b: -_where(_test("ne", t), _quotient(t, b) * y)),
+    "div": (lambda t, y, a, b: _quotient(t, b), lambda t, y, a, b: -(_quotient(t, b) * y)),
     "mod": (_same, lambda t, y, a, b: -(t * op("floordiv", a, b))),
     "fmod": (_same, lambda t, y, a, b: t * op("rint", op("div", y - a, b))),
     "abs": (lambda t, y, a: _signed(t, a),),
@@ -106,16 +110,16 @@ PARTIALS: dict[str, tuple[Rule | None, ...]] = {
     "hypot": (lambda t, y, a, b: _over_root(t * a, y), lambda t, y, a, b: _over_root(t * b, y)),
     "pow": (
         _base,
-        lambda t, y, a, b: _where(op("and", _test("ne", t), _test("ne", a)), t * (y * op("log", a))),
+        lambda t, y, a, b: _where(_test("ne", a), t * (y * op("log", a))),
     ),
     "powi": (_integer_base, None),
-    "exp": (lambda t, y, a: _where(_test("ne", t), t * y),),
-    "exp2": (lambda t, y, a: _where(_test("ne", t), t * (y * math.log(2))),),
-    "expm1": (lambda t, y, a: _where(_test("ne", t), t * op("exp", a)),),
-    "log": (lambda t, y, a: _over(t, a),),
-    "log2": (lambda t, y, a: _over(t, a * math.log(2)),),
-    "log10": (lambda t, y, a: _over(t, a * math.log(10)),),
-    "log1p": (lambda t, y, a: _over(t, a + 1.0),),
+    "exp": (lambda t, y, a: t * y,),
+    "exp2": (lambda t, y, a: t * (y * math.log(2)),),
+    "expm1": (lambda t, y, a: t * op("exp", a),),
+    "log": (lambda t, y, a: _quotient(t, a),),
+    "log2": (lambda t, y, a: _quotient(t, a * math.log(2)),),
+    "log10": (lambda t, y, a: _quotient(t, a * math.log(10)),),
+    "log1p": (lambda t, y, a: _quotient(t, a + 1.0),),
     "sin": (lambda t, y, a: t * op("cos", a),),
     "cos": (lambda t, y, a: -(t * op("sin", a)),),
     "tan": (lambda t, y, a: t * (y * y + 1.0),),
@@ -131,7 +135,7 @@ PARTIALS: dict[str, tuple[Rule | None, ...]] = {
     "tanh": (lambda t, y, a: t * ((1.0 - y) * (1.0 + y)),),
     "asinh": (lambda t, y, a: op("div", t, op("hypot", a, build.const(1, a.dtype))),),
     "acosh": (lambda t, y, a: _over_root(t, op("sqrt", a - 1.0) * op("sqrt", a + 1.0)),),
-    "atanh": (lambda t, y, a: _over(t, (1.0 - a) * (1.0 + a)),),
+    "atanh": (lambda t, y, a: _quotient(t, (1.0 - a) * (1.0 + a)),),
     "erf": (lambda t, y, a: t * _bell(a),),
     "erfc": (lambda t, y, a: -(t * _bell(a)),),
     "gamma": (lambda t, y, a: t * (y * _digamma(a)),),
@@ -139,6 +143,11 @@ PARTIALS: dict[str, tuple[Rule | None, ...]] = {
     **dict.fromkeys(("floor", "ceil", "trunc", "rint"), (None,)),
     "floordiv": (None, None),
 }
+
+
+# Their slopes can be infinite or NaN where their operands are finite.
+_SINGULAR = {"div", "sqrt", "cbrt", "hypot", "pow", "asin", "acos", "atan2", "acosh", "atanh"}
+_SINGULAR |= {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p"}
 
 
 def choice(node: Expr) -> tuple[Expr, Expr, Expr] | None:
@@ -160,10 +169,17 @@ def operands(node: Expr) -> tuple[Expr, ...]:
     return tuple(arg for arg in node.args if is_continuous(arg.dtype))
 
 
-def scaled(node: Expr, position: int, t: Expr) -> Expr | None:
+def scaled(node: Expr, position: int, t: Expr, is_inner: bool) -> Expr | None:
     """`t` times the derivative of an operation by one of its operands; None if that is zero."""
     rule = PARTIALS[node.op][position]
-    return rule and rule(t, node, *node.args)
+    product = rule and rule(t, node, *node.args)
+    if product is None or node.op not in _SINGULAR:
+        return product
+    return (
+        -unless_idle(t, product.args[0], is_inner)
+        if product.op == "neg"
+        else unless_idle(t, product, is_inner)
+    )
 
 
 def weight(node: Expr, keep: Callable[[Expr], Expr]) -> Expr | None:

@@ -12,6 +12,7 @@ from isotach.analysis.cost import WORTH_BRANCHING, cost
 from isotach.analysis.dependence import same_or_apart, same_point, writes_by_buffer
 from isotach.analysis.stages import Access, Stage
 from isotach.ir import Assign, Block, Expr, If, Names, Stmt, Store, build, visit
+from isotach.ir.types import REALS
 
 # In vector additions: the least work of a run that has no costly branch, and the most of any run.
 _LONG_RUN = 400.0
@@ -21,7 +22,8 @@ _LONGEST_RUN = 4000.0
 def is_straight(stage: Stage) -> bool:
     """Whether it holds only stores, and branches of which both sides could run at every point."""
     return not (stage.can_fail or stage.has_loops) and all(
-        isinstance(stmt, Store) or (isinstance(stmt, If) and stmt.eager) for stmt in stage.statements
+        (isinstance(stmt, Store) and stmt.value.dtype in REALS) or (isinstance(stmt, If) and stmt.eager)
+        for stmt in stage.statements
     )
 
 

@@ -1,4 +1,7 @@
-"""What ufuncs do to one complex element, as arithmetic on its two parts."""
+"""What ufuncs do to one complex element, as arithmetic on its two parts.
+
+Derivatives follow these formulas, so none has a kink or a special case where its function is smooth.
+"""
 
 from __future__ import annotations
 
@@ -14,14 +17,18 @@ from isotach.ir import Expr, build
 from isotach.ir.build import blend, complex_, op
 
 
+def _by_size(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """The magnitude of the larger, and the other."""
+    is_wide = op("ge", op("abs", a), op("abs", b))
+    return op("abs", blend(is_wide, a, b)), blend(is_wide, b, a)
+
+
 def magnitude(real: Expr, imag: Expr) -> Expr:
     """The form that NumPy uses on arrays, which needs no library call."""
-    a, b = op("abs", real), op("abs", imag)
-    zero, one, infinity = (build.const(value, a.dtype) for value in (0, 1, math.inf))
-    large, small = op("max", a, b), op("min", a, b)
-    ratio = blend(op("eq", large, zero), large, op("div", small, large))
-    infinite = op("or", op("isinf", a), op("isinf", b))
-    return blend(infinite, infinity, op("sqrt", ratio * ratio + one) * large)
+    large, small = _by_size(real, imag)
+    ratio = blend(is_zero(large), small, op("div", small, large))
+    infinite = op("or", op("isinf", real), op("isinf", imag))
+    return blend(infinite, like(math.inf, real), op("sqrt", ratio * ratio + like(1, real)) * large)
 
 
 def _partwise(name: str) -> Formula:
@@ -57,12 +64,13 @@ def divide(z: Expr, w: Expr, by_reciprocal: bool = True) -> Expr:
 def _exp(z: Expr) -> Expr:
     a, b = parts(z)
     scale = op("exp", a)
-    return complex_(scale * op("cos", b), blend(is_zero(b), b, scale * op("sin", b)))
+    stays_real = op("and", is_zero(b), op("not", op("isfinite", scale)))
+    return complex_(scale * op("cos", b), blend(stays_real, b, scale * op("sin", b)))
 
 
 def _log(z: Expr) -> Expr:
     a, b = parts(z)
-    large, small = (op(name, op("abs", a), op("abs", b)) for name in ("max", "min"))
+    large, small = _by_size(a, b)
     one = like(1, a)
     # Near the unit circle the logarithm of the magnitude would lose its leading digits.
     near = op("and", op("gt", large, like(0.5, a)), op("lt", large, like(2, a)))
@@ -72,12 +80,11 @@ def _log(z: Expr) -> Expr:
 
 def _sqrt(z: Expr) -> Expr:
     a, b = parts(z)
-    half = like(0.5, a)
-    root = op("sqrt", op("abs", a) * half + op("hypot", a, b) * half)
-    other = blend(is_zero(root), root, op("div", op("abs", b), root) * half)
-    other = blend(op("isinf", b), root, other)
-    left = is_negative(a)
-    return complex_(blend(left, other, root), op("copysign", blend(left, root, other), b))
+    half, left = like(0.5, a), is_negative(a)
+    root = op("sqrt", blend(left, -a, a) * half + op("hypot", a, b) * half)
+    signed = op("copysign", root, b)
+    other = blend(op("or", is_zero(root), op("isinf", b)), signed, op("div", b, root) * half)
+    return complex_(blend(left, op("abs", other), root), blend(left, signed, other))
 
 
 def power(z: Expr, w: Expr, quotient: Callable[[Expr, Expr], Expr] = divide) -> Expr:
@@ -95,7 +102,8 @@ def power(z: Expr, w: Expr, quotient: Callable[[Expr, Expr], Expr] = divide) -> 
             return quotient(_number(1, z), result) if c.value < 0 else result
     of_zero = blend(op("gt", c, like(0, c)), _number(0, z), _number(complex(math.nan, math.nan), z))
     general = blend(nonzero(z), _exp(multiply(w, _log(z))), of_zero)
-    return blend(nonzero(w), general, _number(1, z))
+    one = complex_(build.real(general), build.imag(general) + like(0, c))
+    return blend(nonzero(w), general, blend(_either("isfinite", "and")(one), one, _number(1, z)))
 
 
 def nonzero(z: Expr) -> Expr:

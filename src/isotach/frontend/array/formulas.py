@@ -90,8 +90,10 @@ def _heaviside(x: Expr, at_zero: Expr) -> Expr:
 
 
 def _logaddexp(a: Expr, b: Expr) -> Expr:
-    gap = blend(op("eq", a, b), like(0, a), op("abs", a - b))
-    return op("max", a, b) + op("log1p", op("exp", -gap))
+    """One test picks both operands, so that the derivative is right at a tie."""
+    large, small = (blend(op("ge", a, b), *pair) for pair in ((a, b), (b, a)))
+    gap = blend(op("and", op("eq", a, b), op("isinf", a)), like(0, a), small - large)
+    return large + op("log1p", op("exp", gap))
 
 
 _DIRECT = {

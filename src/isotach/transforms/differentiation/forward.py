@@ -185,7 +185,9 @@ class _Tangents:
             return choose(sides[0], *(known[side] or zero(node.dtype) for side in sides[1:]))
         if node.op in derivatives.PARTIALS:
             tangents = enumerate(known[arg] for arg in node.args)
-            return total(derivatives.scaled(node, position, t) for position, t in tangents if t)
+            return total(
+                derivatives.scaled(node, position, t, self._context.is_inner) for position, t in tangents if t
+            )
         if node.op == "reduce":
             return self._reduction(node)
         return build.rebuild(node, tuple(known[arg] or zero(arg.dtype) for arg in node.args))

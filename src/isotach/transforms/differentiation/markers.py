@@ -78,6 +78,8 @@ class Context:
     shapes: dict[str, tuple[Expr, ...]] = field(default_factory=dict)
     # The buffers that hold adjoints. One may get its first memory by a swap.
     adjoints: set[str] = field(default_factory=set)
+    # Whether what is being made may be differentiated in its turn.
+    is_inner: bool = False
 
     def temporary(self, stem: str, dtype: str, rank: int) -> str:
         name = self.names.fresh(stem)

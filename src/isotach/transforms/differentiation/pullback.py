@@ -70,6 +70,8 @@ class Pullback:
         self._terms: list[_Term] = []
         # The loads of the adjoints that flow in, and the tests that those are not zero.
         self._seeds: dict[Expr, Expr] = {}
+        # For each such test, where the seed's statement runs. That must do where the seed itself varies.
+        self._reach: dict[Expr, Expr] = {}
         # Whether a condition keeps some access in bounds.
         self._is_guarded = False
         self._sums: list[_Sums] = []
@@ -81,7 +83,7 @@ class Pullback:
         made = (memory_of(s.buffer) for s in visit.statements((loop,)) if isinstance(s, Allocate))
         self._sums.append(_Sums(loop, mentioned((loop,)).difference(changing, made), self._adjoints.out, {}))
         yield
-        self._seeds, self._is_guarded = {}, False
+        self._seeds, self._reach, self._is_guarded = {}, {}, False
         self._terms = [
             _Term(key, axes, indices, (), build.cast(running, self._adjoints.dtype(key)), lambda value: value)
             for (key, axes, indices), running in self._sums.pop().running.items()
@@ -113,14 +115,14 @@ class Pullback:
         if all(map(adjoints.is_zero, keys)):
             return
         axes = tuple(Axis(name, recall(start), recall(stop)) for name, start, stop in axes)
-        indices, mask = tuple(map(recall, target.args)), recall(mask)
+        indices, mask, reach = tuple(map(recall, target.args)), recall(mask), mask
         seeds = []
         for key in keys:
             adjoint = adjoints.read(key, axes, indices)
             seeds.append(
                 adjoint and self._adjoints.keep(axes, build.select(mask, adjoint, zero(adjoint.dtype)))
             )
-        self._start(axes, value, seeds, recall, is_masked=mask is not build.TRUE)
+        self._start(axes, value, seeds, recall, reach)
         for key, seed in zip(keys, seeds, strict=True):
             # An element that is only added to keeps its adjoint.
             own = [
@@ -138,7 +140,11 @@ class Pullback:
         """Give an output its adjoint."""
         axes = tuple(Axis(name, recall(start), recall(stop)) for name, start, stop in axes)
         self._start(
-            axes, element, [self._adjoints.keep(axes, recall(part)) for part in parts(adjoint)], recall, False
+            axes,
+            element,
+            [self._adjoints.keep(axes, recall(part)) for part in parts(adjoint)],
+            recall,
+            build.TRUE,
         )
         self._finish()
 
@@ -148,24 +154,31 @@ class Pullback:
         value: Expr,
         seeds: Sequence[Expr | None],
         recall: Recall,
-        is_masked: bool,
+        mask: Expr,
     ) -> None:
         nodes = walk((value,))
-        self._terms, self._seeds = [], {}
-        self._is_guarded = is_masked or any(_guards(node, axes) for node in nodes)
+        self._terms, self._seeds, self._reach = [], {}, {}
+        self._is_guarded = mask is not build.TRUE or any(_guards(node, axes) for node in nodes)
         for node in nodes:
             is_leaf = node.op in ("var", "load") and node.value in self._active
             self._varies[node] = is_leaf or any(self._varies[arg] for arg in derivatives.operands(node))
         for part, seed in zip(parts(value), seeds, strict=True):
             if seed is not None:
-                self._spread(axes, part, seed, recall)
+                self._spread(axes, part, seed, mask, recall)
+
+    def _test_of(self, seed: Expr, reach: Expr) -> Expr:
+        """A point whose adjoint is zero adds nothing, even if its own derivatives are not finite."""
+        test = self._seeds[seed] = build.op("ne", seed, zero(seed.dtype))
+        if self._context.is_inner and test.op != "const":
+            self._reach[test] = reach
+        return test
 
     def _spread(
-        self, axes: tuple[Axis, ...], root: Expr, seed: Expr, recall: Recall, path: Path = ()
+        self, axes: tuple[Axis, ...], root: Expr, seed: Expr, reach: Expr, recall: Recall, path: Path = ()
     ) -> None:
-        # A point whose adjoint is zero adds nothing, even if its own derivatives are not finite.
-        self._seeds[seed] = build.op("ne", seed, zero(seed.dtype))
-        arriving: dict[Expr, list[tuple[Path, Expr]]] = {root: [(_then((), self._seeds[seed], *path), seed)]}
+        arriving: dict[Expr, list[tuple[Path, Expr]]] = {
+            root: [(_then((), self._test_of(seed, reach), *path), seed)]
+        }
         for node in reversed(walk((root,))):
             if node not in arriving:
                 continue
@@ -182,7 +195,10 @@ class Pullback:
                 onward = [(first, _then(path, holds), t), (second, _then(path, build.op("not", holds)), t)]
             elif node.op in derivatives.PARTIALS:
                 varying = (place for place, arg in enumerate(node.args) if self._varies[arg])
-                onward = [(node.args[place], path, derivatives.scaled(node, place, t)) for place in varying]
+                onward = [
+                    (node.args[place], path, derivatives.scaled(node, place, t, self._context.is_inner))
+                    for place in varying
+                ]
             elif node.op == "cast":
                 onward = [(arg, path, build.cast(t, arg.dtype)) for arg in derivatives.operands(node)]
             elif node.op == "reduce" and self._varies[node]:
@@ -192,16 +208,21 @@ class Pullback:
                     arriving.setdefault(arg, []).append((own, adjoint))
 
     def _all(self, path: Path) -> Expr:
+        path = tuple(self._reach.get(test, test) for test in path)
         if not self._is_guarded:
             return build.all_of(path)
         return reduce(lambda first, then: build.select(first, then, build.FALSE), path or (build.TRUE,))
 
     def _masked(self, path: Path, value: Expr) -> Expr:
         choose = build.select if self._is_guarded else build.blend
-        if not self._is_guarded:
+        if not (self._is_guarded or self._reach):
             needless = [test for seed, test in self._seeds.items() if test in path and _vanishes(value, seed)]
             path = tuple(test for test in path if test not in needless)
-        return choose(self._all(path), value, zero(value.dtype))
+        value = choose(self._all(path), value, zero(value.dtype))
+        for seed, test in self._seeds.items() if derivatives.is_continuous(value.dtype) else ():
+            if test in path and test in self._reach:
+                value = derivatives.unless_idle(seed, value, is_inner=True)
+        return value
 
     def _merged(self, arrivals: list[tuple[Path, Expr]]) -> tuple[Path, Expr]:
         paths = list(dict.fromkeys(path for path, _ in arrivals))
@@ -235,7 +256,9 @@ class Pullback:
             block = build.op("floordiv", build.var(name), length)
             place = substitution({axes[0].name: block, name: build.var(name) - block * length})
             row = Axis(name, build.ZERO, recall(size))
-            return self._spread((row,), term, seed, lambda value: place(recall(value)), (mask,))
+            return self._spread(
+                (row,), term, seed, self._all(path), lambda value: place(recall(value)), (mask,)
+            )
         is_fixed = _has_fixed_bounds(node, axes)
         tests: Path
         if is_fixed:
@@ -251,12 +274,14 @@ class Pullback:
             def own(value: Expr) -> Expr:
                 return substitute(recall(value), {name: recall(start) + build.var(name)})
 
+        reach = self._all(path)
         if weight is not None:
-            guard = _then((), build.op("ne", seed, zero(seed.dtype)), *tests)
+            guard = _then((), self._test_of(seed, reach), *tests)
             seed, tests = self._adjoints.keep((*axes, inner), own(self._masked(guard, seed * weight))), ()
+            reach = self._all(guard)
             if not is_fixed:  # It is read with the term's own position.
                 seed = substitute(seed, {name: build.var(name) - start})
-        self._spread((*axes, inner), term, seed, own, tests)
+        self._spread((*axes, inner), term, seed, reach, own, tests)
 
     def _finish(self) -> None:
         shared: dict[tuple[tuple[Axis, ...], Expr], Expr] = {}
