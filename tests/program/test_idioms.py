@@ -4,13 +4,12 @@ import inspect
 import logging
 import random
 import sys
-import types
 
 import numpy as np
 import pytest
 
 import isotach as it
-from tests.program.harness import SCALE, Examples, check, outcome
+from tests.program.harness import SCALE, Examples, check
 
 example = Examples()
 LOGGER = logging.getLogger("isotach.tests.idioms")
@@ -561,88 +560,3 @@ def test_an_early_return_on_a_float_needs_no_other_variant():
 
     program = it.program(lambda y, dt: y + rate(y, dt))
     assert program.lower(np.ones(3), 0.25).fingerprint == program.lower(np.ones(3), 0.75).fingerprint
-
-
-def rain(length=100, kind=float):
-    return list(map(kind, np.random.default_rng(length).random(length)))
-
-
-@pytest.mark.parametrize("kind", [float, np.float64])
-def test_a_long_list_of_floats_is_read_as_an_array(kind, backend):
-    def bucket(series):
-        store = sum_ = 0.0
-        for n, amount in enumerate(series):
-            store = 0.9 * store + amount * series[-n]
-        first, second = np.asarray(series), np.asarray(series)
-        first += store
-        return store, series[len(series) // 2] + sum_, first - second
-
-    program = check(bucket, lambda: [rain(kind=kind)], backend, callbacks=0)
-    assert program.lower(rain(300, kind)).fingerprint == program.lower(rain(kind=kind)).fingerprint
-    for series in (rain(3000, kind), [*rain(70, kind), 1], rain(5, kind)):
-        assert outcome(program, [series]) == outcome(bucket, [series])
-
-
-def test_a_long_list_of_floats_that_changes():
-    @it.callback
-    def wet(series, n):
-        series[n + 1] += 1.0
-
-    def stored(series, n):
-        total = 0.0
-        for step in range(n):
-            total += series[step]
-            series[2] = total
-        return total
-
-    def changed(series, n):
-        total = 0.0
-        for step in range(n):
-            total += series[step]
-            wet(series, step)
-        return total
-
-    def printed(series, n):
-        for step in range(n):
-            print(series[step] * 2, series[50 * step])
-
-    for function in (stored, changed, printed):
-        check(function, lambda: [rain(), 5])
-
-
-def test_arithmetic_on_many_objects_stays_in_python():
-    def drift(particles, a):
-        a += 1.0
-        for particle in particles:
-            particle.x += a[int(particle.x) % 3] * a[0]
-
-    def make():
-        return [[types.SimpleNamespace(x=0.1 * n) for n in range(200)], np.ones(3)]
-
-    check(drift, make, callbacks=1)
-    assert not it.program(drift, strict=True).lower(*make()).callbacks
-
-
-class Part:
-    def __init__(self, owner):
-        self.owner = owner
-
-
-class Whole:
-    def __init__(self, a):
-        self.flux, self.parts, self.me = a * a, [Part(self)], self
-
-
-def test_an_object_whose_part_points_back_at_it():
-    check(lambda a: Whole(a), callbacks=0)
-    check(lambda a: Whole(a).parts[0], callbacks=0)
-
-
-@pytest.mark.parametrize("sparse", [False, True])
-def test_a_meshgrid_of_views(sparse):
-    def grids(a, b):
-        x, y = np.meshgrid(a, b[:4], copy=False, sparse=sparse)
-        a += 1.0
-        return x * y, x.shape, y.shape
-
-    check(grids, callbacks=0)

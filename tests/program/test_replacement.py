@@ -1,12 +1,14 @@
 """Loops that replace objects and views in each iteration, and arrays that are reshaped in place."""
 
 import dataclasses
+import io
+import types
 
 import numpy as np
 import pytest
 
 import isotach as it
-from isotach.ir import Fetch, visit
+from isotach.ir import Fetch, For, visit
 from tests.program.harness import Examples, Winds, check
 
 carried, other = Examples(), Examples()
@@ -138,12 +140,36 @@ def shrink(array):
     array.resize(3, refcheck=False)
 
 
+def fold_from_inside(array):
+    def inner():
+        array.shape = (2, 3)
+
+    inner()
+
+
+def fold_an_item(array):
+    held = [array]
+    held[0].shape = (2, 3)
+
+
+def fold_in_python(array):
+    with io.StringIO():
+        array.shape = (2, 3)
+
+
+def fold_and_look(array):
+    array.shape = (2, 3)
+    return list(locals())
+
+
 def reinterpret(array):
     array.dtype = np.int64
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::isotach.IsotachWarning")
-@pytest.mark.parametrize("change", [fold, shrink, reinterpret])
+@pytest.mark.parametrize(
+    "change", [fold, fold_from_inside, fold_an_item, fold_in_python, fold_and_look, shrink, reinterpret]
+)
 def test_a_function_changes_the_shape_or_type_of_its_callers_array(change, backend):
     def caller(a):
         b = 2.0 * a
@@ -152,3 +178,78 @@ def test_a_function_changes_the_shape_or_type_of_its_callers_array(change, backe
 
     check(caller, backend=backend)
     assert not it.program(caller).lower(np.ones(6)).kernels
+
+
+def test_the_shape_of_another_object_is_an_ordinary_member():
+    def note(grid, a):
+        grid.shape = a.shape
+
+    def step(grid, a):
+        note(grid, a)
+        a.flat = 3.0
+        return a * 0.5
+
+    assert (
+        check(step, lambda: [types.SimpleNamespace(), np.ones(6)])
+        .lower(types.SimpleNamespace(), np.ones(6))
+        .kernels
+    )
+
+
+@dataclasses.dataclass(eq=False)
+class Link:
+    q: object
+    inner: object = None
+
+
+@pytest.mark.parametrize("first", [0, 4])
+def test_a_new_object_shares_a_member_with_an_old_one(first):
+    def relink(a, n):
+        old, new = Link(a, Link(1.0)), Link(a * 2, Link(2.0))
+        for _ in range(n):
+            new = Link(new.q + 1, old.inner)
+        new.inner.q = 99.0
+        return old.inner.q, new.inner is old.inner
+
+    program = it.program(relink, backend="numpy")
+    for n in (first, 4, 0, 1, 4):
+        assert program(np.ones(3), n) == relink(np.ones(3), n)
+
+
+def test_nested_loops_have_locations_of_their_own():
+    def nested(a, n):
+        state = Link(a * 2)
+        for _ in range(n):
+            for _ in range(n):
+                state = Link(state.q + 1)
+                for _ in range(n):
+                    a += 1
+        return state.q
+
+    body = it.program(nested).lower(np.ones(3), 4).program.body
+    places = [stmt.loc for stmt in visit.outer_statements(body) if isinstance(stmt, For)]
+    assert len(set(places)) == len(places) > 3
+
+
+@pytest.mark.filterwarnings("ignore::isotach.IsotachWarning")
+def test_a_long_list_that_grows_while_it_is_read():
+    def grow(series):
+        total = 0.0
+        for amount in series:
+            total += amount
+            if len(series) < 103:
+                series.append(1.0)
+        return total
+
+    assert it.program(grow, backend="numpy")([1.0] * 100) == 103.0
+
+
+def test_a_transform_along_no_axis_is_its_operand():
+    fft = pytest.importorskip("scipy.fft")
+
+    def untransformed(a):
+        a += 1.0
+        for same in (fft.dctn(a, axes=()), fft.fftn(a, axes=())):
+            same += 1.0
+
+    check(untransformed)

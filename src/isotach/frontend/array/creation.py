@@ -285,7 +285,7 @@ handles(np.identity)(lambda builder, n, dtype=None: _banded("eq", builder, n, dt
 def _meshgrid(
     builder: Builder, /, *xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy"
 ) -> Any:
-    if indexing not in ("xy", "ij"):
+    if indexing not in ("xy", "ij") or not fixed(builder, copy):
         raise Unsupported("meshgrid has no compiled form with these arguments")
     arrays = [as_array(builder, x) for x in xi]
     vectors: list[Array] = [array if array.ndim == 1 else array.flatten() for array in arrays]
@@ -293,11 +293,6 @@ def _meshgrid(
     if indexing == "xy" and len(places) > 1:
         places[:2] = 1, 0
     dims = [vectors[place].dims[0] for place in places]
-
-    if not fixed(builder, copy):
-        shapes = ([-1 if dim == place else 1 for dim in range(len(dims))] for place in places)
-        views = [array.reshape(shape) for array, shape in zip(arrays, shapes, strict=True)]
-        return tuple(views) if fixed(builder, sparse) else call(builder, np.broadcast_arrays, views)
 
     def grid(vector: Array, place: int) -> Array:
         own = [

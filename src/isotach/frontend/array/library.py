@@ -127,8 +127,14 @@ def _transform(function: Any, builder: Builder, a: Any, lengths: Any, axes: Any,
     if lengths is not None and axes is None:
         raise Unsupported(f"{name} is given lengths without axes")
     places, dims = as_axes(builder, axes, array.ndim), list(array.dims)
+    if not places:
+        raise Unsupported(f"{name} along no axis may return its operand")
     if name.startswith("irfft"):
         dims[places[-1]] = (dims[places[-1]] - 1) * 2
+        if function is not getattr(np.fft, name) and not builder.decide(
+            build.compare("gt", dims[places[-1]], 0)
+        ):
+            raise Unsupported(f"SciPy's {name} compiles for two frequencies or more")
     for place, length in zip(places, () if lengths is None else as_items(lengths), strict=False):
         dims[place] = as_index(builder, length)
         if not builder.decide(build.compare("gt", dims[place], 0)):
@@ -173,9 +179,10 @@ def _real_transform(function: Any, builder: Builder, x: Any, /, type: Any = 2, *
         raise Unsupported(f"{function.__name__} has no compiled form with these arguments")
     array, kind = as_array(builder, x), fixed(builder, type)
     options = {name: fixed(builder, value) for name, value in options.items()}
-    return _run(
-        builder, function, (array, kind), options, function(_small(array, 2), kind, **options), array.dims
-    )
+    if not as_axes(builder, options.get("axes"), array.ndim):
+        raise Unsupported(f"{function.__name__} along no axis returns its operand")
+    sample = function(_small(array, 2), kind, **options)
+    return _run(builder, function, (array, kind), options, sample, array.dims)
 
 
 def _in_numpy(function: Any, builder: Builder, /, *args: Any, **options: Any) -> Any:

@@ -22,7 +22,6 @@ Names = frozenset[str]
 FunctionNode = ast.FunctionDef | ast.Lambda
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _NO_NAMES: Names = frozenset()
-RESHAPES = "it changes the shape or type of an array in place"
 _INTROSPECTION = frozenset({"locals", "eval", "exec", "breakpoint", "set_trace"})
 _FRAME_WALKERS = frozenset({"_getframe", "currentframe", "f_back"})
 # Their functions hold nothing that compiles, so looking inside would only cost time.
@@ -147,7 +146,7 @@ class Code:
         self.locals = self._bindings.keys() - self.globals - self.nonlocals
         self._inner = [n for n in nodes if isinstance(n, SCOPES)]
         self._loops = [n for n in nodes if isinstance(n, ast.For | ast.While)]
-        self.obstacle = _obstacle(nodes)
+        self.obstacle, self.reshaped = _obstacle(nodes), reshaped(nodes)
         self.is_generator = any(isinstance(n, ast.Yield | ast.YieldFrom) for n in nodes)
         named = (getattr(n, "id", None) or getattr(n, "attr", None) for n in nodes)
         self.inspects_frames = not _FRAME_WALKERS.isdisjoint(named)
@@ -282,16 +281,15 @@ def free_names(node: ast.AST) -> list[str]:
     return [name for name in mentioned(body) if name not in own]
 
 
+def reshaped(nodes: Iterable[ast.AST]) -> list[str]:
+    """The variables whose `shape` these nodes assign."""
+    stores = (n for n in nodes if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store))
+    return [n.value.id for n in stores if n.attr == "shape" and isinstance(n.value, ast.Name)]
+
+
 def _obstacle(nodes: list[ast.AST]) -> str:
     """Why a function with these nodes can only run whole in Python, or ""."""
     for node in nodes:
-        if (
-            isinstance(node, ast.Attribute)
-            and node.attr == "shape"
-            and isinstance(node.ctx, ast.Store)
-            and getattr(node.value, "id", "") != "self"
-        ):
-            return RESHAPES
         name = node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
         bare = (
             isinstance(node, ast.Call) and not node.args and getattr(node.func, "id", "") in ("vars", "dir")

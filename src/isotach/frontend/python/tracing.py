@@ -17,7 +17,6 @@ from isotach import log
 from isotach.errors import CompileError
 from isotach.frontend.array import Unsupported, check_merging
 from isotach.frontend.array.layout import lay_out
-from isotach.frontend.python import syntax
 from isotach.frontend.python.core.escapes import Deferred, Ended, Fails, Unknown
 from isotach.frontend.python.core.jumps import JumpRemover, Refetch, StencilCall
 from isotach.frontend.python.core.state import Epoch, Trace
@@ -31,6 +30,7 @@ from isotach.frontend.python.memory import (
     inputs,
     lifetimes,
     polls,
+    protection,
     store_sinking,
     write_backs,
 )
@@ -94,7 +94,7 @@ def trace(
         guards = list(lifetimes.guards(t))
         if any(guard.expected for guard in guards):
             t = attempt(set(), lifetimes.OBSTACLE)
-        elif t.obstacle == syntax.RESHAPES:
+        elif t.obstacle == protection.RESHAPES:
             t = attempt(set(), t.obstacle)
         t.entry.guards += guards
         _report(t, strict)

@@ -10,11 +10,11 @@ from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
 
-from isotach.frontend.array import Array, Unsupported
+from isotach.frontend.array import Unsupported
 from isotach.frontend.python import hooks, syntax
 from isotach.frontend.python.core.escapes import Ended, Fails, Marked, Unknown, checked_after
 from isotach.frontend.python.core.state import Frame, HeapSlot, Local, Trace
-from isotach.frontend.python.core.values import Closure, Found, Keywords, Value, leaves, real_function
+from isotach.frontend.python.core.values import Closure, Found, Keywords, Value, real_function
 from isotach.frontend.python.flow import control, phi_nodes
 from isotach.frontend.python.handlers import scope, sparse
 from isotach.frontend.python.interpreter import callbacks
@@ -150,11 +150,8 @@ def _frame(
     parent: Frame | None,
     variables: Keywords,
 ) -> Frame:
-    if code.obstacle == syntax.RESHAPES and any(
-        isinstance(v, Array) for v in leaves(tuple(variables.values()))
-    ):
-        protection.refuse_reshaping(t)
     if code.obstacle or (t.obstacle and not t.is_dry):
+        protection.keep_from_python(t, map(variables.get, code.reshaped))
         raise Unsupported(code.obstacle or t.obstacle)
     depth = t.branch_depth, len(t.loops), len(t.edges)
     place = t.builder.location, (t.site, code), depth
@@ -202,6 +199,9 @@ def _run(t: Trace, frame: Frame, is_tail: bool = False) -> Value:
                 control.leave_function(t, None)
             builder.location = outer[0]
             result = phi_nodes.land(t, frame.exit)
+    except Unsupported:
+        protection.keep_from_python(t, map(frame.arguments.get, code.reshaped))
+        raise
     finally:
         t.frames.pop()
         builder.location, builder.kernel_name = outer

@@ -11,16 +11,14 @@ from typing import Any
 from isotach.frontend.array import Scalar, Unsupported, overflow
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.escapes import Ended, Retrace, Signal
-from isotach.frontend.python.core.jumps import StencilCall
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import HeapSlot, Label, Local, Loop, LoopStart, Slot, Trace, flag_of
 from isotach.frontend.python.core.values import MISSING, Range, Series, Value, to_index
 from isotach.frontend.python.flow import branches, control, loop_carried, phi_nodes, rebinding
 from isotach.frontend.python.interpreter import callbacks, expressions, targets
-from isotach.frontend.python.memory import constants, contents
+from isotach.frontend.python.memory import constants
 from isotach.frontend.python.objects import series
-from isotach.ir import Axis, Expr, For, HostCall, Kernel, Parallel, Stmt, While, build, visit
-from isotach.runtime.binding import EXPORTING
+from isotach.ir import Axis, Expr, For, HostCall, Kernel, Stmt, While, build, visit
 
 _MOST_PEELED = 2
 _SHORT = 16
@@ -65,25 +63,12 @@ def for_loop(t: Trace, node: ast.For) -> None:
             return _iterate_in_python(t, node, exit, iterable, why)
         if not items.static:
             return _counted(t, node, exit, _count_of(iterable, items))
-        position, start = 0, len(t.builder.body)
-        while position < (size := constants.of(t, items.size())):
-            if position == _SHORT and size > contents.MOST_SETTINGS:
-                _require_arrays(t, t.builder.body[start:])
+        position = 0
+        while position < constants.of(t, items.size()):
             _one_iteration(t, node, exit, items.get(position))
             position += 1
 
     _with_exit(t, node, run)
-
-
-def _require_arrays(t: Trace, iterations: Sequence[Stmt]) -> None:
-    """Arithmetic on the numbers of many objects is slow to trace, and then no quicker than Python."""
-    if t.is_strict or t.builder.linearise or EXPORTING.get():
-        return
-    inside = list(visit.statements(tuple(iterations)))
-    if len(inside) > _LONGEST_SERIES and not any(
-        isinstance(s, StencilCall | For | While) or (isinstance(s, Parallel) and s.axes) for s in inside
-    ):
-        raise Unsupported("it goes through many objects, and computes no array")
 
 
 def while_loop(t: Trace, node: ast.While) -> None:
@@ -280,9 +265,10 @@ def _trace_loop(
         assert axis is not None and isinstance(node, ast.For)
         targets.assign(t, node.target, course.item(Scalar(builder, axis.var, int)))
 
-    # The runtime knows a loop by its location, which those that unrolling has repeated must not share.
-    repeats = sum(start.plan is loop.plan for start in t.loop_starts)
-    own = location and location._replace(end_column=location.end_column + repeats)
+    # The runtime knows a loop by its location, so no two may share one.
+    own, taken = location, {start.location for start in t.loop_starts}
+    while own and own in taken:
+        own = own._replace(end_column=own.end_column + 1)
     carried.enter()
     t.loops.append(loop)
     older, first_edge = len(builder.buffers), len(t.edges)

@@ -14,12 +14,9 @@ from isotach.frontend.python.core.escapes import Unknown
 from isotach.frontend.python.core.state import HeapSlot, Trace
 from isotach.frontend.python.core.values import HELD_ARRAY, MISSING, Found, Made, Opaque, Value
 from isotach.frontend.python.memory import datamodel, heap, host, inputs
-from isotach.runtime.binding import EXPORTING
 
 Container = Found | Made
 _MOST_ITEMS = 2048
-# A list with more items is taken for data, such as a time series or particles, and not for configuration.
-MOST_SETTINGS = 64
 _HARMLESS = frozenset({"__module__", "__doc__", "__dict__", "__weakref__", "__slots__", "__annotations__"})
 _HARMLESS |= {"__new__", "__init__", "__repr__", "__str__", "__firstlineno__", "__static_attributes__"}
 _HARMLESS |= {"__array_finalize__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"}
@@ -64,37 +61,6 @@ def of(t: Trace, container: Value) -> Any:
         _require_steady(t, container)
         return [t.call(operator.getitem, (container, n)) for n in range(count_of(t, size(t, container)))]
     return {key: item(t, container, key) for key in keys(t, container)}
-
-
-def float_type(t: Trace, value: Value) -> type | None:
-    """The one type of the items, if this is a long list of floats that the program does not change."""
-    if not (isinstance(value, Found) and value.cls is list and value.entry_roots == list(value.roots) != []):
-        return None
-    # Derivatives and exported code take each number by a path of its own.
-    if t.builder.linearise or EXPORTING.get() or heap.is_resized(t, value) or heap.has_stores(t, value):
-        return None
-    types = {_float_type(root.sample) for root in value.entry_roots}
-    if len(types) > 1 or (cls := types.pop()) is None:
-        return None
-    for root in value.entry_roots:
-        inputs.guard_once(t.entry, (root, _float_type), root.source.apply(_float_type), "is", cls)
-    return cls
-
-
-def _float_type(items: list[Any]) -> type | None:
-    is_long = len(items) > MOST_SETTINGS and type(items[0]) in (float, np.float64)
-    return type(items[0]) if is_long and len(set(map(type, items))) == 1 else None
-
-
-def packed(t: Trace, floats: Found) -> Array | None:
-    """Such a list as an array, not to be written. None after a callback, as each would pack it anew."""
-    is_at_entry = t.state.epoch is t.entry and not floats.born
-    return heap.load(t, HeapSlot(floats, "apply", _packed)) if is_at_entry else None
-
-
-def _packed(items: list[Any]) -> Any:
-    # The binder may ask before it has tested the guard.
-    return np.array(items) if _float_type(items) else None
 
 
 def mapping(t: Trace, value: Value) -> dict[Any, Value]:

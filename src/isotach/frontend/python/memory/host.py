@@ -13,7 +13,8 @@ from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported
 from isotach.frontend.array import host as arrays
 from isotach.frontend.python.core import local_classes, unions
 from isotach.frontend.python.core.abstract_values import foresee
-from isotach.frontend.python.core.state import Trace
+from isotach.frontend.python.core.scoped import setting
+from isotach.frontend.python.core.state import State, Trace
 from isotach.frontend.python.core.values import (
     HELD_ARRAY,
     UNBOUND,
@@ -200,6 +201,12 @@ def virtual_parts(t: Trace, value: Value) -> list[Made]:
     return [leaf for leaf in leaves(value) if isinstance(t.resolve(leaf), Made)]
 
 
+def virtual_members(t: Trace, state: State, made: Made) -> list[Made]:
+    held = state.slots[made]
+    with setting(t, state=state):
+        return virtual_parts(t, tuple(held.values() if isinstance(held, dict) else held))
+
+
 def realise(t: Trace, made: Made) -> Value:
     """Build the real object here, unless that is done. From then on Python owns it."""
     contents = t.state.slots[made]
@@ -209,11 +216,7 @@ def realise(t: Trace, made: Made) -> Value:
         return contents
     foresee(t, made)
     t.state.slots[made] = UNBOUND
-    name, later = made.cls.__name__, {}
-    # A derivative would not follow members that are added to a real object.
-    if isinstance(contents, dict) and made.cls is not dict and not (made.template or t.builder.linearise):
-        later = {key: value for key, value in contents.items() if _leads_to(t, value, made)}
-        contents = {key: value for key, value in contents.items() if key not in later}
+    name = made.cls.__name__
     if isinstance(contents, list):
         built = compute(t, _list, contents, name=name)
     elif made.template is not None:
@@ -232,20 +235,7 @@ def realise(t: Trace, made: Made) -> Value:
     real = t.state.slots[made] = Found(
         made.cls, source, t.state.epoch, (made.site,), name=built.name, born=built.born
     )
-    for key, value in later.items():
-        call(t, "library", object.__setattr__, (real, key, value), name=name)
     return real
-
-
-def _leads_to(t: Trace, value: Value, owner: Made) -> bool:
-    """Whether the value holds that object, through others that are not yet real."""
-    pending, seen = [value], set[Made]()
-    while pending and owner not in seen:
-        for made in {leaf for leaf in leaves(pending.pop()) if isinstance(leaf, Made)} - seen:
-            seen.add(made)
-            held = t.state.slots[made]
-            pending += held.values() if isinstance(held, dict) else held if isinstance(held, list) else ()
-    return owner in seen
 
 
 def is_builder(routine: Any) -> bool:

@@ -13,7 +13,7 @@ from isotach.frontend.array import Unsupported
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.state import Frame, Trace
 from isotach.frontend.python.core.values import Closure, Value
-from isotach.frontend.python.memory import bytecode, names
+from isotach.frontend.python.memory import bytecode, names, protection
 from isotach.frontend.python.syntax import Code
 
 # How such a function ends: by reaching its end, or by one of these statements.
@@ -46,6 +46,8 @@ def outline(t: Trace, body: Sequence[ast.stmt], shows_self: bool = False) -> Out
     implied += frame.code.parameters[:1] if shows_self else []
     mentioned = dict.fromkeys([*syntax.mentioned(body), *implied, *assigned])
     variables = {name: local for name in mentioned if (local := names.local_of(frame, name))}
+    reshaped = (variables[name] for name in syntax.reshaped(nodes) if name in variables)
+    protection.keep_from_python(t, map(slots.get, reshaped))
     live = frame.code.live_after(body[-1])
     if any(not isinstance(jump, ast.Return) for jump in syntax.jumps_in(body)):
         live = live.union(*(label.live() for label in frame.loops[-1] if label.live))

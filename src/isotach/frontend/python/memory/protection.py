@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from isotach.frontend.array import Array, Unsupported
 from isotach.frontend.python.core.state import Trace
-from isotach.frontend.python.syntax import RESHAPES
 from isotach.ir import BufferRef, HostCall, Stmt, visit
+
+RESHAPES = "it changes the shape or type of an array in place"
 
 
 def refuse(t: Trace) -> NoReturn:
@@ -23,6 +24,12 @@ def refuse_reshaping(t: Trace) -> NoReturn:
     """Every function that holds the array would go on with its old shape, or its old memory."""
     t.obstacle = RESHAPES
     raise Unsupported(RESHAPES)
+
+
+def keep_from_python(t: Trace, reshaped: Iterable[Any]) -> None:
+    """Code that is left to Python assigns the `shape` of these."""
+    if any(isinstance(value, Array) for value in reshaped):
+        refuse_reshaping(t)
 
 
 def is_store(stmt: Stmt) -> bool:

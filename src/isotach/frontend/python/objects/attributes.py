@@ -349,7 +349,7 @@ def store(t: Trace, owner: Value, name: str, value: Value) -> None:
     owner = t.resolve(owner)
     if isinstance(owner, Array) and name in ("real", "imag"):
         return t.inline(operator.setitem, (get(t, owner, name), ..., value), {})  # type: ignore[no-any-return]
-    if isinstance(owner, Array):
+    if isinstance(owner, Array) and name != "flat":
         protection.refuse_reshaping(t)
     if (array := flags.array_of(owner)) is not None:
         return flags.store(t, array, name, value)

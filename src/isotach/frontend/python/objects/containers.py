@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from isotach.frontend.array import Array, Scalar, Unsupported
@@ -39,6 +38,7 @@ _OPERATORS = {
     "__iter__": iter,
     "__len__": len,
 }
+_MOST_SELECTED = 64
 
 
 def key_of(t: Trace, value: Value, eagerly: bool = True) -> Any:
@@ -54,8 +54,6 @@ def get_item(t: Trace, container: Value, key: Value) -> Value:
         return host.compute(t, operator.getitem, (container, key), name="item")
     is_sequence = isinstance(container, tuple) or container.cls is list
     if is_sequence and isinstance(key, Scalar):
-        if cls := contents.float_type(t, container):
-            return _pick_float(t, container, series.as_int(t, key), cls)
         return _pick(t, container if isinstance(container, tuple) else contents.of(t, container), key)
     key = constants.of(t, key) if is_sequence else key_of(t, key)
     if is_sequence and isinstance(key, slice) and not isinstance(container, tuple):
@@ -73,25 +71,11 @@ def get_item(t: Trace, container: Value, key: Value) -> Value:
     return value
 
 
-def _pick_float(t: Trace, floats: Found, position: Scalar, cls: type) -> Value:
-    if (array := contents.packed(t, floats)) is not None:
-        return Scalar(t.builder, array[position].expr, cls)
-    return host.compute_number(t, cls, partial(_item_of_type, cls), (floats, position), "item")
-
-
-def _item_of_type(cls: type, items: list[Any], position: int) -> Any:
-    if type(item := items[position]) is not cls:
-        raise TypeError(
-            f"a callback has put a {type(item).__name__} in a list of floats that compiled code reads"
-        )
-    return item
-
-
 def _pick(t: Trace, items: Sequence[Value], position: Scalar) -> Value:
     """The item at a position that is no constant."""
     types = {t.type_of(item) if is_number(item) else None for item in items}
     are_numbers = len(types) == 1 and None not in types
-    if are_numbers and len(items) <= contents.MOST_SETTINGS:
+    if are_numbers and len(items) <= _MOST_SELECTED:
         return call_array(t.builder, operator.getitem, (list(items), position))
     abstract: Abstract = NO_VALUE
     for item in items:

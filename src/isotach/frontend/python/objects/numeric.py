@@ -92,8 +92,6 @@ def operand(t: Trace, value: Value) -> Any:
             return slice(*[operand(t, part) for part in parts(value)])
         case Range() | Text() | Found(cls=builtins.str):
             return constants.of(t, value)
-        case Found() if contents.float_type(t, value) and (floats := contents.packed(t, value)) is not None:
-            return floats.copy()
         case Series() | Found(cls=builtins.list) | Made(cls=builtins.list):
             return [operand(t, item) for item in series.items(t, value)]
         case Opaque():

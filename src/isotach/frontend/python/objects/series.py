@@ -67,13 +67,12 @@ def iterator(t: Trace, value: Value) -> Series:
 def _of_container(t: Trace, container: Found | Made) -> Series:
     if container.cls is not list:
         return fixed(contents.keys(t, container))
-    is_static = contents.float_type(t, container) is None
-    if is_static:
-        contents.count_of(t, contents.size(t, container))
+    size = contents.size(t, container)
+    contents.count_of(t, size)
     return Series(
         lambda: t.call(len, (container,)),
         lambda at: t.call(operator.getitem, (container, at)),
-        static=is_static,
+        static=True,
     )
 
 
