@@ -25,6 +25,12 @@ def test_only_a_sum_across_rows_becomes_a_sweep():
     assert find(For, across.body) and all(node.op != "reduce" for node in visit.nodes(across.body))
 
 
+def test_a_sum_with_the_index_of_a_loop_around_it_stays_a_sum():
+    total = build.reduce("add", "%r", 0, n, a[r, i])
+    code = kernel(each(put(out[r, i], total), over=(Axis("%r", build.ZERO, n), ROW)))
+    assert interchange_reductions(code) == code
+
+
 def test_a_temporary_is_computed_at_the_points_that_read_it():
     code = kernel(each(put(t[j], a[j]), over=(COLUMNS,)), each(put(out[i], t[i + 1]), over=(INNER,)))
     producer, _ = find(Parallel, align_axes(code).body)

@@ -111,6 +111,9 @@ def _interchanged(stage: Stage, region: Region, names: Names, likely: dict[str, 
     combine, name, lanes = node.value
     if not (start.free | stop.free).isdisjoint(stage.local_names):
         return [stage]
+    # In a derivative, a reduction may have the index of a loop around it.
+    if any(axis.name == name for axis in (*stage.axes, *(sweep.axis for sweep in stage.sweeps))):
+        return [stage]
     total, dtype = names.fresh("total"), node.dtype
     shape = (*[build.const(lanes)] * (lanes > 1), *(axis.stop - axis.start for axis in stage.axes))
 
