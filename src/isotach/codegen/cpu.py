@@ -9,7 +9,7 @@ from isotach.codegen.dialect import C
 from isotach.codegen.printer import Printer, callees, routine
 from isotach.ir import Program
 from isotach.ir.loops import Function, instructions
-from isotach.ir.types import COMPLEX_PART, ITEMSIZE
+from isotach.ir.types import part_size
 from isotach.schedule.choices import Choices
 from isotach.schedule.lowering.cpu import lower
 
@@ -27,9 +27,7 @@ def generate(program: Program, choices: Choices, names: Mapping[str, str] = {}) 
     calls: Counter[Function] = Counter(node.detail for node in nodes if node.op == "call")
     inlines = calls.total() <= _MOST_INLINED_CALLS
     # A loop over vectors may be left with nothing that varies.
-    widths = (
-        ITEMSIZE[COMPLEX_PART.get(n.dtype, n.dtype)] if n.varying else 4 * (n.op == "vectors") for n in nodes
-    )
+    widths = (part_size(node.dtype) if node.varying else 4 * (node.op == "vectors") for node in nodes)
     widest = max(widths, default=0)
     settings = {
         "WIDEST": widest and max(widest, 4),

@@ -297,13 +297,10 @@ def watched(
     def made_by(call: HostCall) -> frozenset[str]:
         return frozenset(flow.onward(operand_names(call.results)))
 
+    calls = [stmt for stmt in visit.outer_statements(body) if isinstance(stmt, HostCall)]
+    has_callbacks = any(call.kind == "callback" for call in calls)
     # Only the run tells whether these depend on an input, through what a callback can reach.
-    calls = [s for s in visit.outer_statements(body) if isinstance(s, HostCall) and s.kind == "callback"]
-    sources = (
-        s
-        for s in visit.outer_statements(body)
-        if type(s) is HostCall and s.function not in context.repeatable
-    )
+    sources = (call for call in calls if type(call) is HostCall and call.function not in context.repeatable)
     doubtful = flow.onward(name for call in sources for name in operand_names(call.results))
 
     def reached(call: HostCall) -> list[str]:
@@ -393,7 +390,6 @@ def watched(
             yield from callback(stmt, in_loop) if stmt.kind == "callback" else (stmt,)
             yield from noted(stmt) if has_callbacks and stmt.kind == "library" else ()
 
-    has_callbacks = bool(calls)
     body = tuple(rewritten(body, False))
     if not recorder.is_used:
         return (), body

@@ -31,3 +31,8 @@ def integer_limits(dtype: DType) -> tuple[int, int]:
 def wrap_integer(value: int, dtype: DType) -> int:
     low, high = integer_limits(dtype)
     return (value - low) % (high - low + 1) + low
+
+
+def part_size(dtype: DType) -> int:
+    """The bytes of a real number, or of each part of a complex one."""
+    return ITEMSIZE[COMPLEX_PART.get(dtype, dtype)]

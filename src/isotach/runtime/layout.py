@@ -12,7 +12,7 @@ import numpy as np
 
 from isotach.backends.base import View
 from isotach.backends.gpu import foreign
-from isotach.ir.types import COMPLEX_PART, ITEMSIZE, DType
+from isotach.ir.types import DType, part_size
 
 # A call with an array of this size is worth a variant in which dimensions of length 1 are outermost.
 LARGE = 1 << 12
@@ -110,7 +110,7 @@ def suits(layout: Layout, view: View, is_large: bool) -> bool:
 
 
 def alignment(dtype: DType) -> int:
-    return ITEMSIZE[COMPLEX_PART.get(dtype, dtype)]
+    return part_size(dtype)
 
 
 def is_aligned(view: View, alignment: int) -> bool:

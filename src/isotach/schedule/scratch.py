@@ -13,7 +13,7 @@ from isotach.analysis.footprints import span
 from isotach.analysis.stages import Access, Stage
 from isotach.errors import InternalError
 from isotach.ir import Allocate, Assign, Axis, Block, Buffer, Expr, For, Parallel, Stmt, Store, build, visit
-from isotach.ir.types import COMPLEX_PART, ITEMSIZE
+from isotach.ir.types import ITEMSIZE, part_size
 
 CACHE_LINE = 64
 # The variable of a loop over the strips of one row.
@@ -197,7 +197,7 @@ def strides(scratch: Scratch) -> tuple[list[Expr], Expr]:
     """The stride of each dimension in elements, and the bytes in all."""
     itemsize = ITEMSIZE[scratch.buffer.dtype]
     # A vector of complex numbers takes two lines.
-    per_line = CACHE_LINE // ITEMSIZE[COMPLEX_PART.get(scratch.buffer.dtype, scratch.buffer.dtype)]
+    per_line = CACHE_LINE // part_size(scratch.buffer.dtype)
     found = [build.ONE] * scratch.buffer.rank
     total = build.ONE if scratch.is_packed else None
     for dim in reversed(scratch.buffer.order or ()):

@@ -206,9 +206,9 @@ class LoopCarried:
         for state in (self._entry, end):
             with setting(t, state=state):
                 virtual = phi_nodes.virtual_at(t, path)
-            # What a new object holds becomes real with it.
-            for made in virtual:
-                if made in self._entry.slots:
-                    self._make_real(made)
-                else:
-                    virtual += [part for part in host.virtual_members(t, state, made) if part not in virtual]
+                # What a new object holds becomes real with it.
+                for made in virtual:
+                    if made in self._entry.slots:
+                        self._make_real(made)
+                    else:
+                        virtual += [part for part in host.virtual_members(t, made) if part not in virtual]

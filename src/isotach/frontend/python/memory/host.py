@@ -13,8 +13,7 @@ from isotach.frontend.array import Array, Scalar, Symbolic, Unsupported
 from isotach.frontend.array import host as arrays
 from isotach.frontend.python.core import local_classes, unions
 from isotach.frontend.python.core.abstract_values import foresee
-from isotach.frontend.python.core.scoped import setting
-from isotach.frontend.python.core.state import State, Trace
+from isotach.frontend.python.core.state import Trace
 from isotach.frontend.python.core.values import (
     HELD_ARRAY,
     UNBOUND,
@@ -201,10 +200,9 @@ def virtual_parts(t: Trace, value: Value) -> list[Made]:
     return [leaf for leaf in leaves(value) if isinstance(t.resolve(leaf), Made)]
 
 
-def virtual_members(t: Trace, state: State, made: Made) -> list[Made]:
-    held = state.slots[made]
-    with setting(t, state=state):
-        return virtual_parts(t, tuple(held.values() if isinstance(held, dict) else held))
+def virtual_members(t: Trace, made: Made) -> list[Made]:
+    held = t.state.slots[made]
+    return virtual_parts(t, tuple(held.values() if isinstance(held, dict) else held))
 
 
 def realise(t: Trace, made: Made) -> Value:
