@@ -250,3 +250,48 @@ def test_a_missing_observation_passes_through_library_calls():
 
 def test_the_tangent_of_a_complex_power():
     check(function_of("(a ** b).real"), backend="cpu", a=drawn(3, kind=complex), b=0.5)
+
+
+def hessians(function, u, backend):
+    """By each pair of modes."""
+    gradient, tangent = it.value_and_grad(function, "a", backend=backend), it.jvp(function, backend=backend)
+    forward, backward, mixed = it.jvp(gradient), it.vjp(gradient, "a"), it.vjp(tangent, "a")
+    units = np.eye(len(u))
+    return [
+        [forward(u, tangents={"a": v})[1]["return"][1]["a"] for v in units],
+        [backward(u, cotangents={"return[1]['a']": v})[1]["a"] for v in units],
+        [mixed(u, tangents={"a": v}, cotangents={"return[1]['return']": 1.0})[1]["a"] for v in units],
+    ]
+
+
+@pytest.mark.parametrize(
+    "square",
+    [
+        "np.linalg.norm(a) ** 2",
+        "np.sum(abs(a) ** 2)",
+        "np.sum(np.abs(a * (0.6 + 0.8j)) ** 2)",
+        "np.sum(np.square(np.hypot(a, a[::-1]))) / 2",
+        "np.sum(0.25 * (s := np.sqrt(a * a + a[::-1] ** 2)) * s) + np.sum(s**2) / 4",
+        "3 * (s := np.sqrt(np.mean(a**2))) * s",
+    ],
+)
+def test_the_square_of_a_root_has_no_kink(square):
+    for u in (np.zeros(3), np.array([0.0, -2.0, 0.0])):
+        np.testing.assert_allclose(
+            hessians(function_of(square, "a"), u, "numpy"), [2 * np.eye(3)] * 3, atol=1e-14
+        )
+
+
+@pytest.mark.parametrize("zeros", range(4))
+def test_the_hessian_of_a_product_with_zeros(zeros, backend):
+    u = np.arange(2.0, 22.0) * (np.arange(20) >= zeros) / 8
+    expected = [[np.prod(np.delete(u, [i, j])) * (i != j) for i in range(20)] for j in range(20)]
+    found = hessians(function_of("np.prod(a)", "a"), u, backend)
+    np.testing.assert_allclose(found, [expected] * 3, atol=1e-10)
+
+
+@pytest.mark.parametrize("expression", ["1 / (1 + np.exp(-a))", "np.tanh(np.exp(-a))", "np.exp(-np.exp(-a))"])
+def test_an_overflow_that_has_no_effect_has_no_tangent(expression, backend):
+    tangent = it.jvp(function_of(expression, "a"), backend=backend)
+    with np.errstate(all="ignore"):
+        assert tangent(np.float32([-100, -1000]), tangents={"a": 1.0})[1]["return"].tolist() == [0, 0]

@@ -30,6 +30,20 @@ def definition(node: Expr) -> Expr | None:
     return rule(*node.args) if rule else None
 
 
+def by_size(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """The magnitude of the larger, and the other."""
+    is_wide = op("ge", op("abs", a), op("abs", b))
+    return op("abs", blend(is_wide, a, b)), blend(is_wide, b, a)
+
+
+def magnitude(real: Expr, imag: Expr) -> Expr:
+    """That of a complex number, in the form that NumPy uses on arrays, which needs no library call."""
+    large, small = by_size(real, imag)
+    ratio = blend(_is("eq", large, 0), small, op("div", small, large))
+    infinite = op("or", op("isinf", real), op("isinf", imag))
+    return blend(infinite, const(math.inf, real.dtype), op("sqrt", ratio * ratio + 1.0) * large)
+
+
 def _raw(name: str, a: Expr, b: Expr) -> Expr:
     return Expr(name, a.dtype, (a, b))
 

@@ -150,6 +150,17 @@ _SINGULAR = {"div", "sqrt", "cbrt", "hypot", "pow", "asin", "acos", "atan2", "ac
 _SINGULAR |= {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p"}
 
 
+# They have a finite value at an infinite last operand.
+_SATURATING = {"div", "exp", "exp2", "expm1", "tanh", "atan", "erf", "erfc"}
+
+
+def unless_saturated(node: Expr, operand: Expr, tangent: Expr | None) -> Expr | None:
+    """An overflow has no effect in `1 / (1 + exp(800))`, though its tangent is infinite."""
+    if tangent is None or node.op not in _SATURATING or operand is not node.args[-1]:
+        return tangent
+    return _where(_test("ne", op("abs", operand), math.inf), tangent)
+
+
 def choice(node: Expr) -> tuple[Expr, Expr, Expr] | None:
     """For a node that picks one of two operands: when it picks the first, and the two."""
     if node.op in ("select", "blend"):
@@ -198,6 +209,12 @@ def weight(node: Expr, keep: Callable[[Expr], Expr]) -> Expr | None:
         return _where(is_tie, op("div", one, over_all("add", one, is_tie)))
     is_zero = _test("eq", term)
     zeros, others = over_all("add", one, is_zero), over_all("mul", term, op("not", is_zero))
+    # This is zero, but has the derivative of the one other zero factor, which a second derivative needs.
+    naught = over_all("add", term, is_zero)
+    at_zero = blend(
+        _test("eq", zeros, 1.0), others, _where(_test("eq", zeros, 2.0), others * (naught - term))
+    )
+    rest = op("div", others, term)
     return blend(
-        is_zero, _where(_test("eq", zeros, 1.0), others), _where(_test("eq", zeros), op("div", others, term))
+        is_zero, at_zero, blend(_test("eq", zeros), rest, _where(_test("eq", zeros, 1.0), rest * naught))
     )

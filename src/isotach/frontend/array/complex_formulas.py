@@ -15,20 +15,7 @@ from isotach.frontend.array.dtypes import parts
 from isotach.frontend.array.formulas import FORMULAS, Formula, is_negative, is_zero, like, truth
 from isotach.ir import Expr, build
 from isotach.ir.build import blend, complex_, op
-
-
-def _by_size(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    """The magnitude of the larger, and the other."""
-    is_wide = op("ge", op("abs", a), op("abs", b))
-    return op("abs", blend(is_wide, a, b)), blend(is_wide, b, a)
-
-
-def magnitude(real: Expr, imag: Expr) -> Expr:
-    """The form that NumPy uses on arrays, which needs no library call."""
-    large, small = _by_size(real, imag)
-    ratio = blend(is_zero(large), small, op("div", small, large))
-    infinite = op("or", op("isinf", real), op("isinf", imag))
-    return blend(infinite, like(math.inf, real), op("sqrt", ratio * ratio + like(1, real)) * large)
+from isotach.ir.definitions import by_size, magnitude
 
 
 def _partwise(name: str) -> Formula:
@@ -70,7 +57,7 @@ def _exp(z: Expr) -> Expr:
 
 def _log(z: Expr) -> Expr:
     a, b = parts(z)
-    large, small = _by_size(a, b)
+    large, small = by_size(a, b)
     one = like(1, a)
     # Near the unit circle the logarithm of the magnitude would lose its leading digits.
     near = op("and", op("gt", large, like(0.5, a)), op("lt", large, like(2, a)))

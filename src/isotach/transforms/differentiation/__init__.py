@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
 from isotach.errors import CompileError
@@ -24,6 +25,7 @@ from isotach.transforms.differentiation.markers import (
 from isotach.transforms.differentiation.normal_form import NormalForm, simplified
 from isotach.transforms.differentiation.ordering import edges_together
 from isotach.transforms.differentiation.reverse import Reverse
+from isotach.transforms.differentiation.squares import smoothed
 
 
 def tangent_linear(program: Program, number: int, context: Context) -> Program:
@@ -32,6 +34,8 @@ def tangent_linear(program: Program, number: int, context: Context) -> Program:
             body = expand_accumulations(replace(program, body=body)).body
         return forward(begin, body, end, _active(begin, body, end, context), context)
 
+    if context.is_inner:
+        program = between(simplified(program, context), number, context, partial(smoothed, context))
     return between(program, number, context, change)
 
 
@@ -52,6 +56,8 @@ def adjoint(program: Program, number: int, context: Context, budget: Budget) -> 
         return form.together(edges_together(both_ways), program.name)
 
     program = simplified(program, context)
+    if context.is_inner:
+        program = between(program, number, context, partial(smoothed, context))
     return between(program, number, context, change)
 
 

@@ -184,7 +184,7 @@ class _Tangents:
             choose = build.select if node.op == "select" else build.blend
             return choose(sides[0], *(known[side] or zero(node.dtype) for side in sides[1:]))
         if node.op in derivatives.PARTIALS:
-            tangents = enumerate(known[arg] for arg in node.args)
+            tangents = enumerate(derivatives.unless_saturated(node, arg, known[arg]) for arg in node.args)
             return total(
                 derivatives.scaled(node, position, t, self._context.is_inner) for position, t in tangents if t
             )
@@ -206,9 +206,7 @@ class _Tangents:
         tangent, weight = self._known[term], derivatives.weight(node, keep)
         assert tangent is not None
         if weight is not None:
-            tangent = build.blend(
-                build.op("ne", weight, zero(node.dtype)), weight * tangent, zero(node.dtype)
-            )
+            tangent = derivatives.unless_idle(weight, weight * tangent, self._context.is_inner)
         return build.reduce("add", node.value.var, start, stop, tangent, mask, node.value.lanes)
 
 
