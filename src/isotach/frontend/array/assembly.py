@@ -72,6 +72,11 @@ def concatenate(
 
 @handles(np.stack)
 def _stack(builder: Builder, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    if isinstance(arrays, Array) and arrays.dims and out is None and dtype is None:
+        builder.require(
+            build.compare("gt", arrays.dims[0], 0), ValueError, "need at least one array to stack"
+        )
+        return views.moveaxis(builder, arrays, 0, axis).copy()
     pieces = [views.expand_dims(builder, piece, axis) for piece in _arrays(builder, arrays)]
     return concatenate(builder, pieces, axis, out, dtype=dtype)
 
@@ -80,6 +85,8 @@ def _stack(builder: Builder, arrays: Any, axis: Any = 0, out: Any = None, *, dty
 @handles(np.hstack, given=[1, 1])
 @handles(np.dstack, given=[3, 2])
 def _stack_along(rank: int, axis: int, builder: Builder, tup: Any, *, dtype: Any = None) -> Any:
+    if isinstance(tup, Array) and (tup.ndim, axis) == (2, 0):
+        return _stack(builder, tup, dtype=dtype)
     pieces = [views.at_least(rank, builder, piece) for piece in _arrays(builder, tup)]
     return concatenate(builder, pieces, min(axis, pieces[0].ndim - 1), dtype=dtype)
 

@@ -70,7 +70,7 @@ class _Constant:
         return self.value
 
 
-def _gathered(make: Callable[[list[Any]], Any], parts: Sequence[Rebuild]) -> Rebuild:
+def gathered(make: Callable[[list[Any]], Any], parts: Sequence[Rebuild]) -> Rebuild:
     """Every host call runs these, so they spend nothing on constants."""
     template = [part.value if isinstance(part, _Constant) else None for part in parts]
     varying = [(n, part) for n, part in enumerate(parts) if not isinstance(part, _Constant)]
@@ -110,12 +110,12 @@ class Packer:
             return self.pack(value.value) if value.op == "const" else self._operand(value)
         if kind is slice:
             bounds = [self.pack(bound) for bound in (value.start, value.stop, value.step)]
-            return _gathered(lambda items: slice(*items), bounds)
+            return gathered(lambda items: slice(*items), bounds)
         if kind is dict:
             keys, members = tuple(value), self.pack(tuple(value.values()))
             return lambda values: dict(zip(keys, members(values), strict=True))
         if kind in (tuple, list) or (isinstance(value, tuple) and hasattr(kind, "_make")):
-            return _gathered(getattr(kind, "_make", kind), [self.pack(item) for item in value])
+            return gathered(getattr(kind, "_make", kind), [self.pack(item) for item in value])
         return _Constant(value)
 
     def _scalar(self, scalar: Scalar) -> Rebuild:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -123,6 +124,11 @@ class HeapSlot(NamedTuple):
 Slot: TypeAlias = Local | HeapSlot | Made | None
 
 
+def holding(value: Value) -> Hashable:
+    """What a value keeps alive: an array's buffer, an object of the program's, or None."""
+    return value.buffer if isinstance(value, Array) else value if isinstance(value, Made) else None
+
+
 @dataclass(eq=False)
 class State:
     """What is known at one point of the program.
@@ -143,6 +149,13 @@ class State:
             if type(slot) is not HeapSlot:
                 items = value.values() if type(value) is dict else value if type(value) is list else [value]
                 yield from leaves(tuple(items))
+
+    def holders(self) -> Counter[Hashable] | None:
+        """How often each buffer or new object is held. None if a function's defaults hide that."""
+        held = list(self.leaves())
+        if any(isinstance(leaf, Closure) and (leaf.defaults or leaf.keyword_defaults) for leaf in held):
+            return None
+        return Counter(map(holding, held))
 
     def forget_stores(self) -> None:
         self.epoch.stores.append(
@@ -206,6 +219,8 @@ class Loop:
     short: bool = False
     # The variables whose values change from iteration to iteration.
     carried: set[str] = field(default_factory=set)
+    # What traces each statement of its body whose `append` stores a row of an array.
+    appends: dict[tuple[Frame, ast.stmt], Callable[[Trace, ast.Expr], None]] = field(default_factory=dict)
 
     def unroll(self, eagerly: bool) -> None:
         """Start again with the loop unrolled, unless that has failed; only a short one, if not `eagerly`."""

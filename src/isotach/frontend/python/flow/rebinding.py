@@ -6,7 +6,6 @@ program is known, the two names of an array become one wherever the first is no 
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -20,7 +19,7 @@ from isotach.frontend.array.indexing import Range, subscript
 from isotach.frontend.array.values import ViewOp
 from isotach.frontend.python.core.jumps import Alias
 from isotach.frontend.python.core.state import Local, Trace
-from isotach.frontend.python.core.values import Closure, Value
+from isotach.frontend.python.core.values import Value
 from isotach.frontend.python.memory import inputs
 from isotach.ir import (
     Allocate,
@@ -65,11 +64,8 @@ def make_whole(t: Trace, older: int) -> None:
         and value.buffer in private
         and _is_reshaped(value)
     }
-    held = list(t.state.leaves()) if views else []
-    if any(isinstance(leaf, Closure) and (leaf.defaults or leaf.keyword_defaults) for leaf in held):
-        return
-    holders = Counter(leaf.buffer for leaf in held if isinstance(leaf, Array))
-    slots.update({slot: view.copy("K") for slot, view in views.items() if holders[view.buffer] == 1})
+    if views and (holders := t.state.holders()):
+        slots.update({slot: view.copy("K") for slot, view in views.items() if holders[view.buffer] == 1})
 
 
 def _is_reshaped(view: Array) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+import numpy as np
+
 from isotach.frontend.array import Array, Unsupported
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Trace
@@ -17,9 +19,14 @@ from isotach.ir import HostCall, visit
 Node = ast.ListComp | ast.DictComp | ast.SetComp | ast.GeneratorExp
 # The functions that take a generator's items one at a time, so that its loop can stay a loop.
 FOLDS = (sum, any, all)
+# The functions that make the same new value of an array as of a list of its rows.
+CONVERSIONS = (np.array, np.stack, np.vstack, np.sum, np.mean, np.std, np.var, np.min, np.max, np.cumsum)
+# The list of a comprehension that goes straight to one of those.
+ROWS = "_rows_"
 # For each kind: the start, the innermost statement and the end. ITEM and KEY stand for the user's code.
 _RECIPES: dict[Any, tuple[str, str, str]] = {
     list: ("_result_ = []", "_result_.append(ITEM)", "return _result_"),
+    np.array: (f"{ROWS} = []", f"{ROWS}.append(ITEM)", f"return {ROWS}"),
     dict: ("_result_ = {}", "_key_ = KEY; _result_[_key_] = ITEM", "return _result_"),
     sum: ("_result_ = 0", "_result_ = _result_ + ITEM", "return _result_"),
     any: ("pass", "if ITEM: return True", "return False"),

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from isotach.frontend.array import Unsupported
 from isotach.frontend.operators import COMPARISONS, FUNCTIONS
 from isotach.frontend.python import syntax
@@ -73,7 +75,11 @@ def call(t: Trace, node: ast.Call, used: bool = True) -> Value:
         and any(function is folder for folder in comprehensions.FOLDS)
     ):
         return _comprehension(t, node.args[0], function)
-    args = arguments(t, node.args, lazily=intrinsics.consumes_iterables(function))
+    is_converted = any(function is other for other in (*comprehensions.CONVERSIONS, np.asarray))
+    if is_converted and node.args and isinstance(node.args[0], ast.ListComp):
+        args = (_comprehension(t, node.args[0], np.array), *arguments(t, node.args[1:]))
+    else:
+        args = arguments(t, node.args, lazily=intrinsics.consumes_iterables(function))
     return _at(t, node, function, args, kwargs=keywords(t, node.keywords), used=used)
 
 

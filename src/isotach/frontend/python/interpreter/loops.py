@@ -15,7 +15,7 @@ from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import HeapSlot, Label, Local, Loop, LoopStart, Slot, Trace, flag_of
 from isotach.frontend.python.core.values import MISSING, Range, Series, Value, to_index
 from isotach.frontend.python.flow import branches, control, loop_carried, phi_nodes, rebinding
-from isotach.frontend.python.interpreter import callbacks, expressions, targets
+from isotach.frontend.python.interpreter import callbacks, collecting, expressions, targets
 from isotach.frontend.python.memory import constants
 from isotach.frontend.python.objects import series
 from isotach.ir import Axis, Expr, For, HostCall, Kernel, Stmt, While, build, visit
@@ -270,6 +270,11 @@ def _trace_loop(
     while own and own in taken:
         own = own._replace(end_column=own.end_column + 1)
     carried.enter()
+    lists: dict[ast.stmt, collecting.Collection] = {}
+    # A short loop is unrolled, so that its list can be used in any way.
+    if axis and isinstance(course, _Count) and isinstance(node, ast.For) and not loop.short:
+        lists = collecting.of(t, node, axis, course.backward)
+    loop.appends = {(t.frame, stmt): collection.append for stmt, collection in lists.items()}
     t.loops.append(loop)
     older, first_edge = len(builder.buffers), len(t.edges)
     try:
@@ -306,8 +311,11 @@ def _trace_loop(
         loop.plan.unroll = True
         raise _Reconsider
     overflow.limit_loop(builder, axis)
+    builder.body += (stmt for collection in lists.values() for stmt in collection.allocation)
     builder.emit(For(axis, tuple(body), course.backward, loc=own))
     carried.leave(edges, build.compare("lt", axis.start, axis.stop))
+    for collection in lists.values():
+        collection.finish(t)
 
 
 def _may_leave_unbound(t: Trace, node: LoopNode) -> bool:

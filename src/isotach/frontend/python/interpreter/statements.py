@@ -111,7 +111,9 @@ def _delete(t: Trace, stmt: ast.Delete) -> None:
 
 
 def _expression(t: Trace, stmt: ast.Expr) -> None:
-    if isinstance(stmt.value, ast.Call):
+    if t.loops and not t.is_dry and (append := t.loops[-1].appends.get((t.frame, stmt))):
+        append(t, stmt)
+    elif isinstance(stmt.value, ast.Call):
         expressions.call(t, stmt.value, used=False)
     elif isinstance(stmt.value, ast.Yield) and t.frame.at_yield:
         t.frame.at_yield(stmt.value.value and expressions.evaluate(t, stmt.value.value))

@@ -73,6 +73,8 @@ class Packer(arrays.Packer):
                 return self.applied(unions.Varying, [unions.in_common_type(t.builder, value)])
             case _ if is_constant(value):
                 return lambda _: value
+        if type(value) is tuple:
+            return arrays.gathered(tuple, [self.pack(item) for item in value])
         return self.applied(_maker(value), parts(value))
 
     def applied(self, function: Callable[..., Any], args: Sequence[Value]) -> Rebuild:
@@ -137,7 +139,7 @@ def call(
     packer, kwargs = Packer(t, escape), kwargs or {}
     if not callable(function):
         function, args = operator.call, (function, *args)
-    arguments = packer.applied(lambda *values: values, (*args, *kwargs.values()))
+    arguments = arrays.gathered(tuple, [packer.pack(arg) for arg in (*args, *kwargs.values())])
     if any(frame.at_yield for frame in t.frames):
         function = functools.partial(in_generator, function)
     number = t.builder.function(External(function, arguments, tuple(kwargs), takes_buffers=takes_buffers))

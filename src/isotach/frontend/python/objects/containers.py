@@ -104,19 +104,19 @@ def set_item(t: Trace, container: contents.Container, key: Value, value: Value) 
     try:
         key = key_of(t, key, eagerly=False) if not isinstance(key, slice) else constants.of(t, key)
     except Unsupported:
-        return _change_in_python(t, container, "__setitem__", (key, value), {})
+        return change_in_python(t, container, "__setitem__", (key, value), {})
     if isinstance(container, Made):
         return method(t, container, "__setitem__", (key, value), {})
     if container.owner is not None:
         return attributes.store_in_namespace(t, container.owner, key, value)
     if isinstance(key, slice) or heap.is_resized(t, container):
-        return _change_in_python(t, container, "__setitem__", (key, value), {})
+        return change_in_python(t, container, "__setitem__", (key, value), {})
     if container.cls is list:
         key = range(constants.of(t, contents.size(t, container)))[key]
     elif not all(key in root.sample for root in container.entry_roots):
         for root in container.entry_roots:
             heap.load_at_entry(t, HeapSlot(root, "item", key))
-        return _change_in_python(t, container, "__setitem__", (key, value), {})
+        return change_in_python(t, container, "__setitem__", (key, value), {})
     else:
         for root in container.entry_roots:
             present = root.source.apply(heap.contains(key))
@@ -133,7 +133,7 @@ def contains(t: Trace, container: contents.Container, key: Value) -> Value:
     return heap.load(t, HeapSlot(container, "apply", heap.Contains(key_of(t, key))))
 
 
-def _change_in_python(
+def change_in_python(
     t: Trace, container: contents.Container, name: str, args: Sequence[Value], kwargs: Keywords
 ) -> Any:
     """Change the real container, whose contents are unknown from then on."""
@@ -160,7 +160,7 @@ def method(
             set_item(t, container, position, item)
         return None
     if name in _CHANGES and isinstance(container, Found):
-        return _change_in_python(t, container, name, args, kwargs)
+        return change_in_python(t, container, name, args, kwargs)
     if name in _CHANGES and isinstance(container, Made):
         if args and name not in ("append", "extend", "update"):
             args = (constants.of(t, args[0]) if is_list else key_of(t, args[0]), *args[1:])

@@ -1,0 +1,240 @@
+"""Lists to which each iteration of a counted loop appends a number or a new array.
+
+The items go into the rows of one array, so the loop needs no Python. Where the function only reads the list
+as it would read an array, that array takes the list's place. Otherwise Python makes the list after the loop.
+"""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from isotach.frontend.array import Array, Unsupported
+from isotach.frontend.array.operands import as_operand
+from isotach.frontend.python import syntax
+from isotach.frontend.python.core.state import Local, State, Trace, holding
+from isotach.frontend.python.core.values import Made, Value, is_number, leaves
+from isotach.frontend.python.interpreter import expressions
+from isotach.frontend.python.interpreter.comprehensions import CONVERSIONS, ROWS
+from isotach.frontend.python.memory import contents, host
+from isotach.frontend.python.objects import attributes, containers
+from isotach.ir import Axis, Expr, Stmt, build
+
+# They take the items one by one, and so see their types.
+_ITERATIONS = (len, sum, zip, enumerate)
+
+
+@dataclass
+class Collection:
+    """One list, while one loop is traced."""
+
+    local: Local
+    # What the list holds before the loop.
+    first: list[Value]
+    # The statements after the loop, to the end of its block.
+    later: Sequence[ast.stmt]
+    position: Expr
+    count: Expr
+    # How many buffers came before the loop's body.
+    older: int
+    rows: Array | None = None
+    item_type: type = object
+    is_array: bool = False
+    allocation: list[Stmt] = field(default_factory=list)
+
+    def append(self, t: Trace, stmt: ast.Expr) -> None:
+        assert isinstance(stmt.value, ast.Call)
+        item = expressions.evaluate(t, stmt.value.args[0])
+        is_private = _is_private(t, item, self.older, t.frame.code.live_after(stmt))
+        if is_private and self.rows is None:
+            self._begin(t, item, t.frame.code.live_after(stmt))
+        if self.rows is None:
+            t.call(attributes.get(t, t.state.slots[self.local], "append"), (item,), used=False)
+        elif is_private and t.type_of(item) is self.item_type and _is_like(t, item, self.rows, 1):
+            position = t.number(self.position + len(self.first))
+            t.inline(operator.setitem, (self.rows, position, _row(t, item)), {})
+        else:
+            raise Unsupported("the items of a list differ in type")
+
+    def _begin(self, t: Trace, item: Value, live: Container[str]) -> None:
+        row, self.item_type = as_operand(t.builder, _row(t, item)), t.type_of(item)
+        is_numpys = issubclass(self.item_type, np.ndarray | np.generic)
+        uses = set(_uses(t, self.local.name, self.later))
+        self.is_array = (
+            all(_is_private(t, value, 0, live, holders=1) and _is_like(t, value, row) for value in self.first)
+            and uses <= {"conversion", "iteration"}
+            and (
+                "iteration" not in uses
+                or (is_numpys and all(t.type_of(value) is self.item_type for value in self.first))
+            )
+            # NumPy checks the range of Python's integers as it converts them.
+            and (is_numpys or row.dtype.kind in "fc")
+            and all(map(t.is_fixed, row.dims))
+            and bool(self.first or t.builder.decide(build.compare("gt", self.count, 0)))
+        )
+        if self.is_array or is_number(item):
+            with t.builder.block() as self.allocation:
+                length = build.maximum(self.count, 0) + len(self.first)
+                self.rows = t.builder.allocate((length, *row.dims), row.dtype)
+
+    def finish(self, t: Trace) -> None:
+        """After the loop."""
+        if self.rows is None or (made := t.state.slots.get(self.local)) is None:
+            return
+        if self.is_array:
+            for position, value in enumerate(contents.of(t, made)):
+                t.inline(operator.setitem, (self.rows, position, _row(t, value)), {})
+            t.state.slots[self.local] = self.rows
+            return
+        new = t.inline(operator.getitem, (self.rows, slice(len(self.first), None)), {})
+        is_numpys = issubclass(self.item_type, np.generic)
+        items = host.compute(t, list if is_numpys else np.ndarray.tolist, (new,), name="list")
+        containers.change_in_python(t, host.realise(t, made), "extend", (items,), {})
+
+
+def of(t: Trace, loop: ast.For, axis: Axis, backward: bool) -> dict[ast.stmt, Collection]:
+    """The statements of a loop's body that append to a list of which nothing else knows until its end."""
+    code, found = t.frame.code, dict[ast.stmt, Collection]()
+    appends = {stmt: name for stmt in loop.body if (name := _appended_to(stmt))}
+    if not appends or t.is_dry or syntax.jumps_in(loop.body):
+        return found
+    statements = [n for n in syntax.own_nodes(code.body) if isinstance(n, ast.stmt)]
+    blocks = [code.body, *(block for stmt in statements for block in syntax.blocks_of(stmt))]
+    block = next((block for block in blocks if loop in block), [loop])
+    earlier, later = block[: block.index(loop)], block[block.index(loop) + 1 :]
+    for stmt, name in appends.items():
+        local = Local(t.frame, name)
+        made = t.state.slots.get(local)
+        expected = 2 + sum(_appended_to(other) == name for other in earlier) + len(_mentions(name, later))
+        if (
+            isinstance(made, Made)
+            and isinstance(first := t.state.slots[made], list)
+            and name not in code.captured
+            and any(_starts(other, name) for other in earlier)
+            and len(_mentions(name, code.body)) == expected
+        ):
+            position = axis.stop - 1 - axis.var if backward else axis.var - axis.start
+            found[stmt] = Collection(
+                local, first, later, position, axis.stop - axis.start, len(t.builder.buffers)
+            )
+    return found
+
+
+def _appended_to(stmt: ast.stmt) -> str | None:
+    match stmt:
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "append"), [item], [])):
+            return None if isinstance(item, ast.Starred) else name
+    return None
+
+
+def _starts(stmt: ast.stmt, name: str) -> bool:
+    """Whether it binds the name to a list that is written out."""
+    match stmt:
+        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
+            pairs = list(zip(targets, values, strict=True))
+        case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
+            pairs = [(target, value)]
+        case _:
+            return False
+    is_plain = not any(isinstance(node, ast.Starred) for pair in pairs for node in pair)
+    return is_plain and any(_mentions(name, [a]) == [a] and isinstance(b, ast.List) for a, b in pairs)
+
+
+def _mentions(name: str, roots: Sequence[ast.AST]) -> list[ast.AST]:
+    return [n for root in roots for n in ast.walk(root) if isinstance(n, ast.Name) and n.id == name]
+
+
+def _uses(t: Trace, name: str, later: Sequence[ast.stmt]) -> Iterator[str]:
+    """The kind of each use of a variable."""
+    parents = {
+        child: node for stmt in later for node in ast.walk(stmt) for child in ast.iter_child_nodes(node)
+    }
+    mentions = _mentions(name, later)
+
+    def happens_once(node: ast.AST) -> bool:
+        while node in parents:
+            node = parents[node]
+            if isinstance(node, ast.For | ast.While) or hasattr(node, "generators"):
+                return False
+        return len(mentions) == 1
+
+    for node in mentions:
+        parent = parents[node]
+        if isinstance(parent, ast.List | ast.Tuple) and _receiver(t, parents.get(parent), parent) is np.array:
+            yield "conversion"
+            continue
+        function = _receiver(t, parent, node)
+        # Without a copy, a second use would see what was written to the first.
+        if (
+            any(function is f for f in CONVERSIONS)
+            or (function is np.asarray and happens_once(node))
+            or (name == ROWS and not t.frame.code.is_own_frame)
+        ):
+            yield "conversion"
+        elif any(function is f for f in _ITERATIONS) or getattr(parent, "iter", None) is node:
+            yield "iteration"
+        elif isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Load) and parent.value is node:
+            yield "other" if isinstance(parent.slice, ast.Slice | ast.Tuple) else "iteration"
+        else:
+            yield "other"
+
+
+def _receiver(t: Trace, call: ast.AST | None, operand: ast.AST) -> Any:
+    """The function, such as `len` or `np.array`, that gets an operand; None if that cannot be told yet."""
+    if not isinstance(call, ast.Call) or operand not in call.args:
+        return None
+    named, code = call.func, t.frame.code
+    root = named.value if isinstance(named, ast.Attribute) else named
+    function = None
+    if isinstance(root, ast.Name) and (root.id not in code.locals or code.is_stable(root.id)):
+        with suppress(Unsupported), t.attempt():
+            function = expressions.evaluate(t, root)
+    if isinstance(named, ast.Attribute):
+        function = getattr(np, named.attr, None) if function is np else None
+    return function if function is zip or operand is call.args[0] else None
+
+
+def _members(t: Trace, item: Value) -> Sequence[Value] | None:
+    is_list = isinstance(item, Made) and isinstance(t.state.slots[item], list)
+    return t.state.slots[item] if is_list else item if type(item) is tuple else None
+
+
+def _is_plain(t: Trace, item: Value) -> bool:
+    """Whether it is a number, an array, or a row of numbers."""
+    return isinstance(item, Array) or all(map(is_number, _members(t, item) or [item]))
+
+
+def _row(t: Trace, item: Value) -> Value:
+    return item if _members(t, item) is None else t.inline(np.array, (item,), {})
+
+
+def _is_like(t: Trace, item: Value, other: Any, skipped: int = 0) -> bool:
+    row, dims = as_operand(t.builder, _row(t, item)), other.dims[skipped:]
+    return row.dtype == other.dtype and len(row.dims) == len(dims) and t.same_sizes(row.dims, dims)
+
+
+def _is_private(t: Trace, item: Value, older: int, live: Container[str], holders: int = 0) -> bool:
+    """Whether it is plain, and only so many hold it. An array must come after the `older` buffers."""
+    if not isinstance(item, Array | Made) or not _is_plain(t, item):
+        return _is_plain(t, item)
+    slots = t.state.slots.items()
+    state = State(
+        {s: value for s, value in slots if type(s) is not Local or s.frame is not t.frame or s.name in live},
+        t.state.epoch,
+    )
+    if (counts := state.holders()) is None or counts[holding(item)] != holders:
+        return False
+    # The caller may still be using what it has passed.
+    if any(holding(leaf) == holding(item) for leaf in leaves(tuple(t.frame.arguments.values()))):
+        return False
+    if isinstance(item, Made):
+        return True
+    made = {b.name for b in islice(t.builder.buffers.values(), older, None) if b.kind == "temporary"}
+    return item.buffer in made.difference(t.aliases, t.aliased_temporaries)

@@ -1,0 +1,218 @@
+"""Lists that a loop appends to: compiled as the rows of an array where nothing can tell, and right always."""
+
+import numpy as np
+import pytest
+
+import isotach as it
+from tests.derivatives.checks import check as check_derivatives
+from tests.program.harness import Examples, check
+
+example = Examples()
+
+
+@example
+def a_trajectory(a, n):
+    states, times = [a.copy()], [0.0]
+    for step in range(n):
+        a += 0.1 * np.roll(a, 1)
+        states.append(a.copy())
+        times.append((step + 1) * 0.5)
+    return np.array(times), np.stack(states, axis=1)
+
+
+@example
+def comprehensions(a, m):
+    slopes = np.array([a[i] - a[i - 1] for i in range(len(a) - 1, 0, -1)])
+    rows = np.vstack([row * 2 for row in m])
+    return slopes, rows, np.max([row.max() for row in m]), np.asarray([x * x for x in a], np.float32)
+
+
+@example
+def several_numbers(x, n):
+    y, points, xs, ys = 1.0, [], [], []
+    for _ in range(n):
+        x, y = x + y, x - y
+        points.append((x, y))
+        xs.append(x)
+        ys.append(y)
+    return np.array(points), np.array([xs, ys])
+
+
+@example
+def read_item_by_item(a, m):
+    rows = []
+    for k in range(len(m)):
+        row = m[k] * a[k]
+        rows.append(row)
+    total = 0.0
+    for ours, seen in zip(rows, m):  # noqa: B905
+        total += np.max(ours - seen)
+    return total, len(rows), rows[-1] + rows[0], sum(rows)
+
+
+@example
+def numbers_keep_their_types(a, single, n):
+    floats, numpys, singles, integers, flags = [None], [], [], [], []
+    for i in range(n):
+        floats.append(i / 2)
+        numpys.append(a[i])
+        singles.append(single[i])
+        integers.append(i)
+        flags.append(i > 0)
+    return floats, numpys, singles, integers, flags
+
+
+@example
+def a_new_list_in_each_iteration(m):
+    found = np.zeros(len(m))
+    for j in range(len(m)):
+        terms = []
+        for i in range(m.shape[1]):
+            terms.append(m[j, i] * i)
+        found[j] = np.max(terms)
+    return found
+
+
+@example(callbacks=None)
+def no_iteration(a, zero):
+    rows, numbers = [], []
+    for i in range(zero):
+        rows.append(a * i)
+        numbers.append(a[i])
+    return np.array(rows), np.array(numbers), numbers
+
+
+@example(callbacks=None)
+def one_array_many_times(a, n):
+    rows = []
+    for _ in range(n):
+        a += 1
+        rows.append(a)
+    return np.array(rows)
+
+
+@example(callbacks=None)
+def changed_after_it_is_appended(a, n):
+    rows = []
+    for _ in range(n):
+        a[0] = -1
+        a = a * 2
+        rows.append(a)
+    return np.array(rows)
+
+
+@example(callbacks=None)
+def a_first_item_that_changes(a, n):
+    rows = [a]
+    for _ in range(n):
+        rows.append(a * 2)
+    a += 1
+    return np.array(rows)
+
+
+def keep(holder, value):
+    holder["last"] = value
+    return value
+
+
+@example(callbacks=None)
+def kept_elsewhere(a, n):
+    rows, holder = [], {"last": a.copy()}
+    for _ in range(n):
+        holder["last"][0] = -1
+        rows.append(keep(holder, a * 2))
+    return np.array(rows)
+
+
+@example(callbacks=None)
+def seen_during_the_loop(a, n):
+    values = []
+    other = values
+    for i in range(n):
+        values.append(a[i] + len(other))
+    return np.array(values)
+
+
+@example(callbacks=None)
+def converted_twice(a, n):
+    values = []
+    for i in range(n):
+        values.append(a[i])
+    np.asarray(values)[0] = -1
+    return np.asarray(values), values[1:], values + values
+
+
+@example(callbacks=None)
+def rows_of_many_lengths(a, n):
+    rows = []
+    for i in range(n):
+        rows.append(a[:i] * 2)
+    return [len(row) for row in rows], np.concatenate(rows)
+
+
+@example(callbacks=None)
+def a_first_item_of_another_type(single, n):
+    values = [0.1]
+    for i in range(n):
+        values.append(single[i])
+    return np.array(values), values[0]
+
+
+@example(callbacks=None)
+def cut_short(a):
+    values = []
+    try:
+        for i in range(len(a) + 2):
+            values.append(a[i])
+    except IndexError:
+        return values
+    return None
+
+
+@example(callbacks=None)
+def skipped(b):
+    values = []
+    for x in b:
+        if x < 0:
+            continue
+        values.append(x)
+    return np.array(values)
+
+
+@example(callbacks=None)
+def around_a_callback(a, n):
+    rows = []
+    for i in range(n):
+        print(i)
+        rows.append(a * i)
+        print(a)
+    return np.array(rows)
+
+
+@example(callbacks=None)
+def too_large_for_the_type(n):
+    return np.array([100 * i for i in range(n)], np.int8)
+
+
+@pytest.mark.parametrize(("function", "backend", "callbacks"), example, ids=example.ids())
+def test_example(function, backend, callbacks):
+    check(function, backend=backend, callbacks=callbacks)
+
+
+def test_one_variant_serves_all_lengths():
+    program = it.program(a_trajectory)
+    for steps in (3, 0, 40):
+        for ours, theirs in zip(program(np.ones(6), steps), a_trajectory(np.ones(6), steps), strict=True):
+            np.testing.assert_array_equal(ours, theirs)
+    assert program.lower(np.ones(6), 3).program == program.lower(np.ones(6), 40).program
+
+
+def test_the_gradient_of_a_misfit_along_a_trajectory(backend):
+    def misfit(u, seen, steps):
+        states = [u.copy()]
+        for _ in range(steps):
+            u = u + 0.1 * np.roll(u, 1) * u
+            states.append(u.copy())
+        return np.sum((np.array(states) - seen) ** 2) + np.mean([state[0] ** 2 for state in states])
+
+    check_derivatives(misfit, ["u"], backend, u=np.linspace(0.1, 0.3, 5), seen=np.ones((21, 5)), steps=20)
