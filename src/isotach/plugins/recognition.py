@@ -43,6 +43,13 @@ def is_field_getter(function: FunctionType) -> bool:
     return module.startswith("gt4py.next.") and function.__name__ in _FIELD_GETTERS
 
 
+def behind_getter(cls: type, name: str) -> str:
+    """The attribute that a member of GT4Py's fields hands back, which is quicker to read; else the name."""
+    getter = getattr(getattr(cls, name, None), "fget", None)
+    reads = getter.__code__.co_names if isinstance(getter, FunctionType) and is_field_getter(getter) else ()
+    return reads[0] if reads == (f"_{name}",) else name
+
+
 def is_quantity(cls: type) -> bool:
     return any(base.__name__ == "Quantity" and base.__module__.startswith("ndsl.") for base in cls.__mro__)
 

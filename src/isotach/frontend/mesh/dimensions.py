@@ -64,12 +64,17 @@ def is_dimension(value: Any) -> bool:
     return type(value).__name__ == "Dimension" and hasattr(value, "kind")
 
 
+# The object of another package that each dimension was first made from.
+FOREIGN: dict[Dimension, Any] = {}
+
+
 def as_dimension(value: Any) -> Dimension:
     if isinstance(value, Dimension):
         return value
     if not is_dimension(value):
         raise TypeError(f"{value!r} is not a Dimension")
-    return Dimension(value.value, value.kind.value)
+    FOREIGN.setdefault(dimension := Dimension(value.value, value.kind.value), value)
+    return dimension
 
 
 def is_offset(value: Any) -> bool:

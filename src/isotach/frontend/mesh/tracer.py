@@ -17,6 +17,7 @@ from isotach.frontend.mesh.lowering import lower
 from isotach.frontend.printing import Functions
 from isotach.ir import Buffer, Expr, Names, Program, Rewriter, build
 from isotach.ir.types import INDEX, REALS, DType
+from isotach.plugins import recognition
 from isotach.runtime.binding import ArrayInput, Binding, Guard, ScalarInput, Source, Test, Traced
 
 # A parameter with an annotation treats these alike, so they share a trace.
@@ -89,7 +90,9 @@ class _Reader:
         return type(handle.value)
 
     def attribute(self, handle: Handle, name: str) -> Handle:
-        return Handle(getattr(handle.value, name), handle.source.attribute(name))
+        if (held := recognition.behind_getter(type(handle.value), name)) != name:
+            self.type_of(handle)
+        return Handle(getattr(handle.value, held), handle.source.attribute(held))
 
     def items(self, handle: Handle) -> tuple[Handle, ...]:
         self._guard(handle, "length", len(handle.value))

@@ -16,7 +16,7 @@ from gt4py.next.type_system.type_translation import from_type_hint
 
 from isotach.frontend.mesh.annotations import ScalarType
 from isotach.frontend.mesh.definition import as_definition
-from isotach.frontend.mesh.dimensions import Dimension
+from isotach.frontend.mesh.dimensions import FOREIGN, Dimension
 from isotach.ir.types import BOOL
 from isotach.mesh.operators import Operator
 from isotach.mesh.samples import sample_call
@@ -143,7 +143,11 @@ class Pool(compiled_program.CompiledProgramsPool):  # type: ignore[misc]
         metrics.add_sample_to_current_source(metrics.COMPUTE_METRIC, seconds)
 
     def _new_field(self, sizes: Mapping[Dimension, int], dtype: str) -> Any:
-        box = {gtx.Dimension(dim.value, gtx.DimensionKind(dim.kind.value)): n for dim, n in sizes.items()}
+        """It has the model's own dimensions, which later calls match without a comparison in Python."""
+        box = {
+            FOREIGN.get(dim) or gtx.Dimension(dim.value, gtx.DimensionKind(dim.kind.value)): size
+            for dim, size in sizes.items()
+        }
         return gtx.empty(box, dtype, allocator=self.backend)
 
 
