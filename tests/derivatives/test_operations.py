@@ -290,8 +290,25 @@ def test_the_hessian_of_a_product_with_zeros(zeros, backend):
     np.testing.assert_allclose(found, [expected] * 3, atol=1e-10)
 
 
-@pytest.mark.parametrize("expression", ["1 / (1 + np.exp(-a))", "np.tanh(np.exp(-a))", "np.exp(-np.exp(-a))"])
-def test_an_overflow_that_has_no_effect_has_no_tangent(expression, backend):
-    tangent = it.jvp(function_of(expression, "a"), backend=backend)
+@pytest.mark.parametrize(
+    "expression",
+    ["1 / (1 + np.exp(-a))", "np.tanh(np.exp(-a))", "np.exp(-np.exp(-a))", "1 / np.cosh(a) ** 2"],
+)
+def test_an_overflow_that_has_no_effect_has_no_derivative(expression, backend):
+    function, a = function_of(expression, "a"), np.float32([-100, -1000])
     with np.errstate(all="ignore"):
-        assert tangent(np.float32([-100, -1000]), tangents={"a": 1.0})[1]["return"].tolist() == [0, 0]
+        assert it.jvp(function, backend=backend)(a, tangents={"a": 1.0})[1]["return"].tolist() == [0, 0]
+        assert it.vjp(function, "a", backend=backend)(a, cotangents={"return": 1.0})[1]["a"].tolist() == [
+            0,
+            0,
+        ]
+
+
+@pytest.mark.parametrize("scale", [1e20, 1e-23])
+def test_angles_and_lengths_whose_squares_are_out_of_range(scale):
+    a, b = np.float32([3 * scale]), np.float32([4 * scale])
+    for name, slope in (("arctan2", 0.16 / scale), ("hypot", 0.6)):
+        change = it.jvp(function_of(f"np.{name}(a, b)"), backend="numpy")(a, b, tangents={"a": a})[1][
+            "return"
+        ]
+        np.testing.assert_allclose(change, slope * 3 * scale, rtol=1e-6)

@@ -50,6 +50,11 @@ def _over_root(t: Expr, root: Expr) -> Expr:
     return _where(_test("ne", root), op("div", t, root))
 
 
+def _turn(t: Expr, side: Expr, length: Expr) -> Expr:
+    """The square of the length may be out of range where the result is not."""
+    return _over_root(t * op("div", side, length), length)
+
+
 def _signed(t: Expr, x: Expr) -> Expr:
     return blend(_test("lt", x), -t, _where(_test("ne", x), t))
 
@@ -107,7 +112,7 @@ PARTIALS: dict[str, tuple[Rule | None, ...]] = {
     "copysign": (lambda t, y, a, b: _signed(_signed(t, a), y), None),
     "sqrt": (lambda t, y, a: _over_root(t, y + y),),
     "cbrt": (lambda t, y, a: _over_root(t, y * y * 3.0),),
-    "hypot": (lambda t, y, a, b: _over_root(t * a, y), lambda t, y, a, b: _over_root(t * b, y)),
+    "hypot": (lambda t, y, a, b: t * _over_root(a, y), lambda t, y, a, b: t * _over_root(b, y)),
     "pow": (
         _base,
         lambda t, y, a, b: _where(_test("ne", a), t * (y * op("log", a))),
@@ -127,8 +132,8 @@ PARTIALS: dict[str, tuple[Rule | None, ...]] = {
     "acos": (lambda t, y, a: -_over_root(t, op("sqrt", (1.0 - a) * (1.0 + a))),),
     "atan": (lambda t, y, a: op("div", t, a * a + 1.0),),
     "atan2": (
-        lambda t, y, a, b: _over_root(t * b, a * a + b * b),
-        lambda t, y, a, b: -_over_root(t * a, a * a + b * b),
+        lambda t, y, a, b: _turn(t, b, op("hypot", a, b)),
+        lambda t, y, a, b: -_turn(t, a, op("hypot", a, b)),
     ),
     "sinh": (lambda t, y, a: t * op("cosh", a),),
     "cosh": (lambda t, y, a: t * op("sinh", a),),
@@ -150,15 +155,17 @@ _SINGULAR = {"div", "sqrt", "cbrt", "hypot", "pow", "asin", "acos", "atan2", "ac
 _SINGULAR |= {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p"}
 
 
+# They overflow at operands of everyday sizes.
+STEEP = {"exp", "exp2", "expm1", "sinh", "cosh", "gamma"}
 # They have a finite value at an infinite last operand.
 _SATURATING = {"div", "exp", "exp2", "expm1", "tanh", "atan", "erf", "erfc"}
 
 
-def unless_saturated(node: Expr, operand: Expr, tangent: Expr | None) -> Expr | None:
-    """An overflow has no effect in `1 / (1 + exp(800))`, though its tangent is infinite."""
-    if tangent is None or node.op not in _SATURATING or operand is not node.args[-1]:
-        return tangent
-    return _where(_test("ne", op("abs", operand), math.inf), tangent)
+def has_effect(node: Expr, operand: Expr) -> Expr:
+    """An overflow has none in `1 / (1 + exp(800))`, though its own derivative is infinite."""
+    if node.op not in _SATURATING or operand is not node.args[-1]:
+        return build.TRUE
+    return _test("ne", op("abs", operand), math.inf)
 
 
 def choice(node: Expr) -> tuple[Expr, Expr, Expr] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 from collections import Counter
 
@@ -21,12 +22,13 @@ RECOMPUTE_BUDGET = 8.0
 _LARGEST = 48.0
 
 
-def inline_temporaries(program: Program, budget: float = RECOMPUTE_BUDGET) -> Program:
+def inline_temporaries(program: Program, budget: float = RECOMPUTE_BUDGET, most: float = math.inf) -> Program:
+    """`most` limits the work of all the copies of one value."""
     names, sized = Names("inline."), measured(program.body)
 
     def change(region: Region) -> None:
         kept = {name: stmt for name, stmt in region.allocations.items() if name in sized}
-        inline(region, budget, names)
+        _Inliner(region, budget, names, most).run()
         # An array whose size is asked for must be there, even with no contents.
         region.allocations = kept | region.allocations
 
@@ -35,12 +37,12 @@ def inline_temporaries(program: Program, budget: float = RECOMPUTE_BUDGET) -> Pr
 
 def inline(region: Region, budget: float, names: Names | None = None) -> None:
     """With `names` for new buffers, a row or a column may be copied to save a whole temporary."""
-    _Inliner(region, budget, names).run()
+    _Inliner(region, budget, names, math.inf).run()
 
 
 class _Inliner:
-    def __init__(self, region: Region, budget: float, names: Names | None) -> None:
-        self._region, self._budget, self._names = region, budget, names
+    def __init__(self, region: Region, budget: float, names: Names | None, most: float) -> None:
+        self._region, self._budget, self._names, self._most = region, budget, names, most
         # The stages that inlining makes read what they write.
         self._hazardous: set[int] = set()
         self._stages = region.stages
@@ -92,7 +94,7 @@ class _Inliner:
             work = cost(stage.nodes)
         if any(_is_repeated(reader, read) for reader, read in uses):
             return work <= 1
-        if work > _LARGEST and not all(in_loops):
+        if (work > _LARGEST and not all(in_loops)) or work * len(uses) > self._most:
             return False
         return work * (_most_reads([read for _, read in uses]) - 1) <= self._budget
 

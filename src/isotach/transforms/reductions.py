@@ -25,24 +25,28 @@ from isotach.ir import (
 from isotach.ir.affine import difference
 from isotach.transforms.layouts import axis_order, choose_layouts
 
-_MOST_UNROLLED = 16
+_MOST_UNROLLED, _MOST_NODES = 16, 1024
 _JAMMED_ROWS = 8
 _MOST_JAMMED_WORK = 8
 
 
-def unroll_reductions(program: Program) -> Program:
-    """A short reduction of constant length, such as one over neighbours, becomes plain arithmetic."""
-    unroll = Rewriter(lambda node: _unrolled(node) if node.op == "reduce" else node)
+def unroll_reductions(program: Program, most_compared: int = _MOST_NODES) -> Program:
+    """A short reduction of constant length, such as one over neighbours, becomes plain arithmetic.
+
+    `most_compared` limits the nodes that a minimum or a maximum may then have.
+    """
+    unroll = Rewriter(lambda node: _unrolled(node, most_compared) if node.op == "reduce" else node)
     if not any(node.op == "reduce" for node in visit.nodes(program.body)):
         return program
     return replace(program, body=tuple(visit.map_exprs(stmt, unroll) for stmt in program.body))
 
 
-def _unrolled(node: Expr) -> Expr:
+def _unrolled(node: Expr, most_compared: int) -> Expr:
     start, stop, mask, body = node.args
     combine, name, lanes = node.value
     length = difference(stop, start)
-    if length is None or length > _MOST_UNROLLED or start.can_fail or len(walk((body,))) * length > 1024:
+    most = most_compared if combine in ("min", "max") else _MOST_NODES
+    if length is None or length > _MOST_UNROLLED or start.can_fail or len(walk((body,))) * length > most:
         return node
     sums = [identity := build.identity(combine, node.dtype)] * lanes
     for term in range(length):

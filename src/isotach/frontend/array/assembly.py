@@ -158,7 +158,11 @@ def _roll(builder: Builder, a: Any, shift: Any, axis: Any = None) -> Array:
     for amount, dim in zip(shifts * (count // len(shifts)), axes * (count // len(axes)), strict=True):
         dim = as_axis(builder, dim, array.ndim)
         totals[dim] = totals.get(dim, build.ZERO) + as_index(builder, amount)
-    turns = {dim: _turn(builder, amount, array.dims[dim]) for dim, amount in totals.items()}
+    turns = {
+        dim: _turn(builder, amount, array.dims[dim])
+        for dim, amount in totals.items()
+        if amount is not build.ZERO
+    }
 
     def source(dim: int, at: Expr) -> Expr:
         # The side that wraps comes first, so that the schedule can peel it off a row.

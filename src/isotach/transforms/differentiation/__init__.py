@@ -22,7 +22,7 @@ from isotach.transforms.differentiation.markers import (
     Port,
     Rule,
 )
-from isotach.transforms.differentiation.normal_form import NormalForm, simplified
+from isotach.transforms.differentiation.normal_form import NormalForm, simplified, written_out
 from isotach.transforms.differentiation.ordering import edges_together
 from isotach.transforms.differentiation.reverse import Reverse
 from isotach.transforms.differentiation.squares import smoothed
@@ -36,7 +36,7 @@ def tangent_linear(program: Program, number: int, context: Context) -> Program:
 
     if context.is_inner:
         program = between(simplified(program, context), number, context, partial(smoothed, context))
-    return between(program, number, context, change)
+    return between(written_out(program), number, context, change)
 
 
 def adjoint(program: Program, number: int, context: Context, budget: Budget) -> Program:

@@ -42,6 +42,14 @@ def stage(
     return Parallel(tuple(axes), (store if mask is build.TRUE else If(mask, (store,), loc=loc),), loc=loc)
 
 
+def single_store(nest: Parallel) -> tuple[Expr, Store] | None:
+    """The mask and the store, if that is all that a `Parallel` does."""
+    mask, body = build.TRUE, nest.body
+    while len(body) == 1 and isinstance(branch := body[0], If) and not branch.orelse:
+        mask, body = build.select(mask, branch.condition, build.FALSE), branch.then
+    return (mask, body[0]) if len(body) == 1 and isinstance(body[0], Store) else None
+
+
 def kept(context: Context, out: list[Stmt], axes: Sequence[Axis], value: Expr, loc: Location | None) -> Expr:
     """Compute a value at each point, and give the load of it."""
     name = context.temporary("value", value.dtype, len(axes))

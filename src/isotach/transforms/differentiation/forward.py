@@ -14,6 +14,7 @@ from isotach.ir import (
     BufferRef,
     Expr,
     HostCall,
+    If,
     Kernel,
     Parallel,
     Rebind,
@@ -93,9 +94,21 @@ class _Tangents:
             elif isinstance(stmt, Linearisation):
                 yield stmt
                 yield from self._call(stmt)
+            elif isinstance(stmt, Kernel) and _is_one_term(stmt):
+                # In kernels of their own, the terms of a long formula are still known as such, and fuse.
+                if not self._active.isdisjoint(visit.buffers_written((stmt,))):
+                    yield visit.map_blocks(stmt, self._alone)
+                yield stmt
             else:
                 yield from self._before(stmt)
                 yield visit.map_blocks(stmt, self.block)
+
+    def _alone(self, block: Block) -> Iterator[Stmt]:
+        """The tangents of a block's stores, without those stores."""
+        for stmt in block:
+            yield from (
+                self._before(stmt) if isinstance(stmt, Store) else (visit.map_blocks(stmt, self._alone),)
+            )
 
     def _before(self, stmt: Stmt) -> Iterator[Stmt]:
         match stmt:
@@ -184,7 +197,10 @@ class _Tangents:
             choose = build.select if node.op == "select" else build.blend
             return choose(sides[0], *(known[side] or zero(node.dtype) for side in sides[1:]))
         if node.op in derivatives.PARTIALS:
-            tangents = enumerate(derivatives.unless_saturated(node, arg, known[arg]) for arg in node.args)
+            tangents = enumerate(
+                (t := known[arg]) and build.blend(derivatives.has_effect(node, arg), t, zero(t.dtype))
+                for arg in node.args
+            )
             return total(
                 derivatives.scaled(node, position, t, self._context.is_inner) for position, t in tangents if t
             )
@@ -208,6 +224,11 @@ class _Tangents:
         if weight is not None:
             tangent = derivatives.unless_idle(weight, weight * tangent, self._context.is_inner)
         return build.reduce("add", node.value.var, start, stop, tangent, mask, node.value.lanes)
+
+
+def _is_one_term(kernel: Kernel) -> bool:
+    kinds = [type(stmt) for stmt in visit.statements(kernel.body)]
+    return kinds in ([Store], [Parallel, Store], [Parallel, If, Store])
 
 
 def _handed(statements: list[Stmt]) -> tuple[str, ...]:

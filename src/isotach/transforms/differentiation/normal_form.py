@@ -38,22 +38,33 @@ from isotach.transforms.differentiation.dataflow import (
     variables,
     writes,
 )
-from isotach.transforms.differentiation.emission import kept, reduced, stage
+from isotach.transforms.differentiation.emission import kept, reduced, single_store, stage
 from isotach.transforms.differentiation.markers import Context
+from isotach.transforms.differentiation.sweeps import is_sweep, on_slices
 from isotach.transforms.distribution import distribute
 from isotach.transforms.inline import inline_temporaries
-from isotach.transforms.loop_outlining import may_outline, mentions, moves_on
+from isotach.transforms.loop_outlining import mentions
 from isotach.transforms.merge import merge_kernels
+from isotach.transforms.planes import split_stacks
 from isotach.transforms.reductions import unroll_reductions
 from isotach.transforms.temporaries import remove_dead_stores, split_temporaries
 from isotach.transforms.unrolling import unroll_loops
 
+# The adjoint of each term of an expression repeats the rest of it, so its cost grows as a square.
+_MOST_COMPARED, _MOST_INLINED = 128, 96
+
+
+def written_out(program: Program) -> Program:
+    """Both modes must unroll the same reductions, since that decides which of two tied terms counts."""
+    return unroll_reductions(program, _MOST_COMPARED)
+
 
 def simplified(program: Program, context: Context) -> Program:
     """With each value in a temporary of its own, or in none, there is less to store and to differentiate."""
-    program = distribute(unroll_reductions(unroll_loops(expand_accumulations(program))), joins=False)
+    program = distribute(split_stacks(written_out(unroll_loops(expand_accumulations(program)))), joins=False)
     # What is recomputed at each use would be differentiated at each.
-    program = inline_temporaries(remove_dead_stores(split_temporaries(merge_kernels(program))), budget=0)
+    program = remove_dead_stores(split_temporaries(merge_kernels(program)))
+    program = inline_temporaries(program, budget=0, most=_MOST_INLINED)
     # The passes will run again, and choose the same names.
     made = [buffer for buffer in program.buffers if buffer.name not in context.table]
     names = {buffer.name: context.temporary("value", buffer.dtype, buffer.rank) for buffer in made}
@@ -77,7 +88,8 @@ class NormalForm:
 
     def apart(self, body: Block, outputs: Iterable[Expr], given: Container[str]) -> Block:
         """`given` has the names that have a value or memory beforehand."""
-        first, body = self._constants_and_rest(tuple(self._dissolved(body, in_kernel=False)))
+        body = tuple(self._dissolved(body, in_kernel=False))
+        first, body = self._constants_and_rest(tuple(on_slices(body, self.sweeps, self._context)))
         return (*first, *self._placeholders(body, outputs, given), *body)
 
     def _placeholders(self, body: Block, outputs: Iterable[Expr], given: Container[str]) -> Iterator[Stmt]:
@@ -112,7 +124,7 @@ class NormalForm:
                 yield from stages
             if isinstance(stmt, For):
                 name = context.names.fresh("n")
-                if in_kernel or _is_sweep(stmt):
+                if in_kernel or is_sweep(stmt):
                     self.sweeps[name] = stmt.axis.name if in_kernel else ""
                 body = renamed(stmt.body, {stmt.axis.name: name}, context)
                 stmt = replace(stmt, axis=stmt.axis._replace(name=name), body=body)
@@ -309,14 +321,6 @@ class NormalForm:
         return replace(stmt, axis=stmt.axis._replace(name=old), body=body)
 
 
-def single_store(nest: Parallel) -> tuple[Expr, Store] | None:
-    """The mask and the store, if that is all that a `Parallel` does."""
-    mask, body = build.TRUE, nest.body
-    while len(body) == 1 and isinstance(branch := body[0], If) and not branch.orelse:
-        mask, body = build.select(mask, branch.condition, build.FALSE), branch.then
-    return (mask, body[0]) if len(body) == 1 and isinstance(body[0], Store) else None
-
-
 def _may_go_first(allocate: Allocate, kernel: Stmt) -> bool:
     is_plain = not any(size.reads_memory or size.can_fail for size in allocate.shape)
     return is_plain and allocate.buffer.startswith("%") and allocate.buffer not in _touched(kernel)
@@ -324,28 +328,6 @@ def _may_go_first(allocate: Allocate, kernel: Stmt) -> bool:
 
 def _touched(kernel: Stmt) -> tuple[str, ...]:
     return visit.buffers_read((kernel,)) + visit.buffers_written((kernel,))
-
-
-def _is_sweep(loop: For) -> bool:
-    """Whether it walks through an array as large as all that it does, so that it can keep as much."""
-    if not may_outline(loop):
-        return False
-    depth = widest = 0
-
-    def scan(block: Block, inner: frozenset[str]) -> None:
-        nonlocal depth, widest
-        for stmt in block:
-            depth = max(depth, len(inner))
-            for load in visit.loads(
-                (*visit.own_exprs(stmt), *([visit.element(stmt)] if isinstance(stmt, Store) else ()))
-            ):
-                widest = max(widest, len(load.free & inner) if moves_on(load, loop.axis) else 0)
-            axes = stmt.axes if isinstance(stmt, Parallel) else (stmt.axis,) if isinstance(stmt, For) else ()
-            for part in visit.blocks(stmt):
-                scan(part, inner.union(axis.name for axis in axes))
-
-    scan(loop.body, frozenset())
-    return widest >= depth
 
 
 def _jumps(block: Block) -> set[type]:

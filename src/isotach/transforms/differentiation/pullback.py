@@ -14,10 +14,12 @@ from isotach.ir import (
     Allocate,
     Assign,
     Axis,
+    Block,
     Expr,
     For,
     Rewriter,
     Stmt,
+    Store,
     While,
     build,
     derivatives,
@@ -64,9 +66,13 @@ class _Sums(NamedTuple):
 class Pullback:
     """Expressions are the statement's own until they are emitted, and only then recalled."""
 
-    def __init__(self, context: Context, adjoints: Adjoints, active: frozenset[str]) -> None:
+    def __init__(self, context: Context, adjoints: Adjoints, active: frozenset[str], whole: Block) -> None:
         self._context, self._adjoints, self._active = context, adjoints, active
         self._varies: dict[Expr, bool] = {}
+        # The buffers that hold an exponential or its like, and the nodes that may overflow with one.
+        stores = (stmt for stmt in visit.statements(whole) if isinstance(stmt, Store))
+        self._steep_buffers = {store.buffer for store in stores if store.value.op in derivatives.STEEP}
+        self._steep: set[Expr] = set()
         self._terms: list[_Term] = []
         # The loads of the adjoints that flow in, and the tests that those are not zero.
         self._seeds: dict[Expr, Expr] = {}
@@ -162,6 +168,9 @@ class Pullback:
         for node in nodes:
             is_leaf = node.op in ("var", "load") and node.value in self._active
             self._varies[node] = is_leaf or any(self._varies[arg] for arg in derivatives.operands(node))
+            is_steep = node.op in derivatives.STEEP or (is_leaf and node.value in self._steep_buffers)
+            if is_steep or not self._steep.isdisjoint(derivatives.operands(node)):
+                self._steep.add(node)
         for part, seed in zip(parts(value), seeds, strict=True):
             if seed is not None:
                 self._spread(axes, part, seed, mask, recall)
@@ -194,10 +203,14 @@ class Pullback:
                 holds, first, second = sides
                 onward = [(first, _then(path, holds), t), (second, _then(path, build.op("not", holds)), t)]
             elif node.op in derivatives.PARTIALS:
-                varying = (place for place, arg in enumerate(node.args) if self._varies[arg])
                 onward = [
-                    (node.args[place], path, derivatives.scaled(node, place, t, self._context.is_inner))
-                    for place in varying
+                    (
+                        arg,
+                        _then(path, derivatives.has_effect(node, arg)) if arg in self._steep else path,
+                        derivatives.scaled(node, place, t, self._context.is_inner),
+                    )
+                    for place, arg in enumerate(node.args)
+                    if self._varies[arg]
                 ]
             elif node.op == "cast":
                 onward = [(arg, path, build.cast(t, arg.dtype)) for arg in derivatives.operands(node)]

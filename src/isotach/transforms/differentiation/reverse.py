@@ -43,11 +43,11 @@ from isotach.transforms.differentiation.dataflow import (
     variables,
     writes,
 )
-from isotach.transforms.differentiation.emission import filled, joined, parts, stage, zero
+from isotach.transforms.differentiation.emission import filled, joined, parts, single_store, stage, zero
 from isotach.transforms.differentiation.levels import Course, by_levels, courses
 from isotach.transforms.differentiation.markers import Boundary, Context, Linearisation, Port
-from isotach.transforms.differentiation.normal_form import single_store
 from isotach.transforms.differentiation.pullback import Pullback
+from isotach.transforms.differentiation.sweeps import follows_data
 from isotach.transforms.differentiation.tape import Level, Tape
 
 
@@ -74,7 +74,7 @@ class Reverse:
         for name, course in (item for plain in self._courses.values() for item in plain.items()):
             swept.setdefault(name, set()).add(course.dim)
         self._adjoints = Adjoints(context, self._numbers, swept)
-        self._pullback = Pullback(context, self._adjoints, active)
+        self._pullback = Pullback(context, self._adjoints, active, whole)
         self._slicer, self._tape = Slicer(context), Tape(context, self._changing)
         self._budget = budget._replace(memory=budget.memory // max(self._time_loops(whole), 1))
         # Whether a statement that nothing needs is left out, as it is in a step that runs again.
@@ -97,7 +97,9 @@ class Reverse:
         return count
 
     def _is_time_loop(self, stmt: Stmt) -> bool:
-        return isinstance(stmt, While) or (isinstance(stmt, For) and stmt.axis.name not in self._sweeps)
+        if isinstance(stmt, While):
+            return not follows_data(stmt)
+        return isinstance(stmt, For) and stmt.axis.name not in self._sweeps
 
     def statements(self) -> Block:
         begin, *body, end = self._whole
