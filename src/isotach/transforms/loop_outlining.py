@@ -136,7 +136,9 @@ class _Outliner:
         ):
             return None
         allocated = {allocate.buffer for allocate in allocations}
-        if len(allocated) < len(allocations) or allocated & measured((loop,)):
+        # The two sides of a branch may each make a number of one name.
+        arrays = [allocate.buffer for allocate in allocations if not self._is_number(allocate)]
+        if len(set(arrays)) < len(arrays) or allocated & measured((loop,)):
             return None
         shared = {s.name: s.value.dtype for s in inside if isinstance(s, Assign)}
         needs = visit.read_before_assigned((loop,), set())
@@ -156,6 +158,9 @@ class _Outliner:
             return None
         return [*before, *self._exchanging(kernel, shared)]
 
+    def _is_number(self, allocate: Allocate) -> bool:
+        return not allocate.shape and not self.table[allocate.buffer].dtype.startswith("complex")
+
     def _with_bounded_allocations(self, nest: Stmt) -> tuple[list[Stmt] | None, Stmt]:
         """Allocate ahead of the loop as much as any iteration needs. Single numbers become variables."""
         inside = list(visit.statements((nest,)))
@@ -172,13 +177,10 @@ class _Outliner:
                 if not isinstance(stmt, Allocate):
                     inner = {**axes, stmt.axis.name: stmt.axis} if isinstance(stmt, For) else axes
                     yield visit.map_blocks(stmt, lambda body, inner=inner: without(body, inner))  # type: ignore[misc]
-                elif not stmt.shape and not self.table[stmt.buffer].dtype.startswith("complex"):
-                    numbers[stmt.buffer] = build.var(
-                        self._names.fresh("number"), self.table[stmt.buffer].dtype
-                    )
-                    yield Assign(
-                        numbers[stmt.buffer].value, build.const(0, numbers[stmt.buffer].dtype), loc=stmt.loc
-                    )
+                elif self._is_number(stmt):
+                    fresh = build.var(self._names.fresh("number"), self.table[stmt.buffer].dtype)
+                    number = numbers.setdefault(stmt.buffer, fresh)
+                    yield Assign(number.value, build.const(0, number.dtype), loc=stmt.loc)
                 else:
                     spans = [span(length, axes, varying) for length in stmt.shape]
                     unbounded = unbounded or None in spans or any(length.can_fail for length in stmt.shape)

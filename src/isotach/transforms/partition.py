@@ -128,6 +128,11 @@ class _Partitioner:
             is_blocked |= any(order[-1] in neighbour_rows(stage, self._region.table) for stage in stages)
             # A scatter along that axis runs point by point, and so would all that shared its kernel.
             is_blocked |= len({bool(stage.sweeps) and stage.scatters for stage in stages}) > 1
+        # A sum down the columns of a matrix would go point by point beside a stage along its rows.
+        if vector := vector_axis(stages, order):
+            widest = max(len(stage.all_axes) for stage in stages)
+            sums = (s for s in stages if s.sweeps and s.axes and len(s.all_axes) == widest)
+            is_blocked |= not all(stage.axis(vector) for stage in sums)
         # A scatter or a sum over runs trusts the check of its indices, which all threads must have finished.
         is_blocked |= not all(stage.writes for stage in stages) and any(map(_trusts_checks, stages))
         return len(pairs) == len(dict(pairs)) and not is_blocked

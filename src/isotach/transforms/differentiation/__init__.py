@@ -50,7 +50,9 @@ def adjoint(program: Program, number: int, context: Context, budget: Budget) -> 
         }
         given.update(buffer.name for buffer in program.buffers if buffer.kind == "argument")
         body = form.apart(body, (port.element for port in end.ports), given)
-        active = _active(begin, body, end, context)
+        varying = set(_active(begin, body, end, context))
+        body = tuple(form.with_numbers_ahead(body, varying))
+        active = frozenset(varying)
         whole = (begin, *form.in_lockstep(body, active), end)
         both_ways = Reverse(whole, active, form.sweeps, context, budget).statements()
         return form.together(edges_together(both_ways), program.name)

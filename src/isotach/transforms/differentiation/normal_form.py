@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from isotach.ir import (
     Allocate,
@@ -28,7 +29,7 @@ from isotach.ir import (
     visit,
     walk,
 )
-from isotach.ir.types import BOOL, INDEX
+from isotach.ir.types import BOOL, FLOATS, INDEX
 from isotach.transforms.accumulation import expand_accumulations
 from isotach.transforms.differentiation.dataflow import (
     Slicer,
@@ -217,6 +218,37 @@ class NormalForm:
 
         return first, tuple(rest(body))
 
+    def with_numbers_ahead(self, block: Block, active: set[str]) -> Iterator[Stmt]:
+        """Arithmetic on parameters leaves the stages, so that its adjoint takes one sum over their points."""
+        for stmt in block:
+            is_sweep = isinstance(stmt, For) and stmt.axis.name in self.sweeps
+            if not (isinstance(stmt, Parallel) or is_sweep):
+                yield visit.map_blocks(stmt, lambda inner: self.with_numbers_ahead(inner, active))
+                continue
+            inside, nodes = list(visit.statements((stmt,))), visit.nodes((stmt,))
+            own = {*writes(inside), *(node.value.var for node in nodes if node.op == "reduce")}
+            own.update(s.axis.name for s in inside if isinstance(s, For))
+            own.update(axis.name for s in inside if isinstance(s, Parallel) for axis in s.axes)
+            uniform = {
+                node
+                for node in nodes
+                if node.dtype in FLOATS
+                and node.op not in ("var", "cast")
+                and not (
+                    node.reads_memory or node.can_fail or node.free & own or active.isdisjoint(node.free)
+                )
+            }
+            used = (
+                *(a for n in nodes if n not in uniform for a in n.args),
+                *(e for s in inside for e in visit.own_exprs(s)),
+            )
+            numbers = {
+                n: self._context.variable("factor", n.dtype) for n in dict.fromkeys(used) if n in uniform
+            }
+            active.update(variable.value for variable in numbers.values())
+            yield from (Assign(variable.value, node, loc=stmt.loc) for node, variable in numbers.items())
+            yield visit.map_exprs(stmt, partial(_with_variables, numbers)) if numbers else stmt
+
     def in_lockstep(self, block: Block, active: frozenset[str]) -> Block:
         """The loops that each point runs become loops around masked stages, where they are active."""
         out: list[Stmt] = []
@@ -319,6 +351,13 @@ class NormalForm:
             return stmt
         body = renamed(stmt.body, {stmt.axis.name: old}, self._context)
         return replace(stmt, axis=stmt.axis._replace(name=old), body=body)
+
+
+def _with_variables(numbers: dict[Expr, Expr], root: Expr) -> Expr:
+    done = dict(numbers)
+    for node in walk((root,), numbers.__contains__):
+        done[node] = build.rebuild(node, tuple(done[arg] for arg in node.args)) if node.args else node
+    return done[root]
 
 
 def _may_go_first(allocate: Allocate, kernel: Stmt) -> bool:

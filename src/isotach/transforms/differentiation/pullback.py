@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
+from itertools import islice
 from typing import NamedTuple, TypeAlias, cast
 
 from isotach.analysis.cost import cost, value_cost, wrapping_axes
-from isotach.analysis.ranges import negate
 from isotach.ir import (
     Allocate,
     Assign,
@@ -17,7 +17,6 @@ from isotach.ir import (
     Block,
     Expr,
     For,
-    Rewriter,
     Stmt,
     Store,
     While,
@@ -32,15 +31,14 @@ from isotach.transforms.differentiation.adjoints import Adjoints, Key
 from isotach.transforms.differentiation.changes import image
 from isotach.transforms.differentiation.dataflow import memory_of, mentioned, names_in, writes
 from isotach.transforms.differentiation.emission import kept, parts, reduced, stage, total, zero
+from isotach.transforms.differentiation.inverses import in_blocks, in_pieces, in_rows
 from isotach.transforms.differentiation.markers import Context
-from isotach.transforms.distribution import narrow
 
 # The conditions under which a node has an effect. Each may be evaluated only where those before it hold.
 Path: TypeAlias = tuple[Expr, ...]
 Recall: TypeAlias = Callable[[Expr], Expr]
 
-_CHEAP, _MOST_IN_SCATTER = 4.0, 8.0
-_MOST_CUTS = 3
+_CHEAP, _MOST_IN_SCATTER, _MOST_REPEATED = 4.0, 8.0, 8.0
 
 
 class _Term(NamedTuple):
@@ -188,10 +186,21 @@ class Pullback:
         arriving: dict[Expr, list[tuple[Path, Expr]]] = {
             root: [(_then((), self._test_of(seed, reach), *path), seed)]
         }
+        names = [axis.name for axis in axes]
+        # For each node, up to two loads under it whose terms are scatters or sums. Those share no work.
+        apart: dict[Expr, set[Expr]] = {}
+        for node in walk((root,)) if axes else ():
+            if node.op == "load" and self._varies[node] and _stands_apart(node, axes):
+                apart[node] = {node}
+            elif found := {load for arg in derivatives.operands(node) for load in apart.get(arg, ())}:
+                apart[node] = set(islice(found, 2))
         for node in reversed(walk((root,))):
             if node not in arriving:
                 continue
             path, t = self._merged(arriving.pop(node))
+            if len(apart.get(node, ())) > 1 and value_cost(self._masked(path, t), names) > _MOST_REPEATED:
+                t = self._adjoints.keep(axes, recall(self._masked(path, t)))
+                path = _then((), self._test_of(t, self._all(path)))
             onward: list[tuple[Expr, Path, Expr | None]] = []
             if node.op in ("var", "load", "real", "imag"):
                 leaf = node.args[0] if node.op in ("real", "imag") else node
@@ -263,14 +272,14 @@ class Pullback:
 
         seed = t if t in self._seeds and path == _then((), self._seeds[t]) else keep(t)
         weight = derivatives.weight(node, keep)
-        if weight is None and (blocks := _in_blocks(node, axes)):
+        if weight is None and (blocks := in_blocks(node, axes)):
             # As one row again, its terms have a gather for their adjoint.
             size, length = blocks
             block = build.op("floordiv", build.var(name), length)
-            place = substitution({axes[0].name: block, name: build.var(name) - block * length})
+            moved = substitution({axes[0].name: block, name: build.var(name) - block * length})
             row = Axis(name, build.ZERO, recall(size))
             return self._spread(
-                (row,), term, seed, self._all(path), lambda value: place(recall(value)), (mask,)
+                (row,), term, seed, self._all(path), lambda value: moved(recall(value)), (mask,)
             )
         is_fixed = _has_fixed_bounds(node, axes)
         tests: Path
@@ -287,20 +296,23 @@ class Pullback:
             def own(value: Expr) -> Expr:
                 return substitute(recall(value), {name: recall(start) + build.var(name)})
 
-        reach = self._all(path)
+        reach, place = self._all(path), _place_among(axes, name, term)
+        every = (*axes[:place], inner, *axes[place:])
         if weight is not None:
             guard = _then((), self._test_of(seed, reach), *tests)
-            seed, tests = self._adjoints.keep((*axes, inner), own(self._masked(guard, seed * weight))), ()
+            seed, tests = self._adjoints.keep(every, own(self._masked(guard, seed * weight))), ()
             reach = self._all(guard)
             if not is_fixed:  # It is read with the term's own position.
                 seed = substitute(seed, {name: build.var(name) - start})
-        self._spread((*axes, inner), term, seed, reach, own, tests)
+        self._spread(every, term, seed, reach, own, tests)
 
     def _finish(self) -> None:
         shared: dict[tuple[tuple[Axis, ...], Expr], Expr] = {}
         for term in self._terms:
+            while rows := in_rows(term.axes, tuple(map(term.recall, term.indices)), self._context):
+                term = term._replace(axes=rows[0], recall=partial(_chained, term.recall, rows[1]))
             axes, indices = term.axes, tuple(map(term.recall, term.indices))
-            pieces = [(part, image(part, at)) for part, at in _pieces(axes, indices, _MOST_CUTS)]
+            pieces = [(part, image(part, at)) for part, at in in_pieces(axes, indices)]
             is_gather = all(found for _, found in pieces)
             missing = [axis for axis in axes if not any(axis.name in index.free for index in indices)]
             if not is_gather and (self._is_guarded or not missing):
@@ -360,6 +372,23 @@ class Pullback:
         return -value if signs % 2 else value
 
 
+def _place_among(axes: Sequence[Axis], name: str, term: Expr) -> int:
+    """Where a sum's index goes among the axes: as in its widest operand, whose last axis gets the lanes."""
+    operands = (load.args for load in visit.loads((term,)) if name in load.free)
+    indices = max(operands, key=len, default=())
+    after = max((dim + 1 for dim, index in enumerate(indices) if name in index.free), default=0)
+    later = frozenset[str]().union(*(index.free for index in indices[after:]))
+    return next((place for place, axis in enumerate(axes) if axis.name in later), len(axes))
+
+
+def _stands_apart(load: Expr, axes: Sequence[Axis]) -> bool:
+    return any(index.reads_memory for index in load.args) or any(axis.name not in load.free for axis in axes)
+
+
+def _chained(first: Recall, then: Recall, value: Expr) -> Expr:
+    return then(first(value))
+
+
 def _vanishes(value: Expr, seed: Expr) -> bool:
     """Whether it is zero wherever the seed is, even if all else is NaN."""
     zeros = {seed, zero(value.dtype)}
@@ -391,34 +420,5 @@ def _has_fixed_bounds(node: Expr, axes: Sequence[Axis]) -> bool:
     )
 
 
-def _in_blocks(node: Expr, axes: Sequence[Axis]) -> tuple[Expr, Expr] | None:
-    """If each point sums one block of a long row: the row's size, and a block's length."""
-    start, stop, _, term = node.args
-    if len(axes) != 1 or stop.op != "min" or stop.reads_memory or (length := stop.args[1]).op != "const":
-        return None
-    size = stop.args[0] + axes[0].var * length
-    count = build.op("floordiv", size + (length.value - 1), length)
-    is_whole = (axes[0].start, axes[0].stop, start) == (build.ZERO, count, build.ZERO) and length.value > 0
-    return (size, length) if is_whole and all(other.op != "reduce" for other in walk((term,))) else None
-
-
 def _then(path: Path, *tests: Expr) -> Path:
     return (*path, *(test for test in tests if test is not build.TRUE and test not in path))
-
-
-def _pieces(
-    axes: tuple[Axis, ...], indices: tuple[Expr, ...], cuts: int
-) -> Iterator[tuple[tuple[Axis, ...], tuple[Expr, ...]]]:
-    """The box in parts, within which indices that wrap around or are clamped follow one formula."""
-    names = {axis.name for axis in axes}
-    for node in reversed(walk(indices) if cuts else ()):
-        if node.op not in ("blend", "min", "max") or node.reads_memory or names.isdisjoint(node.free):
-            continue
-        holds, *sides = cast(tuple[Expr, Expr, Expr], derivatives.choice(node))
-        boxes = [narrow(axes, test) for test in (holds, negate(holds))]
-        if all(boxes):
-            for part, side in zip(boxes, sides, strict=True):
-                chosen = Rewriter(lambda other, node=node, side=side: side if other is node else other)  # type: ignore[misc]
-                yield from _pieces(part or (), tuple(map(chosen, indices)), cuts - 1)
-            return
-    yield axes, indices

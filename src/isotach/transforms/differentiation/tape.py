@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from isotach.analysis.dependence import position
-from isotach.analysis.footprints import always_evaluated, disjoint, span
+from isotach.analysis.footprints import always_evaluated, disjoint, footprint, span
 from isotach.analysis.stages import Access, Stage, Sweep, shared_sweeps
 from isotach.errors import Location
 from isotach.ir import (
@@ -30,8 +30,9 @@ from isotach.ir import (
     visit,
     walk,
 )
-from isotach.ir.affine import difference
+from isotach.ir.affine import at_most
 from isotach.ir.types import INDEX
+from isotach.transforms.differentiation.changes import edges
 from isotach.transforms.differentiation.dataflow import is_steady, memory_of, names_in, rehearsal, writes
 from isotach.transforms.differentiation.emission import filled, stage
 from isotach.transforms.differentiation.markers import Context
@@ -205,11 +206,23 @@ class Tape:
             inner = (other.axis.name for one in (writer, reader) for other in one.sweeps[depth:])
             varying = writer.local_names.union(reader.local_names, inner)
             stored, loaded = (position(access, sweep.axis.name, varying) for access in (store, read))
+            if stored and not loaded and stored.track.scale == 1 and store.indices:
+                # A sum over the past, as in a convolution or a triangular solve.
+                reach, front = (
+                    footprint(reader, read, depth + 1)[stored.track.dim],
+                    store.indices[stored.track.dim],
+                )
+                gap = int(depth + 1 < shared or not self._is_before(writer, reader))
+                ends = reach and ((front + gap, reach.first) if sweep.backward else (reach.last + gap, front))
+                return bool(ends and at_most(*ends))
             if not (stored and loaded and stored.track == loaded.track):
                 return False
             if stored.offset != loaded.offset:
                 return (stored.offset > loaded.offset) != sweep.backward
-        return bool(shared and self._nest and self._nest.places[writer] < self._nest.places[reader])
+        return bool(shared) and self._is_before(writer, reader)
+
+    def _is_before(self, first: Stage, second: Stage) -> bool:
+        return self._nest is not None and self._nest.places[first] < self._nest.places[second]
 
     def _is_swept(self, name: str) -> bool:
         return self._nest is not None and name in self._nest.written
@@ -266,7 +279,13 @@ class Tape:
     ) -> Expr | None:
         """A copy of what each point loads, if that is surely in bounds and may be less than the buffer."""
         axes = own.axes if own else ()
-        is_thin = len(axes) < len(load.args) or any(difference(a.stop, a.start) is not None for a in axes)
+        shape = self._context.shape(load.value)
+        is_edge = edges(tuple((axis.start, axis.stop) for axis in axes))
+        # An axis that the code fixes may well run along all of its dimension.
+        is_thin = len(axes) < len(load.args) or any(
+            is_short and axis.stop - axis.start not in shape
+            for axis, is_short in zip(axes, is_edge, strict=True)
+        )
         if (
             mask is None
             or load.value in self.copies
