@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import isotach as it
-from isotach.ir import Allocate, Kernel, visit
+from isotach.ir import Accumulate, Allocate, Kernel, visit
 from tests.derivatives.checks import check
+from tests.ir.shorthand import find
 
 random = np.random.default_rng(0).random
 
@@ -73,3 +74,59 @@ def test_the_adjoint_of_a_wide_maximum_grows_with_its_width():
 
     check(peaks, q=random((17, 18)))
     assert it.value_and_grad(peaks, "q").lower(random((30, 30))).source.count("\n") < 10_000
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: (a.T.ravel() * b.ravel()).sum(),
+        lambda a, b: np.tanh(a[1:, :-1].flatten()) @ b[:-1, 1:].flatten(),
+        lambda a, b: np.sum(np.roll(a, 2, 1).reshape(-1) ** 2 * b.T.reshape(-1)),
+    ],
+)
+@pytest.mark.parametrize("shape", [(1, 1), (5, 3), (70, 90)])
+def test_a_flattened_array_has_a_gather_for_its_adjoint(function, shape, backend):
+    check(function, backend=backend, a=random(shape), b=random(shape))
+    assert not find(Accumulate, it.value_and_grad(function, "a").lower(*random((2, 70, 90))).program.body)
+
+
+def past(u, w):
+    for t in range(1, len(u)):
+        u[t] = np.tanh(u[t] + (w[:t] * u[:t]).sum())
+    return (u**2).sum()
+
+
+def past_and_present(u, w):
+    for t in range(1, len(u)):
+        u[t] = np.tanh((w[: t + 1] * u[: t + 1] ** 2).sum())
+    return (u**2).sum()
+
+
+def back_substitution(u, w):
+    for t in range(len(u) - 2, -1, -1):
+        u[t] = np.sin(u[t] - w[t + 1 :] @ u[t + 1 :])
+    return (u**2).sum()
+
+
+def future(u, w):
+    for t in range(len(u) - 1):
+        u[t] = np.sin(w[t + 1 :] @ u[t + 1 :] ** 2)
+    return (u**2).sum()
+
+
+@pytest.mark.parametrize("function", [past, past_and_present, back_substitution, future])
+def test_sums_over_other_steps_of_a_sweep(function, backend):
+    check(function, backend=backend, u=random(7), w=random(7))
+
+
+def test_arithmetic_on_parameters_takes_one_sum(backend):
+    def decay(u, rate, dt):
+        return np.sum(u * np.exp(-rate * dt / (1 + rate * rate)) + np.sin(u))
+
+    check(decay, backend=backend, u=random((4, 5)), rate=0.3, dt=0.2)
+
+    def sums(wrt):
+        body = it.value_and_grad(decay, wrt).lower(random((4, 5)), 0.3, 0.2).program.body
+        return sum(node.op == "reduce" for node in visit.nodes(body))
+
+    assert sums(["rate", "dt"]) == sums("dt")

@@ -37,7 +37,8 @@ def some(names, seed):
     return chooser.sample(names, chooser.randint(1, len(names))) if seed % 2 else names
 
 
-@pytest.mark.parametrize("seed", seeds(10))
+# In 117, the points of a term that waits for its sweep's end differ from level to level.
+@pytest.mark.parametrize("seed", dict.fromkeys([*seeds(10), 117]))
 def test_updates_in_place_at_any_offset(seed):
     generator = Generator(seed)
     program = generator.program()

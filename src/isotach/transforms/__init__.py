@@ -23,7 +23,6 @@ from isotach.transforms.partition import partition
 from isotach.transforms.planes import split_stacks
 from isotach.transforms.predication import predicate_temporaries
 from isotach.transforms.reductions import interchange_reductions, unroll_reductions
-from isotach.transforms.rematerialisation import rematerialise
 from isotach.transforms.sinking import sink_fills
 from isotach.transforms.temporaries import drop_unused_buffers, remove_dead_stores, split_temporaries
 from isotach.transforms.unrolling import unroll_loops
@@ -43,7 +42,6 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
     # Dead readers would count against inlining.
     remove_dead_stores,
     inline_temporaries,
-    rematerialise,
     # After inlining, since a loop with scratch of unbounded size cannot be outlined.
     outline_loops,
     align_axes,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
@@ -39,12 +39,13 @@ from isotach.transforms.scalar_replacement import (
     Run,
     count_uses,
     is_straight,
+    is_whole_run,
     replace_scalars,
 )
 
 
-def distribute(program: Program, joins: bool = True) -> Program:
-    """Leave no point that depends on another, and one statement in each `Parallel` unless it `joins` runs."""
+def distribute(program: Program, joins: Callable[[Stage], bool] = lambda stage: True) -> Program:
+    """Leave no point that depends on another, and in each `Parallel` one statement, or a run that `joins`."""
     table = program.buffer_table()
     sharing = may_share(table)
     names = Names("stage.")
@@ -53,7 +54,7 @@ def distribute(program: Program, joins: bool = True) -> Program:
         for stmt in block:
             if isinstance(stmt, Kernel):
                 overlaps = find_overlaps(stmt.body, sharing)
-                distributor = _Distributor(table, names, overlaps, stmt.body if joins else ())
+                distributor = _Distributor(table, names, overlaps, stmt.body, joins)
                 yield from lift(replace(stmt, body=tuple(distributor.block(stmt.body))))
             else:
                 yield visit.map_blocks(stmt, outer)
@@ -122,8 +123,14 @@ class _Place(NamedTuple):
 
 class _Distributor:
     def __init__(
-        self, table: dict[str, Buffer], names: Names, overlaps: Overlaps, kernel: Block = ()
+        self,
+        table: dict[str, Buffer],
+        names: Names,
+        overlaps: Overlaps,
+        kernel: Block = (),
+        joins: Callable[[Stage], bool] = lambda stage: False,
     ) -> None:
+        self._joins = joins
         self._table, self._names, self._overlaps, self._kernel = table, names, overlaps, kernel
         # The variables of the loops around the present block; "" for other statements.
         self._loops: list[str] = []
@@ -131,12 +138,14 @@ class _Distributor:
 
     def block(self, block: Block) -> list[Stmt]:
         outer, self._out = self._out, []
-        for axes, nests in groupby(block, _fixed_axes):
+        for axes, nests in groupby(block, lambda stmt: () if self._is_joined(stmt) else _fixed_axes(stmt)):
             if axes:
                 self._points(tuple(s for nest in nests for s in self._without_variables(nest)), _Place(axes))
                 continue
             for stmt in nests:
-                if isinstance(stmt, Parallel):
+                if self._is_joined(stmt):
+                    self._out.append(stmt)
+                elif isinstance(stmt, Parallel):
                     self._points(self._without_variables(stmt), _Place(stmt.axes))
                 elif isinstance(stmt, Store):
                     self._out.append(Parallel((), (stmt,), loc=stmt.loc))
@@ -146,6 +155,13 @@ class _Distributor:
                     self._loops.pop()
         done, self._out = self._out, outer
         return done
+
+    def _is_joined(self, stmt: Stmt) -> bool:
+        """Whether it is a run already, as in a derivative. A cut would store all that is alive there."""
+        if not (isinstance(stmt, Parallel) and stmt.axes and len(stmt.body) > 1):
+            return False
+        stage = Stage(stmt.axes, stmt.body, (), stmt.loc, self._overlaps)
+        return is_whole_run(stage) and self._joins(stage) and not hazards(stage)
 
     def _stage(self, axes: tuple[Axis, ...], stmt: Stmt) -> Stage:
         return Stage(axes, (stmt,), (), stmt.loc, self._overlaps)
@@ -197,7 +213,7 @@ class _Distributor:
         return {s.buffer: uses[s.buffer] for s in visit.statements(self._kernel) if isinstance(s, Allocate)}
 
     def _points(self, block: Block, place: _Place) -> None:
-        if place.mask is not build.TRUE or not (place.axes and self._kernel):
+        if place.mask is not build.TRUE or not place.axes:
             return self._one_by_one(block, place)
         run = Run()
         for stmt in block:
@@ -212,6 +228,8 @@ class _Distributor:
     def _is_better_alone(self, stage: Stage) -> bool:
         """A branch on no data becomes a smaller box, in which the caller's arrays are spared."""
         (stmt,) = stage.body
+        if not self._joins(stage):
+            return True
         if not isinstance(stmt, If) or stmt.condition.reads_memory:
             return False
         is_uniform = stmt.condition.free.isdisjoint(stage.local_names)

@@ -16,7 +16,7 @@ from isotach.ir.types import REALS
 
 # In vector additions: the least work of a run that has no costly branch, and the most of any run.
 _LONG_RUN = 400.0
-_LONGEST_RUN = 4000.0
+_LONGEST_RUN = 8000.0
 
 
 def is_straight(stage: Stage) -> bool:
@@ -25,6 +25,13 @@ def is_straight(stage: Stage) -> bool:
         (isinstance(stmt, Store) and stmt.value.dtype in REALS) or (isinstance(stmt, If) and stmt.eager)
         for stmt in stage.statements
     )
+
+
+def is_whole_run(stage: Stage) -> bool:
+    """Whether it has the form that `replace_scalars` gives, and enough work to be kept so."""
+    branches = [stmt for stmt in stage.statements if isinstance(stmt, If)]
+    is_costly = cost(stage.nodes) >= (WORTH_BRANCHING if branches else _LONG_RUN)
+    return bool(stage.results) and is_costly and all(branch.eager for branch in branches)
 
 
 class Run:

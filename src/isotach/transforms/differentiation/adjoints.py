@@ -39,7 +39,7 @@ from isotach.transforms.differentiation.changes import (
     hull,
     image,
 )
-from isotach.transforms.differentiation.emission import kept, stage, zero
+from isotach.transforms.differentiation.emission import allocated, stage, zero
 from isotach.transforms.differentiation.markers import Context
 
 # A name, and which part of it if it is complex.
@@ -134,20 +134,15 @@ class Adjoints:
         """Compute a value at each point, and give the load of it."""
         if value.op == "const":
             return value
-        if self.levels is None:
-            return kept(self._context, self.out, axes, value, self.loc)
-        self.out.append(stage(axes, element := self.room(axes, value.dtype), value, self.loc))
+        element = self.room(axes, value.dtype)
+        self.out.append(stage(axes, element, value, self.loc))
         return element
 
     def room(self, axes: Sequence[Axis], dtype: str) -> Expr:
-        """The element of a new buffer for each point and level."""
-        assert self.levels is not None
-        every = (*axes, self.levels.axis)
-        name = self._context.temporary("value", dtype, len(every))
-        self.levels.ahead.append(
-            Allocate(name, tuple(axis.stop - axis.start for axis in every), loc=self.loc)
-        )
-        return build.load(name, dtype, (axis.var - axis.start for axis in every))
+        """The element of a new buffer for each point, and for each level of a sweep that keeps those."""
+        if self.levels is None:
+            return allocated(self._context, self.out, axes, dtype, self.loc)
+        return allocated(self._context, self.levels.ahead, (*axes, self.levels.axis), dtype, self.loc)
 
     # Reading and changing
 

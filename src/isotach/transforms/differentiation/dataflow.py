@@ -53,7 +53,12 @@ def reads(stmt: Stmt) -> set[str]:
     names.update(memory_of(inner.buffer) for inner in inside if isinstance(inner, Store))
     if isinstance(stmt, HostCall):
         names.update(operand[0] for operand in stmt.args if not isinstance(operand, Expr))
-    return names
+    return names - point_variables((stmt,)) if isinstance(stmt, Parallel) else names
+
+
+def point_variables(block: Block) -> set[str]:
+    nests = (stmt for stmt in visit.statements(block) if isinstance(stmt, Parallel))
+    return {name for nest in nests for name in visit.assigned(nest.body)}
 
 
 def writes(block: Iterable[Stmt]) -> dict[str, None]:
@@ -192,8 +197,8 @@ def exposed(body: Block, changing: Container[str]) -> set[str]:
                 found.update(
                     r.buffer for r in stage.reads if not is_covered(stage, r, writers.get(r.buffer, []))
                 )
-                if stage.store and is_steady(stage, changing):
-                    writers[stage.store.buffer] = [*writers.get(stage.store.buffer, ()), stage]
+                for store in stage.results if is_steady(stage, changing) else ():
+                    writers[store.buffer] = [*writers.get(store.buffer, ()), stage.with_body((store,))]
                 continue
             found.update(reads(stmt), stmt.targets if isinstance(stmt, Rebind) else ())
             if isinstance(stmt, For):

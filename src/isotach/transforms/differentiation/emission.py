@@ -50,11 +50,23 @@ def single_store(nest: Parallel) -> tuple[Expr, Store] | None:
     return (mask, body[0]) if len(body) == 1 and isinstance(body[0], Store) else None
 
 
+def is_run(nest: Parallel) -> bool:
+    """Whether it is a run of statements that `distribute` has joined."""
+    return len(nest.body) > 1
+
+
+def allocated(
+    context: Context, out: list[Stmt], axes: Sequence[Axis], dtype: str, loc: Location | None
+) -> Expr:
+    """A new buffer with an element for each point, as the load of that element."""
+    name = context.temporary("value", dtype, len(axes))
+    out.append(Allocate(name, tuple(axis.stop - axis.start for axis in axes), loc=loc))
+    return build.load(name, dtype, (axis.var - axis.start for axis in axes))
+
+
 def kept(context: Context, out: list[Stmt], axes: Sequence[Axis], value: Expr, loc: Location | None) -> Expr:
     """Compute a value at each point, and give the load of it."""
-    name = context.temporary("value", value.dtype, len(axes))
-    element = build.load(name, value.dtype, (axis.var - axis.start for axis in axes))
-    out.append(Allocate(name, tuple(axis.stop - axis.start for axis in axes), loc=loc))
+    element = allocated(context, out, axes, value.dtype, loc)
     out.append(stage(axes, element, value, loc))
     return element
 

@@ -52,7 +52,7 @@ def courses(loop: For, changing: Container[str]) -> dict[str, Course] | None:
             )
             dims.setdefault(access.buffer, set()).add(dim if is_plain and not inner else None)
             if access in one.stores:
-                dims[access.buffer].add(dim if one.store else None)
+                dims[access.buffer].add(dim if one.result(access.buffer) else None)
                 stores.setdefault(access.buffer, set()).update(
                     indices[dim : dim + 1] if dim is not None else ()
                 )

@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from isotach.analysis.stages import Stage
 from isotach.ir import (
     Allocate,
     Assign,
@@ -35,11 +36,12 @@ from isotach.transforms.differentiation.dataflow import (
     Slicer,
     memory_of,
     names_in,
+    point_variables,
     renamed,
     variables,
     writes,
 )
-from isotach.transforms.differentiation.emission import kept, reduced, single_store, stage
+from isotach.transforms.differentiation.emission import is_run, kept, reduced, single_store, stage
 from isotach.transforms.differentiation.markers import Context
 from isotach.transforms.differentiation.sweeps import is_sweep, on_slices
 from isotach.transforms.distribution import distribute
@@ -62,7 +64,8 @@ def written_out(program: Program) -> Program:
 
 def simplified(program: Program, context: Context) -> Program:
     """With each value in a temporary of its own, or in none, there is less to store and to differentiate."""
-    program = distribute(split_stacks(written_out(unroll_loops(expand_accumulations(program)))), joins=False)
+    program = split_stacks(written_out(unroll_loops(expand_accumulations(program))))
+    program = distribute(program, lambda stage: not context.is_inner and _has_plain_indices(stage))
     # What is recomputed at each use would be differentiated at each.
     program = remove_dead_stores(split_temporaries(merge_kernels(program)))
     program = inline_temporaries(program, budget=0, most=_MOST_INLINED)
@@ -70,6 +73,10 @@ def simplified(program: Program, context: Context) -> Program:
     made = [buffer for buffer in program.buffers if buffer.name not in context.table]
     names = {buffer.name: context.temporary("value", buffer.dtype, buffer.rank) for buffer in made}
     return replace(program, body=visit.rename_buffers(program.body, names))
+
+
+def _has_plain_indices(stage: Stage) -> bool:
+    return not any(index.reads_memory for access in stage.accesses for index in access.indices or ())
 
 
 class NormalForm:
@@ -255,7 +262,7 @@ class NormalForm:
         for stmt in block:
             if not isinstance(stmt, Parallel):
                 out.append(visit.map_blocks(stmt, lambda inner: self.in_lockstep(inner, active)))
-            elif single_store(stmt) or active.isdisjoint(visit.buffers_written(stmt.body)):
+            elif single_store(stmt) or is_run(stmt) or active.isdisjoint(visit.buffers_written(stmt.body)):
                 out.append(stmt)
             else:
                 body = tuple(self._counted(stmt.body))
@@ -305,10 +312,10 @@ class NormalForm:
         def is_fit(stmt: Stmt) -> bool:
             if not (isinstance(stmt, For) and self.sweeps.get(stmt.axis.name)):
                 return isinstance(stmt, Parallel)
-            own, assigned = mentions((stmt,)), visit.assigned((stmt,))
+            own, assigned = mentions((stmt,)), visit.assigned((stmt,)).keys() - point_variables((stmt,))
             made = [inner.buffer for inner in visit.statements(stmt.body) if isinstance(inner, Allocate)]
             is_closed = all(own[name] == everywhere[name] for name in (*assigned, *made))
-            return is_closed and assigned.keys().isdisjoint(visit.read_before_assigned((stmt,), set()))
+            return is_closed and assigned.isdisjoint(visit.read_before_assigned((stmt,), set()))
 
         def grouped(block: Block) -> list[Stmt]:
             out: list[Stmt] = []

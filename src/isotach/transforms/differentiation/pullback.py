@@ -17,6 +17,7 @@ from isotach.ir import (
     Block,
     Expr,
     For,
+    Parallel,
     Stmt,
     Store,
     While,
@@ -33,6 +34,7 @@ from isotach.transforms.differentiation.dataflow import memory_of, mentioned, na
 from isotach.transforms.differentiation.emission import kept, parts, reduced, stage, total, zero
 from isotach.transforms.differentiation.inverses import in_blocks, in_pieces, in_rows
 from isotach.transforms.differentiation.markers import Context
+from isotach.transforms.differentiation.points import Place, PointAdjoint
 
 # The conditions under which a node has an effect. Each may be evaluated only where those before it hold.
 Path: TypeAlias = tuple[Expr, ...]
@@ -67,9 +69,9 @@ class Pullback:
     def __init__(self, context: Context, adjoints: Adjoints, active: frozenset[str], whole: Block) -> None:
         self._context, self._adjoints, self._active = context, adjoints, active
         self._varies: dict[Expr, bool] = {}
-        # The buffers that hold an exponential or its like, and the nodes that may overflow with one.
+        # The names that hold an exponential or its like, and the nodes that may overflow with one.
         stores = (stmt for stmt in visit.statements(whole) if isinstance(stmt, Store))
-        self._steep_buffers = {store.buffer for store in stores if store.value.op in derivatives.STEEP}
+        self._steep_names = {store.buffer for store in stores if store.value.op in derivatives.STEEP}
         self._steep: set[Expr] = set()
         self._terms: list[_Term] = []
         # The loads of the adjoints that flow in, and the tests that those are not zero.
@@ -101,8 +103,9 @@ class Pullback:
             loop = sums.loop
             is_by_level = isinstance(loop, For) and loop.axis.name in names_in(indices)
             axes = (*term.axes, loop.axis) if isinstance(loop, For) and is_by_level else term.axes
-            names = {term.key[0], *names_in((*indices, *(bound for axis in axes for bound in axis[1:])))}
-            if names.difference(axis.name for axis in axes) <= sums.fixed and image(axes, indices):
+            names = {term.key[0], *names_in(indices)}.difference(axis.name for axis in axes)
+            names.update(names_in(bound for axis in axes for bound in axis[1:]))
+            if names <= sums.fixed and image(axes, indices):
                 break
         else:
             return False
@@ -115,29 +118,69 @@ class Pullback:
 
     def store(self, axes: tuple[Axis, ...], mask: Expr, target: Expr, value: Expr, recall: Recall) -> None:
         """`target` is a load or a variable."""
-        adjoints, keys = self._adjoints, self._adjoints.keys([target.value])
-        if all(map(adjoints.is_zero, keys)):
+        self._through(
+            axes, mask, [target], recall, lambda own, seeds: self._start(own, value, seeds, recall, mask)
+        )
+
+    def run(self, nest: Parallel, recall: Recall) -> None:
+        """The adjoint of a stage that has variables, and stores only at its end."""
+        adjoints = self._adjoints
+        for stmt in visit.statements(nest.body):
+            if isinstance(stmt, Assign):
+                self._survey(stmt.value)
+                self._steep_names.update([stmt.name] * (stmt.value in self._steep))
+
+        def terms(value: Expr, seed: Expr) -> list[tuple[Place, Expr]]:
+            self._start((), value, [seed], recall, build.TRUE)
+            return [((term.key, term.indices), self._masked(term.path, term.value)) for term in self._terms]
+
+        def spread(axes: tuple[Axis, ...], seeds: list[Expr | None]) -> None:
+            body, sums = PointAdjoint(nest.body, terms, self._context).way_back(seeds)
+            rooms = {value: adjoints.room(axes, value.dtype) for value in sums.values()}
+            stores = tuple(Store(room.value, room.args, value, loc=nest.loc) for value, room in rooms.items())
+            if stores:
+                body = tuple(visit.map_exprs(stmt, recall) for stmt in body)
+                adjoints.out.append(Parallel(axes, (*body, *stores), loc=nest.loc))
+            self._terms, self._seeds = [], {}
+            # Only where a guarded load has a term is it known to be in bounds.
+            self._is_guarded = any(node.op == "select" for node in visit.nodes(nest.body))
+            for (key, indices), value in sums.items():
+                term = rooms[value]
+                self._terms.append(
+                    _Term(key, axes, indices, (self._test_of(term, build.TRUE),), term, recall)
+                )
+
+        targets = [visit.element(stmt) for stmt in nest.body if isinstance(stmt, Store)]
+        self._through(nest.axes, build.TRUE, targets, recall, spread)
+
+    def _through(
+        self,
+        axes: tuple[Axis, ...],
+        mask: Expr,
+        targets: list[Expr],
+        recall: Recall,
+        spread: Callable[[tuple[Axis, ...], list[Expr | None]], None],
+    ) -> None:
+        """Take the adjoints of what a stage writes, of which `spread` makes terms for what it reads."""
+        adjoints = self._adjoints
+        places = [(key, target.args) for target in targets for key in adjoints.keys([target.value])]
+        if all(adjoints.is_zero(key) for key, _ in places):
             return
         axes = tuple(Axis(name, recall(start), recall(stop)) for name, start, stop in axes)
-        indices, mask, reach = tuple(map(recall, target.args)), recall(mask), mask
-        seeds = []
-        for key in keys:
-            adjoint = adjoints.read(key, axes, indices)
-            seeds.append(
-                adjoint and self._adjoints.keep(axes, build.select(mask, adjoint, zero(adjoint.dtype)))
-            )
-        self._start(axes, value, seeds, recall, reach)
-        for key, seed in zip(keys, seeds, strict=True):
+        mask, seeds = recall(mask), list[Expr | None]()
+        for key, indices in places:
+            adjoint = adjoints.read(key, axes, tuple(map(recall, indices)))
+            seeds.append(adjoint and adjoints.keep(axes, build.select(mask, adjoint, zero(adjoint.dtype))))
+        spread(axes, seeds)
+        for (key, indices), seed in zip(places, seeds, strict=True):
             # An element that is only added to keeps its adjoint.
             own = [
-                t
-                for t in self._terms
-                if (t.key, t.axes, t.indices, t.value) == (key, axes, target.args, seed)
+                t for t in self._terms if (t.key, t.axes, t.indices, t.value) == (key, axes, indices, seed)
             ]
             if own and len(own[0].path) <= 1 and all(test in self._seeds.values() for test in own[0].path):
                 self._terms.remove(own[0])
             else:
-                adjoints.clear(key, axes, indices, mask)
+                adjoints.clear(key, axes, tuple(map(recall, indices)), mask)
         self._finish()
 
     def seed(self, axes: tuple[Axis, ...], element: Expr, adjoint: Expr, recall: Recall) -> None:
@@ -160,18 +203,21 @@ class Pullback:
         recall: Recall,
         mask: Expr,
     ) -> None:
-        nodes = walk((value,))
         self._terms, self._seeds, self._reach = [], {}, {}
-        self._is_guarded = mask is not build.TRUE or any(_guards(node, axes) for node in nodes)
-        for node in nodes:
-            is_leaf = node.op in ("var", "load") and node.value in self._active
-            self._varies[node] = is_leaf or any(self._varies[arg] for arg in derivatives.operands(node))
-            is_steep = node.op in derivatives.STEEP or (is_leaf and node.value in self._steep_buffers)
-            if is_steep or not self._steep.isdisjoint(derivatives.operands(node)):
-                self._steep.add(node)
+        self._is_guarded = mask is not build.TRUE or any(_guards(node, axes) for node in walk((value,)))
+        self._survey(value)
         for part, seed in zip(parts(value), seeds, strict=True):
             if seed is not None:
                 self._spread(axes, part, seed, mask, recall)
+
+    def _survey(self, value: Expr) -> None:
+        """Note which of its nodes vary, and which may overflow."""
+        for node in walk((value,)):
+            is_leaf = node.op in ("var", "load") and node.value in self._active
+            self._varies[node] = is_leaf or any(self._varies[arg] for arg in derivatives.operands(node))
+            is_steep = node.op in derivatives.STEEP or (is_leaf and node.value in self._steep_names)
+            if is_steep or not self._steep.isdisjoint(derivatives.operands(node)):
+                self._steep.add(node)
 
     def _test_of(self, seed: Expr, reach: Expr) -> Expr:
         """A point whose adjoint is zero adds nothing, even if its own derivatives are not finite."""

@@ -197,6 +197,8 @@ class Reverse:
         match stmt:
             case Parallel() if store:
                 self._pullback.store(stmt.axes, mask, visit.element(store), store.value, adjoints.recall)
+            case Parallel():
+                self._pullback.run(stmt, adjoints.recall)
             case Assign():
                 self._pullback.store((), mask, self._numbers[stmt.name], stmt.value, adjoints.recall)
             case Allocate():

@@ -162,8 +162,9 @@ class Tape:
         own = self._stage(stmt) if isinstance(stmt, Parallel) else None
         known: dict[Expr, Expr] = {}
         # The nodes that are sure to be evaluated, each with the points at which it is.
-        last = list(visit.statements(own.body))[-1] if own else stmt
-        certain = dict.fromkeys((n for root in visit.own_exprs(last) for n in always_evaluated(root)), mask)
+        sure = (stmt,) if own is None else own.statements if own.results else own.statements[-1:]
+        roots = (root for inner in sure for root in visit.own_exprs(inner))
+        certain = dict.fromkeys((node for root in roots for node in always_evaluated(root)), mask)
         certain |= dict.fromkeys(always_evaluated(mask), build.TRUE)
 
         def is_settled(node: Expr) -> bool:
