@@ -4,13 +4,16 @@ import contextlib
 import copy
 import inspect
 import io
+import re
 
 import numpy as np
+import pytest
 
 import isotach as it
 from isotach import labels
 from isotach.ir.verify import verify
 from tests.program.harness import snapshot
+from tests.program.random_programs import load
 
 
 class Case:
@@ -133,3 +136,16 @@ def check(function, wrt=None, backend="numpy", tolerance=1e-11, **keywords):
     wrt = wrt or [name for name, value in keywords.items() if np.asarray(value).dtype.kind in "fc"]
     plain = it.program(function, backend=backend) if inspect.isfunction(function) else function
     assert Case(function, lambda: copy.deepcopy(keywords), wrt, backend, plain).check(tolerance)
+
+
+def function_of(expression, parameters="a, b"):
+    modules = sorted(set(re.findall(r"scipy\.\w+", expression)))
+    for module in modules:
+        pytest.importorskip(module)
+    head = "".join(f"import {module}\n" for module in ("math", "numpy as np", *modules))
+    return load(f"{head}def f({parameters}):\n    return {expression}\n", f"<{expression}>")["f"]
+
+
+def drawn(*shape, seed=0, kind=float):
+    parts = np.random.default_rng([seed, *shape]).uniform(0.2, 0.9, (2, *shape))
+    return parts[0] + 1j * parts[1] if kind is complex else parts[0]

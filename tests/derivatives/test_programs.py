@@ -11,7 +11,7 @@ import isotach as it
 from isotach.gtscript import FORWARD, Field, K, computation, interval, sin
 from isotach.ir import Accumulate, For, visit
 from isotach.ir.verify import verify
-from tests.derivatives.checks import Case, check
+from tests.derivatives.checks import Case, check, drawn
 from tests.program.harness import Examples
 
 example = Examples()
@@ -587,3 +587,18 @@ def test_a_long_formula_and_its_adjoint_are_one_kernel():
 
     lowered = it.value_and_grad(written_out, ["u", "v"]).lower(np.ones((9, 9)), np.ones((9, 9)))
     assert len(lowered.kernels) == 2
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float64])
+def test_slices_whose_lengths_come_from_data_in_a_sweep(dtype, backend):
+    def banded(values, offsets, x):
+        totals = np.zeros(x.shape)
+        for n in range(len(offsets)):
+            offset = int(offsets[n])
+            start, stop = max(offset, 0), min(len(x) + offset, len(x))
+            if start < stop:
+                totals[start:stop] += values[n, start:stop, None] * x[start - offset : stop - offset]
+        return totals
+
+    offsets = np.array([-1, 0, 2], dtype)
+    check(banded, ["values", "x"], backend, values=drawn(3, 9), offsets=offsets, x=drawn(9, 6))

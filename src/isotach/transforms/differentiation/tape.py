@@ -166,6 +166,11 @@ class Tape:
         roots = (root for inner in sure for root in visit.own_exprs(inner))
         certain = dict.fromkeys((node for root in roots for node in always_evaluated(root)), mask)
         certain |= dict.fromkeys(always_evaluated(mask), build.TRUE)
+        # Sizes and bounds may not read memory, so the numbers behind them go into variables.
+        inside = (visit.nodes((stmt,)) if own else walk(visit.own_exprs(stmt))) if self._nest else ()
+        sizing = {
+            name for node in inside if node.dtype == INDEX and not node.reads_memory for name in node.free
+        }
 
         def is_settled(node: Expr) -> bool:
             if node not in known and node.op == "load" and not self._is_stable(node, own):
@@ -177,7 +182,7 @@ class Tape:
         def recall(root: Expr) -> Expr:
             for node in walk((root,), is_settled):
                 if node.op in ("var", "size"):
-                    known[node] = self._number(node, out, stmt.loc)
+                    known[node] = self._number(node, out, stmt.loc, node.value in sizing)
                 else:
                     self.needed.update([node.value] * (node.op == "load"))
                     args = tuple(known[arg] for arg in node.args)
@@ -245,7 +250,7 @@ class Tape:
             self.needed |= {name, *names_in(shape)}
         return self.copies[name]
 
-    def _number(self, node: Expr, out: list[Stmt], loc: Location | None) -> Expr:
+    def _number(self, node: Expr, out: list[Stmt], loc: Location | None, is_sizing: bool) -> Expr:
         name = node.value if node.op == "var" else memory_of(node.value[0])
         if node.op == "size" and node.value[0] in self._context.shapes:
             return node
@@ -253,7 +258,7 @@ class Tape:
             self.needed.add(name)
             return node
         if self._is_swept(name):
-            return self.number_in_sweep(node, out, loc)
+            return self.number_in_sweep(node, out, loc, is_sizing)
         copy = self.copies.get(name) if node.op == "var" else None
         if copy is None:
             copy = self._context.names.fresh("saved")
@@ -262,11 +267,13 @@ class Tape:
             self.needed.add(name)
         return build.var(copy, node.dtype)
 
-    def number_in_sweep(self, node: Expr, out: list[Stmt], loc: Location | None) -> Expr:
+    def number_in_sweep(
+        self, node: Expr, out: list[Stmt], loc: Location | None, is_sizing: bool = False
+    ) -> Expr:
         value = self._record(node, (), (), build.TRUE, loc)
-        if node.dtype != INDEX:
+        if node.dtype != INDEX and not is_sizing:
             return value
-        variable = self._context.variable("saved")
+        variable = build.var(self._context.names.fresh("saved"), node.dtype)
         out.append(Assign(variable.value, value, loc=loc))
         return variable
 
