@@ -194,6 +194,51 @@ def too_large_for_the_type(n):
     return np.array([100 * i for i in range(n)], np.int8)
 
 
+@example
+def indexed_by_counters(a, n):
+    rows, last = [a.copy()], n - 1
+    for step in range(n):
+        rows.append(a * step)
+    return [rows[k + 1] - rows[k] for k in range(2)], rows[last], np.array(rows, dtype=np.float32)
+
+
+@example(callbacks=None)
+def indexed_by_what_an_array_takes_otherwise(a, n):
+    first, second, window, flag = [a[0]], [a[0]], slice(1, 3), True
+    for step in range(n):
+        first.append(a[1] * step)
+        second.append(a[2] * step)
+    return first[window] * 2, second[flag]
+
+
+@example(callbacks=None)
+def converted_without_a_copy(a, n):
+    rows = []
+    for step in range(n):
+        rows.append(a * step)
+    np.array(rows, copy=None)[:] = 0
+    return np.sum(rows)
+
+
+@example(callbacks=None)
+def too_large_for_an_integer(x, n):
+    numbers = []
+    for step in range(n):
+        numbers.append(x * step * 1e30)
+    return np.array(numbers, dtype=int)
+
+
+@example(callbacks=None)
+def items_that_are_unlike_rows(a, m, n):
+    cells, turned = [], []
+    for step in range(n):
+        cells.append(np.array(a[1] * step))
+        turned.append(m.T * step)
+    cell = cells[1]
+    cell += 1
+    return np.sum(cells), turned[1].ravel("K")
+
+
 @pytest.mark.parametrize(("function", "backend", "callbacks"), example, ids=example.ids())
 def test_example(function, backend, callbacks):
     check(function, backend=backend, callbacks=callbacks)

@@ -17,17 +17,18 @@ from typing import Any
 import numpy as np
 
 from isotach.frontend.array import Array, Unsupported
+from isotach.frontend.array.layout import memory_order
 from isotach.frontend.array.operands import as_operand
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.state import Local, State, Trace, holding
-from isotach.frontend.python.core.values import Made, Value, is_number, leaves
+from isotach.frontend.python.core.values import MISSING, Made, Value, is_number, leaves
 from isotach.frontend.python.interpreter import expressions
 from isotach.frontend.python.interpreter.comprehensions import CONVERSIONS, ROWS
 from isotach.frontend.python.memory import contents, host
 from isotach.frontend.python.objects import attributes, containers
 from isotach.ir import Axis, Expr, Stmt, build
 
-# They take the items one by one, and so see their types.
+# They see the items one by one with their types, or only count them.
 _ITERATIONS = (len, sum, zip, enumerate)
 
 
@@ -70,10 +71,7 @@ class Collection:
         self.is_array = (
             all(_is_private(t, value, 0, live, holders=1) and _is_like(t, value, row) for value in self.first)
             and uses <= {"conversion", "iteration"}
-            and (
-                "iteration" not in uses
-                or (is_numpys and all(t.type_of(value) is self.item_type for value in self.first))
-            )
+            and ("iteration" not in uses or all(self._is_as_a_row(t, one) for one in (*self.first, item)))
             # NumPy checks the range of Python's integers as it converts them.
             and (is_numpys or row.dtype.kind in "fc")
             and all(map(t.is_fixed, row.dims))
@@ -83,6 +81,14 @@ class Collection:
             with t.builder.block() as self.allocation:
                 length = build.maximum(self.count, 0) + len(self.first)
                 self.rows = t.builder.allocate((length, *row.dims), row.dtype)
+
+    def _is_as_a_row(self, t: Trace, item: Value) -> bool:
+        """Whether the row that it is stored in would behave as it does."""
+        if t.type_of(item) is not self.item_type or not isinstance(item, Array):
+            return t.type_of(item) is self.item_type and issubclass(self.item_type, np.generic)
+        with suppress(Unsupported):
+            return bool(item.dims) and memory_order(item) == sorted(memory_order(item))
+        return False
 
     def finish(self, t: Trace) -> None:
         """After the loop."""
@@ -147,7 +153,7 @@ def _starts(stmt: ast.stmt, name: str) -> bool:
     return is_plain and any(_mentions(name, [a]) == [a] and isinstance(b, ast.List) for a, b in pairs)
 
 
-def _mentions(name: str, roots: Sequence[ast.AST]) -> list[ast.AST]:
+def _mentions(name: str, roots: Sequence[ast.AST]) -> list[ast.Name]:
     return [n for root in roots for n in ast.walk(root) if isinstance(n, ast.Name) and n.id == name]
 
 
@@ -181,23 +187,69 @@ def _uses(t: Trace, name: str, later: Sequence[ast.stmt]) -> Iterator[str]:
         elif any(function is f for f in _ITERATIONS) or getattr(parent, "iter", None) is node:
             yield "iteration"
         elif isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Load) and parent.value is node:
-            yield "other" if isinstance(parent.slice, ast.Slice | ast.Tuple) else "iteration"
+            yield "iteration" if _is_integer(t, parent.slice) else "other"
         else:
             yield "other"
 
 
-def _receiver(t: Trace, call: ast.AST | None, operand: ast.AST) -> Any:
-    """The function, such as `len` or `np.array`, that gets an operand; None if that cannot be told yet."""
-    if not isinstance(call, ast.Call) or operand not in call.args:
-        return None
-    named, code = call.func, t.frame.code
-    root = named.value if isinstance(named, ast.Attribute) else named
-    function = None
+def _is_integer(t: Trace, node: ast.expr) -> bool:
+    """Whether it is sure to be, before it is traced. An array takes other indices than a list does."""
+    match node:
+        case ast.Constant(value):
+            return type(value) is int
+        case ast.UnaryOp(ast.USub(), operand):
+            return _is_integer(t, operand)
+        case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() | ast.FloorDiv() | ast.Mod(), right):
+            return _is_integer(t, left) and _is_integer(t, right)
+        case ast.Call(function):
+            return any(_definition(t, function) is known for known in (len, int))
+        case ast.Name():
+            return _is_counter(t, node)
+    return False
+
+
+def _is_counter(t: Trace, node: ast.Name) -> bool:
+    """Whether a variable holds an integer wherever it is read, as it does if only ranges assign it."""
+    code, name = t.frame.code, node.id
+
+    def counts(loop: ast.For | ast.comprehension) -> bool:
+        is_range = isinstance(loop.iter, ast.Call) and _definition(t, loop.iter.func) is range
+        return is_range and isinstance(loop.target, ast.Name)
+
+    nodes = [inner for stmt in code.body for inner in ast.walk(stmt)]
+    loops = (n for n in nodes if isinstance(n, ast.For | ast.comprehension) and _mentions(name, [n.target]))
+    counters = {loop.target for loop in loops if counts(loop)}
+    is_counted = all(isinstance(n.ctx, ast.Load) or n in counters for n in _mentions(name, code.body))
+    for outer in (n for n in nodes if hasattr(n, "generators") and node in ast.walk(n)):
+        if any(loop.target in counters for loop in outer.generators):
+            return is_counted
+    if (value := t.state.slots.get(Local(t.frame, name), MISSING)) is MISSING:
+        return is_counted and name in code.locals
+    is_whole = is_number(value) and np.dtype(t.type_of(value)).kind in "iu"
+    return is_whole and (is_counted or code.is_stable(name))
+
+
+def _definition(t: Trace, named: ast.expr) -> Any:
+    """What a name such as `len` or `np.array` stands for; None if that cannot be told yet."""
+    root, code, found = named.value if isinstance(named, ast.Attribute) else named, t.frame.code, None
     if isinstance(root, ast.Name) and (root.id not in code.locals or code.is_stable(root.id)):
         with suppress(Unsupported), t.attempt():
-            function = expressions.evaluate(t, root)
+            found = expressions.evaluate(t, root)
     if isinstance(named, ast.Attribute):
-        function = getattr(np, named.attr, None) if function is np else None
+        return getattr(np, named.attr, None) if found is np else None
+    return found
+
+
+def _receiver(t: Trace, call: ast.AST | None, operand: ast.AST) -> Any:
+    """The function that gets an operand, if that is known and no option tells a list from an array."""
+    if not isinstance(call, ast.Call) or operand not in call.args:
+        return None
+    function = _definition(t, call.func)
+    if function is np.array or function is np.asarray:
+        options = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
+        types = [_definition(t, option) for option in options]
+        if not all(isinstance(cls, type) and issubclass(cls, float | complex | np.inexact) for cls in types):
+            return None
     return function if function is zip or operand is call.args[0] else None
 
 
