@@ -1,5 +1,7 @@
 """What a derivative keeps and how it is cut into kernels, where a wrong choice would cost the square."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -49,7 +51,25 @@ def members(h, cells):
     return (h**2).sum()
 
 
-@pytest.mark.parametrize("function", [edges, patches, downstream, parcels, members])
+def tallied(h, cells):
+    totals = np.zeros(3)
+    for a, b in cells:
+        h[a, 0] += 0.1 * h[b, 1] * h[a, 0]
+        totals += h[a, 0]
+    return (h**2).sum() + totals.sum()
+
+
+@pytest.mark.parametrize("function", [edges, patches])
+@pytest.mark.parametrize("rows", [5, 40])
+def test_a_loop_that_picks_rows_is_a_sweep_only_if_there_are_many(function, rows, backend):
+    h, cells = random((rows, 5)), np.random.default_rng(0).integers(1, 4, size=(20, 2))
+    check(function, ["h"], backend, h=h, cells=cells)
+    gradient = it.value_and_grad(function, "h", memory=1, backend=backend)
+    with pytest.raises(MemoryError) if rows == 5 else contextlib.nullcontext():
+        gradient(h, cells)
+
+
+@pytest.mark.parametrize("function", [tallied, downstream, parcels, members])
 def test_a_loop_that_changes_little_of_an_array_does_not_checkpoint_it(function, backend):
     h, cells = random((6, 5)), np.array([[2, 1], [4, 4], [3, 2], [5, 0], [0, 3], [2, 1]])
     check(function, ["h"], backend, h=h, cells=cells)

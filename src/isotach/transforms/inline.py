@@ -28,16 +28,16 @@ def inline_temporaries(program: Program, budget: float = RECOMPUTE_BUDGET, most:
 
     def change(region: Region) -> None:
         kept = {name: stmt for name, stmt in region.allocations.items() if name in sized}
-        _Inliner(region, budget, names, most).run()
+        inline(region, budget, names, most)
         # An array whose size is asked for must be there, even with no contents.
         region.allocations = kept | region.allocations
 
     return map_regions(program, change)
 
 
-def inline(region: Region, budget: float, names: Names | None = None) -> None:
+def inline(region: Region, budget: float, names: Names | None = None, most: float = math.inf) -> None:
     """With `names` for new buffers, a row or a column may be copied to save a whole temporary."""
-    _Inliner(region, budget, names, math.inf).run()
+    _Inliner(region, budget, names, most).run()
 
 
 class _Inliner:

@@ -36,12 +36,15 @@ from isotach.ir import (
     visit,
     walk,
 )
+from isotach.ir.affine import difference
 from isotach.transforms.align import align
 from isotach.transforms.carrying import in_place
 from isotach.transforms.merge import merge_block
 from isotach.transforms.temporaries import split_temporaries
 
 _FIT_FOR_KERNELS = (Kernel, Parallel, Store, Assign, Require, Allocate, If, While, For, Break, Continue)
+# A loop of no more iterations, such as one over sub-steps or components, counts as written out.
+FEW_ITERATIONS = 32
 
 
 def outline_loops(program: Program) -> Program:
@@ -67,6 +70,11 @@ def may_outline(loop: For) -> bool:
 def moves_on(element: Expr, axis: Axis) -> bool:
     """Whether each step along the axis leads to a new element, as `t % 3` or `t // 1000` does not."""
     return axis.var in walk(element.args, lambda node: node.op in ("mod", "floordiv", "and", "shr"))
+
+
+def is_short(axis: Axis) -> bool:
+    length = difference(axis.stop, axis.start)
+    return length is not None and length <= FEW_ITERATIONS
 
 
 def _waits(loop: Stmt) -> bool:
@@ -287,6 +295,8 @@ def _walks_arrays(loop: For, inside: list[Stmt]) -> bool:
         return any(index.free & moving for index in indices)
 
     nests = [stmt for stmt in inside if isinstance(stmt, Parallel) and stmt.axes]
+    if any(moves_on(load, loop.axis) for load in visit.loads(visit.nodes(loop.body))):
+        nests = [nest for nest in nests if not (len(nest.axes) == 1 and is_short(nest.axes[0]))]
     scratch = {stmt.buffer for stmt in inside if isinstance(stmt, Allocate)}
     return all(
         picks((nest,)) or scratch.intersection(visit.buffers_accessed((nest,))) for nest in nests

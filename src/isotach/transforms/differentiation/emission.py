@@ -51,7 +51,7 @@ def single_store(nest: Parallel) -> tuple[Expr, Store] | None:
 
 
 def is_run(nest: Parallel) -> bool:
-    """Whether it is a run of statements that `distribute` has joined."""
+    """After `distribute`, only a run that it has joined has several statements."""
     return len(nest.body) > 1
 
 

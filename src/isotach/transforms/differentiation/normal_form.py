@@ -43,7 +43,7 @@ from isotach.transforms.differentiation.dataflow import (
 )
 from isotach.transforms.differentiation.emission import is_run, kept, reduced, single_store, stage
 from isotach.transforms.differentiation.markers import Context
-from isotach.transforms.differentiation.sweeps import is_sweep, on_slices
+from isotach.transforms.differentiation.sweeps import fits_its_rows, is_sweep, on_slices
 from isotach.transforms.distribution import distribute
 from isotach.transforms.inline import inline_temporaries
 from isotach.transforms.loop_outlining import mentions
@@ -131,16 +131,24 @@ class NormalForm:
                 stmt = replace(stmt, value=kept(context, stages, (), stmt.value, stmt.loc))
                 yield from stages
             if isinstance(stmt, For):
-                name = context.names.fresh("n")
-                if in_kernel or is_sweep(stmt):
-                    self.sweeps[name] = stmt.axis.name if in_kernel else ""
-                body = renamed(stmt.body, {stmt.axis.name: name}, context)
-                stmt = replace(stmt, axis=stmt.axis._replace(name=name), body=body)
-            if isinstance(stmt, Parallel):
+                sweeps = in_kernel or is_sweep(stmt)
+                if not sweeps and (fits := fits_its_rows(stmt, context)):
+                    swept, stepped = (tuple(self._loop(stmt, in_kernel, way)) for way in (True, False))
+                    yield If(fits, swept, stepped, loc=stmt.loc)
+                else:
+                    yield from self._loop(stmt, in_kernel, sweeps)
+            elif isinstance(stmt, Parallel):
                 yield stmt
             elif not isinstance(stmt, Return):  # In mid-program, that only follows a call that raises.
                 stmt = visit.map_blocks(stmt, lambda inner: self._dissolved(inner, in_kernel))
-                yield from self._without_jumps(stmt) if isinstance(stmt, For | While) else (stmt,)
+                yield from self._without_jumps(stmt) if isinstance(stmt, While) else (stmt,)
+
+    def _loop(self, loop: For, in_kernel: bool, sweeps: bool) -> Iterator[Stmt]:
+        name = self._context.names.fresh("n")
+        if sweeps:
+            self.sweeps[name] = loop.axis.name if in_kernel else ""
+        body = self._dissolved(renamed(loop.body, {loop.axis.name: name}, self._context), in_kernel)
+        return self._without_jumps(replace(loop, axis=loop.axis._replace(name=name), body=tuple(body)))
 
     def _without_jumps(self, loop: For | While) -> Iterator[Stmt]:
         jumps, loc = _jumps(loop.body), loop.loc
@@ -228,8 +236,7 @@ class NormalForm:
     def with_numbers_ahead(self, block: Block, active: set[str]) -> Iterator[Stmt]:
         """Arithmetic on parameters leaves the stages, so that its adjoint takes one sum over their points."""
         for stmt in block:
-            is_sweep = isinstance(stmt, For) and stmt.axis.name in self.sweeps
-            if not (isinstance(stmt, Parallel) or is_sweep):
+            if not (isinstance(stmt, Parallel) or (isinstance(stmt, For) and stmt.axis.name in self.sweeps)):
                 yield visit.map_blocks(stmt, lambda inner: self.with_numbers_ahead(inner, active))
                 continue
             inside, nodes = list(visit.statements((stmt,))), visit.nodes((stmt,))

@@ -373,9 +373,9 @@ class Pullback:
                 continue
             value = self._value(term, missing, shared)
             if not is_gather:
-                is_run = build.all_of(build.compare("lt", axis.start, axis.stop) for axis in missing)
+                has_points = build.all_of(build.compare("lt", axis.start, axis.stop) for axis in missing)
                 self._adjoints.scatter(
-                    term.key, [a for a in axes if a not in missing], indices, value, is_run
+                    term.key, [a for a in axes if a not in missing], indices, value, has_points
                 )
                 continue
             for part, found in pieces:

@@ -47,7 +47,7 @@ from isotach.transforms.differentiation.emission import filled, joined, parts, s
 from isotach.transforms.differentiation.levels import Course, by_levels, courses
 from isotach.transforms.differentiation.markers import Boundary, Context, Linearisation, Port
 from isotach.transforms.differentiation.pullback import Pullback
-from isotach.transforms.differentiation.sweeps import follows_data
+from isotach.transforms.differentiation.sweeps import changes_few_numbers
 from isotach.transforms.differentiation.tape import Level, Tape
 
 
@@ -98,7 +98,7 @@ class Reverse:
 
     def _is_time_loop(self, stmt: Stmt) -> bool:
         if isinstance(stmt, While):
-            return not follows_data(stmt)
+            return not changes_few_numbers(stmt)
         return isinstance(stmt, For) and stmt.axis.name not in self._sweeps
 
     def statements(self) -> Block:

@@ -5,7 +5,10 @@ A checkpoint holds whole arrays. Where each iteration changes little of one, tha
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Iterator
+from functools import reduce
+from typing import NamedTuple
 
 from isotach.ir import (
     Allocate,
@@ -24,15 +27,11 @@ from isotach.ir import (
     build,
     visit,
 )
-from isotach.ir.affine import difference
 from isotach.ir.derivatives import is_continuous
 from isotach.transforms.differentiation.dataflow import writes
 from isotach.transforms.differentiation.emission import single_store, stage
 from isotach.transforms.differentiation.markers import Context
-from isotach.transforms.loop_outlining import may_outline, moves_on
-
-# A loop of no more iterations, such as one over sub-steps, counts as written out.
-_FEW_ITERATIONS = 32
+from isotach.transforms.loop_outlining import FEW_ITERATIONS, is_short, may_outline, moves_on
 
 
 def is_sweep(loop: For) -> bool:
@@ -45,17 +44,45 @@ def is_sweep(loop: For) -> bool:
         own = [visit.element(stmt)] if isinstance(stmt, Store) else []
         for load in visit.loads((*visit.own_exprs(stmt), *own)):
             widest = max(widest, len(load.free & inner) if moves_on(load, loop.axis) else 0)
-    return widest >= depth or follows_data(loop)
+    return widest >= depth or changes_few_numbers(loop)
 
 
-def follows_data(loop: For | While) -> bool:
-    """Whether its widest updates are at places that it reads from memory, as of an edge's two cells."""
+def changes_few_numbers(loop: For | While) -> bool:
+    """Whether each iteration updates some numbers at places that it works out, as of an edge's two cells."""
+    picks = _picks(loop)
+    return bool(picks) and not picks[0].depth
+
+
+def fits_its_rows(loop: For, context: Context) -> Expr | None:
+    """For a loop that does the same to rows: when it changes each only a few times, and so may be a sweep.
+
+    Only the sizes tell that from a time loop which looks up its time levels.
+    """
+    if not (may_outline(loop) and (picks := _picks(loop))):
+        return None
+    counts = (math.prod((context.shape(p.buffer)[dim] for dim in p.dims), start=build.ONE) for p in picks)
+    rows, steps = reduce(build.minimum, counts), loop.axis.stop - loop.axis.start
+    return build.op(
+        "and", build.compare("gt", rows, FEW_ITERATIONS), build.op("le", steps, rows * FEW_ITERATIONS)
+    )
+
+
+class _Pick(NamedTuple):
+    buffer: str
+    # The dimensions whose indices are worked out, and the number of long loops along the others.
+    dims: list[int]
+    depth: int
+
+
+def _picks(loop: For | While) -> list[_Pick]:
+    """Its widest updates, if all are at places that it reads from memory or carries along."""
     statements = list(_with_axes(loop.body, frozenset()))
     if any(isinstance(stmt, HostCall | Fetch | Rebind | While) for stmt, _ in statements):
-        return False
+        return []
     made = {stmt.buffer for stmt, _ in statements if isinstance(stmt, Allocate)}
     loaded = {stmt.name for stmt, _ in statements if isinstance(stmt, Assign) and stmt.value.reads_memory}
-    picked, plain = [-1], [-1]
+    loaded.update(visit.read_before_assigned(loop.body, set()) & set(visit.assigned(loop.body)))
+    picks, plain = list[_Pick](), -1
     for stmt, inner in statements:
         if isinstance(stmt, Assign) and stmt.value.free & loaded:
             loaded.add(stmt.name)
@@ -64,29 +91,34 @@ def follows_data(loop: For | While) -> bool:
             loaded |= {name for name, *ends in stmt.axes if all(end.free & loaded for end in ends)}
         elif isinstance(stmt, Store) and stmt.buffer not in made and is_continuous(stmt.value.dtype):
             # An index array picks a place for each point, and so may reach all of them.
-            places = [index for index in stmt.indices if not (index.reads_memory and index.free & inner)]
-            is_picked = any(index.reads_memory or index.free & loaded for index in places)
-            (picked if is_picked else plain).append(len(inner & visit.element(stmt).free))
+            dims = [
+                dim
+                for dim, index in enumerate(stmt.indices)
+                if (index.free.isdisjoint(inner) if index.reads_memory else index.free & loaded)
+            ]
+            own = len(inner & visit.element(stmt).free)
+            picks += [_Pick(stmt.buffer, dims, own)] * bool(dims)
+            plain = plain if dims else max(plain, own)
     depth = max((len(inner) for _, inner in statements), default=0)
-    return max(picked) >= depth and max(plain) < max(depth, 1)
+    return [pick for pick in picks if pick.depth >= depth] if plain < max(depth, 1) else []
 
 
 def _with_axes(block: Block, inner: frozenset[str]) -> Iterator[tuple[Stmt, frozenset[str]]]:
     """Each statement, with the variables of the long loops around it."""
     for stmt in block:
         yield stmt, inner
-        axes = stmt.axes if isinstance(stmt, Parallel) else ()
+        axes = [axis for axis in stmt.axes if not is_short(axis)] if isinstance(stmt, Parallel) else []
         if isinstance(stmt, For) and not _only_repeats(stmt):
-            axes = (stmt.axis,)
+            axes = [stmt.axis]
         for part in visit.blocks(stmt):
             yield from _with_axes(part, inner.union(axis.name for axis in axes))
 
 
 def _only_repeats(loop: For) -> bool:
-    length = difference(loop.axis.stop, loop.axis.start)
     places = (s.indices for s in visit.statements(loop.body) if isinstance(s, Store))
-    is_short = length is not None and length <= _FEW_ITERATIONS
-    return is_short and not any(loop.axis.name in index.free for indices in places for index in indices)
+    return is_short(loop.axis) and not any(
+        loop.axis.name in index.free for indices in places for index in indices
+    )
 
 
 def on_slices(block: Block, sweeps: Container[str], context: Context) -> Iterator[Stmt]:
