@@ -12,6 +12,10 @@ np.floor(a), np.ceil(a), np.trunc(a), np.rint(a), np.round(a, 2), np.round(f), n
 np.isnan(holes), np.isfinite(i), np.signbit(a), np.logical_and(a, i), np.logical_not(i), np.nan_to_num(holes)
 np.where(mask, a, 0), np.where(i, f, x), np.where(mask, 1, 2.5), np.where(flag, k, 3), np.where(mask, z, 0)
 np.clip(a, -0.5, x), a.clip(min=0), np.clip(y, -5, 300), np.clip(i, None, 1.5), np.clip(holes, b, 1)
+np.choose(mask, [f, 0.5]), np.choose(abs(i) % 3, (a, v, -1)), np.choose(1, [x, 2])
+np.block([[a, q], [v, u]]), np.block([u, x, 1]), np.block([[[c]], [[c]]])
+np.polynomial.polynomial.polyval(f, [1, 2, 3]), np.polynomial.polynomial.polyval(x, u)
+np.put_along_axis(a, a.argmax(1)[:, None], x, 1); np.put_along_axis(b, i[:1], v, axis=0)
 np.select([a > 1, a > 0], [b, f], -1), np.heaviside(a, 0.5), np.isclose(a, a + 1e-9 * b), np.radians(a)
 np.add(a, b, out=a); np.multiply(a, 2, b); np.subtract(a, 1, out=b, where=mask); np.add(y, y, dtype=np.int32)
 a += b; f *= a; i -= 1; y //= 3; a /= 3; a **= 2; mask |= b > 1
@@ -105,6 +109,9 @@ a.mean(), i.mean(0), f.mean(1), a.var(), a.std(0, ddof=1), z.var(1), f.std(), a[
 np.nanvar(holes, 1), np.nanstd(holes), np.nanstd(f, 0, keepdims=True), np.nanvar(i, 0), np.nanstd(z, 1)
 np.average(a, 1, v), np.average(a, weights=abs(b)), np.nansum(holes, 1), np.nanmean(holes, 0), np.trace(a)
 np.sum(a, axis=0, out=v); np.add.reduce(a), np.sum(f, dtype=float), np.trapezoid(a, v), np.trapezoid(u, dx=x)
+np.linalg.norm(a, 1), np.linalg.norm(c, np.inf, (2, 0)), np.linalg.norm(f, 3, 0), np.linalg.norm(u, -0.5)
+np.linalg.multi_dot([q, a, v]), np.linalg.multi_dot([u, a, b.T]), np.linalg.multi_dot((q, a))
+np.polyfit(u, a, 2), np.polyfit(v, w, 1)
 np.linalg.norm(a), np.linalg.norm(z, axis=0), np.linalg.norm(u, 1), np.linalg.norm(a, np.inf, 1)
 v @ w, a @ v, u @ a, a @ b.T, c @ v, q @ c, f @ a.T, z @ v, a[:, :3] @ b[:3], np.dot(a, x), a.T.dot(b), np.vdot(z, z)
 np.tensordot(c, a), np.tensordot(c, q, (1, 0)), np.inner(a, b), np.dot(q, c), np.vecdot(z, a)
@@ -146,6 +153,7 @@ i ** -k
 i ** i
 -mask
 a << 1
+np.choose(i * 0 + 2, [a, b])
 a.reshape(4, -1)
 a[:0].max()
 a.sum(2)

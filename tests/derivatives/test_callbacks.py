@@ -165,7 +165,7 @@ def into_another_array(a):
 
 
 def unmarked(a):
-    return np.polyfit(np.arange(4.0), a, 1).sum()  # here
+    return np.i0(a).sum()  # here
 
 
 def after_a_harmless_one(a):
@@ -175,7 +175,7 @@ def after_a_harmless_one(a):
 
 
 def a_routine_with_no_rule(a):
-    return np.linalg.svd(a.reshape(2, 2), compute_uv=False).sum()  # here
+    return np.linalg.qr(a.reshape(2, 2))[1].sum()  # here
 
 
 @pytest.mark.parametrize(
@@ -389,7 +389,7 @@ def test_what_a_callback_writes_is_an_output_of_the_tangent_model(backend):
         weigh(a, out)  # here
 
     def unmarked(a, out):
-        out[:] = np.polyfit(np.arange(4.0), a, 3)  # here
+        out[:] = np.i0(a)  # here
 
     for function in (marked, unmarked):
         derivative = it.jvp(function, backend=backend)

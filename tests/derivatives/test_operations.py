@@ -1,4 +1,4 @@
-"""The rule of each operation and library routine, and the choices at ties and kinks."""
+"""The rule of each operation, and the choices at ties and kinks."""
 
 import math
 
@@ -8,20 +8,7 @@ import pytest
 import isotach as it
 from isotach.ir import derivatives
 from isotach.ir.ops import ELEMENTWISE
-from tests.derivatives.checks import check
-from tests.program.random_programs import load
-
-
-def function_of(expression, parameters="a, b"):
-    head = "import math\nimport numpy as np\n" + "import scipy.fft, scipy.linalg, scipy.special\n" * (
-        "scipy" in expression
-    )
-    return load(f"{head}def f({parameters}):\n    return {expression}\n", f"<{expression}>")["f"]
-
-
-def drawn(*shape, seed=0, kind=float):
-    parts = np.random.default_rng([seed, *shape]).uniform(0.2, 0.9, (2, *shape))
-    return parts[0] + 1j * parts[1] if kind is complex else parts[0]
+from tests.derivatives.checks import check, drawn, function_of
 
 
 def test_every_operation_on_floats_has_a_rule():
@@ -47,65 +34,6 @@ FORMULAS = [
 @pytest.mark.parametrize("formula", FORMULAS)
 def test_formulas(formula):
     check(function_of(formula), a=drawn(7), b=drawn(7, seed=1))
-
-
-PRODUCTS = [
-    ("a @ b", (30, 31), (31, 32)),
-    ("a.T @ b[::-1] @ b.T", (31, 30), (31, 32)),
-    ("a @ a + b", (30, 30), (30,)),
-    ("a @ b", (2, 1, 30, 31), (3, 31, 32)),
-    ("a @ b", (30, 31), (31,)),
-    ("b @ a", (31, 30), (31,)),
-    ("np.tensordot(a, b, ([0, 2], [2, 0]))", (3, 4, 5), (5, 2, 3)),
-    ("np.einsum('ijk,kl->lji', a, b)", (3, 4, 5), (5, 2)),
-    ("np.linalg.solve(a + 4 * np.eye(4), b)", (4, 4), (4, 3)),
-    ("np.linalg.solve(a + 4 * np.eye(4), b)", (2, 4, 4), (4,)),
-    ("np.linalg.inv(a + 4 * np.eye(4)) + b", (4, 4), (4,)),
-    ("np.linalg.det(a + np.eye(4)) * b", (2, 4, 4), (2,)),
-    ("tuple(np.linalg.slogdet(a + np.eye(4) * b))", (4, 4), (4,)),
-    ("np.linalg.cholesky(a + 4 * np.eye(4)) * b", (4, 4), (4,)),
-    ("np.linalg.cholesky(a + 4 * np.eye(4), upper=True) * b", (4, 4), (4,)),
-    ("scipy.linalg.solve_banded((1, 2), a + np.array([[0], [0], [4], [0]]), b)", (4, 6), (6, 2)),
-    *(
-        (f"np.{name}(a, b, {mode!r})", *shapes)
-        for name in ("convolve", "correlate")
-        for mode in ("full", "same", "valid")
-        for shapes in (((7,), (4,)), ((4,), (7,)))
-    ),
-    ("np.fft.ifft(np.fft.fft(a, 7, 0) * b, 5, norm='ortho')", (6, 8), (8,)),
-    ("np.fft.ifftn(np.fft.fft2(a) * b, norm='forward')", (3, 6, 8), (8,)),
-    ("scipy.fft.ifft2(scipy.fft.fft(a, 7, 0) * b, norm='ortho')", (6, 8), (8,)),
-    ("scipy.linalg.solve(a + 4 * np.eye(4), b)", (4, 4), (4,)),
-    ("scipy.special.erf(a) * scipy.special.erfc(b) + scipy.special.gamma(a)", (3, 4), (4,)),
-    ("np.repeat(a, np.arange(4), axis=1) * b", (3, 4), (6,)),
-]
-
-
-@pytest.mark.parametrize("kind", [float, complex])
-@pytest.mark.parametrize(("formula", "first", "second"), PRODUCTS)
-def test_library_routines(formula, first, second, kind):
-    if "scipy" in formula:
-        pytest.importorskip("scipy")
-    check(function_of(formula), a=drawn(*first, kind=kind), b=drawn(*second, seed=1, kind=kind))
-
-
-@pytest.mark.parametrize(
-    "formula",
-    [
-        "np.fft.irfft(np.fft.rfft(a) * (b[:5] + 1j))",
-        "np.fft.irfft(np.fft.rfft(a, 11, 0), 5, 0) * b",
-        "np.fft.irfft2(np.fft.rfft2(a) * (b[:5] - 1j), (7, 9))",
-        "scipy.fft.irfft2(scipy.fft.rfft2(a) * (b[:5] - 1j), (7, 9))",
-        "scipy.special.expit(a) * scipy.special.gammaln(b) + scipy.special.erf(b[0])",
-        "np.sort(a, axis=0) * np.sort(b) + np.sort(a, axis=None)[:8]",
-        "np.interp(a, np.cumsum(b) / 6 + 0.2, b ** 2, left=0.5)",
-        "scipy.linalg.lapack.dgtsv(a[0, 1:], 4 + a[1], a[2, 1:], b)[3]",
-    ],
-)
-def test_routines_on_reals(formula):
-    if "scipy" in formula:
-        pytest.importorskip("scipy")
-    check(function_of(formula), a=drawn(6, 8), b=drawn(8))
 
 
 @pytest.mark.parametrize(
@@ -269,6 +197,8 @@ def hessians(function, u, backend):
     [
         "np.linalg.norm(a) ** 2",
         "np.sum(abs(a) ** 2)",
+        "4 * (-np.linalg.norm(a) / (len(a) - 1)) ** 2",
+        "np.sum(np.where(a < 1, abs(a), 0) ** 2)",
         "np.sum(np.abs(a * (0.6 + 0.8j)) ** 2)",
         "np.sum(np.square(np.hypot(a, a[::-1]))) / 2",
         "np.sum(0.25 * (s := np.sqrt(a * a + a[::-1] ** 2)) * s) + np.sum(s**2) / 4",
@@ -292,7 +222,14 @@ def test_the_hessian_of_a_product_with_zeros(zeros, backend):
 
 @pytest.mark.parametrize(
     "expression",
-    ["1 / (1 + np.exp(-a))", "np.tanh(np.exp(-a))", "np.exp(-np.exp(-a))", "1 / np.cosh(a) ** 2"],
+    [
+        "1 / (1 + np.exp(-a))",
+        "np.tanh(np.exp(-a))",
+        "np.exp(-np.exp(-a))",
+        "1 / np.cosh(a) ** 2",
+        "(1 + np.exp(-a)) ** -0.5",
+        "(1 + np.exp(-a)) ** -2",
+    ],
 )
 def test_an_overflow_that_has_no_effect_has_no_derivative(expression, backend):
     function, a = function_of(expression, "a"), np.float32([-100, -1000])

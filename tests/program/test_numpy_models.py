@@ -4,7 +4,6 @@ import collections
 import contextlib
 import dataclasses
 import operator
-import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -396,48 +395,3 @@ def test_the_transforms_and_the_solver_of_scipy_need_no_callback(dtype, backend)
         return k, waves, cosines, linalg.solve(m[:, :3] + 9 * np.eye(3, dtype=m.dtype), m)
 
     check(spectral, lambda: [np.arange(12).reshape(3, 4).astype(dtype)], backend, callbacks=0)
-
-
-def laplacian(kind, side=5):
-    sparse = pytest.importorskip("scipy.sparse")
-    line = sparse.diags([1.1, -2.0, 0.9], [-1, 0, 1], shape=(side, side))
-    return getattr(sparse, kind)(sparse.kronsum(line, line))
-
-
-@pytest.mark.parametrize("kind", ["csr_matrix", "csr_array", "csc_matrix"])
-def test_sparse_products_have_the_bits_of_scipy(kind, backend):
-    matrix = laplacian(kind)
-
-    def diffuse(u, many, steps):
-        for _ in range(steps):
-            u += 0.1 * u * (matrix @ u) + 0.01 * matrix.dot(u[::-1])
-        return matrix @ many, matrix * u if kind != "csr_array" else None
-
-    def make(length=25):
-        return np.cos(np.arange(length)), np.random.default_rng(0).random((25, 3), np.float32), 3
-
-    program = check(diffuse, make, backend, callbacks=None if kind == "csc_matrix" else 0)
-    matrix.data = matrix.data * 0.5
-    np.testing.assert_array_equal(program(*make())[0], diffuse(*make())[0])
-    with pytest.raises(ValueError, match="mismatch"):
-        program(*make(24))
-
-
-def test_a_sparse_matrix_that_a_callback_fills():
-    def grown(u, steps):
-        matrix = held[0]
-        for step in range(steps):
-            u = matrix @ u
-            link(matrix, step)
-        return u
-
-    @it.callback
-    def link(matrix, step):
-        matrix[0, 7 + step] = 1.0
-
-    results = []
-    for function in (grown, it.program(grown, backend="numpy")):
-        held = [laplacian("csr_matrix")]
-        with warnings.catch_warnings(action="ignore"):
-            results.append(function(np.arange(25.0), 3))
-    np.testing.assert_array_equal(*results)

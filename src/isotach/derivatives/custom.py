@@ -18,7 +18,6 @@ from isotach.frontend.array.values import as_scalar
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.hooks import inlined_as
 from isotach.frontend.python.memory import host, inputs
-from isotach.ir import visit
 
 Rule = Callable[..., Any]
 
@@ -59,13 +58,11 @@ def _in_program(
         bound = inspect.signature(function).bind(*args, **kwargs)
         args, kwargs = bound.args, bound.kwargs
     args = tuple(arg if (leaf := paths.leaf(t, arg)) is None else leaf for arg in args)
-    result, first = None, len(builder.body)
+    result = None
     with suppress(Unsupported), t.attempt(), setting(builder, linearise=None):
-        clock, older = t.clock, set(builder.buffers)
-        result = t.inline(target, args, kwargs)
-        if t.clock != clock or not older.isdisjoint(visit.buffers_written(builder.body[first:])):
-            result = None
-            raise Unsupported("it calls Python, or changes its arguments")
+        with t.without_effects(name):
+            found = t.inline(target, args, kwargs)
+        result = found
     example = result if result is not None else scope.call(like, *args, **kwargs) if like else args[0]
     members = example if type(example) is tuple else (example,)
     parts = [part for member in members if (part := paths.leaf(t, member)) is not None]

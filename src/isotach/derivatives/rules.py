@@ -11,6 +11,7 @@ import numpy as np
 
 from isotach.backends.base import External
 from isotach.derivatives.library import Evaluated, Rules, rules_for
+from isotach.errors import CompileError
 from isotach.frontend.array import Array, Builder, Scalar
 from isotach.frontend.array import host as arrays
 from isotach.frontend.python.core.state import Trace
@@ -55,7 +56,17 @@ def mark(
         taken.add(value.buffer)
         return value
 
-    arguments = packer.pack(whole((*args, *options.values())))
+    given = whole((*args, *options.values()))
+    is_complex = any(array.dtype.kind == "c" for array in _arrays(given))
+    covered = () if rules.is_real and is_complex else rules.covered
+    names = [*(f"argument {place + 1}" for place in range(len(args))), *map(repr, options)]
+    lacking = {
+        array.buffer: "complex arguments" if covered == () else f"its {names[place]}"
+        for place, value in enumerate(given)
+        if covered is not None and place not in covered
+        for array in _arrays(value)
+    }
+    arguments = packer.pack(given)
     external = External(rules.forward, arguments, tuple(options), packer.pack(tuple(outputs)))
     operands = tuple(packer.operands)
     kinds = tuple(
@@ -63,8 +74,16 @@ def mark(
     )
     written = tuple(output.buffer for output in outputs)
     builder.emit(
-        Linearisation("library", 0, name, operands, writes=written, rule=InNumPy(rules, external, kinds))
+        Linearisation(
+            "library", 0, name, operands, writes=written, rule=InNumPy(rules, external, kinds, lacking)
+        )
     )
+
+
+def _arrays(value: Any) -> list[Array]:
+    if type(value) is tuple:
+        return [array for item in value for array in _arrays(item)]
+    return [value] if isinstance(value, Array) else []
 
 
 @dataclass(frozen=True)
@@ -74,6 +93,8 @@ class InNumPy:
     external: External
     # For each operand that is a buffer in place of a number, the number's type.
     kinds: tuple[type | None, ...]
+    # The buffers that the rules take for constants, each with what it is to the user.
+    lacking: Mapping[str, str]
 
     def forward(self, call: Linearisation, tangents: Mapping[str, str], context: Context) -> Block:
         return self._emit(call, tangents, [tangents[name] for name in call.writes], self._tangents, context)
@@ -90,6 +111,11 @@ class InNumPy:
         apply: Callable[..., None],
         context: Context,
     ) -> Block:
+        if what := next((what for name, what in self.lacking.items() if name in names), None):
+            message = (
+                f"'{call.name}' has no derivative by {what}, but an output depends on an input through it."
+            )
+            raise CompileError(message, call.loc)
         places = [n for n, arg in enumerate(call.args) if isinstance(arg, BufferRef) and arg.buffer in names]
         partners = [BufferRef(names[call.args[n][0]]) for n in places]  # type: ignore[index]
         operands = list(call.args)
@@ -99,6 +125,7 @@ class InNumPy:
         buffers = [arg.buffer for arg in operands if isinstance(arg, BufferRef)]
         if (
             self.rules.compiles
+            and not self.external.keywords
             and len(buffers) == len(operands)
             and all(context.table[b].rank in (1, 2) for b in buffers)
         ):
@@ -140,7 +167,8 @@ class InNumPy:
         assert external.outputs is not None
         args, keywords = external.split(numbers)
         own = _only_partners(tuple(external.arguments(operands)))
-        return Evaluated(tuple(args), keywords, external.outputs(numbers)), own, external.outputs(operands)
+        call = Evaluated(tuple(args), keywords, external.outputs(numbers), tuple(map(_has_partner, own)))
+        return call, own, external.outputs(operands)
 
     def _tangents(self, places: list[int], *values: Any) -> None:
         call, given, results = self._split(places, values)
@@ -173,6 +201,10 @@ def _only_partners(value: Any) -> Any:
         if isinstance(value, _Partner)
         else None
     )
+
+
+def _has_partner(value: Any) -> bool:
+    return any(map(_has_partner, value)) if type(value) is tuple else value is not None
 
 
 def _values(partners: Any) -> Any:

@@ -163,7 +163,8 @@ _SATURATING = {"div", "exp", "exp2", "expm1", "tanh", "atan", "erf", "erfc"}
 
 def has_effect(node: Expr, operand: Expr) -> Expr:
     """An overflow has none in `1 / (1 + exp(800))`, though its own derivative is infinite."""
-    if node.op not in _SATURATING or operand is not node.args[-1]:
+    is_base = node.op in ("pow", "powi") and operand is node.args[0]
+    if not (is_base or (node.op in _SATURATING and operand is node.args[-1])):
         return build.TRUE
     return _test("ne", op("abs", operand), math.inf)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from isotach.frontend.array import segments
+from isotach.frontend.array import compressed, segments
 from isotach.lazy.constants import Constant
 from isotach.lazy.graph import Lazy, LazyArray, record
 from isotach.lazy.sources import as_lazy
@@ -18,7 +18,7 @@ def add_at(array: Any, indices: Any, values: Any) -> LazyArray:
 
 def csr_matmul(values: Any, columns: Any, row_starts: Any, x: Any) -> LazyArray:
     """The product of a matrix in compressed sparse rows with the first axis of `x`."""
-    return _apply(segments.csr_matmul, values, columns, row_starts, x)
+    return _apply(compressed.csr_matmul, values, columns, row_starts, x)
 
 
 def _apply(function: Any, *args: Any) -> LazyArray:

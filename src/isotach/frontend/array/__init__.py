@@ -3,11 +3,11 @@
 # Importing a module registers the functions that it compiles.
 from isotach.frontend.array import (  # noqa: F401
     assembly,
-    banded,
+    compressed,
     creation,
     differences,
     indexing,
-    library,
+    libraries,
     maths,
     operators,
     products,

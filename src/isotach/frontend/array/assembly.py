@@ -359,3 +359,27 @@ def _kron(builder: Builder, a: Any, b: Any) -> Any:
     spread = views.expand_dims(builder, left, tuple(range(1, 2 * rank, 2)))
     blocks = spread * views.expand_dims(builder, right, tuple(range(0, 2 * rank, 2)))
     return views.reshaped(blocks, list(map(operator.mul, left.dims, right.dims))) if rank else blocks
+
+
+@handles(np.block)
+def _block(builder: Builder, arrays: Any) -> Any:
+    def depth_of(item: Any) -> int:
+        depths = set(map(depth_of, item)) if type(item) is list else {-1}
+        if len(depths) != 1 or type(item) is tuple:
+            raise Unsupported("block compiles for lists of one depth")
+        return depths.pop() + 1
+
+    def rank_of(item: Any) -> int:
+        return max(map(rank_of, item)) if type(item) is list else as_operand(builder, item).ndim
+
+    def joined(item: Any, depth: int) -> Any:
+        if depth:
+            return concatenate(builder, [joined(inner, depth - 1) for inner in item], -depth)
+        array = as_array(builder, item)
+        return views.expand_dims(builder, array, tuple(range(rank - array.ndim)))
+
+    depth = depth_of(arrays)
+    if not depth:
+        raise Unsupported("block compiles for lists")
+    rank = max(depth, rank_of(arrays))
+    return joined(arrays, depth)

@@ -129,6 +129,12 @@ def _trapezoid(builder: Builder, y: Any, x: Any = None, dx: Any = 1.0, axis: Any
     return areas.sum(dim)
 
 
+def _trapezoid_in_scipy(
+    _: Any, builder: Builder, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1
+) -> Any:
+    return _trapezoid(builder, y, x, dx, axis)
+
+
 def _cumulative_trapezoid(
     _: Any, builder: Builder, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1, initial: Any = None
 ) -> Any:
@@ -148,3 +154,4 @@ def _cumulative_trapezoid(
 
 
 handles_optional("scipy.integrate._quadrature", "cumulative_trapezoid", _cumulative_trapezoid)
+handles_optional("scipy.integrate._quadrature", "trapezoid", _trapezoid_in_scipy)

@@ -495,6 +495,21 @@ def _take_along_axis(builder: Builder, arr: Any, indices: Any, axis: Any = -1) -
     return result
 
 
+@handles(np.put_along_axis)
+def _put_along_axis(builder: Builder, arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    positions = as_array(builder, indices)
+    if (
+        not isinstance(arr, Array)
+        or axis is None
+        or positions.ndim != arr.ndim
+        or positions.dtype.kind not in "iu"
+    ):
+        raise Unsupported("put_along_axis needs an axis, and integer indices with the array's dimensions")
+    key = list(call(builder, np.ix_, [call(builder, np.arange, (size,)) for size in arr.shape]))
+    key[as_axis(builder, axis, arr.ndim)] = positions
+    arr[tuple(key)] = values
+
+
 @handles(np.nonzero)
 def _nonzero(builder: Builder, a: Any) -> Any:
     array = as_array(builder, a)

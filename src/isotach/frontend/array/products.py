@@ -268,6 +268,24 @@ def _dot(builder: Builder, a: Any, b: Any, out: Any = None) -> Any:
     return _matmul(builder, left, right, out)
 
 
+@handles(np.linalg.multi_dot)
+def _multi_dot(builder: Builder, arrays: Any) -> Any:
+    """Three factors take NumPy's order, which is the cheaper."""
+    factors = [as_array(builder, array) for array in arrays] if isinstance(arrays, list | tuple) else []
+    if len(factors) == 2:
+        return _dot(builder, *factors)
+    if len(factors) != 3 or factors[1].ndim != 2 or not {factors[0].ndim, factors[2].ndim} <= {1, 2}:
+        raise Unsupported("multi_dot compiles for two or three factors")
+    a, b, c = factors
+    rows, (inner, outer), columns = (build.ONE, *a.dims)[-2], b.dims, (*c.dims, build.ONE)[1]
+    is_from_left = builder.decide(
+        build.op("lt", rows * outer * (inner + columns), inner * columns * (rows + outer))
+    )
+    if is_from_left is None:
+        raise Unsupported("the order of multi_dot is known only when the program runs")
+    return _dot(builder, _dot(builder, a, b), c) if is_from_left else _dot(builder, a, _dot(builder, b, c))
+
+
 @handles(np.tensordot, np.linalg.tensordot)
 def _tensordot(builder: Builder, a: Any, b: Any, axes: Any = 2) -> Array:
     left, right, axes = as_array(builder, a), as_array(builder, b), fixed(builder, axes)

@@ -370,6 +370,11 @@ def _norm(builder: Builder, x: Any, ord: Any = None, axis: Any = None, keepdims:
         squares = reduce(np.add, builder, _squared_magnitude(builder, array), axis, keepdims=keepdims)
         return call(builder, np.sqrt, (squares,))
     ufunc = {1: np.add, np.inf: np.maximum, -np.inf: np.minimum}.get(order)
-    if ufunc is None or rank != 1:
+    if rank == 2 and order in (1, np.inf) and not fixed(builder, keepdims):
+        summed, other = as_axes(builder, axis, array.ndim)[:: 1 if order == 1 else -1]
+        return abs(array).sum(summed).max(other - (other > summed))
+    if rank != 1 or type(order) not in (int, float) or order == 0:
         raise Unsupported(f"the norm of order {order} has no compiled form")
+    if ufunc is None:
+        return (abs(array) ** order).sum(axis, keepdims=keepdims) ** (1 / order)
     return reduce(ufunc, builder, abs(array), axis, keepdims=keepdims, initial=0 if order == np.inf else None)

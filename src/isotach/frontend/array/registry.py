@@ -6,7 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -14,11 +14,32 @@ from isotach.frontend.array.cupy_names import numpy_twin
 from isotach.ir import Expr
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
+Entry = TypeVar("Entry")
+
+
+class Unimported(Generic[Entry]):
+    """Entries for functions of modules that the user may never import, by their names."""
+
+    def __init__(self) -> None:
+        self._modules: dict[str, dict[str | None, Entry]] = {}
+
+    def add(self, module: str, name: str | None, entry: Entry) -> None:
+        """Without a name, it is for each of the module's ufuncs."""
+        self._modules.setdefault(module, {})[name] = entry
+
+    def get(self, function: Any) -> Entry | None:
+        own = function.__name__ if isinstance(function, np.ufunc) else None
+        for module, entries in self._modules.items():
+            if function is not None and (members := getattr(sys.modules.get(module), "__dict__", None)):
+                for name, entry in entries.items():
+                    if members.get(name or own) is function:
+                        return entry
+        return None
+
 
 _handlers: dict[Any, Callable[..., Any]] = {}
 _ufunc_methods: dict[str, Callable[..., Any]] = {}
-# By module and name: the handlers for libraries that the user may never import.
-_optional: dict[tuple[str, str | None], Callable[..., Any]] = {}
+_optional = Unimported[Callable[..., Any]]()
 
 
 class Unsupported(Exception):
@@ -52,19 +73,13 @@ def handles_ufunc_method(name: str) -> Callable[[Handler], Handler]:
 
 
 def handles_optional(module: str, name: str | None, handler: Callable[..., Any]) -> None:
-    """Register `handler(function, builder, *args, **kwargs)` without importing the function's module.
-
-    Without a name, it is for each of the module's ufuncs.
-    """
-    _optional[module, name] = handler
+    """Register `handler(function, builder, *args, **kwargs)` without importing the function's module."""
+    _optional.add(module, name, handler)
 
 
 def _find_optional(function: Any) -> Callable[..., Any] | None:
-    for (module, name), handler in _optional.items():
-        name = name or (function.__name__ if isinstance(function, np.ufunc) else None)
-        if function is not None and getattr(sys.modules.get(module), "__dict__", {}).get(name) is function:
-            return _bound(handler, function)
-    return None
+    handler = _optional.get(function)
+    return handler and _bound(handler, function)
 
 
 def _find(function: Any) -> Callable[..., Any] | None:

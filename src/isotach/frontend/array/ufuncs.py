@@ -27,7 +27,7 @@ from isotach.frontend.array.operands import (
     fixed,
     promoted,
 )
-from isotach.frontend.array.registry import Unsupported, handles, handles_ufunc_method
+from isotach.frontend.array.registry import Unsupported, handles, handles_optional, handles_ufunc_method
 from isotach.frontend.array.values import Array, Scalar, call
 from isotach.ir import Expr, build
 from isotach.ir.build import op
@@ -225,6 +225,17 @@ def _where(builder: Builder, condition: Any, /, *sides: Any) -> Any:
     return as_array(builder, elementwise(builder, pick, operands, dtype))
 
 
+@handles(np.choose)
+def _choose(builder: Builder, a: Any, choices: Any) -> Any:
+    if not isinstance(choices, list | tuple) or not choices:
+        raise Unsupported("choose needs a list of choices")
+    numbers = as_array(builder, a).astype(np.intp, casting="safe", copy=False)
+    is_valid = (numbers >= 0) & (numbers < len(choices))
+    builder.require_each(is_valid.dims, is_valid.at, ValueError, "invalid entry in choice array")
+    chosen = _select(builder, [numbers == n for n in range(len(choices))], choices, choices[-1])
+    return chosen if chosen.dims else chosen[()]
+
+
 @handles(np.select)
 def _select(builder: Builder, condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if not isinstance(condlist, list | tuple) or not isinstance(choicelist, list | tuple):
@@ -356,16 +367,35 @@ def _angle(builder: Builder, z: Any, deg: Any = False) -> Any:
 _MOST_COEFFICIENTS = 64
 
 
-@handles(np.polyval)
-def _polyval(builder: Builder, p: Any, x: Any) -> Any:
-    coefficients, points = as_array(builder, p), as_array(builder, x)
-    total = call(builder, np.zeros_like, (points,))
-    count = fixed(builder, call(builder, len, (coefficients,)))
+def _coefficients(builder: Builder, value: Any) -> list[Any]:
+    array = as_array(builder, value)
+    count = fixed(builder, call(builder, len, (array,)))
     if count > _MOST_COEFFICIENTS:
         raise Unsupported(f"polyval compiles for a fixed number of up to {_MOST_COEFFICIENTS} coefficients")
-    for position in range(count):
-        total = total * points + coefficients[position]
+    return [array[position] for position in range(count)]
+
+
+@handles(np.polyval)
+def _polyval(builder: Builder, p: Any, x: Any) -> Any:
+    points = as_array(builder, x)
+    total = call(builder, np.zeros_like, (points,))
+    for coefficient in _coefficients(builder, p):
+        total = total * points + coefficient
     return total
+
+
+def _power_series(_: Any, builder: Builder, x: Any, c: Any) -> Any:
+    points, array = as_operand(builder, x), as_array(builder, c)
+    if array.ndim != 1:
+        raise Unsupported("polyval compiles for a vector of coefficients")
+    *lower, highest = _coefficients(builder, array if array.dtype.kind in "fc" else array.astype(float))
+    total = highest + points * 0
+    for coefficient in reversed(lower):
+        total = coefficient + total * points
+    return total
+
+
+handles_optional("numpy.polynomial.polynomial", "polyval", _power_series)
 
 
 @handles(np.sinc)

@@ -65,10 +65,17 @@ def _radicand(node: Expr) -> Expr | None:
     return total(part * part for part in parts)
 
 
+def _linear_in(node: Expr) -> tuple[int, ...]:
+    """The places of the operands that it is a multiple of."""
+    if node.op == "blend" and node.dtype in FLOATS:
+        sides = [place for place in (1, 2) if node.args[place] is not zero(node.dtype)]
+        return tuple(sides) if len(sides) == 1 else ()
+    return {"mul": (0, 1), "div": (0,), "neg": (0,)}.get(node.op, ())
+
+
 def _factors(node: Expr, depth: int = _DEEPEST) -> list[Expr]:
-    if node.op != "mul" or not depth:
-        return [node]
-    return [factor for arg in node.args for factor in _factors(arg, depth - 1)]
+    places = _linear_in(node) if depth else ()
+    return [factor for place in places for factor in _factors(node.args[place], depth - 1)] or [node]
 
 
 def _squared(node: Expr) -> list[Expr]:
@@ -80,9 +87,10 @@ def _squared(node: Expr) -> list[Expr]:
 
 
 def _replaced(node: Expr, old: Expr, new: Expr, depth: int = _DEEPEST) -> Expr:
-    if node.op != "mul" or not depth:
+    if not (places := _linear_in(node) if depth else ()):
         return new if node is old else node
-    return build.op("mul", *(_replaced(arg, old, new, depth - 1) for arg in node.args))
+    args = (_replaced(arg, old, new, depth - 1) if n in places else arg for n, arg in enumerate(node.args))
+    return build.rebuild(node, tuple(args))
 
 
 def _store_of(stmt: Stmt) -> Store | None:

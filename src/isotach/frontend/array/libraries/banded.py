@@ -1,4 +1,4 @@
-"""SciPy's tridiagonal and banded solvers, as library calls. SciPy is never imported here."""
+"""SciPy's tridiagonal and banded solvers."""
 
 from __future__ import annotations
 
@@ -10,17 +10,13 @@ import numpy as np
 from isotach.frontend.array.builder import Builder
 from isotach.frontend.array.host import library_call
 from isotach.frontend.array.layout import follow
+from isotach.frontend.array.libraries.calls import refuse_overwriting
 from isotach.frontend.array.operands import as_array, fixed
 from isotach.frontend.array.registry import Unsupported, handles_optional
 from isotach.frontend.array.values import Array, Scalar, as_scalar
 from isotach.ir import build
 
 _LAPACK_TYPES = {"s": np.float32, "d": np.float64, "c": np.complex64, "z": np.complex128}
-
-
-def _refuse_overwriting(builder: Builder, *flags: Any) -> None:
-    if any(fixed(builder, flags)):
-        raise Unsupported("what a solver may overwrite depends on how its operands lie in memory")
 
 
 def _solution(builder: Builder, right: Array, dtype: Any) -> Array:
@@ -44,7 +40,7 @@ def _tridiagonal(
     overwrite_du: Any = False,
     overwrite_b: Any = False,
 ) -> tuple[Array | Scalar, ...]:
-    _refuse_overwriting(builder, overwrite_dl, overwrite_d, overwrite_du, overwrite_b)
+    refuse_overwriting(builder, overwrite_dl, overwrite_d, overwrite_du, overwrite_b)
     *diagonals, right = operands = [as_array(builder, value) for value in (dl, d, du, b)]
     if any(diagonal.ndim != 1 for diagonal in diagonals):
         raise Unsupported(f"{name} compiles for diagonals that are vectors")
@@ -65,7 +61,7 @@ def _banded(
     overwrite_b: Any = False,
     check_finite: Any = True,
 ) -> Array:
-    _refuse_overwriting(builder, overwrite_ab, overwrite_b)
+    refuse_overwriting(builder, overwrite_ab, overwrite_b)
     bands, right = as_array(builder, ab), as_array(builder, b)
     if bands.ndim != 2:
         raise Unsupported("solve_banded compiles for one matrix")

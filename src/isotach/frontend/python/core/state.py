@@ -37,7 +37,7 @@ from isotach.frontend.python.core.values import (
     leaves,
     variables,
 )
-from isotach.ir import Expr, Stmt
+from isotach.ir import Expr, Stmt, visit
 from isotach.runtime.binding import ArrayInput, Guard, ObjectInput, ScalarInput, Source, Step
 from isotach.runtime.float_errors import Traps
 
@@ -484,6 +484,20 @@ class Trace(ABC):
             raise
         if ended:
             raise ended
+
+    @contextmanager
+    def without_effects(self, subject: str) -> Iterator[None]:
+        """Refuse what is traced inside if it calls Python, or changes what was there before."""
+        callbacks, slots = len(self.callbacks), self.state.slots.copy()
+        older, first = set(self.builder.buffers), len(self.builder.body)
+        yield
+        after = self.state.slots.items()
+        if (
+            len(self.callbacks) > callbacks
+            or not older.isdisjoint(visit.buffers_written(self.builder.body[first:]))
+            or any(slots[s] is not value if s in slots else type(s) is HeapSlot for s, value in after)
+        ):
+            raise Unsupported(f"{subject} calls Python, or changes something")
 
     def is_fixed(self, value: Expr) -> bool:
         """Whether the entry binding alone determines `value`."""

@@ -226,7 +226,8 @@ def retuple(cls: type, items: Any) -> Any:
 def is_definition(value: Value) -> bool:
     """Whether this is a class, a module or a function that only its identity describes."""
     if type(value) is FunctionType:
-        return "<locals>" not in value.__code__.co_qualname and value.__code__.co_name != "<lambda>"
+        is_global = "<locals>" not in value.__code__.co_qualname and value.__code__.co_name != "<lambda>"
+        return is_global or ("__wrapped__" in vars(value) and supports(value))
     if type(value) is BuiltinFunctionType:
         return value.__self__ is None or isinstance(value.__self__, ModuleType | np.ufunc)
     return issubclass(type(value), _DEFINITIONS) or _is_routine(value)

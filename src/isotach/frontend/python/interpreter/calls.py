@@ -6,6 +6,7 @@ import enum
 import functools
 import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from types import FunctionType, ModuleType
 
 from isotach.frontend.array import Unsupported, supports
@@ -38,7 +39,7 @@ from isotach.frontend.python.core.values import (
     name_of,
 )
 from isotach.frontend.python.flow import exceptions
-from isotach.frontend.python.handlers import scope
+from isotach.frontend.python.handlers import scope, sparse
 from isotach.frontend.python.interpreter import callbacks, functions
 from isotach.frontend.python.memory import contents, datamodel
 from isotach.frontend.python.objects import (
@@ -137,6 +138,8 @@ def inline(
 
 def _method(t: Trace, member: Member, args: Sequence[Value], kwargs: Keywords) -> Value:
     owner = t.resolve(member.owner)
+    if sparse.may_be_solver(owner, member.name):
+        return scope.run(t, sparse.solve, (owner, *args), kwargs)
     if member.why is not None:
         raise member.why
     if isinstance(owner, Opaque):
@@ -171,6 +174,9 @@ def _call_object(
         from isotach.frontend.mesh import inline as mesh
 
         return scope.run(t, mesh.inline, (owner, *args), kwargs)
+    if sparse.may_be_solver(owner):
+        with suppress(Unsupported, TypeError), t.attempt():
+            return scope.run(t, sparse.solve, (owner, *args), kwargs)
     if veros.is_kernel(owner.cls):
         return inline(t, veros.call_kernel, (owner, *args), kwargs, is_tail)
     method = attributes.special(t, owner, "__call__")

@@ -16,11 +16,21 @@ from isotach.frontend.python import syntax
 from isotach.frontend.python.core.escapes import Fails
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Local, Trace
-from isotach.frontend.python.core.values import Closure, Either, Keywords, Member, Opaque, Series, Value
+from isotach.frontend.python.core.values import (
+    Closure,
+    Either,
+    Keywords,
+    Member,
+    Opaque,
+    Partial,
+    Series,
+    Value,
+)
 from isotach.frontend.python.flow import branches
+from isotach.frontend.python.handlers import sparse
 from isotach.frontend.python.interpreter import calls, comprehensions
 from isotach.frontend.python.memory import contents, lifetimes, names, write_backs
-from isotach.frontend.python.objects import attributes, containers, intrinsics, series, strings
+from isotach.frontend.python.objects import attributes, containers, intrinsics, mapping, series, strings
 
 
 def evaluate(t: Trace, node: ast.expr, lazily: bool = False) -> Value:
@@ -61,13 +71,30 @@ def keywords(t: Trace, nodes: Sequence[ast.keyword]) -> Keywords:
 
 
 def callee(t: Trace, node: ast.Call) -> Value:
-    if isinstance(node.func, ast.Attribute):
-        return _method(t, evaluate(t, node.func.value), node.func)
-    return evaluate(t, node.func)
+    if isinstance(maker := node.func, ast.Call) and len(maker.args) == 1 and not node.keywords:
+        if (function := callee(t, maker)) is not np.vectorize:
+            return _call(t, maker, function)
+        (applied,) = arguments(t, maker.args)
+        return Partial(mapping.vectorized, (applied, contents.make(t, keywords(t, maker.keywords))), {})
+    if not isinstance(node.func, ast.Attribute):
+        return evaluate(t, node.func)
+    owner, is_transposed = _factor(t, node.func.value, node.func.attr == "dot")
+    return Partial(sparse.transposed_dot, (owner,)) if is_transposed else _method(t, owner, node.func)
+
+
+def _factor(t: Trace, node: ast.expr, is_multiplied: bool) -> tuple[Value, bool]:
+    """The value; or for the transpose of a sparse matrix in a product, that matrix and True."""
+    if not (is_multiplied and isinstance(node, ast.Attribute) and node.attr == "T"):
+        return evaluate(t, node), False
+    owner = evaluate(t, node.value)
+    return (owner, True) if sparse.format_of(owner) else (_at(t, node, getattr, (owner, "T")), False)
 
 
 def call(t: Trace, node: ast.Call, used: bool = True) -> Value:
-    function = callee(t, node)
+    return _call(t, node, callee(t, node), used)
+
+
+def _call(t: Trace, node: ast.Call, function: Value, used: bool = True) -> Value:
     if (
         len(node.args) == 1
         and isinstance(node.args[0], ast.GeneratorExp)
@@ -114,9 +141,10 @@ def _binary(t: Trace, node: ast.BinOp) -> Value:
     chain = [node]
     while isinstance(chain[-1].left, ast.BinOp):
         chain.append(chain[-1].left)
-    value = evaluate(t, chain[-1].left)
+    value, is_transposed = _factor(t, chain[-1].left, isinstance(chain[-1].op, ast.MatMult))
     for link in reversed(chain):
-        value = _at(t, link, FUNCTIONS[type(link.op)], (value, evaluate(t, link.right)))
+        function = sparse.transposed_matmul if is_transposed else FUNCTIONS[type(link.op)]
+        value, is_transposed = _at(t, link, function, (value, evaluate(t, link.right))), False
     return value
 
 

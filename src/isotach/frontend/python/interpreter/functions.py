@@ -32,8 +32,8 @@ def _handler(function: FunctionType) -> Callable[..., Any] | None:
         from isotach.frontend.python.handlers import stencils
 
         return stencils.HANDLERS.get(function)
-    if sparse.is_product(function):
-        return sparse.product
+    if known := sparse.handler_of(function):
+        return known
     owner, handler = vars(function).get(hooks.HANDLER, (None, None))
     return handler if owner is function else None
 

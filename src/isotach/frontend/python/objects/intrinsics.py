@@ -48,6 +48,7 @@ from isotach.frontend.python.objects import (
     instance_checks,
     instances,
     loggers,
+    mapping,
     mixtures,
     numeric,
     operators,
@@ -260,6 +261,7 @@ _CONSUMERS: dict[Any, Callable[..., Value]] = {
 HANDLERS: dict[Any, Callable[..., Value]] = {
     **operators.HANDLERS,
     **loggers.HANDLERS,
+    **mapping.HANDLERS,
     **searches.HANDLERS,
     **_CONSUMERS,
     getattr: _getattr,

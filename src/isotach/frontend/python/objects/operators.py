@@ -102,8 +102,9 @@ def _by_methods(t: Trace, name: str, in_place: bool, a: Value, b: Value) -> Valu
     # An object's own method is traced once, and takes the number as it is.
     is_passed_on = isinstance(b, Either) and attributes.is_object(a)
     first, second = t.type_of(a), t.type_of(b.widest if is_passed_on else b)
-    if isinstance(a, Symbolic) and not (isinstance(a, Scalar) and a.is_python):
-        # NumPy would treat the object as an array, unless it asks otherwise.
+    # NumPy would treat the object as an array, unless it asks otherwise, as a sparse matrix does.
+    is_deferred = name == "matmul" and not in_place and str(second.__module__).startswith("scipy.sparse.")
+    if isinstance(a, Symbolic) and not (isinstance(a, Scalar) and a.is_python) and not is_deferred:
         return NotImplemented
     if first is second and name not in MIRRORED:
         ways.pop()

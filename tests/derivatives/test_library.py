@@ -1,0 +1,182 @@
+"""The rules of the routines that are left to NumPy and SciPy."""
+
+import numpy as np
+import pytest
+
+import isotach as it
+from tests.derivatives.checks import check, drawn, function_of
+
+PRODUCTS = [
+    ("a @ b", (30, 31), (31, 32)),
+    ("a.T @ b[::-1] @ b.T", (31, 30), (31, 32)),
+    ("a @ a + b", (30, 30), (30,)),
+    ("a @ b", (2, 1, 30, 31), (3, 31, 32)),
+    ("a @ b", (30, 31), (31,)),
+    ("b @ a", (31, 30), (31,)),
+    ("np.tensordot(a, b, ([0, 2], [2, 0]))", (3, 4, 5), (5, 2, 3)),
+    ("np.einsum('ijk,kl->lji', a, b)", (3, 4, 5), (5, 2)),
+    ("np.linalg.solve(a + 4 * np.eye(4), b)", (4, 4), (4, 3)),
+    ("np.linalg.solve(a + 4 * np.eye(4), b)", (2, 4, 4), (4,)),
+    ("np.linalg.inv(a + 4 * np.eye(4)) + b", (4, 4), (4,)),
+    ("np.linalg.det(a + np.eye(4)) * b", (2, 4, 4), (2,)),
+    ("tuple(np.linalg.slogdet(a + np.eye(4) * b))", (4, 4), (4,)),
+    ("np.linalg.cholesky(a + 4 * np.eye(4)) * b", (4, 4), (4,)),
+    ("np.linalg.cholesky(a + 4 * np.eye(4), upper=True) * b", (4, 4), (4,)),
+    ("scipy.linalg.solve_banded((1, 2), a + np.array([[0], [0], [4], [0]]), b)", (4, 6), (6, 2)),
+    *(
+        (f"np.{name}(a, b, {mode!r})", *shapes)
+        for name in ("convolve", "correlate")
+        for mode in ("full", "same", "valid")
+        for shapes in (((7,), (4,)), ((4,), (7,)))
+    ),
+    ("np.fft.ifft(np.fft.fft(a, 7, 0) * b, 5, norm='ortho')", (6, 8), (8,)),
+    ("np.fft.ifftn(np.fft.fft2(a) * b, norm='forward')", (3, 6, 8), (8,)),
+    ("scipy.fft.ifft2(scipy.fft.fft(a, 7, 0) * b, norm='ortho')", (6, 8), (8,)),
+    ("scipy.linalg.solve(a + 4 * np.eye(4), b)", (4, 4), (4,)),
+    ("scipy.special.erf(a) * scipy.special.erfc(b) + scipy.special.gamma(a)", (3, 4), (4,)),
+    ("np.repeat(a, np.arange(4), axis=1) * b", (3, 4), (6,)),
+    ("np.linalg.matrix_power(a + np.eye(3), -2) + np.linalg.matrix_power(a, 3) * b", (2, 3, 3), (3,)),
+    ("np.linalg.pinv(a) @ b + np.linalg.pinv(a.T).T @ b", (5, 3), (5,)),
+    ("np.linalg.eigvalsh(a) * b + np.linalg.eigvalsh(a, 'U')", (2, 4, 4), (4,)),
+    ("scipy.linalg.expm(a) @ scipy.linalg.inv(a + np.eye(3)) * scipy.linalg.det(a * b)", (3, 3), (3,)),
+    (
+        "[scipy.linalg.cholesky(a + 4 * np.eye(4), lower) * b for lower in (True, False)]",
+        (4, 4),
+        (4,),
+    ),
+    ("scipy.linalg.solve(a + 4 * np.eye(4), b, assume_a='sym', lower=True)", (4, 4), (4, 2)),
+    ("scipy.special.jv(1.5, a) * scipy.special.expi(b) + scipy.special.kv(2, a)", (3, 4), (4,)),
+    *(
+        (f"scipy.fft.{name}(a, {kind}, norm={norm!r}) * b", (4, 5), (5,))
+        for name, norm in (
+            ("dct", None),
+            ("idst", "forward"),
+            ("dstn", None),
+            ("idctn", None),
+            ("dctn", "ortho"),
+        )
+        for kind in (1, 2, 3, 4)
+    ),
+]
+
+
+@pytest.mark.parametrize("kind", [float, complex])
+@pytest.mark.parametrize(("formula", "first", "second"), PRODUCTS)
+def test_library_routines(formula, first, second, kind):
+    check(function_of(formula), a=drawn(*first, kind=kind), b=drawn(*second, seed=1, kind=kind))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "np.fft.irfft(np.fft.rfft(a) * (b[:5] + 1j))",
+        "np.fft.irfft(np.fft.rfft(a, 11, 0), 5, 0) * b",
+        "np.fft.irfft2(np.fft.rfft2(a) * (b[:5] - 1j), (7, 9))",
+        "scipy.fft.irfft2(scipy.fft.rfft2(a) * (b[:5] - 1j), (7, 9))",
+        "scipy.special.expit(a) * scipy.special.gammaln(b) + scipy.special.erf(b[0])",
+        "np.sort(a, axis=0) * np.sort(b) + np.sort(a, axis=None)[:8]",
+        "np.interp(a, np.cumsum(b) / 6 + 0.2, b ** 2, left=0.5)",
+        "scipy.linalg.lapack.dgtsv(a[0, 1:], 4 + a[1], a[2, 1:], b)[3]",
+        "np.interp(a * 3, b * 2 - 1, b ** 2, period=0.9)",
+        "np.cov(a, b), np.cov(a, rowvar=False, ddof=0), np.cov(b, bias=True)",
+        "np.corrcoef(a[0], b), np.corrcoef(a.T, b, rowvar=False)",
+        "np.median(a), np.median(a[:5], axis=0)",
+        "np.nanmedian(np.where(a > 0.8, np.nan, a), 1, keepdims=True)",
+        "np.percentile(a, 90), np.quantile(a.reshape(2, 3, 8), [0.1, 1.0], axis=(2, 0)) * b[:3]",
+        "np.polyfit(np.arange(6), a, 2) * b",
+        "np.linalg.eigh(a[:, :6], UPLO='U')[1] ** 2, scipy.linalg.eigh(a[:, 2:])[0] * b[:6]",
+        "[part ** 2 for part in np.linalg.svd(a * b + np.eye(6, 8) * np.arange(8), False)]",
+        "np.linalg.svd(a.T)[0][:, :6] ** 2, np.linalg.svd(a * b, compute_uv=False)",
+        "scipy.linalg.solve(a[:, :6] + 4 * np.eye(6), b[:6], assume_a='pos')",
+        "scipy.linalg.solve_triangular(a[:, :6], a[:, 6:], 'T', lower=True) * b[:2]",
+        "scipy.linalg.solve_triangular(a[:, :6], b[:6], unit_diagonal=True)",
+        "scipy.linalg.cho_solve(scipy.linalg.cho_factor(a @ a.T), b[:6])",
+        "scipy.linalg.cho_solve(scipy.linalg.cho_factor(a[:, :6] + 4 * np.eye(6), lower=True), a) * b",
+        "scipy.linalg.lu_solve(scipy.linalg.lu_factor(a[:, :6]), b[:6])",
+        "scipy.linalg.lu_solve(scipy.linalg.lu_factor(a[:, 1:7]), a, trans=1) * b",
+        *(
+            f"scipy.special.{name}(a) * b"
+            for name in [
+                "erfinv",
+                "erfcinv",
+                "ndtr",
+                "ndtri",
+                "logit",
+                "psi",
+                "exp1",
+                "j0",
+                "j1",
+                "i0",
+                "i1",
+                "k0",
+                "k1",
+            ]
+        ),
+        "scipy.special.gammainc(2.5, a) + scipy.special.gammaincc(np.ones((2, 1, 1)), b)",
+        "scipy.special.iv(2, b[0]) * a",
+        "scipy.special.expn(np.arange(8), a) * b",
+        *(
+            f"scipy.ndimage.{call}, mode={mode!r}, cval=0.5)"
+            for call in (
+                "gaussian_filter(a * b, [0.7, 2.5], (1, 0)",
+                "correlate(a, b.reshape(2, 4), origin=(0, 1)",
+            )
+            for mode in ("reflect", "mirror", "nearest", "wrap", "constant")
+        ),
+        "scipy.ndimage.gaussian_filter(a * b, 1.0, mode=('nearest', 'wrap'), radius=[1, 6])",
+        "scipy.ndimage.uniform_filter(a, 4, origin=1) + scipy.ndimage.uniform_filter1d(a * b, 3, 0)",
+        "scipy.ndimage.convolve1d(a, b[:4]) + scipy.ndimage.convolve(a, [[1, 2, 0.5]])",
+        "scipy.ndimage.sobel(a * b, 0)",
+        "scipy.ndimage.laplace(a * b, mode='wrap') + scipy.ndimage.gaussian_filter1d(a, 0.8, 0)",
+        *(
+            f"scipy.signal.convolve2d(a, b.reshape(2, 4), {mode!r}, {boundary!r}, 0.5)"
+            for mode, boundary in (("full", "wrap"), ("same", "symm"), ("same", "fill"), ("valid", "fill"))
+        ),
+    ],
+)
+def test_routines_on_reals(formula):
+    check(function_of(formula), a=drawn(6, 8), b=drawn(8))
+
+
+@pytest.mark.parametrize(
+    ("formula", "lacking"),
+    [
+        ("scipy.ndimage.gaussian_filter(a, b[0])", "'sigma'"),
+        ("scipy.ndimage.uniform_filter(a, mode='constant', cval=b[0])", "'cval'"),
+        ("scipy.ndimage.gaussian_filter(a, [b[0], 1.0])", "'sigma'"),
+        ("scipy.special.gammainc(b, a)", "argument 1"),
+        ("np.quantile(a, b)", "argument 2"),
+        ("np.interp(a, b, b, period=b[0])", "argument 6"),
+        ("abs(np.linalg.eigh(a * (b + 1j))[1])", "complex"),
+    ],
+)
+def test_an_argument_without_a_rule_may_not_vary(formula, lacking):
+    function, a, b = function_of(f"np.sum({formula})"), drawn(3, 3), drawn(3)
+    with pytest.raises(it.CompileError, match=lacking):
+        it.value_and_grad(function, "b", backend="numpy")(a, b)
+    with pytest.raises(it.CompileError, match=lacking):
+        it.jvp(function, backend="numpy")(a, b, tangents={"b": b})
+
+
+def gradient(formula, a):
+    return it.value_and_grad(function_of(f"np.sum({formula})", "a"), "a", backend="numpy")(a)[1]["a"]
+
+
+def test_the_determinant_of_a_singular_matrix_has_its_cofactors():
+    found = gradient("np.linalg.det(a)", np.array([[1.0, 2.0], [2.0, 4.0]]))
+    np.testing.assert_allclose(found, [[4, -2], [-2, 1]])
+
+
+def test_the_vectors_of_equal_values_give_nan_and_the_others_do_not():
+    a = np.diag([1.0, 1.0, 3.0])
+    assert np.isnan(gradient("np.linalg.eigh(a)[1][:, 0]", a)).any()
+    assert np.isnan(gradient("np.linalg.svd(a)[0][:, 1]", a)).any()
+    assert abs(gradient("np.linalg.eigh(a)[1][:, 2]", a)).tolist() == [[0, 0, 0], [0, 0, 0], [0.5, 0.5, 0]]
+    assert np.isfinite(gradient("np.linalg.svd(a)[0][:, 0]", a)).all()
+
+
+def test_a_constant_variable_spoils_no_other_correlation():
+    a = np.array([[1.0, 2.0, 4.0], [2.0, 1.0, 5.0], [3.0, 3.0, 3.0]])
+    with np.errstate(all="ignore"):
+        found = gradient("np.corrcoef(a)[0, 1]", a)
+    np.testing.assert_allclose(found, [*gradient("np.corrcoef(a)[0, 1]", a[:2]), [0, 0, 0]])
