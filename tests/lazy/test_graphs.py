@@ -33,6 +33,7 @@ NOT_LAZY = (
     "np.asarray",
     "np.array([x",
     "np.ones(a",
+    "np.polynomial",
 )
 
 
