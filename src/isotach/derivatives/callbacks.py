@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import gc
 import io
 import mmap
-import sys
-import sysconfig
 import threading
-import weakref
 from array import ArrayType
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -19,7 +15,7 @@ from functools import partial
 from itertools import starmap
 from operator import is_
 from queue import SimpleQueue
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType
 from typing import Any
 
 import numpy as np
@@ -28,11 +24,11 @@ from isotach import labels
 from isotach.backends.base import KeepsArrays, View
 from isotach.derivatives.journal import JOURNAL, POSITION, Journal, Recorder, Role
 from isotach.derivatives.pointers import Held, PointsTo, Real, operand_names
+from isotach.derivatives.reach import arrays_among, is_namespace, reachable, referents
 from isotach.derivatives.sharing import view_of
 from isotach.errors import CompileError, Location
 from isotach.frontend.array import Unsupported
-from isotach.frontend.python import syntax
-from isotach.frontend.python.memory import datamodel, inputs, write_backs
+from isotach.frontend.python.memory import datamodel, write_backs
 from isotach.ir import (
     Assign,
     Block,
@@ -60,77 +56,6 @@ _PACKED = (ArrayType, bytearray, io.BytesIO, mmap.mmap, ctypes.Array, ctypes.Str
 # The library calls that only pass objects on, or tell their size.
 _PASSING = frozenset({"carry", "release", "result", "list", "dict", "len", "is", "in"})
 _LEFT = "a callback that can reach an input has changed its operand"
-_ATOMS = (str, bytes, int, float, complex, type(None), CodeType, np.generic, np.dtype)
-
-
-def _reachable(roots: Iterable[Any]) -> tuple[dict[int, Any], set[str]]:
-    """The objects that code which is given these can get at, and the names that it uses.
-
-    Libraries' own variables are left out.
-    """
-    found: dict[int, Any] = {}
-    pending, names = list(roots), set[str]()
-    namespaces: list[Mapping[str, Any]] = []
-    while pending:
-        if type(value := pending.pop()) in weakref.ProxyTypes:
-            found[id(value)] = None
-            with suppress(ReferenceError):
-                pending.append(value.__repr__.__self__)
-        elif id(value) not in found and not isinstance(value, _ATOMS):
-            found[id(value)] = value
-            if isinstance(value, FunctionType):
-                pending += (value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value))
-                if _is_users(value):
-                    names.update(_names(value.__code__))
-                    namespaces.append(value.__globals__)
-            elif isinstance(value, ModuleType | type):
-                namespaces += [vars(value)] * _is_users(value)
-            else:
-                pending += _referents(value)
-        if not pending:
-            members = (space.get(name) for space in namespaces for name in names.intersection(space))
-            pending = [m for m in members if id(m) not in found and not issubclass(type(m), _ATOMS)]
-    return found | {id(space): space for space in namespaces if isinstance(space, dict)}, names
-
-
-def _referents(value: Any) -> list[Any]:
-    """NumPy hides from the garbage collector what its objects hold, and so does a weak reference."""
-    if isinstance(value, weakref.ref):
-        return [value()]
-    if isinstance(value, np.flatiter):
-        return [value.base]
-    if isinstance(value, np.nditer | np.broadcast):
-        return list(getattr(value, "operands" if isinstance(value, np.nditer) else "iters", ()))
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        return list(value.flat)
-    return [] if inputs.is_array(value) else gc.get_referents(value)
-
-
-def _is_users(definition: Any) -> bool:
-    if isinstance(definition, FunctionType):
-        return not syntax.is_library(definition) and not str(definition.__module__).startswith("isotach.")
-    name = definition.__name__ if isinstance(definition, ModuleType) else definition.__module__
-    file = getattr(sys.modules.get(name), "__file__", None)
-    is_installed = file is None or any(file.startswith(folder) for folder in _INSTALLED)
-    return name == "__main__" or not (is_installed or name.startswith("isotach"))
-
-
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-
-
-def _is_namespace(owner: Any) -> bool:
-    """All code reaches its module and its class, but reads only what it names."""
-    return isinstance(owner, type | ModuleType) or (isinstance(owner, dict) and "__builtins__" in owner)
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        yield from _names(inner) if isinstance(inner, CodeType) else ()
-
-
-def _arrays(objects: Mapping[int, Any]) -> list[Any]:
-    return [value for value in objects.values() if isinstance(value, np.ndarray) or inputs.is_array(value)]
 
 
 def _owner(array: Any) -> Any:
@@ -155,7 +80,7 @@ def _members(value: Any) -> dict[Any, Any]:
         name: datamodel.stored(name, value) for name in slots if not name.startswith("__")
     }
     if isinstance(value, deque | set | SimpleQueue | np.ndarray):
-        held |= dict(enumerate(_referents(value)))
+        held |= dict(enumerate(referents(value)))
     with suppress(Unsupported):
         getter = vars if isinstance(value, threading.local) else datamodel.dict_getter(type(value))
         held |= getter(value) if getter and not isinstance(value, type) else {}
@@ -198,8 +123,8 @@ class _Watched:
 
     def __call__(self, journal: Journal, *values: Any) -> Any:
         followed, operands = list(map(view_of, values[: self.followed])), values[self.followed :]
-        objects, names = _reachable((self.function, *operands))
-        arrays = _arrays(objects)
+        objects, names = reachable((self.function, *operands))
+        arrays = arrays_among(objects)
         near = [(array, role) for array, role in journal.watched() if _shares(array, arrays)]
         is_varied = self.is_given_varied or any(role.is_varied for _, role in near)
         is_varied = is_varied or not journal.varied.isdisjoint(
@@ -209,7 +134,7 @@ class _Watched:
             (*objects, *(id(_owner(a)) for a in arrays))
         )
         is_varied = is_varied or any(
-            identity in objects and (key in names or not _is_namespace(owner))
+            identity in objects and (key in names or not is_namespace(owner))
             for (identity, key), owner in journal.holders.items()
         )
         if is_varied and self.is_useful:
@@ -312,7 +237,7 @@ def watched(
             for target in points_to.of_name(arg.object)
         ]
         roots = (context.functions[call.function], *(t.value for t in targets if isinstance(t, Real)))
-        near = list(map(view_of, _arrays(_reachable(roots)[0])))
+        near = list(map(view_of, arrays_among(reachable(roots)[0])))
         names = [
             *visit.buffers_named(call),
             *(t.buffer for t in targets if isinstance(t, Held) and t.buffer in views),

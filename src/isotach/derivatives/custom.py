@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from isotach.derivatives import paths, rules
+from isotach.derivatives.hidden import OwnRules
 from isotach.derivatives.library import Evaluated, Rules
 from isotach.errors import CompileError
 from isotach.frontend.array import Scalar, Unsupported
+from isotach.frontend.array.layout import follow
 from isotach.frontend.array.values import as_scalar
 from isotach.frontend.python.core.scoped import setting
+from isotach.frontend.python.core.state import Trace
+from isotach.frontend.python.core.values import Found, Value
 from isotach.frontend.python.hooks import inlined_as
-from isotach.frontend.python.memory import host, inputs
+from isotach.frontend.python.memory import contents, host, inputs
+from isotach.ir import visit
 
 Rule = Callable[..., Any]
 
@@ -57,7 +62,11 @@ def _in_program(
     if kwargs:
         bound = inspect.signature(function).bind(*args, **kwargs)
         args, kwargs = bound.args, bound.kwargs
-    args = tuple(arg if (leaf := paths.leaf(t, arg)) is None else leaf for arg in args)
+    outline = paths.outline(t, args, _keys_of)
+    start = len(builder.body)
+    given = {path: _own(t, value) for path, value in paths.leaves(t, args, _keys_of)}
+    nest, copies = _Nest(outline, tuple(given)), frozenset(visit.buffers_written(builder.body[start:]))
+    flat, args = tuple(given.values()), paths.filled(outline, given, functools.partial(contents.make, t))
     result = None
     with suppress(Unsupported), t.attempt(), setting(builder, linearise=None):
         with t.without_effects(name):
@@ -69,16 +78,22 @@ def _in_program(
     if len(parts) < len(members):
         raise Unsupported("a function with its own derivative must give floats, or arrays of floats")
     is_one = type(example) is not tuple
+    reach: tuple[Any, ...] = ()
     if result is not None:
         outputs = [builder.compute(part.dims, part.dtype, part.at) for part in parts]
     else:
         outputs = [builder.allocate(part.dims, part.dtype) for part in parts]
-        call = functools.partial(_call, function, name, is_one, len(outputs))
-        host.call(t, "library", call, (*outputs, *args), kwargs, name=name, writes=outputs, escape=False)
+        call = functools.partial(_call, function, name, nest, is_one, len(outputs))
+        host.call(t, "library", call, (*outputs, *flat), kwargs, name=name, writes=outputs, escape=False)
+        objects = (t.resolve(value) for value in (*flat, *kwargs.values()))
+        reach = (function, *(value.sample for value in objects if isinstance(value, Found)))
     own = Rules(
-        functools.partial(_forward, name, jvp, is_one), functools.partial(_reverse, name, vjp, is_one)
+        functools.partial(_forward, name, jvp, nest, is_one),
+        functools.partial(_reverse, name, vjp, nest, is_one),
+        covered=tuple(range(len(flat))),
     )
-    rules.mark(builder, host.Packer(t, escape=False), own, name, args, kwargs, outputs)
+    marker = functools.partial(OwnRules, copies=copies, reach=reach)
+    rules.mark(builder, host.Packer(t, escape=False), own, name, flat, kwargs, outputs, marker)
     values = [
         Scalar(builder, as_scalar(builder, output).expr, part.type) if isinstance(part, Scalar) else output
         for part, output in zip(parts, outputs, strict=True)
@@ -86,8 +101,53 @@ def _in_program(
     return values[0] if is_one else tuple(values)
 
 
-def _call(function: Any, name: str, is_one: bool, count: int, /, *values: Any, **kwargs: Any) -> None:
-    found = function(*map(rules.read_only, values[count:]), **kwargs)
+def _keys_of(t: Trace, value: Value) -> Sequence[Any] | None:
+    """Only of the containers that can be made again from their items."""
+    keys = paths.keys_of(t, value)
+    is_plain = keys is not None and (isinstance(value, tuple) or t.type_of(t.resolve(value)) in (list, dict))
+    return keys if is_plain else None
+
+
+def _own(t: Trace, value: Value) -> Value:
+    """A copy of a float or an array of floats, so that reading it differs from reading the original."""
+    if (leaf := paths.leaf(t, value)) is None:
+        return value
+    copy = t.builder.compute(leaf.dims, leaf.dtype, leaf.at)
+    if isinstance(leaf, Scalar):
+        return Scalar(t.builder, as_scalar(t.builder, copy).expr, leaf.type)
+    follow(copy, leaf, rule="like")
+    return copy
+
+
+class _Nest(NamedTuple):
+    """How the arguments are made of their leaves."""
+
+    outline: Any
+    places: tuple[paths.Path, ...]
+
+    def joined(self, leaves: Iterable[Any]) -> tuple[Any, ...]:
+        return tuple(paths.filled(self.outline, dict(zip(self.places, leaves, strict=False))))
+
+
+def _leaves(name: str, outline: Any, value: Any) -> Iterator[Any]:
+    """Those of a nest of gradients, in which None may stand for any part."""
+    if outline is None:
+        yield value
+        return
+    cls, members = outline
+    if value is not None and issubclass(cls, dict):
+        if not isinstance(value, Mapping) or value.keys() != members.keys():
+            raise TypeError(f"the vjp of '{name}' must give a dict with the keys {list(members)} for one")
+    elif value is not None and (not hasattr(value, "__len__") or len(value) != len(members)):
+        raise TypeError(f"the vjp of '{name}' must give {len(members)} items for a {cls.__name__} of as many")
+    for key, inner in members.items():
+        yield from _leaves(name, inner, None if value is None else value[key])
+
+
+def _call(
+    function: Any, name: str, nest: _Nest, is_one: bool, count: int, /, *values: Any, **kwargs: Any
+) -> None:
+    found = function(*nest.joined(map(rules.read_only, values[count:])), **kwargs)
     for output, value in zip(values[:count], (found,) if is_one else found, strict=True):
         if value is None or np.shape(value) != output.shape:
             what = "nothing" if value is None else f"shape {np.shape(value)}"
@@ -100,12 +160,12 @@ def _missing(name: str, rule: str) -> CompileError:
 
 
 def _forward(
-    name: str, jvp: Rule | None, is_one: bool, call: Evaluated, tangents: Sequence[Any]
+    name: str, jvp: Rule | None, nest: _Nest, is_one: bool, call: Evaluated, tangents: Sequence[Any]
 ) -> Sequence[Any]:
     if jvp is None:
         raise _missing(name, "jvp")
     given = tuple(_zero_like(arg) if t is None else t for arg, t in zip(call.args, tangents, strict=False))
-    found = jvp(call.args, given, **call.keywords)
+    found = jvp(nest.joined(call.args), nest.joined(given), **call.keywords)
     return (found,) if is_one else found
 
 
@@ -116,16 +176,16 @@ def _zero_like(value: Any) -> Any:
 
 
 def _reverse(
-    name: str, vjp: Rule | None, is_one: bool, call: Evaluated, adjoints: Sequence[Any]
+    name: str, vjp: Rule | None, nest: _Nest, is_one: bool, call: Evaluated, adjoints: Sequence[Any]
 ) -> Sequence[Any]:
     if vjp is None:
         raise _missing(name, "vjp")
-    found = vjp(
-        call.args, adjoints[0][()] if is_one else tuple(adjoint[()] for adjoint in adjoints), **call.keywords
-    )
-    found = (found,) if len(call.args) == 1 and not isinstance(found, tuple) else found
-    if not isinstance(found, tuple | list) or len(found) != len(call.args):
+    args = nest.joined(call.args)
+    cotangent = adjoints[0][()] if is_one else tuple(adjoint[()] for adjoint in adjoints)
+    found = vjp(args, cotangent, **call.keywords)
+    found = (found,) if len(args) == 1 and not isinstance(found, tuple) else found
+    if not isinstance(found, tuple | list) or len(found) != len(args):
         raise TypeError(
-            f"the vjp of '{name}' must give a tuple with an item for each of its {len(call.args)} arguments"
+            f"the vjp of '{name}' must give a tuple with an item for each of its {len(args)} arguments"
         )
-    return found
+    return tuple(_leaves(name, nest.outline, found))

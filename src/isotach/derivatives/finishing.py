@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from isotach.backends.base import External, View
 from isotach.derivatives import callbacks, ranks, sharing
 from isotach.derivatives.fetches import Resolver, Unchanged
+from isotach.derivatives.hidden import HiddenInputs
 from isotach.derivatives.journal import Recorder
 from isotach.derivatives.pointers import PointsTo
 from isotach.errors import InternalError
@@ -55,6 +56,7 @@ def finish(t: Trace, traced: Traced, find: Finder, is_whole: bool = False) -> Tr
     context.shapes = dict(shapes)
     first = {boundary.function: boundary for boundary in reversed(boundaries)}
     inputs = {name for boundary in first.values() for name in leaves(port.element for port in boundary.ports)}
+    hidden = HiddenInputs(t, traced, find, inputs, dict(views), context)
     if _passes_through_python(outer, context, is_whole):
         traced = _closed(t, traced, find, inputs, views, context, is_whole)
     traced = sharing.with_numbers_joined(traced, inputs, find)
@@ -65,6 +67,7 @@ def finish(t: Trace, traced: Traced, find: Finder, is_whole: bool = False) -> Tr
     for end in {end.function: end for end in ends}.values():
         program, context.shapes = replace(program, buffers=tuple(context.table.values())), dict(shapes)
         context.is_inner = end.function != ends[-1].function
+        differentiation.between(program, end.function, context, hidden.refuse)
         if end.is_forward:
             program = differentiation.tangent_linear(program, end.function, context)
             continue

@@ -6,7 +6,7 @@ import ast
 import dataclasses
 import inspect
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import Any, TypeAlias
 
@@ -25,6 +25,8 @@ from isotach.labels import holding_attribute
 # A name, then attributes and keys.
 Path: TypeAlias = tuple[Any, ...]
 Leaf: TypeAlias = Array | Scalar
+# What gives the keys of a container, and None for anything else.
+Keys: TypeAlias = Callable[[Trace, Value], Sequence[Any] | None]
 RESULT = "return"
 
 
@@ -185,33 +187,32 @@ def keys_of(t: Trace, value: Value) -> Sequence[Any] | None:
     return [field.name for field in dataclasses.fields(cls)] if is_record else None
 
 
-def leaves(t: Trace, value: Value, path: Path = ()) -> Iterator[tuple[Path, Value]]:
+def leaves(t: Trace, value: Value, keys_of: Keys = keys_of, path: Path = ()) -> Iterator[tuple[Path, Value]]:
     if (keys := keys_of(t, value)) is None:
         yield path, value
         return
     for key in keys:
-        yield from leaves(t, member(t, value, key), (*path, key))
+        yield from leaves(t, member(t, value, key), keys_of, (*path, key))
 
 
-def outline(t: Trace, value: Value) -> tuple[type, dict[Any, Any]] | None:
+def outline(t: Trace, value: Value, keys_of: Keys = keys_of) -> tuple[type, dict[Any, Any]] | None:
     """The type of a container, and the outline of each member; None for anything else."""
-    keys = keys_of(t, value)
-    return (
-        None
-        if keys is None
-        else (t.type_of(t.resolve(value)), {k: outline(t, member(t, value, k)) for k in keys})
-    )
+    if (keys := keys_of(t, value)) is None:
+        return None
+    return t.type_of(t.resolve(value)), {key: outline(t, member(t, value, key), keys_of) for key in keys}
 
 
-def filled(t: Trace, outline: Any, values: dict[Path, Value], path: Path = ()) -> Value:
+def filled(
+    outline: Any, values: Mapping[Path, Any], make: Callable[[Any], Any] = lambda made: made, path: Path = ()
+) -> Any:
     """Tuples, lists and dicts with these leaves, and None for others. A dataclass becomes a dict."""
     if outline is None:
         return values.get(path)
     cls, members = outline
-    items = {key: filled(t, inner, values, (*path, key)) for key, inner in members.items()}
+    items = {key: filled(inner, values, make, (*path, key)) for key, inner in members.items()}
     if issubclass(cls, tuple):
         return retuple(cls, list(items.values()))
-    return contents.make(t, list(items.values()) if issubclass(cls, list) else items)
+    return make(list(items.values()) if issubclass(cls, list) else items)
 
 
 def text(root: str, keys: Path) -> str:

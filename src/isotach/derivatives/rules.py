@@ -37,6 +37,7 @@ def mark(
     args: Sequence[Any],
     options: Mapping[str, Any],
     outputs: Sequence[Array],
+    marker: Callable[..., Linearisation] = Linearisation,
 ) -> None:
     taken = {output.buffer for output in outputs}
     numbers: dict[str, type] = {}
@@ -73,11 +74,8 @@ def mark(
         numbers.get(operand.buffer) if isinstance(operand, BufferRef) else None for operand in operands
     )
     written = tuple(output.buffer for output in outputs)
-    builder.emit(
-        Linearisation(
-            "library", 0, name, operands, writes=written, rule=InNumPy(rules, external, kinds, lacking)
-        )
-    )
+    rule = InNumPy(rules, external, kinds, lacking)
+    builder.emit(marker("library", 0, name, operands, writes=written, rule=rule))
 
 
 def _arrays(value: Any) -> list[Array]:

@@ -341,7 +341,7 @@ class _Tracer:
         self, text: str, outline: Any, own: dict[Path, Leaf], rooms: dict[tuple[str, Path], Array]
     ) -> Value:
         values = {keys: self._value(leaf, rooms[text, keys]) for keys, leaf in own.items()}
-        return paths.filled(self._t, outline, values)
+        return paths.filled(outline, values, partial(contents.make, self._t))
 
 
 def _origin(body: Sequence[Stmt], name: str, callbacks: list[Callback]) -> Callback:
