@@ -93,6 +93,7 @@ NEW_ARRAYS = [
     "np.copy(a), a.copy(), a.copy('K'), np.array(a), a.astype(np.float32), np.asarray(a, complex)",
     "wide = np.broadcast_to(a[:1], a.shape); np.array(wide), np.zeros_like(wide), wide + 1",
     "a.sum(0), a.max(1, keepdims=True), a.mean(-1), np.cumsum(a, 1), np.einsum('ijk,ijk->ik', a, b)",
+    "np.stack(a), np.stack(a, -1)",
     "np.stack([a, a], 1), np.concatenate([a, b]), np.roll(a, 1, 0), np.pad(a, 1), np.round(a, 1), np.tril(a)",
     "np.sort(a, 1), np.fft.fft(a), np.select([a > 0], [a]), a[:, [0, 0]], a.flatten()[(a > 0) - 1], a.imag",
     "*np.nonzero(a > 0), np.argwhere(a), *np.unravel_index((a > 0) * 3, (2, 4)), *np.tril_indices(len(a))",

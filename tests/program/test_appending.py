@@ -212,6 +212,35 @@ def indexed_by_what_an_array_takes_otherwise(a, n):
 
 
 @example(callbacks=None)
+def indexed_in_python(a, n):
+    rows, window, flag = [a.copy()], slice(0, 2), False
+    for step in range(n):
+        rows.append(a * step)
+    try:
+        rows[flag][0] = float(str(a[1]))
+        found = rows[window] * 2, np.vstack(rows), sum(rows), [len(row) for row in rows]
+    except ValueError as error:
+        found = str(error)
+    return found, np.array(rows)
+
+
+@example(callbacks=None)
+def compared_by_identity(a, n):
+    rows = [a.copy()]
+    for step in range(n):
+        rows.append(a * step)
+    return sum(row.sum() for row in rows if row is not rows[-1]), rows[0] is rows[0]
+
+
+@example(callbacks=2)
+def items_in_fortrans_order(m, n):
+    rows = [m.T * 2]
+    for step in range(n):
+        rows.append(m.T * step)
+    return np.stack(rows).ravel("K"), rows[-1].ravel("K")
+
+
+@example(callbacks=None)
 def converted_without_a_copy(a, n):
     rows = []
     for step in range(n):
@@ -261,3 +290,32 @@ def test_the_gradient_of_a_misfit_along_a_trajectory(backend):
         return np.sum((np.array(states) - seen) ** 2) + np.mean([state[0] ** 2 for state in states])
 
     check_derivatives(misfit, ["u"], backend, u=np.linspace(0.1, 0.3, 5), seen=np.ones((21, 5)), steps=20)
+
+
+def test_the_gradient_of_a_misfit_at_given_steps(backend):
+    def misfit(u, times, steps):
+        states = []
+        for _ in range(steps):
+            u = np.sin(u) * 1.1
+            states.append(u * 2)
+        last, total = steps - 1, 0.0
+        for k in times:
+            total += np.sum(states[k] ** 2)
+        for k, state in enumerate(states):
+            total += np.sum(state * states[k - 1])
+        return total + states[last].sum() + states[times[0]].sum()
+
+    check_derivatives(
+        misfit, ["u"], backend, u=np.linspace(1, 2, 6).reshape(2, 3).T, times=np.array([1, 4]), steps=20
+    )
+
+
+def test_an_item_that_is_returned_does_not_keep_the_others_alive(backend):
+    def last(u, steps):
+        states = []
+        for step in range(steps):
+            states.append(u * step)
+        return states[-1], np.mean(states)
+
+    found, _ = it.program(last, backend=backend, strict=True)(np.ones(3), 50)
+    assert found.tolist() == [49] * 3 and getattr(found.base, "size", 3) < 50

@@ -76,7 +76,11 @@ def _stack(builder: Builder, arrays: Any, axis: Any = 0, out: Any = None, *, dty
         builder.require(
             build.compare("gt", arrays.dims[0], 0), ValueError, "need at least one array to stack"
         )
-        return views.moveaxis(builder, arrays, 0, axis).copy()
+        result = views.moveaxis(builder, arrays, 0, axis).copy()
+        follow(
+            result, *([views.expand_dims(builder, arrays[0], axis)] if arrays.ndim > 2 else ()), rule="like"
+        )
+        return result
     pieces = [views.expand_dims(builder, piece, axis) for piece in _arrays(builder, arrays)]
     return concatenate(builder, pieces, axis, out, dtype=dtype)
 

@@ -160,8 +160,11 @@ def _is_ordered(array: Array) -> bool:
     return len(array.buffer_dims) < 2 or name in builder.ordered
 
 
-def memory_order(array: Array) -> list[int]:
-    """The axes from the longest stride to the shortest, as NumPy's order "K" takes them."""
+def memory_order(array: Array, may_guess: bool = False) -> list[int]:
+    """The axes from the longest stride to the shortest, as NumPy's order "K" takes them.
+
+    A guess is the order that Python would see, where NumPy's own is uncertain.
+    """
     builder = array.builder
 
     def holds(condition: Expr) -> bool:
@@ -174,7 +177,7 @@ def memory_order(array: Array) -> list[int]:
         return list(range(array.ndim))
     # First, as it also gives the array its order for a callback that is asked instead.
     strides = strides_of(array)
-    if not _is_ordered(array):
+    if not (may_guess or _is_ordered(array)):
         raise Unsupported(_UNKNOWN_ORDER)
     # Axes of one element or none may go anywhere.
     long = [axis for axis, size in enumerate(array.dims) if holds(build.compare("gt", size, 1))]

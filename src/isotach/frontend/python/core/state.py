@@ -100,6 +100,8 @@ class Frame:
     arguments: dict[str, Value] = field(default_factory=dict)
     # The variables that nothing will read again. In Python they still keep their objects alive.
     dead: dict[str, Value] = field(default_factory=dict)
+    # The variables in which an array may stand for the list of its rows, and whether rows are copied out.
+    listed: dict[str, bool] = field(default_factory=dict)
 
 
 class Local(NamedTuple):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import operator
+from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,11 +18,11 @@ from typing import Any
 import numpy as np
 
 from isotach.frontend.array import Array, Unsupported
-from isotach.frontend.array.layout import memory_order
+from isotach.frontend.array.layout import follow, memory_order
 from isotach.frontend.array.operands import as_operand
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.state import Local, State, Trace, holding
-from isotach.frontend.python.core.values import MISSING, Made, Value, is_number, leaves
+from isotach.frontend.python.core.values import Made, Value, is_number, leaves
 from isotach.frontend.python.interpreter import expressions
 from isotach.frontend.python.interpreter.comprehensions import CONVERSIONS, ROWS
 from isotach.frontend.python.memory import contents, host
@@ -48,6 +49,8 @@ class Collection:
     rows: Array | None = None
     item_type: type = object
     is_array: bool = False
+    # Whether the one item that is taken is a copy. A row that is returned would keep all the others alive.
+    copies: bool = False
     allocation: list[Stmt] = field(default_factory=list)
 
     def append(self, t: Trace, stmt: ast.Expr) -> None:
@@ -67,11 +70,19 @@ class Collection:
     def _begin(self, t: Trace, item: Value, live: Container[str]) -> None:
         row, self.item_type = as_operand(t.builder, _row(t, item)), t.type_of(item)
         is_numpys = issubclass(self.item_type, np.ndarray | np.generic)
-        uses = set(_uses(t, self.local.name, self.later))
+        uses, items = Counter(_uses(t, self.local.name, self.later)), (*self.first, item)
+        self.copies = uses["result"] == 1 and not uses["iteration"]
         self.is_array = (
             all(_is_private(t, value, 0, live, holders=1) and _is_like(t, value, row) for value in self.first)
-            and uses <= {"conversion", "iteration"}
-            and ("iteration" not in uses or all(self._is_as_a_row(t, one) for one in (*self.first, item)))
+            and "other" not in uses
+            and (not uses["iteration"] + uses["result"] or self._can_be_rows(t, items))
+            # A conversion gives C's order whatever the items have, and the other uses keep theirs.
+            and len(
+                orders := _orders(
+                    items if uses.keys() - {"conversion"} else (), row.ndim, "conversion" in uses
+                )
+            )
+            == 1
             # NumPy checks the range of Python's integers as it converts them.
             and (is_numpys or row.dtype.kind in "fc")
             and all(map(t.is_fixed, row.dims))
@@ -81,14 +92,17 @@ class Collection:
             with t.builder.block() as self.allocation:
                 length = build.maximum(self.count, 0) + len(self.first)
                 self.rows = t.builder.allocate((length, *row.dims), row.dtype)
+            if self.is_array:
+                follow(self.rows, outermost=(0, *(dim + 1 for dim in orders.pop())))
 
-    def _is_as_a_row(self, t: Trace, item: Value) -> bool:
-        """Whether the row that it is stored in would behave as it does."""
-        if t.type_of(item) is not self.item_type or not isinstance(item, Array):
-            return t.type_of(item) is self.item_type and issubclass(self.item_type, np.generic)
-        with suppress(Unsupported):
-            return bool(item.dims) and memory_order(item) == sorted(memory_order(item))
-        return False
+    def _can_be_rows(self, t: Trace, items: Sequence[Value]) -> bool:
+        """Whether the rows that they are stored in would behave as they do."""
+        nodes = (node for stmt in self.later for node in ast.walk(stmt))
+        return all(
+            t.type_of(item) is self.item_type
+            and (bool(item.dims) if isinstance(item, Array) else issubclass(self.item_type, np.generic))
+            for item in items
+        ) and not any(_tells_identity(t, node) for node in nodes)
 
     def finish(self, t: Trace) -> None:
         """After the loop."""
@@ -98,6 +112,7 @@ class Collection:
             for position, value in enumerate(contents.of(t, made)):
                 t.inline(operator.setitem, (self.rows, position, _row(t, value)), {})
             t.state.slots[self.local] = self.rows
+            t.frame.listed[self.local.name] = self.copies
             return
         new = t.inline(operator.getitem, (self.rows, slice(len(self.first), None)), {})
         is_numpys = issubclass(self.item_type, np.generic)
@@ -131,6 +146,17 @@ def of(t: Trace, loop: ast.For, axis: Axis, backward: bool) -> dict[ast.stmt, Co
                 local, first, later, position, axis.stop - axis.start, len(t.builder.buffers)
             )
     return found
+
+
+def _orders(items: Sequence[Value], rank: int, with_plain: bool) -> set[tuple[int, ...]]:
+    """The orders in memory of some items; none if one is unknown."""
+    plain = tuple(range(rank))
+    with suppress(Unsupported):
+        found = {
+            tuple(memory_order(item, may_guess=True)) if isinstance(item, Array) else plain for item in items
+        }
+        return found | {plain} if with_plain or not found else found
+    return set()
 
 
 def _appended_to(stmt: ast.stmt) -> str | None:
@@ -183,50 +209,22 @@ def _uses(t: Trace, name: str, later: Sequence[ast.stmt]) -> Iterator[str]:
             or (function is np.asarray and happens_once(node))
             or (name == ROWS and not t.frame.code.is_own_frame)
         ):
-            yield "conversion"
+            yield "stacking" if function is np.stack or function is np.vstack else "conversion"
         elif any(function is f for f in _ITERATIONS) or getattr(parent, "iter", None) is node:
             yield "iteration"
         elif isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Load) and parent.value is node:
-            yield "iteration" if _is_integer(t, parent.slice) else "other"
+            user = parents[parent]
+            is_result = isinstance(parents[user] if isinstance(user, ast.Tuple) else user, ast.Return)
+            yield "other" if isinstance(parent.slice, ast.Slice) else "result" if is_result else "iteration"
         else:
             yield "other"
 
 
-def _is_integer(t: Trace, node: ast.expr) -> bool:
-    """Whether it is sure to be, before it is traced. An array takes other indices than a list does."""
-    match node:
-        case ast.Constant(value):
-            return type(value) is int
-        case ast.UnaryOp(ast.USub(), operand):
-            return _is_integer(t, operand)
-        case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() | ast.FloorDiv() | ast.Mod(), right):
-            return _is_integer(t, left) and _is_integer(t, right)
-        case ast.Call(function):
-            return any(_definition(t, function) is known for known in (len, int))
-        case ast.Name():
-            return _is_counter(t, node)
-    return False
-
-
-def _is_counter(t: Trace, node: ast.Name) -> bool:
-    """Whether a variable holds an integer wherever it is read, as it does if only ranges assign it."""
-    code, name = t.frame.code, node.id
-
-    def counts(loop: ast.For | ast.comprehension) -> bool:
-        is_range = isinstance(loop.iter, ast.Call) and _definition(t, loop.iter.func) is range
-        return is_range and isinstance(loop.target, ast.Name)
-
-    nodes = [inner for stmt in code.body for inner in ast.walk(stmt)]
-    loops = (n for n in nodes if isinstance(n, ast.For | ast.comprehension) and _mentions(name, [n.target]))
-    counters = {loop.target for loop in loops if counts(loop)}
-    is_counted = all(isinstance(n.ctx, ast.Load) or n in counters for n in _mentions(name, code.body))
-    for outer in (n for n in nodes if hasattr(n, "generators") and node in ast.walk(n)):
-        if any(loop.target in counters for loop in outer.generators):
-            return is_counted
-    if (value := t.state.slots.get(Local(t.frame, name), MISSING)) is MISSING:
-        return is_counted and name in code.locals
-    is_whole = is_number(value) and np.dtype(t.type_of(value)).kind in "iu"
-    return is_whole and (is_counted or code.is_stable(name))
+def _tells_identity(t: Trace, node: ast.AST) -> bool:
+    """A row is another object each time that it is taken."""
+    if isinstance(node, ast.Compare) and any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
+        return sum(not isinstance(side, ast.Constant) for side in (node.left, *node.comparators)) > 1
+    return isinstance(node, ast.Call) and _definition(t, node.func) is id
 
 
 def _definition(t: Trace, named: ast.expr) -> Any:

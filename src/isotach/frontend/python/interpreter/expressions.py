@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from isotach.frontend.array import Unsupported
+from isotach.frontend.array import Array, Unsupported
 from isotach.frontend.operators import COMPARISONS, FUNCTIONS
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.escapes import Fails
@@ -29,7 +29,7 @@ from isotach.frontend.python.core.values import (
 from isotach.frontend.python.flow import branches
 from isotach.frontend.python.handlers import sparse
 from isotach.frontend.python.interpreter import calls, comprehensions
-from isotach.frontend.python.memory import contents, lifetimes, names, write_backs
+from isotach.frontend.python.memory import contents, lifetimes, names, rows, write_backs
 from isotach.frontend.python.objects import attributes, containers, intrinsics, mapping, series, strings
 
 
@@ -127,7 +127,10 @@ def _attribute(t: Trace, node: ast.Attribute) -> Value:
 
 
 def _subscript(t: Trace, node: ast.Subscript) -> Value:
-    return _at(t, node, operator.getitem, (evaluate(t, node.value), evaluate(t, node.slice)))
+    owner = evaluate(t, node.value)
+    if isinstance(node.value, ast.Name) and isinstance(owner, Array):
+        owner = rows.as_list(t, names.local_of(t.frame, node.value.id), owner)
+    return _at(t, node, operator.getitem, (owner, evaluate(t, node.slice)))
 
 
 def _slice(t: Trace, node: ast.Slice) -> slice:

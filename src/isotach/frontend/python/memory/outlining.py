@@ -13,7 +13,7 @@ from isotach.frontend.array import Unsupported
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.state import Frame, Trace
 from isotach.frontend.python.core.values import Closure, Value
-from isotach.frontend.python.memory import bytecode, names, protection
+from isotach.frontend.python.memory import bytecode, names, protection, rows
 from isotach.frontend.python.syntax import Code
 
 # How such a function ends: by reaching its end, or by one of these statements.
@@ -73,7 +73,8 @@ def outline(t: Trace, body: Sequence[ast.stmt], shows_self: bool = False) -> Out
         name: value for name, value in frame.arguments.items() if shows_self and frame.code.is_stable(name)
     }
     inputs = {name: kept[name] for name in variables if name in kept}
-    inputs |= {name: slots[local] for name, local in variables.items() if is_bound[name] is not False}
+    bound = {name: local for name, local in variables.items() if is_bound[name] is not False}
+    inputs |= {name: rows.as_list(t, local, slots[local]) for name, local in bound.items()}
     unsure = [name for name in inputs if type(is_bound[name]) is not bool]
     dropped = syntax.assigned(node for node in nodes if isinstance(node, ast.Delete))
     dropped += [node.name for node in nodes if isinstance(node, ast.ExceptHandler) and node.name]
@@ -113,7 +114,7 @@ def _captured(t: Trace, frame: Frame, name: str) -> Value:
     assert local is not None
     if names.is_bound(t, local) is not True or not local.frame.code.is_stable(name):
         raise Unsupported(f"a local function that Python runs uses '{name}', which changes")
-    return t.state.slots[local]
+    return rows.as_list(t, local, t.state.slots[local])
 
 
 def _prologue(frame: Frame, unbound: list[str], unsure: list[str], outer: list[str]) -> list[ast.stmt]:
