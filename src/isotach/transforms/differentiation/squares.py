@@ -55,13 +55,19 @@ def smoothed(context: Context, begin: Boundary, body: Block, end: Boundary) -> B
     return (begin, *with_radicands(tuple(visit.map_exprs(stmt, rewrite) for stmt in (*body, end))))
 
 
-def _radicand(node: Expr) -> Expr | None:
+def _radicand(node: Expr, depth: int = _DEEPEST) -> Expr | None:
     if node.op == "sqrt":
         return node.args[0] + 0.0  # The square of a negative zero is positive.
     parts = node.args if node.op in ("abs", "hypot") and node.dtype in FLOATS else ()
     if node.op == "blend" and node.args[0].op == "or" and all(t.op == "isinf" for t in node.args[0].args):
         parts = tuple(test.args[0] for test in node.args[0].args)
         parts = parts if parts[0].dtype == parts[1].dtype and magnitude(*parts) is node else ()
+    if not parts and depth and node.op in ("blend", "select") and node.dtype in FLOATS:
+        condition, *sides = node.args
+        if any(found := [_radicand(side, depth - 1) for side in sides]):
+            return build.rebuild(
+                node, (condition, *(own or s * s for own, s in zip(found, sides, strict=True)))
+            )
     return total(part * part for part in parts)
 
 
