@@ -109,7 +109,7 @@ a.mean(), i.mean(0), f.mean(1), a.var(), a.std(0, ddof=1), z.var(1), f.std(), a[
 np.nanvar(holes, 1), np.nanstd(holes), np.nanstd(f, 0, keepdims=True), np.nanvar(i, 0), np.nanstd(z, 1)
 np.average(a, 1, v), np.average(a, weights=abs(b)), np.nansum(holes, 1), np.nanmean(holes, 0), np.trace(a)
 np.sum(a, axis=0, out=v); np.add.reduce(a), np.sum(f, dtype=float), np.trapezoid(a, v), np.trapezoid(u, dx=x)
-np.linalg.norm(a, 1), np.linalg.norm(c, np.inf, (2, 0)), np.linalg.norm(f, 3, 0), np.linalg.norm(u, -0.5)
+np.linalg.norm(a, 1), np.linalg.norm(a[:, :0], 1), np.linalg.norm(c, np.inf, (2, 0)), np.linalg.norm(f, 3, 0), np.linalg.norm(u, -0.5)
 np.linalg.multi_dot([q, a, v]), np.linalg.multi_dot([u, a, b.T]), np.linalg.multi_dot((q, a))
 np.polyfit(u, a, 2), np.polyfit(v, w, 1)
 np.linalg.norm(a), np.linalg.norm(z, axis=0), np.linalg.norm(u, 1), np.linalg.norm(a, np.inf, 1)

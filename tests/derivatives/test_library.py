@@ -126,6 +126,10 @@ def test_library_routines(formula, first, second, kind):
         "scipy.ndimage.gaussian_filter(a * b, 1.0, mode=('nearest', 'wrap'), radius=[1, 6])",
         "scipy.ndimage.uniform_filter(a, 4, origin=1) + scipy.ndimage.uniform_filter1d(a * b, 3, 0)",
         "scipy.ndimage.convolve1d(a, b[:4]) + scipy.ndimage.convolve(a, [[1, 2, 0.5]])",
+        "scipy.ndimage.convolve(a, b.reshape(4, 2), origin=(1, -1))",
+        "scipy.ndimage.correlate1d(a, b, 0, origin=-2) + scipy.ndimage.convolve(a, b, axes=0)",
+        "scipy.ndimage.convolve1d(a, b[:5], 0, mode='mirror', origin=2)",
+        "scipy.linalg.cho_factor(a[:, :6] + 9 * np.eye(6))[0] * b[:6]",
         "scipy.ndimage.sobel(a * b, 0)",
         "scipy.ndimage.laplace(a * b, mode='wrap') + scipy.ndimage.gaussian_filter1d(a, 0.8, 0)",
         *(
@@ -160,6 +164,13 @@ def test_an_argument_without_a_rule_may_not_vary(formula, lacking):
 
 def gradient(formula, a):
     return it.value_and_grad(function_of(f"np.sum({formula})", "a"), "a", backend="numpy")(a)[1]["a"]
+
+
+@pytest.mark.parametrize("name", ["correlate", "correlate1d"])
+def test_a_tiny_change_in_the_weights_of_a_filter(name):
+    tangent = it.jvp(function_of(f"scipy.ndimage.{name}(a, b)"), backend="numpy")
+    _, found = tangent(np.arange(5.0) ** 2, np.ones(3), tangents={"b": np.array([1e-20, 2e-20, 5e-20])})
+    np.testing.assert_allclose(found["return"] * 1e20, [5, 22, 54, 102, 121])
 
 
 def test_the_determinant_of_a_singular_matrix_has_its_cofactors():

@@ -129,3 +129,23 @@ def test_a_full_row_does_not_make_the_adjoint_quadratic(backend):
     assert all(buffer.rank < 2 for buffer in gradient.lower(x).program.buffers)
     hessian = it.jvp(gradient)(x, tangents={"x": x})[1]["return"][1]["x"]
     assert (hessian == 2 * size + 2).all()
+
+
+def test_spsolve_sorts_its_matrix_as_in_scipy():
+    def solved(matrix, b):
+        x = linalg.spsolve(matrix, b)
+        matrix.data[0] += 1
+        return matrix @ x
+
+    def unsorted():
+        return sparse.csr_array(([1, 5, 2, 6, 7, 1.5], [2, 0, 1, 0, 2, 1], [0, 2, 4, 6]))
+
+    with warnings.catch_warnings(action="ignore"):
+        found = it.program(solved, backend="numpy")(unsorted(), np.ones(3))
+    np.testing.assert_array_equal(found, solved(unsorted(), np.ones(3)))
+
+
+def test_one_row_of_coordinates_gives_what_scipy_gives():
+    matrix, x = sparse.coo_array(np.ones((1, 3))), np.ones(3)
+    with warnings.catch_warnings(action="ignore"):
+        assert np.shape(it.program(lambda: matrix @ x, backend="numpy")()) == np.shape(matrix @ x)

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from isotach.derivatives.library.table import Evaluated
+
+
+def in_scipy(name: str) -> Any:
+    """A routine or a module by its whole name. The model has imported it, if a rule for it runs."""
+    module, _, own = name.rpartition(".")
+    return getattr(sys.modules[module], own)
 
 
 def total(*terms: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from isotach.derivatives.library.algebra import (
     conjugate,
+    in_scipy,
 )
 from isotach.derivatives.library.table import Evaluated, Rules, define
 
@@ -24,7 +24,7 @@ def _diagonals(bands: tuple[int, int], size: int) -> list[tuple[int, slice, slic
 
 
 def _solve_banded(bands: tuple[int, int], matrix: Any, right: Any) -> Any:
-    return sys.modules["scipy.linalg"].solve_banded(bands, matrix, right, check_finite=False)
+    return in_scipy("scipy.linalg.solve_banded")(bands, matrix, right, check_finite=False)
 
 
 def _banded_forward(call: Evaluated, tangents: Sequence[Any]) -> Sequence[Any]:

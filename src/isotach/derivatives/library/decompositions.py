@@ -47,6 +47,11 @@ def _cholesky_reverse(by_default: bool, call: Evaluated, adjoints: Sequence[Any]
     return (turn(hermitian_adjoint(whole, True)),)
 
 
+def _passed_on(rule: Callable[..., Any], call: Evaluated, given: Sequence[Any]) -> Sequence[Any]:
+    """`cho_factor` leaves the other triangle as it was."""
+    return (rule(False, call, given)[0] + triangle(given[0], not _is_lower(False, call), is_strict=True),)
+
+
 def lu_parts(packed: Any, pivots: Any) -> tuple[Any, Any, Any]:
     """The order of the matrix's rows that is the product of the two triangles, and those."""
     rows = np.arange(len(packed))
@@ -149,9 +154,10 @@ def _svd_reverse(call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
     return (found * np.nan if is_spare_used else found,)
 
 
-for _routine in (np.linalg.cholesky, "scipy.linalg.cholesky", cholesky_factor):
+for _routine in (np.linalg.cholesky, "scipy.linalg.cholesky"):
     _by_default = _routine is np.linalg.cholesky
     define(_routine, Rules(partial(_cholesky_forward, _by_default), partial(_cholesky_reverse, _by_default)))
+define(cholesky_factor, Rules(partial(_passed_on, _cholesky_forward), partial(_passed_on, _cholesky_reverse)))
 for _name in ("eigh", "eigvalsh"):
     # The phase of a complex vector is LAPACK's own choice.
     _rules = Rules(_eigh_forward, _eigh_reverse, is_real=_name == "eigh")

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.stride_tricks import sliding_window_view
 
 from isotach.derivatives.library.algebra import (
     again,
     bilinear,
     conjugate,
+    in_scipy,
     total,
     unless_idle,
 )
@@ -30,13 +31,8 @@ _PADDINGS = {
 _PADDINGS |= {"mirror": "reflect", "nearest": "edge", "wrap": "wrap", "grid-wrap": "wrap", "circular": "wrap"}
 
 
-def _in_scipy(name: str) -> Any:
-    module, _, own = name.rpartition(".")
-    return getattr(sys.modules[module], own)
-
-
 def _again_in_scipy(name: str, call: Evaluated, tangents: Sequence[Any]) -> Sequence[Any]:
-    return again(_in_scipy(name), call, tangents)
+    return again(in_scipy(name), call, tangents)
 
 
 def _transform(name: str, call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
@@ -73,7 +69,7 @@ def _real_transform(name: str, call: Evaluated, adjoints: Sequence[Any]) -> Sequ
             np.moveaxis(x, axis, 0)[ends.get(kind, [])] *= 1 if options.get("norm") == "ortho" else factor
         return x
 
-    return (weighted(_in_scipy(f"scipy.fft.{name}")(weighted(g, other, 2.0), other, **options), kind, 0.5),)
+    return (weighted(in_scipy(f"scipy.fft.{name}")(weighted(g, other, 2.0), other, **options), kind, 0.5),)
 
 
 def _sliding(is_correlation: bool, call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
@@ -100,15 +96,19 @@ def _folded(padded: Any, widths: Sequence[int], modes: Sequence[str]) -> Any:
 
 
 def _filter_forward(name: str, call: Evaluated, tangents: Sequence[Any]) -> Sequence[Any]:
-    (field, *weights), apply = call.args, partial(_in_scipy(name), **call.keywords)
+    (field, *weights), apply = call.args, partial(in_scipy(name), **call.keywords)
     by_field = apply(tangents[0], *weights, cval=0.0) if call.varies[0] else None
-    return (total(by_field, apply(field, tangents[1]) if weights and call.varies[1] else None),)
+    if not (weights and call.varies[1]):
+        return (by_field,)
+    # SciPy takes weights that differ by less than 2e-16 for equal, whatever their size.
+    scale = np.frexp(abs(tangents[1]).max())[1]
+    return (total(by_field, np.ldexp(apply(field, np.ldexp(tangents[1], -scale)), scale)),)
 
 
 def _filter_reverse(name: str, call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
     """Away from the boundaries, a filter's transpose is its mirror image."""
-    (field, *weights), (g,), options = call.args, adjoints, call.keywords
-    apply = partial(_in_scipy(name), **options)
+    weights, (g,), options = call.args[1:], adjoints, call.keywords
+    apply = partial(in_scipy(name), **options)
     reach = weights[0].shape if weights else options.get("size", 1)
     if "sigma" in options:
         reach = np.fmax(
@@ -122,22 +122,35 @@ def _filter_reverse(name: str, call: Evaluated, adjoints: Sequence[Any]) -> Sequ
     spread = np.flip(apply(mirrored, *weights, mode="constant", cval=0.0))
     found = [_folded(spread, widths.tolist(), modes.tolist())]
     if weights and call.varies[1]:
-        units = np.eye(weights[0].size).reshape(-1, *weights[0].shape)
-        found.append(
-            np.reshape([np.vdot(g, unless_idle(apply(field, unit), g)) for unit in units], units.shape[1:])
-        )
+        found.append(_by_weights(name, call, g, axes))
     return found
 
 
+def _by_weights(name: str, call: Evaluated, g: Any, axes: Sequence[int]) -> Any:
+    """Each weight multiplies the field at one offset."""
+    (field, weights), options = call.args, call.keywords
+    sizes, origins = np.ones(g.ndim, int), np.zeros(g.ndim, int)
+    sizes[axes], origins[axes] = weights.shape, options["origin"]
+    centres, step = sizes // 2 + origins, -1 if "convolve" in name else 1
+    widths = np.c_[centres, sizes - 1 - centres][:, ::step]
+    mode = _PADDINGS.get(options["mode"])
+    fill: Any = {"mode": mode} if mode else {"constant_values": options["cval"]}
+    padded = np.pad(field, widths, **fill) if g.size else np.zeros(widths.sum(1) + g.shape)
+    is_finite, windows = np.isfinite(padded).all(), sliding_window_view(padded, g.shape)
+    shifted = (windows[offset] for offset in np.ndindex(*sizes))
+    sums = [np.vdot(g, part if is_finite else unless_idle(part, g)) for part in shifted]
+    return np.reshape(sums[::step], weights.shape)
+
+
 def _convolve2d_forward(call: Evaluated, tangents: Sequence[Any]) -> Sequence[Any]:
-    (field, kernel), convolve = call.args, partial(_in_scipy("scipy.signal.convolve2d"), **call.keywords)
+    (field, kernel), convolve = call.args, partial(in_scipy("scipy.signal.convolve2d"), **call.keywords)
     by_field = None if tangents[0] is None else convolve(tangents[0], kernel, fillvalue=0)
     return (total(by_field, None if tangents[1] is None else convolve(field, tangents[1])),)
 
 
 def _convolve2d_reverse(call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
     (field, kernel), (g,), options = call.args, adjoints, call.keywords
-    convolve, widths = _in_scipy("scipy.signal.convolve2d"), np.subtract(kernel.shape, 1)
+    convolve, widths = in_scipy("scipy.signal.convolve2d"), np.subtract(kernel.shape, 1)
     spare = field.shape + widths - g.shape
     full, mode = np.pad(g, np.c_[spare // 2, spare - spare // 2]), _PADDINGS.get(options["boundary"])
     fill = {"mode": mode} if mode else {"constant_values": options["fillvalue"]}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -13,6 +12,7 @@ from isotach.derivatives.library.algebra import (
     adjoint_of,
     bilinear,
     conjugate,
+    in_scipy,
     stack_summed_to,
     unless_idle,
 )
@@ -47,7 +47,7 @@ def _power(matrix: Any, change: Any, exponent: int) -> Sequence[Any]:
 
 
 def _exponential(matrix: Any, change: Any) -> Sequence[Any]:
-    return (sys.modules["scipy.linalg"].expm_frechet(matrix, change, compute_expm=False, check_finite=False),)
+    return (in_scipy("scipy.linalg.expm_frechet")(matrix, change, compute_expm=False, check_finite=False),)
 
 
 define(np.matmul, Rules(partial(bilinear, np.matmul), _matmul, compiles=True))

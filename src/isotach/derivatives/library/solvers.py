@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ from isotach.derivatives.library.algebra import (
     conjugate,
     hermitian,
     hermitian_adjoint,
+    in_scipy,
     stack_summed_to,
     total,
 )
@@ -114,7 +114,7 @@ def _solved(name: str, call: Evaluated, right: Any, is_adjoint: bool) -> Any:
     options = call.keywords | {"check_finite": False}
     if name != "cho_solve":
         options["trans"] = int(_is_transposed(call) != is_adjoint)
-    return getattr(sys.modules["scipy.linalg"], name)(call.args[0], right, **options)
+    return in_scipy(f"scipy.linalg.{name}")(call.args[0], right, **options)
 
 
 def _factored_forward(name: str, call: Evaluated, tangents: Sequence[Any]) -> Sequence[Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from isotach.derivatives.library.algebra import (
     conjugate,
+    in_scipy,
     summed_to,
     unless_idle,
 )
@@ -59,7 +59,7 @@ _BY_LAST: dict[str, Callable[..., Any]] = {
 
 def _scaled(name: str, call: Evaluated, given: Any, turn: Callable[[Any], Any] = np.asarray) -> Any:
     with np.errstate(all="ignore"):
-        slope = _BY_LAST[name](sys.modules["scipy.special"], call.results[0], *map(np.asarray, call.args))
+        slope = _BY_LAST[name](in_scipy("scipy.special"), call.results[0], *map(np.asarray, call.args))
         return given * unless_idle(turn(slope), given)
 
 

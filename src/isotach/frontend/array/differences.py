@@ -132,7 +132,11 @@ def _trapezoid(builder: Builder, y: Any, x: Any = None, dx: Any = 1.0, axis: Any
 def _trapezoid_in_scipy(
     _: Any, builder: Builder, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1
 ) -> Any:
-    return _trapezoid(builder, y, x, dx, axis)
+    areas, dim = _trapezoids(builder, y, x, dx, axis)
+    dtype = as_array(builder, y).dtype
+    if areas.dtype != (dtype if dtype.kind in "fc" else float):
+        raise Unsupported("the type of SciPy's trapezoid on mixed types depends on its version")
+    return areas.sum(dim)
 
 
 def _cumulative_trapezoid(

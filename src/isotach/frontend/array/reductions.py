@@ -372,7 +372,7 @@ def _norm(builder: Builder, x: Any, ord: Any = None, axis: Any = None, keepdims:
     ufunc = {1: np.add, np.inf: np.maximum, -np.inf: np.minimum}.get(order)
     if rank == 2 and order in (1, np.inf) and not fixed(builder, keepdims):
         summed, other = as_axes(builder, axis, array.ndim)[:: 1 if order == 1 else -1]
-        return abs(array).sum(summed).max(other - (other > summed))
+        return abs(array).sum(summed).max(other - (other > summed), initial=0)
     if rank != 1 or type(order) not in (int, float) or order == 0:
         raise Unsupported(f"the norm of order {order} has no compiled form")
     if ufunc is None:

@@ -13,6 +13,7 @@ from isotach.frontend.array.layout import follow
 from isotach.frontend.array.libraries import sparse
 from isotach.frontend.python.core.values import Found, Value, to_index
 from isotach.frontend.python.hooks import Scope, inlined_as
+from isotach.ir import build
 
 # For each format, the attributes that hold its indices.
 _INDICES = {
@@ -57,6 +58,9 @@ def _product(scope: Scope, matrix: Value, other: Value, is_transposed: bool = Fa
     if name in ("csr", "csc"):
         return call(scope.builder, compressed.csc_matmul, (values, *indices, other, shape[is_transposed]))
     size = (shape[is_transposed], *other.shape[1:])
+    is_several = build.compare("ne", to_index(size[0]), 1)
+    if name == "coo" and other.ndim == 1 and not scope.builder.decide(is_several):
+        raise Unsupported("SciPy may give a number for one row of a COO matrix")
     totals = call(scope.builder, np.zeros, (size, np.result_type(values.dtype, other.dtype)))
     if name == "dia":
         scope.call(_add_diagonals, totals, values, *indices, other, is_transposed)
@@ -103,7 +107,14 @@ def _spsolve(scope: Scope, A: Value, b: Value) -> Value:
     name, shape, parts = _parts(scope, A, b, 0)
     if name not in ("csr", "csc") or not scope.builder.unify(*map(to_index, shape)):
         raise Unsupported("spsolve compiles for a square matrix in compressed rows or columns")
+    if not (scope.builder.linearise or scope.decide(A, _is_canonical)):
+        raise Unsupported("spsolve sorts the matrix and sums its duplicates, in place")
     return sparse.solution(scope.builder, name, parts, b)
+
+
+def _is_canonical(matrix: Any) -> bool:
+    """Asked of a copy, since SciPy notes the answer in the matrix."""
+    return bool(type(matrix)(matrix).has_canonical_format)
 
 
 def _holds_doubles(solver: Any) -> bool:

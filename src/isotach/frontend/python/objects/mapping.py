@@ -116,6 +116,8 @@ def _over_points(function: Any, out: Any, *arrays: Any) -> None:
 def _piecewise(
     t: Trace, x: Value, condlist: Value, funclist: Value, /, *args: Value, **kwargs: Value
 ) -> Value:
+    if isinstance(condlist, Array) and condlist.ndim > 1:
+        raise Unsupported("piecewise takes each row of a bare array for a condition")
     tests = (condlist,) if isinstance(condlist, Array) else series.items(t, condlist)
     pieces = series.items(t, funclist)
     is_plain = isinstance(x, Array) and x.dims and len(pieces) - len(tests) in (0, 1)
