@@ -82,7 +82,6 @@ def _extreme(name: str) -> Callable[[Expr, Expr], Expr]:
             return _raw(name, a, b)
         if b.op == "const" and not math.isnan(b.value):
             return _raw(name, b, a) if b.value else blend(op("le" if name == "least" else "ge", b, a), b, a)
-        # This way round, AVX-512 needs no instruction for the blend.
         return blend(op("eq", a, a), _raw(name, a, b), a)
 
     return extreme

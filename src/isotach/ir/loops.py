@@ -18,7 +18,8 @@ ARITHMETIC = {
     **dict.fromkeys(("neg", "not", "abs", "sqrt", "floor", "ceil", "trunc", "rint"), 1),
     **dict.fromkeys(("add", "sub", "mul", "div", "and", "or", "xor", "copysign", "least", "most"), 2),
     **dict.fromkeys(("shift_left", "shift_right", "quotient", "remainder"), 2),
-    "fma": 3,
+    # `nan_with` is its first operand, or NaN where one of the others is.
+    **dict.fromkeys(("fma", "nan_with"), 3),
 }
 # For each instruction that stays even if nothing uses it: the number of its blocks.
 EFFECTS = {

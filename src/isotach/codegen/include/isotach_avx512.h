@@ -33,6 +33,7 @@ typedef long long vquads __attribute__((vector_size(64)));
 #define TEST_LE 18, 2
 #define TEST_GT 30, 6
 #define TEST_GE 29, 5
+#define TEST_ORDERED 7, 7
 #define COMPARE(T, test, a, b) COMPARE_BY(T, a, b, TEST_##test)
 #define COMPARE_BY(T, a, b, ...) KIND(T, COMPARE_FLOATS, COMPARE_SIGNED, COMPARE_UNSIGNED)(T, a, b, __VA_ARGS__)
 #define COMPARE_FLOATS(T, a, b, test, unused) PICK(T, __builtin_ia32_cmppd512_mask(a, b, test, -1, 4), \
@@ -63,6 +64,8 @@ typedef long long vquads __attribute__((vector_size(64)));
   PICK(T, __builtin_ia32_minpd512_mask(a, b, a, -1, 4), SINGLE(minps512_mask(a, b, a, -1, 4), minps256(a, b)), )
 #define MOST_FLOAT(T, a, b) \
   PICK(T, __builtin_ia32_maxpd512_mask(a, b, a, -1, 4), SINGLE(maxps512_mask(a, b, a, -1, 4), maxps256(a, b)), )
+/* This way round, the blend becomes the mask of the instruction that gives `x`. */
+#define NAN_WITH(T, x, a, b) BLEND(T, COMPARE(T, ORDERED, a, b), x, ((FLOAT(T))__builtin_nan("") - (T){0}))
 #define SQRT(T, x) \
   PICK(T, __builtin_ia32_sqrtpd512_mask(x, x, -1, 4), SINGLE(sqrtps512_mask(x, x, -1, 4), sqrtps256(x)), )
 #define FMA(T, a, b, c) PICK(T, __builtin_ia32_vfmaddpd512_mask(a, b, c, -1, 4), \

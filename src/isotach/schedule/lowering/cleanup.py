@@ -1,9 +1,10 @@
-"""The last steps on the loop IR: dead-code elimination, bundling of calls, outlining, and verification."""
+"""The last steps on the loop IR: dead-code elimination, tests for NaN, bundling, outlining, verification."""
 
 from __future__ import annotations
 
 from isotach.ir.loops import EFFECTS, Function, Instruction, instructions, verify
 from isotach.ir.types import INDEX
+from isotach.schedule.lowering.extremes import with_tests_for_nan
 from isotach.schedule.lowering.interleaving import bundled
 
 
@@ -13,7 +14,7 @@ def finish(function: Function) -> Function:
     outlined: list[Function] = []
 
     def cleaned(block: list[Instruction]) -> list[Instruction]:
-        block = bundled([node for node in block if node in live])
+        block = bundled(with_tests_for_nan([node for node in block if node in live], live))
         for node in block:
             if node.blocks:
                 node.blocks = [cleaned(inner) for inner in node.blocks]
@@ -27,19 +28,20 @@ def finish(function: Function) -> Function:
     return function
 
 
-def _live(nodes: list[Instruction]) -> set[Instruction]:
+def _live(nodes: list[Instruction]) -> dict[Instruction, int]:
+    """The instructions that are needed, and how often."""
     sets: dict[Instruction, list[Instruction]] = {}
     for node in nodes:
         if node.op == "set":
             sets.setdefault(node.args[0], []).append(node)
     pending = [node for node in nodes if node.op in EFFECTS]
-    live = set(pending)
+    live = dict.fromkeys(pending, 0)
     while pending:
         node = pending.pop()
         for needed in (*node.args, *sets[node]) if node in sets else node.args:
             if needed not in live:
-                live.add(needed)
                 pending.append(needed)
+            live[needed] = live.get(needed, 0) + 1
     return live
 
 

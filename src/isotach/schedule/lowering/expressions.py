@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from isotach.analysis.stages import Overlaps
 from isotach.ir import Expr, build, walk
 from isotach.ir.loops import Function, Instruction
-from isotach.ir.types import BOOL, COMPLEX_PART, INTEGERS, DType
+from isotach.ir.types import BOOL, COMPLEX_PART, FLOATS, INTEGERS, DType
+from isotach.schedule.lowering.extremes import EXTREMES
 from isotach.schedule.lowering.memory import MemoryLowering
 from isotach.schedule.lowering.routines import Routine, is_instruction, is_small_divisor, routine_for
 
@@ -137,7 +138,8 @@ class ExpressionLowering(MemoryLowering):
             failed = self.operation("and", self.lanes.safe, self.operation("ne", rest, rest))
             again = (lambda: {"": self._library_call(op, args)}, dict)
             return self._uniform_branch(self.any_lane(failed), again, {"": rest})[""]
-        if is_instruction(op, args[0].dtype):
+        is_open = op in EXTREMES and node.dtype in FLOATS and all(arg.op != "const" for arg in node.args)
+        if is_instruction(op, args[0].dtype) or (is_open and any(arg.varying for arg in args)):
             return self.operation(op, *args, dtype=node.dtype)
         return self._by_routine(node, args)
 

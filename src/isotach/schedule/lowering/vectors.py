@@ -12,6 +12,7 @@ from isotach.ir import Assign, Axis, Expr, Require, build, walk
 from isotach.ir.affine import at_most
 from isotach.ir.loops import Instruction, instructions
 from isotach.ir.types import BOOL, FLOATS, INDEX
+from isotach.schedule.lowering.extremes import EXTREMES
 from isotach.schedule.lowering.interleaving import interleaved
 from isotach.schedule.lowering.memory import Lanes
 from isotach.schedule.lowering.statements import StatementLowering, halves
@@ -24,7 +25,6 @@ _MOST_COMPILED_TWICE = 120
 _GATHER, _SCATTER = 1.0, 4.0
 # As many as the headers' queues hold.
 _ACCUMULATORS, _FEWEST_LANES = 16, 2
-_EXTREMES = {"min": "least", "max": "most"}
 
 
 class VectorLowering(StatementLowering):
@@ -106,7 +106,7 @@ class VectorLowering(StatementLowering):
             return self.emit("effect", queue, *numbers, dtype=node.dtype, detail=name, varying=True)
 
         # A test for NaN would lengthen the chain from one total to the next, so it is kept apart.
-        extreme = _EXTREMES.get(node.value.op) if node.dtype in FLOATS else None
+        extreme = EXTREMES.get(node.value.op) if node.dtype in FLOATS else None
         has_nan = self.variable(self.constant(build.FALSE), True)
 
         def combined(a: Instruction, b: Instruction) -> Instruction:
