@@ -193,3 +193,19 @@ def test_points_that_each_sum_a_run_of_light_terms_take_turns():
         return ops(lower(outlined(each(put(out[i], total))), Choices()).work.body)
 
     assert "vectors" not in loops(lambda x: x) and "vectors" in loops(costly)
+
+
+def test_a_limiter_is_tested_for_nan_once():
+    low, here, high = a[i - 1], a[i], a[i + 1]
+    room = build.op("max", build.op("max", here, low), high) - here
+    limited = build.op("min", build.op("abs", high - low), room)
+    assert ops(vector_loop(put(out[i], limited))).count("nan_with") == 1
+
+
+def test_only_a_row_that_reads_none_of_its_results_may_repeat_points():
+    def repeats(*body):
+        work = lower(outlined(each(*body)), Choices(pieces=False)).work
+        return [node.args[3].detail for node in instructions(work.body) if node.op == "vectors"]
+
+    assert repeats(put(out[i], a[i] + a[i + 1])) == [True]
+    assert repeats(put(out[i], out[i] + a[i])) == [False]

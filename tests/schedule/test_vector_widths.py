@@ -8,7 +8,7 @@ from isotach.codegen.cpu import generate
 from isotach.ir import Assign, Axis, For, If, build
 from isotach.schedule.choices import Choices
 from isotach.transforms import outline
-from tests.ir.shorthand import Array, each, i, kernel, put, table, wet
+from tests.ir.shorthand import ROW, Array, each, i, kernel, put, table, wet
 from tests.transforms.running import Compiled
 
 widths = pytest.mark.parametrize("bits", [128, 256, None])
@@ -81,3 +81,41 @@ def test_complex_numbers_run_in_vectors(bits, dtype, is_indexed):
 
     assert "STORE_COMPLEX" in source(program)
     check(program, bits, inputs)
+
+
+def random_nest(rng, leaves, depth):
+    if not depth or rng.random() < 0.15:
+        return leaves[rng.integers(len(leaves))]
+    name = rng.choice(["min", "max", "min", "max", "sub", "mul", "abs", "neg"])
+    return build.op(
+        name, *(random_nest(rng, leaves, depth - 1) for _ in range(1 + (name not in ("abs", "neg"))))
+    )
+
+
+@widths
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_nests_of_extremes_keep_every_nan_and_the_signs_of_zeros(bits, dtype):
+    rng, given, found = np.random.default_rng(0), Array("given", dtype), Array("found", dtype)
+    leaves = [*(given[row, i] for row in range(5)), build.const(0, dtype), build.const(1, dtype)]
+    nests = [random_nest(rng, leaves, 4) for _ in range(40)]
+    last = Axis("%i", build.ZERO, build.ONE)
+    rows = (
+        each(*(put(found[n, i], nest) for n, nest in enumerate(nests)), over=(axis,)) for axis in (ROW, last)
+    )
+    program = kernel(*rows)
+
+    def inputs(rng, length):
+        values = rng.choice([0.0, -0.0, 1.0, -2.0, 0.5, 3.0, np.inf, np.nan], (5, length))
+        return {"given": values.astype(dtype), "found": np.zeros((len(nests), length), dtype)}
+
+    with np.errstate(all="ignore"):
+        check(program, bits, inputs)
+
+
+@widths
+@pytest.mark.parametrize("update", ["itself", "another", "later"])
+def test_the_last_vector_of_a_row_repeats_no_update(bits, update):
+    field, other = Array("field"), Array("other")
+    first = {"itself": other[i] + field[1, i], "another": field[1, i], "later": field[0, i]}[update]
+    program = kernel(each(put(other[i], first), put(field[0, i], other[i] + other[i])))
+    check(program, bits, lambda rng, length: {"field": rng.random((2, length)), "other": rng.random(length)})

@@ -204,6 +204,8 @@ class Printer:
                 return "{} ? {} : {}".format(*args)
             case "least" | "most":
                 return "{0} {2} {1} ? {0} : {1}".format(*args, "<" if op == "least" else ">")
+            case "nan_with":
+                return "SELDOM(({1} != {1}) | ({2} != {2})) ? {1} + {2} : {0}".format(*args)
             case "convert":
                 return f"({self._type(node)}){args[0]}"
             case "bitcast":

@@ -123,7 +123,7 @@ def _is_well_typed(node: Instruction) -> bool:
         case "if":
             return types == [(BOOL, False)]
         case "for" | "vectors":
-            return types == [index] * 3
+            return types == [index] * 3 + [(BOOL, False)] * (op == "vectors")
         case "convert" | "bitcast" | "real" | "imag" | "complex":
             return all(varying == node.varying for _, varying in types)
         case "call" | "invoke":

@@ -168,7 +168,7 @@ static long work(Worker worker) {
             vdouble t161 = BROADCAST(vdouble, 2.0);
             vdouble t162 = BROADCAST(vdouble, nu_13);
             double *out_163 = out_149 + t151;
-            EACH_VECTOR_TWICE(i164, t88, t141, t155, {
+            EACH_VECTOR_TWICE(i164, t88, t141, t155, ((_Bool)1), {
               long t165 = POINTS(i164);
               vmask t166 = FIRST_LANES(t165);
               _Bool t167 = IS_WHOLE(i164);

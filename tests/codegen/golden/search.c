@@ -123,7 +123,7 @@ static long work(Worker worker) {
             vulong t115 = BROADCAST(vulong, t75);
             vlong t116 = BROADCAST(vlong, height_stride2_8);
             vlong t117 = BROADCAST(vlong, 1L);
-            EACH_VECTOR_TWICE(i118, t78, t81, t101, {
+            EACH_VECTOR_TWICE(i118, t78, t81, t101, ((_Bool)0), {
               long t119 = POINTS(i118);
               vmask t120 = FIRST_LANES(t119);
               _Bool t121 = IS_WHOLE(i118);

@@ -32,7 +32,8 @@ typedef long long vquads __attribute__((vector_size(32)));
 #define FLOATS(T) PICK(T, vdouble, vfloat, )
 #define LEAST_FLOAT(T, a, b) X86(T, min)(a, b)
 #define MOST_FLOAT(T, a, b) X86(T, max)(a, b)
-#define UNORDERED(T, a, b) X86(T, cmp)(a, b, 3)
+/* All bits set is a NaN, and more units can do logic than can blend. 3 asks whether a pair is unordered. */
+#define NAN_WITH(T, x, a, b) (T)((BITS(T))x | (BITS(T))X86(T, cmp)(a, b, 3))
 #define X86_MASK(T, mask) PICK(T, (vquads)mask, FROM_MASK(vint, mask), )
 #define LOAD_SOME(T, pointer, mask) (T)X86(T, maskload)((const FLOATS(T) *)pointer, X86_MASK(T, mask))
 #define STORE_SOME(T, pointer, x, mask) X86(T, maskstore)((FLOATS(T) *)pointer, X86_MASK(T, mask), (FLOATS(T))x)
@@ -41,13 +42,10 @@ typedef long long vquads __attribute__((vector_size(32)));
   ({ int set = 0; UNROLL for (int lane = 0; lane < LANES; lane++) set |= mask[lane] & 1 << lane; set; })
 #define LEAST_FLOAT(T, a, b) CHOOSE(T, LT, a, b)
 #define MOST_FLOAT(T, a, b) CHOOSE(T, GT, a, b)
-#define UNORDERED(T, a, b) ((a != a) | (b != b))
+#define NAN_WITH(T, x, a, b) (x - (T)(a != a) - (T)(b != b))
 #define LOAD_SOME LOAD_BY_LANE
 #define STORE_SOME STORE_BY_LANE
 #endif
-
-/* All bits set is a NaN, and more units can do logic than can blend. */
-#define NAN_WITH(T, x, a, b) (T)((BITS(T))x | (BITS(T))UNORDERED(T, a, b))
 
 #define ALL(mask) (LANE_BITS(mask) == (1 << LANES) - 1)
 #define ANY(mask) (LANE_BITS(mask) != 0)

@@ -102,18 +102,23 @@ VECTOR(float, vfloat) VECTOR(int, vint) VECTOR(unsigned, vuint)
 #define ABS(T, x) (T)((BITS(T))x & ~SIGN_BITS(T))
 #define COPYSIGN(T, x, y) (T)(((BITS(T))x & ~SIGN_BITS(T)) | ((BITS(T))y & SIGN_BITS(T)))
 
-/* An iteration takes LANES points, but the first takes `head` unless that is 0, and the last what is left. */
-#define EACH_VECTOR(first, start, stop, head, ...)                                                     \
+/* An iteration takes LANES points, but the first takes `head` unless that is 0, and the last what is left.
+   If points may be done twice, the last moves back to be whole: masks are dear before AVX-512. */
+#define MOVES_BACK(first, start, stop, repeats) \
+  (repeats && VECTOR_BYTES < 64 && stop - start >= LANES && (first = stop - LANES, 1))
+#define EACH_VECTOR(first, start, stop, head, repeats, ...)                                            \
   for (long first = start, step = head ? head : LANES; first < stop; first += step, step = LANES) {    \
+    if (first > stop - LANES) (void)MOVES_BACK(first, start, stop, repeats);                           \
     long first##_points = stop - first < step ? stop - first : step;                                   \
     _Bool first##_is_whole = first##_points == LANES;                                                  \
     __VA_ARGS__                                                                                        \
   }
 /* The same for a short body, which is worth compiling a second time for whole vectors alone. */
-#define EACH_VECTOR_TWICE(first, start, stop, head, ...)                                               \
+#define EACH_VECTOR_TWICE(first, start, stop, head, repeats, ...)                                      \
   for (long first = start, step = head ? head : LANES; first < stop; first += step, step = LANES) {    \
     if (step == LANES) {                                                                               \
-      for (const long first##_points = LANES, first##_is_whole = 1; first <= stop - LANES; first += LANES) \
+      for (const long first##_points = LANES, first##_is_whole = 1;                                    \
+           first <= stop - LANES || (first < stop && MOVES_BACK(first, start, stop, repeats)); first += LANES) \
         __VA_ARGS__                                                                                    \
       if (first >= stop) break;                                                                        \
     }                                                                                                  \

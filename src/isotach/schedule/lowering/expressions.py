@@ -138,8 +138,8 @@ class ExpressionLowering(MemoryLowering):
             failed = self.operation("and", self.lanes.safe, self.operation("ne", rest, rest))
             again = (lambda: {"": self._library_call(op, args)}, dict)
             return self._uniform_branch(self.any_lane(failed), again, {"": rest})[""]
-        is_open = op in EXTREMES and node.dtype in FLOATS and all(arg.op != "const" for arg in node.args)
-        if is_instruction(op, args[0].dtype) or (is_open and any(arg.varying for arg in args)):
+        may_lose_nan = op in EXTREMES and node.dtype in FLOATS and all(arg.op != "const" for arg in node.args)
+        if may_lose_nan or is_instruction(op, args[0].dtype):
             return self.operation(op, *args, dtype=node.dtype)
         return self._by_routine(node, args)
 

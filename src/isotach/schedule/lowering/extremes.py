@@ -1,4 +1,4 @@
-"""The least and the greatest of vectors of floats, with few tests for NaN.
+"""The least and the greatest of floats, with few tests for NaN.
 
 The processor's instruction loses a NaN in its first operand. Arithmetic passes a NaN on, so the tests of a nest
 such as a limiter can wait for its end, where many are implied by others and one comparison makes two.
@@ -67,5 +67,5 @@ def _tested(node: Instruction, tests: Sequence[Instruction]) -> Iterator[Instruc
     """Turn it into the last of the tests, for its users' sake, and give what comes before."""
     for start in range(0, len(tests), 2):
         pair = tests[start : start + 2]
-        yield (before := Instruction(node.op, node.dtype, node.args, node.detail, True, None))
+        yield (before := Instruction(node.op, node.dtype, node.args, node.detail, node.varying, None))
         node.op, node.args = "nan_with", (before, pair[0], pair[-1])

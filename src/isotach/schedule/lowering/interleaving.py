@@ -31,7 +31,7 @@ def interleaved(loop: Instruction) -> list[Instruction] | None:
 
     A second vector that would lie past the row repeats the first, and so stores the same values.
     """
-    (start, stop, _), lanes = loop.args, _made("const", INDEX, detail="LANES")
+    (start, stop, *_), lanes = loop.args, _made("const", INDEX, detail="LANES")
     step = _made("add", INDEX, lanes, lanes)
     first = _made("for", INDEX, start, stop, step)
     after = _made("add", INDEX, first, lanes)

@@ -187,8 +187,8 @@ class MemoryLowering(Builder):
             found = self.emit("load", pointer, place, dtype=dtype, depth=self._outermost(node.value, key[1]))
         else:
             found = (self.gather if kind == "gather" else self._vector)(node, pointer, place)
-        # Scratch holds masks as wide as the numbers beside them.
-        known[key] = found if dtype == node.dtype else self.operation("ne", found, self.number(0, dtype))
+        # Scratch holds masks as wide as the numbers beside them, with all bits set.
+        known[key] = found if dtype == node.dtype else self.operation("lt", found, self.number(0, dtype))
         return known[key]
 
     def _access(self, load: Expr) -> tuple[str, tuple[Instruction, Instruction]]:

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from isotach.analysis.cost import THIN, cost, costly_choices
 from isotach.analysis.stages import Access, Stage
 from isotach.ir import Block, Buffer, Expr, For, Parallel, Stmt, Store, build, substitution, visit
+from isotach.ir.affine import difference
 from isotach.ir.loops import Instruction
 from isotach.ir.types import BOOL, COMPLEX_PART, INDEX, ITEMSIZE
 from isotach.schedule.choices import Choices
@@ -155,7 +156,7 @@ class RowLowering(VectorLowering):
             [self._address(access, {axis.name: build.ZERO}) for access in accesses]
             for accesses in (self._loops[-1].own(row) if self._loops else (), self._share)
         )
-        with self.vectors(row, head) as lanes:
+        with self.vectors(row, head, self._can_repeat(row)) as lanes:
             if own:
                 with self.block("if", self.value(PREFETCHING)):
                     for pointer in own:
@@ -166,6 +167,35 @@ class RowLowering(VectorLowering):
                     self.effect("PREFETCH", pointer, lanes.first)
                 spread(self.scopes[-1].body, len(shared))
         self._streamed = {}
+
+    def _can_repeat(self, row: Stage) -> bool:
+        """Whether a point that runs again stores the same values, as it reads none from its first run."""
+        stored: set[Access] = set()
+        written = self.writes(row.body)
+        for stmt in row.body:
+            for read in (Access(load.value, load.args) for load in visit.nodes((stmt,)) if load.op == "load"):
+                if read.buffer in written and not self._is_fresh(read, row, stored):
+                    return False
+            stored.update([Access(stmt.buffer, stmt.indices)] if isinstance(stmt, Store) else ())
+        return True
+
+    def _is_fresh(self, read: Access, row: Stage, stored: set[Access]) -> bool:
+        """Whether the point has just stored that element, or the row never does."""
+        if any(
+            s.buffer != read.buffer and read.buffer in self.overlaps.get(s.buffer, ()) for s in row.stores
+        ):
+            return False
+        localise = self.memory[read.buffer].localise or tuple
+        stores = [store for store in row.stores if store.buffer == read.buffer]
+        if read in stored:
+            return stores == [read] and self.is_contiguous(read, row.axes[0].name)
+        return all(
+            any(
+                a.free.isdisjoint(row.local_names) and not a.reads_memory and difference(a, b)
+                for a, b in zip(localise(read.indices or ()), localise(store.indices or ()), strict=True)
+            )
+            for store in stores
+        )
 
     def _address(self, access: Access, values: dict[str, Expr]) -> Instruction:
         return self.address(access.buffer, list(map(substitution(values), access.indices or ())))

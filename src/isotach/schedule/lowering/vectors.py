@@ -44,15 +44,25 @@ class VectorLowering(StatementLowering):
         return work + regular > gathers * _GATHER + scatters * _SCATTER
 
     @contextmanager
-    def vectors(self, row: Stage, head: Instruction) -> Iterator[Lanes]:
-        """A loop over a row that has points. The first vector takes only `head` of them, unless that is 0."""
+    def vectors(self, row: Stage, head: Instruction, repeats: bool = False) -> Iterator[Lanes]:
+        """A loop over a row that has points. The first vector takes only `head` of them, unless that is 0.
+
+        If it `repeats`, the last vector may take points again.
+        """
         (axis,), writes = row.axes, self.writes(row.body)
         start, stop = self.value(axis.start), self.value(axis.stop)
         self.vector_depth = len(self.scopes) - 1
         # A `Require` may be what keeps a later load in bounds.
         is_certain = not any(isinstance(stmt, Require) for stmt in row.statements)
         with self.loop(
-            "vectors", start, stop, head, counter=axis.name, is_certain=is_certain, writes=writes
+            "vectors",
+            start,
+            stop,
+            head,
+            self.number(repeats, BOOL),
+            counter=axis.name,
+            is_certain=is_certain,
+            writes=writes,
         ) as first:
             count = self.builtin("POINTS", INDEX, first)
             present = self.builtin("FIRST_LANES", BOOL, count, varying=True)
