@@ -238,6 +238,8 @@ class Code:
 
     def _loop(self, loop: ast.For | ast.While, live: Names, exits: Exits) -> Names:
         head = self._block(loop.orelse, live, exits) | self._live_at_head.get(loop, _NO_NAMES)
+        if isinstance(loop, ast.For):  # A generator runs at the start of each iteration.
+            head = head.union(*(_reads(n) for n in ast.walk(loop.iter) if isinstance(n, ast.GeneratorExp)))
         while True:
             body = self._block(loop.body, head, Exits(live, head, exits.caught))
             if isinstance(loop, ast.For):

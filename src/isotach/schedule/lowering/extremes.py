@@ -1,7 +1,7 @@
 """The least and the greatest of floats, with few tests for NaN.
 
-The processor's instruction loses a NaN in its first operand. Arithmetic passes a NaN on, so the tests of a nest
-such as a limiter can wait for its end, where many are implied by others and one comparison makes two.
+The processor's instruction loses a NaN in its first operand. Arithmetic passes a NaN on, so the tests in
+a nest such as a limiter can wait for its end. There many imply others, and one comparison makes two.
 """
 
 from __future__ import annotations

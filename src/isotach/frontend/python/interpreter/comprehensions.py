@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from isotach.frontend.array import Array, Unsupported
+from isotach.frontend.python import syntax
 from isotach.frontend.python.core.scoped import setting
-from isotach.frontend.python.core.state import Trace
-from isotach.frontend.python.core.values import Range, Series, Value
+from isotach.frontend.python.core.state import Frame, Trace
+from isotach.frontend.python.core.values import Range, Series, Value, is_number
 from isotach.frontend.python.interpreter import functions
 from isotach.frontend.python.memory import contents
 from isotach.frontend.python.objects import series
-from isotach.ir import HostCall, visit
 
 Node = ast.ListComp | ast.DictComp | ast.SetComp | ast.GeneratorExp
 # The functions that take a generator's items one at a time, so that its loop can stay a loop.
@@ -40,23 +42,48 @@ def evaluate(t: Trace, node: Node, first: Value, fold: Any) -> Value:
         raise Unsupported("this comprehension has no compiled form")
     is_counted = isinstance(first, Range | range) or (isinstance(first, Series) and not first.static)
     if fold is sum and not (is_counted or isinstance(first, Array)):
-        return t.call(sum, (_run(t, node, list, first),))
+        return _sum(t, node, first)
     if fold is not None or not isinstance(node, ast.GeneratorExp | ast.SetComp):
         return _run(t, node, fold or (dict if isinstance(node, ast.DictComp) else list), first)
-    emitted = len(t.builder.body)
-    # A generator raises where it is consumed, if at all, so no handler here may catch for it.
-    with setting(t, handlers=t.handlers if isinstance(node, ast.SetComp) else ()):
-        items = _run(t, node, list, first)
     if isinstance(node, ast.SetComp):
-        return t.call(set, (items,))
-    # Its consumer may stop early, so working it all out now must be harmless.
-    if any(isinstance(stmt, HostCall) for stmt in visit.statements(t.builder.body[emitted:])):
-        raise Unsupported("a generator has effects")
-    return series.fixed(contents.of(t, items))
+        return t.call(set, (_run(t, node, list, first),))
+    (clause, *others), frame = node.generators, t.frame
+
+    def items(of: Value) -> Sequence[Value]:
+        if frame not in t.frames:
+            raise Unsupported("a generator outlives its function")
+        # A generator raises where it is consumed, if at all, so no handler here may catch for it.
+        with setting(t, handlers=()):
+            found: Sequence[Value] = contents.of(t, _run(t, node, list, of, frame))
+        return found
+
+    if others or clause.ifs or not ((inner := series.of(t, first)).static or isinstance(first, range)):
+        own = syntax.mentioned([clause.target for clause in node.generators])
+        return series.ahead(t, lambda: items(first), set(syntax.free_names(node)).difference(own))
+    return Series(inner.size, lambda at: items((inner.get(at),))[0], static=True)
 
 
-def _run(t: Trace, node: Node, kind: Any, first: Value) -> Value:
-    frame = t.frame
+def _sum(t: Trace, node: Node, first: Value) -> Value:
+    """Python's `sum` rounds floats in its own way. But an array is added before the next can change it."""
+    with suppress(_Changing), t.attempt():
+        has_changed = t.watch()
+        terms = _run(t, node, list, first)
+        if has_changed() and not all(map(is_number, found := contents.of(t, terms))):
+            raise (
+                _Changing
+                if all(isinstance(term, Array) for term in found)
+                else Unsupported("its terms may change")
+            )
+        return t.call(sum, (terms,))
+    return _run(t, node, sum, first)
+
+
+class _Changing(Exception):
+    """Working out a term changes something."""
+
+
+def _run(t: Trace, node: Node, kind: Any, first: Value, frame: Frame | None = None) -> Value:
+    frame = frame or t.frame
     code = frame.code.known_child((node, kind)) or frame.code.child((node, kind), _as_function(node, kind))
     return functions.run_inside(t, code, frame, {"_items_": first})
 

@@ -43,6 +43,11 @@ def evaluate(t: Trace, node: ast.expr, lazily: bool = False) -> Value:
     return value
 
 
+def all_of(t: Trace, node: ast.expr) -> Value:
+    """An iterable of which every item is taken at once, so that a generator is as good as a list."""
+    return _comprehension(t, node, list) if isinstance(node, ast.GeneratorExp) else evaluate(t, node, True)
+
+
 def _at(t: Trace, node: ast.expr, function: Value, args: Sequence[Value], **options: Any) -> Value:
     """Call `function`, with `node` as the place of whatever that emits."""
     with setting(t.builder, location=t.frame.code.source.location(node, t.frame.caller)):
@@ -53,7 +58,7 @@ def arguments(t: Trace, nodes: Sequence[ast.expr], lazily: bool = False) -> tupl
     values: list[Value] = []
     for node in nodes:
         if isinstance(node, ast.Starred):
-            values += series.items(t, evaluate(t, node.value, lazily=True))
+            values += series.items(t, all_of(t, node.value))
         else:
             values.append(evaluate(t, node, lazily))
     return tuple(values)
@@ -105,6 +110,8 @@ def _call(t: Trace, node: ast.Call, function: Value, used: bool = True) -> Value
     is_converted = any(function is other for other in (*comprehensions.CONVERSIONS, np.asarray))
     if is_converted and node.args and isinstance(node.args[0], ast.ListComp):
         args = (_comprehension(t, node.args[0], np.array), *arguments(t, node.args[1:]))
+    elif (function is tuple or function is list) and node.args and not isinstance(node.args[0], ast.Starred):
+        args = (all_of(t, node.args[0]), *arguments(t, node.args[1:]))
     else:
         args = arguments(t, node.args, lazily=intrinsics.consumes_iterables(function))
     return _at(t, node, function, args, kwargs=keywords(t, node.keywords), used=used)

@@ -70,7 +70,7 @@ def _statement(t: Trace, stmt: ast.stmt) -> None:
 
 def _assign(t: Trace, stmt: ast.Assign) -> None:
     unpacks = len(stmt.targets) == 1 and isinstance(stmt.targets[0], ast.Tuple | ast.List)
-    value = expressions.evaluate(t, stmt.value, lazily=unpacks)
+    value = (expressions.all_of if unpacks else expressions.evaluate)(t, stmt.value)
     for target in stmt.targets:
         targets.assign(t, target, value)
 

@@ -126,7 +126,7 @@ def _sorted(t: Trace, iterable: Value, /, *, key: Value = None, reverse: Value =
 def _over_items(function: Any, t: Trace, *args: Value, **kwargs: Value) -> Value:
     """`min`, `sum` and their like, which take an array or any other iterable."""
     if args and not isinstance(args[0], Array) and (len(args) == 1 or function not in (min, max)):
-        args = (series.items(t, args[0]), *args[1:])
+        args = (series.items_early(t, args[0]), *args[1:])
     if is_constant(args) and is_constant(tuple(kwargs.values())) and "key" not in kwargs:
         constant_folding.require_inert(t, args)
         return function(*args, **kwargs)
@@ -144,22 +144,20 @@ def _over_items(function: Any, t: Trace, *args: Value, **kwargs: Value) -> Value
 
 
 def _reduce(t: Trace, function: Value, iterable: Value, *start: Value) -> Value:
-    return functools.reduce(lambda a, b: t.call(function, (a, b)), series.items(t, iterable), *start)
+    inner = series.of(t, iterable)
+    items = map(inner.get, range(contents.count_of(t, inner.size())))
+    return functools.reduce(lambda a, b: t.call(function, (a, b)), items, *start)
 
 
 def _filter(t: Trace, test: Value, iterable: Value, /) -> Series:
     def passes(item: Value) -> Any:
         return constants.of(t, branches.truth(t, item if test is None else t.call(test, (item,))))
 
-    return series.fixed([item for item in series.items(t, iterable) if passes(item)])
+    return series.ahead(t, lambda: [item for item in series.items(t, iterable) if passes(item)])
 
 
 def _rearranged(function: Any, t: Trace, iterable: Value, *args: Value) -> Series:
     return series.fixed(list(function(series.items(t, iterable), *constants.of(t, args))))
-
-
-def _chain(t: Trace, *iterables: Value) -> Series:
-    return series.fixed([item for iterable in iterables for item in series.items(t, iterable)])
 
 
 def _ndindex(t: Trace, *shape: Value) -> Series:
@@ -249,12 +247,11 @@ _CONSUMERS: dict[Any, Callable[..., Value]] = {
     sorted: _sorted,
     functools.reduce: _reduce,
     itertools.product: series.product,
-    itertools.chain: _chain,
+    itertools.chain: series.chain,
+    itertools.islice: series.islice,
+    itertools.pairwise: series.pairwise,
     **{f: partial(_over_items, f) for f in (min, max, sum, any, all, math.prod)},
-    **{
-        f: partial(_rearranged, f)
-        for f in (itertools.pairwise, itertools.combinations, itertools.permutations, itertools.islice)
-    },
+    **{f: partial(_rearranged, f) for f in (itertools.combinations, itertools.permutations)},
 }
 
 

@@ -238,7 +238,9 @@ def contains(t: Trace, container: Value, item: Value, /) -> Value:
         return _fold_truths(t, "and", [Scalar(t.builder, test, bool) for test in tests])
     if _is_sequence(container) or isinstance(container, Series | frozenset):
         members = (
-            sorted(container, key=repr) if isinstance(container, frozenset) else series.items(t, container)
+            sorted(container, key=repr)
+            if isinstance(container, frozenset)
+            else series.items_early(t, container)
         )
         return _fold_truths(t, "or", [_matches(t, item, member) for member in members])
     if is_text(container) or is_constant(container):

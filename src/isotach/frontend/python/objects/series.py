@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -25,7 +27,7 @@ from isotach.frontend.python.core.values import (
 )
 from isotach.frontend.python.memory import constants, contents, datamodel
 from isotach.frontend.python.objects import attributes
-from isotach.ir import build
+from isotach.ir import HostCall, build, visit
 
 
 def fixed(items: Sequence[Value]) -> Series:
@@ -95,6 +97,81 @@ def items(t: Trace, value: Value) -> tuple[Value, ...]:
     return tuple([series.get(position) for position in range(contents.count_of(t, series.size()))])
 
 
+@contextmanager
+def harmless(t: Trace) -> Iterator[None]:
+    """Around items that Python might work out at another time, or not at all."""
+    emitted = len(t.builder.body)
+    with t.without_effects("an iterator"):
+        yield
+    calls = (stmt for stmt in visit.statements(t.builder.body[emitted:]) if isinstance(stmt, HostCall))
+    if not all(call.kind == "library" and call.writes for call in calls):
+        raise Unsupported("an iterator has effects")
+
+
+def items_early(t: Trace, value: Value) -> tuple[Value, ...]:
+    """All the items, for what takes them one by one and may stop."""
+    with harmless(t) if isinstance(value, Series) else nullcontext():
+        return items(t, value)
+
+
+def ahead(t: Trace, work: Callable[[], Sequence[Value]], variables: Iterable[str] = ()) -> Series:
+    """Items that are worked out before they are wanted, which is right only while nothing changes."""
+    emitted = len(t.builder.body)
+    with harmless(t):
+        found = work()
+    reads_arrays = bool(visit.buffers_read(tuple(t.builder.body[emitted:])))
+    has_changed = t.watch({*variables, *t.frame.code.captured}, reads_arrays)
+
+    def unless_stale(value: Value) -> Value:
+        if has_changed():
+            raise Unsupported("a loop changes what its iterator reads")
+        return value
+
+    return Series(lambda: unless_stale(len(found)), lambda at: unless_stale(found[at]), static=True)
+
+
+def _quiet(t: Trace, inner: Series) -> Series:
+    """For a consumer that makes Python work out items which it then drops."""
+
+    def get(at: Value) -> Value:
+        with harmless(t):
+            return inner.get(at)
+
+    return replace(inner, get=get)
+
+
+def chain(t: Trace, *iterables: Value) -> Series:
+    members = [of(t, iterable) for iterable in iterables]
+
+    def places() -> list[tuple[Series, int]]:
+        return [(member, at) for member in members for at in range(contents.count_of(t, member.size()))]
+
+    first = places()
+
+    def size() -> int:
+        if sum(contents.count_of(t, member.size()) for member in members) != len(first):
+            raise Unsupported("a loop changes the length of what it chains")
+        return len(first)
+
+    return Series(size, lambda at: first[at][0].get(first[at][1]), static=True)
+
+
+def islice(t: Trace, iterable: Value, *bounds: Value) -> Series:
+    inner, given = _quiet(t, of(t, iterable)), constants.of(t, bounds)
+
+    def places() -> list[int]:
+        return list(itertools.islice(range(contents.count_of(t, inner.size())), *given))
+
+    return Series(lambda: len(places()), lambda at: inner.get(places()[at]), static=True)
+
+
+def pairwise(t: Trace, iterable: Value) -> Series:
+    def pairs() -> list[Value]:
+        return list(itertools.pairwise(items(t, iterable)))
+
+    return fixed(pairs()) if isinstance(iterable, tuple | Range | range) else ahead(t, pairs)
+
+
 def range_(t: Trace, *bounds: Value) -> Value:
     if not 1 <= len(bounds) <= 3:
         raise Fails(TypeError("range expected 1 to 3 arguments"))
@@ -134,6 +211,13 @@ def zip_(t: Trace, *iterables: Value, strict: Value = False) -> Series:
         first, *others = (to_index(member.size()) for member in members)
         if not all(t.builder.unify(first, other) for other in others):
             raise Unsupported("the lengths that are zipped may differ")
+
+    if any(isinstance(iterable, Series) for iterable in iterables[:-1]):
+        sizes = [to_index(member.size()) for member in members]
+        # Python takes one more item of each that comes before the first to end.
+        members = [
+            m if all(n is own for n in sizes) else _quiet(t, m) for m, own in zip(members, sizes, strict=True)
+        ]
 
     def size() -> Value:
         least, *sizes = (to_index(member.size()) for member in members)
