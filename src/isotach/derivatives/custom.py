@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from isotach.derivatives import paths, rules
 from isotach.derivatives.hidden import OwnRules
 from isotach.derivatives.library import Evaluated, Rules
 from isotach.errors import CompileError
-from isotach.frontend.array import Scalar, Unsupported
+from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.array.layout import follow
 from isotach.frontend.array.values import as_scalar
 from isotach.frontend.python.core.scoped import setting
@@ -22,7 +23,9 @@ from isotach.frontend.python.core.state import Trace
 from isotach.frontend.python.core.values import Found, Value
 from isotach.frontend.python.hooks import inlined_as
 from isotach.frontend.python.memory import contents, host, inputs
+from isotach.frontend.source import OWN_DERIVATIVE
 from isotach.ir import visit
+from isotach.lazy.graph import Lazy
 
 Rule = Callable[..., Any]
 
@@ -47,8 +50,14 @@ def custom_derivative(
 
     @functools.wraps(function, updated=())
     def with_rules(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        if any(isinstance(part, Lazy) for part in (result if type(result) is tuple else (result,))):
+            raise TypeError(
+                f"a lazy program would lose the derivative of '{with_rules.__name__}'; call it in a program"
+            )
+        return result
 
+    setattr(with_rules, OWN_DERIVATIVE, True)
     return inlined_as(functools.partial(_in_program, function, jvp, vjp, like))(with_rules)
 
 
@@ -62,12 +71,17 @@ def _in_program(
     if kwargs:
         bound = inspect.signature(function).bind(*args, **kwargs)
         args, kwargs = bound.args, bound.kwargs
-    outline = paths.outline(t, args, _keys_of)
-    start = len(builder.body)
-    given = {path: _own(t, value) for path, value in paths.leaves(t, args, _keys_of)}
-    nest, copies = _Nest(outline, tuple(given)), frozenset(visit.buffers_written(builder.body[start:]))
-    flat, args = tuple(given.values()), paths.filled(outline, given, functools.partial(contents.make, t))
-    result = None
+    everything = args, contents.make(t, dict(kwargs))
+    originals = {path: _leaf(t, value) for path, value in paths.leaves(t, everything, _keys_of)}
+    # Keywords are not copied, and so may not vary.
+    start, nest = len(builder.body), _Nest(paths.outline(t, everything, _keys_of), tuple(originals))
+    given = {path: value if path[0] else _copied(t, value) for path, value in originals.items()}
+    copies = frozenset(visit.buffers_written(builder.body[start:]))
+    sources = {
+        copy.buffer: originals[path] for path, copy in given.items() if getattr(copy, "buffer", "") in copies
+    }
+    args, named = paths.filled(nest.outline, given, functools.partial(contents.make, t))
+    flat, kwargs, result = tuple(given.values()), contents.of(t, named), None
     with suppress(Unsupported), t.attempt(), setting(builder, linearise=None):
         with t.without_effects(name):
             found = t.inline(target, args, kwargs)
@@ -78,22 +92,26 @@ def _in_program(
     if len(parts) < len(members):
         raise Unsupported("a function with its own derivative must give floats, or arrays of floats")
     is_one = type(example) is not tuple
-    reach: tuple[Any, ...] = ()
     if result is not None:
         outputs = [builder.compute(part.dims, part.dtype, part.at) for part in parts]
     else:
         outputs = [builder.allocate(part.dims, part.dtype) for part in parts]
         call = functools.partial(_call, function, name, nest, is_one, len(outputs))
-        host.call(t, "library", call, (*outputs, *flat), kwargs, name=name, writes=outputs, escape=False)
-        objects = (t.resolve(value) for value in (*flat, *kwargs.values()))
-        reach = (function, *(value.sample for value in objects if isinstance(value, Found)))
+        host.call(t, "library", call, (*outputs, *flat), name=name, writes=outputs, escape=False)
     own = Rules(
         functools.partial(_forward, name, jvp, nest, is_one),
         functools.partial(_reverse, name, vjp, nest, is_one),
-        covered=tuple(range(len(flat))),
     )
-    marker = functools.partial(OwnRules, copies=copies, reach=reach)
-    rules.mark(builder, host.Packer(t, escape=False), own, name, flat, kwargs, outputs, marker)
+    marker = functools.partial(
+        OwnRules,
+        copies=copies,
+        whole=frozenset(copy for copy, source in sources.items() if source.is_whole),
+        views=() if result is None else _views(outputs, parts, sources),
+        in_python=function if result is None else None,
+        vjp=vjp,
+        objects=tuple(value.sample for value in map(t.resolve, flat) if isinstance(value, Found)),
+    )
+    rules.mark(builder, host.Packer(t, escape=False), own, name, flat, {}, outputs, marker)
     values = [
         Scalar(builder, as_scalar(builder, output).expr, part.type) if isinstance(part, Scalar) else output
         for part, output in zip(parts, outputs, strict=True)
@@ -101,17 +119,32 @@ def _in_program(
     return values[0] if is_one else tuple(values)
 
 
+def _views(
+    outputs: Sequence[Array], parts: Sequence[paths.Leaf], sources: Mapping[str, Array]
+) -> tuple[tuple[str, str], ...]:
+    pairs = ((output, part) for output, part in zip(outputs, parts, strict=True) if isinstance(part, Array))
+    return tuple(
+        (output.buffer, sources[part.buffer].buffer) for output, part in pairs if part.buffer in sources
+    )
+
+
 def _keys_of(t: Trace, value: Value) -> Sequence[Any] | None:
     """Only of the containers that can be made again from their items."""
     keys = paths.keys_of(t, value)
-    is_plain = keys is not None and (isinstance(value, tuple) or t.type_of(t.resolve(value)) in (list, dict))
+    is_plain = keys is not None and (
+        isinstance(value, tuple) or t.type_of(t.resolve(value)) in (list, dict, OrderedDict)
+    )
     return keys if is_plain else None
 
 
-def _own(t: Trace, value: Value) -> Value:
-    """A copy of a float or an array of floats, so that reading it differs from reading the original."""
-    if (leaf := paths.leaf(t, value)) is None:
-        return value
+def _leaf(t: Trace, value: Value) -> Value:
+    return value if (leaf := paths.leaf(t, value)) is None else leaf
+
+
+def _copied(t: Trace, leaf: Value) -> Value:
+    """So that reading an argument differs from reading the same floats by another way."""
+    if not isinstance(leaf, Array | Scalar) or leaf.dtype.kind not in "fc":
+        return leaf
     copy = t.builder.compute(leaf.dims, leaf.dtype, leaf.at)
     if isinstance(leaf, Scalar):
         return Scalar(t.builder, as_scalar(t.builder, copy).expr, leaf.type)
@@ -120,13 +153,13 @@ def _own(t: Trace, value: Value) -> Value:
 
 
 class _Nest(NamedTuple):
-    """How the arguments are made of their leaves."""
+    """How the arguments and the keywords are made of their leaves."""
 
     outline: Any
     places: tuple[paths.Path, ...]
 
-    def joined(self, leaves: Iterable[Any]) -> tuple[Any, ...]:
-        return tuple(paths.filled(self.outline, dict(zip(self.places, leaves, strict=False))))
+    def joined(self, leaves: Iterable[Any]) -> Any:
+        return paths.filled(self.outline, dict(zip(self.places, leaves, strict=True)))
 
 
 def _leaves(name: str, outline: Any, value: Any) -> Iterator[Any]:
@@ -144,14 +177,20 @@ def _leaves(name: str, outline: Any, value: Any) -> Iterator[Any]:
         yield from _leaves(name, inner, None if value is None else value[key])
 
 
-def _call(
-    function: Any, name: str, nest: _Nest, is_one: bool, count: int, /, *values: Any, **kwargs: Any
-) -> None:
-    found = function(*nest.joined(map(rules.read_only, values[count:])), **kwargs)
+def _call(function: Any, name: str, nest: _Nest, is_one: bool, count: int, /, *values: Any) -> None:
+    args, keywords = nest.joined(map(rules.read_only, values[count:]))
+    found = function(*args, **keywords)
     for output, value in zip(values[:count], (found,) if is_one else found, strict=True):
         if value is None or np.shape(value) != output.shape:
             what = "nothing" if value is None else f"shape {np.shape(value)}"
             raise ValueError(f"'{name}' gives {what}, not shape {output.shape}; say what it gives with like=")
+        if np.result_type(value if np.isscalar(value) else np.asarray(value), output.dtype) != output.dtype:
+            kinds = f"{np.asarray(value).dtype}, not {output.dtype}"
+            raise TypeError(f"'{name}' gives {kinds}; say what it gives with like=")
+        if any(
+            isinstance(given, np.ndarray) and np.may_share_memory(value, given) for given in values[count:]
+        ):
+            raise ValueError(f"'{name}' stays in Python and gives a view of its argument; return a copy")
         output[...] = value
 
 
@@ -165,7 +204,8 @@ def _forward(
     if jvp is None:
         raise _missing(name, "jvp")
     given = tuple(_zero_like(arg) if t is None else t for arg, t in zip(call.args, tangents, strict=False))
-    found = jvp(nest.joined(call.args), nest.joined(given), **call.keywords)
+    args, keywords = nest.joined(call.args)
+    found = jvp(args, nest.joined(given)[0], **keywords)
     return (found,) if is_one else found
 
 
@@ -180,12 +220,12 @@ def _reverse(
 ) -> Sequence[Any]:
     if vjp is None:
         raise _missing(name, "vjp")
-    args = nest.joined(call.args)
+    args, keywords = nest.joined(call.args)
     cotangent = adjoints[0][()] if is_one else tuple(adjoint[()] for adjoint in adjoints)
-    found = vjp(args, cotangent, **call.keywords)
+    found = vjp(args, cotangent, **keywords)
     found = (found,) if len(args) == 1 and not isinstance(found, tuple) else found
     if not isinstance(found, tuple | list) or len(found) != len(args):
         raise TypeError(
             f"the vjp of '{name}' must give a tuple with an item for each of its {len(args)} arguments"
         )
-    return tuple(_leaves(name, nest.outline, found))
+    return tuple(_leaves(name, nest.outline, (found, None)))

@@ -67,7 +67,8 @@ def finish(t: Trace, traced: Traced, find: Finder, is_whole: bool = False) -> Tr
     for end in {end.function: end for end in ends}.values():
         program, context.shapes = replace(program, buffers=tuple(context.table.values())), dict(shapes)
         context.is_inner = end.function != ends[-1].function
-        differentiation.between(program, end.function, context, hidden.refuse)
+        refuse = partial(hidden.refuse, is_forward=end.is_forward)
+        program = differentiation.between(program, end.function, context, refuse)
         if end.is_forward:
             program = differentiation.tangent_linear(program, end.function, context)
             continue

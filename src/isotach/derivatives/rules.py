@@ -74,7 +74,7 @@ def mark(
         numbers.get(operand.buffer) if isinstance(operand, BufferRef) else None for operand in operands
     )
     written = tuple(output.buffer for output in outputs)
-    rule = InNumPy(rules, external, kinds, lacking)
+    rule = InNumPy(name, rules, external, kinds, lacking)
     builder.emit(marker("library", 0, name, operands, writes=written, rule=rule))
 
 
@@ -86,6 +86,7 @@ def _arrays(value: Any) -> list[Array]:
 
 @dataclass(frozen=True)
 class InNumPy:
+    name: str
     rules: Rules
     # How the call's arguments and results follow from its operands.
     external: External
@@ -170,12 +171,12 @@ class InNumPy:
 
     def _tangents(self, places: list[int], *values: Any) -> None:
         call, given, results = self._split(places, values)
-        _put(results, self.rules.forward(call, _values(given)))
+        _put(self.name, results, self.rules.forward(call, _values(given)))
 
     def _adjoints(self, places: list[int], *values: Any) -> None:
         call, given, results = self._split(places, values)
         found = tuple(self.rules.reverse(call, _values(results)))
-        _put(given, found + (None,) * (len(given) - len(found)))
+        _put(self.name, given, found + (None,) * (len(given) - len(found)))
 
 
 @dataclass(frozen=True)
@@ -211,15 +212,15 @@ def _values(partners: Any) -> Any:
     return partners and (partners.kind(partners.array[()]) if partners.kind else read_only(partners.array))
 
 
-def _put(partners: Any, value: Any) -> None:
+def _put(name: str, partners: Any, value: Any) -> None:
     if type(partners) is tuple:
         for partner, item in zip(partners, [None] * len(partners) if value is None else value, strict=True):
-            _put(partner, item)
+            _put(name, partner, item)
     elif partners is not None:
         array = partners.array
         if isinstance(value, np.ndarray) and value.ndim and value.shape != array.shape:
             raise ValueError(
-                f"a derivative's rule gives shape {value.shape} for a value of shape {array.shape}"
+                f"the rule of '{name}' gives shape {value.shape} for a value of shape {array.shape}"
             )
         is_narrowed = value is not None and array.dtype.kind != "c" and np.iscomplexobj(value)
         array[...] = 0 if value is None else value.real if is_narrowed else value

@@ -24,6 +24,8 @@ from typing import Any
 from isotach.errors import CompileError, Location
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+# The attribute of a function that has rules for its derivative. Only programs can follow those.
+OWN_DERIVATIVE = "_isotach_own_derivative_"
 
 
 @dataclass(frozen=True, eq=False)

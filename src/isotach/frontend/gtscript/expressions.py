@@ -32,6 +32,7 @@ from isotach.frontend.gtscript.nodes import (
 )
 from isotach.frontend.gtscript.scope import Build, Constant, Frame
 from isotach.frontend.operators import ARITHMETIC, COMPARISONS
+from isotach.frontend.source import OWN_DERIVATIVE
 from isotach.ir.types import BOOL, FLOATS, integer_limits
 from isotach.plugins import recognition
 
@@ -313,6 +314,9 @@ def callee(node: ast.Call, frame: Frame) -> Any:
     if (is_ours and name in BUILTINS) or (isinstance(function, type) and name in ELEMENT_TYPES):
         return name
     if type(function.__func__ if type(function) is MethodType else function) is FunctionType:
+        if hasattr(function, OWN_DERIVATIVE):
+            why = f"a stencil would lose the derivative of '{_brief(node.func)}'"
+            raise frame.error(why, node.func, "call it from a program, between stencils")
         return function
     hint = f"write the builtin {name}(...)" if name in BUILTINS else "call a builtin or a GTScript function"
     raise frame.error(f"'{_brief(node.func)}' cannot be called in a stencil", node.func, hint)
