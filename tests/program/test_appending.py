@@ -240,6 +240,79 @@ def items_in_fortrans_order(m, n):
     return np.stack(rows).ravel("K"), rows[-1].ravel("K")
 
 
+@example
+def states_that_are_replaced(a, m, n):
+    after, before, u = [a], [], a
+    for step in range(n):
+        before.append(u)
+        u = u + 0.1 * np.roll(u, step)
+        u[0] = m[0, 0]
+        after.append(u)
+    return np.array(after), np.mean(before[n // 2 :], axis=0), u
+
+
+@example
+def sliced_and_reversed(a, n):
+    rows, total = [a * 2], 0.0
+    for step in range(n):
+        rows.append(a * step)
+    for old, new in zip(rows[:-1], rows[:0:-1], strict=True):
+        total = total + (new * old).sum()
+    for row in reversed(rows):
+        total = 0.5 * total + row[0]
+    return total, np.stack(rows[::-2])
+
+
+@example(callbacks=None)
+def an_empty_slice(a, n):
+    rows = []
+    for step in range(n):
+        rows.append(a * step)
+    return np.array(rows[n:])
+
+
+@example(callbacks=None)
+def changed_in_the_next_step(a, n):
+    rows, u = [], a
+    for _ in range(n):
+        u[0] = 0
+        u = u + 1
+        rows.append(u)
+    return np.array(rows)
+
+
+@example(callbacks=None)
+def changed_after_the_loop(a, n):
+    first, second, u, v = [], [], a, a
+    for _ in range(n):
+        u, v = u + 1, v * 2
+        first.append(u)
+        second.append(v)
+    u *= 2
+    second[-1][0] = 7
+    return np.array(first), v
+
+
+@example(callbacks=None)
+def time_levels_that_are_swapped(a, n):
+    rows, old, new = [], a * 2, a * 3
+    for _ in range(n):
+        new[...] = old + 1
+        old, new = new, old
+        rows.append(old)
+    return np.array(rows)
+
+
+@example(callbacks=None)
+def changed_by_a_callback(a, n):
+    rows, u = [], a
+    for _ in range(n):
+        u = u + 1
+        rows.append(u)
+        it.callback(np.negative)(u, out=u)
+    return np.array(rows)
+
+
 @example(callbacks=None)
 def converted_without_a_copy(a, n):
     rows = []
@@ -297,7 +370,7 @@ def test_the_gradient_of_a_misfit_at_given_steps(backend):
         states = []
         for _ in range(steps):
             u = np.sin(u) * 1.1
-            states.append(u * 2)
+            states.append(u)
         last, total = steps - 1, 0.0
         for k in times:
             total += np.sum(states[k] ** 2)

@@ -21,7 +21,7 @@ from isotach.frontend.python.core.escapes import Deferred, Ended, Fails, Unknown
 from isotach.frontend.python.core.jumps import JumpRemover, Refetch, StencilCall
 from isotach.frontend.python.core.state import Epoch, Trace
 from isotach.frontend.python.core.values import Keywords, Value
-from isotach.frontend.python.flow import rebinding
+from isotach.frontend.python.flow import rebinding, snapshots
 from isotach.frontend.python.interpreter import callbacks, calls, interrupts, statements
 from isotach.frontend.python.memory import (
     aliasing,
@@ -75,8 +75,8 @@ def trace(
 ) -> Traced:
     labels = _labels(function, name, args, kwargs)
 
-    def attempt(unordered: set[Hashable], obstacle: str = "") -> Trace:
-        t = _Interpreter(name, compile_later, unordered, strict, traps)
+    def attempt(refuted: set[Hashable], obstacle: str = "") -> Trace:
+        t = _Interpreter(name, compile_later, refuted, strict, traps)
         t.memory.interrupted, t.memory.resized_by_signals = interrupts.effects()
         values, named = _arguments(t, labels, args, kwargs)
         with suppress(Ended):
@@ -89,8 +89,8 @@ def trace(
 
     def finished() -> Traced:
         t = attempt(set())
-        while guesses := _guesses_seen(t) - t.unordered:
-            t = attempt(t.unordered | guesses)
+        while guesses := (_guesses_seen(t) | snapshots.refuted(t)) - t.refuted:
+            t = attempt(t.refuted | guesses)
         guards = list(lifetimes.guards(t))
         if any(guard.expected for guard in guards):
             t = attempt(set(), lifetimes.OBSTACLE)
@@ -115,11 +115,15 @@ def trace_by(
 ) -> Traced:
     """Trace a handler that is the whole call. Its errors are the call's, as Python cannot stand in for it."""
     with _room_to_recurse():
-        t = _Interpreter(name, compile_later, set(), is_strict=False, traps=None)
-        values, named = _arguments(t, labels, args, kwargs)
-        with suppress(Ended):
-            t.builder.emit(Return(host.operand(t, run(t, values, named))))
-        return _transformed(t, name, args, kwargs)
+        refuted: set[Hashable] = set()
+        while True:
+            t = _Interpreter(name, compile_later, refuted, is_strict=False, traps=None)
+            values, named = _arguments(t, labels, args, kwargs)
+            with suppress(Ended):
+                t.builder.emit(Return(host.operand(t, run(t, values, named))))
+            if not (guesses := snapshots.refuted(t) - refuted):
+                return _transformed(t, name, args, kwargs)
+            refuted = refuted | guesses
 
 
 def _arguments(

@@ -105,6 +105,13 @@ class Frame:
     listed: dict[str, bool] = field(default_factory=dict)
 
 
+class Snapshots(NamedTuple):
+    place: Hashable
+    # The buffers of the list's items, and the number of stores that copy them.
+    items: frozenset[str]
+    fills: int
+
+
 class Local(NamedTuple):
     frame: Frame
     name: str
@@ -283,7 +290,7 @@ class Trace(ABC):
         self,
         name: str,
         compile_later: Callable[[], Callable[..., Any]],
-        unordered: set[Hashable],
+        refuted: set[Hashable],
         is_strict: bool,
         traps: Traps | None,
     ) -> None:
@@ -293,9 +300,12 @@ class Trace(ABC):
         self.traps = traps
         # Makes a program that calls its first argument with the others.
         self.compile_later = compile_later
-        # Where each array was fetched whose order in memory is a guess, and where no guess will do.
+        # Where each array was fetched whose order in memory is a guess.
         self.guessed_orders: dict[str, Hashable] = {}
-        self.unordered = unordered
+        # The arrays whose rows stand for a list of arrays that others hold too.
+        self.snapshots: dict[str, Snapshots] = {}
+        # The places at which an earlier trace found one of those guesses wrong.
+        self.refuted = refuted
         self.entry = Epoch(0, 0)
         self.epochs = [self.entry]
         self.state = State({}, self.entry)

@@ -116,15 +116,15 @@ def begin(t: Trace, arrays: Sequence[Array]) -> list[Array]:
     return [array.on(targets[sources.index(array.buffer)]) for array in arrays]
 
 
-def _origins(t: Trace, buffer: str, stop: set[str]) -> set[str]:
+def possible_origins(t: Trace, buffer: str, stop: set[str]) -> set[str]:
     """The buffers whose memory `buffer` may have been given by loops further in."""
     sources = () if buffer in stop else t.aliases.get(buffer, ())
-    return set(sources).union(*(_origins(t, source, stop) for source in sources))
+    return set(sources).union(*(possible_origins(t, source, stop) for source in sources))
 
 
 def may_be_one(t: Trace, buffers: Sequence[str]) -> bool:
     """Whether swaps may have left two of the names with one array."""
-    return _have_common_memory(t, {name: _origins(t, name, set()) | {name} for name in buffers})
+    return _have_common_memory(t, {name: possible_origins(t, name, set()) | {name} for name in buffers})
 
 
 def _have_common_memory(t: Trace, origins: Mapping[str, set[str]]) -> bool:
@@ -145,7 +145,7 @@ def can_repeat(t: Trace, heads: Sequence[Array], ends: Sequence[Value], older: i
         return False
     own = {head.buffer for head in heads}
     made = {b.name for b in islice(t.builder.buffers.values(), older, None) if b.kind != "argument"}
-    origins = {end.buffer: _origins(t, end.buffer, own) for end in ends}
+    origins = {end.buffer: possible_origins(t, end.buffer, own) for end in ends}
     if not all({name, *sources} <= made and sources.isdisjoint(origins) for name, sources in origins.items()):
         return False
     return not _have_common_memory(t, origins) and all(map(partial(_are_alike, t), heads, ends))

@@ -1,4 +1,4 @@
-"""Lists to which each iteration of a counted loop appends a number or a new array.
+"""Lists to which each iteration of a counted loop appends a number or an array.
 
 The items go into the rows of one array, so the loop needs no Python. Where the function only reads the list
 as it would read an array, that array takes the list's place. Otherwise Python makes the list after the loop.
@@ -21,7 +21,7 @@ from isotach.frontend.array import Array, Unsupported
 from isotach.frontend.array.layout import follow, memory_order
 from isotach.frontend.array.operands import as_operand
 from isotach.frontend.python import syntax
-from isotach.frontend.python.core.state import Local, State, Trace, holding
+from isotach.frontend.python.core.state import Local, Snapshots, State, Trace, holding
 from isotach.frontend.python.core.values import Made, Value, is_number, leaves
 from isotach.frontend.python.interpreter import expressions
 from isotach.frontend.python.interpreter.comprehensions import CONVERSIONS, ROWS
@@ -30,7 +30,7 @@ from isotach.frontend.python.objects import attributes, containers
 from isotach.ir import Axis, Expr, Stmt, build
 
 # They see the items one by one with their types, or only count them.
-_ITERATIONS = (len, sum, zip, enumerate)
+_ITERATIONS = (len, sum, zip, enumerate, reversed)
 
 
 @dataclass
@@ -56,38 +56,43 @@ class Collection:
     def append(self, t: Trace, stmt: ast.Expr) -> None:
         assert isinstance(stmt.value, ast.Call)
         item = expressions.evaluate(t, stmt.value.args[0])
-        is_private = _is_private(t, item, self.older, t.frame.code.live_after(stmt))
-        if is_private and self.rows is None:
-            self._begin(t, item, t.frame.code.live_after(stmt))
+        place, live = (t.frame.site, stmt.lineno, stmt.col_offset), t.frame.code.live_after(stmt)
+        shared = [value for value in self.first if not _is_private(t, value, 0, live, holders=1)]
+        shared += [item] * (not _is_private(t, item, self.older, live))
+        may_copy = place not in t.refuted and all(isinstance(value, Array) for value in shared)
+        if self.rows is None and _is_plain(t, item) and (may_copy or not any(s is item for s in shared)):
+            self._begin(t, item, may_copy or not shared)
         if self.rows is None:
             t.call(attributes.get(t, t.state.slots[self.local], "append"), (item,), used=False)
-        elif is_private and t.type_of(item) is self.item_type and _is_like(t, item, self.rows, 1):
-            position = t.number(self.position + len(self.first))
-            t.inline(operator.setitem, (self.rows, position, _row(t, item)), {})
-        else:
+            return
+        is_alike = t.type_of(item) is self.item_type and _is_like(t, item, self.rows, 1)
+        if not is_alike or (self.is_array and shared and not may_copy):
             raise Unsupported("the items of a list differ in type")
+        if self.is_array and shared:
+            earlier = t.snapshots.get(self.rows.buffer, Snapshots(place, frozenset(), len(self.first)))
+            buffers = earlier.items.union(value.buffer for value in shared)
+            t.snapshots[self.rows.buffer] = Snapshots(place, buffers, earlier.fills + 1)
+        position = t.number(self.position + len(self.first))
+        t.inline(operator.setitem, (self.rows, position, _row(t, item)), {})
 
-    def _begin(self, t: Trace, item: Value, live: Container[str]) -> None:
+    def _begin(self, t: Trace, item: Value, may_copy: bool) -> None:
         row, self.item_type = as_operand(t.builder, _row(t, item)), t.type_of(item)
-        is_numpys = issubclass(self.item_type, np.ndarray | np.generic)
         uses, items = Counter(_uses(t, self.local.name, self.later)), (*self.first, item)
         self.copies = uses["result"] == 1 and not uses["iteration"]
-        self.is_array = (
-            all(_is_private(t, value, 0, live, holders=1) and _is_like(t, value, row) for value in self.first)
+        may_be_array = (
+            may_copy
+            and all(_is_plain(t, value) and _is_like(t, value, row) for value in self.first)
             and "other" not in uses
             and (not uses["iteration"] + uses["result"] or self._can_be_rows(t, items))
-            # A conversion gives C's order whatever the items have, and the other uses keep theirs.
-            and len(
-                orders := _orders(
-                    items if uses.keys() - {"conversion"} else (), row.ndim, "conversion" in uses
-                )
-            )
-            == 1
             # NumPy checks the range of Python's integers as it converts them.
-            and (is_numpys or row.dtype.kind in "fc")
+            and (issubclass(self.item_type, np.ndarray | np.generic) or row.dtype.kind in "fc")
             and all(map(t.is_fixed, row.dims))
             and bool(self.first or t.builder.decide(build.compare("gt", self.count, 0)))
         )
+        # A conversion gives C's order whatever the items have, and the other uses keep theirs.
+        ordered = items if may_be_array and uses.keys() - {"conversion"} else ()
+        orders = _orders(ordered, row.ndim, "conversion" in uses)
+        self.is_array = may_be_array and len(orders) == 1
         if self.is_array or is_number(item):
             with t.builder.block() as self.allocation:
                 length = build.maximum(self.count, 0) + len(self.first)
@@ -197,8 +202,14 @@ def _uses(t: Trace, name: str, later: Sequence[ast.stmt]) -> Iterator[str]:
                 return False
         return len(mentions) == 1
 
+    node: ast.expr
     for node in mentions:
         parent = parents[node]
+        if isinstance(parent, ast.Subscript) and isinstance(parent.slice, ast.Slice) and parent.value is node:
+            # A slice is a list again, and goes where the whole one could.
+            node, parent = parent, parents[parent]
+            if not isinstance(node.ctx, ast.Load) or isinstance(parent, ast.Subscript):
+                yield "other"
         if isinstance(parent, ast.List | ast.Tuple) and _receiver(t, parents.get(parent), parent) is np.array:
             yield "conversion"
             continue
@@ -215,7 +226,7 @@ def _uses(t: Trace, name: str, later: Sequence[ast.stmt]) -> Iterator[str]:
         elif isinstance(parent, ast.Subscript) and isinstance(parent.ctx, ast.Load) and parent.value is node:
             user = parents[parent]
             is_result = isinstance(parents[user] if isinstance(user, ast.Tuple) else user, ast.Return)
-            yield "other" if isinstance(parent.slice, ast.Slice) else "result" if is_result else "iteration"
+            yield "result" if is_result else "iteration"
         else:
             yield "other"
 

@@ -25,12 +25,14 @@ from isotach.frontend.python.core.values import (
     Partial,
     Series,
     Value,
+    is_number,
 )
 from isotach.frontend.python.flow import branches
 from isotach.frontend.python.handlers import sparse
 from isotach.frontend.python.interpreter import calls, comprehensions
 from isotach.frontend.python.memory import contents, lifetimes, names, rows, write_backs
 from isotach.frontend.python.objects import attributes, containers, intrinsics, mapping, series, strings
+from isotach.ir import build
 
 
 def evaluate(t: Trace, node: ast.expr, lazily: bool = False) -> Value:
@@ -134,10 +136,19 @@ def _attribute(t: Trace, node: ast.Attribute) -> Value:
 
 
 def _subscript(t: Trace, node: ast.Subscript) -> Value:
-    owner = evaluate(t, node.value)
-    if isinstance(node.value, ast.Name) and isinstance(owner, Array):
-        owner = rows.as_list(t, names.local_of(t.frame, node.value.id), owner)
-    return _at(t, node, operator.getitem, (owner, evaluate(t, node.slice)))
+    owner, key = evaluate(t, node.value), evaluate(t, node.slice)
+    local = names.local_of(t.frame, node.value.id) if isinstance(node.value, ast.Name) else None
+    if not rows.stands_for_list(local, owner):
+        return _at(t, node, operator.getitem, (owner, key))
+    if isinstance(node.slice, ast.Slice):
+        part = _at(t, node, operator.getitem, (owner, key))
+        # An empty list has lost the shape of its items.
+        if isinstance(part, Array) and t.builder.decide(build.compare("gt", part.dims[0], 0)):
+            return part
+    elif is_number(key):
+        row = _at(t, node, operator.getitem, (owner, series.as_int(t, key)))
+        return _at(t, node, np.copy, (row,)) if rows.is_copied(local, owner) else row
+    return _at(t, node, operator.getitem, (rows.as_list(t, local, owner), key))
 
 
 def _slice(t: Trace, node: ast.Slice) -> slice:

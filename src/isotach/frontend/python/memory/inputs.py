@@ -165,7 +165,7 @@ def fetch(t: Trace, source: Source, abstract: Abstract) -> Value:
         case AbstractEither():
             return _fetch_either(t, source, abstract)
         case AbstractArray() if (
-            abstract.is_order_known or abstract.rank < 2 or (t.site, source.path) not in t.unordered
+            abstract.is_order_known or abstract.rank < 2 or (t.site, source.path) not in t.refuted
         ):
             return _fetch_array(t, source, abstract)
         case AbstractObject() if not (

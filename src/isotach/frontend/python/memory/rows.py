@@ -29,8 +29,14 @@ class Rows:
         return row.copy("K") if self.copies else row
 
 
+def stands_for_list(local: Local | None, value: Value) -> bool:
+    return local is not None and local.name in local.frame.listed and isinstance(value, Array)
+
+
+def is_copied(local: Local | None, array: Array) -> bool:
+    return local is not None and local.frame.listed[local.name] and array.ndim > 1
+
+
 def as_list(t: Trace, local: Local | None, value: Value) -> Value:
     """What a variable holds, for code that could tell an array from a list."""
-    if local is None or local.name not in local.frame.listed or not isinstance(value, Array):
-        return value
-    return t.call(Rows, (value, local.frame.listed[local.name] and value.ndim > 1))
+    return t.call(Rows, (value, is_copied(local, value))) if stands_for_list(local, value) else value
