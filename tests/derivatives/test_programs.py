@@ -334,7 +334,7 @@ def test_checkpoints_keep_to_their_memory_and_to_few_runs():
     @it.callback
     def counted(u):
         calls.append(None)
-        return u
+        return u.copy()
 
     def model(u, steps):
         for _ in range(steps):
