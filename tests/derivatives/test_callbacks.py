@@ -493,6 +493,13 @@ def test_an_array_on_borrowed_memory_stays_writable(backend):
     assert borrowed.flags.writeable and (differentiated(borrowed[...])[1]["a"] == 2).all()
 
 
+def test_a_local_function_reaches_only_the_globals_that_it_names():
+    def scaled(a):
+        return a.sum() * float(it.callback(lambda: GAIN)())
+
+    assert it.value_and_grad(scaled, "a", backend="numpy")(FIELD)[1]["a"].tolist() == [GAIN] * 4
+
+
 def test_a_callback_may_reach_an_object_of_each_thread():
     class Log(threading.local):
         def note(self, a):

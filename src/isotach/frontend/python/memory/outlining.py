@@ -6,7 +6,7 @@ import __future__
 import ast
 import copy
 from collections.abc import Callable, Sequence
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from isotach.frontend.array import Unsupported
@@ -195,7 +195,9 @@ def _maker(t: Trace, frame: Frame, code: Code) -> tuple[Callable[..., FunctionTy
     compiled, namespace = code.compiled, frame.globals.sample
     assert compiled is not None
     cells = tuple(names.cell_of(t, frame, name) for name in compiled.co_freevars)
-    return lambda *real: FunctionType(compiled, namespace, None, None, real), cells
+    # Held by a function, the globals count as reachable only where its code names them.
+    model = FunctionType(compiled, namespace, None, None, tuple(CellType() for _ in cells))
+    return lambda *real: FunctionType(model.__code__, model.__globals__, None, None, real), cells
 
 
 def closure_maker(t: Trace, closure: Closure) -> tuple[Callable[..., Any], tuple[Value, ...]]:
