@@ -313,6 +313,33 @@ def changed_by_a_callback(a, n):
     return np.array(rows)
 
 
+def the_last(u, n):
+    rows = []
+    for _ in range(n):
+        u = u * 2
+        rows.append(u)
+    return rows[-1], u
+
+
+@example(callbacks=None)
+def an_item_that_is_returned(a, n):
+    last, u = the_last(a, n)
+    u *= 2
+    return last
+
+
+@example(callbacks=None)
+def items_passed_on_to_another_list(a, n):
+    first, second, u = [], [], a
+    for _ in range(n):
+        u = u * 2
+        first.append(u)
+    for row in first:
+        second.append(row)
+    u[0] = 0
+    return np.array(second)
+
+
 @example(callbacks=None)
 def converted_without_a_copy(a, n):
     rows = []

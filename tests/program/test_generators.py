@@ -110,7 +110,7 @@ def stopped_early(a):
     )
 
 
-@example(callbacks=None)
+@example
 def pairs_of_what_changes(a):
     total = 0.0
     for left, right in itertools.pairwise(a):
@@ -125,7 +125,7 @@ def left_unfinished(a):
     return next(bumped(x) for x in (a, b)), b
 
 
-@example(callbacks=None)
+@example
 def a_loop_changes_the_filter(a):
     ready, seen = {"first": True, "second": False}, []
     for name in (name for name in ("first", "second") if ready[name]):
@@ -134,6 +134,60 @@ def a_loop_changes_the_filter(a):
     for total in (a.sum() * k for k in (1, 2, 3) if k > 1):
         a += total
     return seen
+
+
+@example
+def items_that_are_dropped(a):
+    kept = list(itertools.islice((bumped(a) + k for k in range(5)), 2, None, 2))
+    return kept, list(zip((bumped(a) for _ in range(3)), [1], strict=False))
+
+
+@example
+def several_clauses(a, m):
+    out, found = np.zeros((2, 3)), []
+    for row, column in ((i, j) for i in range(2) for j in range(i, 3) if j != 1):
+        out[row, column] = a[row] + out.sum()
+    for value in (v * k for v in (a, None, m) if v is not None for k, _ in enumerate("ab")):
+        found.append(value.sum())
+        a += 1
+    return out, found
+
+
+@example
+def a_list_that_reads_itself(x):
+    powers = [x]
+    powers.extend(powers[-1] * 2 for _ in range(3))
+    return powers
+
+
+@example(callbacks=None)
+def an_item_that_would_raise(a, n):
+    for value in (a[n * k] for k in (0, 100) if k >= 0):
+        first = value
+        break
+    return first, any(map(lambda k: a[n * k] > 0, (0, 100)))  # noqa: C417
+
+
+@example(callbacks=None)
+def functions_that_see_the_last_item(x):
+    return [f() for f in [f for f in (lambda: k * x for k in (1, 2, 3))]]  # noqa: B023, C416
+
+
+@example(callbacks=None)
+def keywords_come_before_a_lone_star(a):
+    return max(*(a.sum() * k for k in (1, 2)), key=(bumped(a), abs)[1])
+
+
+@example
+def the_right_side_replaces_the_target(a):
+    fields = {"u": a * 2}
+
+    def tendency():
+        fields["u"] = fields["u"] * 3
+        return 1.0
+
+    fields["u"] += tendency()
+    return fields["u"]
 
 
 @pytest.mark.parametrize(("function", "backend", "callbacks"), example, ids=example.ids())

@@ -6,10 +6,9 @@ import ast
 import functools
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Container, Hashable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import starmap
 from types import FrameType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -506,26 +505,15 @@ class Trace(ABC):
         if has_changed():
             raise Unsupported(f"{subject} calls Python, or changes something")
 
-    def watch(self, variables: Container[str] | None = None, arrays: bool = True) -> Callable[[], bool]:
-        """A test of whether Python has run since now, or something has changed. By default all counts."""
+    def watch(self) -> Callable[[], bool]:
+        """A test, for this same block, of whether Python has run since now or something has changed."""
         callbacks, slots = len(self.callbacks), self.state.slots.copy()
-        older, body = set(self.builder.buffers if arrays else ()), self.builder.body
-        first = len(body)
-
-        def is_new(slot: Any, value: Value) -> bool:
-            if variables is not None and (
-                slot is None or (type(slot) is Local and slot.name not in variables)
-            ):
-                return False
-            return slots[slot] is not value if slot in slots else type(slot) is HeapSlot
-
-        return (
-            lambda: (
-                len(self.callbacks) > callbacks
-                # Within a branch that has begun since, what came before is out of sight.
-                or (bool(older) and self.builder.body is not body)
-                or not older.isdisjoint(visit.buffers_written(body[first:]))
-                or any(starmap(is_new, self.state.slots.items()))
+        older, first = set(self.builder.buffers), len(self.builder.body)
+        return lambda: (
+            len(self.callbacks) > callbacks
+            or not older.isdisjoint(visit.buffers_written(self.builder.body[first:]))
+            or any(
+                slots[s] is not v if s in slots else type(s) is HeapSlot for s, v in self.state.slots.items()
             )
         )
 

@@ -5,7 +5,7 @@ That is the same if neither changes while the list is in use, which only the fin
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 from isotach.frontend.python.core.jumps import Alias, JumpRemover, Refetch
 from isotach.frontend.python.core.state import Snapshots, Trace
@@ -25,10 +25,7 @@ def refuted(t: Trace) -> set[Hashable]:
     found: set[Hashable] = set()
     for start, stmt in enumerate(statements):
         if isinstance(stmt, Allocate) and (own := t.snapshots.get(stmt.buffer)):
-            rows, items = (
-                {other for name in buffers for other in names.get(name, (name,))}
-                for buffers in ((stmt.buffer,), own.items)
-            )
+            rows, items = set(names.get(stmt.buffer, (stmt.buffer,))), _stood_for(t, own.items, names)
             # To the end of the last statement that uses the list, which may be a loop.
             users = (
                 (n, s) for n, s in enumerate(statements[start:], start) if not rows.isdisjoint(_touched(s))
@@ -39,6 +36,16 @@ def refuted(t: Trace) -> set[Hashable]:
                 t, window, statements[:stop], rows, items
             ):
                 found.add(own.place)
+    return found
+
+
+def _stood_for(t: Trace, items: Iterable[str], names: Mapping[str, Sequence[str]]) -> set[str]:
+    """All names of these buffers. An item may be a row of another list, and then it is that list's item."""
+    found, pending = set[str](), list(items)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            pending += (*names.get(name, ()), *(t.snapshots[name].items if name in t.snapshots else ()))
     return found
 
 

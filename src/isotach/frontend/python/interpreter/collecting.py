@@ -117,7 +117,7 @@ class Collection:
             for position, value in enumerate(contents.of(t, made)):
                 t.inline(operator.setitem, (self.rows, position, _row(t, value)), {})
             t.state.slots[self.local] = self.rows
-            t.frame.listed[self.local.name] = self.copies
+            t.frame.listed[self.local.name] = self.copies and self.rows.buffer not in t.snapshots
             return
         new = t.inline(operator.getitem, (self.rows, slice(len(self.first), None)), {})
         is_numpys = issubclass(self.item_type, np.generic)

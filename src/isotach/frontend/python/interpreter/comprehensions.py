@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,9 @@ from isotach.frontend.array import Array, Unsupported
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Frame, Trace
-from isotach.frontend.python.core.values import Range, Series, Value, is_number
+from isotach.frontend.python.core.values import Keywords, Range, Series, Value, is_number
 from isotach.frontend.python.interpreter import functions
-from isotach.frontend.python.memory import contents
+from isotach.frontend.python.memory import constants, contents
 from isotach.frontend.python.objects import series
 
 Node = ast.ListComp | ast.DictComp | ast.SetComp | ast.GeneratorExp
@@ -47,20 +49,55 @@ def evaluate(t: Trace, node: Node, first: Value, fold: Any) -> Value:
         return _run(t, node, fold or (dict if isinstance(node, ast.DictComp) else list), first)
     if isinstance(node, ast.SetComp):
         return t.call(set, (_run(t, node, list, first),))
-    (clause, *others), frame = node.generators, t.frame
+    if any(isinstance(inner, ast.Lambda) for inner in ast.walk(node)):
+        raise Unsupported("a function may see a generator's variables change")
+    return series.stream(partial(_Generator(t, node, t.frame).items, _fixed_length(t, first), 0, {}))
 
-    def items(of: Value) -> Sequence[Value]:
-        if frame not in t.frames:
+
+def _fixed_length(t: Trace, iterable: Value) -> Series:
+    found = series.of(t, iterable)
+    if not (found.static or type(found.size()) is int):
+        raise Unsupported("the length of a generator is known only when the program runs")
+    return found
+
+
+@dataclass(frozen=True)
+class _Generator:
+    """Traces a generator expression in steps, each when its consumer comes to need it."""
+
+    t: Trace
+    node: ast.GeneratorExp
+    frame: Frame
+
+    def items(self, source: Series, depth: int, variables: Keywords) -> Iterator[Value]:
+        t, clause, inner = self.t, self.node.generators[depth], self.node.generators[depth + 1 :]
+        own = syntax.assigned([ast.Assign([clause.target], clause.iter)])
+        for item in series.each(t, source):
+            values = self._step(
+                f"TARGET = _item_; return ({', '.join(own)},)", clause.target, {**variables, "_item_": item}
+            )
+            variables = {**variables, **dict(zip(own, values, strict=True))}
+            tests = (self._step("return not ITEM", test, variables) for test in clause.ifs)
+            if any(constants.of(t, fails) for fails in tests):
+                continue
+            if inner:
+                iterable = self._step("return ITEM", inner[0].iter, variables, "__iter__")
+                yield from self.items(_fixed_length(t, iterable), depth + 1, variables)
+            else:
+                yield self._step("return ITEM", self.node.elt, variables)
+
+    def _step(self, text: str, part: ast.expr, variables: Keywords, name: str = "comprehension") -> Value:
+        """Only a function with the name `__iter__` may return an iterator."""
+        if self.frame not in self.t.frames:
             raise Unsupported("a generator outlives its function")
-        # A generator raises where it is consumed, if at all, so no handler here may catch for it.
-        with setting(t, handlers=()):
-            found: Sequence[Value] = contents.of(t, _run(t, node, list, of, frame))
-        return found
-
-    if others or clause.ifs or not ((inner := series.of(t, first)).static or isinstance(first, range)):
-        own = syntax.mentioned([clause.target for clause in node.generators])
-        return series.ahead(t, lambda: items(first), set(syntax.free_names(node)).difference(own))
-    return Series(inner.size, lambda at: items((inner.get(at),))[0], static=True)
+        if (code := self.frame.code.known_child(key := (part, *variables))) is None:
+            header = f"def {name}({', '.join(variables)}): {text}"
+            (function,) = _parsed(header, part, {"ITEM": part, "TARGET": part})
+            assert isinstance(function, ast.FunctionDef)
+            code = self.frame.code.child(key, function)
+        # A generator raises through its consumer, so no handler may catch for it by a jump.
+        with setting(self.t, handlers=()):
+            return functions.run_inside(self.t, code, self.frame, dict(variables))
 
 
 def _sum(t: Trace, node: Node, first: Value) -> Value:
@@ -82,8 +119,8 @@ class _Changing(Exception):
     """Working out a term changes something."""
 
 
-def _run(t: Trace, node: Node, kind: Any, first: Value, frame: Frame | None = None) -> Value:
-    frame = frame or t.frame
+def _run(t: Trace, node: Node, kind: Any, first: Value) -> Value:
+    frame = t.frame
     code = frame.code.known_child((node, kind)) or frame.code.child((node, kind), _as_function(node, kind))
     return functions.run_inside(t, code, frame, {"_items_": first})
 

@@ -109,6 +109,9 @@ def _call(t: Trace, node: ast.Call, function: Value, used: bool = True) -> Value
         and any(function is folder for folder in comprehensions.FOLDS)
     ):
         return _comprehension(t, node.args[0], function)
+    match node.args:
+        case [ast.Starred(ast.GeneratorExp())] if node.keywords:
+            raise Unsupported("Python runs a lone starred generator after the keywords")
     is_converted = any(function is other for other in (*comprehensions.CONVERSIONS, np.asarray))
     if is_converted and node.args and isinstance(node.args[0], ast.ListComp):
         args = (_comprehension(t, node.args[0], np.array), *arguments(t, node.args[1:]))

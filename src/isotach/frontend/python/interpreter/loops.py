@@ -63,10 +63,8 @@ def for_loop(t: Trace, node: ast.For) -> None:
             return _iterate_in_python(t, node, exit, iterable, why)
         if not items.static:
             return _counted(t, node, exit, _count_of(iterable, items))
-        position = 0
-        while position < constants.of(t, items.size()):
-            _one_iteration(t, node, exit, items.get(position))
-            position += 1
+        for item in series.each(t, items):
+            _one_iteration(t, node, exit, item)
 
     _with_exit(t, node, run)
 

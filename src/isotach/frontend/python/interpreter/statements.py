@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from importlib.util import resolve_name
 from typing import Any
 
-from isotach.frontend.array import Unsupported
+from isotach.frontend.array import Array, Unsupported
 from isotach.frontend.operators import FUNCTIONS
 from isotach.frontend.python.core.escapes import Defer, as_reason
 from isotach.frontend.python.core.scoped import setting
@@ -95,7 +95,9 @@ def _augmented(t: Trace, stmt: ast.AugAssign) -> None:
         key, get, put = expressions.evaluate(t, target.slice), operator.getitem, operator.setitem
     old, epoch = t.call(get, (owner, key)), t.state.epoch
     new = t.call(update, (old, expressions.evaluate(t, stmt.value)))
-    if not (new is old and epoch is t.state.epoch and attributes.holds_already(t, get, owner, key, new)):
+    is_kept = new is old and epoch is t.state.epoch and attributes.holds_already(t, get, owner, key, new)
+    # The right side may have put something else there.
+    if not (is_kept and (isinstance(t.resolve(owner), Array) or t.call(get, (owner, key)) is old)):
         t.call(put, (owner, key, new), used=False)
 
 

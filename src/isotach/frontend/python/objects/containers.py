@@ -151,6 +151,17 @@ def method(
     is_list = container.cls is list
     if name in _OPERATORS and not kwargs:
         return t.inline(_OPERATORS[name], (container, *args), {})
+    if (
+        name in ("extend", "update")
+        and len(args) == 1
+        and isinstance(args[0], Series)
+        and args[0].stream
+        and not kwargs
+    ):
+        # The iterator may read the container as it grows.
+        for item in series.each(t, args[0]):
+            method(t, container, name, ((item,),), {})
+        return None
     if name == "extend" or (name == "__setitem__" and isinstance(args[0], slice)):
         args = (*args[:-1], series.items(t, args[-1]))
     elif name == "update":

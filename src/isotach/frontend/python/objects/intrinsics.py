@@ -47,6 +47,7 @@ from isotach.frontend.python.objects import (
     frames,
     instance_checks,
     instances,
+    iterators,
     loggers,
     mapping,
     mixtures,
@@ -126,7 +127,7 @@ def _sorted(t: Trace, iterable: Value, /, *, key: Value = None, reverse: Value =
 def _over_items(function: Any, t: Trace, *args: Value, **kwargs: Value) -> Value:
     """`min`, `sum` and their like, which take an array or any other iterable."""
     if args and not isinstance(args[0], Array) and (len(args) == 1 or function not in (min, max)):
-        args = (series.items_early(t, args[0]), *args[1:])
+        args = (iterators.items_early(t, args[0], function in (any, all)), *args[1:])
     if is_constant(args) and is_constant(tuple(kwargs.values())) and "key" not in kwargs:
         constant_folding.require_inert(t, args)
         return function(*args, **kwargs)
@@ -144,20 +145,8 @@ def _over_items(function: Any, t: Trace, *args: Value, **kwargs: Value) -> Value
 
 
 def _reduce(t: Trace, function: Value, iterable: Value, *start: Value) -> Value:
-    inner = series.of(t, iterable)
-    items = map(inner.get, range(contents.count_of(t, inner.size())))
+    items = series.each(t, iterators.unrolled(t, iterable))
     return functools.reduce(lambda a, b: t.call(function, (a, b)), items, *start)
-
-
-def _filter(t: Trace, test: Value, iterable: Value, /) -> Series:
-    def passes(item: Value) -> Any:
-        return constants.of(t, branches.truth(t, item if test is None else t.call(test, (item,))))
-
-    return series.ahead(t, lambda: [item for item in series.items(t, iterable) if passes(item)])
-
-
-def _rearranged(function: Any, t: Trace, iterable: Value, *args: Value) -> Series:
-    return series.fixed(list(function(series.items(t, iterable), *constants.of(t, args))))
 
 
 def _ndindex(t: Trace, *shape: Value) -> Series:
@@ -168,8 +157,8 @@ def _ndindex(t: Trace, *shape: Value) -> Series:
 def _next(t: Trace, iterator: Value, *default: Value) -> Value:
     if not isinstance(iterator, Series) or iterator.is_view:
         raise Unsupported("next has no compiled form")
-    if constants.of(t, t.call(operator.gt, (iterator.size(), 0))):
-        return iterator.get(0)
+    for item in series.each(t, iterator):
+        return item
     if not default:
         raise Fails(StopIteration())
     return default[0]
@@ -237,7 +226,6 @@ _CONSUMERS: dict[Any, Callable[..., Value]] = {
     zip: series.zip_,
     reversed: series.reversed_,
     map: series.map_,
-    filter: _filter,
     iter: series.iterator,
     next: _next,
     len: operators.length,
@@ -247,11 +235,8 @@ _CONSUMERS: dict[Any, Callable[..., Value]] = {
     sorted: _sorted,
     functools.reduce: _reduce,
     itertools.product: series.product,
-    itertools.chain: series.chain,
-    itertools.islice: series.islice,
-    itertools.pairwise: series.pairwise,
     **{f: partial(_over_items, f) for f in (min, max, sum, any, all, math.prod)},
-    **{f: partial(_rearranged, f) for f in (itertools.combinations, itertools.permutations)},
+    **iterators.HANDLERS,
 }
 
 

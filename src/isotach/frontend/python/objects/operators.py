@@ -42,6 +42,7 @@ from isotach.frontend.python.objects import (
     constant_folding,
     containers,
     frames,
+    iterators,
     numeric,
     series,
     strings,
@@ -240,7 +241,7 @@ def contains(t: Trace, container: Value, item: Value, /) -> Value:
         members = (
             sorted(container, key=repr)
             if isinstance(container, frozenset)
-            else series.items_early(t, container)
+            else iterators.items_early(t, container, may_stop=True)
         )
         return _fold_truths(t, "or", [_matches(t, item, member) for member in members])
     if is_text(container) or is_constant(container):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.python import syntax
@@ -27,7 +27,7 @@ from isotach.frontend.python.core.values import (
 )
 from isotach.frontend.python.memory import constants, contents, datamodel
 from isotach.frontend.python.objects import attributes
-from isotach.ir import HostCall, build, visit
+from isotach.ir import build
 
 
 def fixed(items: Sequence[Value]) -> Series:
@@ -94,82 +94,30 @@ def items(t: Trace, value: Value) -> tuple[Value, ...]:
     if type(value) is tuple:
         return value
     series = of(t, value)
+    if series.stream:
+        return tuple(each(t, series))
     return tuple([series.get(position) for position in range(contents.count_of(t, series.size()))])
 
 
-@contextmanager
-def harmless(t: Trace) -> Iterator[None]:
-    """Around items that Python might work out at another time, or not at all."""
-    emitted = len(t.builder.body)
-    with t.without_effects("an iterator"):
-        yield
-    calls = (stmt for stmt in visit.statements(t.builder.body[emitted:]) if isinstance(stmt, HostCall))
-    if not all(call.kind == "library" and call.writes for call in calls):
-        raise Unsupported("an iterator has effects")
+def each(t: Trace, series: Series) -> Iterator[Value]:
+    """Each item is traced only when it is asked for, and so sees what has changed until then."""
+    positions = itertools.count()
+    if series.stream:
+        for item, position in zip(series.stream(), positions, strict=False):
+            contents.count_of(t, position)
+            yield item
+        return
+    for position in positions:
+        if not constants.of(t, t.call(operator.gt, (series.size(), contents.count_of(t, position)))):
+            return
+        yield series.get(position)
 
 
-def items_early(t: Trace, value: Value) -> tuple[Value, ...]:
-    """All the items, for what takes them one by one and may stop."""
-    with harmless(t) if isinstance(value, Series) else nullcontext():
-        return items(t, value)
+def stream(function: Callable[[], Iterator[Value]]) -> Series:
+    def refuse(*_: Value) -> NoReturn:
+        raise Unsupported("an iterator has no length")
 
-
-def ahead(t: Trace, work: Callable[[], Sequence[Value]], variables: Iterable[str] = ()) -> Series:
-    """Items that are worked out before they are wanted, which is right only while nothing changes."""
-    emitted = len(t.builder.body)
-    with harmless(t):
-        found = work()
-    reads_arrays = bool(visit.buffers_read(tuple(t.builder.body[emitted:])))
-    has_changed = t.watch({*variables, *t.frame.code.captured}, reads_arrays)
-
-    def unless_stale(value: Value) -> Value:
-        if has_changed():
-            raise Unsupported("a loop changes what its iterator reads")
-        return value
-
-    return Series(lambda: unless_stale(len(found)), lambda at: unless_stale(found[at]), static=True)
-
-
-def _quiet(t: Trace, inner: Series) -> Series:
-    """For a consumer that makes Python work out items which it then drops."""
-
-    def get(at: Value) -> Value:
-        with harmless(t):
-            return inner.get(at)
-
-    return replace(inner, get=get)
-
-
-def chain(t: Trace, *iterables: Value) -> Series:
-    members = [of(t, iterable) for iterable in iterables]
-
-    def places() -> list[tuple[Series, int]]:
-        return [(member, at) for member in members for at in range(contents.count_of(t, member.size()))]
-
-    first = places()
-
-    def size() -> int:
-        if sum(contents.count_of(t, member.size()) for member in members) != len(first):
-            raise Unsupported("a loop changes the length of what it chains")
-        return len(first)
-
-    return Series(size, lambda at: first[at][0].get(first[at][1]), static=True)
-
-
-def islice(t: Trace, iterable: Value, *bounds: Value) -> Series:
-    inner, given = _quiet(t, of(t, iterable)), constants.of(t, bounds)
-
-    def places() -> list[int]:
-        return list(itertools.islice(range(contents.count_of(t, inner.size())), *given))
-
-    return Series(lambda: len(places()), lambda at: inner.get(places()[at]), static=True)
-
-
-def pairwise(t: Trace, iterable: Value) -> Series:
-    def pairs() -> list[Value]:
-        return list(itertools.pairwise(items(t, iterable)))
-
-    return fixed(pairs()) if isinstance(iterable, tuple | Range | range) else ahead(t, pairs)
+    return Series(refuse, refuse, static=True, stream=function)
 
 
 def range_(t: Trace, *bounds: Value) -> Value:
@@ -200,6 +148,8 @@ def as_int(t: Trace, value: Value) -> Any:
 
 def enumerate_(t: Trace, iterable: Value, start: Value = 0) -> Series:
     inner, first = of(t, iterable), to_index(as_int(t, start))
+    if inner.stream:
+        return stream(lambda: ((t.number(first + at), item) for at, item in enumerate(each(t, inner))))
     return Series(inner.size, lambda at: (t.number(first + to_index(at)), inner.get(at)), inner.static)
 
 
@@ -207,17 +157,12 @@ def zip_(t: Trace, *iterables: Value, strict: Value = False) -> Series:
     members = [of(t, iterable) for iterable in iterables]
     if not members:
         return fixed(())
+    if any(member.stream for member in members):
+        return stream(partial(_zipped, t, members, constants.of(t, strict)))
     if constants.of(t, strict):
         first, *others = (to_index(member.size()) for member in members)
         if not all(t.builder.unify(first, other) for other in others):
             raise Unsupported("the lengths that are zipped may differ")
-
-    if any(isinstance(iterable, Series) for iterable in iterables[:-1]):
-        sizes = [to_index(member.size()) for member in members]
-        # Python takes one more item of each that comes before the first to end.
-        members = [
-            m if all(n is own for n in sizes) else _quiet(t, m) for m, own in zip(members, sizes, strict=True)
-        ]
 
     def size() -> Value:
         least, *sizes = (to_index(member.size()) for member in members)
@@ -227,6 +172,15 @@ def zip_(t: Trace, *iterables: Value, strict: Value = False) -> Series:
 
     static = any(member.static for member in members)
     return Series(size, lambda at: tuple(member.get(at) for member in members), static)
+
+
+def _zipped(t: Trace, members: Sequence[Series], strict: bool) -> Iterator[Value]:
+    try:
+        yield from zip(*(each(t, member) for member in members), strict=strict)
+    except ValueError as error:
+        if not str(error).startswith("zip()"):
+            raise
+        raise Unsupported("the lengths that are zipped differ") from None
 
 
 def reversed_(t: Trace, iterable: Value) -> Value:
@@ -243,7 +197,9 @@ def reversed_(t: Trace, iterable: Value) -> Value:
 
 def map_(t: Trace, function: Value, *iterables: Value) -> Series:
     inner = zip_(t, *iterables)
-    return Series(inner.size, lambda at: t.call(function, inner.get(at)), inner.static)
+    if inner.static:
+        return stream(lambda: (t.call(function, args) for args in each(t, inner)))
+    return Series(inner.size, lambda at: t.call(function, inner.get(at)), static=False)
 
 
 def product(t: Trace, *iterables: Value, repeat: Value = 1) -> Series:

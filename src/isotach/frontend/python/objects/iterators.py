@@ -1,0 +1,73 @@
+"""`filter` and the iterators of `itertools`. Python's own run while tracing, and so decide the order."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from isotach.frontend.array import Unsupported
+from isotach.frontend.python.core.state import Trace
+from isotach.frontend.python.core.values import Series, Value
+from isotach.frontend.python.flow import branches
+from isotach.frontend.python.memory import constants, contents
+from isotach.frontend.python.objects import series
+from isotach.ir import HostCall, Require, visit
+
+
+def unrolled(t: Trace, iterable: Value) -> Series:
+    found = series.of(t, iterable)
+    if not found.static:
+        contents.count_of(t, found.size())
+    return found
+
+
+def filter_(t: Trace, test: Value, iterable: Value, /) -> Series:
+    def passes(item: Value) -> Any:
+        return constants.of(t, branches.truth(t, item if test is None else t.call(test, (item,))))
+
+    inner = unrolled(t, iterable)
+    return series.stream(lambda: filter(passes, series.each(t, inner)))
+
+
+def chain(t: Trace, *iterables: Value) -> Series:
+    def items() -> Iterator[Value]:
+        for iterable in iterables:
+            yield from series.each(t, unrolled(t, iterable))
+
+    return series.stream(items)
+
+
+def adapted(function: Any, t: Trace, iterable: Value, *options: Value) -> Series:
+    """`islice` or `pairwise`."""
+    inner, given = unrolled(t, iterable), constants.of(t, options)
+    function((), *given)  # Bad options raise at once.
+    return series.stream(lambda: function(series.each(t, inner), *given))
+
+
+def rearranged(function: Any, t: Trace, iterable: Value, *options: Value) -> Series:
+    """`combinations` or `permutations`, which take all the items first."""
+    return series.fixed(list(function(series.items(t, iterable), *constants.of(t, options))))
+
+
+def items_early(t: Trace, value: Value, may_stop: bool) -> tuple[Value, ...]:
+    """All the items, for what takes them one by one. If that `may_stop`, they may not raise either."""
+    if not isinstance(value, Series):
+        return series.items(t, value)
+    emitted = len(t.builder.body)
+    with t.without_effects("an iterator"):
+        found = series.items(t, value)
+    for stmt in visit.statements(t.builder.body[emitted:]):
+        can_fail = isinstance(stmt, Require | HostCall) or any(e.can_fail for e in visit.own_exprs(stmt))
+        if (may_stop and can_fail) or (isinstance(stmt, HostCall) and not stmt.writes):
+            raise Unsupported("an iterator has effects, or may raise")
+    return found
+
+
+HANDLERS: dict[Any, Any] = {
+    filter: filter_,
+    itertools.chain: chain,
+    **{f: partial(adapted, f) for f in (itertools.islice, itertools.pairwise)},
+    **{f: partial(rearranged, f) for f in (itertools.combinations, itertools.permutations)},
+}
