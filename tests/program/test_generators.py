@@ -173,9 +173,13 @@ def functions_that_see_the_last_item(x):
     return [f() for f in [f for f in (lambda: k * x for k in (1, 2, 3))]]  # noqa: B023, C416
 
 
-@example(callbacks=None)
+@example
 def keywords_come_before_a_lone_star(a):
-    return max(*(a.sum() * k for k in (1, 2)), key=(bumped(a), abs)[1])
+    def packed(*items, last):
+        return items
+
+    held = [a[0]]
+    return packed(*(a.sum() * k for k in (1, 2)), last=bumped(a)), packed(*held, last=held.append(2.0))
 
 
 @example

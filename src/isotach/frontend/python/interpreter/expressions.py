@@ -110,8 +110,10 @@ def _call(t: Trace, node: ast.Call, function: Value, used: bool = True) -> Value
     ):
         return _comprehension(t, node.args[0], function)
     match node.args:
-        case [ast.Starred(ast.GeneratorExp())] if node.keywords:
-            raise Unsupported("Python runs a lone starred generator after the keywords")
+        case [ast.Starred(value)] if node.keywords:
+            # Python unpacks a lone starred argument only after the keywords.
+            iterable, kwargs = evaluate(t, value, lazily=True), keywords(t, node.keywords)
+            return _at(t, node, function, series.items(t, iterable), kwargs=kwargs, used=used)
     is_converted = any(function is other for other in (*comprehensions.CONVERSIONS, np.asarray))
     if is_converted and node.args and isinstance(node.args[0], ast.ListComp):
         args = (_comprehension(t, node.args[0], np.array), *arguments(t, node.args[1:]))
