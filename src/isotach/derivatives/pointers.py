@@ -16,7 +16,8 @@ import numpy as np
 from isotach.backends.base import External, View
 from isotach.derivatives.sharing import inherits, key_in, key_of, view_of
 from isotach.frontend.array.host import StandIn, Viewed
-from isotach.frontend.python.core.state import ANY_NAME, Trace
+from isotach.frontend.python.core.knowledge import ANY_NAME
+from isotach.frontend.python.core.state import Trace
 from isotach.frontend.python.memory import host, inputs, write_backs
 from isotach.ir import BufferRef, Expr, Fetch, HostCall, ObjectRef, Operand, build, visit
 from isotach.ir.groups import rebound_together

@@ -33,8 +33,9 @@ from isotach.frontend.python.core.abstract_values import (
     join,
 )
 from isotach.frontend.python.core.escapes import Ambiguous, Ended, Fails, Signal, as_reason
+from isotach.frontend.python.core.knowledge import ANY_NAME, deleted
 from isotach.frontend.python.core.scoped import setting
-from isotach.frontend.python.core.state import ANY_NAME, Trace, deleted
+from isotach.frontend.python.core.state import Trace
 from isotach.frontend.python.core.values import (
     NUMBER_TYPES,
     Closure,

@@ -13,7 +13,8 @@ from typing import Any
 
 from isotach.frontend.array import Unsupported
 from isotach.frontend.python import syntax
-from isotach.frontend.python.core.state import ANY_NAME, Trace, deleted
+from isotach.frontend.python.core.knowledge import ANY_NAME, deleted
+from isotach.frontend.python.core.state import Trace
 from isotach.frontend.python.memory import datamodel
 from isotach.frontend.source import closure_of
 

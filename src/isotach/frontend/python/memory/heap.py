@@ -23,7 +23,8 @@ from isotach.frontend.python.core.abstract_values import (
     unsettled,
 )
 from isotach.frontend.python.core.escapes import Unknown
-from isotach.frontend.python.core.state import ANY_NAME, Epoch, HeapSlot, Read, Trace, deleted
+from isotach.frontend.python.core.knowledge import ANY_NAME, deleted
+from isotach.frontend.python.core.state import Epoch, HeapSlot, Read, Trace
 from isotach.frontend.python.core.values import MISSING, Found, Value, is_definition, is_number, parts
 from isotach.frontend.python.memory import datamodel, inputs
 from isotach.ir import build

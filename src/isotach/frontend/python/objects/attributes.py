@@ -18,7 +18,8 @@ from isotach.frontend.array import Array, Scalar, Unsupported, supports
 from isotach.frontend.python import hooks, syntax
 from isotach.frontend.python.core import local_classes
 from isotach.frontend.python.core.escapes import Fails, NeedsCaller, Raises, Unknown
-from isotach.frontend.python.core.state import ANY_NAME, HeapSlot, Trace
+from isotach.frontend.python.core.knowledge import ANY_NAME
+from isotach.frontend.python.core.state import HeapSlot, Trace
 from isotach.frontend.python.core.values import (
     ARRAY_INTERFACES,
     CONTAINERS,
