@@ -24,7 +24,7 @@ from isotach import labels
 from isotach.backends.base import KeepsArrays, View
 from isotach.derivatives.journal import JOURNAL, POSITION, Journal, Recorder, Role
 from isotach.derivatives.pointers import Held, PointsTo, Real, operand_names
-from isotach.derivatives.reach import arrays_among, is_namespace, reachable, referents
+from isotach.derivatives.reach import arrays_among, can_read, reachable, referents
 from isotach.derivatives.sharing import view_of
 from isotach.errors import CompileError, Location
 from isotach.frontend.array import Unsupported
@@ -134,8 +134,7 @@ class _Watched:
             (*objects, *(id(_owner(a)) for a in arrays))
         )
         is_varied = is_varied or any(
-            identity in objects and (key in names or not is_namespace(owner))
-            for (identity, key), owner in journal.holders.items()
+            can_read(objects, names, owner, key) for (_, key), owner in journal.holders.items()
         )
         if is_varied and self.is_useful:
             raise self._error()

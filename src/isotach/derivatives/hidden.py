@@ -9,7 +9,7 @@ from typing import Any
 
 from isotach.backends.base import View
 from isotach.derivatives.pointers import operand_names
-from isotach.derivatives.reach import arrays_among, is_namespace, reachable
+from isotach.derivatives.reach import arrays_among, can_read, reachable
 from isotach.derivatives.sharing import key_of, view_of
 from isotach.errors import CompileError
 from isotach.frontend.python.core.state import Trace
@@ -95,7 +95,7 @@ class HiddenInputs:
                 raise _error(call, "it is needed after the loop, which makes an object for it in each step")
             if needs_vjp and (path := next(self._read_later(call, written), None)):
                 raise _error(call, f"its vjp runs after the model, which changes {path}")
-        return (begin, *_without_copies(body, calls, self.context), end)
+        return (begin, *_without_copies(body, calls), end)
 
     def _shared(self, objects: Mapping[int, Any], buffers: set[str]) -> Iterator[Source]:
         near = list(map(view_of, arrays_among(objects)))
@@ -106,16 +106,12 @@ class HiddenInputs:
     def _reached(self, call: OwnRules, changing: set[str]) -> Iterator[str]:
         objects, names = reachable((call.in_python, *call.objects))
         yield from (repr(source.path) for source in self._shared(objects, changing))
-
-        def can_read(owner: object, key: object) -> bool:
-            return id(owner) in objects and (key in names or not is_namespace(owner))
-
         for source, variable, _ in self.traced.bindings[0].scalars:
-            is_varied = variable.value in changing
-            if is_varied and source.parent is not None and can_read(self.find(source.parent), key_of(source)):
+            parent = source.parent if variable.value in changing else None
+            if parent is not None and can_read(objects, names, self.find(parent), key_of(source)):
                 yield repr(source.path)
         for key, owners in self.t.memory.written.items():
-            yield from (repr(owner.source.path) for owner in owners if can_read(owner.sample, key))
+            yield from (repr(o.source.path) for o in owners if can_read(objects, names, o.sample, key))
 
     def _read_later(self, call: OwnRules, written: set[str]) -> Iterator[str]:
         """A model's object holds its state too, so of that only what the rule names counts."""
@@ -125,7 +121,7 @@ class HiddenInputs:
         yield from (repr(source.path) for source in self._shared(objects, written) if key_of(source) in names)
         has_objects = any(isinstance(arg, ObjectRef) for arg in call.args)
         for key, owners in self.t.memory.written.items():
-            if any(id(o.sample) in own and (key in names or not is_namespace(o.sample)) for o in owners):
+            if any(can_read(own, names, owner.sample, key) for owner in owners):
                 yield repr(key)
         yield from map(repr, names.intersection(self.traced.stored_keys) if has_objects else ())
 
@@ -142,7 +138,7 @@ def _tells_views_from_copies(call: OwnRules, statements: list[Stmt]) -> bool:
     return False
 
 
-def _without_copies(body: Block, calls: list[OwnRules], context: Context) -> Block:
+def _without_copies(body: Block, calls: list[OwnRules]) -> Block:
     """A whole array can stand for its copy, if the call has it only once."""
     owner = {name: call for call in calls for name in call.copies}
     originals: dict[str, str] = {}

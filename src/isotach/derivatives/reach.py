@@ -74,7 +74,12 @@ def _is_users(definition: Any) -> bool:
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
-def is_namespace(owner: Any) -> bool:
+def can_read(objects: Mapping[int, Any], names: set[str], owner: Any, key: Any) -> bool:
+    """Whether code that reaches these objects, and uses these names, can get at that member."""
+    return id(owner) in objects and (key in names or not _is_namespace(owner))
+
+
+def _is_namespace(owner: Any) -> bool:
     """All code reaches its module and its class, but reads only what it names."""
     return isinstance(owner, type | ModuleType) or (isinstance(owner, dict) and "__builtins__" in owner)
 

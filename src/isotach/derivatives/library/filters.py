@@ -83,6 +83,12 @@ def _sliding(is_correlation: bool, call: Evaluated, adjoints: Sequence[Any]) -> 
     return np.correlate(full, v, "valid"), conjugate(dv)[::-1] if is_correlation else dv
 
 
+def _padded(field: Any, widths: Any, boundary: str, fill: Any) -> Any:
+    """A field extended past its boundaries, as SciPy extends it."""
+    options: Any = {"mode": _PADDINGS[boundary]} if boundary in _PADDINGS else {"constant_values": fill}
+    return np.pad(field, widths, **options)
+
+
 def _folded(padded: Any, widths: Sequence[int], modes: Sequence[str]) -> Any:
     """The adjoint of extending a field past its boundaries."""
     for axis, (width, mode) in enumerate(zip(widths, modes, strict=True)):
@@ -133,9 +139,11 @@ def _by_weights(name: str, call: Evaluated, g: Any, axes: Sequence[int]) -> Any:
     sizes[axes], origins[axes] = weights.shape, options["origin"]
     centres, step = sizes // 2 + origins, -1 if "convolve" in name else 1
     widths = np.c_[centres, sizes - 1 - centres][:, ::step]
-    mode = _PADDINGS.get(options["mode"])
-    fill: Any = {"mode": mode} if mode else {"constant_values": options["cval"]}
-    padded = np.pad(field, widths, **fill) if g.size else np.zeros(widths.sum(1) + g.shape)
+    padded = (
+        _padded(field, widths, options["mode"], options["cval"])
+        if g.size
+        else np.zeros(widths.sum(1) + g.shape)
+    )
     is_finite, windows = np.isfinite(padded).all(), sliding_window_view(padded, g.shape)
     shifted = (windows[offset] for offset in np.ndindex(*sizes))
     sums = [np.vdot(g, part if is_finite else unless_idle(part, g)) for part in shifted]
@@ -152,9 +160,8 @@ def _convolve2d_reverse(call: Evaluated, adjoints: Sequence[Any]) -> Sequence[An
     (field, kernel), (g,), options = call.args, adjoints, call.keywords
     convolve, widths = in_scipy("scipy.signal.convolve2d"), np.subtract(kernel.shape, 1)
     spare = field.shape + widths - g.shape
-    full, mode = np.pad(g, np.c_[spare // 2, spare - spare // 2]), _PADDINGS.get(options["boundary"])
-    fill = {"mode": mode} if mode else {"constant_values": options["fillvalue"]}
-    padded = np.pad(field, widths[:, None], **fill)
+    full = np.pad(g, np.c_[spare // 2, spare - spare // 2])
+    padded = _padded(field, widths[:, None], options["boundary"], options["fillvalue"])
     by_field = _folded(convolve(full, np.flip(kernel)), widths.tolist(), [options["boundary"]] * 2)
     return by_field, convolve(np.flip(padded), full, "valid") if call.varies[1] else None
 

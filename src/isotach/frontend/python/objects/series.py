@@ -108,7 +108,9 @@ def each(t: Trace, series: Series) -> Iterator[Value]:
             yield item
         return
     for position in positions:
-        if not constants.of(t, t.call(operator.gt, (series.size(), contents.count_of(t, position)))):
+        pair = series.size(), contents.count_of(t, position)
+        # Most sizes are plain numbers, and tracing a call for each item would slow every unrolled loop.
+        if not (pair[0] > position if type(pair[0]) is int else constants.of(t, t.call(operator.gt, pair))):
             return
         yield series.get(position)
 
