@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -25,7 +26,6 @@ from isotach.frontend.python.hooks import inlined_as
 from isotach.frontend.python.memory import contents, host, inputs
 from isotach.frontend.source import OWN_DERIVATIVE
 from isotach.ir import visit
-from isotach.lazy.graph import Lazy
 
 Rule = Callable[..., Any]
 
@@ -51,7 +51,7 @@ def custom_derivative(
     @functools.wraps(function, updated=())
     def with_rules(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
-        if any(isinstance(part, Lazy) for part in (result if type(result) is tuple else (result,))):
+        if any(map(_is_lazy, result if type(result) is tuple else (result,))):
             raise TypeError(
                 f"a lazy program would lose the derivative of '{with_rules.__name__}'; call it in a program"
             )
@@ -59,6 +59,12 @@ def custom_derivative(
 
     setattr(with_rules, OWN_DERIVATIVE, True)
     return inlined_as(functools.partial(_in_program, function, jvp, vjp, like))(with_rules)
+
+
+def _is_lazy(value: Any) -> bool:
+    """There is none until its package is imported, which would slow the start of every derivative."""
+    graph = sys.modules.get("isotach.lazy.graph")
+    return graph is not None and isinstance(value, graph.Lazy)
 
 
 def _in_program(
