@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import isotach as it
-from isotach import lazy
+from isotach import lazy, mesh
 from isotach.gtscript import PARALLEL, Field, computation, interval
 from tests.derivatives.checks import check
 
@@ -114,7 +114,7 @@ def test_python_may_not_read_what_the_call_changes():
             a = np.sin(timed(a, clock))
         return a.sum()
 
-    with pytest.raises(it.CompileError, match="'clock'"):
+    with pytest.raises(it.CompileError, match=r"'clock\.time'"):
         it.value_and_grad(loss, "a")(np.ones(2), types.SimpleNamespace(time=0.0), 3)
 
 
@@ -225,3 +225,155 @@ def test_the_other_front_ends_refuse_it():
         it.stencil(square)(np.ones((1, 1, 1)))
     with pytest.raises(TypeError, match="would lose the derivative"):
         doubled(lazy.placeholder("x", (2,), float))
+
+
+class Model:
+    def __init__(self):
+        self._w, self.table, self.time, self.rate = np.ones(3), {"k": 1.0, "w": np.ones(3)}, 0.0, 2.0
+        self.inner, self.matrix = self._w[:], pytest.importorskip("scipy.sparse").eye(3, format="csr")
+
+    @property
+    def w(self):
+        return self._w
+
+    def weighted(self, g):
+        return g * self.w
+
+    def advance(self):
+        self._w += 1.0
+        self.time += 1.0
+        self.table["k"] += 1.0
+        self.table["w"] += 1.0
+        self.matrix.data += 1.0
+
+
+class Component(Model):
+    def __call__(self, g):
+        return g * self.time
+
+
+def stepped_by(scale, cls=Model):
+    scaled = it.custom_derivative(scale, vjp=lambda args, g: (scale(g, args[1]), None))
+
+    def loss(u, model, steps):
+        for _ in range(steps):
+            model.advance()
+            u = scaled(u, model)
+        return u.sum()
+
+    return it.value_and_grad(loss, "u")(np.ones(3), cls(), 3)[1]["u"]
+
+
+@pytest.mark.parametrize(
+    "scale",
+    [
+        lambda u, m: u * m.w,
+        lambda u, m: m.weighted(u),
+        lambda u, m: u * m.inner,
+        lambda u, m: u * m.table["k"],
+        lambda u, m: u * m.table["w"],
+        lambda u, m: m.matrix @ u,
+        lambda u, m: u * getattr(m, "ti" + "me"),
+    ],
+)
+def test_a_vjp_may_not_read_the_state_of_its_model_by_any_way(scale):
+    with pytest.raises(it.CompileError, match="after the model"):
+        stepped_by(scale)
+
+
+def test_a_vjp_may_not_call_a_model_that_reads_its_state():
+    with pytest.raises(it.CompileError, match="after the model"):
+        stepped_by(lambda u, m: m(u), Component)
+
+
+def test_a_vjp_may_read_the_constants_of_a_model_that_has_state():
+    assert stepped_by(lambda u, m: u * m.rate).tolist() == [8, 8, 8]
+
+
+def test_a_vjp_may_not_read_a_changing_array_in_an_object_of_the_call():
+    scaled = it.custom_derivative(lambda u, box: u * box.w, vjp=lambda args, g: (g * args[1].w, None))
+
+    def loss(u, steps, changes):
+        box = types.SimpleNamespace(w=np.full(1, 2.0))
+        for _ in range(steps):
+            if changes:
+                box.w += 1.0
+            u = scaled(u, box)
+        return u.sum()
+
+    assert it.value_and_grad(lambda u, n: loss(u, n, False), "u")(np.ones(1), 3)[1]["u"] == 8
+    with pytest.raises(it.CompileError):
+        it.value_and_grad(lambda u, n: loss(u, n, True), "u")(np.ones(1), 3)
+
+
+@compiled_or_not
+def test_a_later_call_may_not_change_what_a_rule_reads(wrap):
+    box = types.SimpleNamespace(w=np.ones(1))
+    scaled = it.custom_derivative(wrap(lambda u: 2 * u), vjp=lambda args, g: (2 * g * box.w,))
+
+    def loss(u, work, steps):
+        for _ in range(steps):
+            work += 1.0
+            u = scaled(u)
+        return u.sum()
+
+    gradient = it.value_and_grad(loss, "u")
+    assert gradient(np.ones(1), np.ones(1), 3)[1]["u"] == 8
+    with pytest.raises(it.CompileError, match="'work'"):
+        gradient(np.ones(1), box.w, 3)
+    assert box.w == 1
+
+
+def test_a_result_that_is_a_view_may_not_outlive_its_values():
+    same, twice = (
+        doubling(lambda a: a),
+        it.custom_derivative(lambda a: (2 * a,) * 2, vjp=lambda _, g: 2 * sum(g)),
+    )
+    shared = it.custom_derivative(lambda a: (2 * a, SCALE), vjp=lambda _, g: 2 * g[0])
+
+    def next_step(u, steps):
+        total, last = 0.0, np.zeros(3)
+        for _ in range(steps):
+            u *= 2
+            total += last.sum()
+            last = same(u)
+        return total
+
+    def changed(function):
+        def loss(u, steps):
+            first, second = function(u)
+            second += 1.0
+            return (first * SCALE).sum()
+
+        return loss
+
+    for loss in (next_step, changed(twice), changed(shared)):
+        with pytest.raises(it.CompileError, match="return a copy"):
+            it.value_and_grad(loss, "u")(np.ones(3), 3)
+
+
+@compiled_or_not
+def test_a_result_may_be_updated_in_place(wrap):
+    twice = doubling(wrap(lambda a: 2 * a))
+
+    def loss(u, v, steps):
+        for _ in range(steps):
+            u = twice(u)
+            u *= np.sin(v + u)
+            u[0] = v[1]
+        return u.sum()
+
+    check(loss, u=np.linspace(0.1, 0.3, 3), v=np.linspace(0.4, 0.9, 3), steps=3)
+
+
+def test_a_rule_that_returns_nothing():
+    silent = it.custom_derivative(lambda u: 2 * u, jvp=lambda *_: None, vjp=lambda *_: None)
+    with pytest.raises(TypeError, match="must give"):
+        it.vjp(silent, "u")(np.ones(1), cotangents={"return": 1.0})
+    with pytest.raises(TypeError, match="must give"):
+        it.jvp(silent)(np.ones(1), tangents={"u": 1.0})
+
+
+def test_a_mesh_operator_refuses_it():
+    with pytest.raises(it.CompileError, match="would lose the derivative"):
+        mesh.field_operator(doubling(lambda a: 2 * a))

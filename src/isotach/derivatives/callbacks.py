@@ -5,17 +5,13 @@ from __future__ import annotations
 import ctypes
 import io
 import mmap
-import threading
 from array import ArrayType
-from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import starmap
 from operator import is_
-from queue import SimpleQueue
-from types import CellType
 from typing import Any
 
 import numpy as np
@@ -24,11 +20,10 @@ from isotach import labels
 from isotach.backends.base import KeepsArrays, View
 from isotach.derivatives.journal import JOURNAL, POSITION, Journal, Recorder, Role
 from isotach.derivatives.pointers import Held, PointsTo, Real, operand_names
-from isotach.derivatives.reach import arrays_among, can_read, reachable, referents
+from isotach.derivatives.reach import Reach, members
 from isotach.derivatives.sharing import view_of
 from isotach.errors import CompileError, Location
-from isotach.frontend.array import Unsupported
-from isotach.frontend.python.memory import datamodel, write_backs
+from isotach.frontend.python.memory import write_backs
 from isotach.ir import (
     Assign,
     Block,
@@ -71,22 +66,6 @@ def _is_unchanged(array: Any, saved: Any) -> bool:
     return bool(np.array_equal(labels.on_host(array), saved, equal_nan=saved.dtype.kind in "fc"))
 
 
-def _members(value: Any) -> dict[Any, Any]:
-    """What an object holds, by key or else by position."""
-    if isinstance(value, list | dict):
-        return dict(enumerate(value) if isinstance(value, list) else value)
-    slots = ("cell_contents",) if isinstance(value, CellType) else getattr(type(value), "__slots__", ())
-    held: dict[Any, Any] = {
-        name: datamodel.stored(name, value) for name in slots if not name.startswith("__")
-    }
-    if isinstance(value, deque | set | SimpleQueue | np.ndarray):
-        held |= dict(enumerate(referents(value)))
-    with suppress(Unsupported):
-        getter = vars if isinstance(value, threading.local) else datamodel.dict_getter(type(value))
-        held |= getter(value) if getter and not isinstance(value, type) else {}
-    return held
-
-
 def _changed(before: dict[Any, Any], after: dict[Any, Any]) -> set[Any]:
     if len(before) == len(after) and all(map(is_, before.values(), after.values())):
         return set()
@@ -123,8 +102,8 @@ class _Watched:
 
     def __call__(self, journal: Journal, *values: Any) -> Any:
         followed, operands = list(map(view_of, values[: self.followed])), values[self.followed :]
-        objects, names = reachable((self.function, *operands))
-        arrays = arrays_among(objects)
+        reach = Reach((self.function, *operands))
+        objects, arrays = reach.objects, reach.arrays()
         near = [(array, role) for array, role in journal.watched() if _shares(array, arrays)]
         is_varied = self.is_given_varied or any(role.is_varied for _, role in near)
         is_varied = is_varied or not journal.varied.isdisjoint(
@@ -134,7 +113,7 @@ class _Watched:
             (*objects, *(id(_owner(a)) for a in arrays))
         )
         is_varied = is_varied or any(
-            can_read(objects, names, owner, key) for (_, key), owner in journal.holders.items()
+            reach.can_read(owner, key) for (_, key), owner in journal.holders.items()
         )
         if is_varied and self.is_useful:
             raise self._error()
@@ -143,11 +122,11 @@ class _Watched:
             for array, role in near
             if (is_varied and role.is_useful) or (role.is_needed and view_of(array) not in followed)
         ]
-        members = {key: _members(value) for key, value in objects.items() if is_varied}
+        held = {key: members(value) for key, value in objects.items() if is_varied}
         active = [array for array, role in near if is_varied and role.is_useful and role.is_needed]
         with self._read_only([a for a in arrays if isinstance(a, np.ndarray) and _shares(a, active)]):
             result = self.function(*operands)
-        changes = {key: _changed(before, _members(objects[key])) for key, before in members.items()}
+        changes = {key: _changed(before, members(objects[key])) for key, before in held.items()}
         if not all(map(self.keys.isdisjoint, changes.values())) or not all(starmap(_is_unchanged, fixed)):
             raise self._error()
         journal.tainted |= {key: objects[key] for key, changed in changes.items() if changed}
@@ -236,7 +215,7 @@ def watched(
             for target in points_to.of_name(arg.object)
         ]
         roots = (context.functions[call.function], *(t.value for t in targets if isinstance(t, Real)))
-        near = list(map(view_of, arrays_among(reachable(roots)[0])))
+        near = list(map(view_of, Reach(roots).arrays()))
         names = [
             *visit.buffers_named(call),
             *(t.buffer for t in targets if isinstance(t, Held) and t.buffer in views),

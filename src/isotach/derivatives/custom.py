@@ -6,7 +6,7 @@ import functools
 import inspect
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -25,9 +25,11 @@ from isotach.frontend.python.core.values import Found, Value
 from isotach.frontend.python.hooks import inlined_as
 from isotach.frontend.python.memory import contents, host, inputs
 from isotach.frontend.source import OWN_DERIVATIVE
-from isotach.ir import visit
+from isotach.ir import Allocate, visit
 
 Rule = Callable[..., Any]
+# The first key in the path of a positional argument.
+_ARGS = 0
 
 
 def custom_derivative(
@@ -77,61 +79,95 @@ def _in_program(
     if kwargs:
         bound = inspect.signature(function).bind(*args, **kwargs)
         args, kwargs = bound.args, bound.kwargs
-    everything = args, contents.make(t, dict(kwargs))
-    originals = {path: _leaf(t, value) for path, value in paths.leaves(t, everything, _keys_of)}
-    # Keywords are not copied, and so may not vary.
-    start, nest = len(builder.body), _Nest(paths.outline(t, everything, _keys_of), tuple(originals))
-    given = {path: value if path[0] else _copied(t, value) for path, value in originals.items()}
-    copies = frozenset(visit.buffers_written(builder.body[start:]))
-    sources = {
-        copy.buffer: originals[path] for path, copy in given.items() if getattr(copy, "buffer", "") in copies
-    }
-    args, named = paths.filled(nest.outline, given, functools.partial(contents.make, t))
-    flat, kwargs, result = tuple(given.values()), contents.of(t, named), None
+    given = _given(t, args, kwargs)
+    start, result = len(builder.body), None
     with suppress(Unsupported), t.attempt(), setting(builder, linearise=None):
         with t.without_effects(name):
-            found = t.inline(target, args, kwargs)
+            found = t.inline(target, given.args, given.kwargs)
         result = found
-    example = result if result is not None else scope.call(like, *args, **kwargs) if like else args[0]
-    members = example if type(example) is tuple else (example,)
-    parts = [part for member in members if (part := paths.leaf(t, member)) is not None]
-    if len(parts) < len(members):
-        raise Unsupported("a function with its own derivative must give floats, or arrays of floats")
+    example = result
+    if result is None:
+        example = scope.call(like, *given.args, **given.kwargs) if like else given.args[0]
     is_one = type(example) is not tuple
+    parts = [_floats(t, name, member) for member in (example if type(example) is tuple else (example,))]
     if result is not None:
+        made = {stmt.buffer for stmt in visit.statements(builder.body[start:]) if isinstance(stmt, Allocate)}
         outputs = [builder.compute(part.dims, part.dtype, part.at) for part in parts]
+        views = _views(outputs, parts, given.sources, made | t.aliases.keys())
     else:
+        views = {}
         outputs = [builder.allocate(part.dims, part.dtype) for part in parts]
-        call = functools.partial(_call, function, name, nest, is_one, len(outputs))
-        host.call(t, "library", call, (*outputs, *flat), name=name, writes=outputs, escape=False)
+        call = functools.partial(_call, function, name, given.nest, is_one, len(outputs))
+        host.call(t, "library", call, (*outputs, *given.leaves), name=name, writes=outputs, escape=False)
     own = Rules(
-        functools.partial(_forward, name, jvp, nest, is_one),
-        functools.partial(_reverse, name, vjp, nest, is_one),
+        functools.partial(_forward, name, jvp, given.nest, is_one),
+        functools.partial(_reverse, name, vjp, given.nest, is_one),
     )
     marker = functools.partial(
         OwnRules,
-        copies=copies,
-        whole=frozenset(copy for copy, source in sources.items() if source.is_whole),
-        views=() if result is None else _views(outputs, parts, sources),
+        copies=given.copies,
+        whole=frozenset(copy for copy, source in given.sources.items() if source.is_whole),
+        views=tuple(views.items()),
         in_python=function if result is None else None,
         vjp=vjp,
-        objects=tuple(value.sample for value in map(t.resolve, flat) if isinstance(value, Found)),
+        objects=tuple(value.sample for value in map(t.resolve, given.leaves) if isinstance(value, Found)),
     )
-    rules.mark(builder, host.Packer(t, escape=False), own, name, flat, {}, outputs, marker)
+    rules.mark(builder, host.Packer(t, escape=False), own, name, given.leaves, {}, outputs, marker)
     values = [
-        Scalar(builder, as_scalar(builder, output).expr, part.type) if isinstance(part, Scalar) else output
+        Scalar(builder, as_scalar(builder, output).expr, part.type)
+        if isinstance(part, Scalar)
+        # What the caller then stores in a result is no part of the function.
+        else (output if output.buffer in views else _copied(t, output))
         for part, output in zip(parts, outputs, strict=True)
     ]
     return values[0] if is_one else tuple(values)
 
 
+class _Given(NamedTuple):
+    """A call's arguments, with copies in place of the positional ones' floats. Keywords may not vary."""
+
+    args: tuple[Value, ...]
+    kwargs: dict[str, Value]
+    leaves: tuple[Value, ...]
+    nest: _Nest
+    # The copies' buffers, and for those of arrays the originals.
+    copies: frozenset[str]
+    sources: dict[str, Array]
+
+
+def _given(t: Trace, args: Sequence[Value], kwargs: Mapping[str, Value]) -> _Given:
+    everything = tuple(args), contents.make(t, dict(kwargs))
+    originals = {path: _leaf(t, value) for path, value in paths.leaves(t, everything, _keys_of)}
+    start, nest = len(t.builder.body), _Nest(paths.outline(t, everything, _keys_of), tuple(originals))
+    leaves = originals | {path: _copied(t, value) for path, value in originals.items() if path[0] == _ARGS}
+    copies = frozenset(visit.buffers_written(t.builder.body[start:]))
+    arrays = ((path, copy) for path, copy in leaves.items() if isinstance(copy, Array))
+    sources = {copy.buffer: originals[path] for path, copy in arrays if copy.buffer in copies}
+    positional, named = paths.filled(nest.outline, leaves, functools.partial(contents.make, t))
+    return _Given(positional, contents.of(t, named), tuple(leaves.values()), nest, copies, sources)
+
+
+def _floats(t: Trace, name: str, value: Value) -> paths.Leaf:
+    if (found := paths.leaf(t, value)) is None:
+        why = f"'{name}' has a derivative of its own, so it must give floats or arrays of floats"
+        raise CompileError(why, t.builder.location, "return one, or a plain tuple of them")
+    return found
+
+
 def _views(
-    outputs: Sequence[Array], parts: Sequence[paths.Leaf], sources: Mapping[str, Array]
-) -> tuple[tuple[str, str], ...]:
-    pairs = ((output, part) for output, part in zip(outputs, parts, strict=True) if isinstance(part, Array))
-    return tuple(
-        (output.buffer, sources[part.buffer].buffer) for output, part in pairs if part.buffer in sources
-    )
+    outputs: Sequence[Array], parts: Sequence[paths.Leaf], sources: Mapping[str, Array], made: Container[str]
+) -> dict[str, str]:
+    """The outputs that stand for memory which the caller has by another name, each with that name."""
+    views, first = {}, dict[str, str]()
+    for output, part in zip(outputs, parts, strict=True):
+        if isinstance(part, Array) and part.buffer not in made:
+            views[output.buffer] = sources.get(part.buffer, part).buffer
+        elif (
+            isinstance(part, Array)
+            and (twin := first.setdefault(part.buffer, output.buffer)) != output.buffer
+        ):
+            views |= {output.buffer: twin, twin: output.buffer}
+    return views
 
 
 def _keys_of(t: Trace, value: Value) -> Sequence[Any] | None:
@@ -212,6 +248,10 @@ def _forward(
     given = tuple(_zero_like(arg) if t is None else t for arg, t in zip(call.args, tangents, strict=False))
     args, keywords = nest.joined(call.args)
     found = jvp(args, nest.joined(given)[0], **keywords)
+    if found is None or (is_one and isinstance(found, tuple)):
+        raise TypeError(
+            f"the jvp of '{name}' must give the tangent of its result, not {type(found).__name__}"
+        )
     return (found,) if is_one else found
 
 
@@ -229,7 +269,7 @@ def _reverse(
     args, keywords = nest.joined(call.args)
     cotangent = adjoints[0][()] if is_one else tuple(adjoint[()] for adjoint in adjoints)
     found = vjp(args, cotangent, **keywords)
-    found = (found,) if len(args) == 1 and not isinstance(found, tuple) else found
+    found = (found,) if len(args) == 1 and not isinstance(found, tuple | None) else found
     if not isinstance(found, tuple | list) or len(found) != len(args):
         raise TypeError(
             f"the vjp of '{name}' must give a tuple with an item for each of its {len(args)} arguments"

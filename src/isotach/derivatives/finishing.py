@@ -56,7 +56,7 @@ def finish(t: Trace, traced: Traced, find: Finder, is_whole: bool = False) -> Tr
     context.shapes = dict(shapes)
     first = {boundary.function: boundary for boundary in reversed(boundaries)}
     inputs = {name for boundary in first.values() for name in leaves(port.element for port in boundary.ports)}
-    hidden = HiddenInputs(t, traced, find, inputs, dict(views), context)
+    hidden = HiddenInputs(t, traced, find, inputs, context)
     if _passes_through_python(outer, context, is_whole):
         traced = _closed(t, traced, find, inputs, views, context, is_whole)
     traced = sharing.with_numbers_joined(traced, inputs, find)
@@ -67,8 +67,8 @@ def finish(t: Trace, traced: Traced, find: Finder, is_whole: bool = False) -> Tr
     for end in {end.function: end for end in ends}.values():
         program, context.shapes = replace(program, buffers=tuple(context.table.values())), dict(shapes)
         context.is_inner = end.function != ends[-1].function
-        refuse = partial(hidden.refuse, is_forward=end.is_forward)
-        program = differentiation.between(program, end.function, context, refuse)
+        checked = partial(hidden.checked, is_forward=end.is_forward)
+        program = differentiation.between(program, end.function, context, checked)
         if end.is_forward:
             program = differentiation.tangent_linear(program, end.function, context)
             continue
@@ -82,7 +82,8 @@ def finish(t: Trace, traced: Traced, find: Finder, is_whole: bool = False) -> Tr
     program = replace(program, buffers=buffers, body=body)
     results = frozenset(name for end in ends for name in end.writes)
     # A step that runs again must read what it read before, so no loop takes over another thread's numbers.
-    return replace(traced, program=program, functions=tuple(functions), polls={}, recycled=results)
+    traced = replace(traced, program=program, functions=tuple(functions), polls={}, recycled=results)
+    return _holding(traced, hidden.held)
 
 
 def _passes_through_python(outer: list[Stmt], context: Context, is_whole: bool) -> bool:
@@ -140,14 +141,20 @@ def _with_holders(
     traced: Traced, inputs: set[str], context: Context
 ) -> tuple[Traced, list[tuple[ObjectRef, Any]]]:
     """Bind the object that holds each input that is a number, since a callback may read it there."""
-    entry, holders, objects = traced.bindings[0], [], []
-    for source, variable, _ in entry.scalars:
+    holders, objects = [], []
+    for source, variable, _ in traced.bindings[0].scalars:
         if variable.value in inputs and source.parent is not None:
             objects.append(ObjectInput(source.parent, name := context.names.fresh("holder")))
             holders.append((ObjectRef(name), sharing.key_of(source)))
+    return _holding(traced, objects), holders
+
+
+def _holding(traced: Traced, objects: list[ObjectInput]) -> Traced:
+    entry, *later = traced.bindings
     program = replace(traced.program, objects=(*traced.program.objects, *(own.name for own in objects)))
-    bindings = (replace(entry, objects=(*entry.objects, *objects)), *traced.bindings[1:])
-    return replace(traced, program=program, bindings=bindings), holders
+    return replace(
+        traced, program=program, bindings=(replace(entry, objects=(*entry.objects, *objects)), *later)
+    )
 
 
 def _tells(stmt: Stmt, context: Context) -> bool:

@@ -5,51 +5,110 @@ from __future__ import annotations
 import gc
 import sys
 import sysconfig
+import threading
 import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from types import CodeType, FunctionType, ModuleType
+from queue import SimpleQueue
+from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from isotach.frontend.array import Unsupported
 from isotach.frontend.python import syntax
-from isotach.frontend.python.memory import inputs
+from isotach.frontend.python.memory import datamodel, inputs
+from isotach.frontend.source import names_used
 
 _ATOMS = (str, bytes, int, float, complex, type(None), CodeType, np.generic, np.dtype)
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+# Code that uses one of these can read an attribute without naming it.
+_REFLECTIVE = frozenset({"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "dumps"})
+# The methods that SciPy calls on any object, and the special ones that take no part in a computation.
+_CALLED_BY_SOLVERS = frozenset({"matvec", "rmatvec", "matmat", "rmatmat"})
+_IDLE = frozenset({"__init__", "__post_init__", "__new__", "__del__", "__repr__", "__str__", "__eq__"})
 
 
-def reachable(roots: Iterable[Any]) -> tuple[dict[int, Any], set[str]]:
-    """The objects that code which is given these can get at, and the names that it uses.
+class Reach:
+    """The objects that code which is given `roots` can get at. Libraries' own variables are left out.
 
-    Libraries' own variables are left out.
+    Code reads only what it names of a module or a class, and `by_name` of a plain instance too.
     """
-    found: dict[int, Any] = {}
-    pending, names = list(roots), set[str]()
-    namespaces: list[Mapping[str, Any]] = []
-    while pending:
-        if type(value := pending.pop()) in weakref.ProxyTypes:
-            found[id(value)] = None
+
+    def __init__(self, roots: Iterable[Any], by_name: bool = False) -> None:
+        self.objects: dict[int, Any] = {}
+        self.names = set(_CALLED_BY_SOLVERS)
+        self._by_name = by_name
+        self._spaces: list[Mapping[str, Any]] = []
+        self._instances: dict[int, Mapping[str, Any]] = {}
+        pending = list(roots)
+        while pending:
+            pending += self._visit(pending.pop())
+            pending = pending or [m for m in self._named() if self._is_new(m)]
+        self.objects |= {id(space): space for space in self._spaces if isinstance(space, dict)}
+
+    def _is_new(self, value: Any) -> bool:
+        return id(value) not in self.objects and not issubclass(type(value), _ATOMS)
+
+    def _visit(self, value: Any) -> list[Any]:
+        if not self._is_new(value):
+            return []
+        if type(value) in weakref.ProxyTypes:
+            self.objects[id(value)] = None
             with suppress(ReferenceError):
-                pending.append(value.__repr__.__self__)
-        elif id(value) not in found and not isinstance(value, _ATOMS):
-            found[id(value)] = value
-            if isinstance(value, FunctionType):
-                pending += (value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value))
-                if _is_users(value):
-                    names.update(_names(value.__code__))
-                    namespaces.append(value.__globals__)
-            elif isinstance(value, ModuleType | type):
-                namespaces += [vars(value)] * _is_users(value)
-            else:
-                pending += referents(value)
-        if not pending:
-            members = (space.get(name) for space in namespaces for name in names.intersection(space))
-            pending = [m for m in members if id(m) not in found and not issubclass(type(m), _ATOMS)]
-    return found | {id(space): space for space in namespaces if isinstance(space, dict)}, names
+                return [value.__repr__.__self__]
+            return []
+        self.objects[id(value)] = value
+        if isinstance(value, FunctionType):
+            if _is_users(value):
+                self.names.update(names_used(value.__code__))
+                self._spaces.append(value.__globals__)
+            return [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
+        if isinstance(value, ModuleType | type):
+            self._spaces += [vars(value)] * _is_users(value)
+            return [*value.__bases__, *_special_methods(value)] if isinstance(value, type) else []
+        if self._by_name and _is_plain(type(value)):
+            self._instances[id(value)] = members(value)
+            return [type(value)]
+        return _referents(value)
+
+    def _named(self) -> Iterator[Any]:
+        yield from (space[name] for space in self._spaces for name in self.names.intersection(space))
+        for held in self._instances.values():
+            yield from (member for name, member in held.items() if self._may_name(name))
+
+    def _may_name(self, attribute: Any) -> bool:
+        return attribute in self.names or not self.names.isdisjoint(_REFLECTIVE)
+
+    def can_read(self, owner: Any, key: Any) -> bool:
+        if id(owner) in self._instances:
+            return self._may_name(key)
+        return id(owner) in self.objects and (key in self.names or not _is_namespace(owner))
+
+    def arrays(self) -> list[Any]:
+        return [v for v in self.objects.values() if isinstance(v, np.ndarray) or inputs.is_array(v)]
 
 
-def referents(value: Any) -> list[Any]:
+def members(value: Any) -> dict[Any, Any]:
+    """What an object holds, by key or else by position."""
+    if isinstance(value, list | dict):
+        return dict(enumerate(value) if isinstance(value, list) else value)
+    slots = [name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ())]
+    held: dict[Any, Any] = {
+        name: datamodel.stored(name, value)
+        for name in (("cell_contents",) if isinstance(value, CellType) else slots)
+        if not name.startswith("__")
+    }
+    if isinstance(value, deque | set | SimpleQueue | np.ndarray):
+        held |= dict(enumerate(_referents(value)))
+    with suppress(Unsupported):
+        getter = vars if isinstance(value, threading.local) else datamodel.dict_getter(type(value))
+        held |= getter(value) if getter and not isinstance(value, type) else {}
+    return held
+
+
+def _referents(value: Any) -> list[Any]:
     """NumPy hides from the garbage collector what its objects hold, and so does a weak reference."""
     if isinstance(value, weakref.ref):
         return [value()]
@@ -71,24 +130,15 @@ def _is_users(definition: Any) -> bool:
     return name == "__main__" or not (is_installed or name.startswith("isotach"))
 
 
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+def _is_plain(cls: type) -> bool:
+    """Whether no library's method reads the attributes of an instance."""
+    return all(base in (object, SimpleNamespace) or _is_users(base) for base in cls.__mro__)
 
 
-def can_read(objects: Mapping[int, Any], names: set[str], owner: Any, key: Any) -> bool:
-    """Whether code that reaches these objects, and uses these names, can get at that member."""
-    return id(owner) in objects and (key in names or not _is_namespace(owner))
+def _special_methods(cls: type) -> list[Any]:
+    own = vars(cls).items() if _is_users(cls) else ()
+    return [m for name, m in own if name.endswith("__") and name not in _IDLE and type(m) is FunctionType]
 
 
 def _is_namespace(owner: Any) -> bool:
-    """All code reaches its module and its class, but reads only what it names."""
     return isinstance(owner, type | ModuleType) or (isinstance(owner, dict) and "__builtins__" in owner)
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        yield from _names(inner) if isinstance(inner, CodeType) else ()
-
-
-def arrays_among(objects: Mapping[int, Any]) -> list[Any]:
-    return [value for value in objects.values() if isinstance(value, np.ndarray) or inputs.is_array(value)]

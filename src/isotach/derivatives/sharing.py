@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from types import CellType
 from typing import Any
 
 from isotach.backends.base import View, host_view
 from isotach.backends.gpu import foreign
 from isotach.errors import CompileError
+from isotach.frontend.python.core.values import Found
 from isotach.frontend.python.memory import datamodel
 from isotach.ir import (
     Allocate,
@@ -198,3 +200,10 @@ def _flattened(body: Block, views: Mapping[str, View], context: Context) -> Bloc
     allocate, clear = filled(context, flat, (build.const((high - low) // size),), zero(dtype), loc)
     gathered = [copy(name, place(context.element(name)), context.element(name)) for name in views]
     return (allocate, Kernel("shared", (clear,), loc=loc), *gathered, *redirected(body, context, change))
+
+
+def member_path(owner: Found, key: Any) -> str:
+    if owner.cls is CellType:
+        return owner.source.path
+    is_item = issubclass(owner.cls, dict | list)
+    return (owner.source.item(key) if is_item else owner.source.attribute(str(key))).path

@@ -260,8 +260,7 @@ class _Tracer:
                 found[text] = None
         for key, owners in t.memory.written.items():
             for owner in owners if isinstance(key, str | int) else ():
-                is_item = issubclass(owner.cls, dict | list)
-                found[(owner.source.item(key) if is_item else owner.source.attribute(str(key))).path] = None
+                found[sharing.member_path(owner, key)] = None
         return list(dict.fromkeys(self._public(text) for text in found if _is_path(text)))
 
     def _public(self, text: str) -> str:

@@ -258,3 +258,9 @@ def _spans(node: ast.expr, positions: list[tuple[int, int]]) -> bool:
 def _first_line(node: FunctionNode) -> int:
     decorators: list[ast.expr] = getattr(node, "decorator_list", [])
     return min([node.lineno, *(decorator.lineno for decorator in decorators)])
+
+
+def names_used(code: CodeType) -> list[str]:
+    """The globals and attributes that a function and those within it name."""
+    inner = [name for const in code.co_consts if isinstance(const, CodeType) for name in names_used(const)]
+    return [*code.co_names, *inner]

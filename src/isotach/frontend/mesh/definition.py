@@ -7,13 +7,13 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any, Literal, NamedTuple
 
-from isotach.errors import Location
+from isotach.errors import CompileError, Location
 from isotach.frontend.mesh.annotations import Type, parameter_types
 from isotach.frontend.mesh.dimensions import Dimension, as_dimension
-from isotach.frontend.source import closure_of, remember_file, source_of
+from isotach.frontend.source import OWN_DERIVATIVE, closure_of, names_used, remember_file, source_of
 
 Kind = Literal["field_operator", "scan_operator", "program"]
 
@@ -67,17 +67,14 @@ def define(
 ) -> Definition:
     if not isinstance(function, FunctionType):
         raise TypeError(f"'{kind}' decorates a plain function, not {function!r}")
+    if hasattr(function, OWN_DERIVATIVE):
+        raise CompileError(f"an operator would lose the derivative of '{function.__name__}'")
     remember_file(function)
     module = function.__globals__
-    constants = {name: module[name] for name in _names(function.__code__) if name in module}
+    constants = {name: module[name] for name in names_used(function.__code__) if name in module}
     texts = " ".join(hint for hint in inspect.get_annotations(function).values() if isinstance(hint, str))
     mentioned = {name: value for name, value in (scope or {}).items() if name in texts}
     return Definition(function, kind, constants | closure_of(function), sweep, mentioned)
-
-
-def _names(code: CodeType) -> list[str]:
-    inner = [name for const in code.co_consts if isinstance(const, CodeType) for name in _names(const)]
-    return [*code.co_names, *inner]
 
 
 def static_names(operator: Any) -> tuple[str, ...]:

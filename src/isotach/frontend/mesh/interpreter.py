@@ -31,7 +31,7 @@ from isotach.frontend.mesh.prints import pieces
 from isotach.frontend.mesh.values import Record, Region, Slot, Undefined, Value, describe, items_of
 from isotach.frontend.operators import ARITHMETIC, COMPARISONS, LOGICAL, MIRRORED
 from isotach.frontend.printing import read_message
-from isotach.frontend.source import OWN_DERIVATIVE, source_of
+from isotach.frontend.source import source_of
 from isotach.ir import Expr, build
 from isotach.ir.types import BOOL
 
@@ -376,8 +376,6 @@ class Frame:
         if len(kwargs) != len(node.keywords):
             raise CompileError("keyword arguments must be written out")
         if isinstance(function, FunctionType):
-            if hasattr(function, OWN_DERIVATIVE):
-                raise CompileError(f"an operator would lose the derivative of '{function.__name__}'")
             function = define(function, "field_operator")
         if isinstance(function, Definition):
             return self._calls.call(function, args, kwargs, self._definition.kind == "program")
