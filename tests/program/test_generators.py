@@ -194,6 +194,172 @@ def the_right_side_replaces_the_target(a):
     return fields["u"]
 
 
+@example
+def a_list_grows_by_what_it_holds(x):
+    heights = [0.0]
+    heights.extend(map(lambda step: heights[-1] + step * x, range(3)))  # noqa: C417
+    return heights
+
+
+@example
+def a_dict_is_updated_from_its_own_values(a):
+    levels = {"new": a * 2, "now": a * 3, "old": a * 4}
+    levels.update(zip(("now", "old"), levels.values(), strict=False))
+    levels.update(((key, levels["now"] * 2) for key in ("now", "old")), extra=0)
+    return levels
+
+
+@example
+def the_callers_dict_is_updated_in_a_loop(s, n):
+    for _ in range(n):
+        s.tracers.update({name: 0.5 * values for name, values in s.tracers.items()})
+        s.tracers.update((name, values + 1.0) for name, values in s.tracers.items())
+
+
+@example(callbacks=None)
+def a_dict_grows_under_a_loop(a):
+    fields = {"u": a}
+    for name, values in fields.items():
+        fields[name + "_old"] = values.copy()
+
+
+@example(callbacks=None)
+def a_view_sees_a_later_key(x):
+    rates = {"a": x}
+    return sum(rates.setdefault("b", 2.0) * rate for rate in itertools.chain([1.0], rates.values()))
+
+
+@example(callbacks=None)
+def a_list_shrinks_under_reversed(x):
+    items, total = [x, 2.0, 3.0], 0.0
+    for item in reversed(items):
+        total += item
+        items.clear()
+    return total
+
+
+@example(callbacks=None)
+def a_clause_reads_the_variable_of_a_later_one():
+    j = 7
+    return j, tuple(map(abs, (i + j for i in (1, 2) for j in ((1, 2) if i == 1 else (j * 10,)))))
+
+
+@example(callbacks=None)
+def zip_takes_one_more_from_the_first(a, m):
+    for total, row in zip(map(lambda _: bumped(m), a), m, strict=False):  # noqa: C417
+        row += total
+
+
+@example
+def pairs_are_unpacked_as_they_come():
+    pair = [0, 0]
+    return dict(map(lambda k: (pair.__setitem__(0, k), pair)[1], range(3)))
+
+
+def levels(column, floor):
+    for k in range(len(column)):
+        if column[k] < floor:
+            return
+        yield k, column[k]
+    yield -1, floor
+
+
+@example
+def a_loop_over_a_generator_function(a, b, x):
+    total = 0.0
+    for k, value in levels(a, x):
+        if k == 2:
+            continue
+        a[k - 1] += value
+        total = 0.5 * total + value
+    else:
+        total += 1.0
+    for k, value in levels(b, -10.0):  # noqa: B007
+        if value > 4.5:
+            break
+    return total, k
+
+
+@example
+def a_generator_steps_a_model(a, n):
+    def states(u):
+        while True:
+            u = 0.5 * (u + np.roll(u, 1))
+            yield u
+
+    seen = 0
+    for u in states(a):
+        seen += 1  # noqa: SIM113
+        if seen == n:
+            return u
+
+
+@example(callbacks=None)
+def a_generator_cleans_up_after_a_break(a):
+    def guarded():
+        try:
+            yield 1.0
+            yield 2.0
+        finally:
+            a[0] = -1.0
+
+    for value in guarded():
+        a += value
+        break
+
+
+@example
+def folds_of_any_length(a, b, m, x):
+    first = [next((k for k in range(len(row)) if row[k] > 5 * x), -1) for row in (m[0], m[2], b)]
+    return (
+        first,
+        max(u * v for u, v in zip(a, b, strict=True)),
+        min(v for v in b if v > x),
+        sum((v for v in a), x),
+    )
+
+
+@example(callbacks=None)
+def the_least_of_nothing(b):
+    return min(v for v in b if v > 100.0)
+
+
+@example(callbacks=None)
+def the_next_of_nothing(b):
+    return next(v for v in b if v > 100.0)
+
+
+@example
+def endless_iterators(a, m, x):
+    for k, row, scale in zip(itertools.count(1, 2), m, itertools.repeat(x), strict=False):
+        row *= k * scale
+    for step in itertools.count():  # noqa: B007
+        a *= 0.5
+        if a.max() < x:
+            break
+    return step
+
+
+@example
+def a_variable_that_the_first_iteration_binds(m):
+    for row in m:
+        is_first = True
+        for value in row:
+            if is_first or value > most:  # noqa: F821
+                most = value
+            is_first = False
+        row -= most
+
+
+@example(callbacks=None)
+def a_variable_that_no_iteration_has_bound(b):
+    for value in b:
+        if value < 0:
+            b[0] = last  # noqa: F821
+        if value > 4:
+            last = value
+
+
 @pytest.mark.parametrize(("function", "backend", "callbacks"), example, ids=example.ids())
 def test_example(function, backend, callbacks):
     check(function, backend=backend, callbacks=callbacks)

@@ -94,7 +94,7 @@ class Frame:
     exit: Label | None = None
     # Where `break` and `continue` lead, innermost last.
     loops: list[tuple[Label, Label]] = field(default_factory=list)
-    # For a generator that is a context manager, what traces the block that it encloses.
+    # For a generator, what traces the block of the `with` or `for` that it serves.
     at_yield: Callable[[Value], None] | None = None
     # What its parameters were given.
     arguments: dict[str, Value] = field(default_factory=dict)

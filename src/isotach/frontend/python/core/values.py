@@ -212,6 +212,8 @@ class Series:
     numbers: Range | None = None
     # Whether it is a view of a dict, and no iterator.
     is_view: bool = False
+    # Whether taking an item runs the user's code.
+    runs_code: bool = False
     # For an iterator that must be taken in order, in place of `size` and `get`: what traces it item by item.
     stream: Callable[[], Iterator[Value]] | None = None
 

@@ -158,7 +158,12 @@ class LoopCarried:
             if type(slot) is HeapSlot:
                 self._places[slot] = None
             elif type(slot) is Local and slot.frame in self._t.frames:
-                self._unbound[Local(slot.frame, slot.name.rstrip("?"))] = None
+                self._unbound[local := Local(slot.frame, slot.name.rstrip("?"))] = None
+                # The next trace may already read it, under a flag that says it has been set.
+                if local not in head and isinstance(
+                    abstract := phi_nodes.abstract_in(self._t, end, end.slots.get(local)), NUMERIC
+                ):
+                    self._abstracts.setdefault((local,), abstract)
 
     def _learn_values(self, end: State) -> None:
         for path in phi_nodes.differences([self._head, end], set()):
@@ -171,7 +176,7 @@ class LoopCarried:
                     self._t, self._entry, phi_nodes.at(self._entry, path)
                 )
         for path in list(self._abstracts):
-            if path in self._abstracts and path[0] in end.slots:
+            if path in self._abstracts and path[0] in end.slots and path[0] in self._entry.slots:
                 self._widen(path, end)
 
     def _forget(self, prefix: phi_nodes.Path) -> None:

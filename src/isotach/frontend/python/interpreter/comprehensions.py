@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -21,37 +21,94 @@ from isotach.frontend.python.memory import constants, contents
 from isotach.frontend.python.objects import series
 
 Node = ast.ListComp | ast.DictComp | ast.SetComp | ast.GeneratorExp
-# The functions that take a generator's items one at a time, so that its loop can stay a loop.
-FOLDS = (sum, any, all)
+# The functions that take a generator's items one at a time, so that its loop can stay a loop; and how many
+# more arguments each may have.
+_FOLDS = {sum: 1, next: 1, any: 0, all: 0, min: 0, max: 0}
 # The functions that make the same new value of an array as of a list of its rows.
 CONVERSIONS = (np.array, np.stack, np.vstack, np.sum, np.mean, np.std, np.var, np.min, np.max, np.cumsum)
 # The list of a comprehension that goes straight to one of those.
 ROWS = "_rows_"
+
+
+def _extreme(function: Any, comparison: str) -> tuple[str, str, str]:
+    try:
+        function(())
+    except ValueError as error:
+        end = f"if _is_empty_: raise {error!r}\nreturn _result_"
+    step = (
+        f"_item_ = ITEM\nif _is_empty_ or _item_ {comparison} _result_: _result_ = _item_\n_is_empty_ = False"
+    )
+    return "_is_empty_ = True", step, end
+
+
 # For each kind: the start, the innermost statement and the end. ITEM and KEY stand for the user's code.
 _RECIPES: dict[Any, tuple[str, str, str]] = {
     list: ("_result_ = []", "_result_.append(ITEM)", "return _result_"),
     np.array: (f"{ROWS} = []", f"{ROWS}.append(ITEM)", f"return {ROWS}"),
     dict: ("_result_ = {}", "_key_ = KEY; _result_[_key_] = ITEM", "return _result_"),
-    sum: ("_result_ = 0", "_result_ = _result_ + ITEM", "return _result_"),
+    sum: ("_result_, = _more_ or (0,)", "_result_ = _result_ + ITEM", "return _result_"),
+    next: ("pass", "return ITEM", "if not _more_: raise StopIteration\nreturn _more_[0]"),
+    min: _extreme(min, "<"),
+    max: _extreme(max, ">"),
+    iter: ("pass", "yield ITEM", "pass"),
     any: ("pass", "if ITEM: return True", "return False"),
     all: ("pass", "if not ITEM: return False", "return True"),
 }
 
 
-def evaluate(t: Trace, node: Node, first: Value, fold: Any) -> Value:
-    """The comprehension's value, or that of `fold` applied to it. `first` is its outermost iterable."""
-    if any(isinstance(inner, ast.NamedExpr) or getattr(inner, "is_async", 0) for inner in ast.walk(node)):
-        raise Unsupported("this comprehension has no compiled form")
+def is_folded(function: Value, call: ast.Call) -> bool:
+    more = next((count for fold, count in _FOLDS.items() if function is fold), -1)
+    is_plain = not (call.keywords or any(isinstance(arg, ast.Starred) for arg in call.args))
+    return is_plain and 0 < len(call.args) <= more + 1 and isinstance(call.args[0], ast.GeneratorExp)
+
+
+def evaluate(t: Trace, node: Node, first: Value, fold: Any, more: tuple[Value, ...] = ()) -> Value:
+    """The comprehension's value, or that of `fold` applied to it and `more`.
+
+    `first` is its outermost iterable.
+    """
+    _require_plain(node)
     is_counted = isinstance(first, Range | range) or (isinstance(first, Series) and not first.static)
     if fold is sum and not (is_counted or isinstance(first, Array)):
-        return _sum(t, node, first)
+        return _sum(t, node, first, more)
+    if fold is min or fold is max:
+        with suppress(Unsupported), t.attempt():
+            return t.inline(fold, (evaluate(t, node, first, None),), {})
     if fold is not None or not isinstance(node, ast.GeneratorExp | ast.SetComp):
-        return _run(t, node, fold or (dict if isinstance(node, ast.DictComp) else list), first)
+        return _run(t, node, fold or (dict if isinstance(node, ast.DictComp) else list), first, more)
     if isinstance(node, ast.SetComp):
         return t.call(set, (_run(t, node, list, first),))
+    if any(isinstance(inner, ast.Lambda) for inner in ast.walk(node)) or _reads_later_targets(node):
+        raise Unsupported("a generator's variables change where it reads them")
+    return series.stream(partial(_Generator(t, node, t.frame).items, _fixed_length(t, first), 0, {}))
+
+
+def _require_plain(node: Node) -> None:
+    if any(isinstance(inner, ast.NamedExpr) or getattr(inner, "is_async", 0) for inner in ast.walk(node)):
+        raise Unsupported("this comprehension has no compiled form")
+
+
+def drive(t: Trace, node: ast.GeneratorExp, first: Value, body: Callable[[Value], None]) -> None:
+    """Trace a generator's loops, with `body` for each item."""
+    _require_plain(node)
     if any(isinstance(inner, ast.Lambda) for inner in ast.walk(node)):
         raise Unsupported("a function may see a generator's variables change")
-    return series.stream(partial(_Generator(t, node, t.frame).items, _fixed_length(t, first), 0, {}))
+    _run(t, node, iter, first, at_yield=body)
+
+
+def _bound_by(clause: ast.comprehension) -> list[str]:
+    return syntax.assigned([ast.Assign([clause.target], ast.Constant(None))])
+
+
+def _reads_later_targets(node: ast.GeneratorExp) -> bool:
+    """Whether a clause reads a variable that it, or one within it, binds afterwards."""
+    read: set[str] = set()
+    for depth, clause in enumerate(node.generators):
+        read.update(syntax.mentioned([clause.iter] if depth else []))
+        if not read.isdisjoint(_bound_by(clause)):
+            return True
+        read.update(syntax.mentioned(clause.ifs))
+    return False
 
 
 def _fixed_length(t: Trace, iterable: Value) -> Series:
@@ -71,7 +128,7 @@ class _Generator:
 
     def items(self, source: Series, depth: int, variables: Keywords) -> Iterator[Value]:
         t, clause, inner = self.t, self.node.generators[depth], self.node.generators[depth + 1 :]
-        own = syntax.assigned([ast.Assign([clause.target], clause.iter)])
+        own = _bound_by(clause)
         for item in series.each(t, source):
             values = self._step(
                 f"TARGET = _item_; return ({', '.join(own)},)", clause.target, {**variables, "_item_": item}
@@ -100,29 +157,36 @@ class _Generator:
             return functions.run_inside(self.t, code, self.frame, dict(variables))
 
 
-def _sum(t: Trace, node: Node, first: Value) -> Value:
+def _sum(t: Trace, node: Node, first: Value, more: tuple[Value, ...]) -> Value:
     """Python's `sum` rounds floats in its own way. But an array is added before the next can change it."""
     with suppress(_Changing), t.attempt():
         has_changed = t.watch()
         terms = _run(t, node, list, first)
-        if has_changed() and not all(map(is_number, found := contents.of(t, terms))):
+        if has_changed() and not all(map(is_number, found := (*more, *contents.of(t, terms)))):
             raise (
                 _Changing
                 if all(isinstance(term, Array) for term in found)
                 else Unsupported("its terms may change")
             )
-        return t.call(sum, (terms,))
-    return _run(t, node, sum, first)
+        return t.call(sum, (terms, *more))
+    return _run(t, node, sum, first, more)
 
 
 class _Changing(Exception):
     """Working out a term changes something."""
 
 
-def _run(t: Trace, node: Node, kind: Any, first: Value) -> Value:
+def _run(
+    t: Trace,
+    node: Node,
+    kind: Any,
+    first: Value,
+    more: tuple[Value, ...] = (),
+    at_yield: functions.AtYield = None,
+) -> Value:
     frame = t.frame
     code = frame.code.known_child((node, kind)) or frame.code.child((node, kind), _as_function(node, kind))
-    return functions.run_inside(t, code, frame, {"_items_": first})
+    return functions.run_inside(t, code, frame, {"_items_": first, "_more_": more}, at_yield)
 
 
 def _as_function(node: Node, kind: Any) -> ast.FunctionDef:
@@ -134,7 +198,7 @@ def _as_function(node: Node, kind: Any) -> ast.FunctionDef:
             body = [ast.copy_location(ast.If(test, body, []), test)]
         items = clause.iter if position else ast.copy_location(ast.Name("_items_", ast.Load()), clause.iter)
         body = [ast.copy_location(ast.For(clause.target, items, body, []), node)]
-    (function,) = _parsed("def comprehension(_items_): pass", node, {})
+    (function,) = _parsed("def comprehension(_items_, _more_): pass", node, {})
     assert isinstance(function, ast.FunctionDef)
     function.body = [*_parsed(start, node, {}), *body, *_parsed(end, node, {})]
     return function

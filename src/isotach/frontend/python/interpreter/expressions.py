@@ -6,7 +6,7 @@ import ast
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -80,7 +80,7 @@ def keywords(t: Trace, nodes: Sequence[ast.keyword]) -> Keywords:
 def callee(t: Trace, node: ast.Call) -> Value:
     if isinstance(maker := node.func, ast.Call) and len(maker.args) == 1 and not node.keywords:
         if (function := callee(t, maker)) is not np.vectorize:
-            return _call(t, maker, function)
+            return call_of(t, maker, function)
         (applied,) = arguments(t, maker.args)
         return Partial(mapping.vectorized, (applied, contents.make(t, keywords(t, maker.keywords))), {})
     if not isinstance(node.func, ast.Attribute):
@@ -98,17 +98,12 @@ def _factor(t: Trace, node: ast.expr, is_multiplied: bool) -> tuple[Value, bool]
 
 
 def call(t: Trace, node: ast.Call, used: bool = True) -> Value:
-    return _call(t, node, callee(t, node), used)
+    return call_of(t, node, callee(t, node), used)
 
 
-def _call(t: Trace, node: ast.Call, function: Value, used: bool = True) -> Value:
-    if (
-        len(node.args) == 1
-        and isinstance(node.args[0], ast.GeneratorExp)
-        and not node.keywords
-        and any(function is folder for folder in comprehensions.FOLDS)
-    ):
-        return _comprehension(t, node.args[0], function)
+def call_of(t: Trace, node: ast.Call, function: Value, used: bool = True) -> Value:
+    if comprehensions.is_folded(function, node):
+        return _comprehension(t, cast(ast.GeneratorExp, node.args[0]), function, node.args[1:])
     match node.args:
         case [ast.Starred(value)] if node.keywords:
             # Python unpacks a lone starred argument only after the keywords.
@@ -271,8 +266,11 @@ def decorated(t: Trace, node: ast.FunctionDef) -> Value:
     return function
 
 
-def _comprehension(t: Trace, node: comprehensions.Node, fold: Any = None) -> Value:
-    return comprehensions.evaluate(t, node, evaluate(t, node.generators[0].iter, lazily=True), fold)
+def _comprehension(
+    t: Trace, node: comprehensions.Node, fold: Any = None, more: Sequence[ast.expr] = ()
+) -> Value:
+    first = evaluate(t, node.generators[0].iter, lazily=True)
+    return comprehensions.evaluate(t, node, first, fold, arguments(t, more))
 
 
 _HANDLERS: dict[type, Callable[[Trace, Any], Value]] = {

@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 from isotach.frontend.array import Unsupported
 from isotach.frontend.python import hooks, syntax
@@ -21,6 +21,8 @@ from isotach.frontend.python.interpreter import callbacks
 from isotach.frontend.python.memory import contents, heap, inputs, lifetimes, protection
 from isotach.frontend.python.objects import instances, series
 from isotach.frontend.python.syntax import Code
+
+AtYield: TypeAlias = Callable[[Value], None] | None
 
 _DEEPEST = 150
 _MOST_RECURSIVE_CALLS = 500
@@ -44,7 +46,7 @@ def inline(
     args: Sequence[Value],
     kwargs: Keywords,
     is_tail: bool = False,
-    at_yield: Callable[[Value], None] | None = None,
+    at_yield: AtYield = None,
 ) -> Value:
     """Trace a call of a real function, or of one that is found through a path."""
     real = real_function(function)
@@ -98,19 +100,23 @@ def _defaults(t: Trace, function: Found, is_fixed: bool) -> tuple[Sequence[Value
     return positional or (), {} if named is None else contents.mapping(t, named)
 
 
-def inline_closure(t: Trace, closure: Closure, args: Sequence[Value], kwargs: Keywords) -> Value:
+def inline_closure(
+    t: Trace, closure: Closure, args: Sequence[Value], kwargs: Keywords, at_yield: AtYield = None
+) -> Value:
     code = closure.frame.code.child(closure.node, closure.node)
     if code.is_inhibited and not t.is_dry:
         raise Marked
     variables = _match(t, code, args, kwargs, lambda: (closure.defaults, closure.keyword_defaults))
     if (name := syntax.forwarded(code)) is not None:
         return series.iterator(t, variables[name])
-    return run_inside(t, code, closure.frame, variables)
+    return run_inside(t, code, closure.frame, variables, at_yield)
 
 
-def run_inside(t: Trace, code: Code, parent: Frame, variables: Keywords) -> Value:
+def run_inside(t: Trace, code: Code, parent: Frame, variables: Keywords, at_yield: AtYield = None) -> Value:
     """Trace a function that sees the variables of `parent`."""
-    return _run(t, _frame(t, code, parent.function, parent.globals, parent.free_names, parent, variables))
+    frame = _frame(t, code, parent.function, parent.globals, parent.free_names, parent, variables)
+    frame.at_yield = at_yield
+    return _run(t, frame)
 
 
 def _match(

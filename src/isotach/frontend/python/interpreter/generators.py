@@ -1,21 +1,24 @@
-"""`with` on a generator under `contextlib.contextmanager`, traced with the block at its `yield`."""
+"""A generator in a `for`, or in a `with` by `contextmanager`, traced with the block at each `yield`."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
+import inspect
 from collections.abc import Callable
 from types import FunctionType
 
 from isotach.frontend.array import Unsupported
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.scoped import setting
-from isotach.frontend.python.core.state import HeapSlot, Trace
-from isotach.frontend.python.core.values import Found, Partial, Value, real_function
-from isotach.frontend.python.interpreter import expressions, functions
+from isotach.frontend.python.core.state import HeapSlot, Label, Trace
+from isotach.frontend.python.core.values import Closure, Found, Partial, Value, real_function
+from isotach.frontend.python.flow import control
+from isotach.frontend.python.interpreter import comprehensions, expressions, functions
 from isotach.frontend.python.memory import heap, inputs
 
 _WRAPPER = contextlib.contextmanager(iter).__code__
+INLINED = object()
 
 
 def inline_manager(t: Trace, stmt: ast.With, manager: ast.expr, block: Callable[[Value], None]) -> bool:
@@ -24,14 +27,63 @@ def inline_manager(t: Trace, stmt: ast.With, manager: ast.expr, block: Callable[
     if not isinstance(manager, ast.Call) or syntax.jumps_in(stmt.body):
         return False
     with contextlib.suppress(Unsupported), t.attempt():
-        callee = expressions.callee(t, manager)
-        is_method = isinstance(callee, Partial) and callee.keywords is None
-        generator = _generator_of(t, callee.function if is_method else callee)
-        args = (*(callee.args if is_method else ()), *expressions.arguments(t, manager.args))
+        wrapper, leading = _unbound(expressions.callee(t, manager))
+        generator = _generator_of(t, wrapper)
+        args = (*leading, *expressions.arguments(t, manager.args))
         kwargs = expressions.keywords(t, manager.keywords)
         functions.inline(t, generator, args, kwargs, at_yield=_in_this_frame(t, block))
         return True
     return False
+
+
+def inline_or_evaluate(t: Trace, loop: ast.For, exit: Label, iteration: Callable[[Value], None]) -> Value:
+    """Trace a loop over a generator, and give INLINED; or else give what the loop runs over."""
+
+    def forget() -> None:
+        """The generator's loops would carry what is dead, since they know only their own variables."""
+        control.drop_dead(t.state, exit, live)
+
+    def body(item: Value) -> None:
+        iteration(item)
+        forget()
+
+    live, source = t.frame.code.live_at_head(loop), loop.iter
+    if isinstance(source, ast.GeneratorExp):
+        first = expressions.evaluate(t, source.generators[0].iter, lazily=True)
+        forget()
+        comprehensions.drive(t, source, first, _in_this_frame(t, body))
+        return INLINED
+    if not isinstance(source, ast.Call):
+        return expressions.evaluate(t, source, lazily=True)
+    function, leading = _unbound(callee := expressions.callee(t, source))
+    if _is_plain_generator(function):
+        with contextlib.suppress(Unsupported), t.attempt():
+            args = (*leading, *expressions.arguments(t, source.args))
+            kwargs = expressions.keywords(t, source.keywords)
+            forget()
+            inline = functions.inline_closure if isinstance(function, Closure) else functions.inline
+            inline(t, function, args, kwargs, at_yield=_in_this_frame(t, body))
+            return INLINED
+    return expressions.call_of(t, source, callee)
+
+
+def _unbound(callee: Value) -> tuple[Value, tuple[Value, ...]]:
+    """A method's function, and the arguments that come before those of the call."""
+    is_method = isinstance(callee, Partial) and callee.keywords is None
+    return (callee.function, callee.args) if is_method else (callee, ())
+
+
+def _is_plain_generator(function: Value) -> bool:
+    """Whether it neither sees what the loop raises, nor has anything to do when the loop is left."""
+    if isinstance(function, Closure):
+        code = function.frame.code.child(function.node, function.node)
+    elif isinstance(real := real_function(function), FunctionType) and inspect.isgeneratorfunction(real):
+        code = syntax.code_of(real)
+    else:
+        return False
+    guarded = [node for node in syntax.own_nodes(code.body) if isinstance(node, ast.Try | ast.With)]
+    yields = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in syntax.own_nodes(guarded))
+    return code.is_generator and not (yields or code.captured or syntax.forwarded(code))
 
 
 def _generator_of(t: Trace, wrapper: Value) -> Value:

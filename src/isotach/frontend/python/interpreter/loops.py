@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from isotach.frontend.array import Scalar, Unsupported, overflow
@@ -15,10 +16,10 @@ from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import HeapSlot, Label, Local, Loop, LoopStart, Slot, Trace, flag_of
 from isotach.frontend.python.core.values import MISSING, Range, Series, Value, to_index
 from isotach.frontend.python.flow import branches, control, loop_carried, phi_nodes, rebinding
-from isotach.frontend.python.interpreter import callbacks, collecting, expressions, targets
+from isotach.frontend.python.interpreter import callbacks, collecting, expressions, generators, targets
 from isotach.frontend.python.memory import constants
 from isotach.frontend.python.objects import series
-from isotach.ir import Axis, Expr, For, HostCall, Kernel, Stmt, While, build, visit
+from isotach.ir import Assign, Axis, Expr, For, HostCall, Kernel, Stmt, While, build, visit
 
 _MOST_PEELED = 2
 _SHORT = 16
@@ -51,22 +52,41 @@ class _Count:
 
 
 def for_loop(t: Trace, node: ast.For) -> None:
-    iterable = expressions.evaluate(t, node.iter, lazily=True)
+    _with_exit(t, node, partial(_for, t, node))
 
-    def run(exit: Label) -> None:
-        try:
-            with t.attempt():
-                items = series.of(t, iterable)
-        except Unsupported as why:
-            if isinstance(iterable, Series):
-                raise
-            return _iterate_in_python(t, node, exit, iterable, why)
-        if not items.static:
-            return _counted(t, node, exit, _count_of(iterable, items))
+
+def _for(t: Trace, node: ast.For, exit: Label) -> None:
+    iterable = generators.inline_or_evaluate(t, node, exit, partial(_one_iteration, t, node, exit))
+    if iterable is generators.INLINED:
+        return None
+    try:
+        with t.attempt():
+            items = series.of(t, iterable)
+    except Unsupported as why:
+        if isinstance(iterable, Series):
+            raise
+        return _iterate_in_python(t, node, exit, iterable, why)
+    if items.static:
         for item in series.each(t, items):
             _one_iteration(t, node, exit, item)
+        return None
+    if items.size() is series.ENDLESS:
+        return _endless(t, node, exit, items)
+    return _counted(t, node, exit, _count_of(iterable, items))
 
-    _with_exit(t, node, run)
+
+def _endless(t: Trace, node: ast.For, exit: Label, items: Series) -> None:
+    builder = t.builder
+    counter = builder.variable(int).expr
+    builder.emit(Assign(counter.value, build.ZERO))
+
+    def begin() -> None:
+        position = builder.variable(int)
+        builder.emit(Assign(position.expr.value, counter))
+        builder.emit(Assign(counter.value, counter + 1))
+        targets.assign(t, node.target, items.get(position))
+
+    _conditional(t, node, exit, lambda: True, begin)
 
 
 def while_loop(t: Trace, node: ast.While) -> None:

@@ -6,10 +6,11 @@ import builtins
 from types import FunctionType
 
 from isotach.frontend.array import Scalar, Unsupported
-from isotach.frontend.python.core.escapes import Fails, Unknown
+from isotach.frontend.python.core.escapes import Ended, Fails, Unknown
 from isotach.frontend.python.core.state import Frame, HeapSlot, Local, Trace, flag_of
 from isotach.frontend.python.core.values import MISSING, UNBOUND, Found, Value
 from isotach.frontend.python.memory import heap, inputs
+from isotach.ir import Require, build
 
 
 def local_of(frame: Frame | None, name: str) -> Local | None:
@@ -65,6 +66,10 @@ def _load_local(t: Trace, local: Local) -> Value:
     has_value = is_bound(t, local)
     t.state.slots.pop(flag_of(local), None)
     message = f"cannot access local variable {local.name!r} where it is not associated with a value"
+    if has_value is False and t.loops and not t.is_dry:
+        # A later iteration may have bound it, which only the other paths can tell.
+        t.builder.emit(Require(build.FALSE, "UnboundLocalError", message))
+        raise Ended
     if has_value is False:
         raise Fails(UnboundLocalError(message))
     if isinstance(has_value, Scalar):

@@ -39,7 +39,7 @@ def outline(t: Trace, body: Sequence[ast.stmt], shows_self: bool = False) -> Out
     """With `shows_self`, its frame has the first parameter too, for code that looks there."""
     frame, slots = t.frame, t.state.slots
     nodes = list(syntax.own_nodes(body))
-    if any(isinstance(node, ast.Yield) for node in nodes):
+    if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes):
         raise Unsupported("it is a generator")
     assigned = syntax.assigned(body)
     implied = [*frame.code.parameters[:1], "__class__"] if any(map(_is_bare_super, nodes)) else []

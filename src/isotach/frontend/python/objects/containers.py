@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from isotach.frontend.array import Array, Scalar, Unsupported
@@ -29,7 +30,7 @@ from isotach.ir import walk
 from isotach.runtime.binding import Source
 
 _CHANGES = frozenset(
-    {"append", "extend", "insert", "pop", "clear", "reverse", "update", "setdefault", "popitem"}
+    {"append", "extend", "insert", "pop", "clear", "reverse", "setdefault", "popitem"}
     | {"__setitem__", "__delitem__"}
 )
 _OPERATORS = {
@@ -151,21 +152,17 @@ def method(
     is_list = container.cls is list
     if name in _OPERATORS and not kwargs:
         return t.inline(_OPERATORS[name], (container, *args), {})
-    if (
-        name in ("extend", "update")
-        and len(args) == 1
-        and isinstance(args[0], Series)
-        and args[0].stream
-        and not kwargs
-    ):
-        # The iterator may read the container as it grows.
-        for item in series.each(t, args[0]):
-            method(t, container, name, ((item,),), {})
+    if name == "update":
+        for key, value in _pairs(t, *args, **kwargs):
+            set_item(t, container, key, value)
+        return None
+    if name == "extend" and len(args) == 1 and isinstance(args[0], Series) and not kwargs:
+        # The iterator may read the list as it grows.
+        for item in series.each(t, series.unrolled(t, args[0])):
+            method(t, container, "append", (item,), {})
         return None
     if name == "extend" or (name == "__setitem__" and isinstance(args[0], slice)):
         args = (*args[:-1], series.items(t, args[-1]))
-    elif name == "update":
-        args, kwargs = (tuple(pairs(t, *args, **kwargs).items()),), {}
     if name == "reverse" and isinstance(container, Found) and not heap.is_resized(t, container):
         for position, item in enumerate(contents.of(t, container)[::-1]):
             set_item(t, container, position, item)
@@ -173,7 +170,7 @@ def method(
     if name in _CHANGES and isinstance(container, Found):
         return change_in_python(t, container, name, args, kwargs)
     if name in _CHANGES and isinstance(container, Made):
-        if args and name not in ("append", "extend", "update"):
+        if args and name not in ("append", "extend"):
             args = (constants.of(t, args[0]) if is_list else key_of(t, args[0]), *args[1:])
         changed = contents.of(t, container).copy()
         result = getattr(changed, name)(*args, **kwargs)
@@ -200,24 +197,31 @@ def _get(t: Trace, container: contents.Container, key: Value, default: Value = N
 
 
 def _view(t: Trace, container: contents.Container, name: str) -> Series:
-    names = contents.keys(t, container)
-
-    def get(position: int) -> Value:
+    def item(key: Any) -> Value:
         if name == "keys":
-            return names[position]
-        value = t.call(operator.getitem, (container, names[position]))
-        return value if name == "values" else (names[position], value)
+            return key
+        value = t.call(operator.getitem, (container, key))
+        return value if name == "values" else (key, value)
 
-    return Series(lambda: len(names), get, static=True, is_view=True)
+    return replace(series.of_dict(t, container, item), is_view=True)
 
 
-def pairs(t: Trace, source: Value = (), /, **more: Value) -> dict[Any, Value]:
+def pairs(t: Trace, /, *source: Value, **more: Value) -> dict[Any, Value]:
     """The contents of `dict(source, **more)`."""
+    return dict(_pairs(t, *source, **more))
+
+
+def _pairs(t: Trace, source: Value = (), /, **more: Value) -> Iterator[tuple[Any, Value]]:
     if not isinstance(source, Series) and t.type_of(source) in (dict, OrderedDict):
-        return {**contents.of(t, source), **more}
-    if isinstance(source, Found | Made) and (lister := datamodel.entry(t, source.cls, "keys")) is not MISSING:
+        yield from contents.of(t, source).items()
+    elif (
+        isinstance(source, Found | Made) and (lister := datamodel.entry(t, source.cls, "keys")) is not MISSING
+    ):
         names = source if lister is Mapping.keys else t.inline(attributes.get(t, source, "keys"), (), {})
-        found_names = [key_of(t, name) for name in series.items(t, names)]
-        return {**{name: t.call(operator.getitem, (source, name)) for name in found_names}, **more}
-    found = (series.items(t, pair) for pair in series.items(t, source))
-    return {**{key_of(t, key): value for key, value in found}, **more}
+        for name in [key_of(t, name) for name in series.items(t, names)]:
+            yield name, t.call(operator.getitem, (source, name))
+    else:
+        for pair in series.each(t, series.unrolled(t, source)):
+            key, value = series.items(t, pair)
+            yield key_of(t, key), value
+    yield from more.items()

@@ -145,7 +145,7 @@ def _over_items(function: Any, t: Trace, *args: Value, **kwargs: Value) -> Value
 
 
 def _reduce(t: Trace, function: Value, iterable: Value, *start: Value) -> Value:
-    items = series.each(t, iterators.unrolled(t, iterable))
+    items = series.each(t, series.unrolled(t, iterable))
     return functools.reduce(lambda a, b: t.call(function, (a, b)), items, *start)
 
 
@@ -267,6 +267,8 @@ HANDLERS: dict[Any, Callable[..., Value]] = {
     callable: _callable,
     super: _super,
     range: series.range_,
+    itertools.count: iterators.count,
+    itertools.repeat: iterators.repeat,
     slice: lambda t, *bounds: slice(*bounds),
     functools.partial: _partial,
     typing.cast: lambda t, cls, value: value,

@@ -9,39 +9,32 @@ from typing import Any
 
 from isotach.frontend.array import Unsupported
 from isotach.frontend.python.core.state import Trace
-from isotach.frontend.python.core.values import Series, Value
+from isotach.frontend.python.core.values import Series, Value, to_index
 from isotach.frontend.python.flow import branches
-from isotach.frontend.python.memory import constants, contents
+from isotach.frontend.python.memory import constants
 from isotach.frontend.python.objects import series
 from isotach.ir import HostCall, Require, visit
-
-
-def unrolled(t: Trace, iterable: Value) -> Series:
-    found = series.of(t, iterable)
-    if not found.static:
-        contents.count_of(t, found.size())
-    return found
 
 
 def filter_(t: Trace, test: Value, iterable: Value, /) -> Series:
     def passes(item: Value) -> Any:
         return constants.of(t, branches.truth(t, item if test is None else t.call(test, (item,))))
 
-    inner = unrolled(t, iterable)
+    inner = series.unrolled(t, iterable)
     return series.stream(lambda: filter(passes, series.each(t, inner)))
 
 
 def chain(t: Trace, *iterables: Value) -> Series:
     def items() -> Iterator[Value]:
         for iterable in iterables:
-            yield from series.each(t, unrolled(t, iterable))
+            yield from series.each(t, series.unrolled(t, iterable))
 
     return series.stream(items)
 
 
 def adapted(function: Any, t: Trace, iterable: Value, *options: Value) -> Series:
     """`islice` or `pairwise`."""
-    inner, given = unrolled(t, iterable), constants.of(t, options)
+    inner, given = series.unrolled(t, iterable), constants.of(t, options)
     function((), *given)  # Bad options raise at once.
     return series.stream(lambda: function(series.each(t, inner), *given))
 
@@ -49,6 +42,22 @@ def adapted(function: Any, t: Trace, iterable: Value, *options: Value) -> Series
 def rearranged(function: Any, t: Trace, iterable: Value, *options: Value) -> Series:
     """`combinations` or `permutations`, which take all the items first."""
     return series.fixed(list(function(series.items(t, iterable), *constants.of(t, options))))
+
+
+def _integer(t: Trace, number: Value) -> Value:
+    if t.type_of(number) is not int:
+        raise Unsupported("count has a compiled form only for integers")
+    return number
+
+
+def count(t: Trace, start: Value = 0, step: Value = 1) -> Series:
+    first, stride = (to_index(_integer(t, number)) for number in (start, step))
+    return Series(lambda: series.ENDLESS, lambda at: t.number(first + to_index(at) * stride), static=False)
+
+
+def repeat(t: Trace, value: Value, /, *times: Value) -> Series:
+    size = series.of(t, series.range_(t, *times)).size if times else lambda: series.ENDLESS
+    return Series(size, lambda _: value, static=False)
 
 
 def items_early(t: Trace, value: Value, may_stop: bool) -> tuple[Value, ...]:

@@ -6,7 +6,7 @@ import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NoReturn
 
 from isotach.frontend.array import Array, Scalar, Unsupported
@@ -28,6 +28,9 @@ from isotach.frontend.python.core.values import (
 from isotach.frontend.python.memory import constants, contents, datamodel
 from isotach.frontend.python.objects import attributes
 from isotach.ir import build
+
+# The size of an iterator that never ends, which no loop reaches.
+ENDLESS = 1 << 47
 
 
 def fixed(items: Sequence[Value]) -> Series:
@@ -68,7 +71,7 @@ def iterator(t: Trace, value: Value) -> Series:
 
 def _of_container(t: Trace, container: Found | Made) -> Series:
     if container.cls is not list:
-        return fixed(contents.keys(t, container))
+        return of_dict(t, container, lambda key: key)
     size = contents.size(t, container)
     contents.count_of(t, size)
     return Series(
@@ -76,6 +79,18 @@ def _of_container(t: Trace, container: Found | Made) -> Series:
         lambda at: t.call(operator.getitem, (container, at)),
         static=True,
     )
+
+
+def of_dict(t: Trace, container: Found | Made, item: Callable[[Any], Value]) -> Series:
+    """An item for each key."""
+    keys = contents.keys(t, container)
+
+    def size() -> int:
+        if contents.keys(t, container) != keys:
+            raise Unsupported("a dict gains or loses a key while it is iterated over")
+        return len(keys)
+
+    return Series(size, lambda at: item(keys[at]), static=True)
 
 
 def _of_range(t: Trace, numbers: Range | range) -> Series:
@@ -93,10 +108,19 @@ def items(t: Trace, value: Value) -> tuple[Value, ...]:
     """`tuple(value)`."""
     if type(value) is tuple:
         return value
+    if isinstance(value, Series):
+        return tuple(each(t, unrolled(t, value)))
     series = of(t, value)
-    if series.stream:
-        return tuple(each(t, series))
     return tuple([series.get(position) for position in range(contents.count_of(t, series.size()))])
+
+
+def unrolled(t: Trace, iterable: Value) -> Series:
+    """One that is to be taken item by item, whose length is therefore compiled in."""
+    found = of(t, iterable)
+    if found.static:
+        return found
+    size = contents.count_of(t, found.size())
+    return replace(found, size=lambda: size)
 
 
 def each(t: Trace, series: Series) -> Iterator[Value]:
@@ -152,28 +176,31 @@ def enumerate_(t: Trace, iterable: Value, start: Value = 0) -> Series:
     inner, first = of(t, iterable), to_index(as_int(t, start))
     if inner.stream:
         return stream(lambda: ((t.number(first + at), item) for at, item in enumerate(each(t, inner))))
-    return Series(inner.size, lambda at: (t.number(first + to_index(at)), inner.get(at)), inner.static)
+
+    def get(at: Value) -> Value:
+        return t.number(first + to_index(at)), inner.get(at)
+
+    return Series(inner.size, get, inner.static, runs_code=inner.runs_code)
 
 
 def zip_(t: Trace, *iterables: Value, strict: Value = False) -> Series:
     members = [of(t, iterable) for iterable in iterables]
     if not members:
         return fixed(())
-    if any(member.stream for member in members):
-        return stream(partial(_zipped, t, members, constants.of(t, strict)))
-    if constants.of(t, strict):
-        first, *others = (to_index(member.size()) for member in members)
-        if not all(t.builder.unify(first, other) for other in others):
-            raise Unsupported("the lengths that are zipped may differ")
+    static, is_strict = any(member.static for member in members), constants.of(t, strict)
+    runs_code = any(member.runs_code for member in members)
+    if any(member.stream for member in members) or (static and (is_strict or runs_code)):
+        return stream(partial(_zipped, t, members, is_strict))
 
     def size() -> Value:
-        least, *sizes = (to_index(member.size()) for member in members)
-        for other in sizes:
-            least = t.builder.at_most(least, other)
-        return t.number(least)
+        sizes = [to_index(own) for member in members if (own := member.size()) is not ENDLESS]
+        return t.number(reduce(t.builder.at_most, sizes)) if sizes else ENDLESS
 
-    static = any(member.static for member in members)
-    return Series(size, lambda at: tuple(member.get(at) for member in members), static)
+    # Where one ends, those before it have given another item.
+    whole = members if is_strict else [member for member in members[:-1] if member.runs_code]
+    if not all(t.builder.unify(to_index(size()), to_index(member.size())) for member in whole):
+        raise Unsupported("the lengths that are zipped may differ")
+    return Series(size, lambda at: tuple(member.get(at) for member in members), static, runs_code=runs_code)
 
 
 def _zipped(t: Trace, members: Sequence[Series], strict: bool) -> Iterator[Value]:
@@ -194,14 +221,20 @@ def reversed_(t: Trace, iterable: Value) -> Value:
     inner = of(t, iterable)
     size = constants.of(t, inner.size()) if inner.static else inner.size()
     last = to_index(size) - 1
-    return Series(lambda: size, lambda at: inner.get(t.number(last - to_index(at))), inner.static)
+
+    def same_size() -> Value:
+        if inner.static and constants.of(t, inner.size()) != size:
+            raise Unsupported("a list changes its length while it is iterated over backwards")
+        return size
+
+    return Series(same_size, lambda at: inner.get(t.number(last - to_index(at))), inner.static)
 
 
-def map_(t: Trace, function: Value, *iterables: Value) -> Series:
-    inner = zip_(t, *iterables)
+def map_(t: Trace, function: Value, first: Value, /, *others: Value) -> Series:
+    inner = zip_(t, first, *others)
     if inner.static:
         return stream(lambda: (t.call(function, args) for args in each(t, inner)))
-    return Series(inner.size, lambda at: t.call(function, inner.get(at)), static=False)
+    return Series(inner.size, lambda at: t.call(function, inner.get(at)), static=False, runs_code=True)
 
 
 def product(t: Trace, *iterables: Value, repeat: Value = 1) -> Series:
@@ -210,7 +243,9 @@ def product(t: Trace, *iterables: Value, repeat: Value = 1) -> Series:
         members = [fixed(items(t, iterable)) for iterable in iterables]
     else:
         members = [of(t, iterable) for iterable in iterables]
-    members *= constants.of(t, repeat)
+    if (times := constants.of(t, repeat)) < 0:
+        raise Fails(ValueError("repeat argument cannot be negative"))
+    members *= times
     sizes = [to_index(member.size()) for member in members]
     total = build.ONE
     for size in sizes:
