@@ -3,6 +3,7 @@
 import array
 import collections
 import io
+import random
 import threading
 import weakref
 
@@ -370,7 +371,7 @@ def test_constants_from_python_are_asked_for_once(backend):
 def test_constants_of_a_type_that_is_made_known():
     @it.callback
     def observed(step):
-        return np.random.default_rng(step).uniform(size=4)
+        return np.fromiter(random.Random(step).sample(range(9), 4), float) / 9
 
     def model(u, steps):
         seen = np.empty(4)
@@ -510,3 +511,15 @@ def test_a_callback_may_reach_an_object_of_each_thread():
         return a @ a
 
     assert it.value_and_grad(noted, "a", backend="numpy")(np.ones(2), Log())[1]["a"].tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+def test_a_generator_that_the_model_seeds(make):
+    def loss(u, steps):
+        rng = make(1)
+        for _ in range(steps):
+            u = u * rng.uniform(size=3)
+        return u.sum()
+
+    found = it.value_and_grad(loss, "u")(np.ones(3), 4)[1]["u"]
+    np.testing.assert_allclose(found, make(1).uniform(size=(4, 3)).prod(axis=0))

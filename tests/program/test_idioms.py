@@ -519,6 +519,38 @@ def chatty(q):
     q *= 2.0
 
 
+class Winds:
+    def __init__(self, u):
+        self.u = u
+
+    def __rmul__(self, factor):
+        return Winds(factor * self.u), type(factor)
+
+
+class Deferring(Winds):
+    __array_ufunc__ = None
+
+
+@pytest.mark.parametrize("cls", [Winds, Deferring])
+def test_numpy_hands_an_operator_to_an_object(cls):
+    def scaled(single):
+        winds, kind = single.astype(float).max() * cls(single)
+        return winds.u, kind is float
+
+    check(scaled, callbacks=0)
+
+
+def test_a_branch_on_a_coefficient_leaves_a_time_loop_compiled():
+    def stepped(u, weights, steps):
+        for _ in range(steps):
+            slopes = [u * 2, u * 3, -u]
+            u += sum([weight * k for weight, k in zip(weights, slopes, strict=True) if weight])
+
+    program = check(stepped, lambda: [np.ones(3), (0.5, 0.0, 0.25), 4], callbacks=0)
+    program(u := np.ones(1), (0.0, 1.0, 0.0), 2)
+    assert u == 16
+
+
 def test_a_logger_that_is_off_parts_no_kernel_and_can_be_switched_on(caplog):
     program, q = it.program(chatty), np.zeros(3)
     assert len(program.lower(q).kernels) == 1

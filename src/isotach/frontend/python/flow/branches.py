@@ -8,10 +8,10 @@ from typing import TypeAlias
 
 from isotach.frontend.array import Scalar, Unsupported
 from isotach.frontend.python.core import unions
-from isotach.frontend.python.core.escapes import Ended, Fails, Unknown, checked_after
+from isotach.frontend.python.core.escapes import Ended, Fails, Retrace, Unknown, checked_after
 from isotach.frontend.python.core.jumps import Jump
 from isotach.frontend.python.core.scoped import setting
-from isotach.frontend.python.core.state import Trace
+from isotach.frontend.python.core.state import Label, Trace
 from isotach.frontend.python.core.values import Either, Opaque, Value, is_number
 from isotach.frontend.python.flow import control, phi_nodes
 from isotach.ir import Expr, If, Stmt, build, walk
@@ -19,6 +19,10 @@ from isotach.ir.types import FLOATS
 
 Side: TypeAlias = Callable[[], Value]
 Live: TypeAlias = Callable[[], frozenset[str]] | None
+
+
+class _NeedsPython(Unsupported):
+    """Joining the sides would make each iteration of the loops around them find everything afresh."""
 
 
 def truth(t: Trace, value: Value) -> Value:
@@ -41,9 +45,11 @@ def branch(t: Trace, node: Hashable, holds: Value, then: Side, orelse: Side, liv
             return _both_sides(t, holds.expr, then, orelse, live)
         plan = t.plan((node, "branch"))
         if is_known and not plan.specialise and _is_soft(t, holds.expr):
-            with suppress(Unsupported), t.attempt():
-                return _both_sides_cleanly(t, holds.expr, then, orelse, live)
-            plan.specialise = True
+            try:
+                with t.attempt():
+                    return _both_sides_cleanly(t, holds.expr, then, orelse, live)
+            except Unsupported as why:
+                plan.specialise = not isinstance(why, _NeedsPython)
         outcome = t.builder.decide(holds.expr)
         if outcome is None:
             return _both_sides(t, holds.expr, then, orelse, live)
@@ -74,10 +80,29 @@ def _both_sides_cleanly(t: Trace, holds: Expr, then: Side, orelse: Side, live: L
             raise Unsupported("the sides of the branch differ too much")
 
     with checked_after(check):
-        return _both_sides(t, holds, then, orelse, live)
+        return _both_sides(
+            t, holds, then, orelse, live, _land_cleanly if t.is_fixed(holds) else phi_nodes.land
+        )
 
 
-def _both_sides(t: Trace, holds: Expr, then: Side, orelse: Side, live: Live) -> Value:
+def _land_cleanly(t: Trace, label: Label) -> Value:
+    plain = [loop.plan for loop in t.loops if not loop.plan.refetch]
+    try:
+        return phi_nodes.land(t, label)
+    except Retrace:
+        for plan in plain:
+            plan.refetch = False
+        raise _NeedsPython("the sides of the branch differ too much") from None
+
+
+def _both_sides(
+    t: Trace,
+    holds: Expr,
+    then: Side,
+    orelse: Side,
+    live: Live,
+    land: Callable[[Trace, Label], Value] = phi_nodes.land,
+) -> Value:
     builder, location, state = t.builder, t.builder.location, t.state
     label = control.open_label(t, live)
     bodies: list[list[Stmt]] = []
@@ -98,7 +123,7 @@ def _both_sides(t: Trace, holds: Expr, then: Side, orelse: Side, live: Live) -> 
             return chosen
     values = [edge.state.slots[None] for edge in t.edges[label.first_edge :] if edge.label is label]
     builder.emit(If(holds, tuple(bodies[0]), tuple(bodies[1])))
-    result = phi_nodes.land(t, label)
+    result = land(t, label)
     if isinstance(result, Opaque) and not any(isinstance(value, Opaque) for value in values):
         # As in `stop or None`: each iteration of a short loop has a value of one type.
         t.unroll_around(Scalar(builder, holds, bool), eagerly=False)

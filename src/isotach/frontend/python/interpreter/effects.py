@@ -28,6 +28,7 @@ from isotach.frontend.python.core.abstract_values import (
     AbstractArray,
     AbstractConstant,
     AbstractNumber,
+    AbstractObject,
     AbstractParts,
     abstract_of,
     join,
@@ -95,6 +96,8 @@ def of_call(
         return Inferred(AbstractConstant(None))
     if isinstance(real, type | type(len)) and real in _RESULTS:
         return Inferred(AbstractNumber(_RESULTS[real]))
+    if cls := stand_ins.generator_made_by(real):
+        return Inferred(AbstractObject(cls, (t.site,)))
     stand_in = stand_ins.function_for(t, function, args)
     if stand_in is not None:
         return _for_each_type(t, partial(_by_trial, t, stand_in, args, kwargs)) if used else Inferred()

@@ -50,6 +50,11 @@ from isotach.frontend.python.objects import (
 from isotach.ir import build
 from isotach.runtime.binding import Source
 
+# By any of these, NumPy takes an object for an array.
+_LIKE_ARRAYS = (
+    *("__getitem__", "__getattr__", "__buffer__", "__array__", "__array_ufunc__"),
+    *("__array_interface__", "__array_struct__", "__array_priority__"),
+)
 _RETURNS: dict[str, type] = {"bool": bool, "int": int, "index": int, "float": float}
 
 
@@ -106,7 +111,7 @@ def _by_methods(t: Trace, name: str, in_place: bool, a: Value, b: Value) -> Valu
     # NumPy would treat the object as an array, unless it asks otherwise, as a sparse matrix does.
     is_deferred = name == "matmul" and not in_place and str(second.__module__).startswith("scipy.sparse.")
     if isinstance(a, Symbolic) and not (isinstance(a, Scalar) and a.is_python) and not is_deferred:
-        return NotImplemented
+        return _handed_on(t, mirrored, a, b) if name not in MIRRORED and not in_place else NotImplemented
     if first is second and name not in MIRRORED:
         ways.pop()
     elif first is not second and first in datamodel.mro_of(second):
@@ -122,6 +127,22 @@ def _by_methods(t: Trace, name: str, in_place: bool, a: Value, b: Value) -> Valu
             if result is not NotImplemented:
                 return result
     return NotImplemented
+
+
+def _handed_on(t: Trace, method: str, a: Symbolic, b: Value) -> Value:
+    """NumPy leaves an operator to an object that asks for that. One that is no array gets a Python number."""
+    if (found := _own_method(t, b, f"__{method}__")) is MISSING or isinstance(b, tuple):
+        return NotImplemented
+    entry = partial(datamodel.entry, t, cls := t.type_of(b))
+    if entry("__array_ufunc__") is not None:
+        is_pythons = len(datamodel.changeable_bases(cls)) == len(datamodel.mro_of(cls)) - 1
+        is_plain = is_pythons and all(entry(name) is MISSING for name in _LIKE_ARRAYS)
+        if not (is_plain and isinstance(a, Scalar) and a.dtype == np.float64):
+            return NotImplemented
+        a = t.inline(float, (a,), {})
+    if isinstance(result := t.inline(found, (a,), {}), Opaque) or result is NotImplemented:
+        raise Unknown
+    return result
 
 
 def _sequence_arithmetic(t: Trace, function: Any, a: Value, b: Value) -> Value:

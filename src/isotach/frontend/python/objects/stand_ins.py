@@ -64,6 +64,14 @@ def function_for(t: Trace, function: Value, args: Sequence[Value]) -> Any:
     return real if is_operator or (module.startswith("numpy") and name in _CREATORS) else None
 
 
+def generator_made_by(function: Any) -> type | None:
+    """The class of the random generator that a function makes."""
+    makers = {random.Random: random.Random}
+    if module := sys.modules.get("numpy.random"):
+        makers |= {module.default_rng: module.Generator, module.RandomState: module.RandomState}
+    return next((cls for maker, cls in makers.items() if maker is function), None)
+
+
 def small(t: Trace, value: Value) -> Any:
     """A real value of the same type, on which NumPy can be tried."""
     value = t.resolve(value)
