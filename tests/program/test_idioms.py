@@ -1,5 +1,6 @@
 """What frameworks put around their stencils: `try`, hooks, local classes, markers and loggers."""
 
+import contextlib
 import inspect
 import logging
 import random
@@ -549,6 +550,49 @@ def test_a_branch_on_a_coefficient_leaves_a_time_loop_compiled():
     program = check(stepped, lambda: [np.ones(3), (0.5, 0.0, 0.25), 4], callbacks=0)
     program(u := np.ones(1), (0.0, 1.0, 0.0), 2)
     assert u == 16
+
+
+ALBEDO, DOWNHILL = {1: 0.1, 2: 0.25, 4: 1}, {1: (0, 1), 2: (1, 0), 4: (-1, -1)}
+
+
+def looks_up(codes, m):
+    for k, code in enumerate(codes):
+        di, dj = DOWNHILL[code]
+        m[1 + di, 1 + dj] += (
+            ALBEDO[code] + ALBEDO.get(k, 0.5) + (k in ALBEDO) + ((1, 2.0), (3, 4.0))[k % 4 - 2][1]
+        )
+
+
+@pytest.mark.parametrize("codes", [[1, 4, 2, 2, 1], [2, 3, 1]])
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+def test_a_table_with_a_key_from_the_data(codes, backend):
+    ours, theirs, program = np.zeros((3, 3)), np.zeros((3, 3)), it.program(looks_up, backend, strict=True)
+    for function, m in ((program, ours), (looks_up, theirs)):
+        with pytest.raises(KeyError) if 3 in codes else contextlib.nullcontext():
+            function(np.array(codes), m)
+    assert ours.tolist() == theirs.tolist()
+
+
+@pytest.mark.parametrize("steps", [0, 1, 5])
+def test_a_loop_replaces_the_state_that_it_was_given(steps):
+    def run(state, n):
+        for _ in range(n):
+            state = {name: 0.5 * values + state["u"] for name, values in state.items()}
+        return state
+
+    check(run, lambda: [{"u": np.ones(3), "v": np.arange(3.0)}, steps], callbacks=0 if steps else None)
+
+
+def test_a_loop_over_numbers_that_keeps_calling_python_stays_there():
+    def walk(x):
+        random.seed(0)
+        for k in range(1, len(x)):
+            x[k] = 0.9 * x[k - 1] + random.random()
+        x *= 2
+
+    program = check(walk, lambda: [np.zeros(9)])
+    _, loop = program.lower(np.zeros(9)).callbacks
+    assert (loop.name, loop.reason) == ("for statement", "random.random has no compiled form")
 
 
 def test_a_logger_that_is_off_parts_no_kernel_and_can_be_switched_on(caplog):

@@ -1,8 +1,9 @@
 /* Python as the core's host, as encoded by host.py. The GIL is dropped for a kernel, and taken again only when
    Python is next needed. */
 
-/* These work on the slots of a frame. ADOPT fills a buffer's descriptor from the array in a slot. */
-enum HostOp { BOX, UNBOX, CALL, ITEM, MOVE_OBJECT, COPY_OBJECT, DROP, DROP_SHARED, ADOPT, FETCH };
+/* These work on the slots of a frame. ADOPT fills a buffer's descriptor from the array in a slot.
+   DROP_UNFIT empties a slot unless its array can serve as a new one, and says in a register whether it did. */
+enum HostOp { BOX, UNBOX, CALL, ITEM, MOVE_OBJECT, COPY_OBJECT, DROP, DROP_UNFIT, ADOPT, FETCH };
 
 typedef struct {
     Host host;
@@ -47,6 +48,22 @@ static Object *call(Object *function, Object **slots, word count, const word *ta
     return result;
 }
 
+/* Whether nothing else refers to the array, and it has the wanted form. The table holds the size of an item, the
+   rank, and then each dimension, from the innermost, with the register of its length. */
+static int is_as_new(const Array *array, Object *dtype, const word *table, const Register *r) {
+    /* Only the usual header holds a plain reference count. */
+    if (!array || HEAD_WORDS != 2 || (unsigned)array->head.counts[0] != 1 || array->head.type != ndarray) return NO;
+    if (array->dtype != dtype || (~array->flags & (OWNS_DATA | WRITEABLE)) || array->weak_references) return NO;
+    word step = *table++;
+    if (array->view.rank != *table++) return NO;
+    for (word n = 0; n < array->view.rank; n++, table += 2) {
+        word length = array->view.shape[table[0]];
+        if (length != r[table[1]].i || array->view.strides[table[0]] != step) return NO;
+        step *= length;
+    }
+    return YES;
+}
+
 /* Take over what Python's binder found: the inputs, and the address of other kernels if they need those. */
 static int accept(const Binding *binding, Object *answer, Register *r, Object **slots,
                   const Kernel **kernels) {
@@ -68,9 +85,9 @@ static int run_instruction(Host *host, word number, Register *r) {
     case MOVE_OBJECT: slots[at->d] = slots[at->a], slots[at->a] = NULL; return YES;
     case UNBOX: return unbox(slots[at->a], (const Number *)table, r + at->d);
     case DROP: put(&slots[at->d], NULL); return YES;
-    case DROP_SHARED:
-        /* Only the usual header holds a plain reference count. */
-        if (slots[at->d] && (HEAD_WORDS != 2 || (unsigned)slots[at->d]->counts[0] != 1)) put(&slots[at->d], NULL);
+    case DROP_UNFIT:
+        r[at->d].i = !is_as_new((const Array *)slots[at->a], (Object *)at->b, table, r);
+        if (r[at->d].i) put(&slots[at->a], NULL);
         return YES;
     case ADOPT: describe(&((const Array *)slots[at->a])->view, at->b, r + at->d); return YES;
     case FETCH: {

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-import weakref
 from array import array
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -33,7 +32,7 @@ from isotach.ir import (
     While,
     build,
 )
-from isotach.ir.types import COMPLEX_PART
+from isotach.ir.types import COMPLEX_PART, ITEMSIZE
 from isotach.runtime.binder import Finder, Inputs
 from isotach.runtime.binding import Binding
 from isotach.runtime.contract import Contract
@@ -101,14 +100,8 @@ def _unmet(contract: Contract, condition: Expr, _: int) -> None:
     raise contract.changed_in_mid_call(ValueError, contract.unmet(condition))
 
 
-def _empty(buffer: Buffer, old: Any, *shape: int) -> Any:
-    """Memory for a buffer. `old` is None, or its previous array if nothing else refers to that."""
+def _empty(buffer: Buffer, *shape: int) -> Any:
     order = order_of(buffer)
-    if type(old) is np.ndarray and old.shape == shape and old.dtype == buffer.dtype:
-        flags = old.flags
-        is_private = flags.owndata and flags.writeable and not weakref.getweakrefcount(old)
-        if is_private and old.transpose(order).flags.c_contiguous:
-            return old
     if order == tuple(range(buffer.rank)):
         return np.empty(shape, buffer.dtype)
     if order[::-1] == tuple(range(buffer.rank)):
@@ -116,11 +109,11 @@ def _empty(buffer: Buffer, old: Any, *shape: int) -> Any:
     return np.empty([shape[dim] for dim in order], buffer.dtype).transpose(np.argsort(order))
 
 
-def _recycled(buffer: Buffer, blocks: deque[Any], old: Any, *shape: int) -> Any:
+def _recycled(buffer: Buffer, blocks: deque[Any], *shape: int) -> Any:
     """Fresh pages cost more than filling them. Two blocks take turns, as callers keep the last result."""
     order = order_of(buffer)
     if math.prod(shape) < _WORTH_RECYCLING:
-        return _empty(buffer, old, *shape)
+        return _empty(buffer, *shape)
     wanted, unshared = tuple(shape[dim] for dim in order), object()
     with suppress(IndexError):  # Another thread has taken it.
         for _ in range(len(blocks)):
@@ -224,14 +217,15 @@ class PythonEncoder(Encoder):
     def _allocate_array(self, stmt: Allocate, value: Expressions) -> None:
         slots, buffer, owner = self._slots, self._buffers[stmt.buffer], self._slots.owner(stmt.buffer)
         shape = [build.op("max", size, build.ZERO) for size in stmt.shape]
-        sizes = [self._operand(size, dim, value) for dim, size in enumerate(shape)]
-        slots.emit("DROP_SHARED", owner)
+        form = [ITEMSIZE[buffer.dtype], buffer.rank]
+        form += (word for dim in reversed(order_of(buffer)) for word in (dim, value(shape[dim])))
+        is_wanted, dtype = self.assembler.registers(), slots.pointer(np.dtype(buffer.dtype))
+        slots.emit("DROP_UNFIT", is_wanted, owner, dtype, slots.data(form))
+        kept = self.assembler.emit("JUMP_UNLESS", 0, is_wanted)
         is_recycled = stmt.buffer in self._contract.traced.recycled
-        slots.call(
-            partial(_recycled, buffer, deque(maxlen=2)) if is_recycled else partial(_empty, buffer),
-            [owner, *sizes],
-            owner,
-        )
+        make = partial(_recycled, buffer, deque(maxlen=2)) if is_recycled else partial(_empty, buffer)
+        slots.call(make, [self._operand(size, dim, value) for dim, size in enumerate(shape)], owner)
+        self.assembler.land([kept])
         slots.emit("ADOPT", self.assembler.descriptor(buffer.name).start, owner, shift(buffer))
 
     def _swap_owners(self, stmt: Rebind) -> None:

@@ -11,7 +11,9 @@ typedef struct {
     View view;
     Object *base, *dtype;
     unsigned flags;
+    Object *weak_references;
 } Array;
+#define OWNS_DATA 0x4u
 #define WRITEABLE 0x400u
 #define WARN_ON_WRITE 0x80000000u
 

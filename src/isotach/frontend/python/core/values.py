@@ -82,6 +82,8 @@ class Found:
     # The object whose `__dict__` this is.
     owner: Found | None = None
     born: int = 0
+    # Of the sample's storage, once that has been asked for.
+    identity: int = 0
 
     @property
     def entry_roots(self) -> list[Found]:

@@ -9,7 +9,7 @@ from isotach.frontend.python.core import unions
 from isotach.frontend.python.core.abstract_values import NUMERIC, Abstract, AbstractArray, abstract_of, join
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Edge, HeapSlot, Local, Loop, State, Trace
-from isotach.frontend.python.core.values import UNBOUND, Either, Made, Opaque, is_number, variables
+from isotach.frontend.python.core.values import UNBOUND, Either, Found, Made, Opaque, is_number, variables
 from isotach.frontend.python.flow import control, phi_nodes, rebinding, succession
 from isotach.frontend.python.memory import host
 from isotach.ir import Expr
@@ -202,6 +202,9 @@ class LoopCarried:
         if is_mixed and not any(isinstance(value, Opaque | Either) for value in (first, last)):
             self.wants_peeling = self._may_peel
         if succession.are_alike(self._entry, first, end, last) and first in self._outside:
+            self.wants_peeling = self._may_peel
+        # The caller's state is replaced by one of the program's own, which later iterations can take over.
+        if isinstance(first, Found) and isinstance(last, Made) and first.cls is last.cls and not first.born:
             self.wants_peeling = self._may_peel
         if isinstance(abstract, NUMERIC):
             is_counter = phi_nodes.integer_of(t, self._phis.get(path)) in t.builder.counters

@@ -16,7 +16,7 @@ from isotach.frontend.python.core.abstract_values import (
     AbstractNumber,
     AbstractParts,
 )
-from isotach.frontend.python.core.escapes import Defer, Fails, Marked, Unknown
+from isotach.frontend.python.core.escapes import Defer, Deferred, Fails, Marked, Unknown
 from isotach.frontend.python.core.jumps import StencilCall
 from isotach.frontend.python.core.state import Callback, Trace
 from isotach.frontend.python.core.values import (
@@ -33,8 +33,11 @@ from isotach.frontend.python.core.values import (
 from isotach.frontend.python.interpreter import effects
 from isotach.frontend.python.memory import host, inputs
 from isotach.frontend.python.objects import operators
-from isotach.ir import HostCall, Kernel, Stmt, visit
+from isotach.ir import For, HostCall, Kernel, Parallel, Stmt, While, visit
 from isotach.runtime.binding import Source
+
+# What a host call costs, in operations of plain Python on numbers.
+_CROSSINGS = {"callback": 25, "library": 10}
 
 
 def call(
@@ -108,6 +111,23 @@ def prefer_one(t: Trace, body: Sequence[Stmt], earlier: int) -> None:
     computes = any(isinstance(stmt, Kernel | StencilCall) for stmt in visit.statements(body))
     if first and None not in reasons and not computes:
         raise Unsupported(first.reason)
+
+
+def prefer_python(t: Trace, body: Sequence[Stmt], earlier: int) -> None:
+    """So had a loop over numbers, if going back to Python costs more than Python would take for all of it."""
+    reasons = [callback.why for callback in t.callbacks[earlier:]]
+    if t.is_strict or t.builder.linearise or any(why is None or isinstance(why, Deferred) for why in reasons):
+        return
+    inside = list(visit.statements(body))
+    if any(
+        isinstance(stmt, For | While | StencilCall) or (isinstance(stmt, Parallel) and stmt.axes)
+        for stmt in inside
+    ):
+        return
+    nodes = visit.nodes(body)
+    crossings = sum(_CROSSINGS.get(stmt.kind, 0) for stmt in body if isinstance(stmt, HostCall))
+    if crossings > len(nodes) and not any(node.op == "reduce" for node in nodes):
+        raise Unsupported(next((why.reason for why in reasons if why), ""))
 
 
 def _follows_a_callback(t: Trace) -> bool:

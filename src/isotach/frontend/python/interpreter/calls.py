@@ -138,6 +138,8 @@ def inline(
 
 def _method(t: Trace, member: Member, args: Sequence[Value], kwargs: Keywords) -> Value:
     owner = t.resolve(member.owner)
+    if isinstance(owner, Found) and member.name == "__call__" and member.why is None:
+        raise Unsupported(f"{owner.source.path.removesuffix('.__func__')} has no compiled form")
     if sparse.may_be_solver(owner, member.name):
         return scope.run(t, sparse.solve, (owner, *args), kwargs)
     if member.why is not None:

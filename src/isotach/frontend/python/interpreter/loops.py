@@ -321,6 +321,7 @@ def _trace_loop(
     builder.location = location
     if is_portable and any(isinstance(stmt, HostCall) and stmt.kind == "callback" for stmt in body):
         callbacks.prefer_one(t, body, earlier)
+        callbacks.prefer_python(t, body, earlier)
     if axis is None or not isinstance(course, _Count):
         builder.emit(While(build.TRUE, tuple(body), loc=own))
         raise Ended

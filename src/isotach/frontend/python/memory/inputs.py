@@ -300,7 +300,10 @@ def storage_source(root: Found) -> Source:
 
 
 def identity(root: Hashable) -> Hashable:
-    return id(storage(root)) if isinstance(root, Found) else root
+    if not isinstance(root, Found):
+        return root
+    root.identity = root.identity or id(storage(root))
+    return root.identity
 
 
 def guard_class(t: Trace, found: Found) -> None:

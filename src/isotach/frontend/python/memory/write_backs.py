@@ -10,12 +10,11 @@ from __future__ import annotations
 import operator
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby, starmap
-from typing import Any
+from itertools import accumulate, groupby, pairwise, starmap
+from typing import Any, NamedTuple
 
 from isotach.backends.base import KeepsArrays, Rebuild
-from isotach.frontend.array import Array
+from isotach.frontend.array import Array, Scalar
 from isotach.frontend.python.core.abstract_values import expect
 from isotach.frontend.python.core.state import HeapSlot, Trace, flag_of
 from isotach.frontend.python.core.values import Value
@@ -25,33 +24,49 @@ from isotach.ir import Block, HostCall, Kernel, Stmt, visit
 _NAME = "write back"
 
 
-@dataclass(frozen=True)
+class _Store(NamedTuple):
+    write: Callable[[Any, Any, Any], None]
+    key: Any
+    # How many of the call's operands are its own, and what makes its owner and its value of them.
+    width: int
+    owner: Rebuild
+    value: Rebuild
+    # For a value that is one of them in another type: its position, and that type.
+    number: tuple[int, type] | None
+    is_array: bool
+
+
 class _Stores:
-    # For each store, how many of the call's operands are its own, and what makes `(write, *args)` of them.
-    parts: tuple[tuple[int, Rebuild], ...]
-    # Whether the values are all arrays, whose contents a store does not look at.
-    only_arrays: bool
-    # For each store, what makes its owner and key.
-    places: tuple[Rebuild, ...]
+    """A model of many objects spends its time here, so a number is stored without running byte code."""
+
+    def __init__(self, stores: Sequence[_Store]) -> None:
+        self.stores = stores
+        starts = list(accumulate((store.width for store in stores), initial=0))
+        self.spans = list(starmap(slice, pairwise(starts)))
+        sources: list[Any] = []
+        self._makers: list[Callable[[Any], Any]] = []
+        for store, span in zip(stores, self.spans, strict=True):
+            position, make = store.number or (None, store.value)
+            sources += (span, span if position is None else span.start + position)
+            self._makers += (store.owner, make)
+        self._sources = operator.itemgetter(*sources)
+        self._writes, self._keys = [store.write for store in stores], [store.key for store in stores]
 
     def __call__(self, *operands: Any) -> None:
-        calls, start = [], 0
-        for count, prepare in self.parts:
-            calls.append(prepare(operands[start : start + count]))
-            start += count
+        made = list(map(operator.call, self._makers, self._sources(operands)))
         # No byte code runs between these calls, and so no signal handler.
-        deque(starmap(operator.call, calls), 0)
+        deque(map(operator.call, self._writes, made[::2], self._keys, made[1::2]), 0)
 
 
 def _emit(t: Trace, write: Callable[[Any, Any, Any], None], place: HeapSlot, value: Value) -> None:
-    packer, owner, key = host.Packer(t), place.owner, place.key
-    prepare = packer.applied(lambda *args: (write, *args), (owner, key, value))
-    stores = _Stores(
-        ((len(packer.operands), prepare),), isinstance(value, Array), (packer.pack((owner, key)),)
-    )
-    number = t.builder.function(stores)
-    t.memory.destinations[number] = place
-    t.builder.emit(HostCall("library", number, _NAME, tuple(packer.operands)))
+    packer = host.Packer(t)
+    owner, rebuild = packer.pack(place.owner), packer.pack(value)
+    is_number = isinstance(value, Scalar) and len(value.parts) == 1 and value.expr in packer.operands
+    number = (packer.operands[value.expr], value.type) if is_number else None
+    store = _Store(write, place.key, len(packer.operands), owner, rebuild, number, isinstance(value, Array))
+    function = t.builder.function(_Stores([store]))
+    t.memory.destinations[function] = place
+    t.builder.emit(HostCall("library", function, _NAME, tuple(packer.operands)))
 
 
 def is_store(stmt: Stmt) -> bool:
@@ -60,13 +75,13 @@ def is_store(stmt: Stmt) -> bool:
 
 def described(function: Any, operands: Sequence[Any], view: Any) -> Iterator[tuple[Any, Any, Any]]:
     """The owner, key and value of each store of a call. `view` is the value where an operand is no array."""
-    stores, start = getattr(function, "function", function), 0
-    for (count, prepare), place in zip(stores.parts, stores.places, strict=True):
-        own, start = operands[start : start + count], start + count
+    joined = getattr(function, "function", function)
+    for store, span in zip(joined.stores, joined.spans, strict=True):
         try:
-            yield prepare(own)[1:]
+            value = store.value(operands[span])
         except (AttributeError, TypeError, IndexError, ValueError):
-            yield *place(own), view
+            value = view
+        yield store.owner(operands[span]), store.key, value
 
 
 def keys(t: Trace, block: Block) -> frozenset[Any]:
@@ -80,9 +95,9 @@ def joined(block: Block, functions: list[Callable[..., Any]]) -> Block:
 
     def one_call(run: Sequence[Any]) -> Stmt:
         each: list[Any] = [functions[stmt.function] for stmt in run]
-        parts, places = tuple(part for s in each for part in s.parts), tuple(s.places[0] for s in each)
-        stores = _Stores(parts, all(s.only_arrays for s in each), places)
-        functions.append(KeepsArrays(stores) if stores.only_arrays else stores)
+        stores = _Stores([store for own in each for store in own.stores])
+        # A store does not look at the contents of an array.
+        functions.append(KeepsArrays(stores) if all(store.is_array for store in stores.stores) else stores)
         operands = tuple(operand for stmt in run for operand in stmt.args)
         return HostCall("library", len(functions) - 1, _NAME, operands, loc=run[0].loc)
 

@@ -10,6 +10,8 @@ from typing import Any
 
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.array import call as call_array
+from isotach.frontend.array.values import as_scalar
+from isotach.frontend.python.core import unions
 from isotach.frontend.python.core.abstract_values import NO_VALUE, Abstract, abstract_of, join
 from isotach.frontend.python.core.escapes import Fails, Raises
 from isotach.frontend.python.core.state import HeapSlot, Trace
@@ -23,10 +25,11 @@ from isotach.frontend.python.core.values import (
     is_constant,
     is_number,
     is_text,
+    retuple,
 )
 from isotach.frontend.python.memory import constants, contents, datamodel, heap, host, inputs, write_backs
 from isotach.frontend.python.objects import attributes, series
-from isotach.ir import walk
+from isotach.ir import Expr, build, walk
 from isotach.runtime.binding import Source
 
 _CHANGES = frozenset(
@@ -56,6 +59,9 @@ def get_item(t: Trace, container: Value, key: Value) -> Value:
     is_sequence = isinstance(container, tuple) or container.cls is list
     if is_sequence and isinstance(key, Scalar):
         return _pick(t, container if isinstance(container, tuple) else contents.of(t, container), key)
+    if not is_sequence and (table := _table(t, container, key)):
+        t.builder.require(build.any_of(table[0]), KeyError, "the key is not in the dict")
+        return _chosen(t, *table)
     key = constants.of(t, key) if is_sequence else key_of(t, key)
     if is_sequence and isinstance(key, slice) and not isinstance(container, tuple):
         return contents.make(t, contents.of(t, container)[key])
@@ -72,12 +78,59 @@ def get_item(t: Trace, container: Value, key: Value) -> Value:
     return value
 
 
+def _table(t: Trace, container: contents.Container, key: Value) -> tuple[list[Expr], list[Value]] | None:
+    """For a dict from integers to numbers, and a key that only the run tells: each test, and each value."""
+    if not (isinstance(key, Scalar) and key.dtype.kind in "iu") or t.builder.example(key.expr) is not None:
+        return None
+    keys = contents.keys(t, container)
+    if len(keys) > _MOST_SELECTED or not all(type(own) is int for own in keys):
+        return None
+    values = list(contents.of(t, container).values())
+    tests = [t.inline(operator.eq, (key, own), {}) for own in keys]
+    return (
+        ([as_scalar(t.builder, test).expr for test in tests], values)
+        if _are_rows_of_numbers(values)
+        else None
+    )
+
+
+def _are_rows_of_numbers(items: Sequence[Value]) -> bool:
+    """Whether they are a few numbers, or tuples of them that are alike."""
+    if not 0 < len(items) <= _MOST_SELECTED or all(map(is_number, items)):
+        return 0 < len(items) <= _MOST_SELECTED
+    is_alike = isinstance(items[0], tuple) and all(
+        type(i) is type(items[0]) and len(i) == len(items[0]) for i in items
+    )
+    return is_alike and all(map(_are_rows_of_numbers, zip(*items, strict=True)))
+
+
+def _chosen(t: Trace, tests: Sequence[Expr], items: Sequence[Value]) -> Value:
+    """The item whose test holds, or else the last."""
+    if isinstance(chosen := items[-1], tuple):
+        return retuple(type(chosen), [_chosen(t, tests, members) for members in zip(*items, strict=True)])
+    for test, item in zip(tests, items[:-1], strict=False):
+        chosen = unions.choose(t.builder, test, item, chosen)
+    return chosen
+
+
 def _pick(t: Trace, items: Sequence[Value], position: Scalar) -> Value:
     """The item at a position that is no constant."""
     types = {t.type_of(item) if is_number(item) else None for item in items}
     are_numbers = len(types) == 1 and None not in types
     if are_numbers and len(items) <= _MOST_SELECTED:
         return call_array(t.builder, operator.getitem, (list(items), position))
+    if (
+        t.builder.example(position.expr) is None
+        and position.dtype.kind in "iu"
+        and _are_rows_of_numbers(items)
+    ):
+        index = build.index(position.expr)
+        tests = [
+            build.any_of(build.compare("eq", index, own) for own in (n, n - len(items)))
+            for n in range(len(items))
+        ]
+        t.builder.require(build.any_of(tests), IndexError, "index out of range")
+        return _chosen(t, tests, items)
     abstract: Abstract = NO_VALUE
     for item in items:
         abstract = join(t, abstract, abstract_of(t, item))
@@ -129,6 +182,8 @@ def contains(t: Trace, container: contents.Container, key: Value) -> Value:
     """`key in container`, for a dict."""
     if isinstance(container, Found) and heap.is_resized(t, container):
         return host.compute_number(t, bool, operator.contains, (container, key), "in")
+    if table := _table(t, container, key):
+        return Scalar(t.builder, build.any_of(table[0]), bool)
     if isinstance(container, Made):
         return key_of(t, key) in contents.of(t, container)
     return heap.load(t, HeapSlot(container, "apply", heap.Contains(key_of(t, key))))
@@ -188,6 +243,10 @@ def method(
 
 
 def _get(t: Trace, container: contents.Container, key: Value, default: Value = None) -> Value:
+    if not (isinstance(container, Found) and heap.is_resized(t, container)):
+        table = _table(t, container, key)
+        if table and _are_rows_of_numbers(choices := [*table[1], default]):
+            return _chosen(t, table[0], choices)
     if isinstance(container, Made):
         return contents.of(t, container).get(key_of(t, key), default)
     if heap.is_resized(t, container):
