@@ -21,6 +21,99 @@ def a_trajectory(a, n):
 
 
 @example
+def read_as_it_grows(x, n):
+    values, times, pair = [x], [0], [x, 2.0]
+    for i in range(n + 20):
+        values.append(values[-1] + 0.5 * np.float64(times[i]) - values[0])
+        times.append(times[i] + 0.25)
+        pair.append(pair[-2] - pair[i + 1] * times[-1])
+    return values, np.array(times), pair
+
+
+@example(callbacks=None)
+def read_past_its_end(x, n):
+    values = [x]
+    for i in range(n + 20):
+        values.append(values[2 * i] + 1.0)
+
+
+@example
+def an_item_is_read_and_changed(a, n):
+    states = [a.copy()]
+    for _ in range(n + 20):
+        last = states[-1]
+        last[0] = 0.0
+        states.append(last + 0.1 * np.roll(last, 1))
+    return np.array(states)
+
+
+@example(callbacks=None)
+def the_callers_array_is_read_and_changed(a, n):
+    states = [a]
+    for _ in range(n + 20):
+        states[-1][0] += 1.0
+        states.append(states[-1] * 0.5)
+    return np.array(states)
+
+
+def integrated(u, steps):
+    states, sums = [u], []
+    for _ in range(steps):
+        states.append(np.sin(states[-1]) * 1.1)
+        sums.append(states[-1].sum())
+    return states, sums
+
+
+def states_of(u, steps):
+    states, sums = integrated(u, steps)
+    return states if len(sums) else None
+
+
+def only_states(u, steps):
+    states = []
+    for _ in range(steps):
+        u = u * 1.5
+        states.append(u)
+    return states
+
+
+@example
+def returned_to_a_conversion(a, n):
+    return np.array(only_states(a, n + 20))
+
+
+@example(callbacks=None)
+def returned_and_used_as_a_list(a, n):
+    states = only_states(a, n + 20)
+    states += [a]
+    return (
+        states,
+        type(only_states(a, n + 20)),
+        states_of(a * 0, n + 20),
+        [len(h) for h in map(only_states, [a], [20])],
+    )
+
+
+def test_the_gradient_of_a_misfit_of_a_returned_trajectory(backend):
+    def misfit(u, steps):
+        states, sums = integrated(u, steps)
+        return sum(np.sum(states[k] ** 2) for k in (0, 3, -1)) + np.mean(sums)
+
+    check_derivatives(misfit, ["u"], backend, u=np.linspace(0.1, 0.3, 5), steps=20)
+
+
+def test_the_gradient_of_a_sum_over_the_observations_of_a_step(backend):
+    def misfit(u, seen, steps):
+        total = 0.0
+        for step in range(steps):
+            u = np.sin(u) * 1.1
+            total += sum(np.sum((u - value) ** 2) for time, value in seen if time == step)
+        return total
+
+    check_derivatives(misfit, ["u"], backend, u=np.linspace(0.1, 0.3, 5), seen=[(3, 0.5), (7, 0.1)], steps=20)
+
+
+@example
 def comprehensions(a, m):
     slopes = np.array([a[i] - a[i - 1] for i in range(len(a) - 1, 0, -1)])
     rows = np.vstack([row * 2 for row in m])

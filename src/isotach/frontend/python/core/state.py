@@ -96,6 +96,8 @@ class Frame:
     loops: list[tuple[Label, Label]] = field(default_factory=list)
     # For a generator, what traces the block of the `with` or `for` that it serves.
     at_yield: Callable[[Value], None] | None = None
+    # The call that it has begun last, and the function.
+    calling: tuple[ast.Call, Value] | None = None
     # What its parameters were given.
     arguments: dict[str, Value] = field(default_factory=dict)
     # The variables that nothing will read again. In Python they still keep their objects alive.
@@ -230,6 +232,8 @@ class Loop:
     carried: set[str] = field(default_factory=set)
     # What traces each statement of its body whose `append` stores a row of an array.
     appends: dict[tuple[Frame, ast.stmt], Callable[[Trace, ast.Expr], None]] = field(default_factory=dict)
+    # What gives an item of each of those lists.
+    items: dict[Made, Callable[[Trace, Value], Value]] = field(default_factory=dict)
 
     def unroll(self, eagerly: bool) -> None:
         """Start again with the loop unrolled, unless that has failed; only a short one, if not `eagerly`."""

@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable
 from isotach.frontend.array import Array, Scalar
 from isotach.frontend.python.core import unions
 from isotach.frontend.python.core.abstract_values import NUMERIC, Abstract, AbstractArray, abstract_of, join
+from isotach.frontend.python.core.escapes import Retrace
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Edge, HeapSlot, Local, Loop, State, Trace
 from isotach.frontend.python.core.values import UNBOUND, Either, Found, Made, Opaque, is_number, variables
@@ -43,6 +44,12 @@ class LoopCarried:
     @property
     def replaces_arrays(self) -> bool:
         return bool(self._levels)
+
+    def peel(self) -> None:
+        """Start again with the first iteration taken out, if that is allowed."""
+        if self._may_peel:
+            self.wants_peeling = True
+            raise Retrace(self._loop)
 
     def enter(self) -> None:
         """Before the loop: give the phi nodes their first values."""

@@ -15,7 +15,7 @@ from isotach.frontend.array import Array, Unsupported
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Frame, Trace
-from isotach.frontend.python.core.values import Keywords, Range, Series, Value, is_number
+from isotach.frontend.python.core.values import Keywords, Made, Range, Series, Value, is_number
 from isotach.frontend.python.interpreter import functions
 from isotach.frontend.python.memory import constants, contents
 from isotach.frontend.python.objects import series
@@ -25,7 +25,10 @@ Node = ast.ListComp | ast.DictComp | ast.SetComp | ast.GeneratorExp
 # more arguments each may have.
 _FOLDS = {sum: 1, next: 1, any: 0, all: 0, min: 0, max: 0}
 # The functions that make the same new value of an array as of a list of its rows.
-CONVERSIONS = (np.array, np.stack, np.vstack, np.sum, np.mean, np.std, np.var, np.min, np.max, np.cumsum)
+CONVERSIONS = (
+    *(np.array, np.stack, np.vstack, np.sum, np.mean, np.std, np.var, np.min, np.max, np.cumsum),
+    *(np.argmin, np.argmax, np.prod, np.trapezoid, np.convolve),
+)
 # The list of a comprehension that goes straight to one of those.
 ROWS = "_rows_"
 
@@ -161,7 +164,8 @@ def _sum(t: Trace, node: Node, first: Value, more: tuple[Value, ...]) -> Value:
     """Python's `sum` rounds floats in its own way. But an array is added before the next can change it."""
     with suppress(_Changing), t.attempt():
         has_changed = t.watch()
-        terms = _run(t, node, list, first)
+        if not isinstance(t.resolve(terms := _run(t, node, list, first)), Made):
+            raise _Changing
         if has_changed() and not all(map(is_number, found := (*more, *contents.of(t, terms)))):
             raise (
                 _Changing
@@ -173,7 +177,7 @@ def _sum(t: Trace, node: Node, first: Value, more: tuple[Value, ...]) -> Value:
 
 
 class _Changing(Exception):
-    """Working out a term changes something."""
+    """Working out a term changes something, or the data decide which terms there are."""
 
 
 def _run(

@@ -20,6 +20,7 @@ from isotach.frontend.python.core.values import (
     Closure,
     Either,
     Keywords,
+    Made,
     Member,
     Opaque,
     Partial,
@@ -116,7 +117,8 @@ def call_of(t: Trace, node: ast.Call, function: Value, used: bool = True) -> Val
         args = (all_of(t, node.args[0]), *arguments(t, node.args[1:]))
     else:
         args = arguments(t, node.args, lazily=intrinsics.consumes_iterables(function))
-    return _at(t, node, function, args, kwargs=keywords(t, node.keywords), used=used)
+    kwargs, t.frame.calling = keywords(t, node.keywords), (node, function)
+    return _at(t, node, function, args, kwargs=kwargs, used=used)
 
 
 def _method(t: Trace, owner: Value, node: ast.Attribute) -> Value:
@@ -137,6 +139,10 @@ def _attribute(t: Trace, node: ast.Attribute) -> Value:
 
 def _subscript(t: Trace, node: ast.Subscript) -> Value:
     owner, key = evaluate(t, node.value), evaluate(t, node.slice)
+    if type(owner) is Made and (
+        item := next((own.items[owner] for own in t.loops if owner in own.items), None)
+    ):
+        return item(t, key)
     local = names.local_of(t.frame, node.value.id) if isinstance(node.value, ast.Name) else None
     if not rows.stands_for_list(local, owner):
         return _at(t, node, operator.getitem, (owner, key))

@@ -288,11 +288,12 @@ def _trace_loop(
     while own and own in taken:
         own = own._replace(end_column=own.end_column + 1)
     carried.enter()
-    lists: dict[ast.stmt, collecting.Collection] = {}
+    lists: list[collecting.Collection] = []
     # A short loop is unrolled, so that its list can be used in any way.
     if axis and isinstance(course, _Count) and isinstance(node, ast.For) and not loop.short:
-        lists = collecting.of(t, node, axis, course.backward)
-    loop.appends = {(t.frame, stmt): collection.append for stmt, collection in lists.items()}
+        lists = collecting.of(t, node, axis, course.backward, carried.peel)
+    loop.items = {collection.made: collection.item for collection in lists}
+    loop.appends = {(t.frame, collection.stmt): collection.append for collection in lists}
     t.loops.append(loop)
     older, first_edge = len(builder.buffers), len(t.edges)
     try:
@@ -330,10 +331,10 @@ def _trace_loop(
         loop.plan.unroll = True
         raise _Reconsider
     overflow.limit_loop(builder, axis)
-    builder.body += (stmt for collection in lists.values() for stmt in collection.allocation)
+    builder.body += (stmt for collection in lists for stmt in collection.allocation)
     builder.emit(For(axis, tuple(body), course.backward, loc=own))
     carried.leave(edges, build.compare("lt", axis.start, axis.stop))
-    for collection in lists.values():
+    for collection in lists:
         collection.finish(t)
 
 

@@ -86,7 +86,7 @@ def count_of(t: Trace, size: Value) -> int:
     """A number of items that are to be taken one by one."""
     if ((t.builder.example(size.expr) or 0) if isinstance(size, Scalar) else size) > _MOST_ITEMS:
         raise Unsupported("there are too many items to take one by one")
-    return int(inputs.pin(t, size, eagerly=True) if isinstance(size, Scalar) else size)
+    return int(inputs.pin(t, size, True, "the number of items") if isinstance(size, Scalar) else size)
 
 
 def is_array_subclass(value: Value) -> bool:

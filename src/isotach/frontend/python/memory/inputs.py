@@ -362,11 +362,11 @@ def settle(t: Trace, found: Found, test: Test, attribute: str = "") -> Any:
     return expected
 
 
-def pin(t: Trace, scalar: Scalar, eagerly: bool) -> Any:
+def pin(t: Trace, scalar: Scalar, eagerly: bool, what: str = "a number that is needed") -> Any:
     examples = [t.builder.example(part) for part in scalar.parts]
     if t.is_dry or any(example is None or example != example for example in examples):
         t.unroll_around(scalar, eagerly)
-        raise Unsupported("a number is needed that is known only when the program runs")
+        raise Unsupported(f"{what} is known only when the program runs")
     for part, example in zip(scalar.parts, examples, strict=True):
         t.builder.decide(build.op("eq", part, build.const(example, part.dtype)))
         if isinstance(example, float) and example == 0:
