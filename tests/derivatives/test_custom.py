@@ -274,6 +274,8 @@ def stepped_by(scale, cls=Model):
         lambda u, m: u * m.table["w"],
         lambda u, m: m.matrix @ u,
         lambda u, m: u * getattr(m, "ti" + "me"),
+        lambda u, m, read=getattr: u * read(m, "time"),
+        lambda u, m: u * m.__getattribute__("time"),
     ],
 )
 def test_a_vjp_may_not_read_the_state_of_its_model_by_any_way(scale):

@@ -56,6 +56,48 @@ def the_callers_array_is_read_and_changed(a, n):
     return np.array(states)
 
 
+@example(callbacks=None)
+def read_before_its_items_have_a_type(x, n):
+    doubled, after_none = [np.array(x)], [None]
+    for _ in range(n + 20):
+        doubled.append(doubled[-1] * 2)
+    for _ in range(n + 20):
+        last = after_none[-1]
+        after_none.append(1.0 if last is None else last * 2)
+    return doubled[-1], after_none
+
+
+@example(callbacks=None)
+def its_own_item_is_appended(a, n):
+    states = [a.copy()]
+    for _ in range(n + 20):
+        last = states[-1]
+        last *= 0.5
+        states.append(last)
+    return np.array(states)
+
+
+@example(callbacks=None)
+def an_item_is_kept_beside_a_conversion(a, n):
+    states, kept = [a.copy()], {}
+    for _ in range(n + 20):
+        kept["last"] = states[-1]
+        states.append(states[-1] + 1.0)
+    rows = np.asarray(states)
+    rows -= 100.0
+    return kept["last"]
+
+
+@example(callbacks=None)
+def two_lists_share_an_item(a, n):
+    first, second = [a * 1], [a * 2]
+    for step in range(n + 20):
+        first.append(second[-1] + 1)
+        second.append(first[-1])
+        second[-1][0] = step
+    return np.array(first), np.array(second)
+
+
 def integrated(u, steps):
     states, sums = [u], []
     for _ in range(steps):

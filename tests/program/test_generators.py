@@ -308,6 +308,19 @@ def a_generator_cleans_up_after_a_break(a):
         break
 
 
+@example(callbacks=None)
+def a_generator_runs_out_inside_another(a, n):
+    def found():
+        for i in range(n + 2):
+            yield next(j for j in range(n) if j >= i)
+
+    try:
+        for j in found():
+            a[j] += 1.0
+    except StopIteration:
+        a[0] = 0.0
+
+
 @example
 def folds_of_any_length(a, b, m, x):
     first = [next((k for k in range(len(row)) if row[k] > 5 * x), -1) for row in (m[0], m[2], b)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import operator
 import sys
 import sysconfig
 import threading
@@ -21,10 +22,12 @@ from isotach.frontend.python import syntax
 from isotach.frontend.python.memory import datamodel, inputs
 from isotach.frontend.source import names_used
 
-_ATOMS = (str, bytes, int, float, complex, type(None), CodeType, np.generic, np.dtype)
+_ATOMS = (float, int, bool, str, bytes, complex, type(None), CodeType, np.generic, np.dtype)
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 # Code that uses one of these can read an attribute without naming it.
-_REFLECTIVE = frozenset({"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "dumps"})
+_REFLECTIVE = frozenset(
+    {"getattr", "__getattribute__", "vars", "__dict__", "attrgetter", "asdict", "astuple", "dumps"}
+)
 # The methods that SciPy calls on any object, and the special ones that take no part in a computation.
 _CALLED_BY_SOLVERS = frozenset({"matvec", "rmatvec", "matmat", "rmatmat"})
 _IDLE = frozenset({"__init__", "__post_init__", "__new__", "__del__", "__repr__", "__str__", "__eq__"})
@@ -60,6 +63,15 @@ class Reach:
                 return [value.__repr__.__self__]
             return []
         self.objects[id(value)] = value
+        if type(value) in (list, tuple, dict):
+            # A table may be long.
+            return [member for member in gc.get_referents(value) if type(member) not in _ATOMS]
+        if (
+            value is getattr
+            or value is vars
+            or isinstance(value, operator.attrgetter | operator.methodcaller)
+        ):
+            self.names.add("getattr")
         if isinstance(value, FunctionType):
             if _is_users(value):
                 self.names.update(names_used(value.__code__))
@@ -74,7 +86,10 @@ class Reach:
         return _referents(value)
 
     def _named(self) -> Iterator[Any]:
-        yield from (space[name] for space in self._spaces for name in self.names.intersection(space))
+        for space in self._spaces:
+            yield from (
+                space[name] for name in (space if "globals" in self.names else self.names.intersection(space))
+            )
         for held in self._instances.values():
             yield from (member for name, member in held.items() if self._may_name(name))
 
@@ -84,7 +99,9 @@ class Reach:
     def can_read(self, owner: Any, key: Any) -> bool:
         if id(owner) in self._instances:
             return self._may_name(key)
-        return id(owner) in self.objects and (key in self.names or not _is_namespace(owner))
+        return id(owner) in self.objects and (
+            key in self.names or "globals" in self.names or not _is_namespace(owner)
+        )
 
     def arrays(self) -> list[Any]:
         return [v for v in self.objects.values() if isinstance(v, np.ndarray) or inputs.is_array(v)]

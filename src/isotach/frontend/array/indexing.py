@@ -100,15 +100,19 @@ def sliced(array: Array, items: Sequence[Range | Expr | None]) -> Array:
     """The view for one fitted item on each axis, with None for a new axis."""
     dims = [build.ONE if item is None else item.length for item in items if not isinstance(item, Expr)]
     variables = iter(view_point(len(dims)))
-    point = []
+    point: list[Expr] = []
+    # A host call makes the view each time, and need not be told the length of a whole axis.
+    key: list[Any] = []
     for item in items:
+        is_whole = isinstance(item, Range) and item == (build.ZERO, array.dims[len(point)], build.ONE)
+        key.append(slice(None) if is_whole else item)
         if isinstance(item, Expr):
             point.append(item)
         elif item is None:
             next(variables)
         else:
             point.append(item.start + next(variables) * item.step)
-    return array.view(dims, point, ViewOp(subscript, tuple(items)))
+    return array.view(dims, point, ViewOp(subscript, tuple(key)))
 
 
 def window(array: Array, axis: int, start: Expr, length: Expr) -> Array:

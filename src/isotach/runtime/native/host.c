@@ -53,7 +53,8 @@ static Object *call(Object *function, Object **slots, word count, const word *ta
 static int is_as_new(const Array *array, Object *dtype, const word *table, const Register *r) {
     /* Only the usual header holds a plain reference count. */
     if (!array || HEAD_WORDS != 2 || (unsigned)array->head.counts[0] != 1 || array->head.type != ndarray) return NO;
-    if (array->dtype != dtype || (~array->flags & (OWNS_DATA | WRITEABLE)) || array->weak_references) return NO;
+    if (array->dtype != dtype || array->weak_references) return NO;
+    if (~array->flags & (OWNS_DATA | ALIGNED | WRITEABLE)) return NO;
     word step = *table++;
     if (array->view.rank != *table++) return NO;
     for (word n = 0; n < array->view.rank; n++, table += 2) {

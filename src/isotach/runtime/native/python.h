@@ -14,6 +14,7 @@ typedef struct {
     Object *weak_references;
 } Array;
 #define OWNS_DATA 0x4u
+#define ALIGNED 0x100u
 #define WRITEABLE 0x400u
 #define WARN_ON_WRITE 0x80000000u
 

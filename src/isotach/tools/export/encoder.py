@@ -15,9 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from isotach.backends.base import KeepsArrays
 from isotach.errors import CompileError
-from isotach.frontend.python.memory.write_backs import is_store
+from isotach.frontend.python.memory import write_backs
 from isotach.ir import (
     Allocate,
     Assign,
@@ -334,7 +333,7 @@ class ExportEncoder(Encoder):
             result, written = procedures.callback(machine, traced, stmt, operands)
             self._objects.update(dict.fromkeys(objects, result))
             self._written.update(written)
-        elif is_store(stmt):
+        elif write_backs.is_store(stmt):
             self._write_back(stmt, function, operands)
         elif stmt.name == "release" and not operands:
             pass  # only Python's objects have finalizers
@@ -379,15 +378,14 @@ class ExportEncoder(Encoder):
             raise NeedsPython("a variable holds different kinds of thing on different paths", _ONE_TYPE)
 
     def _write_back(self, stmt: HostCall, function: Any, operands: list[Any]) -> None:
-        stores: Any = function.function if isinstance(function, KeepsArrays) else function
         receivers: dict[int, Parameter] = {}
-        for count, prepare in stores.parts:
-            own, operands = operands[:count], operands[count:]
-            write, owner, key, stored = outcome(lambda *xs, f=prepare: f(xs), own).items.values()
+        for store, own in write_backs.split(function, operands):
+            write, key = store.write, store.key
+            owner, stored = outcome(lambda *xs, s=store: (s.owner(xs), s.value(xs)), own).items.values()
             if isinstance(owner, Members):
                 # A module's globals are no operand, and so have been opened.
-                owner = prepare([x.type() if isinstance(x, Held) else x for x in own])[1]
-            if isinstance(owner, Held | Members | Opaque) or isinstance(key, Held | Members | Opaque):
+                owner = store.owner([x.type() if isinstance(x, Held) else x for x in own])
+            if isinstance(owner, Held | Members | Opaque) or isinstance(key, tuple):
                 raise NeedsPython(
                     "it stores to a place that is known only when the program runs",
                     "name the attribute or the key itself",

@@ -116,13 +116,16 @@ class Machine:
         return self.view(base, [*axes[:place], (self._register(1), self._register(0)), *axes[place:]])
 
     def sliced(self, base: Held, items: Sequence[Any]) -> Held:
-        """Each item is None, a position, or a start, a length and a step that are known to fit."""
+        """Each item is None, a position, a whole axis, or a start, a length and a step that fit."""
         emit, remaining, data, axes = self.value.emit, iter(axes_of(base)), base.start + DATA, []
         for item in items:
             if item is None:
                 axes.append((self._register(1), self._register(0)))
                 continue
-            _, stride = next(remaining)
+            size, stride = next(remaining)
+            if isinstance(item, slice):
+                axes.append((size, stride))
+                continue
             start, *extent = map(self._register, item if isinstance(item, list) else [item])
             bytes_ = emit("I_MUL", stride, self._register(ITEMSIZE[base.dtype]))
             data = emit("I_ADD", data, emit("I_MUL", start, bytes_))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType, FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -219,6 +219,16 @@ class Plan:
     can_defer: bool = True
 
 
+class GrowingList(Protocol):
+    local: Local
+    stmt: ast.stmt
+    rows: Array | None
+
+    def append(self, t: Trace, stmt: ast.Expr) -> None: ...
+
+    def item(self, t: Trace, key: Value) -> Value: ...
+
+
 @dataclass(eq=False)
 class Loop:
     """A run-time loop being traced."""
@@ -230,10 +240,8 @@ class Loop:
     short: bool = False
     # The variables whose values change from iteration to iteration.
     carried: set[str] = field(default_factory=set)
-    # What traces each statement of its body whose `append` stores a row of an array.
-    appends: dict[tuple[Frame, ast.stmt], Callable[[Trace, ast.Expr], None]] = field(default_factory=dict)
-    # What gives an item of each of those lists.
-    items: dict[Made, Callable[[Trace, Value], Value]] = field(default_factory=dict)
+    # The lists whose items it stores in the rows of an array.
+    lists: dict[Made, GrowingList] = field(default_factory=dict)
 
     def unroll(self, eagerly: bool) -> None:
         """Start again with the loop unrolled, unless that has failed; only a short one, if not `eagerly`."""

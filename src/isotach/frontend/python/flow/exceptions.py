@@ -49,6 +49,8 @@ def stop(t: Trace) -> NoReturn:
 
 def go_to_handler(t: Trace, cls: type[BaseException]) -> None:
     """Jump to the `except` clause that catches this, if one is being traced and no block ends on the way."""
+    if issubclass(cls, StopIteration) and any(frame.at_yield for frame in t.frames):
+        return  # It leaves the generator as a RuntimeError.
     handler = next((handler for handler in t.handlers if issubclass(cls, handler.classes)), None)
     if handler is not None and handler.label.cleanups == len(t.cleanups):
         raise control.jump(t, handler.label)

@@ -42,6 +42,8 @@ class Collection:
     count: Expr
     # How many buffers came before the loop's body.
     older: int
+    # Whether the loop takes items from it, as in `h.append(2 * h[-1])`.
+    is_read: bool
     # Starts again with the first iteration taken out, if that is still allowed.
     peel: Callable[[], None]
     rows: Array | None = None
@@ -53,22 +55,19 @@ class Collection:
     uses: list_uses.Uses = field(default_factory=list_uses.Uses)
     allocation: list[Stmt] = field(default_factory=list)
 
-    @property
-    def is_read(self) -> bool:
-        """Whether the loop takes items from it, as in `h.append(2 * h[-1])`."""
-        return len(list_uses.mentions(self.local.name, self.loop.body)) > 1
-
-    def enter(self, t: Trace) -> None:
-        """Before the loop, which may read the list first. Its last item then stands for the others."""
-        if self.is_read and self.first and _is_plain(t, self.first[-1]):
-            self._begin(t, self.first[-1], self._may_copy(t, self._shared(t, holders=1)))
+    def enter(self, t: Trace) -> bool:
+        """Whether it can be collected. The loop may read it first, so its last item stands for the others."""
+        if not (self.is_read and self.first and _is_plain(t, self.first[-1])):
+            return True
+        self._begin(t, self.first[-1], self._may_copy(t, self._shared(t)))
+        return self.rows is not None
 
     def _place(self, t: Trace) -> Hashable:
         return t.frame.site, self.stmt.lineno, self.stmt.col_offset
 
-    def _shared(self, t: Trace, holders: int) -> list[Value]:
+    def _shared(self, t: Trace) -> list[Value]:
         live = t.frame.code.live_after(self.stmt)
-        return [value for value in self.first if not _is_private(t, value, 0, live, holders)]
+        return [value for value in self.first if not _is_private(t, value, 0, live, holders=1)]
 
     def _may_copy(self, t: Trace, shared: Sequence[Value]) -> bool:
         return not shared or (self._place(t) not in t.refuted and all(isinstance(v, Array) for v in shared))
@@ -77,7 +76,7 @@ class Collection:
         assert isinstance(stmt.value, ast.Call)
         item = expressions.evaluate(t, stmt.value.args[0])
         is_private = _is_private(t, item, self.older, t.frame.code.live_after(stmt))
-        shared = self._shared(t, holders=1) + [item] * (not is_private)
+        shared = self._shared(t) if is_private else [*self._shared(t), item]
         may_copy = self._may_copy(t, shared)
         if self.rows is None and _is_plain(t, item) and (may_copy or is_private):
             self._begin(t, item, may_copy)
@@ -89,6 +88,11 @@ class Collection:
             self.peel()
         if not is_alike or (self.is_array and not may_copy):
             raise Unsupported("the items of a list differ in type")
+        growing = (other.rows for loop in t.loops for other in loop.lists.values())
+        if isinstance(item, Array) and any(
+            rows is not None and rows.buffer == item.buffer for rows in growing
+        ):
+            raise Unsupported("an item of a growing list is appended again")
         if self.is_array and shared:
             earlier = t.snapshots.get(
                 self.rows.buffer, Snapshots(self._place(t), frozenset(), len(self.first))
@@ -104,7 +108,8 @@ class Collection:
     def item(self, t: Trace, key: Value) -> Value:
         """`list[key]`, inside the loop."""
         if self.rows is None:
-            return t.inline(operator.getitem, (self.made, key), {})
+            self.peel()
+            raise Unsupported("a list is read before the type of its items is known")
         if type(key) is int and 0 <= key < len(self.first) and is_number(self.first[key]):
             return self.first[key]
         length, index = self.position + len(self.first) + self.has_appended, to_index(series.as_int(t, key))
@@ -128,9 +133,12 @@ class Collection:
     def _begin(self, t: Trace, item: Value, may_copy: bool) -> None:
         row, self.item_type = as_operand(t.builder, _row(t, item)), t.type_of(item)
         self.uses = list_uses.Uses(tells_identity=list_uses.tells_identity(t, self.loop.body))
-        self.uses.follow(t, self.local.name, list_uses.around(t.frame.code, self.loop)[1])
+        # Whatever the loop reads from a list of arrays, it may keep.
+        lends_rows = self.is_read and isinstance(item, Array)
+        self.uses.follow(t, self.local.name, list_uses.around(t.frame.code, self.loop)[1], not lends_rows)
         uses, items = self.uses.kinds, (*self.first, item)
-        uses.update(["iteration"] * (self.is_read and isinstance(item, Array)))
+        if lends_rows:
+            uses["iteration"] += 1
         self.copies = uses["result"] == 1 and not uses["iteration"]
         may_be_array = (
             may_copy
@@ -191,9 +199,9 @@ def of(t: Trace, loop: ast.For, axis: Axis, backward: bool, peel: Callable[[], N
         made = t.state.slots.get(local := Local(t.frame, name))
         if isinstance(made, Made) and isinstance(first := t.state.slots[made], list):
             count, older = axis.stop - axis.start, len(t.builder.buffers)
-            found.append(Collection(local, made, first, loop, stmt, position, count, older, peel))
-            found[-1].enter(t)
-    return found
+            is_read = len(list_uses.mentions(name, loop.body)) > 1
+            found.append(Collection(local, made, first, loop, stmt, position, count, older, is_read, peel))
+    return [collection for collection in found if collection.enter(t)]
 
 
 def _orders(items: Sequence[Value], rank: int, with_plain: bool) -> set[tuple[int, ...]]:
@@ -249,4 +257,4 @@ def _is_private(t: Trace, item: Value, older: int, live: Container[str], holders
     if isinstance(item, Made):
         return True
     made = {b.name for b in islice(t.builder.buffers.values(), older, None) if b.kind == "temporary"}
-    return item.buffer in made.difference(t.aliases, t.aliased_temporaries)
+    return item.writable and item.buffer in made.difference(t.aliases, t.aliased_temporaries, t.protected)

@@ -71,6 +71,8 @@ def evaluate(t: Trace, node: Node, first: Value, fold: Any, more: tuple[Value, .
     `first` is its outermost iterable.
     """
     _require_plain(node)
+    if fold is sum and more and issubclass(t.type_of(more[0]), str | bytes):
+        raise Unsupported("texts are summed")
     is_counted = isinstance(first, Range | range) or (isinstance(first, Series) and not first.static)
     if fold is sum and not (is_counted or isinstance(first, Array)):
         return _sum(t, node, first, more)

@@ -139,10 +139,9 @@ def _attribute(t: Trace, node: ast.Attribute) -> Value:
 
 def _subscript(t: Trace, node: ast.Subscript) -> Value:
     owner, key = evaluate(t, node.value), evaluate(t, node.slice)
-    if type(owner) is Made and (
-        item := next((own.items[owner] for own in t.loops if owner in own.items), None)
-    ):
-        return item(t, key)
+    for loop in t.loops if type(owner) is Made else ():
+        if owner in loop.lists:
+            return loop.lists[owner].item(t, key)
     local = names.local_of(t.frame, node.value.id) if isinstance(node.value, ast.Name) else None
     if not rows.stands_for_list(local, owner):
         return _at(t, node, operator.getitem, (owner, key))

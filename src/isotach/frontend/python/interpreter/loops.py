@@ -292,8 +292,7 @@ def _trace_loop(
     # A short loop is unrolled, so that its list can be used in any way.
     if axis and isinstance(course, _Count) and isinstance(node, ast.For) and not loop.short:
         lists = collecting.of(t, node, axis, course.backward, carried.peel)
-    loop.items = {collection.made: collection.item for collection in lists}
-    loop.appends = {(t.frame, collection.stmt): collection.append for collection in lists}
+    loop.lists = {collection.made: collection for collection in lists}
     t.loops.append(loop)
     older, first_edge = len(builder.buffers), len(t.edges)
     try:

@@ -113,8 +113,9 @@ def _delete(t: Trace, stmt: ast.Delete) -> None:
 
 
 def _expression(t: Trace, stmt: ast.Expr) -> None:
-    if t.loops and not t.is_dry and (append := t.loops[-1].appends.get((t.frame, stmt))):
-        append(t, stmt)
+    lists = t.loops[-1].lists.values() if t.loops and not t.is_dry else ()
+    if growing := next((own for own in lists if own.stmt is stmt and own.local.frame is t.frame), None):
+        growing.append(t, stmt)
     elif isinstance(stmt.value, ast.Call):
         expressions.call(t, stmt.value, used=False)
     elif isinstance(stmt.value, ast.Yield) and t.frame.at_yield:

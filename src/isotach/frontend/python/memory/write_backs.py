@@ -73,15 +73,20 @@ def is_store(stmt: Stmt) -> bool:
     return isinstance(stmt, HostCall) and stmt.kind == "library" and stmt.name == _NAME
 
 
+def split(function: Any, operands: Sequence[Any]) -> Iterator[tuple[_Store, Sequence[Any]]]:
+    """Each store of a call, with its own operands."""
+    joined = function.function if isinstance(function, KeepsArrays) else function
+    return zip(joined.stores, map(operands.__getitem__, joined.spans), strict=True)
+
+
 def described(function: Any, operands: Sequence[Any], view: Any) -> Iterator[tuple[Any, Any, Any]]:
     """The owner, key and value of each store of a call. `view` is the value where an operand is no array."""
-    joined = getattr(function, "function", function)
-    for store, span in zip(joined.stores, joined.spans, strict=True):
+    for store, own in split(function, operands):
         try:
-            value = store.value(operands[span])
+            value = store.value(own)
         except (AttributeError, TypeError, IndexError, ValueError):
             value = view
-        yield store.owner(operands[span]), store.key, value
+        yield store.owner(own), store.key, value
 
 
 def keys(t: Trace, block: Block) -> frozenset[Any]:

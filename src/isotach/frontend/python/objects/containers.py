@@ -86,12 +86,11 @@ def _table(t: Trace, container: contents.Container, key: Value) -> tuple[list[Ex
     if len(keys) > _MOST_SELECTED or not all(type(own) is int for own in keys):
         return None
     values = list(contents.of(t, container).values())
-    tests = [t.inline(operator.eq, (key, own), {}) for own in keys]
-    return (
-        ([as_scalar(t.builder, test).expr for test in tests], values)
-        if _are_rows_of_numbers(values)
-        else None
-    )
+    return ([_is_key(t, key, own) for own in keys], values) if _are_rows_of_numbers(values) else None
+
+
+def _is_key(t: Trace, key: Scalar, number: int) -> Expr:
+    return as_scalar(t.builder, t.inline(operator.eq, (key, number), {})).expr
 
 
 def _are_rows_of_numbers(items: Sequence[Value]) -> bool:
@@ -124,10 +123,8 @@ def _pick(t: Trace, items: Sequence[Value], position: Scalar) -> Value:
         and position.dtype.kind in "iu"
         and _are_rows_of_numbers(items)
     ):
-        index = build.index(position.expr)
         tests = [
-            build.any_of(build.compare("eq", index, own) for own in (n, n - len(items)))
-            for n in range(len(items))
+            build.any_of(_is_key(t, position, own) for own in (n, n - len(items))) for n in range(len(items))
         ]
         t.builder.require(build.any_of(tests), IndexError, "index out of range")
         return _chosen(t, tests, items)

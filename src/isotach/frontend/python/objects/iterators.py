@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from isotach.frontend.array import Unsupported
 from isotach.frontend.python.core.state import Trace
-from isotach.frontend.python.core.values import Series, Value, to_index
+from isotach.frontend.python.core.values import Series, Value
 from isotach.frontend.python.flow import branches
 from isotach.frontend.python.memory import constants
 from isotach.frontend.python.objects import series
@@ -51,8 +52,12 @@ def _integer(t: Trace, number: Value) -> Value:
 
 
 def count(t: Trace, start: Value = 0, step: Value = 1) -> Series:
-    first, stride = (to_index(_integer(t, number)) for number in (start, step))
-    return Series(lambda: series.ENDLESS, lambda at: t.number(first + to_index(at) * stride), static=False)
+    first, stride = _integer(t, start), _integer(t, step)
+
+    def get(at: Value) -> Value:
+        return t.inline(operator.add, (first, t.inline(operator.mul, (at, stride), {})), {})
+
+    return Series(lambda: series.ENDLESS, get, static=False)
 
 
 def repeat(t: Trace, value: Value, /, *times: Value) -> Series:

@@ -134,7 +134,7 @@ def _handed_on(t: Trace, method: str, a: Symbolic, b: Value) -> Value:
     if (found := _own_method(t, b, f"__{method}__")) is MISSING or isinstance(b, tuple):
         return NotImplemented
     entry = partial(datamodel.entry, t, cls := t.type_of(b))
-    if entry("__array_ufunc__") is not None:
+    if entry("__array_ufunc__") is not None and not (isinstance(a, Scalar) and method == "rmatmul"):
         is_pythons = len(datamodel.changeable_bases(cls)) == len(datamodel.mro_of(cls)) - 1
         is_plain = is_pythons and all(entry(name) is MISSING for name in _LIKE_ARRAYS)
         if not (is_plain and isinstance(a, Scalar) and a.dtype == np.float64):

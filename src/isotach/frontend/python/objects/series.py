@@ -199,6 +199,8 @@ def zip_(t: Trace, *iterables: Value, strict: Value = False) -> Series:
     # Where one ends, those before it have given another item.
     whole = members if is_strict else [member for member in members[:-1] if member.runs_code]
     if not all(t.builder.unify(to_index(size()), to_index(member.size())) for member in whole):
+        if type(size()) is int:
+            return stream(partial(_zipped, t, members, is_strict))
         raise Unsupported("the lengths that are zipped may differ")
     return Series(size, lambda at: tuple(member.get(at) for member in members), static, runs_code=runs_code)
 
