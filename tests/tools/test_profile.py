@@ -188,8 +188,7 @@ def test_the_page_in_chromium(page, tmp_path):
 
 def test_a_block_that_is_compiled_on_the_way_shows_its_kernels(backend):
     def numbers(count):
-        for number in range(count):
-            yield number * 1.0
+        return np.nditer(np.arange(float(count)))
 
     def step(q):
         for number in numbers(3):

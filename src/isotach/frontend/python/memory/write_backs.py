@@ -75,7 +75,7 @@ def is_store(stmt: Stmt) -> bool:
 
 def split(function: Any, operands: Sequence[Any]) -> Iterator[tuple[_Store, Sequence[Any]]]:
     """Each store of a call, with its own operands."""
-    joined = function.function if isinstance(function, KeepsArrays) else function
+    joined: Any = function.function if isinstance(function, KeepsArrays) else function
     return zip(joined.stores, map(operands.__getitem__, joined.spans), strict=True)
 
 
