@@ -1,7 +1,8 @@
 """Write saved results into docs/performance.md, and draw the README's chart.
 
 The page marks each place to fill with a pair of comments: `<!-- stencils -->` and `<!-- end -->`. A place is
-named after a suite, or is `machine`, `figures` or `losses`. Those of suites without results stay as they are.
+named after a suite, or is `machine`, `figures` or `losses`. Those of suites without results stay as they are,
+and then so do the other three, which cover all suites.
 """
 
 import argparse
@@ -64,7 +65,9 @@ def losses(tables):
 def render(page, runs):
     tables = [table for run in runs.values() for table in run.tables]
     texts = {name: "\n\n".join(map(section, run.tables)) for name, run in runs.items()}
-    texts |= {"machine": machines(runs), "figures": figures(tables), "losses": losses(tables)}
+    summaries = {"machine": machines(runs), "figures": figures(tables), "losses": losses(tables)}
+    if all(place[2] in texts or place[2] in summaries for place in _PLACE.finditer(page)):
+        texts |= summaries
 
     def filled(place):
         return f"{place[1]}\n{texts[place[2]]}\n\n{place[3]}" if place[2] in texts else place[0]

@@ -59,7 +59,7 @@ VECTOR(unsigned char, vbytes)
   vbytes bytes = __builtin_expect(whole, 1) ? *(vbytes_in_memory *)pointer : LOAD_BY_LANE(vbytes, pointer, mask); \
   (vmask)(WIDEN_BYTES(bytes) != 0); })
 #define STORE_MASK(T, pointer, x, mask, whole) {                         \
-  vbytes bytes = CONVERT(vbytes, -x);                                    \
+  vbytes bytes = BYTES_OF(x);                                            \
   if (__builtin_expect(whole, 1)) *(vbytes_in_memory *)pointer = bytes;  \
   else STORE_BY_LANE(vbytes, pointer, bytes, mask) }
 
@@ -68,8 +68,13 @@ typedef char vsixteen __attribute__((vector_size(16)));
 typedef long vpair __attribute__((vector_size(16)));
 #if WIDEST == 8
 #define WIDEN_BYTES(bytes) (vmask)__builtin_ia32_pmovzxbq256((vsixteen)(vpair){(unsigned)bytes})
+/* gcc would narrow lane by lane. A product puts a copy of the bits in each byte, which keeps its own. */
+#define BYTES_OF(mask) (vbytes)(LANE_BITS(mask) * 0x00204081u & 0x01010101u)
 #else
 #define WIDEN_BYTES(bytes) (vmask)__builtin_ia32_pmovzxbd256((vsixteen)(vpair){(long)bytes})
+#define BYTE_ONES 0x0101010101010101ul
+#define BYTES_OF(mask) \
+  (vbytes)(((LANE_BITS(mask) * BYTE_ONES & 0x8040201008040201ul) + 0x7f * BYTE_ONES) >> 7 & BYTE_ONES)
 #endif
 #define WIDEN(T, x) (T)KIND(T, __builtin_ia32_cvtps2pd256(x), __builtin_ia32_pmovsxdq256(x), )
 #define BLEND(T, mask, a, b) (T)X86(T, blendv)((FLOATS(T))b, (FLOATS(T))a, (FLOATS(T))FROM_MASK(T, mask))
@@ -84,6 +89,7 @@ typedef long vpair __attribute__((vector_size(16)));
 /* The compiler finds the vector instructions for these. */
 #define WIDEN CONVERT
 #define WIDEN_BYTES(bytes) CONVERT(vmask, bytes)
+#define BYTES_OF(mask) CONVERT(vbytes, -mask)
 #define BLEND(T, mask, a, b) \
   ({ BITS(T) set = FROM_MASK(T, mask); (T)((set & (BITS(T))a) | (~set & (BITS(T))b)); })
 #define LIBRARY(T, name) PICK(T, __builtin_##name, __builtin_##name##f, )

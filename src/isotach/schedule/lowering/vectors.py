@@ -32,11 +32,19 @@ class VectorLowering(StatementLowering):
         moving = (a for a in accesses if any(axis in index.free for index in a.indices or ()))
         return [access for access in moving if not self.is_contiguous(access, axis)]
 
+    def _is_bytes(self, row: Stage) -> bool:
+        """Whether it only moves booleans in memory, of which the C compiler fits many more in a vector."""
+        are_bytes = all(self.memory[access.buffer].dtype == BOOL for access in row.accesses)
+        is_plain = not (row.has_loops or row.can_fail or self._irregular(row.accesses, row.axes[0].name))
+        return are_bytes and is_plain and all(node.dtype == BOOL for node in row.nodes if node.reads_memory)
+
     def gains_from_vectors(self, row: Stage) -> bool:
         (axis,) = row.axes
         if at_most(axis.stop, axis.start + (_FEWEST_POINTS - 1)) or not vectorises(row):
             return False
-        if any(_is_sparse_sum(node, axis.name) for node in row.nodes if node.op == "reduce"):
+        if self._is_bytes(row) or any(
+            _is_sparse_sum(node, axis.name) for node in row.nodes if node.op == "reduce"
+        ):
             return False
         gathers, scatters = (len(self._irregular(each, axis.name)) for each in (row.reads, row.stores))
         regular = len(row.reads) + len(row.stores) - gathers - scatters
@@ -83,7 +91,7 @@ class VectorLowering(StatementLowering):
         """Types that have no vectors here are left to the C compiler's vectoriser."""
         (axis,) = row.axes
         is_plain = not (row.has_loops or row.can_fail)
-        hint = "simd" if is_plain and not vectorises(row) else None
+        hint = "simd" if is_plain and (self._is_bytes(row) or not vectorises(row)) else None
         ends = self.value(axis.start), self.value(axis.stop), self.number(1)
         with self.loop(
             "for", *ends, counter=axis.name, hint=hint, is_certain=is_plain, writes=self.writes(row.body)
