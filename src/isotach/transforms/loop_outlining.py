@@ -39,6 +39,7 @@ from isotach.ir import (
 from isotach.ir.affine import difference
 from isotach.transforms.align import align
 from isotach.transforms.carrying import in_place
+from isotach.transforms.exits import without_exits
 from isotach.transforms.merge import merge_block
 from isotach.transforms.temporaries import split_temporaries
 
@@ -114,10 +115,21 @@ class _Outliner:
             outlined = None
             if isinstance(stmt, For):
                 outlined = self._outlined(stmt) if may_outline(stmt) else self._as_sweep(stmt)
+                outlined = outlined or self._before_its_exits(stmt)
             changed = changed or outlined is not None
             out += outlined or [stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, self.block)]
         self.has_outlined |= changed
         return merge_block(out, self.table) if changed else out
+
+    def _before_its_exits(self, loop: For) -> list[Stmt] | None:
+        if not ((parted := without_exits(loop, self._names)) and may_outline(parted.loop)):
+            return None
+        known = self._mentions
+        self._mentions = known - mentions((loop,)) + mentions((*parted.before, parted.loop, *parted.after))
+        if outlined := self._outlined(parted.loop):
+            return [*parted.before, *outlined, *self.block(parted.after)]
+        self._mentions = known
+        return None
 
     def _as_sweep(self, loop: For) -> list[Stmt] | None:
         """Copying what a loop carries pays only if the columns then go through it on their own."""

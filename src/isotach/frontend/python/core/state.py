@@ -27,6 +27,7 @@ from isotach.frontend.python.core.values import (
     Keywords,
     Made,
     Member,
+    OneOf,
     Opaque,
     Partial,
     Range,
@@ -131,8 +132,8 @@ class HeapSlot(NamedTuple):
     key: Any
 
 
-# The value that a jump carries has the slot None.
-Slot: TypeAlias = Local | HeapSlot | Made | None
+# The value that a jump carries has the slot None. That of a OneOf has its case, once a branch settles it.
+Slot: TypeAlias = Local | HeapSlot | Made | OneOf | None
 
 
 def holding(value: Value) -> Hashable:

@@ -137,6 +137,15 @@ class Opaque:
     is_text: bool = False
 
 
+@dataclass(eq=False, slots=True, kw_only=True)
+class OneOf(Opaque):
+    """The constant at position `tag`, or past those the number. Python gets it made anew, not by name."""
+
+    tag: Scalar
+    constants: tuple[Any, ...]
+    number: Scalar | None
+
+
 @dataclass(eq=False, slots=True)
 class Closure:
     """A function that the program defines."""
@@ -282,6 +291,8 @@ def parts(value: Value) -> tuple[Value, ...]:
             return value.args
         case Either():
             return *value.tests, *value.sides
+        case OneOf():
+            return value.tag, *value.constants, value.number
         case Partial():
             return value.function, *value.args, *(value.keywords or {}).values()
         case Member():
@@ -293,7 +304,7 @@ def parts(value: Value) -> tuple[Value, ...]:
 
 def leaves(value: Value) -> Iterator[Value]:
     inner = parts(value)
-    if not inner:
+    if not inner or type(value) is OneOf:
         yield value
     for part in inner:
         yield from leaves(part)

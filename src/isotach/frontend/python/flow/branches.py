@@ -13,7 +13,7 @@ from isotach.frontend.python.core.jumps import Jump
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Label, Trace
 from isotach.frontend.python.core.values import Either, Opaque, Value, is_number
-from isotach.frontend.python.flow import control, phi_nodes
+from isotach.frontend.python.flow import alternatives, control, phi_nodes
 from isotach.ir import Expr, If, Stmt, build, walk
 from isotach.ir.types import FLOATS
 
@@ -109,6 +109,7 @@ def _both_sides(
     with setting(t, branch_depth=t.branch_depth + 1):
         for side, assumed in ((then, holds), (orelse, build.op("not", holds))):
             t.state = state.copy()
+            alternatives.narrow(t, assumed)
             with builder.block(assume=assumed) as body, suppress(Ended):
                 raise control.jump(t, label, side())
             bodies.append(body)

@@ -29,20 +29,21 @@ from isotach.frontend.python.core.values import (
     Either,
     Found,
     Made,
+    OneOf,
     Opaque,
     Value,
     identical,
     retuple,
     variables,
 )
-from isotach.frontend.python.flow import control
+from isotach.frontend.python.flow import alternatives, control
 from isotach.frontend.python.memory import heap, host, inputs
 from isotach.ir import Expr, ObjectRef
 from isotach.runtime.binding import Source
 
 # A slot, then the keys that lead into the tuples, lists and dicts that it holds.
 Path: TypeAlias = tuple[Any, ...]
-Phi: TypeAlias = Scalar | Either | ObjectRef
+Phi: TypeAlias = Scalar | Either | OneOf | ObjectRef
 
 
 def land(t: Trace, label: Label) -> Value:
@@ -59,6 +60,7 @@ def land(t: Trace, label: Label) -> Value:
 
 
 def _merge(t: Trace, edges: list[Edge], ended: set[str]) -> None:
+    alternatives.widen([edge.state for edge in edges])
     refetch = any(edge.state.epoch is not edges[0].state.epoch for edge in edges)
     while True:
         states = [edge.state for edge in edges]
@@ -71,7 +73,15 @@ def _merge(t: Trace, edges: list[Edge], ended: set[str]) -> None:
             refetch = True
         elif not _realise_objects(t, edges, abstracts):
             break
-    phis = {path: phi_for(t, abstract) for path, abstract in abstracts.items()}
+    phis = {
+        path: (
+            abstract is None
+            and type(path[0]) is not HeapSlot
+            and alternatives.phi_for(t, [at(state, path) for state in states])
+        )
+        or phi_for(t, abstract)
+        for path, abstract in abstracts.items()
+    }
     for path, phi in phis.items():
         if (variable := integer_of(t, phi)) is not None and all(
             is_count(t, at(state, path)) for state in states
@@ -241,6 +251,7 @@ def hand_over(t: Trace, phis: dict[Path, Phi]) -> None:
     moves = [(to, at(t.state, path)) for path, to in phis.items() if isinstance(to, Scalar)]
     for path, to in phis.items():
         moves += unions.assignments(t.builder, to, at(t.state, path)) if isinstance(to, Either) else []
+        moves += alternatives.assignments(t, to, at(t.state, path)) if isinstance(to, OneOf) else []
     moves = [(to, False if value is UNBOUND else value) for to, value in moves if not identical(to, value)]
     assigned: set[str] = set()
     ready = []

@@ -28,7 +28,7 @@ from isotach.frontend.python.core.values import (
     Value,
     is_number,
 )
-from isotach.frontend.python.flow import branches
+from isotach.frontend.python.flow import alternatives, branches
 from isotach.frontend.python.handlers import sparse
 from isotach.frontend.python.interpreter import calls, comprehensions
 from isotach.frontend.python.memory import contents, lifetimes, names, rows, write_backs
@@ -319,7 +319,9 @@ def condition(t: Trace, node: ast.expr) -> Value:
         if position == len(node.values) - 1:
             return holds
         if isinstance(node.op, ast.And):
-            return branches.branch(t, (node, position), holds, lambda: rest(position + 1), lambda: False)
-        return branches.branch(t, (node, position), holds, lambda: True, lambda: rest(position + 1))
+            whole = branches.branch(t, (node, position), holds, lambda: rest(position + 1), lambda: False)
+            return alternatives.with_test(t, "and", holds, whole)
+        whole = branches.branch(t, (node, position), holds, lambda: True, lambda: rest(position + 1))
+        return alternatives.with_test(t, "or", holds, whole)
 
     return rest(0)

@@ -10,14 +10,17 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from isotach.frontend.array import Unsupported
+from isotach.frontend.array import Array, Unsupported
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.abstract_values import Abstract, AbstractNumber, AbstractParts
 from isotach.frontend.python.core.escapes import Deferred, NeedsCaller
-from isotach.frontend.python.core.state import Trace
+from isotach.frontend.python.core.state import Local, Trace
+from isotach.frontend.python.core.values import Either, Opaque, is_container, is_number
 from isotach.frontend.python.flow import branches, control
 from isotach.frontend.python.interpreter import callbacks, effects, functions
-from isotach.frontend.python.memory import bytecode, host, outlining, write_backs
+from isotach.frontend.python.memory import bytecode, host, names, outlining, write_backs
+
+_OF_CONTAINERS = frozenset({"append", "pop", "popleft", "add", "get", "shape"})
 
 
 def run(t: Trace, body: Sequence[ast.stmt], why: Unsupported | None) -> None:
@@ -46,6 +49,37 @@ def run(t: Trace, body: Sequence[ast.stmt], why: Unsupported | None) -> None:
             else partial(control.leave_iteration, t, kind is ast.Break)
         )
         branches.branch(t, (body[0], kind), is_taken, leave, lambda: None)
+
+
+def is_trifling(t: Trace, body: Sequence[ast.stmt]) -> bool:
+    """Whether statements seem to work on a few numbers only, which takes less than starting a program."""
+    nodes = [node for stmt in body for node in ast.walk(stmt)]
+    parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
+
+    def is_small(node: ast.AST) -> bool:
+        match node:
+            case ast.For():
+                return isinstance(node.iter, ast.Tuple | ast.List)
+            case ast.Attribute():
+                return node.attr in _OF_CONTAINERS
+            case ast.Name(ctx=ast.Load()) if node.id not in assigned:
+                return _is_small(t, node, parents[node])
+        return not isinstance(node, ast.While | ast.Slice | ast.comprehension)
+
+    assigned = {name for name in syntax.assigned(body) if Local(t.frame, name) not in t.state.slots}
+    return all(map(is_small, nodes))
+
+
+def _is_small(t: Trace, name: ast.Name, user: ast.AST) -> bool:
+    with suppress(Unsupported), t.attempt():
+        value = t.resolve(names.load(t, name.id))
+        if isinstance(value, Array):
+            key = user.slice if isinstance(user, ast.Subscript) and user.value is name else None
+            count = len(key.elts) if isinstance(key, ast.Tuple) else key is not None
+            return count == value.ndim or isinstance(user, ast.Attribute)
+        is_builtin = any(value is function for function in (abs, min, max, int, float, len))
+        return is_builtin or is_number(value) or is_container(value) or isinstance(value, Opaque | Either)
+    return False
 
 
 def _start(runner: Callable[..., Any], make: Callable[..., FunctionType], cells: int, *args: Any) -> Any:

@@ -6,6 +6,7 @@ import ast
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.util import resolve_name
 from typing import Any
 
@@ -36,12 +37,12 @@ def block(t: Trace, body: Sequence[ast.stmt]) -> None:
         except Defer as signal:
             if signal.depth != len(t.running):
                 raise
-            try:
-                with t.attempt():
+            may_stay = t.loops and not (t.is_strict or t.builder.linearise)
+            if not (may_stay and fallback.is_trifling(t, body[position:])):
+                with suppress(Unsupported), t.attempt():
                     return fallback.run(t, body[position:], None)
-            except Unsupported:
-                t.plan((stmt, "defer")).can_defer = False
-                _statement(t, stmt)
+            t.plan((stmt, "defer")).can_defer = False
+            _statement(t, stmt)
 
 
 def _statement(t: Trace, stmt: ast.stmt) -> None:

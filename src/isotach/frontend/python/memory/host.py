@@ -23,6 +23,7 @@ from isotach.frontend.python.core.values import (
     Keywords,
     Made,
     Member,
+    OneOf,
     Opaque,
     Partial,
     Range,
@@ -63,6 +64,8 @@ class Packer(arrays.Packer):
                 return lambda _: real
             case Found():
                 return self._operand(inputs.hold(t, value))
+            case OneOf():
+                return self.applied(lambda tag, *cases: cases[tag], parts(value))
             case Opaque():
                 return self._operand(ObjectRef(value.name))
             case Series():
@@ -190,7 +193,7 @@ def operand(t: Trace, value: Value) -> Operand | None:
         return BufferRef(value.buffer)
     if isinstance(value, Found):
         return inputs.hold(t, value)
-    return ObjectRef((value if isinstance(value, Opaque) else compute(t, same, (value,), name="result")).name)
+    return ObjectRef((value if type(value) is Opaque else compute(t, same, (value,), name="result")).name)
 
 
 def same(value: Any) -> Any:

@@ -8,7 +8,7 @@ from types import FunctionType
 from isotach.frontend.array import Scalar, Unsupported
 from isotach.frontend.python.core.escapes import Ended, Fails, Unknown
 from isotach.frontend.python.core.state import Frame, HeapSlot, Local, Trace, flag_of
-from isotach.frontend.python.core.values import MISSING, UNBOUND, Found, Value
+from isotach.frontend.python.core.values import MISSING, UNBOUND, Found, OneOf, Value
 from isotach.frontend.python.memory import heap, inputs
 from isotach.ir import Require, build
 
@@ -74,7 +74,8 @@ def _load_local(t: Trace, local: Local) -> Value:
         raise Fails(UnboundLocalError(message))
     if isinstance(has_value, Scalar):
         t.builder.require(has_value.expr, UnboundLocalError, message)
-    return t.state.slots[local]
+    value = t.state.slots[local]
+    return t.state.slots.get(value, value) if type(value) is OneOf else value
 
 
 def delete(t: Trace, name: str) -> None:

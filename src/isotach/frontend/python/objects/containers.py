@@ -20,6 +20,7 @@ from isotach.frontend.python.core.values import (
     Found,
     Keywords,
     Made,
+    OneOf,
     Series,
     Value,
     is_constant,
@@ -79,18 +80,19 @@ def get_item(t: Trace, container: Value, key: Value) -> Value:
 
 
 def _table(t: Trace, container: contents.Container, key: Value) -> tuple[list[Expr], list[Value]] | None:
-    """For a dict from integers to numbers, and a key that only the run tells: each test, and each value."""
-    if not (isinstance(key, Scalar) and key.dtype.kind in "iu") or t.builder.example(key.expr) is not None:
+    """For a dict of numbers, and an integer or a word that only the run tells: each test, and each value."""
+    is_integer = isinstance(key, Scalar) and key.dtype.kind in "iu" and t.builder.example(key.expr) is None
+    if not (is_integer or (isinstance(key, OneOf) and key.number is None)):
         return None
     keys = contents.keys(t, container)
-    if len(keys) > _MOST_SELECTED or not all(type(own) is int for own in keys):
+    if len(keys) > _MOST_SELECTED or not all(type(own) is (int if is_integer else str) for own in keys):
         return None
     values = list(contents.of(t, container).values())
     return ([_is_key(t, key, own) for own in keys], values) if _are_rows_of_numbers(values) else None
 
 
-def _is_key(t: Trace, key: Scalar, number: int) -> Expr:
-    return as_scalar(t.builder, t.inline(operator.eq, (key, number), {})).expr
+def _is_key(t: Trace, key: Value, own: int | str) -> Expr:
+    return as_scalar(t.builder, t.inline(operator.eq, (key, own), {})).expr
 
 
 def _are_rows_of_numbers(items: Sequence[Value]) -> bool:

@@ -35,7 +35,7 @@ from isotach.frontend.python.core.values import (
     is_text,
     to_index,
 )
-from isotach.frontend.python.flow import branches
+from isotach.frontend.python.flow import alternatives, branches
 from isotach.frontend.python.memory import constants, contents, datamodel, host, inputs
 from isotach.frontend.python.objects import (
     attributes,
@@ -80,6 +80,8 @@ def binary(name: str, in_place: bool, t: Trace, a: Value, b: Value, /) -> Value:
     function = getattr(operator, f"__{'i' * in_place}{name}__")
     if (isinstance(a, Symbolic) or is_number(a)) and (isinstance(b, Symbolic) or is_number(b)):
         return numeric.call(t, function, (a, b), {})
+    if name in ("eq", "ne") and (holds := alternatives.compared(t, a, b, by_identity=False)) is not None:
+        return holds if name == "eq" else branches.negation(t, holds)
     if isinstance(a, Opaque) or isinstance(b, Opaque):
         raise Unknown
     if (result := _by_methods(t, name, in_place, a, b)) is not NotImplemented:
@@ -223,6 +225,8 @@ def unary(function: Callable[[Any], Any], name: str, t: Trace, value: Value, /) 
 def is_(t: Trace, a: Value, b: Value, /) -> Value:
     if a is b or (is_constant(a) and is_constant(b)):
         return a is b
+    if (holds := alternatives.compared(t, a, b, by_identity=True)) is not None:
+        return holds
     if not isinstance(a, Opaque) and not isinstance(b, Opaque):
         if isinstance(a, StackFrame) and isinstance(b, StackFrame):
             return a.frame is b.frame

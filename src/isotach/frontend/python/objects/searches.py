@@ -1,4 +1,4 @@
-"""`np.interp` and `np.searchsorted` as loops, for the columns of a nest that can then be one kernel.
+"""`np.interp`, `np.searchsorted` and `bisect` as loops, so that a nest around them can be one kernel.
 
 These functions are traced, never run. They look at the same elements as NumPy does and in the same order,
 since that decides the result for a table that is not sorted.
@@ -6,7 +6,9 @@ since that decides the result for a table that is not sorted.
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,7 +36,8 @@ def _is_real(value: Value, *ranks: int) -> bool:
 def _is_for_a_column(t: Trace, operands: Sequence[Value]) -> bool:
     """A whole field is left to `frontend.array.tables`."""
     elements = [value.at(view_point(value.ndim)) for value in operands if isinstance(value, Array | Scalar)]
-    return not t.is_dry and t.builder.varies_in_loop(*elements)
+    is_one_key = bool(t.loops) and any(isinstance(value, Scalar) for value in operands)
+    return not t.is_dry and (is_one_key or t.builder.varies_in_loop(*elements))
 
 
 def _traced(t: Trace, function: Any, args: Sequence[Value]) -> Value:
@@ -148,4 +151,22 @@ def _precedes(a: Any, b: Any) -> Any:
     return (a < b) | ((a == a) & (b != b))
 
 
-HANDLERS = {np.interp: _interp, np.searchsorted: _searchsorted}
+def bisected(table: Any, key: Any, is_right: bool) -> int:
+    low, high = 0, len(table)
+    while low < high:
+        middle = (low + high) >> 1
+        is_past = not key < table[middle] if is_right else table[middle] < key
+        low, high = (middle + 1, high) if is_past else (low, middle)
+    return low
+
+
+def _bisect(is_right: bool, t: Trace, table: Value, key: Value, /) -> Value:
+    return _traced(t, bisected, (table, key, is_right))
+
+
+HANDLERS: dict[Any, Any] = {
+    np.interp: _interp,
+    np.searchsorted: _searchsorted,
+    bisect.bisect_left: partial(_bisect, False),
+    bisect.bisect_right: partial(_bisect, True),
+}
