@@ -76,6 +76,26 @@ def other_uses_go_to_python(b, log):
     return last + 1
 
 
+@example(callbacks=None)
+def numpys_number_is_compared_with_a_word(a):
+    state = "dry" if a[0] > 1 else a[1]
+    return state == "dry", state == None  # noqa: E711
+
+
+@it.callback
+def rate(step):
+    return {0: 0.5}.get(step, np.float32(0.25))
+
+
+@example(callbacks=None)
+def a_variable_is_bound_after_a_value_of_unknown_type(a, n):
+    for step in range(n):
+        a[1] *= rate(step)
+        if step > 0:
+            a[2] += old  # noqa: F821
+        old = a[0]
+
+
 @example
 def lookups_of_one_number(a, b):
     for k, value in enumerate(b):

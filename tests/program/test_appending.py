@@ -98,6 +98,16 @@ def two_lists_share_an_item(a, n):
     return np.array(first), np.array(second)
 
 
+@example
+def a_later_variable_has_a_method_called(a, n):
+    sums = []
+    for _ in range(n + 20):
+        a *= 0.5
+        sums.append(a[0])
+    found = np.array(sums)
+    return found.max()
+
+
 def integrated(u, steps):
     states, sums = [u], []
     for _ in range(steps):

@@ -68,9 +68,10 @@ def compared(t: Trace, a: Value, b: Value, by_identity: bool) -> Scalar | None:
     value, word = (a, b) if isinstance(a, OneOf) else (b, a)
     if not (isinstance(value, OneOf) and _is_word(word)):
         return None
-    # Equal texts need not be one object, and an enum may have a comparison of its own.
+    # Equal texts need not be one object. An enum's or NumPy's comparison need not give a bool.
+    is_numpys = type(word) is str and value.number is not None and not value.number.is_python
     is_enum = any(isinstance(own, enum.Enum) for own in (word, *value.constants))
-    if type(word) is str if by_identity else is_enum:
+    if type(word) is str if by_identity else is_enum or is_numpys:
         return None
     tests = (_is_case(value, n) for n, own in enumerate(value.constants) if identical(own, word))
     return Scalar(t.builder, build.any_of(tests), bool)

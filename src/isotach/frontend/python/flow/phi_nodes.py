@@ -73,15 +73,7 @@ def _merge(t: Trace, edges: list[Edge], ended: set[str]) -> None:
             refetch = True
         elif not _realise_objects(t, edges, abstracts):
             break
-    phis = {
-        path: (
-            abstract is None
-            and type(path[0]) is not HeapSlot
-            and alternatives.phi_for(t, [at(state, path) for state in states])
-        )
-        or phi_for(t, abstract)
-        for path, abstract in abstracts.items()
-    }
+    phis = {path: _phi_along(t, states, path, abstract) for path, abstract in abstracts.items()}
     for path, phi in phis.items():
         if (variable := integer_of(t, phi)) is not None and all(
             is_count(t, at(state, path)) for state in states
@@ -95,6 +87,12 @@ def _merge(t: Trace, edges: list[Edge], ended: set[str]) -> None:
     if refetch:
         t.refetch()
     receive(t, phis, abstracts)
+
+
+def _phi_along(t: Trace, states: list[State], path: Path, abstract: Abstract) -> Phi:
+    if abstract is not None or type(path[0]) is HeapSlot:
+        return phi_for(t, abstract)
+    return alternatives.phi_for(t, [at(state, path) for state in states]) or host.new_object(t)
 
 
 def _abstract_along(t: Trace, edges: list[Edge], path: Path) -> Abstract:

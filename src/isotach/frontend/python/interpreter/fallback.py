@@ -71,15 +71,12 @@ def is_trifling(t: Trace, body: Sequence[ast.stmt]) -> bool:
 
 
 def _is_small(t: Trace, name: ast.Name, user: ast.AST) -> bool:
-    with suppress(Unsupported), t.attempt():
-        value = t.resolve(names.load(t, name.id))
-        if isinstance(value, Array):
-            key = user.slice if isinstance(user, ast.Subscript) and user.value is name else None
-            count = len(key.elts) if isinstance(key, ast.Tuple) else key is not None
-            return count == value.ndim or isinstance(user, ast.Attribute)
-        is_builtin = any(value is function for function in (abs, min, max, int, float, len))
-        return is_builtin or is_number(value) or is_container(value) or isinstance(value, Opaque | Either)
-    return False
+    if isinstance(value := t.resolve(names.peek(t, name.id)), Array):
+        key = user.slice if isinstance(user, ast.Subscript) and user.value is name else None
+        count = len(key.elts) if isinstance(key, ast.Tuple) else key is not None
+        return count == value.ndim or isinstance(user, ast.Attribute)
+    is_builtin = any(value is function for function in (abs, min, max, int, float, len))
+    return is_builtin or is_number(value) or is_container(value) or isinstance(value, Opaque | Either)
 
 
 def _start(runner: Callable[..., Any], make: Callable[..., FunctionType], cells: int, *args: Any) -> Any:

@@ -5,19 +5,17 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from isotach.frontend.array import Unsupported
 from isotach.frontend.python import syntax
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Local, Trace
 from isotach.frontend.python.core.values import Closure, Partial
-from isotach.frontend.python.interpreter import expressions
 from isotach.frontend.python.interpreter.comprehensions import CONVERSIONS, ROWS
+from isotach.frontend.python.memory import names
 from isotach.frontend.python.syntax import Code
 
 Parents: TypeAlias = dict[ast.AST, ast.AST]
@@ -206,8 +204,7 @@ def _definition(t: Trace, named: ast.expr) -> Any:
     """What a name such as `len` or `np.array` stands for; None if that cannot be told yet."""
     root, code, found = named.value if isinstance(named, ast.Attribute) else named, t.frame.code, None
     if isinstance(root, ast.Name) and (root.id not in code.locals or code.is_stable(root.id)):
-        with suppress(Unsupported), t.attempt():
-            found = expressions.evaluate(t, root)
+        found = names.peek(t, root.id)
     if isinstance(named, ast.Attribute):
         return getattr(np, named.attr, None) if found is np else None
     return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+from contextlib import suppress
 from types import FunctionType
 
 from isotach.frontend.array import Scalar, Unsupported
@@ -55,6 +56,15 @@ def load(t: Trace, name: str) -> Value:
     if value is MISSING:
         raise Fails(NameError(f"name {name!r} is not defined"))
     return value
+
+
+def peek(t: Trace, name: str) -> Value:
+    """What a name holds, for code that has not come to read it; None if it may have no value yet."""
+    if (local := local_of(t.frame, name)) is not None:
+        return t.state.slots[local] if is_bound(t, local) is True else None
+    with suppress(Unsupported), t.attempt():
+        return load(t, name)
+    return None
 
 
 def is_bound(t: Trace, local: Local) -> Value:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from isotach.frontend.array import Array, Scalar
+from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.array.values import view_point
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Trace
@@ -161,6 +161,8 @@ def bisected(table: Any, key: Any, is_right: bool) -> int:
 
 
 def _bisect(is_right: bool, t: Trace, table: Value, key: Value, /) -> Value:
+    if t.type_of(table) not in (np.ndarray, list, tuple):
+        raise Unsupported("bisect has a compiled form only for an array, a list or a tuple")
     return _traced(t, bisected, (table, key, is_right))
 
 
