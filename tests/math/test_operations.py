@@ -38,7 +38,9 @@ def is_narrow(root):
 
 
 def fills_vectors(root):
-    return all(node.dtype == "bool" or ITEMSIZE[node.dtype] >= 4 for node in walk([root]))
+    sizes = [ITEMSIZE[node.dtype] for node in walk([root]) if node.dtype != "bool" and node.reads_memory]
+    is_wide = all(node.dtype == "bool" or ITEMSIZE[node.dtype] >= 4 for node in walk([root]))
+    return is_wide and bool(sizes)
 
 
 @pytest.mark.parametrize("narrow", [False, True])
