@@ -44,6 +44,17 @@ def a_search_that_may_find_nothing(m):
 
 
 @example
+def the_last_match_is_carried_through_a_loop(m):
+    for row in m:
+        top = None
+        for k in range(len(row)):
+            if row[k] % 5 == 0 and (top is None or k > top):
+                top = k
+        if top is not None:
+            row[top] = -1.0
+
+
+@example
 def a_search_with_a_break(b, x):
     found = None
     for value in b:

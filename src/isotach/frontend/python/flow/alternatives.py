@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from isotach.frontend.array import Scalar
 from isotach.frontend.python.core.state import State, Trace
@@ -28,19 +29,31 @@ def _members(value: Value) -> list[Value]:
     return [*value.constants] if value.number is None else [*value.constants, value.number]
 
 
-def phi_for(t: Trace, values: Sequence[Value]) -> OneOf | None:
-    """Variables that can stand for any of the values; None unless those are words and one type of number."""
-    members = [member for value in values for member in _members(value)]
-    words: list[Value] = []
+class Cases(NamedTuple):
+    words: tuple[Value, ...] = ()
+    number: type | None = None
+
+
+NO_CASES = Cases()
+
+
+def cases_of(t: Trace, values: Sequence[Value], known: Cases = NO_CASES) -> Cases | None:
+    """None unless the values are words and one type of number."""
+    members, words = [member for value in values for member in _members(value)], list(known.words)
     for word in filter(_is_word, members):
         words += [] if any(identical(word, other) for other in words) else [word]
-    types = {t.type_of(member) if is_number(member) else None for member in members if not _is_word(member)}
-    if not 0 < len(words) <= _MOST_CONSTANTS or None in types or len(types) > 1 or EXPORTING.get():
+    numbers = [member for member in members if not _is_word(member)]
+    if not all(is_number(n) and (type(n) is not int or abs(n) < 2**63) for n in numbers):
         return None
-    if any(type(member) is int and abs(member) >= 2**63 for member in members):
+    types = {*map(t.type_of, numbers), known.number} - {None}
+    if not 0 < len(words) <= _MOST_CONSTANTS or len(types) > 1 or EXPORTING.get():
         return None
-    number = next((t.builder.variable(cls) for cls in types if cls), None)
-    return OneOf("", t.tick(), tag=t.builder.variable(int), constants=tuple(words), number=number)
+    return Cases(tuple(words), next(iter(types), None))
+
+
+def phi_for(t: Trace, cases: Cases) -> OneOf:
+    number = None if cases.number is None else t.builder.variable(cases.number)
+    return OneOf("", t.tick(), tag=t.builder.variable(int), constants=cases.words, number=number)
 
 
 def assignments(t: Trace, phi: OneOf, value: Value) -> list[tuple[Scalar, Value]]:

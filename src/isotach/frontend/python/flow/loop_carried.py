@@ -10,8 +10,17 @@ from isotach.frontend.python.core.abstract_values import NUMERIC, Abstract, Abst
 from isotach.frontend.python.core.escapes import Retrace
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Edge, HeapSlot, Local, Loop, State, Trace
-from isotach.frontend.python.core.values import UNBOUND, Either, Found, Made, Opaque, is_number, variables
-from isotach.frontend.python.flow import control, phi_nodes, rebinding, succession
+from isotach.frontend.python.core.values import (
+    UNBOUND,
+    Either,
+    Found,
+    Made,
+    OneOf,
+    Opaque,
+    is_number,
+    variables,
+)
+from isotach.frontend.python.flow import alternatives, control, phi_nodes, rebinding, succession
 from isotach.frontend.python.memory import host
 from isotach.ir import Expr
 
@@ -30,6 +39,8 @@ class LoopCarried:
         self._abstracts: dict[phi_nodes.Path, Abstract] = {
             (local,): abstract_of(t, t.state.slots[local]) for local in numbers
         }
+        # For what a branch leaves as a word or a number: its cases, or None once it has been anything else.
+        self._cases: dict[phi_nodes.Path, alternatives.Cases | None] = {}
         self._real: dict[Made, None] = {}
         self._places: dict[HeapSlot, None] = {}
         self._unbound: dict[Local, None] = {}
@@ -73,7 +84,7 @@ class LoopCarried:
             }
             arrays = self._array_paths()
         self._phis = {
-            path: phi_nodes.phi_for(t, abstract)
+            path: self._phi_for(path, abstract)
             for path, abstract in self._abstracts.items()
             if path not in arrays
         }
@@ -86,6 +97,11 @@ class LoopCarried:
         levels = rebinding.begin(t, [phi_nodes.at(t.state, path) for path in arrays])
         self._levels = dict(zip(arrays, levels, strict=True))
         self._entry = t.state.copy()
+
+    def _phi_for(self, path: phi_nodes.Path, abstract: Abstract) -> phi_nodes.Phi:
+        t, cases = self._t, self._cases.get(path) if abstract is None else None
+        cases = cases and alternatives.cases_of(t, [phi_nodes.at(t.state, path)], cases)
+        return alternatives.phi_for(t, cases) if cases else phi_nodes.phi_for(t, abstract)
 
     def _counts(self, path: phi_nodes.Path, state: State) -> bool:
         return path not in self._unbounded and phi_nodes.is_count(self._t, phi_nodes.at(state, path))
@@ -151,7 +167,7 @@ class LoopCarried:
 
     def _summary(self) -> object:
         counts = len(self._real), len(self._places), len(self._unbound), len(self._unbounded)
-        return dict(self._abstracts), counts, self._permutes, self.wants_peeling
+        return dict(self._abstracts), dict(self._cases), counts, self._permutes, self.wants_peeling
 
     def _can_permute(self, edge: Edge) -> bool:
         ends = [phi_nodes.at(edge.state, path) for path in self._levels]
@@ -205,6 +221,9 @@ class LoopCarried:
         if not isinstance(abstract, NUMERIC) and (first is UNBOUND or last is UNBOUND):
             abstract = None
         self._abstracts[path] = abstract
+        if type(path[0]) is not HeapSlot and (isinstance(last, OneOf) or path in self._cases):
+            known = self._cases.get(path, alternatives.NO_CASES)
+            self._cases[path] = known and alternatives.cases_of(t, [first, last], known)
         is_mixed = abstract is None or self._is_tested(self._phis.get(path))
         if is_mixed and not any(isinstance(value, Opaque | Either) for value in (first, last)):
             self.wants_peeling = self._may_peel

@@ -92,7 +92,8 @@ def _merge(t: Trace, edges: list[Edge], ended: set[str]) -> None:
 def _phi_along(t: Trace, states: list[State], path: Path, abstract: Abstract) -> Phi:
     if abstract is not None or type(path[0]) is HeapSlot:
         return phi_for(t, abstract)
-    return alternatives.phi_for(t, [at(state, path) for state in states]) or host.new_object(t)
+    cases = alternatives.cases_of(t, [at(state, path) for state in states])
+    return alternatives.phi_for(t, cases) if cases else host.new_object(t)
 
 
 def _abstract_along(t: Trace, edges: list[Edge], path: Path) -> Abstract:
