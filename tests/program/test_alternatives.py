@@ -195,3 +195,14 @@ def random_program(rng):
 def test_random_programs(seed):
     text = f"from {__name__} import first_above\n" + random_program(random.Random(seed))
     check(load(text, f"<alternatives {seed}>")["f"], backend="numpy" if seed % 8 else "cpu", calls=3)
+
+
+def test_a_message_may_hold_an_array_of_the_loops_own():
+    def checked_rows(m):
+        for row in m:
+            doubled = 2 * row
+            if doubled[0] > 10:
+                raise ValueError(f"{doubled.sum()} from {doubled[1]}")
+            row[0] = doubled[1]
+
+    check(checked_rows, backend="cpu")

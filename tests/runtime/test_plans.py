@@ -105,17 +105,21 @@ def test_a_result_takes_over_an_arguments_name(backend):
 def test_a_loop_reuses_a_result_only_if_python_has_let_go_of_it(hold):
     def look(array):
         addresses.append(array.ctypes.data)
+        deaths.append(sum(isinstance(earlier, weakref.ref) and earlier() is None for earlier in held))
         if hold:
             assert all(earlier() is not array for earlier in held if isinstance(earlier, weakref.ref))
             held.append(hold(array))
 
-    addresses, held = [], []
+    addresses, deaths, held = [], [], []
     fill = each_point("fill", "r", 1, lambda i: build.cast(build.var("%step"), F64))
     body = (
         repeat(Allocate("r", (build.const(5),)), fill, HostCall("callback", 0, "look", (BufferRef("r"),))),
     )
     Fixed(Program("results", vectors("r", kind="result"), (STEPS,), body), functions=[look])(steps=4)
-    assert (len(set(addresses)) == 1) == (hold is None) or hold is weakref.ref
+    # An array that is held only weakly is freed, so the next one may have its address.
+    is_freed = hold is weakref.ref and deaths == [0, 1, 2, 3]
+    assert (len(set(addresses)) == 1 and not is_freed) == (hold is None)
+    assert is_freed == (hold is weakref.ref)
     assert all(array[-1] == step for step, array in enumerate(held) if isinstance(array, np.ndarray))
 
 

@@ -11,7 +11,7 @@ from isotach.backends.base import KeepsArrays
 from isotach.derivatives.pointers import operand_names
 from isotach.derivatives.reach import Reach
 from isotach.derivatives.sharing import key_of, member_path, view_of
-from isotach.errors import CompileError, Location
+from isotach.errors import CompileError
 from isotach.frontend.python.core.state import Trace
 from isotach.ir import (
     Allocate,
@@ -109,7 +109,7 @@ class HiddenInputs:
             if _tells_views_from_copies(call, body):
                 why = "it returns an array that has another name, and one of the two is then changed in place"
                 raise _error(call, why, "return a copy")
-            if is_useful and self._has_other_inputs(call, body, flow, inputs):
+            if is_useful and self._has_other_inputs(call, body, flow, inputs, varied):
                 raise _error(call, "an input reaches it by more than its positional arguments")
             if needs_vjp or (call.in_python and not is_forward):
                 self._refuse_changing_objects(call, body)
@@ -119,11 +119,13 @@ class HiddenInputs:
         body = body if self._context.is_inner else _without_copies(body, calls)
         return (*checks.values(), begin, *body, end)
 
-    def _has_other_inputs(self, call: OwnRules, body: Block, flow: Flow, inputs: list[Expr]) -> bool:
+    def _has_other_inputs(
+        self, call: OwnRules, body: Block, flow: Flow, inputs: list[Expr], varied: set[str]
+    ) -> bool:
         stores = (s for s in visit.statements(body) if isinstance(s, Store) and s.buffer in call.writes)
         read = operand_names(call.args).difference(call.writes).union(leaves(s.value for s in stores))
         # In a loop it may read what it gave before.
-        starts = [*inputs, *map(self._context.element, flow.varied(inputs).intersection(call.writes))]
+        starts = [*inputs, *map(self._context.element, varied.intersection(call.writes))]
         return not read.isdisjoint(flow.varied(starts, call.is_no_copy))
 
     def _out_of_reach(
@@ -141,7 +143,7 @@ class HiddenInputs:
             function,
             # A model's object holds its state too, so of that only what a rule names counts.
             function is not call.in_python,
-            partial(_reach_error, call.name, call.loc, why),
+            partial(_reach_error, _error(call, ""), why),
             tuple(source.path for source, _ in arrays),
             tuple((path, key) for _, key, path in members),
         )
@@ -169,8 +171,8 @@ class HiddenInputs:
         if any(stmt is maker for stmt in visit.statements(loops) for maker in makers):
             raise _error(call, "it is needed after the loop, which makes an object for it in each step")
         objects -= {ObjectRef(name) for _, name in self._traced.bindings[0].objects}
-        names = Reach((call.vjp, *call.objects), by_name=True).names
-        changed = [repr(key) for key in self._traced.stored_keys if key in names and objects]
+        names = Reach((call.vjp, *call.objects), by_name=True).names if objects else ()
+        changed = [repr(key) for key in self._traced.stored_keys if key in names]
         for maker in makers:
             if not set(visit.buffers_named(maker)).isdisjoint(visit.buffers_written(_after(maker, body))):
                 changed.append("an array in an object that it is given")
@@ -248,5 +250,6 @@ def _error(call: OwnRules, why: str, hint: str = _PASS_THEM) -> CompileError:
     return CompileError(f"'{call.name}' has a derivative of its own, but {why}", call.loc, hint)
 
 
-def _reach_error(name: str, loc: Location | None, why: str, path: str) -> CompileError:
-    return CompileError(f"'{name}' has a derivative of its own, but {why.format(path)}", loc, _PASS_THEM)
+def _reach_error(start: CompileError, why: str, path: str) -> CompileError:
+    """The call itself would keep the user's objects alive."""
+    return CompileError(start.message + why.format(path), start.location, start.hint)

@@ -11,7 +11,6 @@ from functools import partial
 from typing import NamedTuple
 
 from isotach.ir import (
-    Allocate,
     Assign,
     Block,
     Break,
@@ -39,7 +38,7 @@ class Parted(NamedTuple):
 
 
 def without_exits(loop: For, names: Names) -> Parted | None:
-    """None if it has no such branch, or one that uses an array of the loop's own."""
+    """None if it has no such branch. One that is moved may use an array that the loop allocates."""
     inside = list(visit.statements((loop,)))
     if not any(isinstance(stmt, Return) for stmt in inside) or any(isinstance(s, Rebind) for s in inside):
         return None
@@ -64,8 +63,7 @@ def without_exits(loop: For, names: Names) -> Parted | None:
                 yield If(build.op("ne", taken, build.ZERO), (Break(loc=stmt.loc),), loc=stmt.loc)
 
     loop = replace(loop, body=tuple(rewritten(loop.body, (loop.axis.var,))))
-    own = {stmt.buffer for stmt in visit.statements((loop,)) if isinstance(stmt, Allocate)}
-    if not exits or any(not own.isdisjoint(_buffers(block)) for block in exits):
+    if not exits:
         return None
     after = (If(build.compare("eq", taken, n), block, loc=loop.loc) for n, block in enumerate(exits, 1))
     return Parted((Assign(taken.value, build.ZERO, loc=loop.loc),), loop, tuple(after))
@@ -74,8 +72,3 @@ def without_exits(loop: For, names: Names) -> Parted | None:
 def _ends_the_call(block: Block) -> bool:
     jumps = any(isinstance(stmt, Break | Continue) for stmt in visit.statements(block))
     return bool(block) and isinstance(block[-1], Return) and not jumps
-
-
-def _buffers(block: Block) -> set[str]:
-    named = (name for stmt in visit.statements(block) for name in visit.buffers_named(stmt))
-    return {*named, *visit.buffers_of(visit.nodes(block))}

@@ -93,6 +93,10 @@ def assigned(roots: Iterable[ast.AST]) -> list[str]:
     return list(dict.fromkeys(name for node in own_nodes(roots) for name in bound_by(node)))
 
 
+def parents(roots: Iterable[ast.AST]) -> dict[ast.AST, ast.AST]:
+    return {child: node for root in roots for node in ast.walk(root) for child in ast.iter_child_nodes(node)}
+
+
 def mentioned(roots: Iterable[ast.AST]) -> list[str]:
     """Every name that is read, in inner scopes too, in order of appearance."""
     names: dict[str, None] = {}

@@ -114,7 +114,7 @@ def prefer_one(t: Trace, body: Sequence[Stmt], earlier: int) -> None:
 
 
 def prefer_python(t: Trace, body: Sequence[Stmt], earlier: int) -> None:
-    """So had a loop over numbers, if going back to Python costs more than Python would take for all of it."""
+    """A loop over numbers stays in Python if going back there costs more than Python takes for all of it."""
     reasons = [callback.why for callback in t.callbacks[earlier:]]
     if t.is_strict or t.builder.linearise or any(why is None or isinstance(why, Deferred) for why in reasons):
         return

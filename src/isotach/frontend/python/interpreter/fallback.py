@@ -53,8 +53,7 @@ def run(t: Trace, body: Sequence[ast.stmt], why: Unsupported | None) -> None:
 
 def is_trifling(t: Trace, body: Sequence[ast.stmt]) -> bool:
     """Whether statements seem to work on a few numbers only, which takes less than starting a program."""
-    nodes = [node for stmt in body for node in ast.walk(stmt)]
-    parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
+    parents = syntax.parents(body)
 
     def is_small(node: ast.AST) -> bool:
         match node:
@@ -67,7 +66,7 @@ def is_trifling(t: Trace, body: Sequence[ast.stmt]) -> bool:
         return not isinstance(node, ast.While | ast.Slice | ast.comprehension)
 
     assigned = {name for name in syntax.assigned(body) if Local(t.frame, name) not in t.state.slots}
-    return all(map(is_small, nodes))
+    return all(is_small(node) for stmt in body for node in ast.walk(stmt))
 
 
 def _is_small(t: Trace, name: ast.Name, user: ast.AST) -> bool:

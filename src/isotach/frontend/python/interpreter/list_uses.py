@@ -68,7 +68,7 @@ class Uses:
     def follow(self, t: Trace, name: str, later: Sequence[ast.stmt], is_alone: bool = True) -> None:
         self.variables.append(Local(t.frame, name))
         self.tells_identity |= tells_identity(t, later)
-        parents, found = _parents(later), mentions(name, later)
+        parents, found = syntax.parents(later), mentions(name, later)
         for node in found:
             is_once = is_alone and len(found) == 1 and not _repeats(node, parents)
             if name == ROWS and not t.frame.code.is_own_frame:
@@ -83,7 +83,7 @@ class Uses:
             return False
         with setting(t, frames=t.frames[:-1]):
             code = t.frame.code
-            user = (outer := _parents(code.body))[call]
+            user = (outer := syntax.parents(code.body))[call]
             if isinstance(user, ast.Assign) and len(user.targets) == 1:
                 target, later = _paired(user.targets[0], whole, node), around(code, user)[1]
                 if not (isinstance(target, ast.Name) and _is_only_in(code, target.id, later, 1)):
@@ -122,10 +122,6 @@ def _direct_call(t: Trace) -> ast.Call | None:
     )
     is_this = is_this and frame.code.is_own_frame and (frame.parent is None or isinstance(function, Closure))
     return call if is_this and frame.caller == caller.code.source.location(call, caller.caller) else None
-
-
-def _parents(roots: Sequence[ast.stmt]) -> Parents:
-    return {child: node for root in roots for node in ast.walk(root) for child in ast.iter_child_nodes(node)}
 
 
 def _repeats(node: ast.AST, parents: Parents) -> bool:

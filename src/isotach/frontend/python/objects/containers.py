@@ -97,8 +97,10 @@ def _is_key(t: Trace, key: Value, own: int | str) -> Expr:
 
 def _are_rows_of_numbers(items: Sequence[Value]) -> bool:
     """Whether they are a few numbers, or tuples of them that are alike."""
-    if not 0 < len(items) <= _MOST_SELECTED or all(map(is_number, items)):
-        return 0 < len(items) <= _MOST_SELECTED
+    if not 0 < len(items) <= _MOST_SELECTED:
+        return False
+    if all(map(is_number, items)):
+        return True
     is_alike = isinstance(items[0], tuple) and all(
         type(i) is type(items[0]) and len(i) == len(items[0]) for i in items
     )
@@ -242,14 +244,12 @@ def method(
 
 
 def _get(t: Trace, container: contents.Container, key: Value, default: Value = None) -> Value:
-    if not (isinstance(container, Found) and heap.is_resized(t, container)):
-        table = _table(t, container, key)
-        if table and _are_rows_of_numbers(choices := [*table[1], default]):
-            return _chosen(t, table[0], choices)
+    if isinstance(container, Found) and heap.is_resized(t, container):
+        return host.compute(t, dict.get, (container, key, default), name="get")
+    if (table := _table(t, container, key)) and _are_rows_of_numbers(choices := [*table[1], default]):
+        return _chosen(t, table[0], choices)
     if isinstance(container, Made):
         return contents.of(t, container).get(key_of(t, key), default)
-    if heap.is_resized(t, container):
-        return host.compute(t, dict.get, (container, key, default), name="get")
     value = contents.item(t, container, key_of(t, key))
     return default if value is MISSING else value
 

@@ -7,6 +7,7 @@ since that decides the result for a table that is not sorted.
 from __future__ import annotations
 
 import bisect
+import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -138,12 +139,7 @@ def _searchsorted(t: Trace, /, *args: Value, **kwargs: Value) -> Value:
 
 
 def searchsorted(table: Any, key: Any, is_right: bool) -> Any:
-    low, high, key = 0, len(table), np.float64(key)
-    while low < high:
-        middle = (low + high) >> 1
-        is_past = not _precedes(key, table[middle]) if is_right else _precedes(table[middle], key)
-        low, high = (middle + 1, high) if is_past else (low, middle)
-    return np.intp(low)
+    return np.intp(bisected(table, np.float64(key), is_right, _precedes))
 
 
 def _precedes(a: Any, b: Any) -> Any:
@@ -151,11 +147,11 @@ def _precedes(a: Any, b: Any) -> Any:
     return (a < b) | ((a == a) & (b != b))
 
 
-def bisected(table: Any, key: Any, is_right: bool) -> int:
+def bisected(table: Any, key: Any, is_right: bool, precedes: Any) -> int:
     low, high = 0, len(table)
     while low < high:
         middle = (low + high) >> 1
-        is_past = not key < table[middle] if is_right else table[middle] < key
+        is_past = not precedes(key, table[middle]) if is_right else precedes(table[middle], key)
         low, high = (middle + 1, high) if is_past else (low, middle)
     return low
 
@@ -163,7 +159,7 @@ def bisected(table: Any, key: Any, is_right: bool) -> int:
 def _bisect(is_right: bool, t: Trace, table: Value, key: Value, /) -> Value:
     if t.type_of(table) not in (np.ndarray, list, tuple):
         raise Unsupported("bisect has a compiled form only for an array, a list or a tuple")
-    return _traced(t, bisected, (table, key, is_right))
+    return _traced(t, bisected, (table, key, is_right, operator.lt))
 
 
 HANDLERS: dict[Any, Any] = {
