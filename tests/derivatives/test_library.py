@@ -83,6 +83,7 @@ def test_library_routines(formula, first, second, kind):
         "np.median(a), np.median(a[:5], axis=0)",
         "np.nanmedian(np.where(a > 0.8, np.nan, a), 1, keepdims=True)",
         "np.percentile(a, 90), np.quantile(a.reshape(2, 3, 8), [0.1, 1.0], axis=(2, 0)) * b[:3]",
+        "np.nanpercentile(np.where(a > 0.8, np.nan, a), [10, 75], axis=1), np.nanquantile(b, 0.3)",
         "np.polyfit(np.arange(6), a, 2) * b",
         "np.linalg.eigh(a[:, :6], UPLO='U')[1] ** 2, scipy.linalg.eigh(a[:, 2:])[0] * b[:6]",
         "[part ** 2 for part in np.linalg.svd(a * b + np.eye(6, 8) * np.arange(8), False)]",
@@ -191,3 +192,26 @@ def test_a_constant_variable_spoils_no_other_correlation():
     with np.errstate(all="ignore"):
         found = gradient("np.corrcoef(a)[0, 1]", a)
     np.testing.assert_allclose(found, [*gradient("np.corrcoef(a)[0, 1]", a[:2]), [0, 0, 0]])
+
+
+def tangent(formula, a, direction):
+    return it.jvp(function_of(formula, "a"), backend="numpy")(a, tangents={"a": direction})[1]["return"]
+
+
+@pytest.mark.filterwarnings("ignore:All-NaN")
+@pytest.mark.parametrize(
+    ("formula", "lost"),
+    [
+        ("np.median(a, 1)", [True, False, True]),
+        ("np.percentile(a, [0, 30], 1).sum(0)", [True, False, True]),
+        ("np.quantile(a, 0.5, 1)", [True, False, True]),
+        ("np.nanmedian(a, 1)", [False, False, True]),
+        ("np.nanquantile(a, 0.3, 1)", [False, False, True]),
+    ],
+)
+def test_a_quantile_that_is_nan_has_no_derivative_and_spoils_no_other(formula, lost):
+    a = np.array([[1, np.nan, 3, 2, 5], [4, 1, 7, 2, 3], [np.nan] * 5])
+    assert np.isnan(tangent(formula, a, 1.0)).tolist() == lost
+    assert np.isnan(gradient(formula, a)).tolist() == [[row] * 5 for row in lost]
+    alone = gradient(formula, a[1:2])
+    np.testing.assert_array_equal(gradient(f"{formula}[1]", a), np.pad(alone, [(1, 1), (0, 0)]))

@@ -55,32 +55,31 @@ def _covariance_reverse(is_correlation: bool, call: Evaluated, adjoints: Sequenc
 
 
 def _neighbours(name: str, call: Evaluated) -> tuple[Any, ...]:
-    """For each result, the flat positions of the two elements around it, and the weight of the second."""
+    """For each result, the flat positions of the two elements around it, the second's weight, and its data."""
     array, axis = call.args[0], call.keywords["axis"]
     axes = range(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
     places = np.moveaxis(np.arange(array.size).reshape(array.shape), axes, range(len(axes)))
     places = places.reshape(math.prod(places.shape[: len(axes)]), math.prod(places.shape[len(axes) :]))
     values = array.ravel()[places]
     places = np.take_along_axis(places, np.argsort(values, 0, kind="stable"), 0)
-    counts = (
-        np.maximum((values == values).sum(0), 1)
-        if name == "nanmedian"
-        else np.full(places.shape[1], len(places))
-    )
-    levels = np.reshape(call.args[1:] or 0.5, (-1, 1)) / (100 if name == "percentile" else 1)
+    counts = np.maximum((values == values).sum(0), 1)
+    levels = np.reshape(call.args[1:] or 0.5, (-1, 1)) / (100 if "percentile" in name else 1)
     low, weight = np.divmod(levels * (counts - 1), 1)
     around = (np.take_along_axis(places, np.minimum(at, counts - 1).astype(int), 0) for at in (low, low + 1))
-    return tuple(part.reshape(call.results[0].shape) for part in (*around, weight))
+    return *(part.reshape(call.results[0].shape) for part in (*around, weight)), places
 
 
 def _quantile_forward(name: str, call: Evaluated, tangents: Sequence[Any]) -> Sequence[Any]:
-    (low, high, weight), flat = _neighbours(name, call), tangents[0].ravel()
-    return (flat[low] + weight * unless_idle(flat[high] - flat[low], weight),)
+    (low, high, weight, _), flat = _neighbours(name, call), tangents[0].ravel()
+    found = flat[low] + weight * unless_idle(flat[high] - flat[low], weight)
+    return (np.where(np.isnan(call.results[0]), np.nan, found),)
 
 
 def _quantile_reverse(name: str, call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
-    (low, high, weight), (g,), array = _neighbours(name, call), adjoints, call.args[0]
+    (low, high, weight, places), (g,), array = _neighbours(name, call), adjoints, call.args[0]
     found = np.bincount(np.ravel([low, high]), np.ravel([g * (1 - weight), g * weight]), array.size)
+    is_lost = np.ravel(np.isnan(call.results[0]) & (g != 0))
+    found[places[:, np.flatnonzero(is_lost) % places.shape[1]]] = np.nan
     return (found.reshape(array.shape),)
 
 
@@ -102,7 +101,7 @@ for _routine, _is_correlation in ((np.cov, False), (np.corrcoef, True)):
             is_real=True,
         ),
     )
-for _name in ("median", "nanmedian", "percentile", "quantile"):
+for _name in (form + kind for form in ("", "nan") for kind in ("median", "percentile", "quantile")):
     define(
         getattr(np, _name),
         Rules(

@@ -80,14 +80,18 @@ def _median(function: Any, builder: Builder, a: Any, axis: Any = None, *, keepdi
 def _quantile(
     function: Any, builder: Builder, a: Any, q: Any, axis: Any = None, *, keepdims: Any = False
 ) -> Any:
-    if as_array(builder, a).dtype.kind != "f":
+    array = as_array(builder, a)
+    if array.dtype.kind != "f":
         raise Unsupported(f"{function.__name__} compiles for floats")
-    return _ranked(function, builder, a, (q,), axis, keepdims)
+    # For an empty array, these drop the axes of the levels.
+    if "nan" in function.__name__ and not all(builder.decide(build.compare("gt", n, 0)) for n in array.dims):
+        raise Unsupported(f"{function.__name__} compiles for an array that is not empty")
+    return _ranked(function, builder, array, (q,), axis, keepdims)
 
 
 for _function in (np.median, np.nanmedian):
     handles(_function)(partial(_median, _function))
-for _name in ("percentile", "quantile"):
+for _name in ("percentile", "quantile", "nanpercentile", "nanquantile"):
     handles(getattr(np, _name))(partial(_quantile, getattr(np, _name)))
 
 
