@@ -9,6 +9,7 @@ from tests.array.harness import assert_same, inputs
 special, integrate, linalg, ndimage, signal = (
     pytest.importorskip(f"scipy.{name}") for name in ("special", "integrate", "linalg", "ndimage", "signal")
 )
+distance = pytest.importorskip("scipy.spatial.distance")
 
 
 @pytest.mark.parametrize(
@@ -37,6 +38,21 @@ special, integrate, linalg, ndimage, signal = (
             linalg.eigh(f[:, :5]),
             linalg.expm(a[:, :5]),
         ),
+        lambda a, f, v, x: (linalg.svd(a), linalg.svd(f.T, False), linalg.svd(a, compute_uv=False)),
+        lambda a, f, v, x: (linalg.qr(a.T), linalg.qr(f, mode="economic"), np.linalg.qr(f.T, "complete")),
+        lambda a, f, v, x: (linalg.pinv(a), linalg.pinv(f, rtol=0.3), np.linalg.pinv(a, 0.3)),
+        lambda a, f, v, x: (
+            linalg.toeplitz(v),
+            linalg.toeplitz(v * 1j),
+            linalg.toeplitz(f[0, :2], [1, 2, 3]),
+        ),
+        lambda a, f, v, x: (linalg.circulant(f[0]), linalg.block_diag(f, v, x, a[:0])),
+        lambda a, f, v, x: (distance.cdist(a[:, :2], f[1:, :2]), distance.cdist(f, f, "sqeuclidean")[0, 0]),
+        lambda a, f, v, x: (
+            ndimage.map_coordinates(f, [abs(a), a], order=1, cval=x),
+            ndimage.map_coordinates(v, a[None], order=0, mode="grid-wrap"),
+        ),
+        lambda a, f, v, x: (np.nanpercentile(a, [10, 50, 70], axis=0), np.nanquantile(f, 0.3, keepdims=True)),
     ],
 )
 @pytest.mark.parametrize("order", "CF")
@@ -44,3 +60,15 @@ def test_they_give_scipys_bits(function, order, backend):
     given = inputs()
     arguments = *(np.asarray(given[name], order=order) for name in "afv"), given["x"]
     assert_same(it.program(function, backend, strict=True)(*arguments), function(*arguments), exact=True)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("routine", "mode"), [(np.linalg.qr, "r"), (np.linalg.qr, "full"), (linalg.qr, "r"), (linalg.qr, "qr")]
+)
+def test_the_other_modes_of_qr_keep_their_shapes(routine, mode):
+    def factors(a):
+        return a + 1, routine(a, mode=mode)
+
+    a = inputs()["a"].T
+    assert_same(it.program(factors, "numpy")(a), factors(a), exact=True)

@@ -176,7 +176,7 @@ def after_a_harmless_one(a):
 
 
 def a_routine_with_no_rule(a):
-    return np.linalg.qr(a.reshape(2, 2))[1].sum()  # here
+    return np.histogram(a, 2, weights=a)[0].sum()  # here
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,12 @@ PRODUCTS = [
     ("np.repeat(a, np.arange(4), axis=1) * b", (3, 4), (6,)),
     ("np.linalg.matrix_power(a + np.eye(3), -2) + np.linalg.matrix_power(a, 3) * b", (2, 3, 3), (3,)),
     ("np.linalg.pinv(a) @ b + np.linalg.pinv(a.T).T @ b", (5, 3), (5,)),
+    ("np.linalg.pinv(a, 0.2) @ b + np.linalg.pinv(a.mT, rtol=0.2).mT @ b", (2, 5, 4), (5,)),
+    ("scipy.linalg.pinv(a @ b), scipy.linalg.pinv(a @ a.T, atol=1e-9)", (5, 2), (2, 4)),
+    ("scipy.linalg.sqrtm(a * b + 2 * np.eye(4))", (4, 4), (4,)),
+    ("scipy.linalg.sqrtm(a - a.T + np.diag(b))", (4, 4), (4,)),
+    ("scipy.linalg.toeplitz(a), scipy.linalg.toeplitz(a, b), scipy.linalg.circulant(b)", (4,), (3,)),
+    ("scipy.linalg.block_diag(a, b, 2.0, a.T)", (2, 3), (4,)),
     ("np.linalg.eigvalsh(a) * b + np.linalg.eigvalsh(a, 'U')", (2, 4, 4), (4,)),
     ("scipy.linalg.expm(a) @ scipy.linalg.inv(a + np.eye(3)) * scipy.linalg.det(a * b)", (3, 3), (3,)),
     (
@@ -85,6 +91,30 @@ def test_library_routines(formula, first, second, kind):
         "np.percentile(a, 90), np.quantile(a.reshape(2, 3, 8), [0.1, 1.0], axis=(2, 0)) * b[:3]",
         "np.nanpercentile(np.where(a > 0.8, np.nan, a), [10, 75], axis=1), np.nanquantile(b, 0.3)",
         "np.polyfit(np.arange(6), a, 2) * b",
+        "np.linalg.lstsq(a.T, b), np.linalg.lstsq(a.T[:, :3], a.T[:, 3:] * b[:3], rcond=None)",
+        "np.linalg.lstsq(a, b[:6]), np.linalg.lstsq(a[:, :6] + np.eye(6), a[:, 6:], 1e-9)",
+        "np.linalg.lstsq(np.eye(8, 3) + 1, b)[:2], np.linalg.lstsq(a.T + np.eye(8, 6), np.arange(8))[:2]",
+        "[tuple(np.linalg.qr(x)) for x in (a * b, a.T, a[:, :6], a.reshape(2, 8, 3))]",
+        "scipy.linalg.qr(a.T * b[:6], mode='economic'), scipy.linalg.qr(a)",
+        "np.linalg.qr(a.T, 'complete').Q[:, :6] * b[:6], scipy.linalg.qr(a.T)[1]",
+        "[part ** 2 for part in scipy.linalg.svd(a * b + np.eye(6, 8) * np.arange(8), full_matrices=False)]",
+        "scipy.linalg.svd(a * b, compute_uv=False)",
+        "scipy.spatial.distance.cdist(a * b, a, 'sqeuclidean')",
+        "scipy.spatial.distance.cdist(a * b, a[:3] * b)",
+        "scipy.special.log_ndtr(80 * a - 50) + scipy.special.xlogy(np.arange(8), b)",
+        *(
+            f"scipy.ndimage.map_coordinates({operands}, order={order}, mode={mode!r}, cval=0.5)"
+            for operands, order in (
+                ("a, [a + np.arange(-7, 9, 2), a * b + np.arange(-9, 15, 4)[:, None]]", 1),
+                (
+                    "a.reshape(8, 1, 6), [b + np.arange(8), b * (b > 0.5), a[0] + np.arange(-1, 7)]",
+                    1,
+                ),
+                ("b[:3], [a + np.arange(-24, 24).reshape(6, 8)]", 1),
+                ("a, [a * 20 - 8, a[::-1] * b * 30 - 5]", 0),
+            )
+            for mode in ("reflect", "mirror", "nearest", "wrap", "constant", "grid-wrap", "grid-constant")
+        ),
         "np.linalg.eigh(a[:, :6], UPLO='U')[1] ** 2, scipy.linalg.eigh(a[:, 2:])[0] * b[:6]",
         "[part ** 2 for part in np.linalg.svd(a * b + np.eye(6, 8) * np.arange(8), False)]",
         "np.linalg.svd(a.T)[0][:, :6] ** 2, np.linalg.svd(a * b, compute_uv=False)",
@@ -150,6 +180,8 @@ def test_routines_on_reals(formula):
         ("scipy.ndimage.uniform_filter(a, mode='constant', cval=b[0])", "'cval'"),
         ("scipy.ndimage.gaussian_filter(a, [b[0], 1.0])", "'sigma'"),
         ("scipy.special.gammainc(b, a)", "argument 1"),
+        ("scipy.ndimage.map_coordinates(a, [b, b], order=1, cval=b[0])", "'cval'"),
+        ("scipy.ndimage.map_coordinates(a, [b, b])", "orders 0 and 1"),
         ("np.quantile(a, b)", "argument 2"),
         ("np.interp(a, b, b, period=b[0])", "argument 6"),
         ("abs(np.linalg.eigh(a * (b + 1j))[1])", "complex"),
@@ -215,3 +247,74 @@ def test_a_quantile_that_is_nan_has_no_derivative_and_spoils_no_other(formula, l
     assert np.isnan(gradient(formula, a)).tolist() == [[row] * 5 for row in lost]
     alone = gradient(formula, a[1:2])
     np.testing.assert_array_equal(gradient(f"{formula}[1]", a), np.pad(alone, [(1, 1), (0, 0)]))
+
+
+ENSEMBLE = "np.eye(6) + a.T @ a"
+
+
+def test_a_root_serves_where_eigenvalues_are_equal():
+    a, weights = drawn(2, 6), "np.arange(36).reshape(6, 6)"
+    by_vectors = f"[v / np.sqrt(w) @ v.T for w, v in [np.linalg.eigh({ENSEMBLE})]][0] * {weights}"
+    assert np.isnan(gradient(by_vectors, a)).all() and np.isnan(tangent(by_vectors, a, 1.0)).all()
+    check(function_of(f"np.linalg.inv(scipy.linalg.sqrtm({ENSEMBLE}))", "a"), a=a)
+    np.testing.assert_allclose(tangent("scipy.linalg.sqrtm(a)", 4 * np.eye(3), drawn(3, 3)), drawn(3, 3) / 4)
+
+
+@pytest.mark.filterwarnings("ignore:Matrix is")
+@pytest.mark.parametrize(
+    ("formula", "a"),
+    [
+        ("scipy.linalg.sqrtm(a)", np.diag([1.0, 0.0])),
+        ("scipy.linalg.sqrtm(a)", np.diag([1.0, 1e-17])),
+        ("scipy.linalg.sqrtm(a + 0j).real", np.outer([1.0, 0.3, 0.7], [1.0, 0.3, 0.7])),
+        ("np.linalg.qr(a)[0]", np.outer([1.0, 0.3, 0.7], [1.0, 0.3])),
+        ("np.linalg.qr(a)[1]", np.zeros((2, 3))),
+        ("np.linalg.qr(a, 'complete')[0][:, 2]", drawn(3, 2)),
+        ("np.linalg.pinv(a)", np.diag([1.0, 2e-15])),
+    ],
+)
+def test_a_singular_factor_gives_nan_only_where_it_is_used(formula, a):
+    assert np.isnan(gradient(formula, a)).any() and np.isnan(tangent(formula, a, 1.0)).any()
+    if "sqrtm" in formula or "qr" in formula:
+        assert not gradient(f"np.where(a[0, 0] > 9, {formula}, 0.0)", a).any()
+
+
+@pytest.mark.parametrize(
+    ("formula", "a", "message"),
+    [
+        ("scipy.linalg.sqrtm(a).real", np.diag([1.0, -1.0]), "negative eigenvalue"),
+        ("np.linalg.lstsq(a, a[:, 0])[0]", np.ones((3, 2)), "full rank"),
+    ],
+)
+def test_a_result_of_another_form_raises_only_in_a_derivative(formula, a, message):
+    with pytest.raises(np.linalg.LinAlgError, match=message):
+        gradient(formula, a)
+    function = function_of(f"a + 1, {formula}", "a")
+    np.testing.assert_array_equal(it.program(function, backend="numpy")(a)[1], function(a)[1])
+
+
+@pytest.mark.parametrize(
+    ("mode", "slopes"),
+    [
+        ("constant", [0, 1, 2, 2, 0]),
+        ("wrap", [2, 1, 2, 2, 1]),
+        ("nearest", [0, 1, 2, 0, 0]),
+        ("grid-wrap", [-3, 1, 2, -3, -3]),
+    ],
+)
+def test_the_slope_at_a_node_is_that_of_the_next_cell_unless_there_is_a_jump(mode, slopes):
+    formula = f"scipy.ndimage.map_coordinates([1.0, 2.0, 4.0], [a], order=1, mode={mode!r}, cval=1e20)"
+    assert gradient(formula, np.array([-0.5, 0, 1, 2, 2.5])).tolist() == slopes
+
+
+@pytest.mark.parametrize("mode", ["constant", "grid-constant"])
+def test_a_missing_point_spoils_no_other(mode):
+    a = np.array([[0.5, 0.25, np.nan, -9], [0.5, 0.75, 0.5, 0.3]])
+    formula = f"scipy.ndimage.map_coordinates(a, a, order=1, mode={mode!r}, cval=np.nan)[:2]"
+    np.testing.assert_allclose(gradient(formula, a), np.pad(gradient(formula, a[:, :2]), [(0, 0), (0, 2)]))
+    assert np.isnan(gradient(formula.replace("[:2]", "[2]"), a)[:, 2]).all()
+
+
+def test_coinciding_points_have_no_slope_in_their_distance():
+    found = gradient("scipy.spatial.distance.cdist(a, a)", np.array([[0.0, 0.0], [3.0, 4.0]]))
+    np.testing.assert_allclose(found, [[-1.2, -1.6], [1.2, 1.6]])

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from isotach.derivatives.library.table import Evaluated
+from isotach.derivatives.library.table import Evaluated, Rules
 
 
 def in_scipy(name: str) -> Any:
@@ -55,6 +56,18 @@ def bilinear(routine: Callable[..., Any], call: Evaluated, tangents: Sequence[An
 
 def again(routine: Callable[..., Any], call: Evaluated, tangents: Sequence[Any]) -> Sequence[Any]:
     return (routine(tangents[0], *call.args[1:], **call.keywords),)
+
+
+def of_a_matrix(change: Callable[..., Any]) -> Rules:
+    """For a function that commutes with taking adjoints, from `change(matrix, result, tangent, *others)`.
+
+    Its derivative's adjoint is its derivative at the matrix's adjoint.
+    """
+
+    def rule(turn: Callable[[Any], Any], call: Evaluated, given: Sequence[Any]) -> Sequence[Any]:
+        return (change(turn(call.args[0]), turn(call.results[0]), given[0], *call.args[1:]),)
+
+    return Rules(partial(rule, lambda x: x), partial(rule, adjoint_of))
 
 
 def lower_half(x: Any) -> Any:

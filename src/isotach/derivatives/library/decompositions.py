@@ -1,4 +1,4 @@
-"""Triangular factors, eigenvectors and singular vectors."""
+"""Triangular factors, eigenvectors, singular vectors and least squares."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from isotach.derivatives.library.algebra import (
     hermitian,
     hermitian_adjoint,
     lower_half,
+    of_a_matrix,
     unless_idle,
 )
 from isotach.derivatives.library.table import Evaluated, Rules, define
-from isotach.frontend.array.libraries.linear_algebra import cholesky_factor
+from isotach.frontend.array.libraries.linear_algebra import cholesky_factor, lstsq
 
 
 def triangle(matrix: Any, is_lower: bool, is_strict: bool = False) -> Any:
@@ -87,6 +88,43 @@ def _diagonal(x: Any) -> Any:
     return np.diagonal(x, 0, -2, -1)
 
 
+def _qr_parts(call: Evaluated) -> tuple[Any, Any, Any]:
+    """The reduced factors, and the inverse of the leading triangle, which is NaN for dependent columns."""
+    rank = min(call.args[0].shape[-2:])
+    q, r = call.results[0][..., :rank], call.results[1][..., :rank, :]
+    least = np.finfo(r.dtype).eps ** (2 / 3) * abs(r[..., :rank]).max(-2, initial=0)
+    is_regular = (abs(_diagonal(r)) > least).all(-1)[..., None, None]
+    return q, r, np.linalg.inv(np.where(is_regular, r[..., :rank], np.nan))
+
+
+def _skew(x: Any) -> Any:
+    return np.tril(x, -1) - np.tril(x, -1).mT
+
+
+def _qr_forward(call: Evaluated, tangents: Sequence[Any]) -> Sequence[Any]:
+    """Within its span, `q` turns so that `r` stays a triangle."""
+    (q, r, inverse), dq, dr = _qr_parts(call), np.full_like(call.results[0], np.nan), 0 * call.results[1]
+    moved = tangents[0][..., : q.shape[-1]] @ inverse
+    inner = q.mT @ moved
+    dq[..., : q.shape[-1]] = moved + q @ (_skew(inner) - inner)
+    dr[..., : q.shape[-1], :] = np.triu(q.mT @ tangents[0] - _skew(inner) @ r)
+    return dq, dr
+
+
+def _qr_reverse(call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
+    q, r, inverse = _qr_parts(call)
+    (by_q, spare), by_r = (
+        np.split(adjoints[0], [q.shape[-1]], -1),
+        np.triu(adjoints[1][..., : q.shape[-1], :]),
+    )
+    inner, found = q.mT @ by_q, q @ by_r
+    turn = inner - by_r @ r.mT
+    moved = by_q + q @ (np.tril(turn - turn.mT, -1) - inner)
+    is_used = by_q.any((-2, -1), keepdims=True) | by_r.any((-2, -1), keepdims=True)
+    found[..., : q.shape[-1]] += moved @ unless_idle(inverse.mT, is_used)
+    return (found * np.nan if spare.any() else found,)
+
+
 def _eigenpairs(call: Evaluated) -> Any:
     return (
         call.results if call.results[1:] else np.linalg.eigh(hermitian(call.args[0], _is_lower(True, call)))
@@ -154,14 +192,67 @@ def _svd_reverse(call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
     return (found * np.nan if is_spare_used else found,)
 
 
+def _pseudo_inverse(matrix: Any, inverse: Any, change: Any) -> Any:
+    """It inverts as many singular values as it did, and those that it cut off need not be zero."""
+    u, values, v = np.linalg.svd(matrix, False)
+    rank = np.rint((inverse * matrix.mT).real.sum((-2, -1)))
+    is_kept = np.arange(values.shape[-1]) < rank[..., None]
+    row = np.divide(1, values, np.zeros_like(values), where=is_kept)[..., None, :]
+    # Where rounding spoils the inverse, it hides the rank too.
+    row[
+        np.finfo(row.dtype).eps * values.max(-1, initial=0) * abs(inverse).max((-2, -1), initial=0) > 0.01
+    ] = np.nan
+    # The divided differences of the reciprocals, over the values and over those with one sign changed.
+    is_across = is_kept[..., None] != is_kept[..., None, :]
+    gaps = np.where(is_across, (row - row.mT) * _over_gaps(values), -row * row.mT)
+    sums = (row + row.mT) / np.maximum(values[..., None] + values[..., None, :], np.finfo(row.dtype).tiny)
+    left, right = adjoint_of(change) @ u, v @ adjoint_of(change)
+    inner = v @ left
+    inside = (gaps * (inner + adjoint_of(inner)) + sums * (inner - adjoint_of(inner))) / 2
+    found = adjoint_of(v) @ inside @ adjoint_of(u)
+    if matrix.shape[-2] > matrix.shape[-1]:
+        return found + adjoint_of(v) * row**2 @ (right - inner @ adjoint_of(u))
+    if matrix.shape[-2] < matrix.shape[-1]:
+        return found + (left - adjoint_of(v) @ inner) * row**2 @ adjoint_of(u)
+    return found
+
+
+def _fitted(call: Evaluated) -> tuple[Any, ...]:
+    """The pseudo-inverse of a matrix of full rank, the singular vectors, and the solution and residual."""
+    (a, b, _), (u, values, v) = call.args, np.linalg.svd(call.args[0], False)
+    x, b = (np.c_[part] for part in (call.results[0], b))
+    return v.T / values @ u.T, u, v, x, b - a @ x if len(a) > len(x) else 0 * b
+
+
+def _lstsq_forward(call: Evaluated, tangents: Sequence[Any]) -> Sequence[Any]:
+    (p, u, v, x, residual), a = _fitted(call), call.args[0]
+    da, db = (np.zeros(y.shape) if t is None else t for y, t in zip(call.args[:2], tangents, strict=False))
+    moved, turned = np.c_[db] - da @ x, da.T @ (p.T @ x) * (len(a) < len(x))
+    dx = p @ (moved + p.T @ (da.T @ residual) - a @ turned) + turned
+    squares = 2 * (residual * moved).sum(0)[: len(call.results[1])]
+    return dx.reshape(call.results[0].shape), squares, None, _diagonal(u.T @ da @ v.T)
+
+
+def _lstsq_reverse(call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
+    (p, u, v, x, residual), (a, b, _), g = _fitted(call), call.args, np.c_[adjoints[0]]
+    y = p.T @ g
+    db, unseen = y + 2 * residual * adjoints[1] if len(a) > len(x) else y, (g - a.T @ y) * (len(a) < len(x))
+    return residual @ (p @ y).T + p.T @ x @ unseen.T - db @ x.T + u * adjoints[3] @ v, db.reshape(b.shape)
+
+
 for _routine in (np.linalg.cholesky, "scipy.linalg.cholesky"):
     _by_default = _routine is np.linalg.cholesky
     define(_routine, Rules(partial(_cholesky_forward, _by_default), partial(_cholesky_reverse, _by_default)))
 define(cholesky_factor, Rules(partial(_passed_on, _cholesky_forward), partial(_passed_on, _cholesky_reverse)))
-for _name in ("eigh", "eigvalsh"):
-    # The phase of a complex vector is LAPACK's own choice.
-    _rules = Rules(_eigh_forward, _eigh_reverse, is_real=_name == "eigh")
+# The phase of a complex vector is LAPACK's own choice.
+for _name, _rules in {
+    "eigvalsh": Rules(_eigh_forward, _eigh_reverse),
+    "eigh": Rules(_eigh_forward, _eigh_reverse, is_real=True),
+    "svd": Rules(_svd_forward, _svd_reverse, is_real=True),
+    "qr": Rules(_qr_forward, _qr_reverse, is_real=True),
+    "pinv": of_a_matrix(_pseudo_inverse),
+}.items():
     define(getattr(np.linalg, _name), _rules)
     define(f"scipy.linalg.{_name}", _rules)
 define("scipy.linalg.lu_factor", Rules(_lu_forward, _lu_reverse, is_real=True))
-define(np.linalg.svd, Rules(_svd_forward, _svd_reverse, is_real=True))
+define(lstsq, Rules(_lstsq_forward, _lstsq_reverse, is_real=True))

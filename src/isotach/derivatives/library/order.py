@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,6 +11,8 @@ import numpy as np
 
 from isotach.derivatives.library.algebra import (
     again,
+    in_scipy,
+    total,
     unless_idle,
 )
 from isotach.derivatives.library.table import Evaluated, Rules, define
@@ -76,6 +79,67 @@ def _interp_reverse(call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
     return g * slope, spread(-g * slope), spread(g), adjoints[0][is_left].sum(), adjoints[0][is_right].sum()
 
 
+def _cell(call: Evaluated, x: Any, size: int) -> tuple[list[Any], list[Any]]:
+    """Along one axis, the nodes around each point, or -1 for the fill value, and their weights."""
+    mode, low, high = call.keywords["mode"], np.floor(x), np.floor(x) + 1
+
+    def node(at: Any, order: int = 0) -> Any:
+        sample = in_scipy("scipy.ndimage.map_coordinates")
+        return sample(np.arange(size), [at], float if order else int, order, mode, -1)
+
+    if call.keywords["order"] == 0:
+        return [node(x)], [np.ones(x.shape)]
+    if mode in ("wrap", "constant"):
+        # These jump at the ends, so the last node belongs to the cell before it.
+        x = node(x, 1)
+        low = np.minimum(np.floor(x), max(size - 2, 0))
+        high = np.where(x < 0, low, np.minimum(low + 1, size - 1))
+    return [node(low), node(high)], [1 - (x - low), x - low]
+
+
+def _corners(call: Evaluated) -> tuple[Any, Any, list[Any]]:
+    """The field with the fill value at its ends, the cells' corners in that, and each axis's weights.
+
+    The corners lie along leading axes, one for each of the field's.
+    """
+    field, points = call.args
+    padded = np.pad(field.astype(float), (0, 1), constant_values=call.keywords["cval"])
+    cells = enumerate(map(partial(_cell, call), points.astype(float), field.shape))
+    nodes, weights = zip(
+        *(
+            [np.expand_dims(part, np.delete(range(field.ndim), n).tolist()) for part in cell]
+            for n, cell in cells
+        ),
+        strict=True,
+    )
+    return padded, np.ravel_multi_index(nodes, padded.shape, "wrap"), list(weights)
+
+
+def _by_points(call: Evaluated, given: Any, padded: Any, places: Any, weights: list[Any]) -> Any:
+    """The result's slope along each axis, times `given`."""
+    values, axes = padded.ravel()[places], tuple(range(padded.ndim))
+    slopes = [(np.diff(values, axis=n) * math.prod(weights[:n] + weights[n + 1 :])).sum(axes) for n in axes]
+    return given * unless_idle(np.where(np.isfinite(call.args[1]).all(0), slopes, np.nan), given)
+
+
+@np.errstate(invalid="ignore")
+def _mapped_forward(call: Evaluated, tangents: Sequence[Any]) -> Sequence[Any]:
+    sample = partial(in_scipy("scipy.ndimage.map_coordinates"), **call.keywords | {"cval": 0.0})
+    by_field = sample(tangents[0], call.args[1]) if call.varies[0] else None
+    return (
+        total(by_field, _by_points(call, tangents[1], *_corners(call)).sum(0) if call.varies[1] else None),
+    )
+
+
+@np.errstate(invalid="ignore")
+def _mapped_reverse(call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
+    (g,), (padded, places, weights) = adjoints, _corners(call)
+    found = np.bincount(places.ravel(), (g * unless_idle(math.prod(weights), g)).ravel(), padded.size)
+    by_field = found.reshape(padded.shape)[(slice(-1),) * padded.ndim]
+    return by_field, _by_points(call, g, padded, places, weights) if call.varies[1] else None
+
+
+define("scipy.ndimage.map_coordinates", Rules(_mapped_forward, _mapped_reverse, covered=(0, 1), is_real=True))
 define(np.sort, Rules(lambda call, t: (np.take_along_axis(t[0], *_order(call)),), _unsorted))
 define(np.repeat, Rules(partial(again, np.repeat), _repeated, is_linear=True))
 define(np.interp, Rules(_interp_forward, _interp_reverse, covered=(0, 1, 2, 3, 4), is_real=True))

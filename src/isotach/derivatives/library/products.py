@@ -1,4 +1,4 @@
-"""Products and powers of matrices."""
+"""Products, powers and roots of matrices."""
 
 from __future__ import annotations
 
@@ -13,10 +13,12 @@ from isotach.derivatives.library.algebra import (
     bilinear,
     conjugate,
     in_scipy,
+    of_a_matrix,
     stack_summed_to,
     unless_idle,
 )
 from isotach.derivatives.library.table import Evaluated, Rules, define
+from isotach.frontend.array.libraries.linear_algebra import sqrtm
 
 
 def _matmul(call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
@@ -40,29 +42,30 @@ def _tensordot(call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
     )
 
 
-def _power(matrix: Any, change: Any, exponent: int) -> Sequence[Any]:
+def _power(matrix: Any, _: Any, change: Any, exponent: int) -> Any:
     """The power of a block triangular matrix has the derivative in its corner."""
     blocks, size = np.block([[matrix, change], [np.zeros_like(matrix), matrix]]), matrix.shape[-1]
-    return (np.linalg.matrix_power(blocks, exponent)[..., :size, size:],)
+    return np.linalg.matrix_power(blocks, exponent)[..., :size, size:]
 
 
-def _exponential(matrix: Any, change: Any) -> Sequence[Any]:
-    return (in_scipy("scipy.linalg.expm_frechet")(matrix, change, compute_expm=False, check_finite=False),)
+def _exponential(matrix: Any, _: Any, change: Any) -> Any:
+    return in_scipy("scipy.linalg.expm_frechet")(matrix, change, compute_expm=False, check_finite=False)
+
+
+def _root(_: Any, root: Any, change: Any) -> Any:
+    """It solves `root @ x + x @ root = change`, unless rounding hides whether the matrix is singular."""
+    if np.isfinite(root).all():
+        upper, basis = in_scipy("scipy.linalg.schur")(root.astype(complex))
+        values, least = np.diag(upper), np.sqrt(len(root) * np.finfo(root.dtype).eps) * abs(upper).max()
+        if abs(values + values[:, None]).min() > 2 * least:
+            solve = in_scipy("scipy.linalg.lapack.ztrsyl")
+            x, scale, _ = solve(upper, upper, adjoint_of(basis) @ change @ basis)
+            return basis @ (x / scale) @ adjoint_of(basis)
+    return np.nan if change.any() else 0
 
 
 define(np.matmul, Rules(partial(bilinear, np.matmul), _matmul, compiles=True))
 define(np.tensordot, Rules(partial(bilinear, np.tensordot), _tensordot))
-define(
-    np.linalg.matrix_power,
-    Rules(
-        lambda call, t: _power(call.args[0], t[0], call.args[1]),
-        lambda call, g: _power(adjoint_of(call.args[0]), g[0], call.args[1]),
-    ),
-)
-define(
-    "scipy.linalg.expm",
-    Rules(
-        lambda call, t: _exponential(call.args[0], t[0]),
-        lambda call, g: _exponential(adjoint_of(call.args[0]), g[0]),
-    ),
-)
+define(np.linalg.matrix_power, of_a_matrix(_power))
+define("scipy.linalg.expm", of_a_matrix(_exponential))
+define(sqrtm, of_a_matrix(_root))

@@ -14,6 +14,7 @@ from isotach.derivatives.library.algebra import (
     hermitian,
     hermitian_adjoint,
     in_scipy,
+    of_a_matrix,
     stack_summed_to,
     total,
 )
@@ -153,24 +154,7 @@ def _slogdet_reverse(call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
     return ((turn - turn.real + adjoints[1])[..., None, None] * adjoint_of(np.linalg.inv(call.args[0])),)
 
 
-def _pinv_forward(call: Evaluated, tangents: Sequence[Any]) -> Sequence[Any]:
-    """At constant rank."""
-    (a,), (p,), turned = call.args, call.results, adjoint_of(tangents[0])
-    left, right = p @ adjoint_of(p) @ turned, turned @ adjoint_of(p) @ p
-    return (left - left @ a @ p + right - p @ a @ right - p @ tangents[0] @ p,)
-
-
-def _pinv_reverse(call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
-    """The derivative's adjoint is the derivative at the matrix's adjoint."""
-    turned = call._replace(args=(adjoint_of(call.args[0]),), results=(adjoint_of(call.results[0]),))
-    return _pinv_forward(turned, adjoints)
-
-
-_INVERSE = Rules(
-    lambda call, t: (-(call.results[0] @ t[0] @ call.results[0]),),
-    lambda call, g: (-(adjoint_of(call.results[0]) @ g[0] @ adjoint_of(call.results[0])),),
-    compiles=True,
-)
+_INVERSE = of_a_matrix(lambda _, inverse, change: -(inverse @ change @ inverse))._replace(compiles=True)
 _DETERMINANT = Rules(
     lambda call, t: ((_cofactors(call) * t[0]).sum((-2, -1)),),
     lambda call, g: (g[0][..., None, None] * conjugate(_cofactors(call)),),
@@ -186,4 +170,3 @@ for _name, _rules in (("inv", _INVERSE), ("det", _DETERMINANT)):
     define(getattr(np.linalg, _name), _rules)
     define(f"scipy.linalg.{_name}", _rules)
 define(np.linalg.slogdet, Rules(_slogdet_forward, _slogdet_reverse))
-define(np.linalg.pinv, Rules(_pinv_forward, _pinv_reverse))

@@ -55,7 +55,7 @@ def _covariance_reverse(is_correlation: bool, call: Evaluated, adjoints: Sequenc
 
 
 def _neighbours(name: str, call: Evaluated) -> tuple[Any, ...]:
-    """For each result, the flat positions of the two elements around it, the second's weight, and its data."""
+    """For each result, the places of the two elements around it, the second's weight, and all its places."""
     array, axis = call.args[0], call.keywords["axis"]
     axes = range(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
     places = np.moveaxis(np.arange(array.size).reshape(array.shape), axes, range(len(axes)))
@@ -78,7 +78,7 @@ def _quantile_forward(name: str, call: Evaluated, tangents: Sequence[Any]) -> Se
 def _quantile_reverse(name: str, call: Evaluated, adjoints: Sequence[Any]) -> Sequence[Any]:
     (low, high, weight, places), (g,), array = _neighbours(name, call), adjoints, call.args[0]
     found = np.bincount(np.ravel([low, high]), np.ravel([g * (1 - weight), g * weight]), array.size)
-    is_lost = np.ravel(np.isnan(call.results[0]) & (g != 0))
+    found, is_lost = found.astype(float), np.ravel(np.isnan(call.results[0]) & (g != 0))
     found[places[:, np.flatnonzero(is_lost) % places.shape[1]]] = np.nan
     return (found.reshape(array.shape),)
 

@@ -8,6 +8,7 @@ from isotach.frontend.array.libraries import (  # noqa: F401
     filters,
     fourier,
     linear_algebra,
+    matrices,
     order,
     special,
     statistics,

@@ -1,4 +1,4 @@
-"""Convolutions, and the filters of `scipy.ndimage`."""
+"""Convolutions, and the filters and interpolation of `scipy.ndimage`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from isotach.frontend.array.libraries.calls import by_name, run, small
 from isotach.frontend.array.operands import (
     as_array,
     as_axes,
+    fixed,
 )
 from isotach.frontend.array.registry import Unsupported, handles, handles_optional
 from isotach.ir import build
@@ -53,6 +54,15 @@ def _filter(function: Any, builder: Builder, /, *args: Any, **named: Any) -> Any
     return run(builder, function, operands, given, small(field), field.dims)
 
 
+def _map_coordinates(function: Any, builder: Builder, /, *args: Any, **named: Any) -> Any:
+    given = by_name(function, args, named)
+    field, points = operands = [as_array(builder, given.pop(name)) for name in ("input", "coordinates")]
+    given["order"] = fixed(builder, given["order"])
+    if given["output"] is not None or given["order"] not in (0, 1):
+        raise Unsupported("map_coordinates compiles for the orders 0 and 1, without an output")
+    return run(builder, function, operands, given, small(field), points.dims[1:])
+
+
 LINEAR_FILTERS = [
     *(
         name + form
@@ -65,4 +75,5 @@ LINEAR_FILTERS = [
 ]
 for _name in (*LINEAR_FILTERS, "minimum_filter", "maximum_filter", "median_filter", "percentile_filter"):
     handles_optional("scipy.ndimage", _name, _filter)
+handles_optional("scipy.ndimage", "map_coordinates", _map_coordinates)
 handles_optional("scipy.signal", "convolve2d", _convolve2d)

@@ -55,30 +55,94 @@ def _solve(builder: Builder, a: Any, b: Any) -> Any:
     return run(builder, np.linalg.solve, (matrix, right), {}, sample, dims)
 
 
-@handles(np.linalg.pinv)
-def _pinv(builder: Builder, a: Any) -> Any:
-    matrix = _matrices(builder, a)
-    return run(builder, np.linalg.pinv, (matrix,), {}, np.linalg.pinv(small(matrix)), matrix.mT.dims)
+def _options(function: Any, builder: Builder, given: dict[str, Any], allowed: set[str]) -> dict[str, Any]:
+    """Those that differ from their defaults."""
+    parameters = inspect.signature(function).parameters
+    refuse_overwriting(builder, *(value for name, value in given.items() if name.startswith("overwrite")))
+    options = {name: fixed(builder, value) for name, value in given.items()}
+    options = {name: value for name, value in options.items() if np.any(value != parameters[name].default)}
+    if not options.keys() <= allowed or options.get("assume_a") not in _STRUCTURES:
+        raise Unsupported(f"{function.__name__} has no compiled form with these arguments")
+    return options
 
 
-@handles(np.linalg.qr)
-def _qr(builder: Builder, a: Any) -> Any:
-    matrix = _matrices(builder, a)
+def _of_any_shape(function: Any, builder: Builder, /, *args: Any, **named: Any) -> Any:
+    """NumPy's and SciPy's `pinv`, `qr` and `svd`."""
+    given, name = by_name(function, args, named), function.__name__
+    matrix = _matrices(builder, given.pop("a"))
+    allowed = {
+        "rcond",
+        "rtol",
+        "atol",
+        "mode",
+        "full_matrices",
+        "compute_uv",
+        "check_finite",
+        "lapack_driver",
+    }
+    options = _options(function, builder, given, allowed)
+    given |= options
     *batch, rows, columns = matrix.dims
-    rank = build.minimum(rows, columns)
-    sample = np.linalg.qr(small(matrix))
-    return run(builder, np.linalg.qr, (matrix,), {}, sample, (*batch, rows, rank), (*batch, rank, columns))
+    is_numpys = function is getattr(np.linalg, name)
+    if (batch and not is_numpys) or options.get("mode") not in (
+        None,
+        "complete" if is_numpys else "economic",
+    ):
+        raise Unsupported(f"{name} has no compiled form with these arguments")
+    rank, sample = build.minimum(rows, columns), function(small(matrix, 2), **options)
+    is_full = given.get("mode") in ("full", "complete") or options.get("full_matrices", name == "svd")
+    left, right = (rows, columns) if is_full else (rank, rank)
+    shapes = {
+        "pinv": [(columns, rows)],
+        "qr": [(rows, left), (left, columns)],
+        "svd": [(rows, left), (rank,), (right, columns)] if options.get("compute_uv", True) else [(rank,)],
+    }[name]
+    flags = [options.pop(flag, True) for flag in ("full_matrices", "compute_uv") if flag in given]
+    return run(builder, function, (matrix, *flags), options, sample, *((*batch, *dims) for dims in shapes))
 
 
-@handles(np.linalg.svd)
-def _svd(builder: Builder, a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
-    matrix, flags = _matrices(builder, a), fixed(builder, (full_matrices, compute_uv))
-    *batch, rows, columns = matrix.dims
-    rank = build.minimum(rows, columns)
-    left, right = (rows, columns) if flags[0] else (rank, rank)
-    shapes = [(*batch, rows, left), (*batch, rank), (*batch, right, columns)]
-    sample = np.linalg.svd(small(matrix), *flags)
-    return run(builder, np.linalg.svd, (matrix, *flags), {}, sample, *(shapes if flags[1] else shapes[1:2]))
+for _name in ("pinv", "qr", "svd"):
+    handles(getattr(np.linalg, _name))(partial(_of_any_shape, getattr(np.linalg, _name)))
+    handles_optional("scipy.linalg", _name, _of_any_shape)
+
+
+def _only_in_derivatives(builder: Builder, name: str) -> None:
+    """Elsewhere a callback serves all values."""
+    if not builder.linearise:
+        raise Unsupported(f"the form of {name}'s result depends on the values in its matrix")
+
+
+@handles(np.linalg.lstsq)
+def _lstsq(builder: Builder, a: Any, b: Any, rcond: Any = None) -> Any:
+    _only_in_derivatives(builder, "lstsq")
+    matrix, right = as_array(builder, a), as_array(builder, b)
+    sample, (rows, columns) = np.linalg.lstsq(small(matrix), small(right)), matrix.dims
+    count = build.blend(build.compare("gt", rows, columns), (*right.dims, build.ONE)[1], build.ZERO)
+    shapes = (columns, *right.dims[1:]), (count,), (), (build.minimum(rows, columns),)
+    return run(builder, lstsq, (matrix, right, fixed(builder, rcond)), {}, sample, *shapes)
+
+
+def lstsq(a: Any, b: Any, rcond: Any) -> Any:
+    found = np.linalg.lstsq(a, b, rcond)
+    if found[2] < min(a.shape):
+        raise np.linalg.LinAlgError("In a derivative, lstsq needs a matrix of full rank. Hint: use pinv.")
+    return found
+
+
+def _sqrtm(function: Any, builder: Builder, A: Any) -> Any:
+    _only_in_derivatives(builder, "sqrtm")
+    matrix, _ = _one_system(function, builder, A, {})
+    return run(builder, sqrtm, (matrix,), {}, function(np.eye(2, dtype=matrix.dtype)), matrix.dims)
+
+
+def sqrtm(a: Any) -> Any:
+    root = sys.modules["scipy.linalg"].sqrtm(a)
+    if np.iscomplexobj(root) and not np.iscomplexobj(a):
+        raise np.linalg.LinAlgError(
+            "In a derivative, sqrtm needs a real matrix to have a real root, but this one has a negative "
+            "eigenvalue. Hint: add to its diagonal, or make it complex."
+        )
+    return root
 
 
 @handles(np.linalg.matrix_power)
@@ -99,13 +163,8 @@ _STRUCTURES = (None, "gen", "general", "pos", "positive definite", "sym", "symme
 
 def _one_system(function: Any, builder: Builder, a: Any, given: dict[str, Any]) -> tuple[Array, Any]:
     """A square matrix of several rows, and those of the options that matter."""
-    matrix, parameters = as_array(builder, a), inspect.signature(function).parameters
-    refuse_overwriting(builder, *(value for name, value in given.items() if name.startswith("overwrite")))
-    options = {name: fixed(builder, value) for name, value in given.items()}
-    options = {name: value for name, value in options.items() if value != parameters[name].default}
     allowed = _OPTIONS | ({"assume_a"} if function.__name__ == "solve" else set())
-    if not options.keys() <= allowed or options.get("assume_a") not in _STRUCTURES:
-        raise Unsupported(f"{function.__name__} has no compiled form with these arguments")
+    matrix, options = as_array(builder, a), _options(function, builder, given, allowed)
     is_square = matrix.ndim == 2 and builder.unify(*matrix.dims)
     if not (is_square and builder.decide(build.compare("gt", matrix.dims[0], 1))):
         raise Unsupported(f"SciPy's {function.__name__} compiles for one square matrix of several rows")
@@ -145,6 +204,7 @@ def _of_a_system(function: Any, builder: Builder, /, *args: Any, **named: Any) -
     return run(builder, function, (system, right), options, sample, right.dims)
 
 
+handles_optional("scipy.linalg", "sqrtm", _sqrtm)
 for _name in _IN_SCIPY:
     handles_optional("scipy.linalg", _name, _of_one_matrix)
 for _name in ("solve", "solve_triangular", "cho_solve", "lu_solve"):

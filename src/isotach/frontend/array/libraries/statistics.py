@@ -70,6 +70,8 @@ def _ranked(function: Any, builder: Builder, a: Any, levels: Sequence[Any], axis
             None if dim in axes and not options["keepdims"] else next(kept) for dim in range(array.ndim)
         ]
         follow(result, array, axes=places)
+    elif "nan" in function.__name__ and len(axes) == 1 and given and given[0].ndim == 1:
+        follow(result, outermost=(*range(1, len(dims)), 0))
     return result
 
 
