@@ -39,11 +39,19 @@ class IsBound(ast.Compare):
 
     @classmethod
     def of(cls, name: str) -> IsBound:
-        # The user's module may have a `locals` of its own.
-        variables = ast.parse("__import__('builtins').locals()", mode="eval").body
+        # The user may have given any name another meaning.
+        variables = ast.parse("(lambda: 0).__builtins__['locals']()", mode="eval").body
         node = cls(ast.Constant(name), [ast.In()], [variables])
         node.name = name
         return node
+
+
+def definition(name: str, names: Iterable[str], body: list[ast.stmt], place: ast.AST) -> ast.FunctionDef:
+    """A function that is made up. Neither its name nor its parameters' need be identifiers."""
+    (node,) = ast.parse("def f(): pass").body
+    assert isinstance(node, ast.FunctionDef)
+    node.name, node.args.args, node.body = name, [ast.arg(parameter) for parameter in names], body
+    return ast.fix_missing_locations(ast.copy_location(node, place))
 
 
 def is_library(function: FunctionType) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -30,33 +30,34 @@ CONVERSIONS = (
     *(np.argmin, np.argmax, np.prod, np.trapezoid, np.convolve),
 )
 # The list of a comprehension that goes straight to one of those.
-ROWS = "_rows_"
+ROWS = "<rows>"
+_NAME = "comprehension"
 
 
 def _extreme(function: Any, comparison: str) -> tuple[str, str, str]:
     try:
         function(())
     except ValueError as error:
-        end = f"if _is_empty_: raise {error!r}\nreturn _result_"
-    step = (
-        f"_item_ = ITEM\nif _is_empty_ or _item_ {comparison} _result_: _result_ = _item_\n_is_empty_ = False"
-    )
-    return "_is_empty_ = True", step, end
+        end = f"if is_empty: raise {error!r}\nreturn result"
+    step = f"item = ITEM\nif is_empty or item {comparison} result: result = item\nis_empty = False"
+    return "is_empty = True", step, end
 
 
 # For each kind: the start, the innermost statement and the end. ITEM and KEY stand for the user's code.
 _RECIPES: dict[Any, tuple[str, str, str]] = {
-    list: ("_result_ = []", "_result_.append(ITEM)", "return _result_"),
-    np.array: (f"{ROWS} = []", f"{ROWS}.append(ITEM)", f"return {ROWS}"),
-    dict: ("_result_ = {}", "_key_ = KEY; _result_[_key_] = ITEM", "return _result_"),
-    sum: ("_result_, = _more_ or (0,)", "_result_ = _result_ + ITEM", "return _result_"),
-    next: ("pass", "return ITEM", "if not _more_: raise StopIteration\nreturn _more_[0]"),
+    list: ("result = []", "result.append(ITEM)", "return result"),
+    np.array: ("rows = []", "rows.append(ITEM)", "return rows"),
+    dict: ("result = {}", "key = KEY; result[key] = ITEM", "return result"),
+    sum: ("result, = more or (0,)", "result = result + ITEM", "return result"),
+    next: ("pass", "return ITEM", "if not more: raise StopIteration\nreturn more[0]"),
     min: _extreme(min, "<"),
     max: _extreme(max, ">"),
     iter: ("pass", "yield ITEM", "pass"),
     any: ("pass", "if ITEM: return True", "return False"),
     all: ("pass", "if not ITEM: return False", "return True"),
 }
+# A recipe is handed these, since the user may have given their names another meaning.
+_CLASSES = {f"<{cls.__name__}>": cls for cls in (StopIteration, ValueError)}
 
 
 def is_folded(function: Value, call: ast.Call) -> bool:
@@ -83,7 +84,8 @@ def evaluate(t: Trace, node: Node, first: Value, fold: Any, more: tuple[Value, .
         return _run(t, node, fold or (dict if isinstance(node, ast.DictComp) else list), first, more)
     if isinstance(node, ast.SetComp):
         return t.call(set, (_run(t, node, list, first),))
-    if any(isinstance(inner, ast.Lambda) for inner in ast.walk(node)) or _reads_later_targets(node):
+    _refuse_lambdas(node)
+    if _reads_later_targets(node):
         raise Unsupported("a generator's variables change where it reads them")
     return series.stream(partial(_Generator(t, node, t.frame).items, _fixed_length(t, first), 0, {}))
 
@@ -93,11 +95,15 @@ def _require_plain(node: Node) -> None:
         raise Unsupported("this comprehension has no compiled form")
 
 
+def _refuse_lambdas(node: ast.GeneratorExp) -> None:
+    if any(isinstance(inner, ast.Lambda) for inner in ast.walk(node)):
+        raise Unsupported("a function may see a generator's variables change")
+
+
 def drive(t: Trace, node: ast.GeneratorExp, first: Value, body: Callable[[Value], None]) -> None:
     """Trace a generator's loops, with `body` for each item."""
     _require_plain(node)
-    if any(isinstance(inner, ast.Lambda) for inner in ast.walk(node)):
-        raise Unsupported("a function may see a generator's variables change")
+    _refuse_lambdas(node)
     _run(t, node, iter, first, at_yield=body)
 
 
@@ -135,28 +141,27 @@ class _Generator:
         t, clause, inner = self.t, self.node.generators[depth], self.node.generators[depth + 1 :]
         own = _bound_by(clause)
         for item in series.each(t, source):
-            values = self._step(
-                f"TARGET = _item_; return ({', '.join(own)},)", clause.target, {**variables, "_item_": item}
-            )
+            values = self._step("ITEM = item; return OWN", clause.target, {**variables, "<item>": item}, own)
             variables = {**variables, **dict(zip(own, values, strict=True))}
             tests = (self._step("return not ITEM", test, variables) for test in clause.ifs)
             if any(constants.of(t, fails) for fails in tests):
                 continue
             if inner:
-                iterable = self._step("return ITEM", inner[0].iter, variables, "__iter__")
+                iterable = self._step("return ITEM", inner[0].iter, variables, name="__iter__")
                 yield from self.items(_fixed_length(t, iterable), depth + 1, variables)
             else:
                 yield self._step("return ITEM", self.node.elt, variables)
 
-    def _step(self, text: str, part: ast.expr, variables: Keywords, name: str = "comprehension") -> Value:
+    def _step(
+        self, text: str, part: ast.expr, variables: Keywords, own: Sequence[str] = (), name: str = _NAME
+    ) -> Value:
         """Only a function with the name `__iter__` may return an iterator."""
         if self.frame not in self.t.frames:
             raise Unsupported("a generator outlives its function")
         if (code := self.frame.code.known_child(key := (part, *variables))) is None:
-            header = f"def {name}({', '.join(variables)}): {text}"
-            (function,) = _parsed(header, part, {"ITEM": part, "TARGET": part})
-            assert isinstance(function, ast.FunctionDef)
-            code = self.frame.code.child(key, function)
+            values = ast.Tuple([ast.Name(variable, ast.Load()) for variable in own], ast.Load())
+            body = _parsed(text, part, {"ITEM": part, "OWN": values})
+            code = self.frame.code.child(key, syntax.definition(name, variables, body, part))
         # A generator raises through its consumer, so no handler may catch for it by a jump.
         with setting(self.t, handlers=()):
             return functions.run_inside(self.t, code, self.frame, dict(variables))
@@ -192,7 +197,7 @@ def _run(
 ) -> Value:
     frame = t.frame
     code = frame.code.known_child((node, kind)) or frame.code.child((node, kind), _as_function(node, kind))
-    return functions.run_inside(t, code, frame, {"_items_": first, "_more_": more}, at_yield)
+    return functions.run_inside(t, code, frame, {"<items>": first, "<more>": more, **_CLASSES}, at_yield)
 
 
 def _as_function(node: Node, kind: Any) -> ast.FunctionDef:
@@ -202,18 +207,18 @@ def _as_function(node: Node, kind: Any) -> ast.FunctionDef:
     for position, clause in reversed(list(enumerate(node.generators))):
         for test in reversed(clause.ifs):
             body = [ast.copy_location(ast.If(test, body, []), test)]
-        items = clause.iter if position else ast.copy_location(ast.Name("_items_", ast.Load()), clause.iter)
+        items = clause.iter if position else ast.copy_location(ast.Name("<items>", ast.Load()), clause.iter)
         body = [ast.copy_location(ast.For(clause.target, items, body, []), node)]
-    (function,) = _parsed("def comprehension(_items_, _more_): pass", node, {})
-    assert isinstance(function, ast.FunctionDef)
-    function.body = [*_parsed(start, node, {}), *body, *_parsed(end, node, {})]
-    return function
+    body = [*_parsed(start, node, {}), *body, *_parsed(end, node, {})]
+    return syntax.definition(_NAME, ["<items>", "<more>", *_CLASSES], body, node)
 
 
 def _parsed(text: str, place: ast.AST, holes: dict[str, ast.expr]) -> list[ast.stmt]:
+    """Its own names are put in angle brackets, so that the user's code in the holes cannot mean them."""
+
     class Filler(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.expr:
-            return holes.get(node.id, node)
+            return holes.get(node.id) or ast.copy_location(ast.Name(f"<{node.id}>", node.ctx), node)
 
     tree = ast.parse(text)
     for node in ast.walk(tree):

@@ -91,7 +91,7 @@ def outline(t: Trace, body: Sequence[ast.stmt], shows_self: bool = False) -> Out
 
 
 def _flag(name: str) -> str:
-    return f"__{name}_is_bound__"
+    return f"<{name} is bound>"
 
 
 def _refuse_late_changes(body: Sequence[ast.stmt], nodes: Sequence[ast.AST], outputs: Sequence[str]) -> None:
@@ -168,18 +168,9 @@ def _compile(
     frame: Frame, key: object, parameters: list[str], body: list[ast.stmt], outer: list[str], place: ast.AST
 ) -> Code:
     """A function that sees the same globals and closure cells as `frame`."""
-
-    def definition(name: str, names: list[str], body: list[ast.stmt]) -> ast.FunctionDef:
-        (node,) = ast.parse(f"def f({', '.join(names)}): pass").body
-        assert isinstance(node, ast.FunctionDef)
-        for part in ast.walk(node):
-            ast.copy_location(part, place)
-        node.name, node.body = name, body
-        return node
-
-    function = definition("<outlined>", parameters, body)
+    function = syntax.definition("<outlined>", parameters, body, place)
     shared = [name for name in outer if name in frame.free_names and name not in frame.code.globals]
-    module = ast.fix_missing_locations(ast.Module([definition("<cells>", shared, [function])], []))
+    module = ast.Module([syntax.definition("<cells>", shared, [function], place)], [])
     flags = __future__.annotations.compiler_flag
     compiled = compile(module, frame.code.source.file, "exec", flags, dont_inherit=True)
     for _ in range(2):
