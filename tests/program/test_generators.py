@@ -6,7 +6,8 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.program.harness import Examples, check
+import isotach as it
+from tests.program.harness import Examples, Winds, check
 
 example = Examples()
 
@@ -373,6 +374,115 @@ def a_variable_that_no_iteration_has_bound(b):
             last = value
 
 
+@example(callbacks=None)
+def the_right_side_removes_the_target(a, s):
+    fields, levels = {"u": a * 2}, [a * 3]
+
+    def cleared(container):
+        container.clear()
+        return 1.0
+
+    fields["u"] += cleared(fields)
+    s.tracers["qv"] += cleared(s.tracers)
+    s.winds.u += s.levels.pop()
+    levels[-1] += (levels.append(a), 1.0)[1]
+    return fields, levels
+
+
+@example(callbacks=None)
+def the_right_side_removes_an_attribute(a, s):
+    winds = Winds(a * 2, a * 3)
+    winds.u += (vars(winds).clear(), 1.0)[1]
+    s.t += (delattr(s, "t"), 1.0)[1]
+    return winds
+
+
 @pytest.mark.parametrize(("function", "backend", "callbacks"), example, ids=example.ids())
 def test_example(function, backend, callbacks):
     check(function, backend=backend, callbacks=callbacks)
+
+
+def raises_a_stop(value):
+    if value < 0:
+        raise StopIteration
+    return value
+
+
+def runs_out(value):
+    return next(value for _ in range(2) if value >= 0)
+
+
+def raises_an_instance(value):
+    error = StopIteration(value)
+    if value < 0:
+        raise error
+    return value
+
+
+@it.callback
+def stops_in_python(value):
+    return float(raises_a_stop(value))
+
+
+@it.callback
+def stops_with_any_type(value):
+    return {}.get(0, np.float32(raises_a_stop(value)))
+
+
+def in_a_loop(f, b):
+    for value in map(f, b):
+        b[5] += value
+    else:
+        b[4] = 0.0
+
+
+def under_a_handler(f, b):
+    try:
+        return list(map(f, (b[0], b[1], b[2])))
+    except StopIteration:
+        return "escaped"
+
+
+def as_a_runtime_error(f, b):
+    try:
+        return sum(f(v) for v in b)
+    except StopIteration:
+        return "escaped"
+    except RuntimeError as error:
+        return str(error), type(error.__cause__)
+
+
+CONSUMERS = {
+    "map": lambda f, b: (list(map(f, b)), sum(map(f, (1.0, -1.0, 2.0))), next(map(f, b[1:]), None)),
+    "filter": lambda f, b: (list(filter(f, (1.0, 0.0, -1.0, 2.0))), list(filter(f, b))),
+    "map in a generator": lambda f, b: sum(v for v in map(f, b)),
+    "generator in a map": lambda f, b: list(map(lambda k: sum(f(v) for v in b), (1, 2))),  # noqa: C417
+    "sum": lambda f, b: sum(f(v) * b for v in b),
+    "short sum": lambda f, b: sum(f(v) for v in (b[0], b[1])),
+    "max": lambda f, b: max(f(v) for v in b),
+    "all": lambda f, b: all(f(v) > 0 for v in b),
+    "next": lambda f, b: next(v for v in b if f(v) > 3),
+    "next of nothing": lambda f, b: next(v for v in b if (f(abs(v)) * b).sum() > 1e9),
+    "tuple": lambda f, b: tuple(f(v) for v in b),
+    "zip": lambda f, b: list(zip((f(v) for v in (b[0], b[1])), "uv", strict=False)),
+    "list": lambda f, b: [f(v) for v in b],
+    **{function.__name__: function for function in (in_a_loop, under_a_handler, as_a_runtime_error)},
+}
+
+
+@pytest.mark.filterwarnings("ignore::isotach.IsotachWarning")
+@pytest.mark.parametrize(
+    "function", [raises_a_stop, runs_out, raises_an_instance, stops_in_python, stops_with_any_type]
+)
+@pytest.mark.parametrize("consumer", CONSUMERS)
+def test_a_stop_iteration_from_within(consumer, function):
+    check(CONSUMERS[consumer], lambda: [function, np.array([3.0, -1.0, 4.0, -1.5, 5.0, 9.0])])
+
+
+def test_a_map_that_may_raise_something_else_compiles():
+    def checked(value):
+        if value > 100:
+            raise ValueError(f"{value} is too large")
+        return value
+
+    check(lambda b: (list(map(checked, b)), sum(checked(v) for v in b)), callbacks=0)

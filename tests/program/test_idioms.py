@@ -573,6 +573,36 @@ def test_a_table_with_a_key_from_the_data(codes, backend):
     assert ours.tolist() == theirs.tolist()
 
 
+def by_number(codes):
+    for k, code in enumerate(codes):
+        codes[k] = ALBEDO[code]
+
+
+def by_position(codes):
+    for k in range(1, len(codes)):
+        codes[k] = DOWNHILL[k][0]
+
+
+def by_word(codes):
+    for k, code in enumerate(codes):
+        codes[k] = {"snow": 1, "rain": 5}["snow" if code < 3 else "rain" if code > 3 else "hail"]
+
+
+def by_none(codes):
+    return {"snow": 1}["snow" if codes[0] < 3 else None]
+
+
+@pytest.mark.parametrize("function", [by_number, by_position, by_word, by_none])
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+def test_the_error_of_a_table_has_the_key(function, backend):
+    def failure(run):
+        with pytest.raises(KeyError) as caught:
+            run(codes := np.array([4, 2, 3, 1, 1], np.int32))
+        return repr(caught.value.args), codes.tolist()
+
+    assert failure(it.program(function, backend, strict=True)) == failure(function)
+
+
 @pytest.mark.parametrize("steps", [0, 1, 5])
 def test_a_loop_replaces_the_state_that_it_was_given(steps):
     def run(state, n):

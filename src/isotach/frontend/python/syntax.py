@@ -46,6 +46,10 @@ class IsBound(ast.Compare):
         return node
 
 
+class Generator(ast.With):
+    """Statements that stand for a generator, so that a StopIteration leaves them as a RuntimeError."""
+
+
 def definition(name: str, names: Iterable[str], body: list[ast.stmt], place: ast.AST) -> ast.FunctionDef:
     """A function that is made up. Neither its name nor its parameters' need be identifiers."""
     (node,) = ast.parse("def f(): pass").body

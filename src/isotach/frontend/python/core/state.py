@@ -97,6 +97,8 @@ class Frame:
     loops: list[tuple[Label, Label]] = field(default_factory=list)
     # For a generator, what traces the block of the `with` or `for` that it serves.
     at_yield: Callable[[Value], None] | None = None
+    # Whether it has come to code that stands for a generator expression.
+    in_generator: bool = False
     # The call that it has begun last, and the function.
     calling: tuple[ast.Call, Value] | None = None
     # What its parameters were given.
@@ -347,8 +349,8 @@ class Trace(ABC):
         # The variables on which it depends which of those cases runs.
         self.tested: set[str] = set()
         self.recursive_calls = 0
-        # How many `raise` statements have been traced.
-        self.raises = 0
+        # The class of each exception that a traced `raise` makes, or None where that is unknown.
+        self.raises: tuple[type[BaseException] | None, ...] = ()
         # How many times a study has met code of which it cannot tell what it calls.
         self.blind_spots = 0
         # The variables that stand for the numbers of frozen stencils.
@@ -401,6 +403,10 @@ class Trace(ABC):
     @property
     def is_dry(self) -> bool:
         return self.budget is not None
+
+    @property
+    def in_generator(self) -> bool:
+        return any(frame.at_yield or frame.in_generator for frame in self.frames)
 
     @property
     def axes(self) -> tuple[str, ...]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from types import FunctionType
 from typing import Any, NoReturn
 
 from isotach.frontend.array import Unsupported
-from isotach.frontend.python.core.escapes import Ended, Raises
+from isotach.frontend.python.core.escapes import Ended, Raises, checked_after
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Handler, Trace
 from isotach.frontend.python.core.values import Value
@@ -30,7 +30,7 @@ def raise_new(t: Trace, cls: Any, args: Sequence[Value]) -> NoReturn:
         t.builder.body.append(Require(build.FALSE, cls.__name__, args[0] if args else ""))
     else:
         host.call(t, "library", lambda cls, *args: throw(cls(*args)), (cls, *args), name="raise")
-    stop(t)
+    stop(t, cls)
 
 
 def throw(error: Any, *cause: Any) -> None:
@@ -39,9 +39,9 @@ def throw(error: Any, *cause: Any) -> None:
     raise error
 
 
-def stop(t: Trace) -> NoReturn:
+def stop(t: Trace, cls: type[BaseException] | None = None) -> NoReturn:
     """End a path on which an exception has been raised."""
-    t.raises += 1
+    t.raises += (cls,)
     if not isinstance(t.builder.body[-1], Require):
         t.builder.emit(Return())
     raise Ended
@@ -49,7 +49,7 @@ def stop(t: Trace) -> NoReturn:
 
 def go_to_handler(t: Trace, cls: type[BaseException]) -> None:
     """Jump to the `except` clause that catches this, if one is being traced and no block ends on the way."""
-    if issubclass(cls, StopIteration) and any(frame.at_yield for frame in t.frames):
+    if issubclass(cls, StopIteration) and t.in_generator:
         return  # It leaves the generator as a RuntimeError.
     handler = next((handler for handler in t.handlers if issubclass(cls, handler.classes)), None)
     if handler is not None and handler.label.cleanups == len(t.cleanups):
@@ -74,6 +74,21 @@ def caught(t: Trace, cls: type[Exception], look: Callable[[], Value], default: V
         return found[0]
     phi_nodes.land(t, handler.label)
     return default
+
+
+@contextmanager
+def never_stopping(t: Trace) -> Iterator[None]:
+    """Refuse the function of a `map` or `filter` if it may raise StopIteration, which would end the items."""
+    raises, callbacks = len(t.raises), len(t.callbacks)
+
+    def check() -> None:
+        stops = any(cls is None or issubclass(cls, StopIteration) for cls in t.raises[raises:])
+        if stops or len(t.callbacks) > callbacks:
+            raise Unsupported("the function of a map or filter calls Python, or may raise StopIteration")
+
+    # It raises through the consumer, so no handler may catch for it by a jump.
+    with setting(t, handlers=()), checked_after(check):
+        yield
 
 
 def has_effects(body: Sequence[Stmt]) -> bool:

@@ -17,7 +17,7 @@ from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Frame, Trace
 from isotach.frontend.python.core.values import Keywords, Made, Range, Series, Value, is_number
 from isotach.frontend.python.interpreter import functions
-from isotach.frontend.python.memory import constants, contents
+from isotach.frontend.python.memory import constants, contents, host
 from isotach.frontend.python.objects import series
 
 Node = ast.ListComp | ast.DictComp | ast.SetComp | ast.GeneratorExp
@@ -57,7 +57,7 @@ _RECIPES: dict[Any, tuple[str, str, str]] = {
     all: ("pass", "if not ITEM: return False", "return True"),
 }
 # A recipe is handed these, since the user may have given their names another meaning.
-_CLASSES = {f"<{cls.__name__}>": cls for cls in (StopIteration, ValueError)}
+_CLASSES = {f"<{cls.__name__}>": cls for cls in (StopIteration, ValueError, host.GeneratorScope)}
 
 
 def is_folded(function: Value, call: ast.Call) -> bool:
@@ -163,7 +163,7 @@ class _Generator:
             body = _parsed(text, part, {"ITEM": part, "OWN": values})
             code = self.frame.code.child(key, syntax.definition(name, variables, body, part))
         # A generator raises through its consumer, so no handler may catch for it by a jump.
-        with setting(self.t, handlers=()):
+        with setting(self.t, handlers=()), setting(self.frame, in_generator=True):
             return functions.run_inside(self.t, code, self.frame, dict(variables))
 
 
@@ -209,8 +209,16 @@ def _as_function(node: Node, kind: Any) -> ast.FunctionDef:
             body = [ast.copy_location(ast.If(test, body, []), test)]
         items = clause.iter if position else ast.copy_location(ast.Name("<items>", ast.Load()), clause.iter)
         body = [ast.copy_location(ast.For(clause.target, items, body, []), node)]
-    body = [*_parsed(start, node, {}), *body, *_parsed(end, node, {})]
-    return syntax.definition(_NAME, ["<items>", "<more>", *_CLASSES], body, node)
+    body, last = [*_parsed(start, node, {}), *body], _parsed(end, node, {})
+    if isinstance(node, ast.GeneratorExp):
+        # The StopIteration that `next` raises at the end is its own, and not the generator's.
+        body, last = ([_as_generator(body)], last) if kind is next else ([_as_generator(body + last)], [])
+    return syntax.definition(_NAME, ["<items>", "<more>", *_CLASSES], body + last, node)
+
+
+def _as_generator(body: list[ast.stmt]) -> ast.stmt:
+    scope = ast.Call(ast.Name("<GeneratorScope>", ast.Load()), [], [])
+    return syntax.Generator([ast.withitem(scope)], body)
 
 
 def _parsed(text: str, place: ast.AST, holes: dict[str, ast.expr]) -> list[ast.stmt]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from isotach.frontend.array import Array, Unsupported
 from isotach.frontend.operators import FUNCTIONS
+from isotach.frontend.python import syntax
 from isotach.frontend.python.core.escapes import Defer, as_reason
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Running, Trace
@@ -97,9 +98,17 @@ def _augmented(t: Trace, stmt: ast.AugAssign) -> None:
     old, epoch = t.call(get, (owner, key)), t.state.epoch
     new = t.call(update, (old, expressions.evaluate(t, stmt.value)))
     is_kept = new is old and epoch is t.state.epoch and attributes.holds_already(t, get, owner, key, new)
-    # The right side may have put something else there.
-    if not (is_kept and (isinstance(t.resolve(owner), Array) or t.call(get, (owner, key)) is old)):
+    if not (is_kept and (isinstance(t.resolve(owner), Array) or _still_gives(t, get, owner, key, old))):
         t.call(put, (owner, key, new), used=False)
+
+
+def _still_gives(t: Trace, get: Callable[..., Any], owner: Value, key: Value, old: Value) -> bool:
+    """The right side may have replaced or removed it. Python does not look again, so this may not raise."""
+    with suppress(Unsupported), t.attempt():
+        if t.inline(get, (owner, key), {}) is old:
+            return True
+        raise Unsupported("it is gone")
+    return False
 
 
 def _delete(t: Trace, stmt: ast.Delete) -> None:
@@ -212,6 +221,11 @@ def _absolute_name(t: Trace, stmt: ast.ImportFrom) -> str:
     return resolve_name("." * stmt.level + (stmt.module or ""), package)
 
 
+def _generator(t: Trace, stmt: syntax.Generator) -> None:
+    with setting(t.frame, in_generator=True):
+        block(t, stmt.body)
+
+
 def _nothing(t: Trace, stmt: ast.stmt) -> None:
     pass
 
@@ -227,6 +241,7 @@ _HANDLERS: dict[type, Callable[[Trace, Any], None]] = {
     ast.For: loops.for_loop,
     ast.While: loops.while_loop,
     ast.With: cleanups.with_statement,
+    syntax.Generator: _generator,
     ast.Try: cleanups.try_statement,
     ast.Break: lambda t, stmt: control.leave_iteration(t, is_break=True),
     ast.Continue: lambda t, stmt: control.leave_iteration(t, is_break=False),

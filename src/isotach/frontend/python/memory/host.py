@@ -143,7 +143,7 @@ def call(
     if not callable(function):
         function, args = operator.call, (function, *args)
     arguments = arrays.gathered(tuple, [packer.pack(arg) for arg in (*args, *kwargs.values())])
-    if any(frame.at_yield for frame in t.frames):
+    if t.in_generator and (kind == "callback" or name == "raise"):
         function = functools.partial(in_generator, function)
     number = t.builder.function(External(function, arguments, tuple(kwargs), takes_buffers=takes_buffers))
     if any(isinstance(given, ObjectRef) and given.object in t.mortal for given in packer.operands):
@@ -152,11 +152,20 @@ def call(
     t.builder.emit(HostCall(kind, number, name, tuple(packer.operands), tuple(results), written, reason))
 
 
+class GeneratorScope:
+    """It does to a StopIteration what a generator's frame does."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, StopIteration):
+            raise RuntimeError("generator raised StopIteration") from error
+
+
 def in_generator(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    try:
+    with GeneratorScope():
         return function(*args, **kwargs)
-    except StopIteration as error:
-        raise RuntimeError("generator raised StopIteration") from error
 
 
 def new_object(t: Trace) -> ObjectRef:

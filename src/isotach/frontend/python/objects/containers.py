@@ -28,6 +28,7 @@ from isotach.frontend.python.core.values import (
     is_text,
     retuple,
 )
+from isotach.frontend.python.flow import branches, exceptions
 from isotach.frontend.python.memory import constants, contents, datamodel, heap, host, inputs, write_backs
 from isotach.frontend.python.objects import attributes, series
 from isotach.ir import Expr, build, walk
@@ -61,7 +62,7 @@ def get_item(t: Trace, container: Value, key: Value) -> Value:
     if is_sequence and isinstance(key, Scalar):
         return _pick(t, container if isinstance(container, tuple) else contents.of(t, container), key)
     if not is_sequence and (table := _table(t, container, key)):
-        t.builder.require(build.any_of(table[0]), KeyError, "the key is not in the dict")
+        _require_key(t, container, key, build.any_of(table[0]))
         return _chosen(t, *table)
     key = constants.of(t, key) if is_sequence else key_of(t, key)
     if is_sequence and isinstance(key, slice) and not isinstance(container, tuple):
@@ -89,6 +90,13 @@ def _table(t: Trace, container: contents.Container, key: Value) -> tuple[list[Ex
         return None
     values = list(contents.of(t, container).values())
     return ([_is_key(t, key, own) for own in keys], values) if _are_rows_of_numbers(values) else None
+
+
+def _require_key(t: Trace, container: contents.Container, key: Value, is_there: Expr) -> None:
+    if isinstance(key, OneOf) and all(word in contents.keys(t, container) for word in key.constants):
+        return
+    holds, fail = Scalar(t.builder, is_there, bool), lambda: exceptions.raise_new(t, KeyError, (key,))
+    branches.branch(t, "key", holds, lambda: None, fail)
 
 
 def _is_key(t: Trace, key: Value, own: int | str) -> Expr:

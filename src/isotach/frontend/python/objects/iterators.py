@@ -11,7 +11,7 @@ from typing import Any
 from isotach.frontend.array import Unsupported
 from isotach.frontend.python.core.state import Trace
 from isotach.frontend.python.core.values import Series, Value
-from isotach.frontend.python.flow import branches
+from isotach.frontend.python.flow import branches, exceptions
 from isotach.frontend.python.memory import constants
 from isotach.frontend.python.objects import series
 from isotach.ir import HostCall, Require, visit
@@ -19,7 +19,8 @@ from isotach.ir import HostCall, Require, visit
 
 def filter_(t: Trace, test: Value, iterable: Value, /) -> Series:
     def passes(item: Value) -> Any:
-        return constants.of(t, branches.truth(t, item if test is None else t.call(test, (item,))))
+        with exceptions.never_stopping(t):
+            return constants.of(t, branches.truth(t, item if test is None else t.call(test, (item,))))
 
     inner = series.unrolled(t, iterable)
     return series.stream(lambda: filter(passes, series.each(t, inner)))

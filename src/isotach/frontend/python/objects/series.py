@@ -25,6 +25,7 @@ from isotach.frontend.python.core.values import (
     Value,
     to_index,
 )
+from isotach.frontend.python.flow import exceptions
 from isotach.frontend.python.memory import constants, contents, datamodel
 from isotach.frontend.python.objects import attributes
 from isotach.ir import build
@@ -233,10 +234,14 @@ def reversed_(t: Trace, iterable: Value) -> Value:
 
 
 def map_(t: Trace, function: Value, first: Value, /, *others: Value) -> Series:
+    def apply(args: Value) -> Value:
+        with exceptions.never_stopping(t):
+            return t.call(function, args)
+
     inner = zip_(t, first, *others)
     if inner.static:
-        return stream(lambda: (t.call(function, args) for args in each(t, inner)))
-    return Series(inner.size, lambda at: t.call(function, inner.get(at)), static=False, runs_code=True)
+        return stream(lambda: map(apply, each(t, inner)))
+    return Series(inner.size, lambda at: apply(inner.get(at)), static=False, runs_code=True)
 
 
 def product(t: Trace, *iterables: Value, repeat: Value = 1) -> Series:
