@@ -1,6 +1,8 @@
 """Never stale: a call uses the arrays, values and code that it has now, and rebuilds only if it must."""
 
+import argparse
 import dataclasses
+import functools
 import gc
 import importlib
 import subprocess
@@ -245,3 +247,19 @@ def test_the_program_does_not_depend_on_the_hash_seed():
     command = [sys.executable, "-c", script]
     runs = [subprocess.check_output(command, env={"PYTHONHASHSEED": seed}) for seed in "12"]
     assert runs[0] == runs[1]
+
+
+@pytest.mark.filterwarnings("ignore::isotach.IsotachWarning")
+@pytest.mark.parametrize("change", [{"count": 0.5}, {"scheme": "centred"}])
+def test_a_library_changes_an_object_that_has_gained_a_second_name(change):
+    # A library's function is not studied, so nothing tells what it changes.
+    library = functools.partial(argparse.Namespace.__init__, **change)
+
+    def run(given, other):
+        given.t += 1.0
+        library(given)
+        other.t *= other.count + (other.scheme == "upwind")
+
+    program = it.program(run, backend="numpy")
+    for make in (lambda: [air(), air()], lambda: [air()] * 2, lambda: [air(), air()]):
+        assert outcome(program, make()) == outcome(run, make())

@@ -55,6 +55,9 @@ class Memory:
         self.resized_by_signals: frozenset[int] = frozenset()
         # The objects given to unknown code.
         self.exposed: set[Hashable] = set()
+        # Those of them that were found at entry, and the objects found there that are read after a callback.
+        self.exposed_roots: dict[Found, None] = {}
+        self.read_later: dict[Found, None] = {}
         # The keys that the program stores to in the dicts of objects and modules found at entry.
         self.keys_stored: dict[tuple[Found, str], None] = {}
         # Where each store goes, by the number of its function.

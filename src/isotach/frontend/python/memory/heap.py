@@ -7,6 +7,7 @@ import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
+from itertools import product
 from types import CellType
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from isotach.frontend.python.core.abstract_values import (
     unsettled,
 )
 from isotach.frontend.python.core.escapes import Unknown
-from isotach.frontend.python.core.knowledge import ANY_NAME, deleted
+from isotach.frontend.python.core.knowledge import ANY_NAME, Memory, deleted
 from isotach.frontend.python.core.state import Epoch, HeapSlot, Read, Trace
 from isotach.frontend.python.core.values import MISSING, Found, Value, is_definition, is_number, parts
 from isotach.frontend.python.memory import datamodel, inputs
@@ -223,6 +224,7 @@ def _expected(t: Trace, place: HeapSlot, name: str) -> Abstract:
     label = name or place.key
     owners = [("exposed", inputs.identity(root)) for root in place.owner.roots]
     memory.consult(*owners)
+    memory.read_later.update(dict.fromkeys(place.owner.entry_roots))
     is_named = isinstance(label, str) and memory.is_volatile(label)
     is_assigned = is_named or (memory.is_volatile(ANY_NAME) and _is_data(t, place, name))
     is_assigned = is_assigned or not memory.exposed.isdisjoint(owners)
@@ -316,6 +318,7 @@ def note_exposed(t: Trace, found: Found) -> None:
     """Code that cannot be studied is handed this object, and may change whatever it holds."""
     if issubclass(found.cls, list | dict | set):
         note_resized(t, found)
+    t.memory.exposed_roots.update(dict.fromkeys(found.entry_roots))
     for subject in [("exposed", inputs.identity(root)) for root in found.roots]:
         if subject not in t.memory.exposed:
             t.memory.exposed.add(subject)
@@ -364,21 +367,27 @@ def note_resized(t: Trace, container: Found) -> None:
             t.memory.revise(subject)
 
 
+def _rivals(memory: Memory) -> Iterator[tuple[Found, Found]]:
+    """Pairs in which a change to the first would show in the second, if they were one object."""
+    for key, writers in memory.written.items():
+        yield from product(writers, (*writers, *memory.read.get(key, ())))
+    trusted = [root for root in memory.read_later if root not in memory.exposed_roots]
+    yield from product(memory.exposed_roots, trusted)
+
+
 def alias_guards(t: Trace) -> Iterator[Guard]:
-    """Keep it true which paths lead to storage that the program changes, and which keys it adds there."""
+    """Keep it true which paths lead to storage that the call may change, and which keys it adds there."""
     settled: set[tuple[Found, Found]] = set()
     storage_of = functools.cache(inputs.storage_source)
-    for key, writers in t.memory.written.items():
-        for writer in writers:
-            for other in (*writers, *t.memory.read.get(key, ())):
-                if other is writer or (other, writer) in settled or (writer, other) in settled:
-                    continue
-                first, second = storage_of(writer), storage_of(other)
-                is_fixed = first.step == second.step == "constant"
-                if not is_fixed and type(inputs.storage(other)) is type(inputs.storage(writer)):
-                    settled.add((writer, other))
-                    is_same = inputs.identity(other) == inputs.identity(writer)
-                    yield Guard(second, "same" if is_same else "distinct", first)
+    for writer, other in _rivals(t.memory):
+        if other is writer or (other, writer) in settled or (writer, other) in settled:
+            continue
+        first, second = storage_of(writer), storage_of(other)
+        is_fixed = first.step == second.step == "constant"
+        if not is_fixed and type(inputs.storage(other)) is type(inputs.storage(writer)):
+            settled.add((writer, other))
+            is_same = inputs.identity(other) == inputs.identity(writer)
+            yield Guard(second, "same" if is_same else "distinct", first)
     if _SHAPE in t.memory.read:
         for root, key in t.memory.keys_stored:
             yield Guard(storage_of(root).apply(contains(key)), "is", key in inputs.storage(root))
