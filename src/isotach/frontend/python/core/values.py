@@ -225,6 +225,8 @@ class Series:
     is_view: bool = False
     # Whether taking an item runs the user's code.
     runs_code: bool = False
+    # Whether it never ends. Its size is then one that no loop reaches.
+    is_endless: bool = False
     # For an iterator that must be taken in order, in place of `size` and `get`: what traces it item by item.
     stream: Callable[[], Iterator[Value]] | None = None
 

@@ -125,9 +125,8 @@ def _holds_doubles(solver: Any) -> bool:
     return bool(factors.solve(np.empty((factors.shape[0], 0), np.float32)).dtype == np.float64)
 
 
-def may_be_solver(value: Value, method: str = "__call__") -> bool:
-    kinds = ("SuperLU", "solve"), ("builtin_function_or_method", "__call__")
-    return isinstance(value, Found) and (value.cls.__name__, method) in kinds
+def is_factorisation(value: Value) -> bool:
+    return isinstance(value, Found) and value.cls.__name__ == "SuperLU"
 
 
 def solve(scope: Scope, solver: Value, rhs: Value, /, trans: Value = "N") -> Value:

@@ -104,30 +104,27 @@ def emit(
     return inputs.fetch(t, Source("object", result.object, f"{name}()"), abstract) if result else None
 
 
-def prefer_one(t: Trace, body: Sequence[Stmt], earlier: int) -> None:
-    """Code that computes nothing, and keeps going back to Python, had better stay there."""
+def prefer_python(t: Trace, body: Sequence[Stmt], earlier: int, is_loop: bool = False) -> None:
+    """Refuse code that computes nothing between its callbacks, and a loop that loses by them."""
     reasons = [callback.why for callback in t.callbacks[earlier:]]
+    if None in reasons:
+        return
     first = next((why for why in reasons if not isinstance(why, Unknown | Fails)), None)
-    computes = any(isinstance(stmt, Kernel | StencilCall) for stmt in visit.statements(body))
-    if first and None not in reasons and not computes:
+    if first and not any(isinstance(stmt, Kernel | StencilCall) for stmt in visit.statements(body)):
         raise Unsupported(first.reason)
+    must_compile = t.is_strict or t.builder.linearise or any(isinstance(why, Deferred) for why in reasons)
+    if is_loop and not must_compile and _is_faster_in_python(body):
+        raise Unsupported(next((why.reason for why in reasons if why), ""))
 
 
-def prefer_python(t: Trace, body: Sequence[Stmt], earlier: int) -> None:
-    """A loop over numbers stays in Python if going back there costs more than Python takes for all of it."""
-    reasons = [callback.why for callback in t.callbacks[earlier:]]
-    if t.is_strict or t.builder.linearise or any(why is None or isinstance(why, Deferred) for why in reasons):
-        return
-    inside = list(visit.statements(body))
-    if any(
-        isinstance(stmt, For | While | StencilCall) or (isinstance(stmt, Parallel) and stmt.axes)
-        for stmt in inside
-    ):
-        return
+def _is_faster_in_python(body: Sequence[Stmt]) -> bool:
+    """Whether it works on numbers only, and its host calls cost more than Python takes for all of it."""
+    for stmt in visit.statements(body):
+        if isinstance(stmt, For | While | StencilCall) or (isinstance(stmt, Parallel) and stmt.axes):
+            return False
     nodes = visit.nodes(body)
     crossings = sum(_CROSSINGS.get(stmt.kind, 0) for stmt in body if isinstance(stmt, HostCall))
-    if crossings > len(nodes) and not any(node.op == "reduce" for node in nodes):
-        raise Unsupported(next((why.reason for why in reasons if why), ""))
+    return crossings > len(nodes) and not any(node.op == "reduce" for node in nodes)
 
 
 def _follows_a_callback(t: Trace) -> bool:

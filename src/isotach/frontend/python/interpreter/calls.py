@@ -7,7 +7,7 @@ import functools
 import operator
 from collections.abc import Sequence
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 
 from isotach.frontend.array import Unsupported, supports
 from isotach.frontend.python import hooks
@@ -138,9 +138,7 @@ def inline(
 
 def _method(t: Trace, member: Member, args: Sequence[Value], kwargs: Keywords) -> Value:
     owner = t.resolve(member.owner)
-    if isinstance(owner, Found) and member.name == "__call__" and member.why is None:
-        raise Unsupported(f"{owner.source.path.removesuffix('.__func__')} has no compiled form")
-    if sparse.may_be_solver(owner, member.name):
+    if member.name == "solve" and sparse.is_factorisation(owner):
         return scope.run(t, sparse.solve, (owner, *args), kwargs)
     if member.why is not None:
         raise member.why
@@ -176,7 +174,7 @@ def _call_object(
         from isotach.frontend.mesh import inline as mesh
 
         return scope.run(t, mesh.inline, (owner, *args), kwargs)
-    if sparse.may_be_solver(owner):
+    if owner.cls is BuiltinFunctionType:  # It may be a factorisation's `solve`.
         with suppress(Unsupported, TypeError), t.attempt():
             return scope.run(t, sparse.solve, (owner, *args), kwargs)
     if veros.is_kernel(owner.cls):
@@ -184,4 +182,6 @@ def _call_object(
     method = attributes.special(t, owner, "__call__")
     if method is MISSING:
         raise Fails(TypeError(f"'{owner.cls.__name__}' object is not callable"))
+    if isinstance(owner, Found) and isinstance(method, Member):
+        raise Unsupported(f"{owner.source.path.removesuffix('.__func__')} has no compiled form")
     return inline(t, method, args, kwargs, is_tail)

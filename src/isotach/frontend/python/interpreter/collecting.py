@@ -46,12 +46,12 @@ class Collection:
     is_read: bool
     # Starts again with the first iteration taken out, if that is still allowed.
     peel: Callable[[], None]
+    # None for as long as the items go to the list itself.
     rows: Array | None = None
     item_type: type = object
+    # Whether the rows take the list's place after the loop.
     is_array: bool = False
     has_appended: bool = False
-    # Whether the one item that is taken is a copy. A row that is returned would keep all the others alive.
-    copies: bool = False
     uses: list_uses.Uses = field(default_factory=list_uses.Uses)
     allocation: list[Stmt] = field(default_factory=list)
 
@@ -139,7 +139,6 @@ class Collection:
         uses, items = self.uses.kinds, (*self.first, item)
         if lends_rows:
             uses["iteration"] += 1
-        self.copies = uses["result"] == 1 and not uses["iteration"]
         may_be_array = (
             may_copy
             and all(_fits(t, value, row) for value in self.first)
@@ -184,8 +183,10 @@ class Collection:
             for position, value in enumerate(() if self.is_read else contents.of(t, made)):
                 self._store(t, position, value)
             t.state.slots[self.local] = self.rows
+            # If only one row is taken, to be returned, it is copied, or it would keep the others alive.
+            copies = self.uses.kinds["result"] == 1 and not self.uses.kinds["iteration"]
             for frame, name in self.uses.variables:
-                frame.listed[name] = self.copies and self.rows.buffer not in t.snapshots
+                frame.listed[name] = copies and self.rows.buffer not in t.snapshots
             return
         new = t.inline(operator.getitem, (self.rows, slice(len(self.first), None)), {})
         is_numpys = issubclass(self.item_type, np.generic)

@@ -213,5 +213,5 @@ def _run(t: Trace, frame: Frame, is_tail: bool = False) -> Value:
         builder.location, builder.kernel_name = outer
     control.drop_dead(t.state, frame.exit, code.captured)
     if frame.parent is None and not code.is_generator and len(t.callbacks) > earlier + 1 and not t.is_dry:
-        callbacks.prefer_one(t, builder.body[emitted:], earlier)
+        callbacks.prefer_python(t, builder.body[emitted:], earlier)
     return result

@@ -19,7 +19,7 @@ from isotach.frontend.python.flow import branches, control, loop_carried, phi_no
 from isotach.frontend.python.interpreter import callbacks, collecting, expressions, generators, targets
 from isotach.frontend.python.memory import constants
 from isotach.frontend.python.objects import series
-from isotach.ir import Assign, Axis, Expr, For, HostCall, Kernel, Stmt, While, build, visit
+from isotach.ir import Axis, Expr, For, HostCall, Kernel, Stmt, While, build, visit
 
 _MOST_PEELED = 2
 _SHORT = 16
@@ -70,20 +70,18 @@ def _for(t: Trace, node: ast.For, exit: Label) -> None:
         for item in series.each(t, items):
             _one_iteration(t, node, exit, item)
         return None
-    if items.size() is series.ENDLESS:
+    if items.is_endless:
         return _endless(t, node, exit, items)
     return _counted(t, node, exit, _count_of(iterable, items))
 
 
 def _endless(t: Trace, node: ast.For, exit: Label, items: Series) -> None:
-    builder = t.builder
-    counter = builder.variable(int).expr
-    builder.emit(Assign(counter.value, build.ZERO))
+    counter = t.builder.variable(int)
+    t.builder.assign(counter, 0)
 
     def begin() -> None:
-        position = builder.variable(int)
-        builder.emit(Assign(position.expr.value, counter))
-        builder.emit(Assign(counter.value, counter + 1))
+        position = t.builder.snapshot(counter)
+        t.builder.assign(counter, t.number(position.expr + 1))
         targets.assign(t, node.target, items.get(position))
 
     _conditional(t, node, exit, lambda: True, begin)
@@ -320,8 +318,7 @@ def _trace_loop(
         t.loops.pop()
     builder.location = location
     if is_portable and any(isinstance(stmt, HostCall) and stmt.kind == "callback" for stmt in body):
-        callbacks.prefer_one(t, body, earlier)
-        callbacks.prefer_python(t, body, earlier)
+        callbacks.prefer_python(t, body, earlier, is_loop=True)
     if axis is None or not isinstance(course, _Count):
         builder.emit(While(build.TRUE, tuple(body), loc=own))
         raise Ended

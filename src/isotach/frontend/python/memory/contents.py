@@ -46,7 +46,11 @@ def keys(t: Trace, container: Container) -> tuple[Any, ...]:
     if isinstance(container, Made):
         return tuple(t.state.slots[container])
     _require_steady(t, container)
-    found: tuple[Any, ...] = inputs.settle(t, container, "keys")
+    # A loop over the dict asks again for each item.
+    if (container, "keys") not in t.state.epoch.known:
+        settled = inputs.settle(t, container, "keys")
+        t.state.epoch.known[container, "keys"] = settled
+    found: tuple[Any, ...] = t.state.epoch.known[container, "keys"]
     return found
 
 

@@ -58,12 +58,13 @@ def count(t: Trace, start: Value = 0, step: Value = 1) -> Series:
     def get(at: Value) -> Value:
         return t.inline(operator.add, (first, t.inline(operator.mul, (at, stride), {})), {})
 
-    return Series(lambda: series.ENDLESS, get, static=False)
+    return series.endless(get)
 
 
 def repeat(t: Trace, value: Value, /, *times: Value) -> Series:
-    size = series.of(t, series.range_(t, *times)).size if times else lambda: series.ENDLESS
-    return Series(size, lambda _: value, static=False)
+    if not times:
+        return series.endless(lambda _: value)
+    return Series(series.of(t, series.range_(t, *times)).size, lambda _: value, static=False)
 
 
 def items_early(t: Trace, value: Value, may_stop: bool) -> tuple[Value, ...]:

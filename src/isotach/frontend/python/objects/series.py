@@ -30,12 +30,15 @@ from isotach.frontend.python.memory import constants, contents, datamodel
 from isotach.frontend.python.objects import attributes
 from isotach.ir import build
 
-# The size of an iterator that never ends, which no loop reaches.
-ENDLESS = 1 << 47
+_ENDLESS_SIZE = 1 << 47
 
 
 def fixed(items: Sequence[Value]) -> Series:
     return Series(lambda: len(items), items.__getitem__, static=True)
+
+
+def endless(get: Callable[[Value], Value]) -> Series:
+    return Series(lambda: _ENDLESS_SIZE, get, static=False, is_endless=True)
 
 
 def of(t: Trace, value: Value) -> Series:
@@ -181,7 +184,7 @@ def enumerate_(t: Trace, iterable: Value, start: Value = 0) -> Series:
     def get(at: Value) -> Value:
         return t.number(first + to_index(at)), inner.get(at)
 
-    return Series(inner.size, get, inner.static, runs_code=inner.runs_code)
+    return Series(inner.size, get, inner.static, runs_code=inner.runs_code, is_endless=inner.is_endless)
 
 
 def zip_(t: Trace, *iterables: Value, strict: Value = False) -> Series:
@@ -193,9 +196,13 @@ def zip_(t: Trace, *iterables: Value, strict: Value = False) -> Series:
     if any(member.stream for member in members) or (static and (is_strict or runs_code)):
         return stream(partial(_zipped, t, members, is_strict))
 
+    finite = [member for member in members if not member.is_endless]
+
     def size() -> Value:
-        sizes = [to_index(own) for member in members if (own := member.size()) is not ENDLESS]
-        return t.number(reduce(t.builder.at_most, sizes)) if sizes else ENDLESS
+        return t.number(reduce(t.builder.at_most, [to_index(own.size()) for own in finite or members]))
+
+    def get(at: Value) -> Value:
+        return tuple(member.get(at) for member in members)
 
     # Where one ends, those before it have given another item.
     whole = members if is_strict else [member for member in members[:-1] if member.runs_code]
@@ -203,7 +210,7 @@ def zip_(t: Trace, *iterables: Value, strict: Value = False) -> Series:
         if type(size()) is int:
             return stream(partial(_zipped, t, members, is_strict))
         raise Unsupported("the lengths that are zipped may differ")
-    return Series(size, lambda at: tuple(member.get(at) for member in members), static, runs_code=runs_code)
+    return Series(size, get, static, runs_code=runs_code, is_endless=not finite)
 
 
 def _zipped(t: Trace, members: Sequence[Series], strict: bool) -> Iterator[Value]:
@@ -241,7 +248,7 @@ def map_(t: Trace, function: Value, first: Value, /, *others: Value) -> Series:
     inner = zip_(t, first, *others)
     if inner.static:
         return stream(lambda: map(apply, each(t, inner)))
-    return Series(inner.size, lambda at: apply(inner.get(at)), static=False, runs_code=True)
+    return replace(inner, get=lambda at: apply(inner.get(at)), runs_code=True)
 
 
 def product(t: Trace, *iterables: Value, repeat: Value = 1) -> Series:
