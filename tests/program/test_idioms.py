@@ -592,7 +592,14 @@ def by_none(codes):
     return {"snow": 1}["snow" if codes[0] < 3 else None]
 
 
-@pytest.mark.parametrize("function", [by_number, by_position, by_word, by_none])
+def past_a_handler(codes):
+    try:
+        by_number(codes)
+    except ZeroDivisionError:
+        codes[0] = 0
+
+
+@pytest.mark.parametrize("function", [by_number, by_position, by_word, by_none, past_a_handler])
 @pytest.mark.parametrize("backend", ["numpy", "cpu"])
 def test_the_error_of_a_table_has_the_key(function, backend):
     def failure(run):

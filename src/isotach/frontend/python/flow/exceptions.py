@@ -17,7 +17,7 @@ from isotach.frontend.python.memory import host, protection
 from isotach.ir import Assign, For, HostCall, Kernel, Require, Return, Stmt, While, build, visit
 
 # The exceptions that compiled code raises itself, so that a loop that may raise them is still one kernel.
-_PLAIN_ERRORS = (ValueError, TypeError, IndexError, RuntimeError, AssertionError, ZeroDivisionError)
+_PLAIN_ERRORS = (ValueError, TypeError, IndexError, KeyError, RuntimeError, AssertionError, ZeroDivisionError)
 
 
 def raise_new(t: Trace, cls: Any, args: Sequence[Value]) -> NoReturn:

@@ -50,12 +50,12 @@ def statement(t: Trace, stmt: ast.Try) -> None:
     named = [_classes_of(t, clause) for clause in stmt.handlers]
     done = control.open_label(t, lambda: code.live_after(stmt) | frozenset(syntax.mentioned(stmt.finalbody)))
     handlers = [Handler(classes, control.open_label(t)) for classes in named[::-1]][::-1]
-    start = len(builder.body)
+    start, raises = len(builder.body), len(t.raises)
     is_complete = False
     with setting(t, handlers=(*handlers, *t.handlers)), suppress(Ended):
         t.block(stmt.body)
         is_complete = True
-    _refuse_unforeseen(t, builder.body[start:], tuple(named))
+    _refuse_unforeseen(t, builder.body[start:], tuple(named), set(t.raises[raises:]))
     with suppress(Ended):
         if is_complete:
             t.block(stmt.orelse)
@@ -90,7 +90,7 @@ def _handle(t: Trace, clause: ast.ExceptHandler) -> None:
         t.block(clause.body)
 
 
-def _refuse_unforeseen(t: Trace, body: Sequence[Stmt], handled: tuple[Any, ...]) -> None:
+def _refuse_unforeseen(t: Trace, body: Sequence[Stmt], handled: tuple[Any, ...], raised: set[Any]) -> None:
     classes = [cls for each in handled for cls in (each if type(each) is tuple else (each,))]
     is_anywhere = any(issubclass(cls, handled) for cls in _UNFORESEEABLE)
     inside = list(visit.statements(body))
@@ -102,6 +102,8 @@ def _refuse_unforeseen(t: Trace, body: Sequence[Stmt], handled: tuple[Any, ...])
     # Until the trace is finished, a stencil's own checks are not to be seen.
     errors += ["IndexError" for stmt in inside if isinstance(stmt, StencilCall)]
     calls_ = [stmt for stmt in inside if type(stmt) is HostCall]
+    if raised == {KeyError}:  # Python only makes the error, as for a table, and runs none of the user's code.
+        errors, calls_ = [*errors, "KeyError"], [stmt for stmt in calls_ if stmt.name != "raise"]
     calls_python = not all(write_backs.is_store(stmt) or protection.is_store(stmt) for stmt in calls_)
     if calls_python or any(issubclass(getattr(builtins, error), handled) for error in errors):
         raise Unsupported("exceptions are caught by Python")

@@ -6,6 +6,7 @@ import operator
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from isotach.frontend.array import Array, Scalar, Unsupported
@@ -93,10 +94,14 @@ def _table(t: Trace, container: contents.Container, key: Value) -> tuple[list[Ex
 
 
 def _require_key(t: Trace, container: contents.Container, key: Value, is_there: Expr) -> None:
-    if isinstance(key, OneOf) and all(word in contents.keys(t, container) for word in key.constants):
-        return
-    holds, fail = Scalar(t.builder, is_there, bool), lambda: exceptions.raise_new(t, KeyError, (key,))
-    branches.branch(t, "key", holds, lambda: None, fail)
+    """Each word that is lacking has an error of its own, which needs no Python and keeps a loop parallel."""
+    lacking = [(key, build.op("not", is_there))]
+    if isinstance(key, OneOf):
+        keys = contents.keys(t, container)
+        lacking = [(word, _is_key(t, key, word)) for word in key.constants if word not in keys]
+    for value, holds in lacking:
+        fail = partial(exceptions.raise_new, t, KeyError, (value,))
+        branches.branch(t, "key", Scalar(t.builder, holds, bool), fail, lambda: None)
 
 
 def _is_key(t: Trace, key: Value, own: int | str) -> Expr:
