@@ -23,6 +23,8 @@ _THREADED = frozenset(
         "eigvalsh",
         "qr",
         "svd",
+        "lstsq",
+        "sqrtm",
     )
 )
 # OpenBLAS answers this with 1 if it has threads of its own, and with 2 if it uses OpenMP's.
