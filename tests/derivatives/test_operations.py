@@ -51,6 +51,7 @@ def test_formulas(formula):
         ("np.linalg.norm(a)", [0.0, 0.0], [0, 0]),
         ("np.maximum(a, 0.0) + 2 * np.maximum(0.0, a)", [0.0], [2]),
         ("np.max(a)", [1.0, 2.0, 2.0], [0, 0.5, 0.5]),
+        ("np.max(a)", [1.0, math.nan, 2.0], [0, 1, 0]),
         ("np.prod(a)", [2.0, 0.0, 3.0], [0, 6, 0]),
         ("np.prod(a)", [0.0, 0.0, 3.0], [0, 0, 0]),
     ],

@@ -213,7 +213,7 @@ def weight(node: Expr, keep: Callable[[Expr], Expr]) -> Expr | None:
     if combine == "add":
         return None
     if combine != "mul":
-        is_tie = op("eq", term, keep(node))
+        is_tie = op("or", op("eq", term, keep(node)), op("ne", term, term))
         return _where(is_tie, op("div", one, over_all("add", one, is_tie)))
     is_zero = _test("eq", term)
     zeros, others = over_all("add", one, is_zero), over_all("mul", term, op("not", is_zero))
