@@ -100,20 +100,22 @@ def _unmet(contract: Contract, condition: Expr, _: int) -> None:
     raise contract.changed_in_mid_call(ValueError, contract.unmet(condition))
 
 
-def _empty(buffer: Buffer, *shape: int) -> Any:
-    order = order_of(buffer)
+def _maker(buffer: Buffer) -> Callable[..., Any]:
+    """What makes an array for the buffer from its lengths."""
+    order, dtype = order_of(buffer), np.dtype(buffer.dtype)
     if order == tuple(range(buffer.rank)):
-        return np.empty(shape, buffer.dtype)
+        return lambda *shape: np.empty(shape, dtype)
     if order[::-1] == tuple(range(buffer.rank)):
-        return np.empty(shape, buffer.dtype, "F")
-    return np.empty([shape[dim] for dim in order], buffer.dtype).transpose(np.argsort(order))
+        return lambda *shape: np.empty(shape, dtype, "F")
+    back = np.argsort(order).tolist()
+    return lambda *shape: np.empty([shape[dim] for dim in order], dtype).transpose(back)
 
 
 def _recycled(buffer: Buffer, blocks: deque[Any], *shape: int) -> Any:
     """Fresh pages cost more than filling them. Two blocks take turns, as callers keep the last result."""
     order = order_of(buffer)
     if math.prod(shape) < _WORTH_RECYCLING:
-        return _empty(buffer, *shape)
+        return _maker(buffer)(*shape)
     wanted, unshared = tuple(shape[dim] for dim in order), object()
     with suppress(IndexError):  # Another thread has taken it.
         for _ in range(len(blocks)):
@@ -223,7 +225,7 @@ class PythonEncoder(Encoder):
         slots.emit("DROP_UNFIT", is_wanted, owner, dtype, slots.data(form))
         kept = self.assembler.emit("JUMP_UNLESS", 0, is_wanted)
         is_recycled = stmt.buffer in self._contract.traced.recycled
-        make = partial(_recycled, buffer, deque(maxlen=2)) if is_recycled else partial(_empty, buffer)
+        make = partial(_recycled, buffer, deque(maxlen=2)) if is_recycled else _maker(buffer)
         slots.call(make, [self._operand(size, dim, value) for dim, size in enumerate(shape)], owner)
         self.assembler.land([kept])
         slots.emit("ADOPT", self.assembler.descriptor(buffer.name).start, owner, shift(buffer))
