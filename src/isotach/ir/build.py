@@ -27,6 +27,9 @@ from isotach.ir.types import (
     wrap_integer,
 )
 
+# The accumulators of a reduction along rows, which fill the vectors of any processor.
+LANES = 16
+
 
 class Reduction(NamedTuple):
     """The payload of a `reduce` node."""
@@ -155,6 +158,18 @@ def reduce(
     return Expr(
         "reduce", body.dtype, (index(start), index(stop), mask, body), Reduction(combine, name, lanes)
     )
+
+
+def is_unordered(node: Expr) -> bool:
+    """Whether a reduction has the same bits in any order of its terms."""
+    term = node.args[3]
+    # Zeros of both signs are the only equal numbers that differ, and adding zero makes one positive.
+    has_one_zero = term.op == "abs" or (term.op == "add" and const(0, term.dtype) in term.args)
+    return node.dtype not in FLOATS or (node.value.op in ("min", "max") and has_one_zero)
+
+
+def with_lanes(node: Expr, lanes: int) -> Expr:
+    return Expr("reduce", node.dtype, node.args, node.value._replace(lanes=lanes))
 
 
 def identity(combine: str, dtype: DType) -> Expr:

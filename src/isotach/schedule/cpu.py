@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations, groupby, takewhile
 
 from isotach.analysis.cost import components, cost, is_thin
-from isotach.analysis.dependence import varying_names
+from isotach.analysis.dependence import position, varying_names
 from isotach.analysis.footprints import disjoint, fills_its_box, span
 from isotach.analysis.regions import Region
 from isotach.analysis.stages import Access, Overlaps, Stage, find_overlaps, is_regular, may_share, to_stages
@@ -102,7 +102,8 @@ def schedule(program: Program, choices: Choices) -> Schedule:
 
 def _mask_type(table: Mapping[str, Buffer]) -> DType:
     """A mask as wide as the numbers beside it leaves the loop with as many lanes as they need."""
-    return "int64" if any(buffer.dtype in ("float64", "complex128") for buffer in table.values()) else "int32"
+    dtypes = {buffer.dtype for buffer in table.values()}
+    return BOOL if dtypes == {BOOL} else "int32" if dtypes.isdisjoint(("float64", "complex128")) else "int64"
 
 
 def _fused(
@@ -125,7 +126,11 @@ def _fused(
     if (
         in_memory[-1:] == [vector]
         and outer != in_memory[:-1]
-        and (_has_stacked_rows(stages, in_memory) or _is_one_sweep(tiling.clipped, in_memory, shapes))
+        and (
+            _has_stacked_rows(stages, in_memory)
+            or _only_reduces(stages)
+            or _is_one_sweep(tiling.clipped, in_memory, shapes)
+        )
     ):
         outer = in_memory[:-1]
     order = [*(outer[::-1] if choices.swap_loops else outer), *filter(None, [vector])]
@@ -230,6 +235,21 @@ def _is_mostly_scalar(stages: Sequence[Stage]) -> bool:
 def _has_stacked_rows(stages: Sequence[Stage], order: Sequence[str]) -> bool:
     """Whether there are four axes. Rows are then short, as of tracers, and stream only in memory's order."""
     return len(order) > 3 and not any(stage.sweeps for stage in stages)
+
+
+def _only_reduces(stages: Sequence[Stage]) -> bool:
+    """Whether sweeps only add up what they pass, as a mean over time does, and so keep no column."""
+    sweeping, varying = [stage for stage in stages if stage.sweeps and stage.reads], varying_names(stages)
+    return (
+        bool(sweeping)
+        and max(len(stage.axes) for stage in stages) == min(len(stage.axes) for stage in sweeping)
+        and not any(
+            position(write, sweep.axis.name, varying)
+            for stage in sweeping
+            for sweep in stage.sweeps
+            for write in stage.writes
+        )
+    )
 
 
 def _is_one_sweep(stages: Sequence[Stage], order: Sequence[str], private: Collection[str]) -> bool:

@@ -123,6 +123,8 @@ class LoopMaker:
             if name != self._vector and (unit := self._along(pending[start], name)) is not None
         )
         run, seen, backward = [first], dict(first.uses), first.backward
+        # A sweep that belongs outside this loop does not join it.
+        outer = self._order[: self._order.index(axis)]
         joins = axis not in self._apart and self._has_plain_bounds(first, axis)
         joins = joins and not self._is_corner(pending[start], axis)
         for number in range(start + 1, len(pending) if joins else 0):
@@ -132,6 +134,7 @@ class LoopMaker:
             unit = self._along(pending[number], axis)
             if (
                 unit is None
+                or any(sweep.axis.name in outer for sweep in unit.members[0].stage.sweeps[:1])
                 or not self._has_plain_bounds(unit, axis)
                 or {backward, unit.backward} == {True, False}
                 or (self._slabs and self._slabs.spoils(axis, first.members, unit.members))

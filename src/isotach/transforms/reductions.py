@@ -23,6 +23,7 @@ from isotach.ir import (
     walk,
 )
 from isotach.ir.affine import difference
+from isotach.ir.build import LANES
 from isotach.transforms.layouts import axis_order, choose_layouts
 
 _MOST_UNROLLED, _MOST_NODES = 16, 1024
@@ -119,6 +120,7 @@ def _interchanged(stage: Stage, region: Region, names: Names, likely: dict[str, 
     if any(axis.name == name for axis in (*stage.axes, *(sweep.axis for sweep in stage.sweeps))):
         return [stage]
     total, dtype = names.fresh("total"), node.dtype
+    lanes = 1 if build.is_unordered(node) else lanes
     shape = (*[build.const(lanes)] * (lanes > 1), *(axis.stop - axis.start for axis in stage.axes))
 
     def accumulator(lane: Expr | int) -> Expr:
@@ -134,16 +136,20 @@ def _interchanged(stage: Stage, region: Region, names: Names, likely: dict[str, 
     update = storing(
         element, build.select(mask, build.op(combine, element, body), element), Axis(name, start, stop)
     )
+
+    def finished(result: Expr) -> Stage:
+        rest = Rewriter(lambda other: result if other is node else other)
+        return stage.with_body(tuple(visit.map_exprs(stmt, rest) for stmt in stage.body))
+
     likely[total] = Buffer(total, dtype, len(shape), "temporary")
     if axis_order([update], likely)[-1] not in [axis.name for axis in stage.axes]:
-        return [stage]
+        is_direct = not any(index.reads_memory for load in visit.loads((body,)) for index in load.args)
+        return [finished(build.with_lanes(node, LANES)) if is_direct and build.is_unordered(node) else stage]
     region.table[total] = likely[total]
     region.allocations[total] = Allocate(total, shape, loc=stage.loc)
-    each = Axis(name, build.ZERO, build.const(lanes))
+    each = Axis(names.fresh("lane"), build.ZERO, build.const(lanes))
     clear = storing(accumulator(each.var), build.identity(combine, dtype), *[each] * (lanes > 1))
-    result = combine_lanes(combine, [accumulator(lane) for lane in range(lanes)])
-    rest = Rewriter(lambda other: result if other is node else other)
-    finish = stage.with_body((visit.map_exprs(stage.store, rest),))
+    finish = finished(combine_lanes(combine, [accumulator(lane) for lane in range(lanes)]))
     updates = _jammed(update, node, element) if lanes == 1 and mask is build.TRUE else [update]
     return [clear, *updates, *_interchanged(finish, region, names, likely)]
 

@@ -120,7 +120,7 @@ static long work(Worker worker) {
       _Bool t114 = t112 & t113;
       _Bool t115 = t111 > 0L;
       _Bool t116 = t114 & t115;
-      _Bool t117 = t111 < 32L;
+      _Bool t117 = t111 < 1024L;
       _Bool t118 = t116 & t117;
       long t119 = t98 - t95;
       long t120 = out_stride1_5 * t119;
@@ -133,7 +133,7 @@ static long work(Worker worker) {
       long t127 = t118 ? t126 : t111;
       _Bool t128 = t127 > 0L;
       _Bool t129 = t125 & t128;
-      _Bool t130 = t127 < 32L;
+      _Bool t130 = t127 < 1024L;
       _Bool t131 = t129 & t130;
       long t132 = t102 + 1L;
       long t133 = t132 < t105 ? t132 : t105;

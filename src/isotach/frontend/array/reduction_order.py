@@ -14,12 +14,12 @@ from isotach.frontend.array.complex_formulas import COMPLEX_FORMULAS
 from isotach.frontend.array.registry import Unsupported
 from isotach.frontend.array.values import Array, Scalar
 from isotach.ir import Expr, build
+from isotach.ir.build import LANES
 from isotach.ir.types import FLOATS
 
 if TYPE_CHECKING:
     from isotach.frontend.array.builder import Builder, Point
 
-LANES = 16
 # Up to this constant number of terms, they are written out and combined one after another.
 SHORT = 24
 # A long vector is reduced in blocks, so that threads can share it and rounding errors stay small.
@@ -71,19 +71,21 @@ def fold(
     row_axis: int | None = -1,
     most_written_out: int = SHORT,
     narrow: dtypes.DType | None = None,
+    in_one_piece: bool = False,
 ) -> Array | Scalar:
     """Reduce `term` over `axes` of the box `dims`, from the last axis to the first.
 
     `row_axis` is the axis of the box, if any, that runs along the rows of the arrays that `term` reads.
-    `narrow` is a type to round the result to.
+    `narrow` is a type to round the result to. A long vector is cut into blocks, unless `in_one_piece`.
     """
     sample = term((build.ZERO,) * len(dims))
     dtype = np.dtype(sample.dtype)
     final = dtype if narrow is None else narrow
     if not axes:
         return builder.value(dims, final, term)
-    if len(dims) == 1 and _may_be_long(builder, dims[0], sample):
-        return _fold_blocks(builder, combine, dims[0], dtype, final, term)
+    if len(dims) == 1 and not in_one_piece and may_be_long(builder, dims[0], sample):
+        blocks = in_blocks(builder, combine, dims[0], term)
+        return builder.value((), final, partial(_row, builder, combine, blocks.at, 0, blocks.dims[0], LANES))
     pending = sorted(axes)
     while True:
         short = _short_axes(builder, dims, pending, most_written_out)
@@ -138,28 +140,23 @@ def _row(
     return reduction(builder, combine, size, lambda n: term((*point[:axis], n, *point[axis:])), lanes)
 
 
-def _may_be_long(builder: Builder, size: Expr, term: Expr) -> bool:
+def may_be_long(builder: Builder, size: Expr, term: Expr) -> bool:
     """Rows inside an element loop are left whole, so that the loop can become one kernel."""
     size = builder.shapes.canonical(size)
     return size.value > _BLOCK if size.op == "const" else not builder.varies_in_loop(size, term)
 
 
-def _fold_blocks(
-    builder: Builder,
-    combine: str,
-    size: Expr,
-    dtype: dtypes.DType,
-    final: dtypes.DType,
-    term: Callable[[Point], Expr],
-) -> Array | Scalar:
+def in_blocks(builder: Builder, combine: str, size: Expr, term: Callable[[Point], Expr]) -> Array:
+    """The reduction of each block of a vector."""
+
     def block(point: Point) -> Expr:
-        first = point[0] * _BLOCK
-        return reduction(
-            builder, combine, build.minimum(size - first, _BLOCK), lambda n: term((first + n,)), LANES
-        )
+        start, length = block_at(point[0], size)
+        return reduction(builder, combine, length, lambda n: term((start + n,)), LANES)
 
     count = build.op("floordiv", size + (_BLOCK - 1), build.const(_BLOCK))
-    blocks = builder.compute((count,), dtype, block)
-    return builder.value(
-        (), final, lambda _: reduction(builder, combine, count, lambda n: blocks.at((n,)), LANES)
-    )
+    return builder.compute((count,), np.dtype(term((build.ZERO,)).dtype), block)
+
+
+def block_at(number: Expr, size: Expr) -> tuple[Expr, Expr]:
+    """Where a block of a vector starts, and its length."""
+    return number * _BLOCK, build.minimum(size - number * _BLOCK, _BLOCK)

@@ -23,12 +23,12 @@ from isotach.frontend.array.operands import (
     fixed,
     require_shape,
 )
+from isotach.frontend.array.positions import first_extreme
 from isotach.frontend.array.reduction_order import accumulator, fold
 from isotach.frontend.array.registry import Unsupported, handles, handles_ufunc_method
 from isotach.frontend.array.ufuncs import as_where, formula_of
 from isotach.frontend.array.values import Array, Scalar, as_scalar, call, product
 from isotach.ir import Axis, Expr, For, box, build
-from isotach.ir.build import op
 
 COMBINERS: dict[np.ufunc, str] = {
     np.add: "add",
@@ -233,19 +233,8 @@ def _position_of(
     array = as_array(builder, a)
     axes = as_axes(builder, None if axis is None else operator.index(fixed(builder, axis)), array.ndim)
     _require_elements(builder, array, axes, f"arg{name}")
-    best = fold(builder, combiner(name, array.dtype), array.dims, axes, array.at)
-    beyond = product([array.dims[dim] for dim in axes])
-
-    def candidate(point: Point) -> Expr:
-        value, flat = array.at(point), build.ZERO
-        for dim in axes:
-            flat = flat * array.dims[dim] + point[dim]
-        found = op("eq", value, best.at(tuple(at for dim, at in enumerate(point) if dim not in axes)))
-        return build.blend(op("or", found, op("ne", value, value)), flat, beyond)
-
-    return deliver(
-        builder, _kept(builder, fold(builder, "min", array.dims, axes, candidate), axes, keepdims), out
-    )
+    position = first_extreme(builder, combiner(name, array.dtype), array, axes)
+    return deliver(builder, _kept(builder, position, axes, keepdims), out)
 
 
 @handles_ufunc_method("accumulate")
@@ -327,11 +316,12 @@ def _nan_spread(root: bool, builder: Builder, a: Any, axis: Any = None, *, keepd
 def _nan_extreme(
     ufunc: np.ufunc, filler: float, builder: Builder, a: Any, axis: Any = None, *, keepdims: Any = False
 ) -> Any:
-    array, present = _without_nan(builder, a, filler)
+    array, _ = _without_nan(builder, a, filler)
     extreme = reduce(ufunc, builder, array, axis, keepdims=keepdims)
     if array.dtype.kind != "f":
         return extreme
-    found = reduce(np.logical_or, builder, present, axis, keepdims=keepdims)
+    # A second test for NaN costs less than keeping the first.
+    found = reduce(np.logical_or, builder, call(builder, np.equal, (a, a)), axis, keepdims=keepdims)
     result = call(builder, np.where, (found, extreme, np.nan))
     return result if result.dims else as_scalar(builder, result)
 

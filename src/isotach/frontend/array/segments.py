@@ -10,7 +10,7 @@ from isotach.frontend.array import dtypes
 from isotach.frontend.array.builder import Builder, Point
 from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import as_array, as_axis, as_dims, require_shape
-from isotach.frontend.array.reduction_order import LANES, accumulator, reduction
+from isotach.frontend.array.reduction_order import accumulator, reduction
 from isotach.frontend.array.reductions import COMBINERS, combiner
 from isotach.frontend.array.registry import Unsupported, handles, handles_ufunc_method
 from isotach.frontend.array.values import Array, Scalar, as_scalar, call
@@ -58,7 +58,7 @@ def _reduceat(
     )
     wanted = dtypes.supported(ufunc.reduceat(np.ones(1, source.dtype), [0], dtype=dtype).dtype)
     ends = call(builder, np.append, (starts[1:], Scalar(builder, size, np.intp)))
-    lanes = LANES if dim == source.row_axis else 1
+    lanes = build.LANES if dim == source.row_axis else 1
     name = combiner(COMBINERS[ufunc], wanted)
     wide = accumulator(builder, name, wanted, [size])
 

@@ -32,7 +32,7 @@ from isotach.ir import (
 from isotach.ir.types import INDEX, UNSIGNED, integer_limits
 from isotach.schedule.lowering.memory import Memory
 
-_SHORT_ROW = 32
+_SHORT_ROW = 1024
 
 
 def joined(block: Block, memory: Mapping[str, Memory], overlaps: Overlaps) -> Iterator[Stmt]:

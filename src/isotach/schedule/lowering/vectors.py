@@ -10,6 +10,7 @@ from isotach.analysis.cost import cost, is_mostly_routines
 from isotach.analysis.stages import Access, Stage
 from isotach.ir import Assign, Axis, Expr, Require, build, walk
 from isotach.ir.affine import at_most
+from isotach.ir.build import LANES
 from isotach.ir.loops import Instruction, instructions
 from isotach.ir.types import BOOL, FLOATS, INDEX
 from isotach.schedule.lowering.extremes import EXTREMES
@@ -23,8 +24,7 @@ _FEWEST_POINTS = 3
 _MOST_COMPILED_TWICE = 120
 # In vector additions, for each lane: what an access costs whose elements are not neighbours.
 _GATHER, _SCATTER = 1.0, 4.0
-# As many as the headers' queues hold.
-_ACCUMULATORS, _FEWEST_LANES = 16, 2
+_FEWEST_LANES = 2
 
 
 class VectorLowering(StatementLowering):
@@ -99,25 +99,48 @@ class VectorLowering(StatementLowering):
             self.changing = row.local_names
             self.statements(row.body)
 
-    def reduce(self, node: Expr) -> Instruction:
-        combine, name, lanes = node.value
-        if node.dtype != BOOL or lanes != _ACCUMULATORS or combine not in ("and", "or"):
-            return super().reduce(node)
-        # Masks have no queue, so the terms that decide the outcome are counted.
-        start, stop, mask, term = node.args
-        decides = term if combine == "or" else build.op("not", term)
-        count = super().reduce(
-            build.reduce("add", name, start, stop, build.cast(decides, INDEX), mask, lanes)
-        )
-        return self.operation("ne" if combine == "or" else "eq", count, self.number(0))
-
     def in_accumulators(self, node: Expr, axis: Axis, mask: Expr, term: Expr) -> Instruction:
-        """The accumulators are a queue of vectors, of which each iteration takes the oldest."""
-        empty = build.identity(node.value.op, node.dtype)
-        terms = Stage((axis,), (Assign("", masked := build.select(mask, term, empty)),), (), None, {})
-        is_queued = node.value.lanes == _ACCUMULATORS and node.dtype != BOOL
-        if not is_queued or not vectorises(terms) or self._irregular(terms.reads, axis.name):
+        masked = build.select(mask, term, build.identity(node.value.op, node.dtype))
+        terms = Stage((axis,), (Assign("", masked),), (), None, {})
+        is_regular = not (terms.has_loops and node.dtype == BOOL) and not self._irregular(
+            terms.reads, axis.name
+        )
+        has_vectors = is_regular and vectorises(terms)
+        if node.dtype not in FLOATS and (not has_vectors or self._is_bytes(terms)):
+            is_plain = is_regular and not (terms.has_loops or terms.can_fail)
+            return self._in_one_accumulator(node, axis, masked, "simd" if is_plain else None)
+        if not has_vectors or node.value.lanes != LANES:
             return super().in_accumulators(node, axis, mask, term)
+        return (self._in_a_mask if node.dtype == BOOL else self._in_a_queue)(node, terms, masked)
+
+    def _in_one_accumulator(self, node: Expr, axis: Axis, term: Expr, hint: str | None) -> Instruction:
+        # The C compiler has no vectors of booleans, but has of bytes.
+        dtype = "uint8" if node.dtype == BOOL else node.dtype
+        total = build.var(self.names.fresh("total"), dtype)
+        self.variables[total.value] = self.constant(
+            build.cast(build.identity(node.value.op, node.dtype), dtype)
+        )
+        body = (Assign(total.value, build.op(node.value.op, total, build.cast(term, dtype))),)
+        ends, known = (self.value(axis.start), self.value(axis.stop), self.number(1)), self.known
+        with self.loop("for", *ends, body=body, counter=axis.name, hint=hint, is_certain=True):
+            self.statements(body)
+        self.known = known
+        return self.value(build.cast(total, node.dtype))
+
+    def _in_a_mask(self, node: Expr, terms: Stage, term: Expr) -> Instruction:
+        """Each lane notes whether it has met a term that decides the outcome."""
+        is_any = bool(build.identity(node.value.op, BOOL) is build.FALSE)
+        found = self.variable(self.constant(build.FALSE), True)
+        with self.vectors(terms, self.number(0), repeats=True) as lanes:
+            decides = self.operation(
+                "and", lanes.present, self.value(term if is_any else build.op("not", term))
+            )
+            self.set(found, self.operation("or", self.get(found), decides))
+        return self.any_lane(found) if is_any else self.operation("not", self.any_lane(found))
+
+    def _in_a_queue(self, node: Expr, terms: Stage, masked: Expr) -> Instruction:
+        """The accumulators are a queue of vectors, of which each iteration takes the oldest."""
+        (axis,), empty = terms.axes, build.identity(node.value.op, node.dtype)
         queue = self.effect("QUEUE_OF", self.broadcast(self.constant(empty)), dtype=f"queue_{node.dtype}")
 
         def vector(name: str, *numbers: Instruction) -> Instruction:
@@ -135,9 +158,9 @@ class VectorLowering(StatementLowering):
             self.effect("ENQUEUE", queue, combined(vector("OLDEST"), new))
             self.set(has_nan, self.operation("or", self.get(has_nan), self.operation("ne", new, new)))
         # A queue that has turned swaps operands in the tree, which matters only to an extreme's zero.
-        if extreme:
+        if extreme and not build.is_unordered(node):
             self.effect("REWIND", queue, self.value(axis.stop - axis.start))
-        for width in halves(_ACCUMULATORS):
+        for width in halves(LANES):
             for part in range(max(width // _FEWEST_LANES, 1)):
                 at = self.number(part), self.number(width)
                 self.effect("SET_LOWER", queue, *at, combined(vector("LOWER", at[0]), vector("UPPER", *at)))

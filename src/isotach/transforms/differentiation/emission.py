@@ -9,8 +9,6 @@ from isotach.ir import Allocate, Axis, Expr, If, Parallel, Stmt, Store, box, bui
 from isotach.ir.types import COMPLEX_PART
 from isotach.transforms.differentiation.markers import Context
 
-_LANES = 16
-
 
 def zero(dtype: str) -> Expr:
     return build.const(0, dtype)
@@ -85,7 +83,7 @@ def reduced(
     # A long sum in single precision drifts.
     value = build.cast(value, "float64") if dtype == "float32" and over else value
     for axis in reversed(over):
-        lanes = _LANES if axis == rest[-1] else 1
+        lanes = build.LANES if axis == rest[-1] else 1
         rest.remove(axis)
         position = context.variable("term")
         term = substitute(value, {axis.name: position})
