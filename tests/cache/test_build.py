@@ -103,12 +103,12 @@ def test_fetch_finds_only_what_the_present_toolchain_built(cc):
     keys = [each.key for each in build([unit(1), unit(2)])]
     assert [each.key for each in fetch(keys)] == keys
     cc.rewrite(after="-O0")
-    assert fetch(keys) is None
+    assert fetch(keys) == [None, None]
     build([unit(1)])
-    assert fetch(keys) is None
+    assert fetch(keys)[1] is None
     assert fetch(keys[:1])[0].key not in keys
     assert is_built([unit(1)]) and not is_built([unit(1), unit(2)])
-    assert fetch(["../nonsense"]) is None
+    assert fetch(["../nonsense"]) == [None]
 
 
 def test_each_file_of_the_cache_damaged_in_turn(cc, root, damage):
@@ -307,7 +307,7 @@ def test_code_for_another_cpu_is_built_but_never_loaded(monkeypatch, old_cpu, re
     with pytest.raises(BuildError, match=r"haswell.*lacks .*avx2"):
         answer(kernel)
     remove_compiler()
-    assert fetch([kernel.key]) is None
+    assert fetch([kernel.key]) == [None]
     with pytest.raises(NoCompilerError, match=r"haswell.*lacks .*avx2"):
         build([unit()])
 

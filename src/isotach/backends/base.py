@@ -182,8 +182,8 @@ class Backend(ABC):
         return False
 
     @abstractmethod
-    def fetch(self, keys: Sequence[str]) -> Sequence[Binary] | None:
-        """The binaries that `build` gave these keys; None if any is missing."""
+    def fetch(self, keys: Sequence[str]) -> Sequence[Binary | None]:
+        """The binaries that `build` gave these keys, with None for each that is missing."""
 
     @abstractmethod
     def load(self, binary: Any) -> Launcher:

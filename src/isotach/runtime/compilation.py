@@ -86,8 +86,10 @@ class Compilation:
             return None
         choices = self.choices(record["units"])
         keys = cache.get_json(_key(parts, choices)) if any(choices) else record["keys"]
-        binaries = None if keys is None else self.backend.fetch(keys)
-        return None if binaries is None else Product(from_record(record, self.program), binaries)
+        if keys is None:
+            return None
+        binaries = list(filter(None, self.backend.fetch(keys)))
+        return Product(from_record(record, self.program), binaries) if len(binaries) == len(keys) else None
 
     @collector_paused()
     def build(self, any_strides: bool = False) -> Product:
@@ -116,14 +118,14 @@ class Compilation:
             cache.Key("unit", {**shared, "ir": fingerprint, "tuning": json.dumps(chosen, sort_keys=True)})
             for fingerprint, chosen in zip(self.lowering().fingerprints, choices, strict=True)
         ]
-        found = [self.backend.fetch(cache.get_json(key) or ()) for key in keys]
-        new = [number for number, binaries in enumerate(found) if not binaries]
+        found = list(self.backend.fetch([cache.get_json(key) or "" for key in keys]))
+        new = [number for number, binary in enumerate(found) if binary is None]
         codes = (self.backend.generate(*self._unit(n, any_strides), choices[n]) for n in new)
         built = self.backend.build(chain(codes, [native.code()] * self.backend.native), self.fma)
         for number, binary in zip(new, built, strict=False):
-            found[number] = [binary]
-            cache.put_json(keys[number], [binary.key], self.lowering().unit(number)[0])
-        return [*(binary for binaries in found for binary in binaries or ()), *built[len(new) :]]
+            found[number] = binary
+            cache.put_json(keys[number], binary.key, self.lowering().unit(number)[0])
+        return [*filter(None, found), *built[len(new) :]]
 
     def is_built(self) -> bool:
         if self.find():

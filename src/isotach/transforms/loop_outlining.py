@@ -306,13 +306,16 @@ def _walks_arrays(loop: For, inside: list[Stmt]) -> bool:
                 indices += stmt.indices if isinstance(stmt, Store) else visit.own_exprs(stmt)
         return any(index.free & moving for index in indices)
 
-    nests = [stmt for stmt in inside if isinstance(stmt, Parallel) and stmt.axes]
-    if any(moves_on(load, loop.axis) for load in visit.loads(visit.nodes(loop.body))):
-        nests = [nest for nest in nests if not (len(nest.axes) == 1 and is_short(nest.axes[0]))]
     scratch = {stmt.buffer for stmt in inside if isinstance(stmt, Allocate)}
-    return all(
-        picks((nest,)) or scratch.intersection(visit.buffers_accessed((nest,))) for nest in nests
-    ) and picks(loop.body)
+    has_short_repeats = False
+    for nest in (stmt for stmt in inside if isinstance(stmt, Parallel) and stmt.axes):
+        if not (picks((nest,)) or scratch.intersection(visit.buffers_accessed((nest,)))):
+            if len(nest.axes) > 1 or not is_short(nest.axes[0]):
+                return False
+            has_short_repeats = True
+    if has_short_repeats:
+        return any(moves_on(load, loop.axis) for load in visit.loads(visit.nodes(loop.body)))
+    return picks(loop.body)
 
 
 def _unwrapped(block: Block) -> Iterator[Stmt]:

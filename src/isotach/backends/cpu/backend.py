@@ -90,7 +90,7 @@ class CpuBackend(Backend):
     def has(self, codes: Sequence[Code], fma: bool) -> bool:
         return is_built(_units(codes, fma))
 
-    def fetch(self, keys: Sequence[str]) -> Sequence[Built] | None:
+    def fetch(self, keys: Sequence[str]) -> Sequence[Built | None]:
         return fetch(keys)
 
     def load(self, binary: Built) -> CpuKernel:

@@ -88,25 +88,24 @@ def build(units: Iterable[Unit]) -> list[Built]:
         return _build_with(tools._replace(openmp=False), again)
 
 
-def fetch(keys: Sequence[str]) -> list[Built] | None:
-    """The units that once had these keys, as the present toolchain builds them; None if any is missing."""
-    if not keys:
-        return []
-    if not all(map(is_id, keys)):
-        return None
+def fetch(keys: Sequence[str]) -> list[Built | None]:
+    """The units that once had these keys, as the present toolchain builds them; None for a missing one."""
     try:
-        tools = discovery.current()
+        tools = discovery.current() if keys else None
     except (NoCompilerError, BuildError):
-        entries = [_best_variant(key) for key in keys]
-    else:
-        entries = [cache.get(variant_id(family_of(key), tools.parts(kind_of(key)))) for key in keys]
-    found = [Built(entry) for entry in entries if entry is not None]
-    return found if len(found) == len(keys) else None
+        tools = None
+
+    def find(key: str) -> cache.Entry | None:
+        if tools is None:
+            return _best_variant(key)
+        return cache.get(variant_id(family_of(key), tools.parts(kind_of(key))))
+
+    return [Built(entry) if is_id(key) and (entry := find(key)) else None for key in keys]
 
 
 def is_built(units: Iterable[Unit]) -> bool:
     """Whether `build` would compile nothing."""
-    return fetch([_key(unit, {}).id for unit in units]) is not None
+    return all(fetch([_key(unit, {}).id for unit in units]))
 
 
 def _flags(unit: Unit) -> list[str]:

@@ -101,14 +101,12 @@ class GpuBackend(Backend):
             return list(pool.map(obtain, codes))
 
     def has(self, codes: Sequence[Code], fma: bool) -> bool:
-        return self.fetch([self._key(code, fma, {}).id for code in codes]) is not None
+        return all(self.fetch([self._key(code, fma, {}).id for code in codes]))
 
-    def fetch(self, keys: Sequence[str]) -> Sequence[Built] | None:
-        if not all(map(is_id, keys)):
-            return None
+    def fetch(self, keys: Sequence[str]) -> Sequence[Built | None]:
         toolchain = self.toolchain()
-        found = [Built(entry) for key in keys if (entry := cache.get(variant_id(family_of(key), toolchain)))]
-        return found if len(found) == len(keys) else None
+        entries = (cache.get(variant_id(family_of(key), toolchain)) if is_id(key) else None for key in keys)
+        return [entry and Built(entry) for entry in entries]
 
     def load(self, binary: Built) -> Launcher:
         return Launcher(self.open, binary.entry)
