@@ -16,7 +16,7 @@ from isotach.schedule.cpu import Schedule
 from isotach.schedule.lowering.branches import merged_branches
 from isotach.schedule.lowering.flattening import divisions, flattened, in_runs
 from isotach.schedule.lowering.prefetching import Prefetcher, is_plain, spread
-from isotach.schedule.lowering.vectors import VectorLowering
+from isotach.schedule.lowering.reductions import ReductionLowering
 from isotach.schedule.scratch import STRIPS
 
 # Whether this call moves so much that outputs should pass the cache by, and that inputs are not in it.
@@ -28,7 +28,7 @@ _MOST_STREAMED_WORK = 60
 _MOST_ROWS = 6
 
 
-class RowLowering(VectorLowering):
+class RowLowering(ReductionLowering):
     def __init__(self, table: Mapping[str, Buffer], plan: Schedule, choices: Choices) -> None:
         super().__init__(plan.overlaps)
         self._table, self._plan, self._choices = table, plan, choices
