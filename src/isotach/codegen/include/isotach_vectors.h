@@ -134,8 +134,7 @@ VECTOR(float, vfloat) VECTOR(int, vint) VECTOR(unsigned, vuint)
 /* The 16 accumulators of a reduction. With constant indices, they stay in registers. */
 #define QUEUED (16 / LANES)
 #define QUEUE(T, name) typedef struct { T at[QUEUED]; } queue_##name;
-QUEUE(vdouble, float64) QUEUE(vlong, int64) QUEUE(vulong, uint64)
-QUEUE(vfloat, float32) QUEUE(vint, int32) QUEUE(vuint, uint32)
+QUEUE(vdouble, float64) QUEUE(vfloat, float32)
 #define QUEUE_OF(T, x) {{[0 ... QUEUED - 1] = x}}
 #define OLDEST(queue) queue.at[0]
 #define ADVANCE(n, queue, x) \

@@ -40,7 +40,9 @@ class ReductionLowering(VectorLowering):
             return self._in_one_accumulator(node, axis, masked, "simd" if is_plain else None)
         if not has_vectors or node.value.lanes != LANES:
             return super().in_accumulators(node, axis, mask, term)
-        return (self._in_a_mask if node.dtype == BOOL else self._in_a_queue)(node, terms, masked)
+        if node.dtype == BOOL:
+            return self._in_a_mask(node, terms, masked)
+        return (self._in_a_queue if node.dtype in FLOATS else self._in_a_vector)(node, terms, masked)
 
     def _in_one_accumulator(self, node: Expr, axis: Axis, term: Expr, hint: str | None) -> Instruction:
         # The C compiler has no vectors of booleans, but has of bytes.
@@ -67,6 +69,20 @@ class ReductionLowering(VectorLowering):
             self.set(found, self.operation("or", self.get(found), decides))
         return self.any_lane(found) if is_any else self.operation("not", self.any_lane(found))
 
+    def _in_a_vector(self, node: Expr, terms: Stage, term: Expr) -> Instruction:
+        """Integers combine so quickly that one accumulator for each lane is enough."""
+        empty = self.constant(build.identity(node.value.op, node.dtype))
+        totals, total = self.variable(empty, True), self.variable(empty, False)
+        with self.vectors(terms, self.number(0)) as lanes:
+            self.set(
+                totals,
+                self.combine(node, self.get(totals), self.blend(lanes.present, self.value(term), empty)),
+            )
+        array = self.in_array(self.get(totals))
+        with self.each_lane("unroll") as lane:
+            self.set(total, self.combine(node, self.get(total), self.element(array, lane)))
+        return total
+
     def _in_a_queue(self, node: Expr, terms: Stage, masked: Expr) -> Instruction:
         """The accumulators are a queue of vectors, of which each iteration takes the oldest."""
         (axis,), empty = terms.axes, build.identity(node.value.op, node.dtype)
@@ -76,7 +92,7 @@ class ReductionLowering(VectorLowering):
             return self.emit("effect", queue, *numbers, dtype=node.dtype, detail=name, varying=True)
 
         # A test for NaN would lengthen the chain from one total to the next, so it is kept apart.
-        extreme = EXTREMES.get(node.value.op) if node.dtype in FLOATS else None
+        extreme = EXTREMES.get(node.value.op)
         has_nan = self.variable(self.constant(build.FALSE), True)
 
         def combined(a: Instruction, b: Instruction) -> Instruction:
