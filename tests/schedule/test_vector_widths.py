@@ -51,7 +51,7 @@ def test_a_reduction_keeps_its_order_and_the_signs_of_its_zeros(bits, dtype):
             "totals": np.zeros((len(forms), length), dtype),
         }
 
-    assert "ENQUEUE" in source(program)
+    assert ("EACH_VECTOR" if dtype == "int32" else "ENQUEUE") in source(program)
     check(program, bits, inputs)
 
 
