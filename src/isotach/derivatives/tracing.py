@@ -20,7 +20,7 @@ from isotach.frontend.array.values import as_scalar
 from isotach.frontend.python.core.escapes import Fails, Unknown
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Callback, Trace
-from isotach.frontend.python.core.values import MISSING, Keywords, Opaque, Value, is_number
+from isotach.frontend.python.core.values import MISSING, HostObject, Keywords, Opaque, Value, is_number
 from isotach.frontend.python.flow import rebinding
 from isotach.frontend.python.handlers import labelled
 from isotach.frontend.python.handlers.scope import Scope
@@ -230,7 +230,7 @@ class _Tracer:
         for callback in own:
             if isinstance(callback.why, Fails):
                 raise callback.why.error
-        if not own:
+        if not (own and isinstance(value, HostObject)):
             raise CompileError(f"the type of '{text}' is not the same on all paths", self._location)
         name, location, why, _ = _origin(t.builder.body, value.name, own)
         raise no_derivative(name, location, why.reason if why else "")

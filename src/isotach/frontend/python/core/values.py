@@ -128,9 +128,8 @@ class FrameLocals:
 
 @dataclass(eq=False, slots=True)
 class Opaque:
-    """An object of which nothing is known until the program runs."""
+    """A value of which not even the type is known until the program runs."""
 
-    name: str
     born: int
     # The function that returned it, if that is known.
     maker: Any = None
@@ -138,8 +137,15 @@ class Opaque:
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
+class HostObject(Opaque):
+    """One that the running program holds as a Python object."""
+
+    name: str
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
 class OneOf(Opaque):
-    """The constant at position `tag`, or past those the number. Python gets it made anew, not by name."""
+    """The constant at position `tag`, or past those the number."""
 
     tag: Scalar
     constants: tuple[Any, ...]

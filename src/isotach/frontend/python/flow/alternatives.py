@@ -53,7 +53,7 @@ def cases_of(t: Trace, values: Sequence[Value], known: Cases = NO_CASES) -> Case
 
 def phi_for(t: Trace, cases: Cases) -> OneOf:
     number = None if cases.number is None else t.builder.variable(cases.number)
-    return OneOf("", t.tick(), tag=t.builder.variable(int), constants=cases.words, number=number)
+    return OneOf(t.tick(), tag=t.builder.variable(int), constants=cases.words, number=number)
 
 
 def assignments(t: Trace, phi: OneOf, value: Value) -> list[tuple[Scalar, Value]]:

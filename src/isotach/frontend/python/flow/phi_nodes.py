@@ -28,9 +28,9 @@ from isotach.frontend.python.core.values import (
     UNBOUND,
     Either,
     Found,
+    HostObject,
     Made,
     OneOf,
-    Opaque,
     Value,
     identical,
     retuple,
@@ -271,7 +271,7 @@ def receive(t: Trace, phis: dict[Path, Phi], abstracts: dict[Path, Abstract]) ->
     for path, phi in phis.items():
         value: Value = phi
         if isinstance(phi, ObjectRef) and abstracts[path] is None:
-            value = Opaque(phi.object, t.tick())
+            value = HostObject(t.tick(), name=phi.object)
         elif isinstance(phi, ObjectRef):
             value = inputs.fetch(t, Source("object", phi.object, describe(path)), abstracts[path])
         put(t.state, path, value)

@@ -15,8 +15,8 @@ from isotach.frontend.python.core.state import Trace
 from isotach.frontend.python.core.values import (
     NUMBER_TYPES,
     Found,
+    HostObject,
     Keywords,
-    Opaque,
     Value,
     is_constant,
     is_traced,
@@ -104,7 +104,7 @@ class Scope:
             return number
         results = () if returns is None else (host.new_object(t),)
         emit(function, results=results, takes_buffers=takes_buffers)
-        return Opaque(results[0].object, t.tick()) if results else None
+        return HostObject(t.tick(), name=results[0].object) if results else None
 
 
 def _parts_of(function: Callable[..., complex]) -> Callable[..., tuple[float, float]]:

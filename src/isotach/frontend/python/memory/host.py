@@ -20,11 +20,11 @@ from isotach.frontend.python.core.values import (
     Closure,
     Either,
     Found,
+    HostObject,
     Keywords,
     Made,
     Member,
     OneOf,
-    Opaque,
     Partial,
     Range,
     Series,
@@ -66,7 +66,7 @@ class Packer(arrays.Packer):
                 return self._operand(inputs.hold(t, value))
             case OneOf():
                 return self.applied(lambda tag, *cases: cases[tag], parts(value))
-            case Opaque():
+            case HostObject():
                 return self._operand(ObjectRef(value.name))
             case Series():
                 raise Unsupported("an iterator is handed to Python")
@@ -174,11 +174,11 @@ def new_object(t: Trace) -> ObjectRef:
 
 def compute(
     t: Trace, function: Value, args: Sequence[Value], kwargs: Keywords | None = None, *, name: str
-) -> Opaque:
+) -> HostObject:
     """The result of a function that runs no user code."""
     result = new_object(t)
     call(t, "library", function, args, kwargs, name=name, results=(result,))
-    return Opaque(result.object, t.tick())
+    return HostObject(t.tick(), name=result.object)
 
 
 def compute_number(t: Trace, cls: type, function: Value, args: Sequence[Value], name: str) -> Scalar:
@@ -202,7 +202,8 @@ def operand(t: Trace, value: Value) -> Operand | None:
         return BufferRef(value.buffer)
     if isinstance(value, Found):
         return inputs.hold(t, value)
-    return ObjectRef((value if type(value) is Opaque else compute(t, same, (value,), name="result")).name)
+    held = value if isinstance(value, HostObject) else compute(t, same, (value,), name="result")
+    return ObjectRef(held.name)
 
 
 def same(value: Any) -> Any:

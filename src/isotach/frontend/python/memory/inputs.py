@@ -30,8 +30,8 @@ from isotach.frontend.python.core.values import (
     NUMBER_TYPES,
     Either,
     Found,
+    HostObject,
     LocalClass,
-    Opaque,
     Partial,
     Range,
     Value,
@@ -180,11 +180,11 @@ def fetch(t: Trace, source: Source, abstract: Abstract) -> Value:
         case AbstractParts():
             return _fetch_parts(t, source, abstract)
     if source.step == "object":
-        return Opaque(source.key, epoch.born)
+        return HostObject(epoch.born, name=source.key)
     name = t.name_for(source.path, epoch)
     epoch.objects.append(ObjectInput(source, name))
     t.mortal += [name] * (not t.is_dry)
-    return Opaque(name, epoch.born)
+    return HostObject(epoch.born, name=name)
 
 
 def _fetch_number(t: Trace, source: Source, abstract: AbstractNumber) -> Value:

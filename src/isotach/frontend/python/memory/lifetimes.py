@@ -21,8 +21,8 @@ from isotach.frontend.python.core.state import Epoch, HeapSlot, Local, Trace
 from isotach.frontend.python.core.values import (
     MISSING,
     Found,
+    HostObject,
     Made,
-    Opaque,
     Value,
     is_definition,
     is_number,
@@ -68,7 +68,7 @@ def _held(t: Trace, *results: Value) -> dict[str, None]:
     seen, mortal = set(), set(t.mortal[t.never_held :])
     while pending:
         for leaf in leaves(pending.pop()):
-            if type(leaf) in (Opaque, Found) and leaf.name in mortal:
+            if type(leaf) in (HostObject, Found) and leaf.name in mortal:
                 names[leaf.name] = None
             elif type(leaf) is Made and leaf not in seen:
                 seen.add(leaf)
