@@ -130,6 +130,8 @@ def _array(
     builder: Builder, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: Any = 0
 ) -> Array:
     copy = fixed(builder, copy)
+    if object is None and dtype is not None and as_dtype(dtype, float).kind == "f":
+        object = np.nan
     if isinstance(object, range):
         result = _arange(builder, object.start, object.stop, object.step, dtype)
     elif isinstance(object, list | tuple):

@@ -153,6 +153,17 @@ def _read_key(builder: Builder, array: Array, key: Any) -> list[Any]:
     return items
 
 
+def _all_or_nothing(builder: Builder, array: Array, key: Any) -> Array | None:
+    """If the key is a single boolean, what it selects: the array on a new axis of length 1 or 0."""
+    if not (isinstance(key, bool | np.bool_ | Scalar | Array) and array.ndim):
+        return None
+    flag = as_operand(builder, key)
+    if flag.dtype.kind != "b" or flag.dims:
+        return None
+    count = builder.steady(build.index(as_scalar(builder, flag).expr))
+    return window(array[None], 0, build.ZERO, count)
+
+
 def _is_mask(item: Any) -> bool:
     return isinstance(item, Array) and item.dtype.kind == "b"
 
@@ -322,6 +333,9 @@ def getitem(builder: Builder, container: Any, key: Any, /) -> Array | Scalar:
             f"a {type(container).__name__} is indexed by a value that is known only at run time"
         )
     array = as_array(builder, container)
+    if (chosen := _all_or_nothing(builder, array, key)) is not None:
+        copy: Array = chosen.copy("K")
+        return copy
     items = _read_key(builder, array, key)
     items = _with_mask(builder, array, items)
     mask = _whole_mask(builder, array, items)
@@ -401,6 +415,8 @@ def setitem(builder: Builder, container: Any, key: Any, value: Any, /) -> None:
     if not isinstance(container, Array | np.ndarray):
         raise Unsupported(f"an item of a {type(container).__name__} is assigned")
     array = as_array(builder, container)
+    if (chosen := _all_or_nothing(builder, array, key)) is not None:
+        return assign(builder, chosen, value)
     items = _read_key(builder, array, key)
     if not _is_advanced(items):
         target = _basic(builder, array, items)
