@@ -55,6 +55,48 @@ def probes_attributes(a, b, x):
 
 
 @example
+def labels_what_takes_a_label(a, x):
+    items = [Boxed(a), 2 * a, a, x, a.sum()]
+    for item in items:
+        try:
+            item.name = "wind"
+        except AttributeError:
+            a += 1
+    return items
+
+
+@example(callbacks=None)
+def labels_an_array(a):
+    a += 1
+    a.size = 3
+
+
+@pytest.mark.filterwarnings("ignore:.*compiles to no kernel")
+def test_the_label_of_a_mapped_array_is_left_to_python(tmp_path):
+    def label(a):
+        try:
+            a.name = "wind"
+        except AttributeError:
+            a += 1
+
+    mapped = np.memmap(tmp_path / "a", float, "w+", shape=3)
+    program = it.program(label, backend="numpy")
+    assert not program.lower(np.zeros(3)).callbacks
+    assert program.lower(mapped).callbacks
+
+
+def test_a_namespace_that_python_chooses_is_compiled_once_it_is_known():
+    namespaces = iter([np] * 4)
+
+    def step(a):
+        xp = next(namespaces)
+        return xp.where(a > 1.5, 2 * xp.sqrt(a), 0.0)
+
+    callbacks = check(step).lower(np.ones(3)).callbacks
+    assert [callback.name for callback in callbacks] == ["next", "block"]
+
+
+@example
 def keeps_what_was_done_before_the_exception(a, s):
     try:
         a += 1

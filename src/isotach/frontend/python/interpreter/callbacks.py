@@ -60,7 +60,7 @@ def call(
             return host.compute_number(t, effects.CONVERSIONS[real], real, args, name)
         key = args[-1] if args else None
         is_sliced = any(isinstance(part, slice) for part in (key if type(key) is tuple else (key,)))
-        _defer_if_worthwhile(t, function, inside, is_sliced)
+        _defer_if_worthwhile(t, _as_numpys(function, inside) if used else function, inside, is_sliced)
     t.prepare_loops()
     for leaf in inside:
         if isinstance(leaf, Made):
@@ -135,6 +135,14 @@ def _follows_a_callback(t: Trace) -> bool:
         if isinstance(stmt, Kernel) or visit.blocks(stmt) or (isinstance(stmt, HostCall) and stmt.writes):
             return False
     return False
+
+
+def _as_numpys(function: Value, operands: list[Value]) -> Value:
+    """In `xp.exp(array)`, an object of unknown type is likely to be NumPy, or to stand in for it."""
+    if isinstance(function, Member) and any(isinstance(leaf, Array) for leaf in operands):
+        own = vars(np).get(function.name)
+        return own if callable(own) and supports(own) else function
+    return function
 
 
 def _defer_if_worthwhile(t: Trace, function: Value, operands: list[Value], is_sliced: bool) -> None:

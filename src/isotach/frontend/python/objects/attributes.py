@@ -52,6 +52,7 @@ from isotach.runtime.binding import Source
 # Constants that have attributes of their own, which may change.
 _WITH_STORAGE = (enum.Enum, ModuleType, type, FunctionType)
 _NUMBER_MODULES = ("numpy", "math", "cmath")
+_ASSIGNABLE = ("shape", "dtype", "strides", "data", "flat", "real", "imag", "__class__")
 
 
 def is_object(value: Value) -> bool:
@@ -350,6 +351,12 @@ def store(t: Trace, owner: Value, name: str, value: Value) -> None:
     owner = t.resolve(owner)
     if isinstance(owner, Array) and name in ("real", "imag"):
         return t.inline(operator.setitem, (get(t, owner, name), ..., value), {})  # type: ignore[no-any-return]
+    # Some of the classes that count as arrays, such as `memmap`, take any attribute.
+    is_closed = isinstance(owner, Scalar) or (
+        isinstance(owner, Array) and t.memory.array_types <= {np.ndarray}
+    )
+    if is_closed and name not in _ASSIGNABLE:
+        raise Raises(AttributeError(f"{name!r} cannot be assigned"))
     if isinstance(owner, Array) and name != "flat":
         protection.refuse_reshaping(t)
     if (array := flags.array_of(owner)) is not None:
