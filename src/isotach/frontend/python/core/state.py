@@ -245,6 +245,10 @@ class Loop:
     carried: set[str] = field(default_factory=set)
     # The lists whose items it stores in the rows of an array.
     lists: dict[Made, GrowingList] = field(default_factory=dict)
+    # What the slots held before it began.
+    before: Sequence[Value] = ()
+    # The long sequences that it indexes, by identity: their items, and the real tuple that is made before it.
+    tables: dict[int, tuple[Sequence[Value], Value]] = field(default_factory=dict)
 
     def unroll(self, eagerly: bool) -> None:
         """Start again with the loop unrolled, unless that has failed; only a short one, if not `eagerly`."""

@@ -38,6 +38,8 @@ from isotach.runtime.binding import Source
 
 # What a host call costs, in operations of plain Python on numbers.
 _CROSSINGS = {"callback": 25, "library": 10}
+# What it costs to index or extend a list, in nodes of a loop that has the checks of its indices among them.
+_LIST_CROSSINGS = {"library": 40}
 
 
 def call(
@@ -113,17 +115,25 @@ def prefer_python(t: Trace, body: Sequence[Stmt], earlier: int, is_loop: bool = 
     if first and not any(isinstance(stmt, Kernel | StencilCall) for stmt in visit.statements(body)):
         raise Unsupported(first.reason)
     must_compile = t.is_strict or t.builder.linearise or any(isinstance(why, Deferred) for why in reasons)
-    if is_loop and not must_compile and _is_faster_in_python(body):
+    if is_loop and not must_compile and _is_faster_in_python(body, _CROSSINGS):
         raise Unsupported(next((why.reason for why in reasons if why), ""))
 
 
-def _is_faster_in_python(body: Sequence[Stmt]) -> bool:
+def prefer_python_for_lists(t: Trace, body: Sequence[Stmt]) -> None:
+    """Refuse an outermost loop that loses by going to Python for the items of a list, or to add them."""
+    uses_list = any(isinstance(stmt, HostCall) and stmt.name in ("item", "append") for stmt in body)
+    may_stay = not (t.loops or t.is_strict or t.builder.linearise)
+    if uses_list and may_stay and _is_faster_in_python(body, _LIST_CROSSINGS):
+        raise Unsupported("a loop over numbers is faster in Python where it indexes or extends a list")
+
+
+def _is_faster_in_python(body: Sequence[Stmt], costs: dict[str, int]) -> bool:
     """Whether it works on numbers only, and its host calls cost more than Python takes for all of it."""
     for stmt in visit.statements(body):
         if isinstance(stmt, For | While | StencilCall) or (isinstance(stmt, Parallel) and stmt.axes):
             return False
     nodes = visit.nodes(body)
-    crossings = sum(_CROSSINGS.get(stmt.kind, 0) for stmt in body if isinstance(stmt, HostCall))
+    crossings = sum(costs.get(stmt.kind, 0) for stmt in body if isinstance(stmt, HostCall))
     return crossings > len(nodes) and not any(node.op == "reduce" for node in nodes)
 
 

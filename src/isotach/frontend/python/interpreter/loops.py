@@ -17,7 +17,7 @@ from isotach.frontend.python.core.state import HeapSlot, Label, Local, Loop, Loo
 from isotach.frontend.python.core.values import MISSING, Range, Series, Value, to_index
 from isotach.frontend.python.flow import branches, control, loop_carried, phi_nodes, rebinding
 from isotach.frontend.python.interpreter import callbacks, collecting, expressions, generators, targets
-from isotach.frontend.python.memory import constants
+from isotach.frontend.python.memory import constants, host
 from isotach.frontend.python.objects import series
 from isotach.ir import Axis, Expr, For, HostCall, Kernel, Stmt, While, build, visit
 
@@ -246,6 +246,7 @@ def _run_time_loop(
         plan,
         born=t.clock,
         short=iterations is not None and iterations.op == "const" and iterations.value <= _SHORT,
+        before=list(t.state.slots.values()),
     )
     changed = [Local(frame, name) for name in syntax.assigned([node]) if name in live]
     carried = loop_carried.LoopCarried(t, loop, changed, may_peel, outside)
@@ -285,6 +286,8 @@ def _trace_loop(
     own, taken = location, {start.location for start in t.loop_starts}
     while own and own in taken:
         own = own._replace(end_column=own.end_column + 1)
+    for key, (items, _) in loop.tables.items():
+        loop.tables[key] = items, host.compute(t, host.same, (tuple(items),), name="tuple")
     carried.enter()
     lists: list[collecting.Collection] = []
     # A short loop is unrolled, so that its list can be used in any way.
@@ -319,6 +322,8 @@ def _trace_loop(
     builder.location = location
     if is_portable and any(isinstance(stmt, HostCall) and stmt.kind == "callback" for stmt in body):
         callbacks.prefer_python(t, body, earlier, is_loop=True)
+    elif is_portable and not loop.short:
+        callbacks.prefer_python_for_lists(t, body)
     if axis is None or not isinstance(course, _Count):
         builder.emit(While(build.TRUE, tuple(body), loc=own))
         raise Ended

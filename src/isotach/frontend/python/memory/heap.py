@@ -191,7 +191,7 @@ def _load_later(t: Trace, place: HeapSlot, name: str) -> Value:
     parent = inputs.source_now(t, place.owner)
     known = t.state.epoch.known
     if place not in known:
-        abstract = _expected(t, place, name)
+        abstract = expected(t, place, name)
         abstract = pinned(abstract) if _is_geometry(place) else abstract
         source = t.memory.sources[t.state.epoch, place] = _step(parent, place, name)
         known[place] = MISSING if abstract == ABSENT else inputs.fetch(t, source, abstract)
@@ -218,7 +218,7 @@ def _is_setting(value: Value) -> bool:
     return isinstance(value, enum.Enum) or (isinstance(value, Found) and value.cls is str)
 
 
-def _expected(t: Trace, place: HeapSlot, name: str) -> Abstract:
+def expected(t: Trace, place: HeapSlot, name: str = "") -> Abstract:
     """What a later binding should find: what was there at entry, or anything stored since."""
     memory, abstract = t.memory, NO_VALUE
     label = name or place.key

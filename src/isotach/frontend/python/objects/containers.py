@@ -9,12 +9,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from isotach.frontend.array import Array, Scalar, Unsupported
 from isotach.frontend.array import call as call_array
 from isotach.frontend.array.values import as_scalar
 from isotach.frontend.python.core import unions
-from isotach.frontend.python.core.abstract_values import NO_VALUE, Abstract, abstract_of, join
-from isotach.frontend.python.core.escapes import Fails, Raises
+from isotach.frontend.python.core.abstract_values import (
+    NO_VALUE,
+    Abstract,
+    AbstractArray,
+    AbstractNumber,
+    AbstractObject,
+    abstract_of,
+    join,
+)
+from isotach.frontend.python.core.escapes import Fails, Raises, Retrace
 from isotach.frontend.python.core.state import HeapSlot, Trace
 from isotach.frontend.python.core.values import (
     MISSING,
@@ -61,6 +71,8 @@ def get_item(t: Trace, container: Value, key: Value) -> Value:
         return host.compute(t, operator.getitem, (container, key), name="item")
     is_sequence = isinstance(container, tuple) or container.cls is list
     if is_sequence and isinstance(key, Scalar):
+        if isinstance(container, Found) and _is_long(t, container, key):
+            return _pick_in_place(t, container, key)
         return _pick(t, container if isinstance(container, tuple) else contents.of(t, container), key)
     if not is_sequence and (table := _table(t, container, key)):
         _require_key(t, container, key, build.any_of(table[0]))
@@ -148,20 +160,60 @@ def _pick(t: Trace, items: Sequence[Value], position: Scalar) -> Value:
     abstract: Abstract = NO_VALUE
     for item in items:
         abstract = join(t, abstract, abstract_of(t, item))
-    cycles = any(node.op in ("mod", "and") for node in walk([position.expr]))
-    cycles |= any(not loop.carried.isdisjoint(position.expr.free) for loop in t.loops)
     if t.builder.example(position.expr) is not None and not are_numbers:
         return items[constants.of(t, position)]
     if not are_numbers:
         is_data = abstract is not None and all(
             isinstance(item, Array | Found) and not is_text(item) for item in items
         )
-        t.unroll_around(position, eagerly=not (cycles and is_data))
+        t.unroll_around(position, eagerly=not (is_data and _may_cycle(t, position)))
     if not items:
         raise Fails(IndexError("index out of range"))
-    if are_numbers and (cls := types.pop()) in (bool, int, float):
-        return host.compute_number(t, cls, operator.getitem, (tuple(items), position), "item")
-    picked = host.compute(t, operator.getitem, (tuple(items), position), name="item")
+    table = tuple(items) if abstract is None else _made_once(t, items)
+    return _look_up(t, table, position, abstract, types.pop() if are_numbers else None)
+
+
+def _may_cycle(t: Trace, position: Scalar) -> bool:
+    is_carried = any(not loop.carried.isdisjoint(position.expr.free) for loop in t.loops)
+    return is_carried or any(node.op in ("mod", "and") for node in walk([position.expr]))
+
+
+def _is_long(t: Trace, container: Found, position: Scalar) -> bool:
+    """Whether a loop goes through a list of many items. A derivative must see which of them it may read."""
+    if not t.loops or t.builder.linearise or t.builder.example(position.expr) is not None:
+        return False
+    return contents.count_of(t, contents.size(t, container)) > _MOST_SELECTED
+
+
+def _pick_in_place(t: Trace, container: Found, position: Scalar) -> Value:
+    """No other item is read, as each iteration might have to find them all again."""
+    abstract: Abstract = NO_VALUE
+    for n in range(contents.count_of(t, contents.size(t, container))):
+        abstract = join(t, abstract, heap.expected(t, HeapSlot(container, "item", n)))
+    if not isinstance(abstract, AbstractNumber):
+        is_data = isinstance(abstract, AbstractArray | AbstractObject)
+        t.unroll_around(position, eagerly=not (is_data and _may_cycle(t, position)))
+    # After a callback, a guard checks the item's type.
+    cls = abstract.type if isinstance(abstract, AbstractNumber) and t.state.epoch is t.entry else None
+    return _look_up(t, container, position, abstract, cls)
+
+
+def _made_once(t: Trace, items: Sequence[Value]) -> Value:
+    """The items as a tuple. Python is given a long one before the outermost loop that leaves it alone."""
+    if len(items) > _MOST_SELECTED and not (t.is_dry or t.builder.linearise):
+        for loop in t.loops:
+            if id(items) in loop.tables:
+                return loop.tables[id(items)][1]
+            if any(items is value for value in (*loop.before, *t.entry.known.values())):
+                loop.tables[id(items)] = items, None
+                raise Retrace(loop)
+    return tuple(items)
+
+
+def _look_up(t: Trace, items: Value, position: Scalar, abstract: Abstract, cls: type | None) -> Value:
+    if cls in (bool, int, float, np.float64):
+        return host.compute_number(t, cls, operator.getitem, (items, position), "item")
+    picked = host.compute(t, operator.getitem, (items, position), name="item")
     if abstract is None:
         return picked
     t.refetch()
