@@ -1,5 +1,6 @@
 """Numbers at the limits of their types, and long sums."""
 
+import itertools
 import math
 
 import numpy as np
@@ -205,3 +206,14 @@ def test_a_mask_that_is_an_argument_packs_nothing():
 def test_a_short_sum_of_negative_zeros_is_positive(backend):
     sums = it.program(lambda a: (a[:, :1].sum(1), a[:, :3].sum(1)), backend)(-np.zeros((2, 4)))
     assert not np.signbit(sums).any()
+
+
+def test_vectors_divide_integers_of_every_size():
+    rng = np.random.default_rng(0)
+    divide = it.program(lambda a, b: (a // b, a % b, a // 7, a % 1000003))
+    for top, bottom in itertools.product((3, 20, 48, 49, 50, 51, 53, 63), repeat=2):
+        a, b = rng.integers(-(2**top), 2**top - 1, 200), rng.integers(1, 2**bottom - 1, 200)
+        a[:60] = a[:60] // b[:60] * b[:60] + np.tile([-1, 0, 1], 20)
+        b[-9:] *= rng.choice([-1, 0, 1], 9)
+        with np.errstate(all="ignore"):
+            np.testing.assert_array_equal(divide(a, b), (a // b, a % b, a // 7, a % 1000003))

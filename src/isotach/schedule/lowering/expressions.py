@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
 from isotach.analysis.stages import Overlaps
 from isotach.ir import Expr, build, walk
@@ -12,7 +13,13 @@ from isotach.ir.loops import Function, Instruction
 from isotach.ir.types import BOOL, COMPLEX_PART, FLOATS, INTEGERS, DType
 from isotach.schedule.lowering.extremes import EXTREMES
 from isotach.schedule.lowering.memory import MemoryLowering
-from isotach.schedule.lowering.routines import Routine, is_instruction, is_small_divisor, routine_for
+from isotach.schedule.lowering.routines import (
+    Routine,
+    is_instruction,
+    is_long_division,
+    is_small_divisor,
+    routine_for,
+)
 
 # These do not want all their operands, or not as they stand.
 _LAZY = frozenset(("select", "reduce", "load", "checked"))
@@ -138,10 +145,28 @@ class ExpressionLowering(MemoryLowering):
             failed = self.operation("and", self.lanes.safe, self.operation("ne", rest, rest))
             again = (lambda: {"": self._library_call(op, args)}, dict)
             return self._uniform_branch(self.any_lane(failed), again, {"": rest})[""]
+        if self.lanes and is_long_division(node) and any(arg.varying for arg in args):
+            return self._divided(node, args)
         may_lose_nan = op in EXTREMES and node.dtype in FLOATS and all(arg.op != "const" for arg in node.args)
         if may_lose_nan or is_instruction(op, args[0].dtype):
             return self.operation(op, *args, dtype=node.dtype)
         return self._by_routine(node, args)
+
+    def _divided(self, node: Expr, args: list[Instruction]) -> Instruction:
+        """By the quickest way that suits all lanes. An index that wraps around mostly needs none."""
+
+        def routine(name: str, dtype: DType = node.dtype) -> Callable[[], Values]:
+            return lambda: {"": self._by_routine(Expr(name, dtype, node.args), args)}
+
+        def if_any(test: str, then: Callable[[], Values], orelse: Callable[[], Values]) -> Values:
+            assert self.lanes is not None
+            lanes = self.operation("and", self.lanes.safe, routine(test, BOOL)()[""])
+            return self._uniform_branch(self.any_lane(lanes), (then, orelse), {})
+
+        divide = partial(if_any, "outgrows_floats", routine(node.op), routine(f"short_{node.op}"))
+        if node.op == "mod" and node.args[1].op != "const":
+            return if_any("wraps", divide, lambda: {"": args[0]})[""]
+        return divide()[""]
 
     def _by_routine(self, node: Expr, args: list[Instruction]) -> Instruction:
         op = node.op

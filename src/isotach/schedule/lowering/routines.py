@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +14,14 @@ from isotach.ir.build import const, op
 from isotach.ir.definitions import definition, integer_power
 from isotach.ir.loops import ARITHMETIC
 from isotach.ir.ops import COMPARISONS
-from isotach.ir.types import BOOL, FLOATS, DType
+from isotach.ir.types import BOOL, FLOATS, INDEX, DType
 
 _INSTRUCTIONS = frozenset((*ARITHMETIC, *COMPARISONS, "bitcast", "convert", "real", "imag", "complex"))
 # A longer routine becomes a function.
 _MOST_INLINED_NODES = 16
 _LARGEST_DIVISOR = 1 << 20
+_EXACT_BITS, _SHIFT = 50, 1.5 * 2.0**52
+_SHIFT_BITS = int(np.float64(_SHIFT).view(np.int64))
 
 
 def is_instruction(name: str, dtype: DType) -> bool:
@@ -47,8 +50,8 @@ def routine_for(name: str, dtype: DType, operands: tuple[Expr | DType, ...]) -> 
         body, value = integer_power(*args)
     elif name == "div":
         value = _divide(*args)
-    elif name == "short_fmod":
-        value = _short_fmod(*args)
+    elif name in _SHORT_FORMS:
+        value = _SHORT_FORMS[name](*args)
     elif (found := (definition(node := Expr(name, dtype, args)) or elementary.definition(node))) is None:
         return None
     else:
@@ -98,3 +101,32 @@ def _short_fmod(x: Expr, y: Expr) -> Expr:
     rest = build.blend(op("lt", rest, const(0, x.dtype)), rest + bottom, rest)
     is_short = op("lt", quotient, const(2.0 ** np.finfo(x.dtype).nmant, x.dtype))
     return build.blend(is_short, op("copysign", rest, x), const(np.nan, x.dtype))
+
+
+def is_long_division(node: Expr) -> bool:
+    """Whether vectors would divide their integers lane by lane."""
+    if node.op not in ("floordiv", "mod") or node.dtype != INDEX:
+        return False
+    return node.args[1].op != "const" or (node.args[1].value > 0 and node.args[1].value.bit_count() > 1)
+
+
+def _outgrows_floats(a: Expr, b: Expr) -> Expr:
+    """Unless it does, the rounded quotient has the true one's floor, and the divisor is positive."""
+    high = (Expr("shift_right", INDEX, (x, const(_EXACT_BITS))) for x in (a + (1 << _EXACT_BITS - 1), b - 1))
+    return op("ne", op("or", *high), const(0))
+
+
+def _divide_as_floats(wants_rest: bool, a: Expr, b: Expr) -> Expr:
+    """A small integer stands in the last bits of its sum with `_SHIFT`, which spares a conversion."""
+    top, bottom = (build.bitcast(x + _SHIFT_BITS, "float64") - _SHIFT for x in (a, b))
+    quotient = op("floor", op("div", top, bottom))
+    return build.bitcast((top - quotient * bottom if wants_rest else quotient) + _SHIFT, INDEX) - _SHIFT_BITS
+
+
+_SHORT_FORMS: dict[str, Callable[..., Expr]] = {
+    "short_fmod": _short_fmod,
+    "short_floordiv": partial(_divide_as_floats, False),
+    "short_mod": partial(_divide_as_floats, True),
+    "outgrows_floats": _outgrows_floats,
+    "wraps": lambda a, b: op("or", op("lt", a, const(0)), op("ge", a, b)),
+}
