@@ -84,10 +84,10 @@ def test_a_guarded_load_is_not_copied_since_it_may_be_out_of_bounds():
     assert len(scheduled(For(LEVELS, (each(put(out[i, k], value)),))).scratch) == 1
 
 
-def test_vectors_take_loops_but_no_early_exits_or_narrow_integers():
+def test_vectors_take_loops_and_early_exits_but_no_narrow_integers():
     copy, small = put(out[i], a[i]), Array("small", "int8")
     assert vectorises(stage(While(wet[i], (copy,))))
-    assert not vectorises(stage(While(wet[i], (copy, Break()))))
+    assert vectorises(stage(While(wet[i], (copy, Break()))))
     assert not vectorises(stage(put(small[i], small[i] + small[i])))
 
 

@@ -77,7 +77,9 @@ def _peeled(stmt: Stmt) -> Iterator[Stmt]:
             return node
         test, rare, often = node.args
         is_shifted = (
-            axis.name in often.free and axis.name not in (rare - often).free and not node.reads_memory
+            axis.name in often.free
+            and (rare.op == "mod" or axis.name not in (rare - often).free)
+            and not node.reads_memory
         )
         if not (is_shifted and (found := _bound(test, axis, local))):
             return node

@@ -17,8 +17,6 @@ from isotach.ir import (
     Assign,
     Axis,
     Block,
-    Break,
-    Continue,
     Expr,
     If,
     Names,
@@ -51,8 +49,7 @@ def vectorises(stage: Stage) -> bool:
     moving = (node for node in stage.nodes if not node.free.isdisjoint(stage.local_names))
     stored = (stmt.value for stmt in stage.statements if isinstance(stmt, Store | Assign))
     return not (
-        any(isinstance(stmt, Break | Continue) for stmt in stage.statements)
-        or any(node.op == "reduce" and node.value.lanes > 1 for node in stage.nodes)
+        any(node.op == "reduce" and node.value.lanes > 1 for node in stage.nodes)
         or any(node.dtype not in _VECTOR_TYPES for node in (*moving, *stored))
     )
 

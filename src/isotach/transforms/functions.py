@@ -9,8 +9,9 @@ from dataclasses import replace
 from isotach.analysis.stages import to_stages
 from isotach.ir import Allocate, Block, Buffer, Call, For, Kernel, Program, Rebind, Stmt, visit, walk
 from isotach.transforms.distribution import lift
-from isotach.transforms.loop_outlining import may_outline, mentions
+from isotach.transforms.loop_outlining import may_outline
 from isotach.transforms.merge import merge_block
+from isotach.transforms.parallelisation import mentions
 
 
 def outline_functions(program: Program) -> Program:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-from isotach.analysis.dependence import halos, hazards
+from isotach.analysis.dependence import halos
 from isotach.analysis.footprints import span
 from isotach.analysis.regions import Region, measured
 from isotach.analysis.stages import Stage, find_overlaps, is_regular, to_stages
@@ -36,16 +37,17 @@ from isotach.ir import (
     visit,
     walk,
 )
-from isotach.ir.affine import difference
 from isotach.transforms.align import align
 from isotach.transforms.carrying import in_place
 from isotach.transforms.exits import without_exits
 from isotach.transforms.merge import merge_block
+from isotach.transforms.parallelisation import Paralleliser, is_short, mentions
+from isotach.transforms.privatisation import privatised
+from isotach.transforms.speculation import raises_as_checks, speculated
 from isotach.transforms.temporaries import split_temporaries
+from isotach.transforms.totals import without_totals
 
 _FIT_FOR_KERNELS = (Kernel, Parallel, Store, Assign, Require, Allocate, If, While, For, Break, Continue)
-# A loop of no more iterations, such as one over sub-steps or components, counts as written out.
-FEW_ITERATIONS = 32
 
 
 def outline_loops(program: Program) -> Program:
@@ -73,11 +75,6 @@ def moves_on(element: Expr, axis: Axis) -> bool:
     return axis.var in walk(element.args, lambda node: node.op in ("mod", "floordiv", "and", "shr"))
 
 
-def is_short(axis: Axis) -> bool:
-    length = difference(axis.stop, axis.start)
-    return length is not None and length <= FEW_ITERATIONS
-
-
 def _waits(loop: Stmt) -> bool:
     """Whether only another thread can end a `while`. The plan looks for that, and a kernel does not."""
     if not isinstance(loop, While):
@@ -89,20 +86,28 @@ def _waits(loop: Stmt) -> bool:
     return not any(test.reads_memory or test.free & changing for test in tests)
 
 
-def mentions(block: Block) -> Counter[str]:
-    """How many statements read each variable, and name each buffer."""
+class _Nest(NamedTuple):
+    before: list[Allocate]
+    kernel: Kernel
+    # The types of the variables that the plan uses too.
+    shared: dict[str, str]
+
+
+def _loads(block: Block) -> Counter[str]:
+    """How many statements may see each buffer's contents."""
     counts: Counter[str] = Counter()
     for stmt in visit.statements(block):
-        nodes = walk(visit.own_exprs(stmt))
-        variables = (node.value for node in nodes if node.op == "var")
-        counts.update({*visit.buffers_named(stmt), *visit.buffers_of(nodes), *variables})
+        named = () if isinstance(stmt, Store | Allocate) else visit.buffers_named(stmt)
+        counts.update({*named, *(load.value for load in visit.loads(visit.own_exprs(stmt)))})
     return counts
 
 
 class _Outliner:
     def __init__(self, program: Program) -> None:
         self.table = program.buffer_table()
-        self._mentions = mentions(program.body)
+        self._mentions, self._loads = mentions(program.body), _loads(program.body)
+        loops = (stmt.axis.name for stmt in visit.outer_statements(program.body) if isinstance(stmt, For))
+        self._changing = visit.rebound(program.body).union(loops)
         self._names = Names("loop.")
         self._program, self._name = program, program.name
         self.has_outlined = False
@@ -112,82 +117,115 @@ class _Outliner:
         out: list[Stmt] = []
         changed = False
         for stmt in block:
-            outlined = None
-            if isinstance(stmt, For):
-                outlined = self._outlined(stmt) if may_outline(stmt) else self._as_sweep(stmt)
-                outlined = outlined or self._before_its_exits(stmt)
+            outlined = self._loop(stmt) if isinstance(stmt, For) else None
             changed = changed or outlined is not None
             out += outlined or [stmt if isinstance(stmt, Kernel) else visit.map_blocks(stmt, self.block)]
         self.has_outlined |= changed
         return merge_block(out, self.table) if changed else out
 
-    def _before_its_exits(self, loop: For) -> list[Stmt] | None:
+    def _loop(self, loop: For) -> list[Stmt] | None:
+        outside = self._mentions - mentions((loop,))
+        outlined = self._outlined(loop, outside) if may_outline(loop) else self._as_sweep(loop, outside)
+        outlined = outlined or self._before_its_exits(loop, outside)
+        if outlined and any(_has_serial_work(stmt) for stmt in outlined if isinstance(stmt, Kernel)):
+            return self._speculated(loop, outside, outlined)
+        return outlined
+
+    def _speculated(self, loop: For, outside: Counter[str], in_order: list[Stmt]) -> list[Stmt] | None:
+        own = [stmt.buffer for stmt in visit.statements((loop,)) if isinstance(stmt, Allocate)]
+        twins = {name: self._names.fresh("twin") for name in own if not outside[name]}
+        self.table |= {twin: replace(self.table[name], name=twin) for name, twin in twins.items()}
+        (hopeful,) = raises_as_checks(visit.rename_buffers((loop,), twins))
+        assert isinstance(hopeful, For)
+        if not may_outline(hopeful) or not (nest := self._nest(hopeful, outside, is_speculative=True)):
+            return in_order
+        if _repeats_a_grid(loop.axis, nest.kernel.body):
+            return None
+        rest: list[Stmt] = []
+        if nest.shared and (apart := without_totals(hopeful, nest.shared, self.table, self._names)):
+            self._loads.update(allocate.buffer for allocate in apart.terms)
+            work, totals = (
+                self._nest(apart.work, outside, is_speculative=True),
+                self._outlined(apart.totals, outside),
+            )
+            if work and totals:
+                nest, rest = work._replace(before=apart.terms + work.before), totals
+        return speculated(nest.before, nest.kernel, rest, in_order, self.table, self._names) or in_order
+
+    def _before_its_exits(self, loop: For, outside: Counter[str]) -> list[Stmt] | None:
         if not ((parted := without_exits(loop, self._names)) and may_outline(parted.loop)):
             return None
-        known = self._mentions
-        self._mentions = known - mentions((loop,)) + mentions((*parted.before, parted.loop, *parted.after))
-        if outlined := self._outlined(parted.loop):
-            return [*parted.before, *outlined, *self.block(parted.after)]
-        self._mentions = known
-        return None
+        outlined = self._outlined(parted.loop, outside + mentions((*parted.before, *parted.after)))
+        if outlined is None:
+            return None
+        self._mentions = outside + mentions((*parted.before, parted.loop, *parted.after))
+        return [*parted.before, *outlined, *self.block(parted.after)]
 
-    def _as_sweep(self, loop: For) -> list[Stmt] | None:
+    def _as_sweep(self, loop: For, outside: Counter[str]) -> list[Stmt] | None:
         """Copying what a loop carries pays only if the columns then go through it on their own."""
         if not may_outline(replace(loop, body=loop.body[:-1])):
             return None
         is_over_levels = any(moves_on(load, loop.axis) for load in visit.loads(visit.nodes(loop.body)))
         if not (is_over_levels and (found := in_place(loop, self._program, self._names))):
             return None
-        own, inside = mentions((loop,)), mentions((found.loop,))
-        if any(own[name] != self._mentions[name] for name in found.twins):
+        if any(outside[name] for name in found.twins):
             return None
-        for twin in found.twins.values():
-            self.table[twin.name], self._mentions[twin.name] = twin, inside[twin.name]
-        outlined = self._outlined(found.loop, must_tile=True)
+        self.table |= {twin.name: twin for twin in found.twins.values()}
+        outlined = self._outlined(found.loop, outside, must_tile=True)
         return outlined and [*found.before, *outlined]
 
-    def _outlined(self, loop: For, must_tile: bool = False) -> list[Stmt] | None:
-        inside = list(visit.statements((loop,)))
-        own = mentions((loop,))
-        allocations = [stmt for stmt in inside if isinstance(stmt, Allocate)]
-        if any(
-            own[a.buffer] != self._mentions[a.buffer] or self.table[a.buffer].kind != "temporary"
-            for a in allocations
+    def _outlined(self, loop: For, outside: Counter[str], must_tile: bool = False) -> list[Stmt] | None:
+        """`outside` counts the mentions in the rest of the program."""
+        if not (nest := self._nest(loop, outside)):
+            return None
+        if (must_tile or any(map(_is_worth_threads, visit.statements((loop,))))) and not self._is_tileable(
+            nest
         ):
             return None
-        allocated = {allocate.buffer for allocate in allocations}
+        return [*nest.before, *self._exchanging(nest.kernel, nest.shared)]
+
+    def _nest(self, loop: For, outside: Counter[str], is_speculative: bool = False) -> _Nest | None:
+        inside = list(visit.statements((loop,)))
+        allocations = [stmt for stmt in inside if isinstance(stmt, Allocate)]
+        if any(outside[a.buffer] or self.table[a.buffer].kind != "temporary" for a in allocations):
+            return None
         # The two sides of a branch may each make a number of one name.
         arrays = [allocate.buffer for allocate in allocations if not self._is_number(allocate)]
-        if len(set(arrays)) < len(arrays) or allocated & measured((loop,)):
+        if len(set(arrays)) < len(arrays) or measured((loop,)).intersection(a.buffer for a in allocations):
             return None
-        shared = {s.name: s.value.dtype for s in inside if isinstance(s, Assign)}
         needs = visit.read_before_assigned((loop,), set())
         shared = {
-            name: dtype
-            for name, dtype in shared.items()
-            if own[name] != self._mentions[name] or name in needs
+            s.name: s.value.dtype
+            for s in inside
+            if isinstance(s, Assign) and (outside[s.name] or s.name in needs)
         }
         (nest,) = _propagated(tuple(_unwrapped((loop,))), set(shared))
         before, nest = self._with_bounded_allocations(nest)
         if before is None:
             return None
-        kernel = Kernel(
-            self._name, self._parallelised((nest,), mentions((nest,)) + Counter(list(shared))), loc=loop.loc
-        )
-        if (must_tile or any(map(_is_worth_threads, inside))) and not self._is_tileable(kernel, allocated):
-            return None
-        return [*before, *self._exchanging(kernel, shared)]
+        assert isinstance(nest, For)
+        paralleliser = Paralleliser(self.table, self._names, is_speculative)
+        body = paralleliser.parallelised((nest,), mentions((nest,)) + Counter(list(shared)))
+        if not (shared or all(map(is_regular, body))):
+            read, written = _loads((loop,)), visit.buffers_written((nest,))
+            unread = {n for n in written if self.table[n].kind == "temporary" and read[n] == self._loads[n]}
+            if own := privatised(nest, before, unread, self._changing, self.table, self._names):
+                (apart,) = paralleliser.parallelised((own.loop,), mentions((own.loop,)))
+                if isinstance(apart, Parallel) and apart.axes[: len(own.axes)] == own.axes:
+                    before, body = own.allocations, (apart,)
+        body = tuple(paralleliser.in_stages(body, before))
+        return _Nest(before, Kernel(self._name, body, loc=loop.loc), shared)
 
     def _is_number(self, allocate: Allocate) -> bool:
         return not allocate.shape and not self.table[allocate.buffer].dtype.startswith("complex")
 
-    def _with_bounded_allocations(self, nest: Stmt) -> tuple[list[Stmt] | None, Stmt]:
+    def _with_bounded_allocations(self, nest: Stmt) -> tuple[list[Allocate] | None, Stmt]:
         """Allocate ahead of the loop as much as any iteration needs. Single numbers become variables."""
         inside = list(visit.statements((nest,)))
         varying = {s.name for s in inside if isinstance(s, Assign)} | {
             s.axis.name for s in inside if isinstance(s, For)
         }
-        hoisted: list[Stmt] = []
+        hoisted: list[Allocate] = []
         numbers: dict[str, Expr] = {}
         unbounded = False
 
@@ -210,44 +248,8 @@ class _Outliner:
         (result,) = as_variables((result,), numbers)
         return (None if unbounded else hoisted), result
 
-    def _parallelised(self, block: Block, reads: Counter[str]) -> Block:
-        """Loops whose iterations are independent become parallel axes, from the innermost out."""
-        out: list[Stmt] = []
-        for stmt in block:
-            if not isinstance(stmt, Parallel):
-                stmt = visit.map_blocks(stmt, lambda body: self._parallelised(body, reads))
-            nest = self._as_parallel(stmt, reads) if isinstance(stmt, For) else None
-            out.append(nest or stmt)
-        return tuple(out)
-
-    def _as_parallel(self, loop: For, reads: Counter[str]) -> Parallel | None:
-        axes, body = (loop.axis,), loop.body
-        if len(body) == 1 and isinstance(inner := body[0], Parallel):
-            return self._if_independent(loop, (*axes, *inner.axes), inner.body, reads)
-        if is_regular(loop) and any(isinstance(stmt, Parallel) and stmt.axes for stmt in body):
-            return None  # As a sweep over rows it keeps its vector loops.
-        return self._if_independent(loop, axes, tuple(as_points(body)), reads)
-
-    def _if_independent(
-        self, loop: For, axes: tuple[Axis, ...], body: Block, reads: Counter[str]
-    ) -> Parallel | None:
-        stage = Stage(axes, body, (), loop.loc, find_overlaps(body, self.table))
-        if _leaves_early(body) or any(
-            b.reads_memory or b.can_fail or b.free & stage.local_names for b in stage.bounds
-        ):
-            return None
-        assigned = {stmt.name for stmt in stage.statements if isinstance(stmt, Assign)}
-        inside = mentions(body)
-        if assigned & visit.read_before_assigned(body, set()) or any(
-            inside[name] < reads[name] for name in assigned
-        ):
-            return None
-        # A failure must leave the caller's arrays as the iterations before it made them.
-        if stage.can_fail and any(self.table[write.buffer].kind == "argument" for write in stage.writes):
-            return None
-        return None if not stage.stores or hazards(stage) else Parallel(axes, body, loc=loop.loc)
-
-    def _is_tileable(self, kernel: Kernel, private: set[str]) -> bool:
+    def _is_tileable(self, nest: _Nest) -> bool:
+        kernel, private = nest.kernel, {allocate.buffer for allocate in nest.before}
         if not all(map(is_regular, kernel.body)):
             return False
         stages = to_stages(kernel.body, find_overlaps(kernel.body, self.table))
@@ -290,6 +292,25 @@ def _is_worth_threads(stmt: Stmt) -> bool:
     return len(stmt.axes) > 1 or any(node.op == "reduce" for node in visit.nodes(stmt.body))
 
 
+def _has_serial_work(kernel: Kernel) -> bool:
+    """Whether its checks, or a time loop around its nests, may be what keeps it from running in parallel."""
+    if not all(map(is_regular, kernel.body)):
+        return True
+    return any(stage.can_fail and stage.sweeps and not stage.axes for stage in to_stages(kernel.body, {}))
+
+
+def _repeats_a_grid(axis: Axis, body: Block) -> bool:
+    """Whether it is a time loop around nests over a grid, which are better as kernels of their own."""
+    nests = [stmt for stmt in visit.statements(body) if isinstance(stmt, Parallel) and stmt.axes]
+    is_moving = any(
+        axis.name in index.free
+        for nest in nests
+        for _, indices in Stage((), nest.body, (), None, {}).accesses
+        for index in indices or ()
+    )
+    return any(len(nest.axes) > 1 for nest in nests) and isinstance(body[0], For) and not is_moving
+
+
 def _walks_arrays(loop: For, inside: list[Stmt]) -> bool:
     """Whether the loop picks elements, and holds no whole-array work that is the same on every iteration."""
     moving = {loop.axis.name}
@@ -324,26 +345,6 @@ def _unwrapped(block: Block) -> Iterator[Stmt]:
             yield from stmt.body
         else:
             yield visit.map_blocks(stmt, _unwrapped)
-
-
-def as_points(block: Block) -> Iterator[Stmt]:
-    """The same work as plain loops, for one point of an enclosing axis to run."""
-    for stmt in block:
-        if isinstance(stmt, Parallel):
-            body = stmt.body
-            for axis in reversed(stmt.axes):
-                body = (For(axis, body, loc=stmt.loc),)
-            yield from body
-        else:
-            yield visit.map_blocks(stmt, as_points)
-
-
-def _leaves_early(block: Block) -> bool:
-    return any(
-        isinstance(stmt, Break | Continue)
-        or (isinstance(stmt, If) and _leaves_early(stmt.then + stmt.orelse))
-        for stmt in block
-    )
 
 
 def _propagated(block: Block, shared: set[str]) -> Block:

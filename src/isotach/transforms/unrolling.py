@@ -20,7 +20,8 @@ from isotach.ir import (
     visit,
 )
 from isotach.ir.affine import difference
-from isotach.transforms.loop_outlining import may_outline, mentions
+from isotach.transforms.loop_outlining import may_outline
+from isotach.transforms.parallelisation import mentions
 
 _MOST_ITERATIONS = 4
 _MOST_STATEMENTS = 2000

@@ -13,7 +13,7 @@ from isotach.frontend.array.builder import Builder
 from isotach.frontend.array.formulas import is_zero, like
 from isotach.frontend.array.registry import Unsupported, handles
 from isotach.frontend.array.values import Scalar, as_scalar, call
-from isotach.ir import Expr
+from isotach.ir import Expr, build, walk
 from isotach.ir.build import op
 
 
@@ -29,9 +29,22 @@ def _at_pole(x: Expr) -> Expr:
     return op("and", op("le", x, like(0, x)), op("eq", op("floor", x), x))
 
 
+def _is_never_negative(x: Expr) -> bool:
+    """Whether it is made of sums and products of magnitudes, as the square of a wind's speed is."""
+    joins = walk((x,), lambda node: node.op not in ("add", "mul") or _is_magnitude(node))
+    return all(
+        part in joins or _is_magnitude(part) for part in (x, *(a for node in joins for a in node.args))
+    )
+
+
+def _is_magnitude(x: Expr) -> bool:
+    is_square = x.op == "mul" and x.args[0] is x.args[1]
+    return is_square or x.op in ("abs", "exp", "hypot") or (x.op == "const" and x.value >= 0)
+
+
 # Where each function raises ValueError.
 _OUTSIDE: dict[str, Callable[..., Expr]] = {
-    "sqrt": _below(0),
+    "sqrt": lambda x: build.FALSE if _is_never_negative(x) else op("lt", x, like(0, x)),
     "log1p": _below(-1, "le"),
     "acosh": _below(1),
     "atanh": _beyond(1, "ge"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 
 from isotach.analysis.cost import cost
@@ -28,11 +29,12 @@ from isotach.ir import (
     visit,
 )
 from isotach.ir.loops import Function, Instruction
-from isotach.ir.types import INDEX
+from isotach.ir.types import BOOL, INDEX
 from isotach.schedule.lowering.cleanup import finish
 from isotach.schedule.lowering.expressions import ExpressionLowering, Values
 from isotach.schedule.lowering.memory import Lanes
 from isotach.schedule.lowering.routines import Routine
+from isotach.transforms.structuring import jumps, without_jumps
 
 
 class StatementLowering(ExpressionLowering):
@@ -66,6 +68,8 @@ class StatementLowering(ExpressionLowering):
                 self.require(self.value(stmt.condition), int(stmt.message))
             case If():
                 self._if(stmt)
+            case While() | For() if self.lanes and jumps(stmt.body):
+                self._loop_with_jumps(stmt)
             case While():
                 self.repeat(stmt.condition, stmt.body, self.poll(stmt))
             case For():
@@ -154,18 +158,31 @@ class StatementLowering(ExpressionLowering):
         for name, place in self._carried.items():
             self.set(place, self.variables[name])
 
-    def _for(self, stmt: For) -> None:
+    def _loop_with_jumps(self, loop: For | While) -> None:
+        """A lane that has met a `break` idles until all have."""
+        if not jumps(loop.body, Break):
+            return self.statement(replace(loop, body=without_jumps(loop.body, self.names)))
+        ended = build.var(self.names.fresh("ended"), BOOL)
+        self.variables[ended.value] = self.constant(build.FALSE)
+        body, goes_on = without_jumps(loop.body, self.names, ended), build.op("not", ended)
+        if isinstance(loop, For):
+            return self._for(replace(loop, body=body), goes_on)
+        return self.repeat(build.select(goes_on, loop.condition, build.FALSE), body, self.poll(loop))
+
+    def _for(self, stmt: For, goes_on: Expr = build.TRUE) -> None:
         name, start, stop = stmt.axis.name, self.value(stmt.axis.start), self.value(stmt.axis.stop)
         if start.varying or stop.varying:
-            return self._ragged(stmt, start, stop)
+            return self._ragged(stmt, start, stop, goes_on)
         step = self.number(-1 if stmt.backward else 1)
         if stmt.backward:
             start, stop = self.operation("add", stop, step), self.operation("add", start, step)
+        if goes_on is not build.TRUE:
+            return self.repeat(goes_on, stmt.body, ends=(start, stop, step), counter=name)
         with self.loop("for", start, stop, step, body=stmt.body, counter=name):
             self.statements(stmt.body)
         return None
 
-    def _ragged(self, stmt: For, start: Instruction, stop: Instruction) -> None:
+    def _ragged(self, stmt: For, start: Instruction, stop: Instruction, goes_on: Expr) -> None:
         """A loop whose bounds differ between lanes."""
         counter, end = stmt.axis.var, build.var(self.names.fresh("end"))
         if stmt.backward:
@@ -174,13 +191,24 @@ class StatementLowering(ExpressionLowering):
         step = Assign(counter.value, counter + (-1 if stmt.backward else 1))
         assert self.lanes is not None
         with self.in_lanes(self.lanes._replace(names=self.lanes.names | {counter.value, end.value})):
-            self.repeat(build.op("ge" if stmt.backward else "lt", counter, end), (*stmt.body, step))
+            is_within = build.op("ge" if stmt.backward else "lt", counter, end)
+            self.repeat(build.op("and", goes_on, is_within), (*stmt.body, step))
 
-    def repeat(self, condition: Expr, body: Block, poll: Callable[[], None] | None = None) -> None:
-        """A `while`. In vectors it runs until no lane is left, and a lane that has left keeps its values."""
+    def repeat(
+        self,
+        condition: Expr,
+        body: Block,
+        poll: Callable[[], None] | None = None,
+        ends: Sequence[Instruction] = (),
+        counter: str = "",
+    ) -> None:
+        """A `while`, or a `for` between `ends` with a condition too.
+
+        In vectors it runs until no lane is left, and a lane that has left keeps its values.
+        """
         lanes = self.lanes
         left = self.variable(lanes.running, True) if lanes else None
-        with self.loop("forever", body=body):
+        with self.loop("for" if ends else "forever", *ends, body=body, counter=counter):
             self.known, before = {}, dict(self.variables)
             if lanes and left:
                 self.lanes = lanes._replace(running=(running := self.get(left)), safe=running)

@@ -39,7 +39,8 @@ from isotach.ir.ops import INEXACT
 from isotach.ir.types import FLOATS
 from isotach.runtime.binding import Traced
 from isotach.tools.nans.reach import Reach
-from isotach.transforms.loop_outlining import may_outline, mentions
+from isotach.transforms.loop_outlining import may_outline
+from isotach.transforms.parallelisation import mentions
 
 
 class Stretch:

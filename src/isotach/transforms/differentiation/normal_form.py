@@ -46,8 +46,8 @@ from isotach.transforms.differentiation.markers import Context
 from isotach.transforms.differentiation.sweeps import fits_its_rows, is_sweep, on_slices
 from isotach.transforms.distribution import distribute
 from isotach.transforms.inline import inline_temporaries
-from isotach.transforms.loop_outlining import mentions
 from isotach.transforms.merge import merge_kernels
+from isotach.transforms.parallelisation import mentions
 from isotach.transforms.planes import split_stacks
 from isotach.transforms.reductions import unroll_reductions
 from isotach.transforms.temporaries import remove_dead_stores, split_temporaries

@@ -31,7 +31,8 @@ from isotach.ir.derivatives import is_continuous
 from isotach.transforms.differentiation.dataflow import writes
 from isotach.transforms.differentiation.emission import single_store, stage
 from isotach.transforms.differentiation.markers import Context
-from isotach.transforms.loop_outlining import FEW_ITERATIONS, is_short, may_outline, moves_on
+from isotach.transforms.loop_outlining import may_outline, moves_on
+from isotach.transforms.parallelisation import FEW_ITERATIONS, is_short
 
 
 def is_sweep(loop: For) -> bool:

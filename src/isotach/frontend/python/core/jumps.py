@@ -124,12 +124,14 @@ class JumpRemover:
         return tuple(stmt for labels, run in runs for stmt in self._assemble(labels, run)), list(pending)
 
     def _assemble(self, labels: tuple[Label, ...], run: list[Stmt]) -> list[Stmt]:
-        body = [
-            Assign(self._flags[s.label].value, build.FALSE, loc=s.loc) if isinstance(s, Opening) else s
-            for s in run
-            if not isinstance(s, Opening) or s.label in self._flags
-        ]
+        body = [part for s in run for part in (self._opening(s) if isinstance(s, Opening) else (s,))]
         return [If(self._none_of(labels), tuple(body), loc=body[0].loc)] if labels and body else body
+
+    def _opening(self, opening: Opening) -> list[Stmt]:
+        """Under flags, nothing else would show that an iteration needs no phi node's value from the last."""
+        label = opening.label
+        cleared = (self._flags[label], *label.phis) if label in self._flags else ()
+        return [Assign(var.value, build.const(0, var.dtype), loc=opening.loc) for var in cleared]
 
     def _statement(
         self, stmt: Jump | If | For | While, following: list[Label], loop: _Loop | None

@@ -189,6 +189,8 @@ class Label:
     first_edge: int
     # Which variables of `frame` still matter there; all, if None.
     live: Callable[[], frozenset[str]] | None = None
+    # The variables that every jump to it assigns, and nothing else.
+    phis: tuple[Expr, ...] = ()
 
 
 class Handler(NamedTuple):

@@ -33,6 +33,7 @@ from isotach.frontend.python.core.values import (
     OneOf,
     Value,
     identical,
+    leaves,
     retuple,
     variables,
 )
@@ -55,11 +56,12 @@ def land(t: Trace, label: Label) -> Value:
     if len(edges) == 1 and not ended:
         t.state = edges[0].state
     else:
-        _merge(t, edges, ended)
+        label.phis = _merge(t, edges, ended)
     return t.state.slots.pop(None)
 
 
-def _merge(t: Trace, edges: list[Edge], ended: set[str]) -> None:
+def _merge(t: Trace, edges: list[Edge], ended: set[str]) -> tuple[Expr, ...]:
+    """Gives the new variables that hold numbers."""
     alternatives.widen([edge.state for edge in edges])
     refetch = any(edge.state.epoch is not edges[0].state.epoch for edge in edges)
     while True:
@@ -87,6 +89,10 @@ def _merge(t: Trace, edges: list[Edge], ended: set[str]) -> None:
     if refetch:
         t.refetch()
     receive(t, phis, abstracts)
+    numbers = (
+        part for leaf in leaves(tuple(phis.values())) if isinstance(leaf, Scalar) for part in leaf.parts
+    )
+    return tuple(part for part in numbers if t.builder.shapes.epoch(part) is None)
 
 
 def _phi_along(t: Trace, states: list[State], path: Path, abstract: Abstract) -> Phi:

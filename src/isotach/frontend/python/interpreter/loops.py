@@ -43,6 +43,10 @@ class _Count:
     backward: bool
     item: Callable[[Value], Value]
 
+    @property
+    def is_entered(self) -> Expr:
+        return build.compare("lt", self.start, self.stop)
+
     def without_first(self) -> _Count:
         start, stop = (self.start, self.stop - 1) if self.backward else (self.start + 1, self.stop)
         return _Count(start, stop, self.backward, self.item)
@@ -72,7 +76,12 @@ def _for(t: Trace, node: ast.For, exit: Label) -> None:
         return None
     if items.is_endless:
         return _endless(t, node, exit, items)
-    return _counted(t, node, exit, _count_of(iterable, items))
+    count = _count_of(iterable, items)
+    is_found = isinstance(node.target, ast.Name) and node.target.id in t.frame.code.live_after(node)
+    if is_found and isinstance(iterable, Range | range) and t.builder.decide(count.is_entered):
+        # So a search does not seem to need what the one in the last column has found.
+        targets.assign(t, node.target, count.first(t))
+    return _counted(t, node, exit, count)
 
 
 def _endless(t: Trace, node: ast.For, exit: Label, items: Series) -> None:
@@ -137,8 +146,7 @@ def _counted(t: Trace, node: ast.For, exit: Label, count: _Count) -> None:
     if iterations.op == "const" and iterations.value <= 1:
         return _one_iteration(t, node, exit, count.first(t)) if iterations.value == 1 else None
     for peeled in range(_MOST_PEELED + 1):
-        is_entered = build.compare("lt", count.start, count.stop)
-        may_peel = peeled < _MOST_PEELED and not t.is_dry and bool(t.builder.example(is_entered))
+        may_peel = peeled < _MOST_PEELED and not t.is_dry and bool(t.builder.example(count.is_entered))
         while True:
             if plan.unroll and not plan.rolled:
                 if _unroll(t, node, exit, count):
@@ -149,7 +157,7 @@ def _counted(t: Trace, node: ast.For, exit: Label, count: _Count) -> None:
             except _Reconsider:
                 if plan.rolled or not plan.unroll:
                     break
-        t.builder.decide(is_entered)
+        t.builder.decide(count.is_entered)
         older = len(t.builder.buffers)
         _one_iteration(t, node, exit, count.first(t))
         control.drop_dead(t.state, exit, t.frame.code.live_at_head(node))
