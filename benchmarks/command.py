@@ -26,6 +26,7 @@ SUITES = {
     "calls": "benchmarks.suites.calls",
     "memory": "benchmarks.suites.memory",
     "programs": "benchmarks.suites.programs",
+    "nests": "benchmarks.suites.nests",
     "derivatives": "benchmarks.suites.derivatives",
     "sweep": "benchmarks.suites.sweep",
     "build": "benchmarks.suites.build",
