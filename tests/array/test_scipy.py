@@ -72,3 +72,18 @@ def test_the_other_modes_of_qr_keep_their_shapes(routine, mode):
 
     a = inputs()["a"].T
     assert_same(it.program(factors, "numpy")(a), factors(a), exact=True)
+
+
+def test_distances_have_the_bits_of_scipy():
+    a, b = np.random.default_rng(0).normal(size=(2, 50, 30))
+    found = it.program(lambda a, b: distance.cdist(a, b), strict=True)(a, b)
+    np.testing.assert_array_equal(found, distance.cdist(a, b))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_quantiles_beside_a_column_of_nan_have_the_type_of_numpy():
+    def deciles(a):
+        return np.nanquantile(a, [0.1, 0.9], axis=0)
+
+    a = np.float32([[np.nan, 1.0], [np.nan, 2.0]])
+    np.testing.assert_array_equal(it.program(deciles)(a), deciles(a), strict=True)

@@ -9,6 +9,7 @@ import numpy as np
 from isotach.frontend.array.builder import Builder
 from isotach.frontend.array.layout import follow
 from isotach.frontend.array.operands import as_array, require_equal
+from isotach.frontend.array.reduction_order import fold
 from isotach.frontend.array.registry import Unsupported, handles_optional
 from isotach.frontend.array.values import Array, call
 from isotach.ir import build
@@ -20,9 +21,10 @@ def _by_diagonals(function: Any, builder: Builder, c: Any, r: Any = None) -> Arr
     if {column.ndim, row.ndim} != {1} or not builder.decide(build.compare("gt", row.dims[0], 0)):
         raise Unsupported(f"{function.__name__} compiles for vectors that are not empty")
     above = row[1:] if function.__name__ == "circulant" else (row.conj() if r is None else row)[:0:-1]
-    values = call(builder, np.concatenate, ((above, column),))
+    # In reverse, so that each row is a plain copy.
+    values = call(builder, np.concatenate, ((column[::-1], above[::-1]),))
     return builder.compute(
-        (*column.dims, *row.dims), values.dtype, lambda at: values.at((at[0] - at[1] + row.dims[0] - 1,))
+        (*column.dims, *row.dims), values.dtype, lambda at: values.at((at[1] - at[0] + column.dims[0] - 1,))
     )
 
 
@@ -46,7 +48,9 @@ def _cdist(function: Any, builder: Builder, XA: Any, XB: Any, metric: Any = "euc
     if not is_plain or metric not in ("euclidean", "sqeuclidean"):
         raise Unsupported("cdist compiles for the Euclidean distances of real points, and their squares")
     require_equal(builder, a.dims[1], b.dims[1], "XA and XB must have the same number of columns")
-    squares = ((a.astype(float)[:, None] - b) ** 2).sum(-1)
+    terms = (a.astype(float)[:, None] - b) ** 2
+    # One after another, as SciPy adds them.
+    squares = fold(builder, "add", terms.dims, (2,), terms.at, row_axis=None)
     result = call(builder, np.sqrt, (squares,)) if metric == "euclidean" else squares
     follow(result)
     return result

@@ -88,7 +88,10 @@ def _quantile(
     # For an empty array, these drop the axes of the levels.
     if "nan" in function.__name__ and not all(builder.decide(build.compare("gt", n, 0)) for n in array.dims):
         raise Unsupported(f"{function.__name__} compiles for an array that is not empty")
-    return _ranked(function, builder, array, (q,), axis, keepdims)
+    result = _ranked(function, builder, array, (q,), axis, keepdims)
+    if "nan" in function.__name__ and result.dtype != array.dtype:
+        raise Unsupported(f"the type that {function.__name__} gives depends on where the array has NaN")
+    return result
 
 
 for _function in (np.median, np.nanmedian):
