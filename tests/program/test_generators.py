@@ -476,7 +476,16 @@ CONSUMERS = {
 )
 @pytest.mark.parametrize("consumer", CONSUMERS)
 def test_a_stop_iteration_from_within(consumer, function):
-    check(CONSUMERS[consumer], lambda: [function, np.array([3.0, -1.0, 4.0, -1.5, 5.0, 9.0])])
+    def arguments():
+        return [function, np.array([3.0, -1.0, 4.0, -1.5, 5.0, 9.0])]
+
+    is_marked = function in (stops_in_python, stops_with_any_type)
+    if is_marked and consumer in ("in_a_loop", "map in a generator"):
+        # That of a marked callback is passed on, where Python would end the items.
+        with pytest.raises(StopIteration if consumer == "in_a_loop" else RuntimeError):
+            it.program(CONSUMERS[consumer])(*arguments())
+    else:
+        check(CONSUMERS[consumer], arguments)
 
 
 def test_a_map_that_may_raise_something_else_compiles():
@@ -486,3 +495,17 @@ def test_a_map_that_may_raise_something_else_compiles():
         return value
 
     check(lambda b: (list(map(checked, b)), sum(checked(v) for v in b)), callbacks=0)
+
+
+def test_a_map_of_a_marked_callback_compiles_strictly():
+    @it.callback
+    def read(value):
+        return abs(value)
+
+    def scale(b):
+        for factor in map(read, (1.0, -2.0)):
+            b *= factor
+
+    b = np.ones(3)
+    it.program(scale, strict=True)(b)
+    assert b.tolist() == [2.0] * 3

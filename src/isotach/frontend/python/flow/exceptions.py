@@ -83,7 +83,7 @@ def never_stopping(t: Trace) -> Iterator[None]:
 
     def check() -> None:
         stops = any(cls is None or issubclass(cls, StopIteration) for cls in t.raises[raises:])
-        if stops or len(t.callbacks) > callbacks:
+        if stops or any(callback.why for callback in t.callbacks[callbacks:]):
             raise Unsupported("the function of a map or filter calls Python, or may raise StopIteration")
 
     # It raises through the consumer, so no handler may catch for it by a jump.
