@@ -62,7 +62,10 @@ class Writer:
             return self.store(k)
         if kind < 0.5:
             return [f"if {self.test(k)}:", *indented([*self.store(k), self.pick(*jumps)])]
-        if kind < 0.55 and self.has_checks:
+        if kind < 0.53 and self.has_checks:
+            column = f"a[:, j, int(b[{k}, j, i] * 5)]"
+            return [f"out[:, j, i] {self.pick('=', '+=')} {column} * math.sqrt(b[{k}, j, i])"]
+        if kind < 0.57 and self.has_checks:
             error = self.pick("ValueError('bad')", "KeyError(i, j)", "ValueError(f'bad at {i}')")
             return [f"if b[{k}, j, i] > 1e6:", f"    raise {error}"]
         if kind < 0.7:
@@ -76,6 +79,8 @@ class Writer:
             return [f"{n} = 0", f"while {head}:", f"    {n} += 1", *body]
         levels = self.pick("nz", "1, nz", "1, nz", "nz - 2, -1, -1", "int(a[0, j, i] * 3), nz")
         after = [f"x += {n}"] * (levels == "nz" and self.rng.random() < 0.3)
+        if not after and any(line.strip() == "break" for line in body) and self.rng.random() < 0.3:
+            after = ["else:", "    " + self.pick("y = 0.5", "raise ValueError('not found')")]
         return [f"for {n} in range({levels}):", *body, *after]
 
     def module(self):
@@ -139,6 +144,8 @@ def saturate(a, b, out, top):
                     x -= step
                     if abs(step) < 1e-9:
                         break
+                else:
+                    raise RuntimeError(f"no convergence at {i}")
                 out[k, j, i] += x
 
 
@@ -167,7 +174,7 @@ def refuse(a, b, out, top):
             for k in range(a.shape[0]):
                 if not b[k, j, i] >= 0:
                     raise ValueError(f"negative at {k}, {j}, {i}")
-                total += b[k, j, i]
+                total += math.sqrt(b[k, j, i])
                 out[k, j, i] = total
 
 
@@ -177,7 +184,7 @@ def search(a, b, out, top):
             for k in range(a.shape[0]):
                 if a[k, j, i] < 0.2:
                     break
-            top[j, i] = b[k, j, i]
+            top[j, i] = np.sqrt(abs(b[k, j, i]))
 
 
 def add_up(a, b, out, top):
@@ -200,3 +207,50 @@ def test_a_nest_runs_in_parallel_and_fails_in_order(function, compiled_backend):
     body = program.lower(*fields(0, "C")).optimised.body
     nests = [stmt for stmt in visit.statements(body) if isinstance(stmt, Parallel) and len(stmt.axes) > 1]
     assert {"a", "b"} & set(visit.buffers_read(nests))
+
+
+def test_a_point_after_the_one_that_fails_may_not_end():
+    def relax(q, speed, out):
+        for j in range(q.shape[1]):
+            for i in range(q.shape[2]):
+                if speed[j, i] < 0:
+                    raise ValueError("the wind is negative")
+                level, step = int(q[0, j, i] * 4), 1.0 / speed[j, i]
+                for k in range(q.shape[0]):
+                    time = 0.0
+                    while time < 1.0:
+                        out[k, j, i] += step * q[level, j, i]
+                        time += step
+
+    def blown_up():
+        q, _, out, speed = fields(0, "C")
+        speed[1, 2], speed[2, 3], q[0, 2, 5] = -1.0, np.inf, 1e12
+        return q, speed + 0.5, out
+
+    assert outcome(it.program(relax), blown_up()) == outcome(relax, blown_up())
+
+
+def test_a_column_whose_check_fails_touches_no_memory():
+    def drift(q, out):
+        for i in range(q.shape[1]):
+            out[:, 3 * i] = np.sqrt(q[:, int(q[0, i])]) / q[:, i]
+
+    program, q = it.program(drift), np.ones((50, 60))
+    for last in (1.0, 1e12):
+        wholes, q[0, -1] = np.zeros((2, 50, 300)), last
+        assert outcome(program, (q, wholes[0, :, :100])) == outcome(drift, (q, wholes[1, :, :100]))
+        np.testing.assert_array_equal(*wholes)
+
+
+def test_all_pairs_take_no_more_memory_than_the_points():
+    def potential(x):
+        total = 0.0
+        for i in range(len(x)):
+            for j in range(len(x)):
+                total += np.sqrt(abs(x[i] - x[j])) / (1.0 + x[j])
+        return total
+
+    program = it.program(potential)
+    for size, stores_terms in ((100, True), (1000, False)):
+        moved = sum(k.bytes for k in it.profile(program, (np.linspace(0.0, 1.0, size),)).kernels if k.calls)
+        assert (moved > 8 * size**2) == stores_terms

@@ -206,7 +206,7 @@ class _Outliner:
         assert isinstance(nest, For)
         paralleliser = Paralleliser(self.table, self._names, is_speculative)
         body = paralleliser.parallelised((nest,), mentions((nest,)) + Counter(list(shared)))
-        if not (shared or all(map(is_regular, body))):
+        if is_speculative and not shared and _has_columns(body):
             read, written = _loads((loop,)), visit.buffers_written((nest,))
             unread = {n for n in written if self.table[n].kind == "temporary" and read[n] == self._loads[n]}
             if own := privatised(nest, before, unread, self._changing, self.table, self._names):
@@ -297,6 +297,16 @@ def _has_serial_work(kernel: Kernel) -> bool:
     if not all(map(is_regular, kernel.body)):
         return True
     return any(stage.can_fail and stage.sweeps and not stage.axes for stage in to_stages(kernel.body, {}))
+
+
+def _has_columns(body: Block) -> bool:
+    """Whether it holds loops that only neighbouring iterations side by side could put into vectors."""
+    (loop,) = body
+    while isinstance(loop, For) and len(loop.body) == 1:
+        (loop,) = loop.body
+    inside = list(visit.statements(loop.body)) if isinstance(loop, For) else []
+    has_sums = any(node.op == "reduce" and node.value.lanes > 1 for node in visit.nodes(inside))
+    return any(isinstance(stmt, For | While) for stmt in inside) and not has_sums
 
 
 def _repeats_a_grid(axis: Axis, body: Block) -> bool:

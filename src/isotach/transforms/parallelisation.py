@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 
-from isotach.analysis.cost import THIN
+from isotach.analysis.cost import THIN, cost
 from isotach.analysis.dependence import hazards
 from isotach.analysis.footprints import span
 from isotach.analysis.stages import Stage, find_overlaps, is_regular
@@ -39,6 +40,8 @@ from isotach.transforms.structuring import jumps, without_jumps
 
 # A loop of no more iterations, such as one over sub-steps or components, counts as written out.
 FEW_ITERATIONS = 32
+# In vector additions.
+_WORTH_TRANSPOSING = 12
 
 
 def is_short(axis: Axis) -> bool:
@@ -133,7 +136,8 @@ class Paralleliser:
     def _distributed(self, nest: Parallel, allocations: list[Allocate], outer: frozenset[str]) -> Block:
         stage = Stage(nest.axes, nest.body, (), nest.loc, {})
         varying = {*outer, *(axis.name for axis in nest.axes), *visit.assigned(nest.body)}
-        if (stage.can_fail and not self.is_speculative) or not any(_is_sweep(s, varying) for s in nest.body):
+        is_sweep = partial(self._is_sweep, is_heavy=cost(stage.nodes) >= _WORTH_TRANSPOSING)
+        if (stage.can_fail and not self.is_speculative) or not any(is_sweep(s, varying) for s in nest.body):
             return (nest,)
         names = _after_dimensions(stage, {allocate.buffer for allocate in allocations})
         (loops,) = as_points((nest,))
@@ -145,16 +149,33 @@ class Paralleliser:
         varying.update(axis.name for axis in axes)
 
         def cut(block: Block, sweeps: set[str]) -> Iterator[Stmt]:
-            for is_sweep, run in groupby(block, lambda stmt: _is_sweep(stmt, varying | sweeps)):
-                if not is_sweep:
+            for is_loop, run in groupby(block, lambda stmt: is_sweep(stmt, varying | sweeps)):
+                if not is_loop:
                     yield replace(nest, body=tuple(run))
-                for loop in run if is_sweep else ():
+                for loop in run if is_loop else ():
                     assert isinstance(loop, For)
                     body = without_jumps(loop.body, self.names)
                     yield replace(loop, body=tuple(cut(body, sweeps | {loop.axis.name})))
 
         pieces = tuple(cut(nest.body, set()))
         return self.parallelised(self._with_variables_kept(pieces, nest.axes, allocations), Counter())
+
+    def _is_sweep(self, loop: Stmt, varying: set[str], is_heavy: bool) -> bool:
+        """Whether all points run it alike, and it leads them through many elements."""
+        if not isinstance(loop, For) or is_short(loop.axis) or jumps(loop.body, Break):
+            return False
+        stage, is_contiguous = Stage((), loop.body, (), None, {}), list[bool]()
+        for name, indices in stage.accesses:
+            for dim, index in enumerate(indices or ()):
+                # A window around the point is best summed in a register.
+                if loop.axis.name in index.free and index.free.isdisjoint(varying):
+                    order = self.table[name].order
+                    is_contiguous += [order is not None and len(order) > 1 and order[-1] == dim]
+        if not (is_contiguous and _is_fixed(loop.axis, varying)):
+            return False
+        # A sweep along rows has them transposed, but a loop of independent iterations becomes an axis.
+        is_across = 2 * sum(is_contiguous) < len(is_contiguous)
+        return is_heavy or is_across or bool(self._if_independent(loop, (loop.axis,), loop.body, Counter()))
 
     def _with_variables_kept(
         self, pieces: Block, axes: tuple[Axis, ...], allocations: list[Allocate]
@@ -213,18 +234,6 @@ def _renamed(stmt: Stmt, names: dict[str, str], taken: frozenset[str]) -> Stmt:
 
 def _is_fixed(axis: Axis, varying: set[str] | frozenset[str]) -> bool:
     return not any(b.reads_memory or b.can_fail or b.free & varying for b in (axis.start, axis.stop))
-
-
-def _is_sweep(loop: Stmt, varying: set[str]) -> bool:
-    """Whether all points run it alike, and it leads them through many elements."""
-    if not isinstance(loop, For) or is_short(loop.axis) or jumps(loop.body, Break):
-        return False
-    accesses = Stage((), loop.body, (), None, {}).accesses
-    # A window around the point is best summed in a register.
-    moving = (
-        index.free for _, indices in accesses for index in indices or () if loop.axis.name in index.free
-    )
-    return any(names.isdisjoint(varying) for names in moving) and _is_fixed(loop.axis, varying)
 
 
 def _with_wrapping(stmt: Stmt) -> Stmt:

@@ -1,14 +1,15 @@
-"""Run a nest that has checks in parallel all the same. If one fails, undo that and run the nest in order.
+"""Try a nest in parallel, and keep its form in order for when that does not pay, or a check fails.
 
-So `math.sqrt` or a checked index costs a loop neither vectors nor threads, and an exception still finds the
-arrays as Python would have left them.
+After a failure the stores are undone. So `math.sqrt` or a checked index costs a loop neither vectors nor
+threads, and an exception still finds the arrays as Python would have left them.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from isotach.analysis.cost import cost
 from isotach.analysis.footprints import Span, always_evaluated, contains, footprint
@@ -42,17 +43,23 @@ from isotach.ir import (
     visit,
     walk,
 )
-from isotach.ir.types import BOOL
+from isotach.ir.types import BOOL, FLOATS
 from isotach.transforms.align import align
 from isotach.transforms.parallelisation import is_about_integers
-from isotach.transforms.structuring import without_jumps
+from isotach.transforms.structuring import jumps, without_jumps
 
 # In vector additions for each point: less gains too little to pay for the copies.
 _LEAST_WORK = 12
+# It must be so many times more if a point may store far less than is copied for it.
+_PARTIAL = 4
+# A new array may have this many times the elements of those in the nest, and so many more.
+_MOST_GROWTH, _SMALL = 4, 1 << 16
 # Fewer points, or columns, are done sooner in order.
 _FEWEST_POINTS, _FEWEST_COLUMNS = 64, 8
 # Each check that ends a point nests the rest, and compilers limit the depth.
 _MOST_EXITS = 64
+# A point that Python would never have reached may loop for ever, so one fails after so many iterations.
+_MOST_ITERATIONS = 4096
 
 
 def raises_as_checks(block: Block) -> Block:
@@ -78,24 +85,36 @@ def speculated(
     """Unless a check fails, `kernel` and `rest` do what `in_order` does. Only they use the `allocations`."""
     if not all(map(is_regular, kernel.body)):
         return None
-    # With their final names, the axes of the marks fuse with those of the work.
-    align(region := Region(kernel, {}, to_stages(kernel.body, {}), set(), table))
+    region = Region(kernel, {}, to_stages(kernel.body, {}), set(), table)
+    # With its final names, a stage fuses with its marks. Several stages find each other's by their axes.
+    if len(region.stages) == 1:
+        align(region)
     stages, loc = region.stages, kernel.loc
-    failing = [stage for stage in stages if stage.can_fail]
-    widest = max(stages if rest else failing, key=lambda stage: len(stage.axes), default=None)
-    has_loops = any(stage.sweeps or stage.has_loops for stage in stages)
-    is_light = sum(cost(stage.nodes) for stage in stages) < _LEAST_WORK * (2 if rest else 1)
-    if not (widest and widest.axes) or (is_light and (rest or not has_loops)):
+    failing = any(stage.can_fail for stage in stages)
+    widest = max(stages, key=lambda stage: len(stage.axes))
+    copies = failing * (_PARTIAL if any(map(_stores_some_levels, stages)) else 1)
+    if not widest.axes or _work(stages) < _LEAST_WORK * (copies + bool(rest)):
         return None
     attempt = _Attempt(table, names, loc, {stmt.buffer for stmt in allocations})
     try:
-        stages = [attempt.noting_failures(stage) if stage.can_fail else stage for stage in stages]
+        stages = attempt.noting_failures(stages) if failing else stages
         saves, restores = attempt.backups(stages if failing else ())
     except _Unfit:
         return None
     totals, has_failed = attempt.outcome()
     again = build.var(names.fresh("again"), BOOL)
-    points = math.prod((axis.stop - axis.start for axis in widest.axes), start=build.ONE)
+    fewest = _FEWEST_COLUMNS if any(stage.sweeps or stage.has_loops for stage in stages) else _FEWEST_POINTS
+    given = [table[name] for name in visit.buffers_accessed(kernel.body) if name not in attempt.own]
+    sizes = (_product(build.size(buffer.name, dim) for dim in range(buffer.rank)) for buffer in given)
+    most = sum(sizes, build.const(_SMALL, "float64")) * _MOST_GROWTH
+    pays = build.all_of(
+        (
+            build.op(
+                "ge", _product(axis.stop - axis.start for axis in widest.axes), build.const(fewest, "float64")
+            ),
+            *dict.fromkeys(build.op("le", _product(allocate.shape), most) for allocate in allocations),
+        )
+    )
     parallel = (
         *allocations,
         *attempt.allocations,
@@ -104,19 +123,36 @@ def speculated(
         If(again, (replace(kernel, body=restores),) * bool(restores), tuple(rest), loc=loc),
     )
     return [
-        Assign(
-            again.value,
-            build.compare("lt", points, _FEWEST_COLUMNS if has_loops else _FEWEST_POINTS),
-            loc=loc,
-        ),
+        Assign(again.value, build.op("not", pays), loc=loc),
         If(build.op("not", again), parallel, loc=loc),
         If(again, tuple(in_order), loc=loc),
     ]
 
 
+def _work(stages: Sequence[Stage]) -> float:
+    """The arithmetic of the innermost loops. Vectors do little for loads through indices."""
+    depths = [len(stage.all_axes) + stage.has_loops for stage in stages]
+    nodes = (
+        n for stage, depth in zip(stages, depths, strict=True) if depth == max(depths) for n in stage.nodes
+    )
+    return cost(node for node in nodes if node.dtype in FLOATS and node.op != "load")
+
+
+def _stores_some_levels(stage: Stage) -> bool:
+    cut_short = {s.axis.name for s in stage.statements if isinstance(s, For) and jumps(s.body, Break)}
+    return any(
+        None in footprint(stage, store) or any(index.free & cut_short for index in store.indices or ())
+        for store in stage.stores
+    )
+
+
+def _product(lengths: Iterable[Expr]) -> Expr:
+    return math.prod((build.cast(length, "float64") for length in lengths), start=build.const(1, "float64"))
+
+
 class _Attempt:
     def __init__(self, table: dict[str, Buffer], names: Names, loc: Location | None, own: set[str]) -> None:
-        self._table, self._names, self._loc, self._own = table, names, loc, own
+        self._table, self._names, self._loc, self.own = table, names, loc, own
         self.allocations: list[Stmt] = []
         self.clears: list[Stmt] = []
         # For each box of points, where one notes that it has failed.
@@ -126,7 +162,7 @@ class _Attempt:
         """Of a new array that has one for each point."""
         name = self._names.fresh("attempt")
         self._table[name] = Buffer(name, dtype, len(axes), "temporary")
-        self._own.add(name)
+        self.own.add(name)
         self.allocations.append(Allocate(name, tuple(a.stop - a.start for a in axes), loc=self._loc))
         return build.load(name, dtype, (axis.var - axis.start for axis in axes))
 
@@ -135,31 +171,45 @@ class _Attempt:
             tuple(axes), (Store(element.value, element.args, value, loc=self._loc),), loc=self._loc
         )
 
-    def noting_failures(self, stage: Stage) -> Stage:
+    def noting_failures(self, stages: list[Stage]) -> list[Stage]:
+        failed, count = build.var(self._names.fresh("failed"), BOOL), build.var(self._names.fresh("count"))
+        bodies = [tuple(_Checks(failed, count, s.local_names).noted(s.body, Continue)) for s in stages]
+        marks = [None if body == s.body else self._mark(s) for s, body in zip(stages, bodies, strict=True)]
+        # A point that has ended early has not stored what its later stages rely on.
+        ends = {
+            s.axes: mark for s, body, mark in zip(stages, bodies, marks, strict=True) if mark and jumps(body)
+        }
+        ends = ends if len(stages) > 1 or stages[0].sweeps else {}
+        found = []
+        for stage, body, mark in zip(stages, bodies, marks, strict=True):
+            if sum(isinstance(stmt, Break | Continue) for stmt in visit.statements(body)) > _MOST_EXITS:
+                raise _Unfit
+            loc = stage.loc
+            skips = (
+                If(end, (Continue(),), loc=loc) for axes, end in ends.items() if set(axes) <= set(stage.axes)
+            )
+            body = without_jumps((*skips, *body), self._names)
+            if mark:
+                start = Assign(failed.value, build.FALSE, loc=loc), Assign(count.value, build.ZERO, loc=loc)
+                body = (*start, *body, If(failed, self._stage((), mark, build.TRUE).body, loc=loc))
+            found.append(stage.with_body(body))
+        return found
+
+    def _mark(self, stage: Stage) -> Expr:
         swept = {sweep.axis.name for sweep in stage.sweeps}
         if any(bound.can_fail or bound.reads_memory or bound.free & swept for bound in stage.bounds):
             raise _Unfit
         if stage.axes not in self._marks:
             self._marks[stage.axes] = self._element(stage.axes, BOOL)
             self.clears.append(self._stage(stage.axes, self._marks[stage.axes], build.FALSE))
-        failed, mark = build.var(self._names.fresh("failed"), BOOL), self._marks[stage.axes]
-        body = tuple(_noting(stage.body, failed, stage.local_names, Continue))
-        if sum(isinstance(stmt, Break | Continue) for stmt in visit.statements(body)) > _MOST_EXITS:
-            raise _Unfit
-        note = If(failed, self._stage((), mark, build.TRUE).body, loc=stage.loc)
-        start = Assign(failed.value, build.FALSE, loc=stage.loc)
-        return stage.with_body((start, *without_jumps(body, self._names), note))
+        return self._marks[stage.axes]
 
     def backups(self, stages: Sequence[Stage]) -> tuple[Block, Block]:
         """The stages that copy all that may be overwritten, and those that put it back."""
         boxes: dict[str, list[list[Span]]] = {}
         for stage in stages:
-            for store in (store for store in stage.stores if store.buffer not in self._own):
-                spans = footprint(stage, store)
-                # A point that stores at one level of its choice would have all its levels copied.
-                if None in spans and not stage.has_loops:
-                    raise _Unfit
-                box = [_within(span, build.size(store.buffer, dim)) for dim, span in enumerate(spans)]
+            for store in (store for store in stage.stores if store.buffer not in self.own):
+                box = [_within(s, build.size(store.buffer, d)) for d, s in enumerate(footprint(stage, store))]
                 known = boxes.setdefault(store.buffer, [])
                 if not any(contains(other, box) for other in known):
                     known[:] = [*(other for other in known if not contains(box, other)), box]
@@ -194,34 +244,51 @@ def _within(span: Span | None, size: Expr) -> Span:
     return Span(build.maximum(first, 0), build.minimum(last, size - 1))
 
 
-def _noting(block: Block, failed: Expr, varying: frozenset[str], leave: type[Stmt]) -> Iterator[Stmt]:
-    """Checks set `failed` and raise nothing. A point goes on only as far as it safely can."""
-    for stmt in block:
-        loc, checks = stmt.loc, _index_checks(stmt)
-        stop = Assign(failed.value, build.TRUE, loc=loc), leave(loc=loc)
-        unchecked = Rewriter(lambda node: node.args[0] if node.op == "checked" else node)
-        for index, length in (map(unchecked, check.args) for check in checks):
-            is_outside = build.op("or", build.op("lt", index, build.ZERO), build.op("ge", index, length))
-            yield If(is_outside, stop, loc=loc)
-        stmt = visit.map_own_exprs(stmt, unchecked)
-        if isinstance(stmt, Require) and stmt.condition is build.FALSE:
-            yield from stop
-        elif isinstance(stmt, Require) and is_about_integers(stmt.condition):
-            yield If(build.op("not", stmt.condition), stop, loc=loc)
-        elif isinstance(stmt, Require):
-            yield Assign(failed.value, build.op("or", failed, build.op("not", stmt.condition)), loc=loc)
-        elif isinstance(stmt, For | While):
-            body = tuple(_noting(stmt.body, failed, varying, Break))
-            # What has been computed since a failure could make it endless.
-            if isinstance(stmt, While) or any(
-                b.reads_memory or b.free & varying for b in visit.own_exprs(stmt)
-            ):
-                body = (If(failed, (Break(loc=loc),), loc=loc), *body)
-            yield replace(stmt, body=body)
-            if _has_exits(stmt.body):
-                yield If(failed, (leave(loc=loc),), loc=loc)
-        else:
-            yield visit.map_blocks(stmt, lambda inner: _noting(inner, failed, varying, leave))
+class _Checks(NamedTuple):
+    """Those of one point. They set `failed` and raise nothing."""
+
+    failed: Expr
+    iterations: Expr
+    varying: frozenset[str]
+
+    def noted(self, block: Block, leave: type[Stmt]) -> Iterator[Stmt]:
+        """The point goes on only as far as it safely can."""
+        for stmt in block:
+            loc, checks = stmt.loc, _index_checks(stmt)
+            unchecked = Rewriter(lambda node: node.args[0] if node.op == "checked" else node)
+            for index, length in (map(unchecked, check.args) for check in checks):
+                is_outside = build.op("or", build.op("lt", index, build.ZERO), build.op("ge", index, length))
+                yield If(is_outside, self._stop(leave, loc), loc=loc)
+            stmt = visit.map_own_exprs(stmt, unchecked)
+            if isinstance(stmt, Require) and stmt.condition is build.FALSE:
+                yield from self._stop(leave, loc)
+            elif isinstance(stmt, Require) and is_about_integers(stmt.condition):
+                yield If(build.op("not", stmt.condition), self._stop(leave, loc), loc=loc)
+            elif isinstance(stmt, Require):
+                fails = build.op("or", self.failed, build.op("not", stmt.condition))
+                yield Assign(self.failed.value, fails, loc=loc)
+            elif isinstance(stmt, For | While):
+                yield from self._loop(stmt, leave)
+            else:
+                yield visit.map_blocks(stmt, lambda inner: self.noted(inner, leave))
+
+    def _stop(self, leave: type[Stmt], loc: Location | None) -> Block:
+        return Assign(self.failed.value, build.TRUE, loc=loc), leave(loc=loc)
+
+    def _loop(self, loop: For | While, leave: type[Stmt]) -> Iterator[Stmt]:
+        body, loc = tuple(self.noted(loop.body, Break)), loop.loc
+        if isinstance(loop, While) or any(
+            b.reads_memory or b.free & self.varying for b in visit.own_exprs(loop)
+        ):
+            is_long = build.compare("gt", self.iterations, _MOST_ITERATIONS)
+            body = (
+                Assign(self.iterations.value, self.iterations + 1, loc=loc),
+                If(is_long, self._stop(Break, loc), loc=loc),
+                *body,
+            )
+        yield replace(loop, body=body)
+        if Assign(self.failed.value, build.TRUE) in visit.statements(body):
+            yield If(self.failed, (leave(loc=loc),), loc=loc)
 
 
 def _index_checks(stmt: Stmt) -> list[Expr]:
@@ -232,13 +299,3 @@ def _index_checks(stmt: Stmt) -> list[Expr]:
     if checks and (isinstance(stmt, While) or not certain.issuperset(checks)):
         raise _Unfit
     return checks
-
-
-def _has_exits(block: Block) -> bool:
-    return any(
-        any(root.can_fail for root in visit.own_exprs(stmt))
-        or (
-            isinstance(stmt, Require) and (stmt.condition is build.FALSE or is_about_integers(stmt.condition))
-        )
-        for stmt in visit.statements(block)
-    )

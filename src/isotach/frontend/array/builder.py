@@ -172,6 +172,10 @@ class Builder:
         """`value` as it is now, whatever is assigned or stored later."""
         return value if not value.reads_memory and value.free <= self._steady else self.let(value)
 
+    def is_steady(self, name: str) -> bool:
+        """Whether the variable is assigned in one place."""
+        return name in self._steady
+
     def let(self, value: Expr) -> Expr:
         """Evaluate `value` here, into variables that are assigned once."""
         if value.dtype.startswith("complex"):

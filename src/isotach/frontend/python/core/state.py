@@ -189,7 +189,7 @@ class Label:
     first_edge: int
     # Which variables of `frame` still matter there; all, if None.
     live: Callable[[], frozenset[str]] | None = None
-    # The variables that every jump to it assigns, and nothing else.
+    # The variables that every path to it assigns, and that have no value before.
     phis: tuple[Expr, ...] = ()
 
 

@@ -7,6 +7,7 @@ merely permutes arrays, and otherwise as a Python object, which is looked at afr
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 from isotach.frontend.array import Scalar, Unsupported, overflow
@@ -21,6 +22,7 @@ from isotach.frontend.python.core.abstract_values import (
     join,
 )
 from isotach.frontend.python.core.escapes import Ended
+from isotach.frontend.python.core.jumps import Opening
 from isotach.frontend.python.core.scoped import setting
 from isotach.frontend.python.core.state import Edge, HeapSlot, Label, Local, State, Trace, flag_of
 from isotach.frontend.python.core.values import (
@@ -39,7 +41,7 @@ from isotach.frontend.python.core.values import (
 )
 from isotach.frontend.python.flow import alternatives, control
 from isotach.frontend.python.memory import heap, host, inputs
-from isotach.ir import Expr, ObjectRef
+from isotach.ir import Expr, ObjectRef, build, visit
 from isotach.runtime.binding import Source
 
 # A slot, then the keys that lead into the tuples, lists and dicts that it holds.
@@ -56,8 +58,16 @@ def land(t: Trace, label: Label) -> Value:
     if len(edges) == 1 and not ended:
         t.state = edges[0].state
     else:
-        label.phis = _merge(t, edges, ended)
+        label.phis = _merge(t, edges, ended) + (_left_by_loops(t, label) if len(edges) == 1 else ())
     return t.state.slots.pop(None)
+
+
+def _left_by_loops(t: Trace, label: Label) -> tuple[Expr, ...]:
+    """With only one way out of a loop, what it has computed last serves as it is."""
+    stretch = takewhile(lambda stmt: stmt != Opening(label), reversed(t.builder.body))
+    used = set(variables(tuple(t.state.slots.values())))
+    made = visit.assigned(tuple(stretch)).items()
+    return tuple(build.var(name, dtype) for name, dtype in made if name in used and t.builder.is_steady(name))
 
 
 def _merge(t: Trace, edges: list[Edge], ended: set[str]) -> tuple[Expr, ...]:
