@@ -10,10 +10,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
-from isotach.ir import Expr, Rewriter, build
+from isotach.ir import Expr, Rewriter, build, walk
 from isotach.ir.affine import affine, at_most
 from isotach.ir.ops import COMPARISONS
-from isotach.ir.types import INDEX, INTEGERS, integer_limits
+from isotach.ir.types import FLOATS, INDEX, INTEGERS, integer_limits
 
 # An expression here must be of the IR's index type. Numbers need no IR at all.
 Index: TypeAlias = Expr | int
@@ -199,3 +199,13 @@ def _join(parts: Iterator[list[Expr] | None]) -> list[Expr] | None:
 
 def _first(ways: Iterator[list[Expr] | None]) -> list[Expr] | None:
     return next((way for way in ways if way is not None), None)
+
+
+def may_bound_an_index(condition: Expr) -> bool:
+    """Whether it compares integers. No proof rests on any other test."""
+
+    def has_floats(test: Expr) -> bool:
+        operands = walk(test.args, lambda node: node.dtype not in FLOATS)
+        return any(node.op in ("var", "load") for node in operands)
+
+    return not all(has_floats(node) for node in walk((condition,)) if node.op in COMPARISONS)

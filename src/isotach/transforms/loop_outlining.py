@@ -39,7 +39,9 @@ from isotach.ir import (
 )
 from isotach.transforms.align import align
 from isotach.transforms.carrying import in_place
+from isotach.transforms.columns import as_sweeps
 from isotach.transforms.exits import without_exits
+from isotach.transforms.lanes import for_vectors
 from isotach.transforms.merge import merge_block
 from isotach.transforms.parallelisation import Paralleliser, is_short, mentions
 from isotach.transforms.privatisation import privatised
@@ -213,8 +215,8 @@ class _Outliner:
                 (apart,) = paralleliser.parallelised((own.loop,), mentions((own.loop,)))
                 if isinstance(apart, Parallel) and apart.axes[: len(own.axes)] == own.axes:
                     before, body = own.allocations, (apart,)
-        body = tuple(paralleliser.in_stages(body, before))
-        return _Nest(before, Kernel(self._name, body, loc=loop.loc), shared)
+        kept, body = as_sweeps(body, paralleliser)
+        return _Nest(before + kept, Kernel(self._name, tuple(map(for_vectors, body)), loc=loop.loc), shared)
 
     def _is_number(self, allocate: Allocate) -> bool:
         return not allocate.shape and not self.table[allocate.buffer].dtype.startswith("complex")

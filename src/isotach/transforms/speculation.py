@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from isotach.analysis.cost import cost
 from isotach.analysis.footprints import Span, always_evaluated, contains, footprint
+from isotach.analysis.ranges import may_bound_an_index
 from isotach.analysis.regions import Region
 from isotach.analysis.stages import Stage, is_regular, to_block, to_stages
 from isotach.errors import Location
@@ -45,7 +46,6 @@ from isotach.ir import (
 )
 from isotach.ir.types import BOOL, FLOATS
 from isotach.transforms.align import align
-from isotach.transforms.parallelisation import is_about_integers
 from isotach.transforms.structuring import jumps, without_jumps
 
 # In vector additions for each point: less gains too little to pay for the copies.
@@ -262,7 +262,7 @@ class _Checks(NamedTuple):
             stmt = visit.map_own_exprs(stmt, unchecked)
             if isinstance(stmt, Require) and stmt.condition is build.FALSE:
                 yield from self._stop(leave, loc)
-            elif isinstance(stmt, Require) and is_about_integers(stmt.condition):
+            elif isinstance(stmt, Require) and may_bound_an_index(stmt.condition):
                 yield If(build.op("not", stmt.condition), self._stop(leave, loc), loc=loc)
             elif isinstance(stmt, Require):
                 fails = build.op("or", self.failed, build.op("not", stmt.condition))
