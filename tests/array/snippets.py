@@ -22,7 +22,8 @@ a += b; f *= a; i -= 1; y //= 3; a /= 3; a **= 2; mask |= b > 1
 a[1:] += a[:-1]; b[:, ::-1] = b; q += q.T; u[:-1] = u[1:]
 a[1:-1, ::2], a[::-1], a[-2:, -100:100], a[3:1], a[None, ..., None], a[k:, :k], a[:, 5:0:-2], a[::k], a[::-k]
 a[1], a[-1, k], a[k, ..., -k], c[1, :, 2], a[...], a[()], a[1:][1:][:, 1:].T[0], a[1, 2, ...]
-a[True], a[False], a.T[flag], c.transpose(1, 2, 0)[x > 0], u[x < 0], a[a[0, 0] > 0], u[np.True_], a[np.array(flag)]
+a[True], a[False], a.T[flag], c.transpose(1, 2, 0)[x > 0], u[x < 0], u[np.True_]
+a[a[0, 0] > 0], a[np.array(flag)]
 a[flag] = (2 * b)[flag]; b[False] = 1; c[x > 0] = x; u[u[0] > 0] = 3; v[v[0] < 0] = w; i[True] = s; q[True] = q.T
 a + np.asarray(None, dtype=float), np.array(None, np.float32, ndmin=1)
 a[0] = v; a[1:, 0] = u[1:]; a[k, -1] = x; b[...] = v; c[:, 0] = 1; i[0] = 2.7; f[:] = a; mask[0] = v

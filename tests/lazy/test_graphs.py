@@ -20,6 +20,7 @@ SHAPES = {5: "n", 7: "m"}
 # These change arrays, give shapes that depend on data, or are functions that NumPy hands to no other class.
 NOT_LAZY = (
     "[mask]",
+    "a[a[0, 0] > 0]",
     "out=",
     "math.",
     "int(",
