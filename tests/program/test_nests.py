@@ -254,3 +254,74 @@ def test_all_pairs_take_no_more_memory_than_the_points():
     for size, stores_terms in ((100, True), (1000, False)):
         moved = sum(k.bytes for k in it.profile(program, (np.linspace(0.0, 1.0, size),)).kernels if k.calls)
         assert (moved > 8 * size**2) == stores_terms
+
+
+def gather_rows(a, out, index):
+    for j in range(1, len(a)):
+        out[j] = out[j - 1] + a[j][:, index[j]]
+
+
+def scatter_rows(a, out, index):
+    for j in range(len(a)):
+        out[j][:, index[j]] = a[j]
+
+
+def scatter_apart(a, out, index):
+    new = np.zeros(a.shape)
+    for j in range(len(a)):
+        new[j][:, index[j]] = a[j]
+    return new
+
+
+def scatter_after_checks(a, out, index):
+    row = np.zeros(a.shape[1:])
+    for j in range(1, len(a)):
+        for k in range(a.shape[1]):
+            for i in range(a.shape[2]):
+                x = out[j - 1, k, i]
+                row[k, i] = math.sqrt(x) / (1 + x) / (2 + x) / (3 + x) / (4 + x) / (5 + x) / (6 + x)
+        out[j][:, index[j]] = row
+
+
+@pytest.mark.parametrize("function", [gather_rows, scatter_rows, scatter_apart, scatter_after_checks])
+def test_no_column_goes_past_an_iteration_that_fails(function, compiled_backend):
+    program, a = it.program(function, backend=compiled_backend), np.random.default_rng(0).random((9, 12, 700))
+    for bad in (3, 10**11):
+        outs, index = np.ones((2, *a.shape)), np.tile(np.arange(700), (9, 1))
+        index[4, 500] = bad
+        results = outcome(program, (a, outs[0], index)), outcome(function, (a, outs[1], index))
+        if function is gather_rows and bad > 700:
+            # The statement that fails may have written part of its output.
+            np.testing.assert_array_equal(*np.delete(outs, 4, axis=1))
+        else:
+            assert results[0] == results[1]
+
+
+def test_a_work_array_of_a_row_carries_values_between_its_columns():
+    def smooth(a, b, out, top):
+        for j in range(a.shape[1]):
+            work = np.empty(len(a))
+            for i in range(a.shape[2]):
+                total = 0.0
+                for k in range(len(a)):
+                    total += a[k, j, i]
+                    work[k] = total if i == 0 else 0.5 * work[k] + total
+                    out[k, j, i] = work[k]
+
+    assert outcome(it.program(smooth), fields(0, "C")) == outcome(smooth, fields(0, "C"))
+
+
+def test_a_point_that_has_failed_does_not_iterate_to_a_far_limit():
+    def roots(a, out, most):
+        for i in range(len(a)):
+            square, x = math.sqrt(a[i]), 1.0
+            for _ in range(most):
+                last, x = x, 0.5 * (x + square / x) + 0.0 / (1.0 + x * x) / (2.0 + x)
+                if abs(x - last) < 1e-9:
+                    break
+            out[i] = x
+
+    def arguments():
+        return np.linspace(3.0, -1.0, 200), np.zeros(200), 10**12
+
+    assert outcome(it.program(roots), arguments()) == outcome(roots, arguments())

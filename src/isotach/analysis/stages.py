@@ -159,6 +159,12 @@ class Stage:
         return any(index.reads_memory for store in self.stores for index in store.indices or ())
 
     @_once
+    def trusts_checks(self) -> bool:
+        """Whether it scatters, or sums over runs, by indices that an earlier stage may have to check."""
+        sums = (node for node in self.nodes if node.op == "reduce")
+        return self.scatters or any(bound.reads_memory for node in sums for bound in node.args[:2])
+
+    @_once
     def has_loops(self) -> bool:
         return bool(self.inner_axes) or any(isinstance(stmt, While) for stmt in self.statements)
 

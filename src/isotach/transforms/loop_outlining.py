@@ -178,13 +178,26 @@ class _Outliner:
 
     def _outlined(self, loop: For, outside: Counter[str], must_tile: bool = False) -> list[Stmt] | None:
         """`outside` counts the mentions in the rest of the program."""
-        if not (nest := self._nest(loop, outside)):
+        if not (nest := self._nest(loop, outside)) or self._may_outrun_a_check(nest.kernel):
             return None
         if (must_tile or any(map(_is_worth_threads, visit.statements((loop,))))) and not self._is_tileable(
             nest
         ):
             return None
         return [*nest.before, *self._exchanging(nest.kernel, nest.shared)]
+
+    def _may_outrun_a_check(self, kernel: Kernel) -> bool:
+        """A column may go through a whole sweep before the next begins, and fails on an early iteration."""
+        sweeps = (s for s in visit.statements(kernel.body) if isinstance(s, For) and is_regular(s))
+        return any(
+            all(stage.axes for stage in stages)
+            and any(stage.can_fail for stage in stages)
+            and any(
+                stage.trusts_checks or any(self.table[w.buffer].kind == "argument" for w in stage.writes)
+                for stage in stages
+            )
+            for stages in (to_stages((sweep,), {}) for sweep in sweeps)
+        )
 
     def _nest(self, loop: For, outside: Counter[str], is_speculative: bool = False) -> _Nest | None:
         inside = list(visit.statements((loop,)))
@@ -202,6 +215,7 @@ class _Outliner:
             if isinstance(s, Assign) and (outside[s.name] or s.name in needs)
         }
         (nest,) = _propagated(tuple(_unwrapped((loop,))), set(shared))
+        anew = _made_for_each_point(nest)
         before, nest = self._with_bounded_allocations(nest)
         if before is None:
             return None
@@ -211,7 +225,7 @@ class _Outliner:
         if is_speculative and not shared and _has_columns(body):
             read, written = _loads((loop,)), visit.buffers_written((nest,))
             unread = {n for n in written if self.table[n].kind == "temporary" and read[n] == self._loads[n]}
-            if own := privatised(nest, before, unread, self._changing, self.table, self._names):
+            if own := privatised(nest, before, anew, unread, self._changing, self.table, self._names):
                 (apart,) = paralleliser.parallelised((own.loop,), mentions((own.loop,)))
                 if isinstance(apart, Parallel) and apart.axes[: len(own.axes)] == own.axes:
                     before, body = own.allocations, (apart,)
@@ -247,7 +261,7 @@ class _Outliner:
                     hoisted.append(replace(stmt, shape=tuple(found.last for found in spans if found)))
 
         (result,) = without((nest,), {})
-        (result,) = as_variables((result,), numbers)
+        (result,) = _as_variables((result,), numbers)
         return (None if unbounded else hoisted), result
 
     def _is_tileable(self, nest: _Nest) -> bool:
@@ -299,6 +313,15 @@ def _has_serial_work(kernel: Kernel) -> bool:
     if not all(map(is_regular, kernel.body)):
         return True
     return any(stage.can_fail and stage.sweeps and not stage.axes for stage in to_stages(kernel.body, {}))
+
+
+def _made_for_each_point(loop: Stmt) -> set[str]:
+    """Not what an outer loop of the nest makes, since its inner loop may carry values in that."""
+    assert isinstance(loop, For)
+    rest = [stmt for stmt in loop.body if not isinstance(stmt, Allocate)]
+    if len(rest) == 1 and isinstance(rest[0], For):
+        return _made_for_each_point(rest[0])
+    return {stmt.buffer for stmt in visit.statements(loop.body) if isinstance(stmt, Allocate)}
 
 
 def _has_columns(body: Block) -> bool:
@@ -386,7 +409,7 @@ def _propagated(block: Block, shared: set[str]) -> Block:
     return tuple(rest(block))
 
 
-def as_variables(block: Block, numbers: dict[str, Expr]) -> Block:
+def _as_variables(block: Block, numbers: dict[str, Expr]) -> Block:
     if not numbers:
         return block
     read = Rewriter(lambda node: numbers.get(node.value, node) if node.op == "load" else node)

@@ -83,11 +83,6 @@ def _index_spaces(stages: Sequence[Stage]) -> dict[Stage, dict[str, int]]:
     }
 
 
-def _trusts_checks(stage: Stage) -> bool:
-    sums = (node for node in stage.nodes if node.op == "reduce")
-    return stage.scatters or any(bound.reads_memory for node in sums for bound in node.args[:2])
-
-
 class _Partitioner:
     def __init__(self, region: Region, sized: set[str]) -> None:
         self._region = region
@@ -133,8 +128,8 @@ class _Partitioner:
             widest = max(len(stage.all_axes) for stage in stages)
             sums = (s for s in stages if s.sweeps and s.axes and len(s.all_axes) == widest)
             is_blocked |= not all(stage.axis(vector) for stage in sums)
-        # A scatter or a sum over runs trusts the check of its indices, which all threads must have finished.
-        is_blocked |= not all(stage.writes for stage in stages) and any(map(_trusts_checks, stages))
+        # All threads must have finished a check before one trusts it.
+        is_blocked |= not all(stage.writes for stage in stages) and any(s.trusts_checks for s in stages)
         return len(pairs) == len(dict(pairs)) and not is_blocked
 
     def _lacks_slabs(self, stages: Sequence[Stage], private: set[str]) -> bool:

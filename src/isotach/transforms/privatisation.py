@@ -31,12 +31,13 @@ class Privatised(NamedTuple):
 def privatised(
     loop: For,
     hoisted: Sequence[Allocate],
+    anew: set[str],
     unread: set[str],
     changing: set[str],
     table: dict[str, Buffer],
     names: Names,
 ) -> Privatised | None:
-    """Each iteration has made the `hoisted` arrays anew, and nothing but the loop reads those in `unread`.
+    """Each point has made some of the `hoisted` arrays `anew`, and nothing else reads those in `unread`.
 
     `changing` has the variables and buffers that do not stay the same throughout the program.
     """
@@ -47,14 +48,16 @@ def privatised(
     point, lengths = tuple(a.var - a.start for a in axes), tuple(a.stop - a.start for a in axes)
     shapes = {allocate.buffer: allocate.shape for allocate in hoisted}
     copies: dict[str, str] = {}
-    allocations, edges = [], list[Stmt]()
+    allocations, copy_in = [], list[Stmt]()
     for name in visit.buffers_written(body):
         buffer, copy = table[name], names.fresh("private")
+        if name in shapes and name not in anew and _Uses(body, buffer).is_exposed():
+            continue
         if name not in shapes:
             first = _copied_in(body, buffer, copy, point, changing, names) if name in unread else None
             if first is None:
                 continue
-            edges += first
+            copy_in += first
         shape = shapes.get(name) or tuple(build.size(name, dim) for dim in range(buffer.rank))
         table[copy], copies[name] = Buffer(copy, buffer.dtype, buffer.rank + len(axes), "temporary"), copy
         allocations.append(Allocate(copy, (*lengths, *shape), loc=loop.loc))
@@ -69,10 +72,10 @@ def privatised(
             replace(s, buffer=copies[s.buffer], indices=point + s.indices) if s.buffer in copies else s,
         ),
     )
-    body = (*edges, *body)
+    body = (*copy_in, *body)
     for each in reversed(loops):
         body = (loop := replace(each, body=body),)
-    return Privatised(allocations, axes, loop)
+    return Privatised([*(a for a in hoisted if a.buffer not in copies), *allocations], axes, loop)
 
 
 def _copied_in(

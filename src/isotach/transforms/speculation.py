@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from isotach.analysis.cost import cost
+from isotach.analysis.dependence import position
 from isotach.analysis.footprints import Span, always_evaluated, contains, footprint
 from isotach.analysis.ranges import may_bound_an_index
 from isotach.analysis.regions import Region
@@ -44,6 +45,7 @@ from isotach.ir import (
     visit,
     walk,
 )
+from isotach.ir.affine import at_most
 from isotach.ir.types import BOOL, FLOATS
 from isotach.transforms.align import align
 from isotach.transforms.structuring import jumps, without_jumps
@@ -101,7 +103,7 @@ def speculated(
         saves, restores = attempt.backups(stages if failing else ())
     except _Unfit:
         return None
-    totals, has_failed = attempt.outcome()
+    gathering, has_failed = attempt.outcome()
     again = build.var(names.fresh("again"), BOOL)
     fewest = _FEWEST_COLUMNS if any(stage.sweeps or stage.has_loops for stage in stages) else _FEWEST_POINTS
     given = [table[name] for name in visit.buffers_accessed(kernel.body) if name not in attempt.own]
@@ -118,7 +120,7 @@ def speculated(
     parallel = (
         *allocations,
         *attempt.allocations,
-        replace(kernel, body=(*saves, *attempt.clears, *to_block(stages), *totals)),
+        replace(kernel, body=(*saves, *attempt.clears, *to_block(stages), *gathering)),
         Assign(again.value, has_failed, loc=loc),
         If(again, (replace(kernel, body=restores),) * bool(restores), tuple(rest), loc=loc),
     )
@@ -144,6 +146,13 @@ def _stores_some_levels(stage: Stage) -> bool:
         None in footprint(stage, store) or any(index.free & cut_short for index in store.indices or ())
         for store in stage.stores
     )
+
+
+def _has_unchecked_indices(stage: Stage) -> bool:
+    """Whether it relies on what other points have checked or stored, which may have ended before that."""
+    indices = (index for access in stage.accesses for index in access.indices or ())
+    unchecked = walk(indices, lambda node: node.op == "checked")
+    return stage.trusts_checks or any(node.op == "load" for node in unchecked)
 
 
 def _product(lengths: Iterable[Expr]) -> Expr:
@@ -180,6 +189,8 @@ class _Attempt:
             s.axes: mark for s, body, mark in zip(stages, bodies, marks, strict=True) if mark and jumps(body)
         }
         ends = ends if len(stages) > 1 or stages[0].sweeps else {}
+        if ends and any(map(_has_unchecked_indices, stages)):
+            raise _Unfit
         found = []
         for stage, body, mark in zip(stages, bodies, marks, strict=True):
             if sum(isinstance(stmt, Break | Continue) for stmt in visit.statements(body)) > _MOST_EXITS:
@@ -275,11 +286,19 @@ class _Checks(NamedTuple):
     def _stop(self, leave: type[Stmt], loc: Location | None) -> Block:
         return Assign(self.failed.value, build.TRUE, loc=loc), leave(loc=loc)
 
+    def _may_go_on(self, loop: For) -> bool:
+        """Whether the data say when it ends, and neither an array's size nor a small number limits that."""
+        if any(bound.reads_memory or bound.free & self.varying for bound in visit.own_exprs(loop)):
+            return True
+        accesses = Stage((), loop.body, (), None, {}).accesses
+        walks = any(position(access, loop.axis.name, self.varying) for access in accesses)
+        return jumps(loop.body, Break) and not (
+            walks or at_most(loop.axis.stop, loop.axis.start + _MOST_ITERATIONS)
+        )
+
     def _loop(self, loop: For | While, leave: type[Stmt]) -> Iterator[Stmt]:
         body, loc = tuple(self.noted(loop.body, Break)), loop.loc
-        if isinstance(loop, While) or any(
-            b.reads_memory or b.free & self.varying for b in visit.own_exprs(loop)
-        ):
+        if isinstance(loop, While) or self._may_go_on(loop):
             is_long = build.compare("gt", self.iterations, _MOST_ITERATIONS)
             body = (
                 Assign(self.iterations.value, self.iterations + 1, loc=loc),
