@@ -325,3 +325,13 @@ def test_a_point_that_has_failed_does_not_iterate_to_a_far_limit():
         return np.linspace(3.0, -1.0, 200), np.zeros(200), 10**12
 
     assert outcome(it.program(roots), arguments()) == outcome(roots, arguments())
+
+
+def test_an_array_that_grows_until_a_break_is_not_sized_by_the_bound():
+    def series(out, most):
+        for i in range(most):
+            out[i] = np.cumsum(np.ones(i + 1))[i]
+            if i > 20:
+                break
+
+    assert outcome(it.program(series), (np.zeros(30), 10**13)) == outcome(series, (np.zeros(30), 10**13))

@@ -46,6 +46,7 @@ from isotach.transforms.merge import merge_block
 from isotach.transforms.parallelisation import Paralleliser, is_short, mentions
 from isotach.transforms.privatisation import privatised
 from isotach.transforms.speculation import raises_as_checks, speculated
+from isotach.transforms.structuring import jumps
 from isotach.transforms.temporaries import split_temporaries
 from isotach.transforms.totals import without_totals
 
@@ -249,7 +250,8 @@ class _Outliner:
             nonlocal unbounded
             for stmt in block:
                 if not isinstance(stmt, Allocate):
-                    inner = {**axes, stmt.axis.name: stmt.axis} if isinstance(stmt, For) else axes
+                    own = [stmt.axis] if isinstance(stmt, For) and _nears_its_bound(stmt) else []
+                    inner = axes | {axis.name: axis for axis in own}
                     yield visit.map_blocks(stmt, lambda body, inner=inner: without(body, inner))  # type: ignore[misc]
                 elif self._is_number(stmt):
                     fresh = build.var(self._names.fresh("number"), self.table[stmt.buffer].dtype)
@@ -313,6 +315,13 @@ def _has_serial_work(kernel: Kernel) -> bool:
     if not all(map(is_regular, kernel.body)):
         return True
     return any(stage.can_fail and stage.sweeps and not stage.axes for stage in to_stages(kernel.body, {}))
+
+
+def _nears_its_bound(loop: For) -> bool:
+    """One that a `break` ends may have any huge bound, unless that is an array's size."""
+    stop = loop.axis.stop
+    is_modest = is_short(loop.axis) if stop.op == "const" else not stop.free
+    return is_modest or not jumps(loop.body, Break)
 
 
 def _made_for_each_point(loop: Stmt) -> set[str]:
