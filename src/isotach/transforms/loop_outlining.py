@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from isotach.analysis.dependence import halos
@@ -108,13 +109,21 @@ def _loads(block: Block) -> Counter[str]:
 class _Outliner:
     def __init__(self, program: Program) -> None:
         self.table = program.buffer_table()
-        self._mentions, self._loads = mentions(program.body), _loads(program.body)
-        loops = (stmt.axis.name for stmt in visit.outer_statements(program.body) if isinstance(stmt, For))
-        self._changing = visit.rebound(program.body).union(loops)
+        self._mentions = mentions(program.body)
         self._names = Names("loop.")
         self._program, self._name = program, program.name
         self.has_outlined = False
         self.exchanged: dict[Expr, Location | None] = {}
+
+    @cached_property
+    def _loads(self) -> Counter[str]:
+        return _loads(self._program.body)
+
+    @cached_property
+    def _changing(self) -> set[str]:
+        body = self._program.body
+        loops = (stmt.axis.name for stmt in visit.outer_statements(body) if isinstance(stmt, For))
+        return visit.rebound(body).union(loops)
 
     def block(self, block: Block) -> list[Stmt]:
         out: list[Stmt] = []

@@ -111,11 +111,11 @@ def _maker(buffer: Buffer) -> Callable[..., Any]:
     return lambda *shape: np.empty([shape[dim] for dim in order], dtype).transpose(back)
 
 
-def _recycled(buffer: Buffer, blocks: deque[Any], *shape: int) -> Any:
+def _recycled(buffer: Buffer, make: Callable[..., Any], blocks: deque[Any], *shape: int) -> Any:
     """Fresh pages cost more than filling them. Two blocks take turns, as callers keep the last result."""
-    order = order_of(buffer)
     if math.prod(shape) < _WORTH_RECYCLING:
-        return _maker(buffer)(*shape)
+        return make(*shape)
+    order = order_of(buffer)
     wanted, unshared = tuple(shape[dim] for dim in order), object()
     with suppress(IndexError):  # Another thread has taken it.
         for _ in range(len(blocks)):
@@ -224,8 +224,9 @@ class PythonEncoder(Encoder):
         is_wanted, dtype = self.assembler.registers(), slots.pointer(np.dtype(buffer.dtype))
         slots.emit("DROP_UNFIT", is_wanted, owner, dtype, slots.data(form))
         kept = self.assembler.emit("JUMP_UNLESS", 0, is_wanted)
-        is_recycled = stmt.buffer in self._contract.traced.recycled
-        make = partial(_recycled, buffer, deque(maxlen=2)) if is_recycled else _maker(buffer)
+        make = _maker(buffer)
+        if stmt.buffer in self._contract.traced.recycled:
+            make = partial(_recycled, buffer, make, deque(maxlen=2))
         slots.call(make, [self._operand(size, dim, value) for dim, size in enumerate(shape)], owner)
         self.assembler.land([kept])
         slots.emit("ADOPT", self.assembler.descriptor(buffer.name).start, owner, shift(buffer))

@@ -14,7 +14,6 @@ from isotach.ir import (
     Block,
     Break,
     Buffer,
-    Continue,
     Expr,
     Fetch,
     For,
@@ -41,6 +40,7 @@ from isotach.runtime.binding import Traced
 from isotach.tools.nans.reach import Reach
 from isotach.transforms.loop_outlining import may_outline
 from isotach.transforms.parallelisation import mentions
+from isotach.transforms.structuring import jumps
 
 
 class Stretch:
@@ -158,7 +158,7 @@ class Outline:
         if isinstance(stmt, Kernel | Assign | Allocate | Require):
             return True
         inside = list(visit.outer_statements((stmt,)))
-        if any(isinstance(other, HostCall | Fetch | Return | Rebind) for other in inside) or _jumps(stmt):
+        if any(isinstance(other, HostCall | Fetch | Return | Rebind) for other in inside) or jumps((stmt,)):
             return False
         # A time loop is checked at each step, so that only one step is ever replayed.
         if not in_loop and any(map(_is_time_loop, inside)):
@@ -171,10 +171,3 @@ def _is_time_loop(stmt: Stmt) -> bool:
     if not isinstance(stmt, For | While) or (isinstance(stmt, For) and may_outline(stmt)):
         return False
     return any(isinstance(inner, Parallel) for inner in visit.statements(stmt.body))
-
-
-def _jumps(stmt: Stmt) -> bool:
-    """Whether it may leave a loop that is around it."""
-    if isinstance(stmt, If):
-        return any(map(_jumps, stmt.then + stmt.orelse))
-    return isinstance(stmt, Break | Continue)

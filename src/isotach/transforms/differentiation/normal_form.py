@@ -50,6 +50,7 @@ from isotach.transforms.merge import merge_kernels
 from isotach.transforms.parallelisation import mentions
 from isotach.transforms.planes import split_stacks
 from isotach.transforms.reductions import unroll_reductions
+from isotach.transforms.structuring import jumps
 from isotach.transforms.temporaries import remove_dead_stores, split_temporaries
 from isotach.transforms.unrolling import unroll_loops
 
@@ -151,8 +152,8 @@ class NormalForm:
         return self._without_jumps(replace(loop, axis=loop.axis._replace(name=name), body=tuple(body)))
 
     def _without_jumps(self, loop: For | While) -> Iterator[Stmt]:
-        jumps, loc = _jumps(loop.body), loop.loc
-        if not jumps:
+        loc = loop.loc
+        if not jumps(loop.body):
             yield loop
             return
         goes_on, is_running = (self._context.variable(stem, BOOL) for stem in ("goes_on", "running"))
@@ -163,14 +164,14 @@ class NormalForm:
                     flags = (is_running, goes_on) if isinstance(stmt, Break) else (is_running,)
                     yield from (Assign(flag.value, build.FALSE, loc=loc) for flag in flags)
                     return
-                if _jumps((stmt,)):
+                if jumps((stmt,)):
                     yield visit.map_blocks(stmt, flagged)
                     yield If(is_running, tuple(flagged(block[position + 1 :])), loc=loc)
                     return
                 yield stmt
 
         body = (Assign(is_running.value, build.TRUE, loc=loc), *flagged(loop.body))
-        if Break not in jumps:
+        if not jumps(loop.body, Break):
             yield replace(loop, body=body)
             return
         yield Assign(goes_on.value, build.TRUE, loc=loc)
@@ -381,12 +382,6 @@ def _may_go_first(allocate: Allocate, kernel: Stmt) -> bool:
 
 def _touched(kernel: Stmt) -> tuple[str, ...]:
     return visit.buffers_read((kernel,)) + visit.buffers_written((kernel,))
-
-
-def _jumps(block: Block) -> set[type]:
-    """The kinds of jump by which the body of a loop may be left."""
-    found = {type(stmt) for stmt in block if isinstance(stmt, Break | Continue)}
-    return found.union(*(_jumps(stmt.then + stmt.orelse) for stmt in block if isinstance(stmt, If)))
 
 
 def _as_while(loop: For | While, context: Context) -> Block:
